@@ -1,0 +1,50 @@
+"""Define an agent tool once, run it anywhere, safely and fast."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "core.content": "Audio Document Image Link Message Text",
+    "core.context": "Context",
+    "core.errors": "DefinitionError NotFound Refused SetupError ToolError Unanswered require_extra",
+    "core.parameter": "Parameter",
+    "core.result": "Result",
+    "core.skill": "Skill",
+    "core.subject": "Subject",
+    "core.tool": "Tool",
+    "core.verdict": "Caller Verdict allow ask deny",
+    "mcp.auth": "OAuth Tokens",
+    "mcp.serving": "asgi serve",
+    "runtime.host": "Approval",
+    "runtime.masking": "secret",
+    "runtime.policy": "Policy",
+    "runtime.process": "Child Output run_command",
+    "runtime.runtime": "Runtime",
+    "runtime.session": "Session",
+    "runtime.terminal": "approve_in_terminal",
+    "sources.command": "command_tool",
+    "sources.load": "load",
+    "sources.mcp_server": "mcp_server",
+    "sources.openapi": "openapi",
+    "sources.skill_folders": "skill_folders",
+}
+_MODULES = {"testing": "testing"} | {name: f"providers.{name}" for name in ("openai", "anthropic", "gemini")}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    """Import a public name at its first use, so that a program pays only for what it uses."""
+    if name in _MODULES:
+        value = import_module(f"ferrule.{_MODULES[name]}")
+    elif name in _HOMES:
+        value = getattr(import_module(f"ferrule.{_HOMES[name]}"), name)
+    else:
+        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_MODULES, "__version__"])

@@ -1,0 +1,1 @@
+"""What a tool is: definitions, schemas and results. Nothing here does I/O."""

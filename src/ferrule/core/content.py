@@ -1,0 +1,81 @@
+"""The parts that a result is made of. Each encodes to its MCP form."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from ferrule.core.data import Json
+
+
+class _Part(Struct, kw_only=True, omit_defaults=True, rename="camel", tag_field="type"):
+    annotations: Json | None = None
+    meta: Json | None = field(default=None, name="_meta")
+
+
+class Text(_Part, tag="text"):
+    text: str
+
+
+class Image(_Part, tag="image"):
+    data: bytes
+    mime_type: str
+
+
+class Audio(_Part, tag="audio"):
+    data: bytes
+    mime_type: str
+
+
+class Link(_Part, tag="resource_link"):
+    """A pointer to a resource that the host can read."""
+
+    uri: str
+    name: str
+    title: str | None = None
+    description: str | None = None
+    mime_type: str | None = None
+    size: int | None = None
+    icons: list[Json] | None = None
+
+
+class Document(Struct, omit_defaults=True, rename="camel"):
+    """The contents of a resource: `text`, or `blob` for bytes."""
+
+    uri: str
+    text: str | None = None
+    blob: bytes | None = None
+    mime_type: str | None = None
+    meta: Json | None = field(default=None, name="_meta")
+
+
+class Embedded(_Part, tag="resource"):
+    resource: Document
+
+
+Part = Text | Image | Audio | Link | Embedded
+Content = str | Part | Document
+
+
+class Message(Struct):
+    """One turn of a prompt."""
+
+    content: Content
+    role: Literal["user", "assistant"] = "user"
+
+
+def to_part(content: Content) -> Part:
+    if isinstance(content, str):
+        # A file name that is not UTF-8 holds lone surrogates, which JSON cannot carry.
+        plain = type(content) is str and content.isascii()
+        return Text(content if plain else content.encode(errors="backslashreplace").decode())
+    if isinstance(content, Document):
+        return Embedded(content)
+    if isinstance(content, _Part):
+        return content
+    raise TypeError(f"{type(content).__name__} is not content. For data, write Result(value=...).")
+
+
+def text_of(part: Part) -> str | None:
+    if isinstance(part, Text):
+        return part.text
+    return part.resource.text if isinstance(part, Embedded) else None

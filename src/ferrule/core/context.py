@@ -1,0 +1,93 @@
+"""What a tool can see and do while it runs."""
+
+from collections.abc import Coroutine, Mapping
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar, overload
+
+from ferrule.core.data import Json
+from ferrule.core.result import Result
+from ferrule.core.rule import Rule
+from ferrule.core.verdict import Caller, Mode
+
+T = TypeVar("T")
+LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+
+
+class Record(Protocol):
+    """Strings by key, kept for one conversation. An entry that is long unused may be forgotten."""
+
+    async def get(self, key: str) -> str | None: ...
+
+    async def put(self, key: str, value: str) -> None: ...
+
+
+class Context(Protocol):
+    """A tool gets its call's context through a parameter of this type, which the model never sees."""
+
+    name: str
+    """The name of the tool."""
+
+    cancelled: bool
+    """The caller gave up, or time ran out. A long blocking tool should poll this."""
+
+    @property
+    def root(self) -> Path:
+        """The workspace folder, with links resolved."""
+
+    @property
+    def mode(self) -> Mode: ...
+
+    @property
+    def caller(self) -> Caller: ...
+
+    @property
+    def tainted(self) -> bool:
+        """Whether the conversation has had untrusted input."""
+
+    @property
+    def state(self) -> Any:
+        """What the skill's lifespan yielded."""
+
+    @property
+    def database(self) -> str | None:
+        """The URL of the PostgreSQL database that replicas share, if there is one."""
+
+    @property
+    def files_read(self) -> Record:
+        """A fingerprint for each file that this conversation has read, by path."""
+
+    def records(self, kind: str) -> Record:
+        """A place for a skill's own notes about this conversation."""
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Report progress, from any thread."""
+
+    def log(self, message: str, level: LogLevel = "info") -> None:
+        """Send a line, with secrets masked, to the host's log, from any thread."""
+
+    def can_ask(self, capability: str = "elicitation") -> bool:
+        """Whether the host takes questions of a kind: `elicitation`, `sampling` or `roots`."""
+
+    @overload
+    async def ask(self, message: str, answer: type[T], *, key: str | None = None) -> T: ...
+
+    @overload
+    async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any: ...
+
+    async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any:
+        """Ask the user for a value of a type, or of a JSON Schema. Raises `Unanswered` if they decline."""
+
+    async def request(self, method: str, params: Json | None = None, *, key: str | None = None) -> Json:
+        """Put an MCP request to the host as it is, such as `sampling/createMessage` or `roots/list`."""
+
+    async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
+        """Call another tool, through every check. Its marks pass to this call's result."""
+
+    async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
+        """Have other arguments judged and approved, such as where a redirect leads. Raises `Refused`."""
+
+    def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
+        """The policy's rules that apply to this caller and to this tool, or to another."""
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Await from a blocking tool: `ctx.wait(ctx.ask("Which one?"))`."""

@@ -1,0 +1,62 @@
+"""Python values as JSON data."""
+
+import os
+from collections.abc import Iterable, Mapping
+from gc import get_referents
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+MAX_NESTING = 128
+
+
+def _simplify(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, os.PathLike | str):
+        return str.__str__(os.fspath(value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
+
+
+def to_data(value: Any) -> Any:
+    """A copy of the value, made of JSON's types alone."""
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=_simplify)
+
+
+def to_text(data: Any) -> str:
+    """A string as it is, and any other JSON data as JSON."""
+    return data if isinstance(data, str) else msgspec.json.encode(data).decode()
+
+
+def preview(data: Any, limit: int = 80) -> str:
+    """The start of some JSON data, to quote in a message."""
+    text = msgspec.json.encode(data).decode()
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def digest(data: Any) -> str:
+    """A hash that is equal for equal JSON data, whatever the order of its keys."""
+    from hashlib import sha256
+
+    return sha256(msgspec.json.encode(data, order="sorted")).hexdigest()
+
+
+def nests_too_deep(data: Any, limit: int = MAX_NESTING) -> bool:
+    """Whether decoded JSON has a value inside more than `limit` lists and objects."""
+    # The collector lists the children of a whole level in C: a tenth of the time of a walk in Python.
+    level = get_referents(data)
+    while level:
+        if not limit:
+            return True
+        level = get_referents(*level)
+        limit -= 1
+    return False

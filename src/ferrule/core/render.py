@@ -1,0 +1,50 @@
+"""What a handler returned, as a complete result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule.core.content import Content, Document, Part, to_part
+from ferrule.core.data import to_data, to_text
+from ferrule.core.errors import ToolError
+from ferrule.core.result import Result
+from ferrule.core.tool import Tool
+
+_PARTS = Part | Document
+
+
+def to_result(tool: Tool, returned: Any) -> Result:
+    """Fill in whichever of content, value and structured content the handler left out."""
+    if not isinstance(returned, Result):
+        content, structured = _express(tool, returned)
+        return Result(*content, value=returned, structured=structured)
+    value = returned.structured if returned.value is None else returned.value
+    if value is None and (returned.is_error or tool.output_schema is None):
+        return returned.replace(value=returned.text)
+    if returned.is_error or returned.structured is not None:
+        return returned.replace(value=value, content=returned.content or [to_part(to_text(to_data(value)))])
+    content, structured = _express(tool, value)
+    return returned.replace(content=returned.content or [*map(to_part, content)], structured=structured)
+
+
+def as_sequence(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
+    """A value's content and its structured content."""
+    if tool.output_schema is None:
+        if tool.render:
+            return as_sequence(tool.render(value)), None
+        if isinstance(value, str) or any(isinstance(item, _PARTS) for item in as_sequence(value)):
+            return as_sequence(value), None
+    try:
+        data = to_data(value)
+    except (TypeError, ValueError) as error:
+        raise ToolError(f"{tool.name} ran, but what it returned has no JSON form: {error}") from None
+    if tool.output_schema is None:
+        return () if data is None else (to_text(data),), data if isinstance(data, dict) else None
+    structured = {"result": data} if tool.wraps_output else data
+    if not tool.output_validator.is_valid(structured):
+        problem = tool.output_validator.explain(structured)
+        raise ToolError(f"{tool.name} ran, but what it returned does not fit its return type: {problem}")
+    return as_sequence(tool.render(value)) if tool.render else (to_text(data),), structured

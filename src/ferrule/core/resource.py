@@ -1,0 +1,140 @@
+"""Resources and prompts. Each wraps a read-only tool, so that it takes the same checked path."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, Unpack
+
+from ferrule.core.content import Content, Document, Embedded, Message, Part, text_of, to_part
+from ferrule.core.context import Context
+from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.errors import DefinitionError
+from ferrule.core.render import as_sequence
+from ferrule.core.result import Result
+from ferrule.core.template import UriTemplate
+from ferrule.core.tool import Tool, ToolOptions
+
+Completer = Iterable[str] | Callable[[str, Json], Iterable[str] | Awaitable[Iterable[str]]]
+"""The choices for an argument, or a function of what is typed so far and of the other arguments."""
+
+_TRUST_FLAGS = ("untrusted", "private", "open_world", "imported")
+
+
+class _Completing:
+    def __init__(self, tool: Tool, complete: Mapping[str, Completer] | None = None) -> None:
+        self.tool = tool
+        self.name = tool.name
+        self.complete = dict(complete or {})
+
+    def completer(self, argument: str) -> Tool:
+        """A tool that lists values for an argument, under the name and marks of the one it completes."""
+        schema = self.tool.schema.get("properties", {}).get(argument, {})
+        if "$ref" in schema:
+            schema = self.tool.schema["$defs"][schema["$ref"].rpartition("/")[2]]
+        source = self.complete.get(argument, schema.get("enum", ()))
+
+        def choices(arguments: Json, ctx: Context) -> Any:
+            if callable(source):
+                return source(arguments["typed"], arguments["others"])
+            return [str(each) for each in source if str(each).lower().startswith(arguments["typed"].lower())]
+
+        flags: Json = {flag: getattr(self.tool, flag) is not False for flag in _TRUST_FLAGS}
+        return _reading(Tool(self.name, "", choices, {"type": "object"}, render=lambda _: (), **flags))
+
+
+class Resource(_Completing):
+    """Something to read at a URI, or at each URI that fits a template.
+
+    The tool's arguments are the template's variables. With `pass_uri`, its one argument is `uri`.
+    """
+
+    def __init__(
+        self,
+        uri: str,
+        tool: Tool,
+        mime_type: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
+        pass_uri: bool = False,
+    ) -> None:
+        super().__init__(tool, complete)
+        self.uri = uri
+        self.mime_type = mime_type
+        self.pass_uri = pass_uri
+        self.template = UriTemplate(uri) if "{" in uri else None
+
+    @classmethod
+    def from_function(
+        cls,
+        function: Callable[..., Any],
+        uri: str,
+        mime_type: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Self:
+        tool = _reading(Tool.from_function(function, structured=False, **options))
+        resource = cls(uri, tool.replace(render=tool.render or _file_content), mime_type, complete)
+        template = resource.template or UriTemplate(uri)
+        problems = [] if ":" in uri else ["a URI starts with a scheme, as notes://plan does"]
+        problems += [
+            f"{{{name}}} is not a parameter of {tool.name}"
+            for name in template.in_path + template.in_query
+            if name not in tool.schema["properties"]
+        ]
+        problems += [
+            f"parameter {name!r} needs a default, or a place in the path"
+            for name in tool.schema.get("required", ())
+            if name not in template.in_path
+        ]
+        if problems:
+            raise DefinitionError(f"Resource {uri!r}", problems)
+        return resource
+
+    def match(self, uri: str) -> Json | None:
+        """The arguments that read a URI, or None if it is not this resource's."""
+        variables = self.template.match(uri) if self.template else {} if uri == self.uri else None
+        return {"uri": uri} if self.pass_uri and variables is not None else variables
+
+    def document(self, uri: str, part: Part) -> Document:
+        """A part of the tool's result, as the contents of the URI that was read."""
+        if isinstance(part, Embedded):
+            document = part.resource
+            mime_type = document.mime_type if document.uri else self.mime_type or document.mime_type
+            return Document(document.uri or uri, document.text, document.blob, mime_type, document.meta)
+        mime_type = getattr(part, "mime_type", None) or self.mime_type or "text/plain"
+        return Document(uri, text_of(part), getattr(part, "data", None), mime_type)
+
+
+class Prompt(_Completing):
+    """Messages for a user to start from. The tool returns content, a `Message`, or a list of them."""
+
+    @classmethod
+    def from_function(
+        cls,
+        function: Callable[..., Any],
+        complete: Mapping[str, Completer] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Self:
+        return cls(_reading(Tool.from_function(function, structured=False, **options)), complete)
+
+    def __init__(self, tool: Tool, complete: Mapping[str, Completer] | None = None) -> None:
+        super().__init__(tool.replace(render=_message_content), complete)
+
+    def messages(self, result: Result) -> list[Message]:
+        # The content is the result's, which a hook may have rewritten; only the roles are the value's.
+        roles: Iterator[Any] = iter([getattr(item, "role", "user") for item in as_sequence(result.value)])
+        return [Message(part, next(roles, "user")) for part in result.content]
+
+
+def _reading(tool: Tool) -> Tool:
+    return tool.replace(read_only=True, concurrency_safe=True)
+
+
+def _file_content(value: Any) -> list[Content]:
+    if isinstance(value, bytes):
+        return [Document("", blob=value, mime_type="application/octet-stream")]
+    items = as_sequence(value)
+    if isinstance(value, str) or any(isinstance(item, Part | Document) for item in items):
+        return list(items)
+    return [Document("", to_text(to_data(value)), mime_type="application/json")]
+
+
+def _message_content(value: Any) -> list[Part]:
+    return [to_part(item.content if isinstance(item, Message) else item) for item in as_sequence(value)]

@@ -1,0 +1,79 @@
+"""One line of a policy: `tool`, `tool(subject)`, either followed by `by caller`."""
+
+import os
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from ferrule.core.errors import DefinitionError
+from ferrule.core.subject import Subject
+from ferrule.core.verdict import Caller
+
+RuleKind = Literal["allow", "ask", "deny", "allow_tainted"]
+
+_SYNTAX = re.compile(r"([\w*?-]+)(?:\((.+)\))?(?: +by +(\S+))?", re.DOTALL)
+_TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|/\*\*$|\*\*|\[[*?[]\]|.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": ".*", "?": "."}
+_PATH_WILDCARDS = {**_WILDCARDS, "*": "[^/]*", "?": "[^/]"}
+
+
+class Rule(Struct, frozen=True):
+    kind: RuleKind
+    text: str
+    tool: str
+    subject: str | None
+    caller: str | None
+
+    @classmethod
+    def parse(cls, kind: RuleKind, text: str) -> Self:
+        match = _SYNTAX.fullmatch(text.strip())
+        if not match:
+            hint = "write a tool name or glob, such as github__*, write_file(docs/**) or deploy by alice"
+            raise DefinitionError(f"Rule {text!r}", [hint])
+        return cls(kind, match[0], match[1], match[2], match[3])
+
+    def applies_to(self, tool: str, caller: Caller) -> bool:
+        if not fnmatchcase(tool, self.tool):
+            return False
+        if self.caller is None:
+            return True
+        if self.caller.startswith("scope:"):
+            return self.caller.removeprefix("scope:") in caller.scopes
+        return fnmatchcase(caller.id, self.caller)
+
+    def matches(self, subject: Subject) -> bool:
+        """Whether the rule reaches a subject: generously if it restricts, and strictly if it permits."""
+        if self.subject is None:
+            return True
+        if self.kind in ("deny", "ask"):
+            # As in .gitignore, a file name with no slash is that name in any folder.
+            anywhere = subject.is_path and "/" not in self.subject
+            match = _compile("**/" * anywhere + self.subject, subject.is_path, ignore_case=True)
+            return any(map(match, (subject.text, *subject.aliases)))
+        # `**` is the workspace. Only a rule that starts at the top reaches outside it.
+        if subject.opaque or (subject.is_path and os.path.isabs(subject.text) and self.subject[0] in "*?"):
+            return False
+        return bool(_compile(self.subject, subject.is_path, ignore_case=False)(subject.text))
+
+
+def escape(subject: str) -> str:
+    """The glob that matches this text alone."""
+    return re.sub(r"[*?[]", r"[\g<0>]", subject)
+
+
+@lru_cache(maxsize=4096)
+def _compile(glob: str, is_path: bool, ignore_case: bool) -> Callable[[str], object]:
+    import re2  # Subjects come from the model, so matching has to take linear time.
+
+    wildcards = _PATH_WILDCARDS if is_path else _WILDCARDS
+    if is_path:
+        glob = os.path.expanduser(glob).replace(os.sep, "/").removeprefix("./")
+        glob += "**" if glob.endswith("/") else ""
+    tokens = _TOKEN.findall(glob)
+    pattern = "".join(wildcards.get(each) or re2.escape(each[1:-1] or each) for each in tokens)
+    match: Callable[[str], object] = re2.compile(f"(?s{'i' * ignore_case}){pattern}").fullmatch
+    return match

@@ -1,0 +1,175 @@
+"""A named set of tools, resources and prompts that open and close together."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Protocol, TypeVar, Unpack, overload
+from weakref import WeakSet
+
+from ferrule.core.data import Json
+from ferrule.core.errors import DefinitionError
+from ferrule.core.resource import Completer, Prompt, Resource
+from ferrule.core.tool import Tool, ToolOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+Item = Tool | Resource | Prompt
+
+
+class Watcher(Protocol):
+    def skill_changed(self, skill: "Skill", removed: list[Item], added: list[Item]) -> None:
+        """Raising here refuses the change."""
+
+    def resource_updated(self, uri: str) -> None: ...
+
+
+class Extension(Protocol):
+    """An MCP extension that a skill brings to the server."""
+
+    id: str
+    settings: Json
+    methods: Mapping[str, Callable[[Any], Coroutine[Any, Any, Json]]]
+    """Each takes the server's `Request` and gives its result."""
+
+
+class Skill:
+    """A set of tools.
+
+    Args:
+        description: What the set is for. Hosts show it to the model as the server's instructions.
+        lock: Skills that name the same lock take turns with each other, as a skill does with itself.
+        needs_token: The skill acts as the user on this machine, so HTTP needs auth even on loopback.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str = "",
+        items: Iterable[Item] = (),
+        *,
+        lock: str | None = None,
+        needs_token: bool = False,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise DefinitionError("Skill", ["it needs a name"])
+        self.name = name
+        self.description = description
+        self.lock = lock or name
+        self.needs_token = needs_token
+        self.tools: dict[str, Tool] = {}
+        self.resources: dict[str, Resource] = {}
+        self.prompts: dict[str, Prompt] = {}
+        self.problems: list[str] = []
+        """What a source had to leave out, and why."""
+        self.lifespans: list[Callable[[], Any]] = []
+        self.ready: Callable[[], Awaitable[object]] | None = None
+        """Awaited once every skill is open, so that slow starts overlap."""
+        self.extensions: list[Extension] = []
+        self.watchers: WeakSet[Watcher] = WeakSet()
+        self.add(*items)
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Make a function a tool. The function stays callable as it was."""
+        return self._decorate(function, lambda function: Tool.from_function(function, **options))
+
+    def resource(
+        self,
+        uri: str,
+        *,
+        mime_type: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Callable[[F], F]:
+        """Make a function the reader of a URI, or of a URI template whose variables are its parameters."""
+        if not isinstance(uri, str):
+            raise DefinitionError("Resource", ['it needs a URI: @skill.resource("notes://{title}")'])
+        return lambda function: self._decorate(
+            function, lambda it: Resource.from_function(it, uri, mime_type, complete, **options)
+        )
+
+    @overload
+    def prompt(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+
+    @overload
+    def prompt(
+        self, /, *, complete: Mapping[str, Completer] | None = None, **options: Unpack[ToolOptions]
+    ) -> Callable[[F], F]: ...
+
+    def prompt(self, function: Any = None, /, **options: Any) -> Any:
+        """Make a function a prompt."""
+        return self._decorate(function, lambda function: Prompt.from_function(function, **options))
+
+    def lifespan(self, function: F) -> F:
+        """Run a generator up to its `yield` when the skill opens, and the rest when it closes."""
+        if inspect.isasyncgenfunction(function):
+            self.lifespans.append(asynccontextmanager(function))
+        elif inspect.isgeneratorfunction(function):
+            self.lifespans.append(contextmanager(function))
+        elif inspect.iscoroutinefunction(function):
+            raise DefinitionError(f"Lifespan {function.__name__!r}", ["it must yield once"])
+        else:
+            self.lifespans.append(function)
+        return function
+
+    def _decorate(self, function: Any, build: Callable[[Any], Item]) -> Any:
+        if function is None:
+            return lambda function: self._decorate(function, build)
+        if not callable(function):
+            raise DefinitionError(
+                f"{function!r}", [f"it is not a function. For a name, write name={function!r}"]
+            )
+        self.add(build(function))
+        return function
+
+    @property
+    def items(self) -> list[Item]:
+        return [*self.tools.values(), *self.resources.values(), *self.prompts.values()]
+
+    def add(self, *items: Item) -> None:
+        self._change([], list(items))
+
+    def remove(self, name: str) -> None:
+        """Remove the tool or prompt of a name, or the resource of a URI."""
+        found: list[Item] = [
+            each[name] for each in (self.tools, self.resources, self.prompts) if name in each
+        ]
+        if not found:
+            raise KeyError(name)
+        self._change(found, [])
+
+    def replace_all(self, items: Iterable[Item]) -> None:
+        self._change(self.items, list(items))
+
+    def updated(self, uri: str) -> None:
+        """Tell subscribers that a resource has changed."""
+        for watcher in self.watchers:
+            watcher.resource_updated(uri)
+
+    def _change(self, removed: list[Item], added: list[Item]) -> None:
+        freed, taken = {key_of(item) for item in removed}, set()
+        for kind, key in map(key_of, added):
+            if (kind, key) in taken or (key in getattr(self, kind) and (kind, key) not in freed):
+                raise DefinitionError(f"Skill {self.name!r}", [f"two of its {kind} are named {key!r}"])
+            taken.add((kind, key))
+        for watcher in self.watchers:
+            watcher.skill_changed(self, removed, added)
+        for kind, key in freed:
+            del getattr(self, kind)[key]
+        for item in added:
+            kind, key = key_of(item)
+            getattr(self, kind)[key] = item
+
+    def __repr__(self) -> str:
+        return f"<Skill {self.name!r} with {len(self.tools)} tools>"
+
+
+def key_of(item: Item) -> tuple[str, str]:
+    """The kind of an item, as MCP spells it, and what makes it unique within that kind."""
+    if isinstance(item, Resource):
+        return "resources", item.uri
+    return "tools" if isinstance(item, Tool) else "prompts", item.name

@@ -1,0 +1,181 @@
+"""The one definition of a tool, which every source builds and every output reads."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self, TypedDict, Unpack
+
+import msgspec
+
+from ferrule.core.content import Content
+from ferrule.core.context import Context
+from ferrule.core.data import Json
+from ferrule.core.errors import DefinitionError
+from ferrule.core.names import is_well_formed, legal_name, suggest
+from ferrule.core.parameter import Parameter, parameters_schema
+from ferrule.core.signature import Signature, underlying
+from ferrule.core.subject import Subject
+from ferrule.core.validation import Validator
+from ferrule.core.verdict import Verdict
+
+Flag = bool | Callable[[Json], bool]
+Handler = Callable[[Json, Context], Any]
+Permission = Callable[[Json, Context], Verdict | Awaitable[Verdict]]
+Subjects = str | Callable[[Json, Context], str | Subject | Sequence[Subject]]
+Render = Callable[[Any], Content | Sequence[Content]]
+
+_FLAGS = ("read_only", "concurrency_safe", "open_world", "untrusted", "private")
+
+
+class ToolOptions(TypedDict, total=False):
+    """The options of `@skill.tool`. `Tool` gives their meanings and defaults."""
+
+    name: str
+    description: str
+    read_only: Flag
+    concurrency_safe: Flag
+    destructive: bool
+    idempotent: bool
+    open_world: Flag
+    untrusted: Flag
+    private: Flag
+    enabled: bool | Callable[[], bool]
+    why_disabled: str
+    permission: Permission
+    subject: Subjects
+    describe: Callable[[Json], str]
+    render: Render
+    timeout: float | None
+    extra: Json
+
+
+class Tool(msgspec.Struct, eq=False, dict=True):
+    """A tool: `handler(arguments, ctx)` behind a JSON Schema, or behind `Parameter` values.
+
+    The functions among the options get the validated arguments as JSON data, with defaults filled in.
+    """
+
+    name: str
+    description: str
+    handler: Handler
+    schema: Json = {}
+    parameters: Mapping[str, Parameter] | None = None
+    output_schema: Json | None = None
+    wraps_output: bool = False
+    """The output schema is of `{"result": value}`, because older clients accept only objects."""
+
+    read_only: Flag = False
+    concurrency_safe: Flag = False
+    destructive: bool | None = None
+    idempotent: bool | None = None
+    open_world: Flag = False
+    """The call can send data to a place that its arguments choose."""
+    untrusted: Flag = False
+    private: Flag = False
+    imported: bool = False
+    """Someone else wrote the definition, so the tool asks unless it is read-only."""
+
+    enabled: bool | Callable[[], bool] = True
+    why_disabled: str = ""
+    permission: Permission | None = None
+    subject: Subjects | None = None
+    """What the brackets of a rule match: the name of a parameter, or a function."""
+    describe: Callable[[Json], str] | None = None
+    render: Render | None = None
+    timeout: float | None = 120
+    blocking: bool | None = None
+    """The handler runs in a thread. Left out, it does unless it is an async function."""
+    extra: Json | None = None
+    """More fields for the MCP tool object, such as `title`, `icons` and `_meta`."""
+
+    def __post_init__(self) -> None:
+        if not self.schema:
+            self.schema = parameters_schema(self.parameters or {})
+        if problems := self._problems():
+            raise DefinitionError(f"Tool {self.name!r}", problems)
+        self.name = legal_name(self.name)
+        if self.blocking is None:
+            self.blocking = not inspect.iscoroutinefunction(underlying(self.handler))
+
+    @classmethod
+    def from_function(
+        cls, function: Callable[..., Any], *, structured: bool = True, **options: Unpack[ToolOptions]
+    ) -> Self:
+        signature = Signature(function)
+        output_schema, wraps = signature.output_schema() if structured else (None, False)
+        known = ToolOptions.__optional_keys__
+        problems = signature.problems
+        problems += [f"unknown option {key!r}.{suggest(key, known)}" for key in options if key not in known]
+        fields: Json = {"name": signature.name, "description": signature.description}
+        fields |= {key: value for key, value in options.items() if key in known}
+        try:
+            tool = cls(
+                handler=signature.invoke,
+                schema=signature.schema,
+                output_schema=output_schema,
+                wraps_output=wraps,
+                blocking=not inspect.iscoroutinefunction(underlying(function)),
+                **fields,
+            )
+        except DefinitionError as error:
+            problems += error.problems
+        if problems:
+            raise DefinitionError(f"Tool {fields['name']!r}", problems)
+        return tool
+
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
+    def _problems(self) -> list[str]:
+        problems = [
+            f"{flag} must be True, False or a function"
+            for flag in (*_FLAGS, "enabled")
+            if not isinstance(getattr(self, flag), bool) and not callable(getattr(self, flag))
+        ]
+        problems += [
+            f"{option} must be a function"
+            for option in ("handler", "permission", "describe", "render")
+            if getattr(self, option) is not None and not callable(getattr(self, option))
+        ]
+        if not is_well_formed(self.name):
+            problems.append("a name is letters, digits, _ and -, and starts with a letter or _")
+        if self.schema.get("type") != "object":
+            self.schema = {"type": "object", **self.schema}
+            if self.schema["type"] != "object":
+                problems.append("the schema must describe an object")
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            problems.append("timeout must be a positive number of seconds, or None")
+        if self.read_only is True and self.destructive:
+            problems.append("it cannot be both read_only and destructive")
+        if isinstance(self.subject, str) and self.subject not in self.schema.get("properties", ()):
+            problems.append(f"subject {self.subject!r} is not one of its parameters")
+        return problems
+
+    @property
+    def is_enabled(self) -> bool:
+        try:
+            return self.enabled is True or (callable(self.enabled) and bool(self.enabled()))
+        except Exception:
+            return False
+
+    @cached_property
+    def validator(self) -> Validator:
+        return Validator(self.schema)
+
+    @cached_property
+    def output_validator(self) -> Validator:
+        return Validator(self.output_schema or {})
+
+    @cached_property
+    def defaults(self) -> Json:
+        properties = self.schema.get("properties", {}).items()
+        return {
+            name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
+        }
+
+    def holds(self, flag: Flag, arguments: Json) -> bool:
+        """The value of one of this tool's flags for a call."""
+        return flag if isinstance(flag, bool) else bool(flag(self.defaults | arguments))
+
+    def runs_alongside(self, arguments: Json) -> bool:
+        return self.holds(self.read_only, arguments) and self.holds(self.concurrency_safe, arguments)
