@@ -1,0 +1,140 @@
+"""One call on its way through the pipeline. To its tool it is the `Context`."""
+
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ferrule.core.context import LogLevel, Record
+from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.result import Result
+from ferrule.core.rule import Rule
+from ferrule.core.skill import Skill
+from ferrule.core.subject import Subject, infer_subjects
+from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller, Mode, Verdict
+from ferrule.runtime.host import Host
+from ferrule.runtime.masking import mask
+from ferrule.runtime.permission import permit
+from ferrule.runtime.scheduler import Turn
+from ferrule.runtime.state import Records
+from ferrule.runtime.taint import Marks, is_tainted
+
+if TYPE_CHECKING:
+    from ferrule.runtime.session import Session
+
+T = TypeVar("T")
+
+
+class Call:
+    """Hooks get one of these: `name`, `arguments`, `tool`, `skill`, and all that a `Context` has."""
+
+    cancelled = False
+    verdict = Verdict("deny", "the call was not judged")
+    marks: Marks = ()
+    """The conversation's, when the call was judged."""
+    turn: Turn | None = None
+    saw_untrusted = False
+    """A tool that this one called gave an untrusted result."""
+
+    def __init__(
+        self, session: "Session", skill: Skill, tool: Tool, arguments: Any, host: Host, parent: "Call | None"
+    ) -> None:
+        self.session = session
+        self.skill = skill
+        self.tool = tool
+        self.name = tool.name
+        self.arguments: Json = arguments
+        self.host = host
+        self.parent = parent
+
+    @property
+    def root(self) -> Path:
+        return self.session.runtime.root
+
+    @property
+    def mode(self) -> Mode:
+        return self.session.runtime.policy.mode
+
+    @property
+    def caller(self) -> Caller:
+        return self.session.caller
+
+    @property
+    def tainted(self) -> bool:
+        return self.saw_untrusted or is_tainted(self.marks)
+
+    @property
+    def state(self) -> Any:
+        opened = self.session.runtime.opened.get(self.skill.name)
+        return opened and opened.state
+
+    @property
+    def database(self) -> str | None:
+        return self.session.runtime.state.url
+
+    @property
+    def files_read(self) -> Record:
+        return self.records("file")
+
+    def records(self, kind: str) -> Record:
+        return Records(self.session.runtime.state, self.session.key, kind)
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        if not self.cancelled:
+            self.session.runtime.starter.soon(self.host.progress, done, total, message and mask(message))
+
+    def log(self, message: str, level: LogLevel = "info") -> None:
+        if not self.cancelled:
+            self.session.runtime.starter.soon(self.host.log, mask(str(message)), level)
+
+    def can_ask(self, capability: str = "elicitation") -> bool:
+        return self.host.can_ask(capability)
+
+    async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any:
+        from ferrule.runtime.questions import Form
+
+        form = Form(answer)
+        params = {"message": message, "requestedSchema": form.schema}
+        return form.read(await self.request("elicitation/create", params, key=key))
+
+    async def request(self, method: str, params: Json | None = None, *, key: str | None = None) -> Json:
+        async with self.aside():
+            return await self.host.request(method, params or {}, key)
+
+    async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
+        result = await self.session.call_within(self, tool, arguments)
+        self.saw_untrusted |= result.untrusted
+        return result
+
+    async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
+        other = Call(self.session, self.skill, self.tool, to_data(arguments), self.host, self)
+        if tool:
+            other = self.session.begin(tool, other.arguments, self.host, self)
+        other.arguments = other.tool.validator.accept(other.arguments)
+        await permit(other)
+
+    def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
+        return self.session.rules(tool or self.name)
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.session.runtime.wait(coroutine)
+
+    def aside(self) -> AbstractAsyncContextManager[None]:
+        """Hold no lock, and stop the timeout's clock, while a person decides."""
+        if self.turn:
+            return self.turn.aside()
+        return self.parent.aside() if self.parent else nullcontext()
+
+    def subjects(self) -> Sequence[Subject]:
+        declared, arguments = self.tool.subject, self.tool.defaults | self.arguments
+        if declared is None:
+            return infer_subjects(arguments, self.root)
+        if isinstance(declared, str):
+            value = arguments.get(declared)
+            named = infer_subjects({declared: value}, self.root)
+            return named or ([] if value is None else [Subject(to_text(value))])
+        found = declared(arguments, self)
+        return (
+            [Subject(found)] if isinstance(found, str) else [found] if isinstance(found, Subject) else found
+        )

@@ -1,0 +1,121 @@
+"""The other end of a call: whoever sees its progress and answers its questions."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ferrule.core.context import LogLevel
+from ferrule.core.data import Json
+from ferrule.core.errors import Unanswered
+from ferrule.runtime.threads import in_thread
+
+Answer = Literal["no", "once", "conversation", "new_conversation"]
+
+
+class Approval(Struct, frozen=True):
+    """A call that waits for a person."""
+
+    tool: str
+    arguments: Json
+    description: str
+    reason: str
+    tainted: bool = False
+    """The taint gate is asking, so `new_conversation` is a sensible answer too."""
+
+    @property
+    def choices(self) -> dict[Answer, str]:
+        choices: dict[Answer, str]
+        choices = {"no": "No", "once": "Yes, once", "conversation": "Yes, this same call all conversation"}
+        if self.tainted:
+            choices["new_conversation"] = "This is a new conversation: forget what was read"
+        return choices
+
+    @property
+    def text(self) -> str:
+        return f"Allow {self.description}?\n\nWhy you are asked: {self.reason}"
+
+
+class Question(Struct, frozen=True):
+    """What `ctx.ask` wants to know. The answer is an object that fits the schema."""
+
+    message: str
+    schema: Json
+
+
+Approver = Callable[[Approval], Answer | bool | Awaitable[Answer | bool]]
+Answerer = Callable[[Question], Json | Awaitable[Json | None] | None]
+
+
+class Host:
+    """A host with nobody behind it. Transports and callbacks override what they can do."""
+
+    reads_resources = False
+    """It pages a long result through a resource link, and not through the `read_result` tool."""
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        pass
+
+    def log(self, message: str, level: LogLevel) -> None:
+        pass
+
+    def can_ask(self, capability: str) -> bool:
+        return False
+
+    async def request(self, method: str, params: Json, key: str | None) -> Json:
+        raise Unanswered(f"This call needs to ask the host ({method}), and there is nobody to ask.")
+
+    async def approve(self, approval: Approval) -> Answer | None:
+        """The person's answer, or None if there is no way to ask."""
+        return None
+
+
+class Callbacks(Host):
+    """A host made of a program's own functions. Questions are put one at a time."""
+
+    def __init__(
+        self,
+        approve: Approver | None = None,
+        answer: Answerer | None = None,
+        progress: Callable[[float, float | None, str | None], object] | None = None,
+        log: Callable[[str, LogLevel], object] | None = None,
+    ) -> None:
+        self._approve, self._answer, self._progress, self._log = approve, answer, progress, log
+        self._floor = asyncio.Lock()
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        if self._progress:
+            self._progress(done, total, message)
+
+    def log(self, message: str, level: LogLevel) -> None:
+        if self._log:
+            self._log(message, level)
+
+    def can_ask(self, capability: str) -> bool:
+        return capability == "elicitation" and self._answer is not None
+
+    async def request(self, method: str, params: Json, key: str | None) -> Json:
+        if method != "elicitation/create" or self._answer is None:
+            return await super().request(method, params, key)
+        content = await self._put(
+            self._answer, Question(params["message"], params.get("requestedSchema", {}))
+        )
+        return {"action": "decline"} if content is None else {"action": "accept", "content": content}
+
+    async def approve(self, approval: Approval) -> Answer | None:
+        if self._approve is None:
+            return None
+        answer = await self._put(self._approve, approval)
+        return "once" if answer is True else next((each for each in approval.choices if each == answer), "no")
+
+    async def _put(self, callback: Callable[[Any], Any], question: Approval | Question) -> Any:
+        async with self._floor:
+            is_async = inspect.iscoroutinefunction(callback)
+            return await resolved(callback(question) if is_async else await in_thread(callback, question))
+
+
+async def resolved(value: Any) -> Any:
+    """What a user's function gave, whether it is async or not."""
+    return await value if inspect.isawaitable(value) else value

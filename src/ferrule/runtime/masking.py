@@ -1,0 +1,59 @@
+"""Keeping secrets out of errors and logs."""
+
+import logging
+import os
+import re
+from typing import Any
+from urllib.parse import quote
+
+MASK = "***"
+_SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?(?![A-Z])|CREDENTIAL|(?:^|_|API)KEY(?![A-Z])", re.I
+)
+_CREDENTIALS = re.compile(
+    r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
+    r"|(://)[^/\s:@]+(?=@)"  # scheme://token@
+    r"|([?&; ](?:\w{0,20}[_-])?(?:token|key|apikey|secret|password|signature|sig)=)[^&;\s'\"]+"
+    r"|(\bBearer )[\w.~+/=-]{12,}",
+    re.I,
+)
+_known: set[str] = set()
+
+
+def secret(value: str) -> str:
+    """Have a value masked wherever Ferrule reports an error or logs. Returns the value."""
+    if len(value) >= 4:  # Masking less would garble ordinary words.
+        _known.update((value, quote(value, safe=""), repr(value)[1:-1]))
+    return value
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def mask(text: str) -> str:
+    """Hide registered secrets, secret-looking environment variables, and credentials in URLs."""
+    in_environment = (value for name, value in os.environ.items() if len(value) >= 8 and is_secret_name(name))
+    for value in sorted(_known.union(in_environment), key=len, reverse=True):
+        text = text.replace(value, MASK)
+    return _CREDENTIALS.sub(lambda match: match[match.lastindex or 0] + MASK, text)
+
+
+def mask_data(data: Any) -> Any:
+    """`mask` for each string in JSON data."""
+    if isinstance(data, dict):
+        return {key: mask_data(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [mask_data(value) for value in data]
+    return mask(data) if isinstance(data, str) else data
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    trace = f"\n{logging.Formatter().formatException(record.exc_info)}" if record.exc_info else ""
+    record.msg, record.args, record.exc_info = mask(record.getMessage() + trace), None, None
+    return True
+
+
+log = logging.getLogger("ferrule")
+"""The only logger that Ferrule writes to. Filters are not inherited, so a child logger would not mask."""
+log.addFilter(_mask_record)

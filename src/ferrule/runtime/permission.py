@@ -1,0 +1,105 @@
+"""Deciding a call, and putting it to a person where the verdict is to ask."""
+
+import re
+from typing import TYPE_CHECKING
+
+from ferrule.core.data import digest, preview, to_data
+from ferrule.core.errors import Refused, ToolError
+from ferrule.core.rule import escape
+from ferrule.core.verdict import Verdict, allow, ask, deny
+from ferrule.runtime.host import Approval, resolved
+from ferrule.runtime.policy import Facts, decide
+from ferrule.runtime.taint import gate
+
+if TYPE_CHECKING:
+    from ferrule.runtime.call import Call
+
+_ALLOW = allow()
+_IMPORTED_WRITE = ask("it is an imported tool that is not read-only")
+# Terminal escapes and direction overrides could make a prompt show something other than the call.
+_DISGUISES = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+async def judge(call: "Call") -> Verdict:
+    session, tool, arguments = call.session, call.tool, call.arguments
+    try:
+        call.marks = marks = await session.runtime.state.marks(session.key)
+        read_only = tool.holds(tool.read_only, arguments)
+        if tool.permission:
+            answer = await resolved(tool.permission(tool.defaults | arguments, call))
+            if not isinstance(answer, Verdict):
+                raise TypeError(f"permission returned {answer!r}, not allow(), ask() or deny()")
+        else:
+            answer = _IMPORTED_WRITE if tool.imported and not read_only else _ALLOW
+        facts, rules = Facts(answer, read_only), session.rules(tool.name)
+        if rules and any(rule.subject for rule in rules):
+            facts.subjects = call.subjects()
+        if marks:
+            facts.taint = gate(marks, read_only, tool.holds(tool.open_world, arguments))
+            facts.own_marks = all(mark.skill == call.skill.name for mark in marks)
+            facts.imported = tool.imported
+        call.verdict = decide(session.runtime.policy.mode, rules, facts)
+    except ToolError as error:
+        call.verdict = deny(str(error))
+    except (Exception, SystemExit) as error:
+        call.verdict = deny(f"a check failed with {type(error).__name__}: {error}")
+    return call.verdict
+
+
+async def permit(call: "Call") -> None:
+    """Return if the call may run. Raises `Refused`."""
+    verdict = await judge(call)
+    if verdict.effect == "allow":
+        return
+    if verdict.effect == "deny":
+        raise refusal(call, verdict)
+    grants, identity = call.records("grant"), digest([call.name, call.arguments])
+    if await grants.get(identity):
+        return
+    reason = _shown(verdict.reason)
+    approval = Approval(call.name, to_data(call.arguments), _describe(call), reason, verdict.step == "taint")
+    async with call.aside():
+        answer = await call.host.approve(approval)
+    if answer is None:
+        raise Refused(f"{call.name} needs approval, and there is nobody to ask: {reason}. {remedy(call)}")
+    if answer == "no":
+        raise Refused(f"The user did not approve this call of {call.name}.")
+    if answer == "conversation":
+        await grants.put(identity, "granted")
+    if answer == "new_conversation":
+        await call.session.reset()
+        await permit(call)
+
+
+def refusal(call: "Call", verdict: Verdict) -> Refused:
+    call.verdict = verdict
+    return Refused(f"{call.name} is not permitted: {verdict.reason.removesuffix('.')}.")
+
+
+def remedy(call: "Call") -> str:
+    """The rule or flag that would let a call run unasked."""
+    from shlex import quote
+
+    if call.verdict.step == "rule":
+        return f"To allow it, the user can remove the rule {quote(call.verdict.rule)}."
+    kind = "allow_tainted" if call.verdict.step == "taint" else "allow"
+    subjects = call.subjects() if call.tool.subject else ()
+    is_narrow = 0 < len(subjects) < 5 and all(
+        0 < len(each.text) < 200 and not each.opaque for each in subjects
+    )
+    rules = [f"{call.name}({escape(each.text)})" for each in subjects] if is_narrow else [call.name]
+    flags = " ".join(f"--{kind.replace('_', '-')} {quote(rule)}" for rule in rules)
+    return f"To allow it, the user can pass {flags}, or set {kind}={preview(rules, 1000)} in the policy."
+
+
+def _describe(call: "Call") -> str:
+    tool = call.tool
+    if tool.describe:
+        return _shown(str(tool.describe(tool.defaults | call.arguments)))
+    # Each argument is cut by itself, so that a long one cannot push another out of sight.
+    listing = ", ".join(f"{name}={preview(value, 500)}" for name, value in call.arguments.items())
+    return _shown(f"{tool.name}({listing})" if listing else tool.name)
+
+
+def _shown(text: str) -> str:
+    return _DISGUISES.sub(lambda match: ascii(match[0])[1:-1], text)

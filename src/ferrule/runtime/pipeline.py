@@ -1,0 +1,178 @@
+"""The steps of a call, in order. Every interface ends here, and nothing goes round it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from typing import Any
+
+from msgspec.structs import replace
+
+from ferrule.core.content import Text
+from ferrule.core.data import Json, to_data
+from ferrule.core.errors import Refused, ToolError
+from ferrule.core.render import to_result
+from ferrule.core.result import Result
+from ferrule.core.verdict import Verdict, deny
+from ferrule.runtime.bounds import bounded, fenced, is_long
+from ferrule.runtime.call import Call
+from ferrule.runtime.eager import Started
+from ferrule.runtime.host import resolved
+from ferrule.runtime.masking import log, mask, mask_data
+from ferrule.runtime.permission import permit, refusal
+from ferrule.runtime.scheduler import Turn
+from ferrule.runtime.taint import Mark
+from ferrule.runtime.threads import in_thread
+
+BeforeHook = Callable[[Call], Json | Verdict | Awaitable[Json | Verdict | None] | None]
+AfterHook = Callable[[Call, Result], Result | Awaitable[Result | None] | None]
+
+
+async def for_model(call: Call) -> Result:
+    """Execute a call, and make its result fit for a model to read."""
+    result = await execute(call)
+    if is_long(result):
+        try:
+            result = await bounded(result, call.tool, call.records("result"), call.host.reads_resources)
+        except ToolError as error:
+            return failure(error)
+    return fenced(result) if result.untrusted else result
+
+
+async def execute(call: Call) -> Result:
+    """Validate, decide, approve, schedule, run and mark. Only cancellation raises."""
+    session, tool = call.session, call.tool
+    try:
+        await prepare(call)
+        await permit(call)
+        parent_turn = call.parent.turn if call.parent else None
+        call.turn = turn = Turn(
+            session.locks[call.skill.lock], tool.runs_alongside(call.arguments), parent_turn
+        )
+        if turn.take():
+            try:
+                result = await _run(call, turn)
+            finally:
+                turn.end()
+        else:
+            async with turn.waited(session.nested_waits):
+                result = await _run(call, turn)
+        if tool.untrusted or tool.private or result.untrusted or result.private or call.saw_untrusted:
+            result = await _mark(call, result)
+        for hook in session.runtime.after:
+            result = await _apply(hook, call, result)
+    except (Exception, SystemExit) as error:
+        return failure(error, call.name)
+    return _masked(result) if result.is_error else result
+
+
+async def prepare(call: Call) -> None:
+    """Validate the arguments, and again after each hook, which may have changed them."""
+    tool = call.tool
+    call.arguments = tool.validator.accept(call.arguments)
+    for hook in call.session.runtime.before:
+        try:
+            answer = await resolved(hook(call))
+        except Exception as error:
+            answer = deny(str(error) if isinstance(error, ToolError) else f"a hook failed with {error!r}")
+        if isinstance(answer, Verdict):
+            if answer.effect != "allow":
+                raise refusal(call, deny(answer.reason))
+        elif answer is not None:
+            call.arguments = answer
+        call.arguments = tool.validator.accept(to_data(call.arguments))
+    if tool.parameters:
+        call.arguments = to_data(tool.defaults) | call.arguments
+
+
+def failure(error: BaseException, name: str = "") -> Result:
+    if isinstance(error, ToolError):
+        text = str(error)
+    else:
+        log.error("%s failed", name, exc_info=error)
+        text = f"{name} failed: {type(error).__name__}: {error}"
+    result = Result(mask(text), is_error=True)
+    result.value, result.error, result.refused = result.text, error, isinstance(error, Refused)
+    return result
+
+
+async def _attempt(call: Call) -> Result:
+    tool = call.tool
+    try:
+        if tool.blocking:
+            value = await in_thread(tool.handler, call.arguments, call)
+            value = await value if isawaitable(value) else value
+        else:
+            value = await tool.handler(call.arguments, call)
+        return to_result(tool, value)
+    except (GeneratorExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        if call.cancelled and isinstance(error, asyncio.CancelledError):
+            raise
+        return failure(error, tool.name)
+
+
+async def _run(call: Call, turn: Turn) -> Result:
+    """Wait for the handler no longer than its timeout, even if it ignores being cancelled."""
+    handler = call.session.runtime.starter.start(_attempt(call))
+    if not isinstance(handler, Started):
+        return handler
+    running, limit = call.session.runtime.running, call.tool.timeout
+    running.add(handler)
+    handler.add_done_callback(running.discard)
+    deadline = limit and turn.clock() + limit
+    try:
+        while not handler.done():
+            left = deadline and deadline - turn.clock()
+            if left is not None and left <= 0:
+                hung = " Its thread may still be running." if call.tool.blocking else ""
+                return failure(ToolError(f"{call.name} timed out after {limit:g} s.{hung}"))
+            await asyncio.wait([handler], timeout=left and max(left, 0.01))
+        return handler.result()
+    finally:
+        if not handler.done():
+            call.cancelled = call.session.runtime.has_cut_calls = True
+            handler.cancel()
+
+
+async def _mark(call: Call, result: Result) -> Result:
+    tool, skill = call.tool, call.skill.name
+    untrusted = result.untrusted or tool.holds(tool.untrusted, call.arguments)
+    private = result.private or tool.holds(tool.private, call.arguments)
+    marks = (Mark("untrusted", skill, _origin(call, result)),) if untrusted else ()
+    await call.session.runtime.state.add_marks(
+        call.session.key, (*marks, *[Mark("private", skill)] * private)
+    )
+    return result.replace(untrusted=untrusted or call.saw_untrusted, private=private)
+
+
+def _origin(call: Call, result: Result) -> str:
+    has_subject = call.tool.subject or "url" in call.arguments
+    origin = result.origin or (" ".join(each.text for each in call.subjects()) if has_subject else "")
+    return " ".join(mask(origin).split())[:100] if origin else call.name
+
+
+async def _apply(hook: AfterHook, call: Call, result: Result) -> Result:
+    """A hook can rewrite a result and add marks. It cannot take marks away."""
+    changed: Any = await resolved(hook(call, result))
+    if changed is None or changed is result:
+        return result
+    if isinstance(changed, Verdict):
+        raise refusal(call, changed)
+    # Text alone, such as a redaction, replaces the result even of a tool that promises structured content.
+    is_text = isinstance(changed, Result) and changed.value is None and changed.structured is None
+    changed = changed.replace(value=changed.text) if is_text else to_result(call.tool, changed)
+    if changed.untrusted > result.untrusted or changed.private > result.private:
+        changed = await _mark(call, changed)
+    return changed.replace(  # type: ignore[no-any-return]
+        untrusted=changed.untrusted or result.untrusted, private=changed.private or result.private
+    )
+
+
+def _masked(result: Result) -> Result:
+    content = [
+        replace(part, text=mask(part.text)) if isinstance(part, Text) else part for part in result.content
+    ]
+    return result.replace(
+        content=content, structured=mask_data(result.structured), value=mask_data(result.value)
+    )

@@ -1,0 +1,186 @@
+"""The runtime: a set of open skills under one policy."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ferrule.core.context import LogLevel
+from ferrule.core.errors import DefinitionError, SetupError
+from ferrule.core.skill import Skill
+from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller
+from ferrule.runtime.catalog import Catalog
+from ferrule.runtime.eager import Starter
+from ferrule.runtime.host import Answerer, Approver, Callbacks
+from ferrule.runtime.lifespans import OpenSkill
+from ferrule.runtime.loop import new_loop
+from ferrule.runtime.pipeline import AfterHook, BeforeHook
+from ferrule.runtime.policy import Policy
+from ferrule.runtime.session import Session
+from ferrule.runtime.state import State
+
+T = TypeVar("T")
+WIND_DOWN_SECONDS = 0.5
+
+
+class Runtime:
+    """Open it with `async with`, or with `with` in a synchronous program, and make a session to call tools.
+
+    Args:
+        root: The workspace folder. Left out, it is the current one.
+        before: Hooks that see each valid call. One may return new arguments, or `deny(reason)`.
+        after: Hooks that see each call that ran, with its result. One may return a new result.
+    """
+
+    def __init__(
+        self,
+        skills: Iterable[Skill] | Skill = (),
+        *,
+        policy: Policy | None = None,
+        root: str | os.PathLike[str] = ".",
+        before: Iterable[BeforeHook] = (),
+        after: Iterable[AfterHook] = (),
+        state: State | None = None,
+    ) -> None:
+        self.policy = policy or Policy()
+        self.root = Path(root).expanduser().resolve()
+        if not self.root.is_dir():
+            raise SetupError(f"The root {root} is not a folder.")
+        self.before, self.after = list(before), list(after)
+        self.state = state or State()
+        self.catalog = Catalog(self.policy)
+        self.skills: dict[str, Skill] = {}
+        self.opened: dict[str, OpenSkill] = {}
+        self.running: set[asyncio.Future[Any]] = set()
+        """Handlers that have not finished, also those that their callers gave up on."""
+        self.has_cut_calls = False
+        self._starter: Starter | None = None
+        for skill in [skills] if isinstance(skills, Skill) else skills:
+            self._register(skill)
+
+    def tools(self, caller: Caller | None = None) -> list[Tool]:
+        """The tools to show a model: those that are enabled and not denied outright."""
+        return self.catalog.listed(caller or Caller())
+
+    def session(
+        self,
+        *,
+        approve: Approver | None = None,
+        answer: Answerer | None = None,
+        progress: Callable[[float, float | None, str | None], object] | None = None,
+        log: Callable[[str, LogLevel], object] | None = None,
+        caller: Caller | None = None,
+        id: str | None = None,
+    ) -> Session:
+        """Start a conversation, or with `id`, go on with one.
+
+        Args:
+            approve: Puts an `Approval` to the person. Without it, a call that has to ask is refused.
+            answer: Puts a tool's `Question` to the person, and returns the fields or None.
+        """
+        host = Callbacks(approve, answer, progress, log)
+        return Session(self, host, caller or Caller(), os.urandom(16).hex() if id is None else id)
+
+    @property
+    def starter(self) -> Starter:
+        if self._starter is None:
+            raise RuntimeError("The runtime is not open. Use `async with Runtime(...) as runtime:`.")
+        return self._starter
+
+    async def add(self, skill: Skill) -> None:
+        """Open a skill and offer its tools."""
+        if self._starter is None:
+            self._register(skill)
+            return
+        self._check_name(skill)
+        opened = OpenSkill(skill)
+        await opened.open()
+        try:
+            if skill.ready:
+                await skill.ready()
+            self._register(skill)
+        except BaseException:
+            await opened.close()
+            raise
+        self.opened[skill.name] = opened
+
+    async def remove(self, skill: Skill | str) -> None:
+        """Withdraw a skill's tools and close it."""
+        skill = self.skills.pop(skill if isinstance(skill, str) else skill.name)
+        skill.watchers.discard(self.catalog)
+        self.catalog.skill_changed(skill, skill.items, [])
+        if skill.name in self.opened:
+            await self.opened.pop(skill.name).close()
+
+    def _check_name(self, skill: Skill) -> None:
+        if not isinstance(skill, Skill):
+            raise DefinitionError(
+                f"{skill!r}", ["a runtime takes skills: put a tool in one with @skill.tool"]
+            )
+        if skill.name in self.skills:
+            raise DefinitionError(f"Skill {skill.name!r}", ["another skill has that name"])
+
+    def _register(self, skill: Skill) -> None:
+        self._check_name(skill)
+        self.catalog.skill_changed(skill, [], skill.items)
+        skill.watchers.add(self.catalog)
+        self.skills[skill.name] = skill
+
+    async def __aenter__(self) -> Self:
+        if self._starter:
+            raise RuntimeError("The runtime is already open.")
+        self._starter = Starter()
+        try:
+            for name, skill in [*self.skills.items()]:
+                self.opened[name] = OpenSkill(skill)
+                await self.opened[name].open()
+            await asyncio.gather(*(skill.ready() for skill in self.skills.values() if skill.ready))
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for each in self.running:
+            each.cancel()
+        if self.running:
+            await asyncio.wait(self.running, timeout=WIND_DOWN_SECONDS)
+        while self.opened:
+            await self.opened.popitem()[1].close()
+        starter, self._starter = self.starter, None
+        await starter.close()
+
+    def __enter__(self) -> Self:
+        self._loop = new_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="ferrule-loop", daemon=True)
+        self._thread.start()
+        try:
+            return asyncio.run_coroutine_threadsafe(self.__aenter__(), self._loop).result()
+        except BaseException:
+            self._stop_loop()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.wait(self.__aexit__())
+        finally:
+            self._stop_loop()
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the runtime's loop from synchronous code, and return its result."""
+        if self._starter is None or self._starter.is_here():
+            coroutine.close()
+            raise RuntimeError("Blocking calls need `with Runtime(...)`. In async code, use await.")
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._starter.loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()

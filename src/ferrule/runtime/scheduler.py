@@ -1,0 +1,158 @@
+"""Which calls run together: read-only, concurrency-safe neighbours. Any other call runs alone."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from itertools import groupby
+
+MAX_TOGETHER = 64
+
+
+def batches(shared: Iterable[bool]) -> list[list[int]]:
+    """The positions of one turn's calls, grouped into what runs together, in order."""
+    result: list[list[int]] = []
+    for together, run in groupby(enumerate(shared), key=lambda pair: pair[1]):
+        positions = [position for position, _ in run]
+        result += [positions] if together else [[position] for position in positions]
+    return result
+
+
+class FairLock:
+    """A reader-writer lock that serves in order of arrival, so a read never overtakes a write."""
+
+    def __init__(self) -> None:
+        self._holders = 0
+        self._shared = False
+        self._queue: deque[tuple[bool, asyncio.Future[None]]] = deque()
+
+    def take(self, shared: bool) -> bool:
+        """Take the lock if that needs no wait."""
+        return not self._queue and self._admit(shared)
+
+    async def wait(self, shared: bool) -> None:
+        if self.take(shared):
+            return
+        ticket = asyncio.get_running_loop().create_future()
+        self._queue.append((shared, ticket))
+        try:
+            await ticket
+        except asyncio.CancelledError:
+            self._holders -= not ticket.cancelled()
+            self._wake()
+            raise
+
+    def release(self) -> None:
+        self._holders -= 1
+        if self._queue:
+            self._wake()
+
+    def _admit(self, shared: bool) -> bool:
+        if self._holders and not (shared and self._shared and self._holders < MAX_TOGETHER):
+            return False
+        self._holders += 1
+        self._shared = shared
+        return True
+
+    def _wake(self) -> None:
+        while self._queue:
+            shared, ticket = self._queue[0]
+            if not ticket.cancelled():
+                if not self._admit(shared):
+                    return
+                ticket.set_result(None)
+            self._queue.popleft()
+
+
+class Turn:
+    """One call's hold on a lock, and the clock that its timeout runs on."""
+
+    _held = False
+    _over = False
+    _away = 0
+    _stopped_at = 0.0
+    _excused = 0.0
+    _inner: FairLock | None = None
+
+    def __init__(self, lock: FairLock, shared: bool, parent: "Turn | None" = None) -> None:
+        self._lock = self._skill_lock = lock
+        self._shared = shared
+        self._parent = parent
+
+    def take(self) -> bool:
+        if self._parent:
+            self._lock = self._parent._lend(self._skill_lock, self._shared)
+        self._held = self._lock.take(self._shared)
+        return self._held
+
+    @asynccontextmanager
+    async def waited(self, nested_waits: set["Turn"]) -> AsyncIterator[None]:
+        """Wait for the lock. A call made by a tool waits under that tool's lock, unless it could deadlock."""
+        parent = self._parent
+        could_deadlock = parent and (
+            nested_waits or any(each._lock is self._lock for each in parent._chain())
+        )
+        async with parent.aside() if parent and could_deadlock else nullcontext():
+            try:
+                if parent:
+                    nested_waits.add(self)
+                await self._acquire()
+                nested_waits.discard(self)
+                yield
+            finally:
+                nested_waits.discard(self)
+                self.end()
+
+    def end(self) -> None:
+        self._over = True
+        self._release()
+
+    def clock(self) -> float:
+        """Seconds, which stand still while the call is aside."""
+        return (self._stopped_at if self._away else time.monotonic()) - self._excused
+
+    @asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
+        """Let others run, and stop the clock, while this call and those above it wait for a person."""
+        chain = self._chain()
+        for turn in chain:
+            if not turn._away:
+                turn._stopped_at = time.monotonic()
+                turn._release()
+            turn._away += 1
+        try:
+            yield
+        finally:
+            for turn in chain:
+                turn._away -= 1
+                if not turn._away:
+                    turn._excused += time.monotonic() - turn._stopped_at
+            for turn in chain:
+                if not (turn._away or turn._over):
+                    await turn._acquire()
+
+    def _chain(self) -> list["Turn"]:
+        return [*self._parent._chain(), self] if self._parent else [self]
+
+    def _lend(self, lock: FairLock, shared: bool) -> FairLock:
+        """The lock for a nested call. Under a hold that covers it, it takes turns only with its siblings."""
+        for turn in reversed(self._chain()):
+            if turn._skill_lock is lock and not turn._over:
+                if turn._shared and not shared:
+                    return turn._lock
+                turn._inner = turn._inner or FairLock()
+                return turn._inner
+        return lock
+
+    async def _acquire(self) -> None:
+        await self._lock.wait(self._shared)
+        if self._held or self._over or self._away:
+            self._lock.release()
+        else:
+            self._held = True
+
+    def _release(self) -> None:
+        if self._held:
+            self._held = False
+            self._lock.release()

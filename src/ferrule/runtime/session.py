@@ -1,0 +1,155 @@
+"""One conversation."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ferrule.core.content import Document, Message
+from ferrule.core.data import Json, to_data
+from ferrule.core.errors import Invalid, NotFound, Refused, ToolError
+from ferrule.core.result import Result
+from ferrule.core.rule import Rule
+from ferrule.core.skill import Skill
+from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller, Verdict
+from ferrule.runtime.bounds import fence
+from ferrule.runtime.call import Call
+from ferrule.runtime.catalog import Entry
+from ferrule.runtime.host import Host
+from ferrule.runtime.permission import judge
+from ferrule.runtime.pipeline import execute, failure, for_model, prepare
+from ferrule.runtime.scheduler import MAX_TOGETHER, FairLock, Turn, batches
+from ferrule.runtime.taint import Marks
+
+if TYPE_CHECKING:
+    from ferrule.runtime.runtime import Runtime
+
+Arguments = Mapping[str, Any] | str | None
+"""By name, or as the JSON text that a model wrote."""
+
+_PROSE = (None, "text/plain", "text/markdown")
+
+
+class Session:
+    """A conversation's way to call tools. It has its own marks, grants, stored results and locks."""
+
+    def __init__(self, runtime: "Runtime", host: Host, caller: Caller, id: str) -> None:
+        self.runtime = runtime
+        self.host = host
+        self.caller = caller
+        self.id = id
+        self.key = f"{len(caller.id)}:{caller.id}:{id}"
+        """Its name in the state. No choice of id reaches another caller's."""
+        self.locks: defaultdict[str, FairLock] = defaultdict(FairLock)
+        self.nested_waits: set[Turn] = set()
+        self._rules: dict[str, tuple[Rule, ...]] = {}
+
+    async def call(self, name: str, arguments: Arguments = None) -> Result:
+        """Call a tool. A failure or a refusal is a result with `is_error`, not an exception."""
+        return await self._finish(self._begin(name, arguments))
+
+    async def run(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
+        """Run the calls of one model turn, together where that is safe. Results keep their order."""
+        begun = [self._begin(name, arguments) for name, arguments in calls]
+        room = asyncio.Semaphore(MAX_TOGETHER)
+
+        async def finish(position: int) -> Result:
+            async with room:
+                return await self._finish(begun[position])
+
+        results: list[Result] = []
+        for batch in batches(map(_runs_alongside, begun)):
+            results += await asyncio.gather(*map(finish, batch)) if batch[1:] else [await finish(*batch)]
+        return results
+
+    def call_sync(self, name: str, arguments: Arguments = None) -> Result:
+        return self.runtime.wait(self.call(name, arguments))
+
+    def run_sync(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
+        return self.runtime.wait(self.run(calls))
+
+    async def explain(self, name: str, arguments: Arguments = None) -> Verdict:
+        """The verdict that a call would get, without running it. Raises `ToolError` if it is not valid."""
+        call = self.begin(name, _as_data(arguments), self.host)
+        try:
+            await prepare(call)
+        except Refused:
+            return call.verdict
+        return await judge(call)
+
+    async def read(self, uri: str, host: Host | None = None) -> list[Document]:
+        """Read a resource. Raises `ToolError`."""
+        entry, arguments = self.runtime.catalog.resource(uri)
+        result = await self._fetch(entry.skill, entry.item.tool, arguments, host)
+        documents = [entry.item.document(uri, part) for part in result.content]
+        for each in documents if result.untrusted else ():
+            # A fence would break JSON or HTML for the program that reads it.
+            each.text = fence(each.text) if each.text and each.mime_type in _PROSE else each.text
+        return documents
+
+    async def prompt(self, name: str, arguments: Arguments = None, host: Host | None = None) -> list[Message]:
+        """Render a prompt. Raises `ToolError`."""
+        entry = self.runtime.catalog.prompt(name, self.caller)
+        return entry.item.messages(await self._fetch(entry.skill, entry.item.tool, arguments, host))
+
+    async def complete(self, entry: Entry[Any], argument: str, typed: str, others: Json) -> list[str]:
+        """Values for an argument of a prompt or of a resource template. Raises `ToolError`."""
+        arguments = {"typed": typed, "others": others}
+        result = await self._fetch(entry.skill, entry.item.completer(argument), arguments, None)
+        return [str(each) for each in result.value or ()]
+
+    async def marks(self) -> Marks:
+        return await self.runtime.state.marks(self.key)
+
+    async def reset(self) -> None:
+        """Forget the marks and grants, because the model's context has been emptied."""
+        await self.runtime.state.forget(self.key)
+
+    def rules(self, tool: str) -> tuple[Rule, ...]:
+        rules = self._rules.get(tool)
+        if rules is None:
+            rules = self._rules[tool] = self.runtime.policy.rules_for(tool, self.caller)
+        return rules
+
+    def begin(self, name: str, arguments: Any, host: Host, parent: Call | None = None) -> Call:
+        """A call, ready for the pipeline. Raises `NotFound`."""
+        skill, tool, arguments = self.runtime.catalog.route(name, arguments, self.caller)
+        return Call(self, skill, tool, arguments, host, parent)
+
+    async def call_within(self, parent: Call, name: str, arguments: Arguments) -> Result:
+        call = self._begin(name, arguments, parent)
+        return call if isinstance(call, Result) else await execute(call)
+
+    def _begin(self, name: str, arguments: Arguments, parent: Call | None = None) -> Call | Result:
+        self.runtime.starter  # noqa: B018 (raises if the runtime is not open)
+        try:
+            return self.begin(name, _as_data(arguments), parent.host if parent else self.host, parent)
+        except ToolError as error:
+            return failure(error)
+
+    async def _finish(self, call: Call | Result) -> Result:
+        return call if isinstance(call, Result) else await for_model(call)
+
+    async def _fetch(self, skill: Skill, tool: Tool, arguments: Arguments, host: Host | None) -> Result:
+        result = await execute(Call(self, skill, tool, _as_data(arguments), host or self.host, None))
+        if result.is_error:
+            kinds = (kind for kind in (Invalid, NotFound, Refused) if isinstance(result.error, kind))
+            raise next(kinds, ToolError)(result.text)
+        return result
+
+
+def _as_data(arguments: Arguments) -> Any:
+    try:
+        return to_data(arguments or {})
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ToolError(f"Invalid arguments: they have no JSON form: {error}") from None
+
+
+def _runs_alongside(call: Call | Result) -> bool:
+    try:
+        return isinstance(call, Result) or call.tool.runs_alongside(
+            call.tool.validator.accept(call.arguments)
+        )
+    except Exception:
+        return False  # The pipeline meets the same error, and reports it.

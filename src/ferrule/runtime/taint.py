@@ -1,0 +1,51 @@
+"""What a conversation has taken in, and the gate that follows from it. Pure functions."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+ORIGINS_PER_SKILL = 16
+
+
+class Mark(Struct, frozen=True):
+    kind: Literal["untrusted", "private"]
+    skill: str
+    origin: str = ""
+
+
+Marks = tuple[Mark, ...]
+
+
+def with_marks(marks: Marks, new: Marks) -> Marks:
+    """Marks only grow. Past a few for one skill, more origins would change no verdict and are not kept."""
+    for mark in new:
+        alike = [each for each in marks if each.skill == mark.skill and each.kind == mark.kind]
+        if len(alike) < ORIGINS_PER_SKILL and mark not in alike:
+            marks = (*marks, mark)
+    return marks
+
+
+def is_tainted(marks: Marks) -> bool:
+    return any(mark.kind == "untrusted" for mark in marks)
+
+
+def gate(marks: Marks, read_only: bool, open_world: bool) -> str:
+    """Why a call has to ask after these marks, or nothing."""
+    untrusted = _name(marks, "untrusted") if open_world or not read_only else ""
+    if not untrusted:
+        return ""
+    if open_world and (private := _name(marks, "private")):
+        return f"it can send data out, after untrusted input from {untrusted} and private data from {private}"
+    return "" if read_only else f"it can make changes, after untrusted input from {untrusted}"
+
+
+def _name(marks: Marks, kind: str) -> str:
+    by_skill: dict[str, list[str]] = {}
+    for mark in marks:
+        if mark.kind == kind:
+            by_skill.setdefault(mark.skill, []).extend([mark.origin] if mark.origin else [])
+    return ", ".join(skill + _list(origins) for skill, origins in by_skill.items())
+
+
+def _list(origins: list[str]) -> str:
+    return f" ({', '.join(origins[-3:])}{' and others' * (len(origins) > 3)})" if origins else ""

@@ -1,0 +1,37 @@
+"""Approvals and questions at a terminal. Prompts go to stderr, since stdout is for data."""
+
+import sys
+
+from ferrule.core.data import Json
+from ferrule.runtime.host import Answer, Approval, Question
+
+_KEYS: dict[Answer, str] = {"no": "n", "once": "y", "conversation": "a", "new_conversation": "r"}
+
+
+def approve_in_terminal(approval: Approval) -> Answer:
+    """For `runtime.session(approve=...)`. Anything but a listed key is a no."""
+    menu = "\n".join(f"  {_KEYS[answer]}  {label}" for answer, label in approval.choices.items())
+    typed = (_read(f"\n{approval.text}\n\n{menu}\n> ") or "").strip().lower()
+    return next((answer for answer in approval.choices if typed.replace("yes", "y") == _KEYS[answer]), "no")
+
+
+def answer_in_terminal(question: Question) -> Json | None:
+    """For `runtime.session(answer=...)`. What is typed is repaired into the field's type."""
+    print(f"\n{question.message}", file=sys.stderr)
+    answers: Json = {}
+    for name, field in question.schema.get("properties", {}).items():
+        hint = "/".join(field.get("enum", ["y", "n"] * (field["type"] == "boolean"))) or field["type"]
+        typed = _read(f"  {field.get('description') or field.get('title') or name} ({hint}): ")
+        if typed is None:
+            return None
+        if typed and field["type"] == "boolean":
+            answers[name] = typed.lower() in ("y", "yes", "true")
+        elif typed:
+            answers[name] = [each.strip() for each in typed.split(",")] if field["type"] == "array" else typed
+    return answers
+
+
+def _read(prompt: str) -> str | None:
+    print(prompt, end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    return line.rstrip("\r\n") if line else None

@@ -1,0 +1,60 @@
+"""Threads for blocking functions.
+
+A thread cannot be stopped, so a fixed pool would fill with hung calls and hold up the exit. These
+threads are made on demand, reused while there is work, and left behind at exit.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+IDLE_SECONDS = 30
+
+_idle: list[SimpleQueue[Any]] = []
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    future = asyncio.get_running_loop().create_future()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="ferrule-tool", daemon=True).start()
+    inbox.put((future, copy_context(), function, arguments))
+    # A future cannot hold StopIteration or SystemExit, so errors come back as values.
+    value, error = await future
+    if error:
+        raise error
+    return value  # type: ignore[no-any-return]
+
+
+def _work(inbox: SimpleQueue[Any]) -> None:
+    while True:
+        try:
+            _run(inbox, *inbox.get(timeout=IDLE_SECONDS))
+        except Empty:
+            with suppress(ValueError):  # Otherwise it has just been taken, and work is on its way.
+                return _idle.remove(inbox)
+
+
+def _run(
+    inbox: SimpleQueue[Any], future: asyncio.Future[Any], context: Any, function: Any, arguments: Any
+) -> None:
+    try:
+        outcome: tuple[Any, BaseException | None] = context.run(function, *arguments), None
+    except BaseException as error:
+        outcome = None, error
+    _idle.append(inbox)
+    with suppress(RuntimeError):  # The loop closed while the function ran.
+        future.get_loop().call_soon_threadsafe(settle, future, outcome)
+
+
+def settle(future: asyncio.Future[T], value: T) -> None:
+    """Give a future its result, unless whoever waited for it has gone."""
+    if not future.done():
+        future.set_result(value)

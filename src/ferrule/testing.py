@@ -1,0 +1,79 @@
+"""For testing your own tools: the whole pipeline, in memory, with a scripted person."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from ferrule.core.content import Document, Message
+from ferrule.core.data import Json, to_data
+from ferrule.core.result import Result
+from ferrule.core.skill import Skill
+from ferrule.mcp.objects import tool_object
+from ferrule.runtime.host import Answer, Approval, Approver, Question
+from ferrule.runtime.runtime import Runtime
+from ferrule.runtime.session import Arguments
+
+
+class ScriptedApprover:
+    """Gives the listed answers in order, then says no. `asked` keeps what it was shown."""
+
+    def __init__(self, *answers: Answer | bool) -> None:
+        self._answers = iter(answers)
+        self.asked: list[Approval] = []
+
+    def __call__(self, approval: Approval) -> Answer | bool:
+        self.asked.append(approval)
+        return next(self._answers, "no")
+
+
+class Client:
+    """One conversation with some skills, for `async with`. It keeps the progress, logs and questions it saw.
+
+    Args:
+        answers: For the tools' questions, in order: a value, a dict of fields, or None to decline.
+        options: For the `Runtime`, such as `policy` and `root`.
+    """
+
+    def __init__(
+        self,
+        skills: Skill | Iterable[Skill],
+        *,
+        approve: Approver | None = None,
+        answers: Iterable[Any] = (),
+        **options: Any,
+    ) -> None:
+        self.progress: list[tuple[float, float | None, str | None]] = []
+        self.logs: list[str] = []
+        self.questions: list[Question] = []
+        self._answers = iter(answers)
+        self.runtime = Runtime(skills, **options)
+        self.session = self.runtime.session(
+            approve=approve,
+            answer=self._answer,
+            progress=lambda *report: self.progress.append(report),
+            log=lambda message, _: self.logs.append(message),
+        )
+
+    async def __aenter__(self) -> Self:
+        await self.runtime.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.runtime.__aexit__()
+
+    def tools(self) -> dict[str, Json]:
+        """The MCP tool objects that a host would get, by name."""
+        return {tool.name: to_data(tool_object(tool)) for tool in self.runtime.tools()}
+
+    async def call(self, name: str, arguments: Arguments = None, /, **keywords: Any) -> Result:
+        return await self.session.call(name, arguments or keywords)
+
+    async def read(self, uri: str) -> list[Document]:
+        return await self.session.read(uri)
+
+    async def prompt(self, name: str, /, **arguments: Any) -> list[Message]:
+        return await self.session.prompt(name, arguments)
+
+    def _answer(self, question: Question) -> Json | None:
+        self.questions.append(question)
+        answer = next(self._answers, None)
+        return answer if isinstance(answer, dict | None) else {"value": answer}

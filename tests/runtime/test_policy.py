@@ -1,0 +1,158 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ferrule import Caller, DefinitionError, Policy, Subject, allow, ask, deny
+from ferrule.core.rule import Rule, escape
+from ferrule.core.subject import infer_subjects
+from ferrule.runtime.policy import MODES, Facts, decide
+from ferrule.runtime.taint import Mark, gate, with_marks
+
+ALLOW, ASK, DENY = allow(), ask("why"), deny("no")
+LS, RM, HIDDEN = Subject("ls"), Subject("/bin/rm x", ("rm x",)), Subject("$cmd", opaque=True)
+
+
+def effect(policy, facts, caller=Caller()):  # noqa: B008
+    return decide(policy.mode, policy.rules_for("tool", caller), facts).effect
+
+
+@pytest.mark.parametrize(
+    ("policy", "facts", "expected"),
+    [
+        (Policy(), Facts(ALLOW, False), "allow"),
+        (Policy(), Facts(ASK, False), "ask"),
+        (Policy("bypass", allow=["*"]), Facts(DENY, True), "deny"),
+        (Policy("bypass", deny=["to*"]), Facts(ALLOW, True), "deny"),
+        (Policy(deny=["other"]), Facts(ALLOW, True), "allow"),
+        (Policy("plan", allow=["*"]), Facts(ALLOW, False), "deny"),
+        (Policy("plan"), Facts(ALLOW, True), "allow"),
+        (Policy("bypass", ask=["tool"]), Facts(ALLOW, True), "ask"),
+        (Policy("bypass"), Facts(ASK, False, taint="t"), "allow"),
+        (Policy(allow=["tool"]), Facts(ASK, False), "allow"),
+        (Policy(allow=["tool"]), Facts(ALLOW, False, taint="t"), "ask"),
+        (Policy(allow_tainted=["tool"]), Facts(ASK, False, taint="t"), "allow"),
+        (Policy(), Facts(ALLOW, False, taint="t", own_marks=True), "ask"),
+        (Policy(allow=["tool"]), Facts(ASK, False, taint="t", own_marks=True), "allow"),
+        (Policy(), Facts(ALLOW, True, taint="t", own_marks=True, imported=True), "allow"),
+        (Policy(), Facts(ALLOW, True, taint="t", imported=True), "ask"),
+        (Policy(allow=["tool(ls*)"]), Facts(ASK, False, [LS]), "allow"),
+        (Policy(allow=["tool(ls*)"]), Facts(ASK, False, [LS, RM]), "ask"),
+        (Policy(allow=["tool(ls*)", "tool(/bin/*)"]), Facts(ASK, False, [LS, RM]), "allow"),
+        (Policy(allow=["tool(rm *)"]), Facts(ASK, False, [RM]), "ask"),
+        (Policy(allow=["tool(*)"]), Facts(ASK, False, [HIDDEN]), "ask"),
+        (Policy(allow=["tool(*)"]), Facts(ASK, False, []), "ask"),
+        (Policy(deny=["tool(rm *)"]), Facts(ALLOW, False, [LS, RM]), "deny"),
+        (Policy("bypass", deny=["tool(rm *)"]), Facts(ALLOW, False, [HIDDEN]), "ask"),
+    ],
+)
+def test_the_order_of_decisions(policy, facts, expected):
+    assert effect(policy, facts) == expected
+
+
+def test_rules_see_the_caller():
+    policy = Policy(allow=["tool by *@example.com", "tool by scope:admin"])
+    callers = [Caller("ann@example.com"), Caller("bo", frozenset({"admin"})), Caller("scope:admin")]
+    assert [effect(policy, Facts(ASK, False), each) for each in callers] == ["allow", "allow", "ask"]
+
+
+@pytest.mark.parametrize(
+    ("glob", "path", "matches"),
+    [
+        ("docs/**", "docs/a/b.md", True),
+        ("docs/**", "./docs/a.md", True),
+        ("docs/**", "docs/../secret", False),
+        ("docs/**", "docs/link/x", False),
+        ("docs/**", "docs-evil/a", False),
+        ("docs/*", "docs/a/b.md", False),
+        ("docs/", "docs/a/b.md", True),
+        ("**/*.md", "a.md", True),
+        ("**/*.md", "a/b/c.md", True),
+        ("**", "../outside", False),
+    ],
+)
+def test_path_globs_judge_the_real_path(tmp_path, glob, path, matches):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/link").symlink_to(tmp_path.parent)
+    assert Rule.parse("allow", f"t({glob})").matches(Subject.path(path, tmp_path.resolve())) == matches
+
+
+@pytest.mark.parametrize("path", [".env", "./.env", "a/../.env", ".ENV", "sub/.env", "alias"])
+def test_a_denied_file_name_is_denied_under_every_spelling(tmp_path, path):
+    (tmp_path / "alias").symlink_to(".env")
+    assert Rule.parse("deny", "t(.env)").matches(Subject.path(path, tmp_path.resolve()))
+
+
+def test_subjects_are_inferred(tmp_path):
+    assert infer_subjects({"url": "https://a@Example.com./x", "body": "b"}, tmp_path) == [
+        Subject("example.com")
+    ]
+    assert infer_subjects({"title": "plan", "lines": 3}, tmp_path) == [Subject("plan")]
+    assert infer_subjects({"command": "git status; rm x"}, tmp_path)[0].opaque
+
+
+def test_mistakes_are_named():
+    assert Policy("acceptEdits").mode == "accept_edits"
+    with pytest.raises(DefinitionError, match="Did you mean 'plan'"):
+        Policy("paln")
+    with pytest.raises(DefinitionError, match="bash"):
+        Policy(deny=["bash(rm"])
+
+
+@given(st.text(min_size=1))
+def test_an_escaped_subject_matches_itself_alone(text):
+    rule = Rule.parse("allow", f"t({escape(text)})")
+    assert rule.matches(Subject(text))
+    assert not rule.matches(Subject(text + "x"))
+
+
+TEXTS = st.sampled_from(["tool", "*", "other", "tool(ls*)", "tool(rm *)", "*(*)", "tool(/bin/*)"])
+RULES = st.lists(
+    st.builds(Rule.parse, st.sampled_from(["allow", "ask", "deny", "allow_tainted"]), TEXTS), max_size=6
+)
+FACTS = st.builds(
+    Facts,
+    st.sampled_from([ALLOW, ASK, DENY]),
+    st.booleans(),
+    st.lists(st.sampled_from([LS, RM, HIDDEN]), max_size=3),
+    st.sampled_from(["", "tainted"]),
+    st.booleans(),
+    st.booleans(),
+)
+STRICTNESS = ["allow", "ask", "deny"].index
+MARKS = st.lists(
+    st.builds(Mark, st.sampled_from(["untrusted", "private"]), st.sampled_from("ab"), st.text(max_size=2))
+).map(tuple)
+
+
+@given(st.sampled_from(MODES), RULES, FACTS, st.randoms())
+def test_rule_order_does_not_matter(mode, rules, facts, random):
+    assert decide(mode, rules, facts) == decide(mode, random.sample(rules, len(rules)), facts)
+
+
+@given(st.sampled_from(MODES), RULES, FACTS, TEXTS)
+def test_a_new_deny_never_widens_access(mode, rules, facts, text):
+    before, after = decide(mode, rules, facts), decide(mode, [*rules, Rule.parse("deny", text)], facts)
+    assert STRICTNESS(after.effect) >= STRICTNESS(before.effect)
+
+
+@given(MARKS, MARKS, st.booleans(), st.booleans())
+def test_marks_never_shrink_and_the_gate_never_opens(old, new, read_only, open_world):
+    marks = with_marks(old, new)
+    assert set(old) <= set(marks)
+    assert {(each.kind, each.skill) for each in new} <= {(each.kind, each.skill) for each in marks}
+    assert bool(gate(marks, read_only, open_world)) >= bool(gate(old, read_only, open_world))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "read_only", "open_world", "asks"),
+    [
+        ([], False, True, False),
+        (["private"], False, True, False),
+        (["untrusted"], True, True, False),
+        (["untrusted"], False, False, True),
+        (["untrusted", "private"], True, False, False),
+        (["untrusted", "private"], True, True, True),
+    ],
+)
+def test_the_gate(kinds, read_only, open_world, asks):
+    assert bool(gate(tuple(Mark(kind, "s") for kind in kinds), read_only, open_world)) == asks
