@@ -1,0 +1,1 @@
+"""The skills that ship with Ferrule, written on its public API."""

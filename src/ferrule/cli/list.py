@@ -1,0 +1,68 @@
+"""Show the tools, resources and prompts of some sources."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.output import print_json, print_table, print_text, summary
+from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller
+from ferrule.mcp.objects import prompt_object, resource_object, tool_object
+from ferrule.runtime import loop
+from ferrule.runtime.masking import mask
+from ferrule.runtime.runtime import Runtime
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_sources(parser)
+    parser.add_argument("--json", action="store_true", help='print {"tools": [MCP tool objects]}')
+
+
+def run(options: Namespace) -> int:
+    with stdout_reserved():
+        tools, resources, prompts = loop.run(_offered(build_runtime(options)))
+    if options.json:
+        others = {
+            "resources": [resource_object(each) for each in resources if not each.template],
+            "resourceTemplates": [resource_object(each) for each in resources if each.template],
+            "prompts": [prompt_object(each) for each in prompts],
+        }
+        print_json(
+            {"tools": [*map(tool_object, tools)]} | {key: each for key, each in others.items() if each}
+        )
+        return DONE
+    rows = [(each.name, _parameters(each), _traits(each), summary(each.description)) for each in tools]
+    print_table(["TOOL", "PARAMETERS", "TRAITS", "DESCRIPTION"], rows)
+    if resources:
+        print_text("")
+        print_table(
+            ["RESOURCE", "DESCRIPTION"], [(each.uri, summary(each.tool.description)) for each in resources]
+        )
+    if prompts:
+        print_text("")
+        rows_ = [(each.name, _parameters(each.tool), summary(each.tool.description)) for each in prompts]
+        print_table(["PROMPT", "PARAMETERS", "DESCRIPTION"], rows_)
+    return DONE
+
+
+async def _offered(runtime: Runtime) -> tuple[list[Tool], list[Any], list[Any]]:
+    async with runtime:
+        for skill in runtime.skills.values():
+            for problem in skill.problems:
+                print(mask(f"{skill.name}: {problem}"), file=sys.stderr)
+        catalog = runtime.catalog
+        return runtime.tools(), catalog.offered("resources", Caller()), catalog.offered("prompts", Caller())
+
+
+def _parameters(tool: Tool) -> str:
+    required = tool.schema.get("required", ())
+    return summary(
+        " ".join(name if name in required else f"[{name}]" for name in tool.schema.get("properties", ()))
+    )
+
+
+def _traits(tool: Tool) -> str:
+    access = "reads" if tool.read_only is True else "may-write" if tool.read_only else "writes"
+    flags = ("destructive", "untrusted", "private", "open_world")
+    return " ".join([access, *(flag.replace("_", "-") for flag in flags if getattr(tool, flag))])

@@ -1,0 +1,69 @@
+"""The entry point. It imports only the subcommand that runs, so that `serve` starts quickly."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import ferrule
+from ferrule.cli.options import FAILED, NOT_PERMITTED, USAGE
+from ferrule.core.errors import Refused, SetupError, ToolError
+from ferrule.runtime.masking import mask
+
+COMMANDS = {
+    "list": "show the tools, resources and prompts of some sources",
+    "call": "call one tool",
+    "read": "read a resource",
+    "prompt": "render a prompt",
+    "serve": "serve sources over MCP",
+    "explain": "show the verdict on a call, without running it",
+    "search": "find the tools that suit a task",
+    "export": "print tools in a provider's format, or write a skill folder",
+    "check": "find faults in tool definitions",
+    "install": "register the server with a host",
+    "new": "write a small skill with a test",
+    "log": "show and filter an audit file",
+    "worker": "run durable tasks, and serve nothing",
+}
+
+
+def main(words: list[str] | None = None) -> NoReturn:
+    words = sys.argv[1:] if words is None else words
+    name = words[0] if words and words[0] in COMMANDS else _overview(words)
+    command = import_module(f"ferrule.cli.{name}")
+    parser = argparse.ArgumentParser(f"ferrule {name}", description=command.__doc__, allow_abbrev=False)
+    command.configure(parser)
+    try:
+        status = command.run(parser.parse_intermixed_args(words[1:]))
+        sys.stdout.flush()
+    except (SetupError, ToolError) as error:
+        print(f"ferrule: {mask(str(error))}", file=sys.stderr)
+        status = (
+            USAGE
+            if isinstance(error, SetupError)
+            else NOT_PERMITTED
+            if isinstance(error, Refused)
+            else FAILED
+        )
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        status = 0
+    sys.exit(status)
+
+
+def _overview(words: list[str]) -> NoReturn:
+    from ferrule.core.names import suggest
+
+    listing = "\n".join(f"  {name:9} {summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        "ferrule",
+        usage="ferrule COMMAND [--help]",
+        description=f"{ferrule.__doc__}\n\ncommands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"ferrule {ferrule.__version__}")
+    parser.parse_known_args(words[:1] or ["--help"])
+    parser.error(f"unknown command {words[0]!r}.{suggest(words[0], COMMANDS)}")

@@ -1,0 +1,101 @@
+"""What the subcommands share: sources, policy flags, arguments and exit statuses."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, get_args
+
+import msgspec
+
+from ferrule.core.data import Json
+from ferrule.core.errors import SetupError
+from ferrule.core.rule import RuleKind
+from ferrule.runtime.policy import MODES, Policy
+from ferrule.runtime.runtime import Runtime
+from ferrule.sources.load import load_all
+
+DONE, FAILED, USAGE, NOT_PERMITTED = 0, 1, 2, 3
+_SOURCE_HELP = (
+    "a built-in skill, file.py[:name], module:name, a skill folder, an OpenAPI or config file, or a URL"
+)
+_RULE_HELP = {
+    "allow": "run matching calls without asking",
+    "ask": "always ask before matching calls",
+    "deny": "refuse matching calls",
+    "allow_tainted": "run matching calls even after untrusted input",
+}
+
+
+def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
+    """The SOURCE argument, and the options that `build_runtime` reads."""
+    parser.add_argument("sources", nargs=1 if one else "*", metavar="SOURCE", help=_SOURCE_HELP)
+    parser.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
+    parser.add_argument(
+        "--header", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL source"
+    )
+    parser.add_argument("--mode", help=", ".join(MODES))
+    for kind, text in _RULE_HELP.items():
+        parser.add_argument(
+            f"--{kind.replace('_', '-')}", action="append", default=[], metavar="RULE", help=text
+        )
+
+
+def build_runtime(options: Namespace, **settings: Any) -> Runtime:
+    """The runtime that the sources and flags describe. Flags add to a config file's policy."""
+    if not all(":" in header for header in options.header):
+        raise SetupError("A header is written 'Name: value'.")
+    headers = {
+        name.strip(): value.strip() for name, _, value in (each.partition(":") for each in options.header)
+    }
+    loaded = load_all(options.sources, headers)
+    base = loaded.policy or Policy()
+    rules = {kind: base.texts(kind) + getattr(options, kind) for kind in get_args(RuleKind)}
+    return Runtime(
+        loaded.skills, policy=Policy(options.mode or base.mode, **rules), root=options.root, **settings
+    )
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("pairs", nargs="*", metavar="key=value", help="repeat a key for a list")
+    parser.add_argument("--args", metavar="JSON", help="the arguments as an object; - reads it from stdin")
+
+
+def read_arguments(options: Namespace, schema: Json) -> Json:
+    """Values stay text here. The runtime turns "7" into 7 where the schema wants a number."""
+    try:
+        text = sys.stdin.read() if options.args == "-" else options.args or "{}"
+        arguments = msgspec.json.decode(text, type=Json)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise SetupError(f"--args is not a JSON object: {error}") from None
+    given: dict[str, list[str]] = {}
+    for pair in options.pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise SetupError(f"Write arguments as key=value, not {pair!r}.")
+        given.setdefault(key, []).append(value)
+    for key, values in given.items():
+        is_item = _takes_only_lists(schema.get("properties", {}).get(key)) and not values[0].startswith("[")
+        arguments[key] = values if is_item or values[1:] else values[0]
+    return arguments
+
+
+def _takes_only_lists(schema: Any) -> bool:
+    branches = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
+    kinds = [each.get("type") for each in branches if isinstance(each, dict) and each.get("type") != "null"]
+    return kinds in (["array"], [["array", "null"]])
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Send what tools and their children print to stderr, since stdout is for data."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

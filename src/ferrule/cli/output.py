@@ -1,0 +1,77 @@
+"""Printing for people and for pipes."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from ferrule.core.content import Document, Embedded, Link, Part, text_of
+
+_CONTROLS = re.compile(r"[\0-\b\v\f\x0e-\x1f\x7f-\x9f]")
+
+
+def print_json(data: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(data), indent=2) + b"\n")
+
+
+def print_text(text: str) -> None:
+    """Byte for byte into a pipe. A terminal is spared the escapes that a tool's text may hold."""
+    text = _CONTROLS.sub("�", text) if sys.stdout.isatty() else text
+    sys.stdout.buffer.write(text.encode() + b"\n" * (not text.endswith("\n")))
+
+
+def print_part(part: Part, stem: str) -> None:
+    """Print text. Save anything else in the current folder, and print where."""
+    if (text := text_of(part)) is not None:
+        print_text(text)
+    elif isinstance(part, Link):
+        print_text(part.uri)
+    else:
+        source: Any = part.resource if isinstance(part, Embedded) else part
+        print_text(
+            _save(source.blob if isinstance(source, Document) else source.data, source.mime_type, stem)
+        )
+
+
+def _save(data: bytes | None, mime_type: str | None, stem: str) -> str:
+    from mimetypes import guess_extension
+    from tempfile import NamedTemporaryFile
+
+    suffix = guess_extension(mime_type or "") or ".bin"
+    with NamedTemporaryFile(prefix=f"{stem}-", suffix=suffix, dir=".", delete=False) as file:
+        file.write(data or b"")
+    return file.name
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table that fits the terminal, or aligned lines for a pipe. The first column is never cut."""
+    cells = [[_CONTROLS.sub("�", " ".join(cell.split())) for cell in row] for row in rows]
+    widths = [max(len(row[column]) for row in (headings, *cells)) for column in range(len(headings))]
+    if not sys.stdout.isatty():
+        lines = (
+            "  ".join(map(str.ljust, row, (min(each, 60) for each in widths))) for row in (headings, *cells)
+        )
+        return print_text("\n".join(map(str.rstrip, lines)))
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    first = Column(headings[0], style="bold cyan", min_width=min(widths[0], 64), overflow="fold")
+    table = Table(
+        first,
+        *(Column(each, overflow="fold") for each in headings[1:]),
+        box=None,
+        pad_edge=False,
+        header_style="dim",
+    )
+    for row in cells:
+        table.add_row(*map(Text, row))
+    return Console().print(table)
+
+
+def summary(description: str) -> str:
+    """The first paragraph, cut to a length that suits a table."""
+    text = " ".join(description.strip().partition("\n\n")[0].split())
+    return text if len(text) <= 160 else f"{text[:159]}…"

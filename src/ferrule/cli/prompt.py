@@ -1,0 +1,41 @@
+"""Render a prompt."""
+
+from argparse import ArgumentParser, Namespace
+
+from ferrule.cli.options import (
+    DONE,
+    add_arguments,
+    add_sources,
+    build_runtime,
+    read_arguments,
+    stdout_reserved,
+)
+from ferrule.cli.output import print_json, print_part, print_text
+from ferrule.cli.terminal import terminal_session
+from ferrule.core.content import Message, to_part
+from ferrule.runtime import loop
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_sources(parser, one=True)
+    parser.add_argument("name", metavar="PROMPT")
+    add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the MCP result")
+
+
+def run(options: Namespace) -> int:
+    with stdout_reserved():
+        messages = loop.run(_render(options))
+    if options.json:
+        print_json({"messages": messages})
+    for message in () if options.json else messages:
+        if len(messages) > 1:
+            print_text(f"[{message.role}]")
+        print_part(to_part(message.content), options.name)
+    return DONE
+
+
+async def _render(options: Namespace) -> list[Message]:
+    async with terminal_session(build_runtime(options)) as session:
+        schema = session.runtime.catalog.prompt(options.name, session.caller).item.tool.schema
+        return await session.prompt(options.name, read_arguments(options, schema))

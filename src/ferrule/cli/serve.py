@@ -1,0 +1,50 @@
+"""Serve sources over MCP: on stdio, or with --http on Streamable HTTP."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from ferrule.cli.options import DONE, add_sources, build_runtime
+from ferrule.core.errors import SetupError
+from ferrule.mcp import streams
+from ferrule.mcp.serving import serve
+
+if TYPE_CHECKING:
+    from ferrule.mcp.auth import Auth
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_sources(parser)
+    http = parser.add_argument_group("HTTP")
+    http.add_argument("--http", metavar="[HOST:]PORT", help="listen here (default host: 127.0.0.1)")
+    http.add_argument(
+        "--token",
+        action="append",
+        metavar="[CALLER:]TOKEN",
+        help="a bearer token; or set FERRULE_TOKEN to a list",
+    )
+    http.add_argument("--issuer", metavar="URL", help="accept OAuth tokens from this issuer")
+    http.add_argument("--audience", metavar="URL", help="this server's public URL, which tokens must name")
+    http.add_argument("--scope", action="append", default=[], help="a scope that every OAuth token must have")
+    http.add_argument("--host", action="append", default=[], metavar="NAME", help="a Host header to accept")
+    http.add_argument("--origin", action="append", default=[], metavar="URL", help="a web origin to accept")
+
+
+def run(options: Namespace) -> int:
+    if options.http is None:
+        streams.claim()  # Before any source is imported, since it may print.
+    auth = _auth(options) if options.http else None
+    serve(build_runtime(options), http=options.http, auth=auth, hosts=options.host, origins=options.origin)
+    return DONE
+
+
+def _auth(options: Namespace) -> "Auth | None":
+    from ferrule.mcp.auth import OAuth, Tokens
+
+    tokens = options.token or os.environ.get("FERRULE_TOKEN", "").replace(",", " ").split()
+    if options.issuer or options.audience or options.scope:
+        if options.token or not (options.issuer and options.audience):
+            raise SetupError("OAuth takes both --issuer and --audience, and no --token.")
+        return OAuth(options.issuer, options.audience, scopes=options.scope)
+    pairs = (each.rpartition(":") for each in tokens)
+    return Tokens({token: caller or None for caller, _, token in pairs}) if tokens else None

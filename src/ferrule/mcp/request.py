@@ -1,0 +1,178 @@
+"""One request from a client, and the way back to that client while it runs."""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+
+from ferrule.core.context import LogLevel
+from ferrule.core.data import Json
+from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswered
+from ferrule.mcp import messages
+from ferrule.mcp.messages import INVALID_PARAMS, Message, ProtocolError, RequestId, Send, notification
+from ferrule.runtime.host import Answer, Approval, Host
+from ferrule.runtime.masking import log, mask
+from ferrule.runtime.session import Session
+
+if TYPE_CHECKING:
+    from ferrule.mcp.server import Server
+    from ferrule.mcp.subscriptions import Subscription
+
+T = TypeVar("T")
+LOG_LEVELS: tuple[str, ...] = get_args(LogLevel)
+QUESTION_SECONDS = 15 * 60
+
+
+class Peer:
+    """What lasts between one client's requests: the stdio process, or a legacy HTTP session."""
+
+    version: str | None = None
+    """Set by the legacy handshake."""
+    log_level: str | None = "info"
+    subscription: "Subscription | None" = None
+
+    def __init__(self, send: Send) -> None:
+        self.send = send
+        self.capabilities: Json = {}
+        self.running: dict[RequestId, asyncio.Future[Json]] = {}
+        self.asked: dict[RequestId, asyncio.Future[Message]] = {}
+
+    def close(self) -> None:
+        for reply in [*self.running.values()]:
+            reply.cancel()
+        if self.subscription:
+            self.subscription.close()
+
+
+class Request(Host):
+    reads_resources = True
+    missing_capability: str | None = None
+    task: asyncio.Future[Json]
+    reply: asyncio.Future[Json] | None = None
+    """The response to the wire request that the client now waits on, if it could not be given at once."""
+    _progress = float("-inf")
+
+    def __init__(self, server: "Server", message: Message, peer: Peer, session: Session, send: Send) -> None:
+        self.server, self.peer, self.session, self.send = server, peer, session, send
+        self.id, self.method = message.id, message.method or ""
+        self.params = params = message.params or {}
+        meta = params.get("_meta")
+        self.meta: Json = meta if isinstance(meta, dict) else {}
+        self.modern = messages.VERSION_KEY in self.meta
+
+    def param(self, name: str, kind: type[T], default: T | None = None) -> T:
+        value = self.params.get(name)
+        value = default if value is None else value
+        if not isinstance(value, kind):
+            raise ProtocolError(INVALID_PARAMS, f"{self.method} needs `{name}`, of type {kind.__name__}.")
+        return value
+
+    @property
+    def capabilities(self) -> Json:
+        return self.meta[messages.CAPABILITIES_KEY] if self.modern else self.peer.capabilities
+
+    def response(self, result: Json) -> Json:
+        if self.modern:
+            result.setdefault("resultType", "complete")
+            own = self.server.result_meta
+            result["_meta"] = result["_meta"] | own if "_meta" in result else own
+        return {"jsonrpc": "2.0", "id": self.id, "result": result}
+
+    def error_response(self, error: BaseException) -> Json:
+        if self.missing_capability and self.modern:
+            required: Json = {"requiredCapabilities": {self.missing_capability: {}}}
+            error = ProtocolError(messages.MISSING_CAPABILITY, mask(str(error)), required)
+        elif isinstance(error, ToolError):
+            is_clients = isinstance(error, Invalid | NotFound | Refused)
+            error = ProtocolError(INVALID_PARAMS if is_clients else messages.INTERNAL_ERROR, mask(str(error)))
+        elif not isinstance(error, ProtocolError):
+            log.error("%s failed", self.method, exc_info=error)
+            error = ProtocolError(messages.INTERNAL_ERROR, mask(f"{type(error).__name__}: {error}"))
+        return error.response(self.id)
+
+    def follow(self) -> asyncio.Future[Json]:
+        """The response to come. Cancelling it cancels the work."""
+        self.reply = reply = self.task.get_loop().create_future()
+        reply.add_done_callback(lambda _: reply.cancelled() and self.task.cancel())
+        self.task.add_done_callback(self._deliver)
+        return reply
+
+    def _deliver(self, task: asyncio.Future[Json]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if self.reply is None or self.reply.done():
+            return
+        if task.cancelled():
+            self.reply.cancel()
+        else:
+            self.reply.set_result(self.error_response(error) if error else self.response(task.result()))
+
+    def notify(self, method: str, params: Json) -> None:
+        if self.reply is None or not self.reply.done():
+            self.send(notification(method, params))
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        token = self.meta.get("progressToken")
+        if token is not None and done > self._progress:  # The protocol wants it to rise every time.
+            self._progress = done
+            fields = {"progressToken": token, "progress": done, "total": total, "message": message}
+            self.notify(
+                "notifications/progress", {key: each for key, each in fields.items() if each is not None}
+            )
+
+    def log(self, message: str, level: LogLevel) -> None:
+        wanted = self.meta.get(messages.LOG_LEVEL_KEY) if self.modern else self.peer.log_level
+        if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
+            self.notify("notifications/message", {"level": level, "data": message})
+
+    def can_ask(self, capability: str) -> bool:
+        settings = self.capabilities.get(capability)
+        # A client that lists modes of elicitation has only those.
+        return isinstance(settings, dict) and (
+            capability != "elicitation" or "form" in settings or not settings
+        )
+
+    async def request(self, method: str, params: Json, key: str | None) -> Json:
+        capability = method.partition("/")[0]
+        by_url = params.get("mode") == "url"
+        if not ("url" in (self.capabilities.get(capability) or ()) if by_url else self.can_ask(capability)):
+            self.missing_capability = capability
+            raise Unanswered(f"This call needs {capability}, which the client does not offer.")
+        if self.modern:
+            return await self.server.suspended.ask(self, key, {"method": method, "params": params})
+        return await self._ask_live(method, params)
+
+    async def _ask_live(self, method: str, params: Json) -> Json:
+        id = os.urandom(8).hex()
+        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self.peer.asked[id] = answer
+        self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        try:
+            message = await asyncio.wait_for(answer, QUESTION_SECONDS)
+        except TimeoutError:
+            raise Unanswered("The question was not answered in time.") from None
+        finally:
+            del self.peer.asked[id]
+            if answer.cancelled():
+                self.notify("notifications/cancelled", {"requestId": id})
+        if message.result is None:
+            raise Unanswered(f"The client could not answer: {(message.error or {}).get('message')}")
+        return message.result
+
+    async def approve(self, approval: Approval) -> Answer | None:
+        if not self.can_ask("elicitation"):
+            return None
+        # Declining the form is the no.
+        choices = {answer: label for answer, label in approval.choices.items() if answer != "no"}
+        field = {"type": "string", "title": "Allow", "enum": [*choices], "enumNames": [*choices.values()]}
+        schema = {"type": "object", "properties": {"allow": field | {"default": "once"}}}
+        # A key that cannot be guessed, so that no answer can be sent ahead of the question.
+        key = f"approval-{os.urandom(8).hex()}"
+        try:
+            response = await self.request(
+                "elicitation/create", {"message": approval.text, "requestedSchema": schema}, key
+            )
+        except Unanswered:
+            return None
+        content: Any = response.get("content") or {}
+        if response.get("action") != "accept" or not isinstance(content, dict):
+            return "no"
+        return next((answer for answer in choices if answer == content.get("allow", "once")), "no")

@@ -1,0 +1,66 @@
+"""The two ways to put skills on the wire."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ferrule.core.skill import Skill
+from ferrule.runtime.loop import run
+from ferrule.runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from ferrule.mcp.auth import Auth
+    from ferrule.mcp.http import App
+
+Servable = Skill | Iterable[Skill] | Runtime
+
+
+def serve(
+    skills: Servable,
+    *,
+    http: int | str | None = None,
+    auth: "Auth | None" = None,
+    hosts: Iterable[str] = (),
+    origins: Iterable[str] = (),
+    **options: Any,
+) -> None:
+    """Serve over MCP until stopped: on stdio, or with `http=PORT` or `"HOST:PORT"` on Streamable HTTP.
+
+    Args:
+        auth: `Tokens` or `OAuth`. Any address but loopback needs one.
+        hosts: More names that the Host header may give.
+        origins: Web origins that may call.
+        options: For the `Runtime`, such as `policy` and `root`.
+    """
+    runtime = _runtime(skills, options)
+    with suppress(KeyboardInterrupt):
+        if http is None:
+            from ferrule.mcp.stdio import serve_stdio
+
+            run(serve_stdio(runtime))
+        else:
+            from ferrule.mcp.listener import serve_http
+
+            run(serve_http(runtime, str(http), auth, hosts, origins))
+
+
+def asgi(
+    skills: Servable,
+    *,
+    auth: "Auth | None" = None,
+    hosts: Iterable[str] = (),
+    origins: Iterable[str] = (),
+    **options: Any,
+) -> "App":
+    """The HTTP server as an ASGI app, to run or to mount. The arguments are `serve`'s."""
+    from ferrule.mcp.http import App
+
+    return App(_runtime(skills, options), auth, hosts, origins)
+
+
+def _runtime(skills: Servable, options: dict[str, Any]) -> Runtime:
+    if not isinstance(skills, Runtime):
+        return Runtime(skills, **options)
+    if options:
+        raise TypeError(f"Give {', '.join(options)} to the Runtime itself.")
+    return skills

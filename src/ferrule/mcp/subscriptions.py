@@ -1,0 +1,66 @@
+"""Telling a client that a list or a resource has changed."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from ferrule.core.data import Json
+from ferrule.mcp.messages import INVALID_PARAMS, SUBSCRIPTION_KEY, ProtocolError
+from ferrule.mcp.request import Request
+from ferrule.runtime.runtime import Runtime
+
+KINDS = ("tools", "resources", "prompts")
+MAX_URIS = 10_000
+
+
+class Subscription:
+    def __init__(self, runtime: Runtime, notify: Callable[[str, Json], None], kinds: Iterable[str]) -> None:
+        self.uris: set[str] = set()
+        self._runtime, self._notify, self._kinds = runtime, notify, set(kinds)
+        runtime.catalog.listeners.append(self._changed)
+
+    def watch(self, uris: list[str]) -> None:
+        if len(self.uris) + len(uris) > MAX_URIS or not all(isinstance(uri, str) for uri in uris):
+            raise ProtocolError(INVALID_PARAMS, f"A subscription takes up to {MAX_URIS} URIs, as strings.")
+        self.uris.update(uris)
+
+    def close(self) -> None:
+        if self._changed in self._runtime.catalog.listeners:
+            self._runtime.catalog.listeners.remove(self._changed)
+
+    def _changed(self, kind: str, uri: str | None) -> None:
+        if uri is None and kind in self._kinds:
+            self._runtime.starter.soon(self._notify, f"notifications/{kind}/list_changed", {})
+        elif uri in self.uris:
+            self._runtime.starter.soon(self._notify, "notifications/resources/updated", {"uri": uri})
+
+
+async def listen(request: Request) -> Json:
+    """The modern era's stream. It lasts until the client cancels it or the server stops."""
+    wanted = request.param("notifications", dict, {})
+    kinds = [kind for kind in KINDS if wanted.get(f"{kind}ListChanged") is True]
+    uris = wanted.get("resourceSubscriptions") or []
+    meta = {"_meta": {SUBSCRIPTION_KEY: request.id}}
+    subscription = Subscription(
+        request.session.runtime, lambda method, params: request.notify(method, params | meta), kinds
+    )
+    try:
+        subscription.watch(uris if isinstance(uris, list) else [uris])
+        agreed: Json = {f"{kind}ListChanged": True for kind in kinds}
+        agreed |= {"resourceSubscriptions": sorted(subscription.uris)} if uris else {}
+        request.notify("notifications/subscriptions/acknowledged", {"notifications": agreed, **meta})
+        await asyncio.shield(request.server.stopping)
+    finally:
+        subscription.close()
+    return dict(meta)
+
+
+async def subscribe(request: Request) -> Json:
+    if request.peer.subscription:
+        request.peer.subscription.watch([request.param("uri", str)])
+    return {}
+
+
+async def unsubscribe(request: Request) -> Json:
+    if request.peer.subscription:
+        request.peer.subscription.uris.discard(request.param("uri", str))
+    return {}

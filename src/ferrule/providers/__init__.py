@@ -1,0 +1,1 @@
+"""The tool formats of model vendors. A provider only translates."""

@@ -1,0 +1,1 @@
+"""Where tools come from. A source only builds skills."""
