@@ -1,16 +1,15 @@
 """Show the tools, resources and prompts of some sources."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text, summary
+from ferrule.cli.terminal import report_problems
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.mcp.objects import prompt_object, resource_object, tool_object
 from ferrule.runtime import loop
-from ferrule.runtime.masking import mask
 from ferrule.runtime.runtime import Runtime
 
 
@@ -48,9 +47,7 @@ def run(options: Namespace) -> int:
 
 async def _offered(runtime: Runtime) -> tuple[list[Tool], list[Any], list[Any]]:
     async with runtime:
-        for skill in runtime.skills.values():
-            for problem in skill.problems:
-                print(mask(f"{skill.name}: {problem}"), file=sys.stderr)
+        report_problems(runtime)
         catalog = runtime.catalog
         return runtime.tools(), catalog.offered("resources", Caller()), catalog.offered("prompts", Caller())
 

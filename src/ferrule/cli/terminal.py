@@ -8,8 +8,9 @@ from typing import Any
 
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
+from ferrule.core.errors import SetupError
 from ferrule.runtime.host import Answer, Approval, Question
-from ferrule.runtime.masking import log
+from ferrule.runtime.masking import log, mask
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 from ferrule.runtime.terminal import answer_in_terminal, approve_in_terminal
@@ -22,15 +23,27 @@ async def terminal_session(runtime: Runtime) -> AsyncIterator[Session]:
     is_attended = sys.stdin.isatty() and sys.stderr.isatty()
     log.addFilter(_without_tracebacks)
     async with runtime:
+        report_problems(runtime)
         try:
             yield runtime.session(
                 approve=screen.approve if is_attended else None,
                 answer=screen.answer if is_attended else None,
                 progress=screen.progress if sys.stderr.isatty() else None,
                 log=screen.log,
+                id="command-line",
             )
         finally:
             screen.clear()
+
+
+def report_problems(runtime: Runtime) -> None:
+    """Say what the sources left out. If none of them works, that is the command's failure."""
+    skills = runtime.skills.values()
+    if skills and all(skill.failure for skill in skills):
+        raise SetupError("\n".join(f"{skill.name}: {skill.failure}" for skill in skills))
+    for skill in skills:
+        for problem in dict.fromkeys(filter(None, [skill.failure, *skill.problems])):
+            print(mask(f"{skill.name}: {problem}"), file=sys.stderr)
 
 
 def _without_tracebacks(record: logging.LogRecord) -> bool:

@@ -41,6 +41,10 @@ class Context(Protocol):
     def caller(self) -> Caller: ...
 
     @property
+    def conversation(self) -> str:
+        """The session's id. A one-shot `ferrule call` has the id `command-line`."""
+
+    @property
     def tainted(self) -> bool:
         """Whether the conversation has had untrusted input."""
 

@@ -60,6 +60,8 @@ class Skill:
         self.prompts: dict[str, Prompt] = {}
         self.problems: list[str] = []
         """What a source had to leave out, and why."""
+        self.failure: str | None = None
+        """Why the skill as a whole does not work just now, such as a server that will not start."""
         self.lifespans: list[Callable[[], Any]] = []
         self.ready: Callable[[], Awaitable[object]] | None = None
         """Awaited once every skill is open, so that slow starts overlap."""

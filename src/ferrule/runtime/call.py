@@ -61,6 +61,10 @@ class Call:
         return self.session.caller
 
     @property
+    def conversation(self) -> str:
+        return self.session.id
+
+    @property
     def tainted(self) -> bool:
         return self.saw_untrusted or is_tainted(self.marks)
 
