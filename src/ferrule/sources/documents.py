@@ -1,9 +1,20 @@
-"""JSON, YAML and TOML files, as people save them."""
+"""JSON, YAML and TOML files, as people save them. Each gives plain JSON data."""
 
+import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from ferrule.core.data import MAX_NESTING, nests_too_deep
 from ferrule.core.errors import SetupError
+
+# Each pattern passes over strings first. An open string or comment ends the search, which keeps it linear.
+_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[]}])", re.DOTALL)
 
 
 def read_document(path: Path) -> Any:
@@ -15,33 +26,76 @@ def read_document(path: Path) -> Any:
 
 def parse_document(data: bytes, name: str) -> Any:
     """JSON data from a file's bytes. The ending of its name gives the syntax; an unknown one is YAML."""
-    parse = {".json": _json, ".jsonc": _json, ".toml": _toml}.get(Path(name).suffix.lower(), parse_yaml)
+    suffix = Path(name).suffix.lower()
     try:
-        return parse(data.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
+        text = data.decode(json.detect_encoding(data))
+        if suffix == ".toml":
+            document = _parse_toml(text)
+        elif suffix in (".json", ".jsonc") or (suffix not in (".yaml", ".yml") and re.match(r"\s*\{", text)):
+            document = _parse_json(text)
+        else:
+            return parse_yaml(text)
+        if nests_too_deep(document):
+            raise RecursionError
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{name} cannot be read: line {line} is not UTF-8. Save it as UTF-8.") from None
+    except RecursionError:
+        raise SetupError(f"{name} cannot be read: it nests more than {MAX_NESTING} deep.") from None
+    except ValueError as error:
         raise SetupError(f"{name} cannot be read: {error}") from None
-
-
-def _json(text: str) -> Any:
-    import pyjson5  # Editors' configs have comments and trailing commas.
-
-    try:
-        return pyjson5.decode(text, 128)
-    except pyjson5.Json5Exception as error:
-        raise ValueError(error.message) from None
-
-
-def _toml(text: str) -> Any:
-    import tomllib
-
-    return tomllib.loads(text)
+    return document
 
 
 def parse_yaml(text: str) -> Any:
-    """Raises `ValueError`."""
-    import yaml
+    """JSON data, as YAML 1.2 reads it. Raises `ValueError`."""
+    from ferrule.sources.yaml_data import yaml_data
 
+    return yaml_data(text)
+
+
+def without_comments(text: str) -> str:
+    """JSON with spaces in place of its comments, so that everything else stays where it was."""
+    return _COMMENT.sub(lambda match: match[1] or re.sub(r"[^\r\n]", " ", match[0]), text)
+
+
+def without_trailing_commas(text: str) -> str:
+    return _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace a file in one step, keeping its mode and any link to it. A new file is its owner's alone."""
+    import shutil
+    from tempfile import TemporaryDirectory
+
+    target = path.resolve()
     try:
-        return yaml.load(text, yaml.CSafeLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(str(error)) from None
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=target.parent, prefix=".ferrule-") as folder:
+            draft = Path(folder, target.name)
+            draft.touch(0o600)
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except OSError as error:
+        raise SetupError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        # Not JSON5, which would quietly drop the backslashes of "C:\Users".
+        text = without_trailing_commas(without_comments(text))
+    json.loads(text)  # Its errors name the line.
+    return msgspec.json.decode(text)
+
+
+def _parse_toml(text: str) -> Any:
+    import tomllib
+
+    return msgspec.to_builtins(tomllib.loads(text))
