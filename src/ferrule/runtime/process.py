@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 
+from ferrule.runtime.pipes import PipedProcess
 from ferrule.runtime.threads import settle
 
 MAX_OUTPUT = 10_000_000
@@ -45,12 +46,18 @@ class Child(asyncio.SubprocessProtocol):
         *,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
+        has_input: bool = True,
     ) -> Self:
         """Raises `OSError`. `on_output` gets 1 or 2, and bytes. `env` is added to the minimal environment."""
         child = cls(on_output)
-        await asyncio.get_running_loop().subprocess_exec(
-            lambda: child, *command, cwd=cwd, env=minimal_environment(env), start_new_session=True
-        )
+        # Given an empty pipe, programs such as ripgrep would search that and not the folder.
+        stdin = subprocess.PIPE if has_input else subprocess.DEVNULL
+        options: dict[str, Any] = {"cwd": cwd, "env": minimal_environment(env), "stdin": stdin}
+        if sys.platform == "win32":
+            await asyncio.get_running_loop().subprocess_exec(lambda: child, *command, **options)
+        else:
+            _reaper()
+            PipedProcess(child, command, start_new_session=True, **options)
         return child
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -70,8 +77,10 @@ class Child(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         self._kill_group()
         _tell_reaper(f"-{self.pid}")
-        # A daemon that left the group may hold the pipes open for ever.
-        self.exited.get_loop().call_later(0.2 if self._open_pipes else 0, self._finish)
+        if self._open_pipes:  # A daemon that left the group may hold them open for ever.
+            self.exited.get_loop().call_later(0.2, self._finish)
+        else:
+            self._finish()
 
     def _finish(self) -> None:
         if (status := self._transport.get_returncode()) is not None:
@@ -137,9 +146,9 @@ async def run_command(
         if on_output:
             on_output(data)
 
-    child = await Child.start(command, collect, cwd=cwd, env=env)
+    child = await Child.start(command, collect, cwd=cwd, env=env, has_input=bool(stdin))
     try:
-        if not child.stdin.is_closing():
+        if stdin:
             child.stdin.write(stdin.encode())
             child.stdin.close()
         finished, _ = await asyncio.wait([child.exited], timeout=timeout)
@@ -160,15 +169,17 @@ def kill_descendants(pid: int) -> None:
 
 
 @cache
-def _reaper() -> subprocess.Popen[bytes]:
+def _reaper() -> int:
+    """The pipe to the reaper. The shell orphans it, so that whatever kills Ferrule's children spares it."""
     program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen(
-        program, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-    )
+    command = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 >/dev/null 2>&1 &', "sh", *program]
+    reading, writing = os.pipe()
+    with open(reading, "rb") as stdin:
+        subprocess.run(command, stdin=stdin, cwd="/", start_new_session=True, check=False)
+    return writing
 
 
 def _tell_reaper(line: str) -> None:
-    if sys.platform != "win32" and (pipe := _reaper().stdin):
+    if sys.platform != "win32":
         with suppress(BrokenPipeError):
-            pipe.write(f"{line}\n".encode())
+            os.write(_reaper(), f"{line}\n".encode())
