@@ -1,0 +1,1 @@
+"""Read, search and change the files of the workspace."""

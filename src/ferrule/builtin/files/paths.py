@@ -1,0 +1,175 @@
+"""The one path policy, for every tool that touches the workspace.
+
+A tool gives `may_read` or `may_write` as its permission, and then uses `read` or `write`.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from shlex import quote
+from typing import Any
+
+from msgspec import Struct
+
+from ferrule import Context, Refused, Result, Subject, ToolError, Verdict, allow, ask, deny
+from ferrule.builtin.files import provenance
+from ferrule.builtin.files.sensitive import is_secret, protected
+
+MAX_BYTES = 50_000_000
+MAX_PATH = 4096
+# A link or a FIFO that took a file's place after it was checked must not be followed or waited for.
+READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+Arguments = dict[str, Any]
+
+
+class Access(Struct, frozen=True):
+    """What the rules say of the workspace's paths. A rule on one tool holds for all that do its job."""
+
+    root: str
+    reading: tuple[Any, ...]
+    writing: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, ctx: Context, own_rules: bool = True) -> "Access":
+        """`own_rules` is false for a tool whose rules are not about paths."""
+        reading = ctx.rules("read_file") + (ctx.rules() if own_rules else ())
+        writing = ctx.rules("write_file") + ctx.rules("edit_file")
+        return cls(str(ctx.root), _on_paths(reading), _on_paths(writing))
+
+    def to_read(self, *names: str) -> Verdict:
+        """The verdict on a path, given its spellings relative to the root."""
+        verdict = self.by_rule(self.reading, *names)
+        for name in names if verdict.effect != "deny" else ():
+            if is_secret(name, self.root) and not self._is_opened(names[0]):
+                flag = f"--allow {quote(f'read_file({names[0]})')}"
+                return deny(f"{name} is a secret file. To allow it, the user can pass {flag}")
+        return verdict
+
+    def hides(self, name: str) -> bool:
+        """Whether searches and commands leave a path out, since they cannot stop to ask about each."""
+        return self.to_read(name).effect != "allow"
+
+    def by_rule(self, rules: tuple[Any, ...], *names: str) -> Verdict:
+        """What deny and ask rules say of a path, or of a folder above it."""
+        for kind, answer in (("deny", deny), ("ask", ask)):
+            for rule in rules:
+                if rule.kind == kind and any(rule.matches(self._subject(name)) for name in names):
+                    return answer(f"the {kind} rule {rule.text} matches")
+        return allow()
+
+    def _subject(self, name: str) -> Subject:
+        parts = name.split("/")
+        above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+        top = os.path.join(self.root, "").replace(os.sep, "/")
+        return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True)
+
+    def _is_opened(self, name: str) -> bool:
+        """A rule opens a secret by naming it. One for a whole folder, such as `**`, is not about secrets."""
+        return any(
+            os.path.basename(rule.subject).strip("*") and rule.matches(Subject(name, is_path=True))
+            for rule in self.reading
+            if rule.kind.startswith("allow")
+        )
+
+
+def _on_paths(rules: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(rule for rule in rules if rule.subject))
+
+
+class Place(Struct, frozen=True):
+    """A path inside the workspace."""
+
+    path: str
+    """Absolute, with links resolved."""
+    names: tuple[str, ...]
+    """Relative to the root: with links resolved, and then as it was written, if that differs."""
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def untrusted(self) -> bool:
+        return self.path in provenance.untrusted_files()
+
+    def result(self, *content: Any, is_error: bool = False) -> Result:
+        """A result that shows something of this file, with the marks that the file calls for."""
+        return Result(*content, is_error=is_error, untrusted=self.untrusted, private=True, origin=self.name)
+
+
+def locate(path: str, ctx: Context) -> Place:
+    """Raises `Refused` for a path that leaves the root once its links are resolved."""
+    if "\0" in path or len(path) > MAX_PATH:
+        raise Refused(f"a path has at most {MAX_PATH} characters, and no NUL")
+    subject = Subject.path(path, ctx.root)
+    if os.path.isabs(subject.text):
+        raise Refused(f"{path} is outside the workspace, {ctx.root}")
+    names = dict.fromkeys(each for each in (subject.text, *subject.aliases) if not os.path.isabs(each))
+    return Place(os.path.normpath(os.path.join(ctx.root, subject.text)), tuple(names))
+
+
+def may_read(path: str, ctx: Context) -> Verdict:
+    return Access.of(ctx).to_read(*locate(path, ctx).names)
+
+
+def may_write(path: str, ctx: Context) -> Verdict:
+    place, access = locate(path, ctx), Access.of(ctx)
+    # What cannot be read cannot be changed: an edit's error would show it.
+    verdicts = [access.by_rule(access.writing + access.reading, *place.names)]
+    if os.path.lexists(place.path):
+        verdicts.append(access.to_read(*place.names))
+    for name in place.names:
+        if protected(name) or ".git" in name.lower().split("/") or is_secret(name, ctx.root):
+            verdicts.append(ask(f"{name} configures programs that run later"))
+    verdicts.append(allow() if ctx.mode == "accept_edits" else ask(f"it changes {place.name}"))
+    return min(verdicts, key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+
+
+def read(place: Place) -> bytes:
+    """The whole of a regular file. Raises `ToolError`."""
+    try:
+        status = os.lstat(place.path)
+        if stat.S_ISDIR(status.st_mode):
+            raise ToolError(f"{place.name} is a folder.")
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolError(f"{place.name} is a FIFO, socket, device or loop of links, not a regular file.")
+        if status.st_size > MAX_BYTES:
+            raise ToolError(f"{place.name} has {status.st_size:,} bytes, and the limit is {MAX_BYTES:,}.")
+        with open(os.open(place.path, READ_FLAGS), "rb", buffering=0) as file:
+            return file.read()
+    except OSError as error:
+        raise ToolError(f"Cannot read {place.name}: {error.strerror}.") from None
+
+
+def write(place: Place, data: bytes, ctx: Context) -> None:
+    """Replace or create a file in one step, keeping its mode and owner. Raises `ToolError`."""
+    folder = os.path.dirname(place.path)
+    draft = os.path.join(folder, f".ferrule-{os.urandom(8).hex()}.tmp")
+    try:
+        old = os.lstat(place.path) if os.path.lexists(place.path) else None
+        if old and not (stat.S_ISREG(old.st_mode) and os.access(place.path, os.W_OK)):
+            raise ToolError(f"Cannot write {place.name}: it is read-only, or not a regular file.")
+        if old is None:
+            os.makedirs(folder, exist_ok=True)
+        with open(draft, "xb") as file:
+            if old:
+                _inherit(draft, old)
+            file.write(data)
+        if ctx.tainted:
+            provenance.mark([place.path])
+        os.replace(draft, place.path)
+    except OSError as error:
+        with suppress(OSError):
+            os.remove(draft)
+        raise ToolError(f"Cannot write {place.name}: {error.strerror}.") from None
+    if old is None and not ctx.tainted:
+        provenance.clear(place.path)
+
+
+def _inherit(draft: str, old: os.stat_result) -> None:
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):
+            os.chown(draft, old.st_uid, old.st_gid)
+    os.chmod(draft, stat.S_IMODE(old.st_mode))

@@ -1,0 +1,53 @@
+"""Which files hold secrets, and which configure later execution. Paths are relative, with forward slashes."""
+
+import os
+import re
+
+_SECRET = r"""
+    (?:^|/) (?:
+        \.env (?: [._-] (?!(?:[^/]*[._-])?(?:example|sample|template|dist|defaults)$) [^/]* )? $
+      | [^/]+ \. (?:env|key|pem|p8|p12|pfx|ppk|jks|keystore|kdbx|tfstate|tfstate\.backup) $
+      | id_(?:rsa|dsa|ecdsa|ed25519) (?![^/]*\.pub$) [^/]* $
+      | (?: \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials | \.htpasswd | \.vault-token
+          | \.?credentials\.(?:json|toml) | secrets\.(?:json|toml|ya?ml) | \.docker/config\.json ) $
+      | (?: \.ssh | \.gnupg | \.aws | \.azure | \.kube | \.config/(?:gcloud|gh) ) (?:/|$)
+    )
+"""
+_PROTECTED = r"""
+    (?:^|/) (?:
+        (?P<git> \.git/ (?: commondir | (?:(?:modules|worktrees)/.+/)? (?:hooks|config|config\.worktree) ) )
+      | ferrule\.toml | \.?mcp\.json | mcp_config\.json | claude_desktop_config\.json | opencode\.json
+      | \.claude | \.claude\.json | \.cursor | \.codex | \.gemini | \.goose | \.agents
+      | \.vscode | \.idea | \.zed | \.devcontainer | \.github/workflows | \.gitlab-ci\.yml
+      | \.husky | \.githooks | \.pre-commit-config\.yaml | \.gitconfig
+      | \.envrc | \.bashrc | \.bash_profile | \.profile | \.zshrc | \.zshenv | \.zprofile
+      | \.config/(?:autostart|ferrule|fish|git|goose|systemd) | \.local/(?:share|state)/ferrule
+    ) (?:/|$)
+"""
+
+
+def looks_secret(name: str) -> bool:
+    # Case is ignored because macOS and Windows ignore it.
+    return bool(re.search(_SECRET, name, re.VERBOSE | re.IGNORECASE))
+
+
+def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
+    path = os.path.join(root, name)
+    if not looks_secret(name):
+        return False
+    if os.path.isdir(path):
+        return looks_secret(f"{name}/")  # A folder named .env is a virtual environment.
+    return looks_secret(os.path.dirname(name) + "/") or not _is_certificate(path)
+
+
+def _is_certificate(path: str) -> bool:
+    if not (path.endswith(".pem") and os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        data = file.read(2_000_000)
+    return b"-----BEGIN " in data and b"PRIVATE KEY" not in data
+
+
+def protected(name: str) -> re.Match[str] | None:
+    """The part of a path that makes it configuration. The group `git` is set if it is git's own."""
+    return re.search(_PROTECTED, name, re.VERBOSE | re.IGNORECASE | re.DOTALL)
