@@ -1,0 +1,145 @@
+"""Filling a command's template with a call's values, so that each value stays data."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct, field
+
+from ferrule.core.data import Json, preview, to_text
+from ferrule.core.errors import Invalid
+
+_PLACEHOLDER = re.compile(r"\{\{\s*(!?[^\W\d][\w-]*)\s*\}\}")
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+_BATCH_SYNTAX = re.compile(r'[&|<>^%!"\r\n]')
+
+
+class Conditional(Struct, forbid_unknown_fields=True):
+    """Words that are passed only when a parameter is given and is not false."""
+
+    parameter: str = field(name="if")
+    then: str | list[str]
+
+
+Piece = str | list[str] | Conditional
+
+
+class Template:
+    """Text with `{{name}}` in it. `{{!name}}` stands for those braces themselves."""
+
+    def __init__(self, text: str, expand: Callable[[str], str] = str) -> None:
+        self.text = text
+        self.names: list[str] = []
+        first, *rest = _PLACEHOLDER.split(text)
+        self.literals = [expand(first)]
+        for name, literal in zip(rest[::2], map(expand, rest[1::2]), strict=True):
+            if name.startswith("!"):
+                self.literals[-1] += "{{" + name[1:] + "}}" + literal
+            else:
+                self.names.append(name)
+                self.literals.append(literal)
+
+    def is_complete(self, values: Json) -> bool:
+        return all(name in values for name in self.names)
+
+    def fill(self, values: Json) -> str:
+        text = self.literals[0]
+        for name, literal in zip(self.names, self.literals[1:], strict=True):
+            text += _as_text(values.get(name, "")) + literal
+        return text
+
+
+class _Group:
+    """Words that are dropped together when a value is absent, and repeated together for a list."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.condition = piece.parameter if isinstance(piece, Conditional) else None
+        words = piece.then if isinstance(piece, Conditional) else piece
+        self.words = [Template(word) for word in ([words] if isinstance(words, str) else words)]
+        self.names = [*dict.fromkeys(name for word in self.words for name in word.names)]
+
+    def repeats(self, values: Json) -> list[Json]:
+        """The values for each time that the words are passed."""
+        if self.condition and (values.get(self.condition, False) is False or values[self.condition] == []):
+            return []
+        if not all(name in values for name in self.names):
+            return []
+        for name in self.names:
+            if isinstance(values[name], list):
+                return [values | {name: item} for item in values[name]]
+        return [values]
+
+
+class CommandLine:
+    """A program's arguments.
+
+    Args:
+        lists: The parameters that are lists.
+        options: The parameters whose values may act as options.
+        choices: The values that the author wrote for each parameter, which need no guard.
+    """
+
+    def __init__(
+        self,
+        program: str,
+        pieces: Sequence[Piece],
+        lists: Collection[str],
+        options: Collection[str],
+        choices: Mapping[str, Sequence[Any]],
+    ) -> None:
+        self._program, self._options, self._choices = program, options, choices
+        self._groups = [*map(_Group, pieces)]
+        self.conditions = [group.condition for group in self._groups if group.condition]
+        self.names = [name for group in self._groups for name in group.names]
+        self.problems = [
+            f"the lists {' and '.join(spread)} cannot be spread together. Give each its own argument"
+            for group in self._groups
+            if len(spread := [name for name in group.names if name in lists]) > 1
+        ]
+
+    def arguments(self, values: Json, is_batch_file: bool = False) -> list[str]:
+        """Raises `Invalid` for a value that the program would take for more than data."""
+        words, options_ended = [self._program], False
+        for template, own in self._templates(values):
+            word = template.fill(own)
+            for name in template.names:
+                if own[name] in self._choices[name]:
+                    continue
+                text = _as_text(own[name])
+                if "\0" in text:
+                    raise Invalid(f"Invalid arguments: {name}: an argument cannot hold a NUL character.")
+                # A word whose own start names the option, as `--author=` does, takes any value.
+                acts_as_option = word.startswith("-") and template.literals[0] in ("", "-", "--")
+                is_count = template.literals[0] == "-" and text.isdecimal()
+                if acts_as_option and not (options_ended or is_count or name in self._options):
+                    raise _refusal(name, text, f"would act as an option of {self._program}")
+                is_script = word != text and _awaits_script(words)
+                if (is_script and shlex.quote(text) != text) or (
+                    is_batch_file and _BATCH_SYNTAX.search(text)
+                ):
+                    raise _refusal(name, text, "would be read as shell code")
+            options_ended |= template.text in ("--", "--end-of-options")
+            words.append(word)
+        return words[1:]
+
+    def _templates(self, values: Json) -> Iterator[tuple[Template, Json]]:
+        for group in self._groups:
+            for own in group.repeats(values):
+                yield from ((word, own) for word in group.words)
+
+
+def _as_text(value: Any) -> str:
+    # JSON Schema counts 3.0 as an integer, and programs do not.
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else to_text(value)
+
+
+def _awaits_script(words: Sequence[str]) -> bool:
+    """Whether the next word is the script of `sh -c`."""
+    return bool(_SCRIPT_OPTION.fullmatch(words[-1])) and not _SHELLS.isdisjoint(map(os.path.basename, words))
+
+
+def _refusal(name: str, text: str, why: str) -> Invalid:
+    return Invalid(f"Invalid arguments: {name}: {preview(text)} is refused, because it {why}.")

@@ -1,0 +1,204 @@
+"""One skill folder. It is read leniently, and what breaks the specification is noted for `check`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ferrule.core.data import Json, to_text
+from ferrule.core.errors import NotFound, SetupError, ToolError
+from ferrule.core.names import suggest
+from ferrule.sources.documents import parse_yaml
+
+MAIN = "SKILL.md"
+MAX_MAIN_BYTES = 1 << 20
+# The limits that MCP's skills extension sets on a whole skill.
+MAX_FILES, MAX_BYTES = 512, 16 << 20
+MAX_NAME, MAX_DESCRIPTION, MAX_COMPATIBILITY = 64, 1024, 500
+UNSERVED = ("node_modules", "__pycache__")
+
+_FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
+_FRONT_MATTER = re.compile(r"(\s*+)---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_ENTRY_START = re.compile(r"^(?=[\w-]+[ \t]*:)", re.MULTILINE)
+_PARAGRAPH = re.compile(r"^[^\s#<`|!\[-].*(?:\n[^\s#].*)*", re.MULTILINE)
+
+
+class SkillFolder:
+    """Raises `SetupError` if the file cannot be read at all."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.folder = file.resolve().parent
+        self.folder_name = os.path.basename(os.path.abspath(file.parent))
+        self.findings: list[tuple[str, str]] = []
+        """What is wrong, and how to mend it."""
+        if file.resolve().name.lower() != MAIN.lower() and self.folder != file.parent.resolve():
+            raise SetupError(f"{file} is a link to a file outside its folder.")
+        self._saved = _read_text(file)
+        self.front, self.body = self._split(re.sub(r"\r\n?", "\n", self._saved))
+        self.name = _one_line(self.front.get("name")) or self.folder_name
+        first_paragraph = _PARAGRAPH.search(self.body)
+        description = _one_line(self.front.get("description") or (first_paragraph and first_paragraph[0]))
+        self.description = description[:MAX_DESCRIPTION] or self.name
+        self._check_identity()
+        self._conforms = not self.findings
+        self._check_the_rest()
+
+    @cached_property
+    def slug(self) -> str:
+        """The name, made to fit the specification."""
+        return _slug(self.name) or _slug(self.folder_name) or f"skill-{self.name.encode().hex()[:40]}"
+
+    @cached_property
+    def published_front(self) -> Json:
+        return (
+            self.front
+            if self._conforms
+            else self.front | {"name": self.slug, "description": self.description}
+        )
+
+    @cached_property
+    def published(self) -> str:
+        """SKILL.md for a host. One that a strict host would drop gets mended front matter."""
+        if self._conforms:
+            return self._saved
+        return f"---\n{json.dumps(self.published_front, indent=2, ensure_ascii=False)}\n---\n\n{self.body}\n"
+
+    def metadata(self, key: str) -> Json:
+        return table(table(self.front.get("metadata")).get(key))
+
+    def files(self) -> list[str]:
+        """The other files, as paths from the folder. A list longer than `MAX_FILES` was cut short."""
+        return sorted(islice(self._walk(), MAX_FILES + 1))
+
+    def read(self, path: str) -> bytes:
+        """One of the other files. Raises `ToolError`."""
+        real = self.locate(path)
+        if real is None:
+            raise NotFound(f"{path[:200]!r} is outside the skill {self.name}, or hidden.")
+        if real.exists() and real.samefile(self.file):
+            raise NotFound(f"That is the skill's {MAIN}. Read it with load_skill.")
+        if not real.is_file():
+            files = self.files()
+            hint = suggest(path, files) or f" Its files: {', '.join(files[:50]) or 'none'}."
+            raise NotFound(f"The skill {self.name} has no file {path[:200]!r}.{hint}")
+        if real.stat().st_size > MAX_BYTES:
+            raise ToolError(f"{path} is larger than {MAX_BYTES >> 20} MB.")
+        return real.read_bytes()
+
+    def locate(self, path: str) -> Path | None:
+        """Where a path really leads, unless that is out of the folder or to something hidden, as .env is."""
+        if "\0" in path:
+            return None
+        real = Path(os.path.realpath(self.folder / path))
+        if not real.is_relative_to(self.folder) or not all(
+            map(is_served, real.relative_to(self.folder).parts)
+        ):
+            return None
+        return real
+
+    def _walk(self) -> Iterator[str]:
+        main = self.file.resolve()
+        for parent, folders, names in os.walk(self.folder):
+            folders[:] = sorted(filter(is_served, folders))
+            for name in filter(is_served, sorted(names)):
+                path = Path(parent, name).relative_to(self.folder).as_posix()
+                if path.isprintable() and (real := self.locate(path)) and real != main and real.is_file():
+                    yield path
+
+    def _split(self, text: str) -> tuple[Json, str]:
+        block = _FRONT_MATTER.match(text)
+        if not block:
+            self._note("it has no front matter", "Start it with name and description, between two --- lines.")
+            return {}, text.strip()
+        if block[1]:
+            self._note("there is space before the front matter", "Make --- the first line.")
+        return self._parse(block[2]), text[block.end() :].strip()
+
+    def _parse(self, text: str) -> Json:
+        try:
+            return table(parse_yaml(text))
+        except ValueError:
+            pass
+        # One bad entry, such as `description: Use when: testing`, must not cost the others.
+        front: Json = {}
+        unread = []
+        for entry in _ENTRY_START.split(text)[1:]:
+            key, _, value = map(str.strip, entry.partition(":"))
+            try:
+                front |= table(parse_yaml(entry)) or {key: _one_line(value)}
+            except ValueError:
+                front[key] = _one_line(value)
+                unread.append(key)
+        mend = (
+            f"Put the value of {' and '.join(unread)} in quotes." if unread else "Write `key: value` lines."
+        )
+        self._note("the front matter is not valid YAML", mend)
+        return front
+
+    def _check_identity(self) -> None:
+        name, description = self.front.get("name"), self.front.get("description")
+        if not self.front and self.findings:
+            return
+        if name is None:
+            self._note("it has no name", f"Add `name: {self.slug}`.")
+        elif name != self.slug:
+            rule = f"1 to {MAX_NAME} lower-case letters, digits and single hyphens"
+            self._note(f"the name {name!r} is not text of {rule}", f'Write `name: "{self.slug}"`.')
+        if not isinstance(description, str) or not description.strip():
+            self._note("it has no description, as text", "Say what the skill does and when to use it.")
+        elif len(description) > MAX_DESCRIPTION:
+            self._note(
+                f"the description has {len(description):,} characters", f"Cut it to {MAX_DESCRIPTION:,}."
+            )
+
+    def _check_the_rest(self) -> None:
+        if self.file.name != MAIN:
+            self._note(f"the file is named {self.file.name}", f"Rename it {MAIN}.")
+        if self.name != self.folder_name:
+            self._note(f"the name {self.name!r} is not its folder's", "Rename one of the two.")
+        for key in self.front:
+            if key not in _FIELDS:
+                hint = suggest(key, _FIELDS).strip() or "Move it under metadata."
+                self._note(f"{key!r} is not a field of the specification", hint)
+        if len(to_text(self.front.get("compatibility"))) > MAX_COMPATIBILITY:
+            self._note("compatibility is too long", f"Cut it to {MAX_COMPATIBILITY} characters.")
+        if not isinstance(self.front.get("metadata", {}), dict):
+            self._note("metadata is not a mapping, and is ignored", "Write it as keys and values.")
+        if not self.body:
+            self._note("it has no instructions", "Write them below the front matter.")
+
+    def _note(self, problem: str, mend: str) -> None:
+        self.findings.append((problem, mend))
+
+
+def is_served(name: str) -> bool:
+    return not name.startswith(".") and name not in UNSERVED
+
+
+def table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _read_text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MAX_MAIN_BYTES:
+            raise SetupError(f"{file} is larger than {MAX_MAIN_BYTES >> 20} MB. Move details to other files.")
+        data = file.read_bytes()
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise SetupError(f"{file} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _one_line(value: Any) -> str:
+    return "" if value is None else " ".join(to_text(value).split())
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:MAX_NAME].strip("-")
