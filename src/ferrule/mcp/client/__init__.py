@@ -1,0 +1,1 @@
+"""An MCP client, for both eras of the protocol."""

@@ -1,0 +1,86 @@
+"""Finding out which era a server speaks, modern first, and asking to hear of its changes."""
+
+import asyncio
+from contextlib import suppress
+
+from ferrule.core.data import Json
+from ferrule.core.errors import ToolError
+from ferrule.mcp.client import questions
+from ferrule.mcp.client.connection import CLIENT, Connection
+from ferrule.mcp.client.errors import Rejected
+from ferrule.mcp.messages import LEGACY, MODERN, UNSUPPORTED_VERSION, ProtocolError, notification
+from ferrule.mcp.subscriptions import KINDS
+
+MAX_RELISTEN_SECONDS = 30
+
+
+async def negotiate(connection: Connection, patience: float | None = None) -> None:
+    """Some legacy servers ignore the modern opening, so it is given `patience` seconds."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience):
+            if await _discover(connection):
+                return
+    try:
+        await initialize(connection)
+    except ProtocolError:
+        # A modern server that was only slow to start refuses the legacy opening.
+        if not await _discover(connection):
+            raise
+
+
+async def initialize(connection: Connection) -> None:
+    """The legacy opening. Which hosts will call is not known yet, so every kind of question is offered."""
+    connection.version = ""
+    offered: Json = {kind: {} for kind in questions.KINDS}
+    hello = {"protocolVersion": LEGACY[0], "capabilities": offered, "clientInfo": CLIENT}
+    result = await connection.request("initialize", hello)
+    version = result.get("protocolVersion")
+    if version not in LEGACY:
+        raise ToolError(f"speaks the protocol version {version!r}, which Ferrule does not.")
+    connection.version, connection.capabilities = version, _capabilities(result)
+    if delivery := connection.send(notification("notifications/initialized", {})):
+        await delivery
+    connection.watch_session()
+
+
+async def _discover(connection: Connection, may_retry: bool = True) -> bool:
+    connection.version = MODERN
+    try:
+        result = await connection.request("server/discover", {})
+    except Rejected:
+        return False
+    except ProtocolError as error:
+        is_invited = error.code == UNSUPPORTED_VERSION and _lists_modern(error.data, "supported")
+        return is_invited and may_retry and await _discover(connection, may_retry=False)
+    if not _lists_modern(result, "supportedVersions"):
+        return False
+    connection.capabilities = _capabilities(result)
+    changing = [kind for kind in KINDS if connection.capabilities.get(kind, {}).get("listChanged")]
+    if changing:
+        connection.spawn(_listen(connection, {f"{kind}ListChanged": True for kind in changing}))
+    return True
+
+
+def _lists_modern(data: object, key: str) -> bool:
+    return isinstance(data, dict) and isinstance(data.get(key), list) and MODERN in data[key]
+
+
+def _capabilities(result: Json) -> Json:
+    declared = result.get("capabilities")
+    pairs = declared.items() if isinstance(declared, dict) else ()
+    return {
+        kind: settings if isinstance(settings, dict) else {}
+        for kind, settings in pairs
+        if settings is not None
+    }
+
+
+async def _listen(connection: Connection, wanted: Json) -> None:
+    """Keep the stream of changes open, through dropped connections and restarts of the server."""
+    clock, delay = asyncio.get_running_loop().time, 0.5
+    while not connection.lost:
+        opened = clock()
+        with suppress(ToolError, ProtocolError):
+            await connection.request("subscriptions/listen", {"notifications": wanted})
+        delay = 1 if clock() - opened > MAX_RELISTEN_SECONDS else min(delay * 2, MAX_RELISTEN_SECONDS)
+        await asyncio.sleep(delay)

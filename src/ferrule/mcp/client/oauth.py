@@ -1,0 +1,129 @@
+"""Logging in to a remote server. The official SDK does the OAuth, and is imported only when one is needed."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import httpx2
+import msgspec
+
+from ferrule.core.errors import SetupError, require_extra
+from ferrule.core.names import suggest
+from ferrule.mcp.client.errors import Unauthorized, Unreachable
+from ferrule.runtime.masking import secret
+
+if TYPE_CHECKING:
+    from mcp.client.oauth import Challenge, ServerSettings, UserAuth
+
+
+class Settings(msgspec.Struct):
+    grant: Literal["browser", "client_credentials"] = "browser"
+    issuer: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    scopes: list[str] | str | None = None
+    redirect_uri: str | None = None
+    client_metadata_url: str | None = None
+
+
+class Login:
+    """A server's OAuth tokens. With `oauth=None`, they are sought once it answers 401."""
+
+    def __init__(self, url: str, oauth: Mapping[str, Any] | bool | None) -> None:
+        self.auth: UserAuth | None = None
+        self.in_browser = False
+        self._url, self._on_demand = url, oauth is None
+        if oauth is not None and oauth is not False:
+            self._prepare(_read_settings({} if oauth is True else oauth))
+
+    async def send(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
+        if self.auth is None:
+            response = await client.send(request, stream=True)
+            if response.status_code != 401 or not self._on_demand:
+                return response
+            await response.aclose()
+            try:
+                self._prepare(Settings())
+            except SetupError as error:
+                raise Unauthorized(f"wants a token in a header, or an OAuth login. {error}") from None
+        return await self._send_with_token(client, request)
+
+    async def _send_with_token(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
+        from mcp.client.oauth import OAuthError, OAuthUnavailableError
+
+        request.extensions["mcp.server_url"] = self._url  # The old transport posts to another path.
+        try:
+            return await client.send(request, stream=True, auth=self.auth)
+        except OAuthError as error:
+            kind = Unreachable if isinstance(error, OAuthUnavailableError) else Unauthorized
+            advice = " If it takes a token, pass --header 'Authorization: Bearer ...'." * self._on_demand
+            raise kind(f"wants a login, and OAuth failed: {str(error).removesuffix('.')}.{advice}") from None
+        finally:
+            secret(request.headers.get("authorization", "").removeprefix("Bearer "))
+
+    def _prepare(self, settings: Settings) -> None:
+        require_extra("oauth", "mcp")
+        from mcp.client.oauth import FileOAuthStore, OAuthApp
+        from platformdirs import user_data_path
+
+        try:
+            app = OAuthApp(
+                "Ferrule",
+                # The store makes its folder and its file readable by their owner alone.
+                store=FileOAuthStore(
+                    user_data_path("ferrule", appauthor=False) / "oauth", encryption_key=None
+                ),
+                authorization_handler=self._ask_in_browser,
+                client_metadata_url=settings.client_metadata_url,
+                server_settings={self._url: _for_sdk(settings)},
+            )
+            self.auth = app.auth(self._url, user_id="local")
+        except ValueError as error:
+            raise SetupError(f"oauth: {error}") from None
+
+    async def _ask_in_browser(self, auth: "UserAuth", challenge: "Challenge | None") -> None:
+        from mcp.client.oauth import authorize_in_browser
+
+        self.in_browser = True
+        try:
+            await authorize_in_browser(auth, challenge)
+        finally:
+            self.in_browser = False
+
+
+def _read_settings(given: Mapping[str, Any]) -> Settings:
+    known = Settings.__struct_fields__
+    try:
+        settings = msgspec.convert(given, Settings)
+    except msgspec.ValidationError as error:
+        raise SetupError(f"oauth: {error}") from None
+    for key in given.keys() - known:
+        raise SetupError(f"oauth: unknown key {key!r}.{suggest(key, known)}")
+    if settings.grant == "client_credentials" and not settings.client_secret:
+        raise SetupError("oauth: client credentials need client_id, client_secret and issuer.")
+    if settings.client_secret and not settings.client_id:
+        raise SetupError("oauth: client_secret needs client_id.")
+    if settings.client_id and not settings.issuer:
+        # Were the server to name it, the server would choose who gets the client's credentials.
+        raise SetupError("oauth: client_id needs issuer, the URL of the service that it is registered with.")
+    secret(settings.client_secret or "")
+    return settings
+
+
+def _for_sdk(settings: Settings) -> "ServerSettings":
+    from mcp.client.oauth import RegisteredClient, ServerSettings, client_credentials
+
+    is_unattended = settings.grant == "client_credentials"
+    scopes = settings.scopes.split() if isinstance(settings.scopes, str) else settings.scopes
+    client = None
+    if settings.client_id and settings.issuer:
+        client = RegisteredClient(
+            issuer=settings.issuer, client_id=settings.client_id, client_secret=settings.client_secret
+        )
+    return ServerSettings(
+        client=client,
+        issuer=settings.issuer,
+        grant=client_credentials if is_unattended else None,
+        scopes=scopes or [] if is_unattended else scopes,
+        redirect_uri=settings.redirect_uri,
+        allow_fixed_redirect_uri=settings.redirect_uri is not None,
+    )

@@ -1,0 +1,50 @@
+"""A server at a URL: its credentials, and the choice between the two HTTP transports."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from ferrule.mcp.client.connection import Connection
+from ferrule.mcp.client.errors import Rejected
+from ferrule.mcp.client.handshake import initialize, negotiate
+from ferrule.mcp.client.http import SseConnection, StreamableConnection
+from ferrule.mcp.client.oauth import Login
+
+
+class Remote:
+    """How to reach a server. With no `transport`, Streamable HTTP is tried first."""
+
+    def __init__(
+        self, url: str, headers: Mapping[str, str], transport: Literal["http", "sse"] | None, login: Login
+    ) -> None:
+        self.url, self.headers, self.transport, self.login = url, headers, transport, login
+        self.connection: Connection | None = None
+
+    @property
+    def logs_in(self) -> bool:
+        return self.login.auth is not None
+
+    @property
+    def logging_in(self) -> bool:
+        return self.login.in_browser
+
+    async def connect(self) -> Connection:
+        if self.transport == "sse":
+            return await self._connect_sse()
+        self.connection = StreamableConnection(self.url, self.headers, self.login)
+        try:
+            await negotiate(self.connection)
+        except Rejected as rejection:
+            if self.transport:
+                raise
+            await self.connection.close()
+            try:
+                return await self._connect_sse()
+            except Rejected:
+                raise rejection from None
+        return self.connection
+
+    async def _connect_sse(self) -> Connection:
+        self.connection = SseConnection(self.url, self.headers, self.login)
+        await self.connection.start()
+        await initialize(self.connection)
+        return self.connection

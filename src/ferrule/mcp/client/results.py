@@ -1,0 +1,119 @@
+"""Getting from a server's first answer to its last: through its questions, and to the end of its task."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from ferrule.core.context import Context
+from ferrule.core.data import Json
+from ferrule.core.errors import ToolError, Unanswered
+from ferrule.mcp.client import questions
+from ferrule.mcp.client.connection import Connection, error_from
+from ferrule.mcp.client.errors import Disconnected, Rejected, Unreachable
+from ferrule.mcp.messages import ProtocolError
+
+Request = Callable[[str, Json], Awaitable[Json]]
+MAX_ROUNDS = 100
+MAX_PAGES = 10_000
+OUTAGE_SECONDS = 60
+CANCEL_SECONDS = 1
+
+
+async def all_pages(connection: Connection, method: str, key: str) -> list[Json]:
+    found: list[Json] = []
+    cursors: set[str] = set()
+    params: Json = {}
+    while len(cursors) < MAX_PAGES:
+        page = await connection.request(method, params)
+        found += page.get(key) or ()
+        cursor = page.get("nextCursor")
+        if not cursor:
+            return found
+        if cursor in cursors:
+            break
+        cursors.add(cursor)
+        params = {"cursor": cursor}
+    raise ToolError(f"gives pages of {method} without end.")
+
+
+async def final_result(request: Request, method: str, params: Json, ctx: Context | None) -> Json:
+    """Raises `ProtocolError` or `ToolError`."""
+    result = await request(method, params)
+    for _ in range(MAX_ROUNDS):
+        kind = result.get("resultType")
+        if kind == "task" and ctx:
+            return await _with_task(request, result, ctx, _poll)
+        if "task" in params and "task" in result and ctx:
+            return await _with_task(request, result["task"], ctx, _legacy_result)
+        if kind != "input_required":
+            return result
+        retry = {"requestState": result["requestState"]} if "requestState" in result else {}
+        if asked := result.get("inputRequests"):
+            retry["inputResponses"] = await _answers(asked, ctx)
+        else:
+            await asyncio.sleep(0.1)  # It asks for nothing but another try.
+        result = await request(method, params | retry)
+    raise ToolError(f"still wants input after {MAX_ROUNDS} rounds.")
+
+
+async def _answers(asked: Json, ctx: Context | None) -> Json:
+    return {
+        key: await questions.answer(each["method"], each.get("params") or {}, ctx)
+        for key, each in asked.items()
+    }
+
+
+async def _with_task(
+    request: Request, task: Json, ctx: Context, wait: Callable[[Request, Json, Context], Awaitable[Json]]
+) -> Json:
+    """A task is meant to take long, so the call's timeout stands still and other calls may run."""
+    try:
+        async with ctx.aside():
+            return await wait(request, task, ctx)
+    except (asyncio.CancelledError, Unanswered):
+        with suppress(ToolError, ProtocolError, TimeoutError):
+            async with asyncio.timeout(CANCEL_SECONDS):
+                await request("tasks/cancel", {"taskId": task["taskId"]})
+        raise
+
+
+async def _legacy_result(request: Request, task: Json, ctx: Context) -> Json:
+    return await request("tasks/result", {"taskId": task["taskId"]})
+
+
+async def _poll(request: Request, task: Json, ctx: Context) -> Json:
+    handle, answered, said, polls = {"taskId": task["taskId"]}, set[str](), None, 0
+    while True:
+        # A short task should not take a whole interval, so the first looks come sooner.
+        await asyncio.sleep(
+            min(max(task.get("pollIntervalMs") or 1000, 20) / 1000, 0.05 * 2 ** min(polls, 12))
+        )
+        polls += 1
+        task = await _task_state(request, handle)
+        status, message = task.get("status"), task.get("statusMessage")
+        if status == "completed":
+            return dict(task["result"])
+        if status == "failed" and task.get("error"):
+            raise error_from(task["error"])
+        if status not in ("working", "input_required"):
+            raise ToolError(f"ended the task as {status}. {message or ''}".strip())
+        if message and message != said:
+            said = message
+            ctx.progress(polls, None, message)
+        if asked := {
+            key: each for key, each in (task.get("inputRequests") or {}).items() if key not in answered
+        }:
+            answered.update(asked)
+            await request("tasks/update", handle | {"inputResponses": await _answers(asked, ctx)})
+
+
+async def _task_state(request: Request, handle: Json) -> Json:
+    """A task outlives a restart of its server, and asking after it again is harmless."""
+    try:
+        async with asyncio.timeout(OUTAGE_SECONDS):
+            while True:
+                with suppress(Disconnected, Unreachable, Rejected):
+                    return await request("tasks/get", handle)
+                await asyncio.sleep(1)
+    except TimeoutError:
+        raise ToolError(f"stopped answering about the task {handle['taskId']}, which may go on.") from None

@@ -1,0 +1,116 @@
+"""The protocol's objects, as another server wrote them, read into Ferrule's own."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from ferrule.core.content import Part, Text
+from ferrule.core.data import Json, to_text
+from ferrule.core.errors import DefinitionError
+from ferrule.core.result import Result
+from ferrule.core.tool import Handler, Tool
+from ferrule.mcp.headers import mirrored, value_at
+from ferrule.mcp.messages import SERVER_KEY
+
+UPSTREAM_NAME_KEY = "ferrule/name"
+_PASSED_ON = ("title", "icons", "annotations", "size", "_meta")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+
+
+def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> Tool:
+    """An MCP tool object as a tool. A missing hint is taken at its worst. Raises `DefinitionError`."""
+    hints = _object(definition, "annotations")
+    read_only, is_open = hints.get("readOnlyHint") is True, hints.get("openWorldHint") is not False
+    schema = {"type": "object"} | _object(definition, "inputSchema")
+    _object(schema, "properties")
+    stated = {hint: value for hint, value in hints.items() if isinstance(value, bool)}
+    return Tool(
+        name,
+        to_text(definition.get("description") or ""),
+        handler,
+        schema,
+        output_schema=_object(definition, "outputSchema") or None,
+        read_only=read_only,
+        concurrency_safe=read_only,
+        destructive=None if read_only else stated.get("destructiveHint"),
+        idempotent=stated.get("idempotentHint"),
+        open_world=is_open,
+        untrusted=is_open,
+        imported=True,
+        extra=_extra(definition),
+        **options,
+    )
+
+
+def reader_from(definition: Json, name: str, handler: Handler, schema: Json, **options: Any) -> Tool:
+    """The tool behind a resource or a prompt. Neither can say that it is closed to the outside world."""
+    tool = tool_from(definition | {"annotations": None, "inputSchema": schema}, name, handler, **options)
+    return tool.replace(read_only=True, concurrency_safe=True, extra=_extra(definition))
+
+
+def prompt_schema(definition: Json) -> Json:
+    arguments = definition.get("arguments") or []
+    properties = {
+        each["name"]: {"type": "string"}
+        | {key: each[key] for key in ("title", "description") if each.get(key)}
+        for each in arguments
+    }
+    required = [each["name"] for each in arguments if each.get("required")]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def checked_headers(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
+    """The arguments to mirror in headers. A client must drop a tool that declares them wrongly."""
+    found = [*mirrored(schema)]
+    names = {name.lower() for name, _ in found if HEADER_NAME.fullmatch(name)}
+    fields = [
+        value_at(schema, tuple(step for key in path for step in ("properties", key))) for _, path in found
+    ]
+    if len(names) < _count_headers(schema) or not all(map(_is_primitive, fields)):
+        problem = "each x-mcp-header must be a distinct header name, on a string, integer or boolean property"
+        raise DefinitionError("Its schema", [problem])
+    return found
+
+
+def result_from(result: Json) -> Result:
+    meta = {key: each for key, each in (result.get("_meta") or {}).items() if key != SERVER_KEY}
+    return Result(
+        *map(part_from, result.get("content") or ()),
+        structured=result.get("structuredContent"),
+        is_error=result.get("isError") is True,
+        meta=meta or None,
+    )
+
+
+def part_from(part: Any) -> Part:
+    try:
+        return msgspec.convert(part, Part)  # type: ignore[no-any-return]
+    except msgspec.ValidationError:
+        return Text(to_text(part))  # The call has run, so a part of an unknown kind must not lose its result.
+
+
+def _extra(definition: Json) -> Json:
+    extra = {key: definition[key] for key in _PASSED_ON if definition.get(key) is not None}
+    extra |= {"annotations": _object(definition, "annotations")} if "annotations" in extra else {}
+    return extra | {"_meta": _object(definition, "_meta") | {UPSTREAM_NAME_KEY: definition["name"]}}
+
+
+def _object(owner: Json, key: str) -> Json:
+    """A field that is an object. Many servers write null for what they leave out."""
+    value = owner.get(key) or {}
+    if not isinstance(value, dict):
+        raise DefinitionError(f"Its {key}", ["it must be an object"])
+    return {name: each for name, each in value.items() if each is not None}
+
+
+def _count_headers(schema: Any) -> int:
+    if isinstance(schema, dict):
+        return isinstance(schema.get("x-mcp-header"), str) + sum(map(_count_headers, schema.values()))
+    return sum(map(_count_headers, schema)) if isinstance(schema, list) else 0
+
+
+def _is_primitive(field: Json) -> bool:
+    kinds = field.get("type")
+    named = [kind for kind in (kinds if isinstance(kinds, list) else [kinds]) if kind != "null"]
+    return bool(named) and all(kind in ("string", "integer", "boolean") for kind in named)
