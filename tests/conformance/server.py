@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from skills_fixture import skill as skills
 
 import ferrule
 from ferrule import Audio, Context, Document, Image, Result, Skill, Tool, ToolError
@@ -213,6 +214,55 @@ def test_mirrored_header(region: Annotated[str, Meta(extra_json_schema={"x-mcp-h
     return region
 
 
+task = skill.tool(task=True, description="A tool that a scenario follows as a task.")
+required_task = skill.tool(task="required", description="A tool that runs only as a task.")
+
+
+@tool
+def greet(name: str):
+    return f"Hello, {name}!"
+
+
+@task
+async def slow_compute(seconds: float, label: str = ""):
+    await asyncio.sleep(seconds)
+    return f"Computed {label}"
+
+
+@required_task
+async def failing_job():
+    await asyncio.sleep(1)
+    raise ToolError("This job always fails")
+
+
+@task
+def protocol_error_job():
+    raise RuntimeError("This job always crashes")
+
+
+@task
+async def confirm_delete(ctx: Context, filename: str):
+    schema = {"type": "object", "properties": {"confirm": {"type": "boolean"}}}
+    return f"Answer: {await ctx.ask(f'Delete {filename}?', schema)}"
+
+
+@task
+async def multi_input(ctx: Context):
+    schema = {"type": "object", "properties": {"name": {"type": "string"}, "confirm": {"type": "boolean"}}}
+    return str(await asyncio.gather(ctx.ask("First?", schema), ctx.ask("Second?", schema)))
+
+
+@required_task
+def test_tool_with_task(user_name: str = ""):
+    return f"Hello, {user_name}!"
+
+
+async def ask_before_queueing(call):
+    if call.name == "test_tool_with_task" and not call.arguments.get("user_name"):
+        return {"user_name": (await call.ask("What is your name?", Name, key="user_name")).name}
+    return None
+
+
 CONTACT = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
     "type": "object",
@@ -289,4 +339,4 @@ async def test_input_required_result_prompt(ctx: Context):
 
 
 if __name__ == "__main__":
-    ferrule.serve(skill, http=int(sys.argv[1]))
+    ferrule.serve([skill, skills], http=int(sys.argv[1]), before=[ask_before_queueing])

@@ -8,6 +8,7 @@ from ferrule.cli.options import (
     FAILED,
     NOT_PERMITTED,
     add_arguments,
+    add_service,
     add_sources,
     build_runtime,
     read_arguments,
@@ -15,8 +16,8 @@ from ferrule.cli.options import (
 )
 from ferrule.cli.output import print_json, print_part
 from ferrule.cli.terminal import terminal_session
+from ferrule.core.objects import result_object
 from ferrule.core.result import Result
-from ferrule.mcp.objects import result_object
 from ferrule.runtime import loop
 from ferrule.runtime.bounds import fenced
 
@@ -25,6 +26,7 @@ def configure(parser: ArgumentParser) -> None:
     add_sources(parser, one=True)
     parser.add_argument("tool", metavar="TOOL")
     add_arguments(parser)
+    add_service(parser)
     parser.add_argument("--json", action="store_true", help="print the MCP result")
     parser.add_argument(
         "--fence", action="store_true", help="fence untrusted text, for a model that reads it"

@@ -42,6 +42,12 @@ def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
         )
 
 
+def add_service(parser: ArgumentParser) -> None:
+    """More options that `build_runtime` reads, for the commands that run calls."""
+    parser.add_argument("--state", metavar="URL", help="a PostgreSQL database that replicas share")
+    parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each call")
+
+
 def build_runtime(options: Namespace, **settings: Any) -> Runtime:
     """The runtime that the sources and flags describe. Flags add to a config file's policy."""
     if not all(":" in header for header in options.header):
@@ -52,6 +58,7 @@ def build_runtime(options: Namespace, **settings: Any) -> Runtime:
     loaded = load_all(options.sources, headers)
     base = loaded.policy or Policy()
     rules = {kind: base.texts(kind) + getattr(options, kind) for kind in get_args(RuleKind)}
+    settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
     return Runtime(
         loaded.skills, policy=Policy(options.mode or base.mode, **rules), root=options.root, **settings
     )

@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from ferrule.cli.options import DONE, add_sources, build_runtime
+from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
 from ferrule.core.errors import SetupError
 from ferrule.mcp import streams
 from ferrule.mcp.serving import serve
@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 def configure(parser: ArgumentParser) -> None:
     add_sources(parser)
+    parser.add_argument(
+        "--search", action="store_true", help="list a way to search the tools, and not the tools"
+    )
+    parser.add_argument("--ranking", choices=["lexical", "semantic"], help="default: semantic if installed")
+    add_service(parser)
+    parser.add_argument("--queue-only", action="store_true", help="leave tasks for `ferrule worker` to run")
     http = parser.add_argument_group("HTTP")
     http.add_argument("--http", metavar="[HOST:]PORT", help="listen here (default host: 127.0.0.1)")
     http.add_argument(
@@ -23,6 +29,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="[CALLER:]TOKEN",
         help="a bearer token; or set FERRULE_TOKEN to a list",
     )
+    http.add_argument("--workers", type=int, default=1, metavar="N", help="processes that share the port")
     http.add_argument("--issuer", metavar="URL", help="accept OAuth tokens from this issuer")
     http.add_argument("--audience", metavar="URL", help="this server's public URL, which tokens must name")
     http.add_argument("--scope", action="append", default=[], help="a scope that every OAuth token must have")
@@ -34,7 +41,14 @@ def run(options: Namespace) -> int:
     if options.http is None:
         streams.claim()  # Before any source is imported, since it may print.
     auth = _auth(options) if options.http else None
-    serve(build_runtime(options), http=options.http, auth=auth, hosts=options.host, origins=options.origin)
+    serve(
+        build_runtime(options, search=options.ranking or options.search, run_tasks=not options.queue_only),
+        http=options.http,
+        auth=auth,
+        hosts=options.host,
+        origins=options.origin,
+        workers=options.workers,
+    )
     return DONE
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 import msgspec
 
@@ -46,6 +46,8 @@ class ToolOptions(TypedDict, total=False):
     describe: Callable[[Json], str]
     render: Render
     timeout: float | None
+    task: bool | Literal["required"]
+    task_ttl: float
     extra: Json
 
 
@@ -83,6 +85,10 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     describe: Callable[[Json], str] | None = None
     render: Render | None = None
     timeout: float | None = 120
+    task: bool | Literal["required"] = False
+    """An MCP client that can follow a task gets a handle at once. Others wait, unless it is `required`."""
+    task_ttl: float = 24 * 3600
+    """Seconds from a task's creation until it is stopped and forgotten."""
     blocking: bool | None = None
     """The handler runs in a thread. Left out, it does unless it is an async function."""
     extra: Json | None = None
@@ -107,6 +113,7 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         problems = signature.problems
         problems += [f"unknown option {key!r}.{suggest(key, known)}" for key in options if key not in known]
         fields: Json = {"name": signature.name, "description": signature.description}
+        fields |= {"timeout": None} if options.get("task") else {}  # A long job is what a task is for.
         fields |= {key: value for key, value in options.items() if key in known}
         try:
             tool = cls(
@@ -145,6 +152,10 @@ class Tool(msgspec.Struct, eq=False, dict=True):
                 problems.append("the schema must describe an object")
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             problems.append("timeout must be a positive number of seconds, or None")
+        if self.task not in (True, False, "required"):
+            problems.append('task must be True, False or "required"')
+        if not (isinstance(self.task_ttl, int | float) and 0 < self.task_ttl < 1e12):
+            problems.append("task_ttl must be a positive number of seconds")
         if self.read_only is True and self.destructive:
             problems.append("it cannot be both read_only and destructive")
         if isinstance(self.subject, str) and self.subject not in self.schema.get("properties", ()):

@@ -50,13 +50,13 @@ class Exchange:
 
     def __init__(self, scope: Scope, receive: Receive, transmit: Transmit) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self._receive, self._transmit = receive, transmit
+        self.receive, self.transmit = receive, transmit
 
     async def read_body(self) -> bytes:
         declared = self.headers.get(b"content-length", b"0")
         pieces, size = [], 0
         while size <= MAX_MESSAGE_BYTES and int(declared) <= MAX_MESSAGE_BYTES:
-            event = await self._receive()
+            event = await self.receive()
             pieces.append(event.get("body", b""))
             size += len(pieces[-1])
             if not event.get("more_body") and size <= MAX_MESSAGE_BYTES:
@@ -75,10 +75,10 @@ class Exchange:
     async def respond(self, status: int, body: Json | None = None, headers: Headers = ()) -> None:
         data = b"" if body is None else encode(body)
         headers = [_JSON, (b"content-length", b"%d" % len(data)), *headers]
-        await self._transmit(
+        await self.transmit(
             {"type": "http.response.start", "status": status, "headers": headers[body is None :]}
         )
-        await self._transmit({"type": "http.response.body", "body": data})
+        await self.transmit({"type": "http.response.body", "body": data})
 
     async def answer(self, reply: Json | asyncio.Future[Json] | None, headers: Headers = ()) -> None:
         if isinstance(reply, dict) and not self._queue:
@@ -96,7 +96,7 @@ class Exchange:
     async def follow(self, reply: asyncio.Future[Json], *, streaming: bool = False) -> None:
         """Wait for a reply, passing on what comes before it. A client that disconnects cancels it."""
         self._wake = wake = asyncio.Event()
-        disconnect = asyncio.ensure_future(self._receive())
+        disconnect = asyncio.ensure_future(self.receive())
         reply.add_done_callback(lambda _: wake.set())
         disconnect.add_done_callback(lambda _: reply.cancel())
         try:
@@ -104,7 +104,7 @@ class Exchange:
                 await self._pause(wake)
             if reply.done() and not reply.cancelled() and not self._queue:
                 return await self.answer(reply.result())
-            await self._transmit({"type": "http.response.start", "status": 200, "headers": _SSE})
+            await self.transmit({"type": "http.response.start", "status": 200, "headers": _SSE})
             while not reply.done():
                 wake.clear()
                 await self._emit(more=True)
@@ -127,4 +127,4 @@ class Exchange:
     async def _emit(self, more: bool) -> None:
         queue, self._queue = self._queue or (), None
         body = b"".join(b"event: message\ndata: %b\n\n" % encode(each) for each in queue) or b":\n\n"
-        await self._transmit({"type": "http.response.body", "body": body, "more_body": more})
+        await self.transmit({"type": "http.response.body", "body": body, "more_body": more})

@@ -1,12 +1,13 @@
 """The Streamable HTTP transport as an ASGI app: both eras on one endpoint."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from ferrule.core.errors import SetupError
+from ferrule.core.errors import SetupError, ToolError
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.mcp import headers
@@ -29,6 +30,9 @@ from ferrule.runtime.eager import Started
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
+if TYPE_CHECKING:
+    from ferrule.mcp.siblings import Siblings
+
 BODY_SECONDS = 20
 _ANONYMOUS = Caller()
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
@@ -43,6 +47,9 @@ class App:
         if not auth and (local := [skill.name for skill in runtime.skills.values() if skill.needs_token]):
             raise SetupError(f"Over HTTP, {' and '.join(local)} can be served only with auth.")
         self.runtime = runtime
+        runtime.is_served = True
+        self.siblings: Siblings | None = None
+        """The other workers, if this process is one of several."""
         self._auth = auth
         self._gate = Gate(auth is not None, hosts, origins)
         self._legacy = LegacySessions()
@@ -107,6 +114,9 @@ class App:
             return await self._side_route(path, exchange, server)
         self._gate.check(given.get(b"host", b""), given.get(b"origin"), (scope.get("server") or ("",))[0])
         caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
+        if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
+            body = await _in_time(exchange.read_body())
+            return await self.siblings.forward(owner, method, exchange, body)
         if method == "POST":
             return await self._post(exchange, server, caller)
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in given:
@@ -116,7 +126,8 @@ class App:
             return await legacy.stream(exchange)
         if method == "DELETE":
             self._legacy.remove(legacy)
-            await self._session(caller, f"session:{legacy.id}").reset()
+            with suppress(ToolError):  # With the database down, what the session left expires instead.
+                await self._session(caller, f"session:{legacy.id}").reset()
         return await exchange.respond(200 if method == "DELETE" else 503)
 
     async def _side_route(self, path: str, exchange: Exchange, server: Server) -> None:
@@ -161,7 +172,7 @@ class App:
         )
 
     async def _initialize(self, exchange: Exchange, server: Server, caller: Caller, message: Message) -> None:
-        legacy = LegacySession(caller)
+        legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
         reply = server.receive(message, legacy, self._session(caller, f"session:{legacy.id}"), exchange.send)
         if legacy.version:
             self._legacy.add(legacy)
@@ -198,7 +209,7 @@ def _check_media_types(content_type: bytes, accept: bytes) -> None:
         raise HttpError(406, "The client must accept application/json and text/event-stream.")
 
 
-async def _in_time(body: Started[bytes]) -> bytes:
+async def _in_time(body: Awaitable[bytes]) -> bytes:
     try:
         return await asyncio.wait_for(body, BODY_SECONDS)
     except TimeoutError:

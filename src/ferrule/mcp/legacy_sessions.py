@@ -15,9 +15,9 @@ IDLE_SECONDS = 24 * 3600
 
 
 class LegacySession(Peer):
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, prefix: str = "") -> None:
         super().__init__(self._to_stream)
-        self.id = os.urandom(16).hex()
+        self.id = prefix + os.urandom(16).hex()
         self.owner = caller.id
         self.used = time.monotonic()
         self._stream: tuple[Exchange, asyncio.Future[Json]] | None = None

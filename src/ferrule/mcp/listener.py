@@ -4,57 +4,84 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 import uvicorn
 
 from ferrule.core.errors import SetupError
+from ferrule.core.verdict import Caller
 from ferrule.mcp.auth import Auth, Tokens
 from ferrule.mcp.exchange import is_loopback
 from ferrule.mcp.http import App
+from ferrule.runtime.loop import run
 from ferrule.runtime.runtime import Runtime
 
 STOP_SECONDS = 120
 
 
-class _Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
+    def __init__(self, app: App, announce: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=75,  # Longer than proxies keep theirs, so that they do the closing.
+            timeout_graceful_shutdown=STOP_SECONDS,
+        )
+        super().__init__(config)
+        self._app, self._announce = app, announce
+
+    async def live(self, listener: socket.socket) -> None:
+        """Open the skills, serve until a signal, and close them."""
+        # uvicorn raises the signal again once it has stopped, before the skills close.
+        with suppress(ValueError):
+            signal.signal(signal.SIGTERM, lambda *_: None)
+        async with self._app.lifespan():
+            self._announce()
+            await self.serve([listener])
+            if self._app.runtime.tasks:
+                await self._app.runtime.tasks.close(drain=True)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.config.app.stop_streams()  # type: ignore[union-attr]
+        self._app.stop_streams()
         await super().shutdown(sockets)
 
 
-async def serve_http(
-    runtime: Runtime, address: str, auth: Auth | None, hosts: Iterable[str], origins: Iterable[str]
+def serve_http(
+    runtime: Runtime,
+    address: str,
+    auth: Auth | None,
+    hosts: Iterable[str],
+    origins: Iterable[str],
+    workers: int,
 ) -> None:
+    if workers > 1 and sys.platform == "win32":
+        raise SetupError("Windows cannot fork workers. Run several replicas with --state instead.")
     host, port = parse_address(address)
     if auth is None and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
     token = None
     if auth is None and any(skill.needs_token for skill in runtime.skills.values()):
-        auth = Tokens(token := os.urandom(24).hex())
+        token = os.urandom(24).hex()
+        auth = Tokens(
+            {token: Caller()}
+        )  # The same caller at each start, so that its notes are still its own.
     app = App(runtime, auth, hosts, origins)
-    config = uvicorn.Config(
-        app,
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=75,  # Longer than proxies keep theirs, so that they do the closing.
-        timeout_graceful_shutdown=STOP_SECONDS,
-    )
-    with suppress(
-        ValueError
-    ):  # uvicorn raises the signal again once it has stopped, before the skills close.
-        signal.signal(signal.SIGTERM, lambda *_: None)
     with _listen(host, port) as listener:
-        async with app.lifespan():
-            _announce(runtime, host, listener.getsockname()[1], token)
-            await _Server(config).serve([listener])
+        announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
+        if workers == 1:
+            return run(HttpServer(app, announce).live(listener))
+        from ferrule.mcp.workers import serve_workers
+
+        return serve_workers(app, listener, announce, workers)
 
 
 def parse_address(address: str) -> tuple[str, int]:

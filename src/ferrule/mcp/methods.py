@@ -6,6 +6,7 @@ from typing import Any
 from ferrule.core.content import Audio, Link, Text
 from ferrule.core.data import Json
 from ferrule.core.errors import NotFound, ToolError
+from ferrule.core.objects import prompt_object, resource_object, result_object, tool_object
 from ferrule.core.result import Result
 from ferrule.mcp import subscriptions
 from ferrule.mcp.messages import (
@@ -16,9 +17,8 @@ from ferrule.mcp.messages import (
     ProtocolError,
     notification,
 )
-from ferrule.mcp.objects import prompt_object, resource_object, result_object, tool_object
 from ferrule.mcp.request import LOG_LEVELS, Request
-from ferrule.runtime.pipeline import for_model
+from ferrule.runtime.pipeline import failure, for_model
 
 Method = Callable[[Request], Coroutine[Any, Any, Json]]
 PAGE_SIZE = 1000
@@ -60,8 +60,21 @@ async def list_tools(request: Request) -> Json:
 
 async def call_tool(request: Request) -> Json:
     arguments = request.params.get("arguments")
-    call = request.session.begin(request.param("name", str), {} if arguments is None else arguments, request)
+    try:
+        call = request.session.begin(
+            request.param("name", str), {} if arguments is None else arguments, request
+        )
+    except NotFound:
+        raise  # The protocol makes an unknown tool an error of the request. The rest is for the model to read.
+    except ToolError as error:
+        return result_object(failure(error))
+    if call.tool.task and call.session.runtime.tasks:
+        from ferrule.mcp import tasks
+
+        tasks.offer(call.session.runtime.tasks, request, call)
     result = await for_model(call)
+    if call.queue and not result.is_error:
+        return result.value  # type: ignore[no-any-return]
     if result.is_error and request.missing_capability and request.modern:
         raise ToolError(result.text)
     return result_object(result if request.modern else _for_version(result, request.peer.version or ""))

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswered
 from ferrule.mcp import messages
 from ferrule.mcp.messages import INVALID_PARAMS, Message, ProtocolError, RequestId, Send, notification
-from ferrule.runtime.host import Answer, Approval, Host
+from ferrule.runtime.host import RemoteHost
 from ferrule.runtime.masking import log, mask
 from ferrule.runtime.session import Session
 
@@ -43,9 +43,8 @@ class Peer:
             self.subscription.close()
 
 
-class Request(Host):
-    reads_resources = True
-    missing_capability: str | None = None
+class Request(RemoteHost):
+    has_span = True
     task: asyncio.Future[Json]
     reply: asyncio.Future[Json] | None = None
     """The response to the wire request that the client now waits on, if it could not be given at once."""
@@ -66,6 +65,12 @@ class Request(Host):
             raise ProtocolError(INVALID_PARAMS, f"{self.method} needs `{name}`, of type {kind.__name__}.")
         return value
 
+    def answers(self) -> Json:
+        answers = self.param("inputResponses", dict, {})
+        if not all(isinstance(each, dict) for each in answers.values()):
+            raise ProtocolError(INVALID_PARAMS, "Each of `inputResponses` must be an object.")
+        return answers
+
     @property
     def capabilities(self) -> Json:
         return self.meta[messages.CAPABILITIES_KEY] if self.modern else self.peer.capabilities
@@ -78,16 +83,19 @@ class Request(Host):
         return {"jsonrpc": "2.0", "id": self.id, "result": result}
 
     def error_response(self, error: BaseException) -> Json:
+        return self.protocol_error(error).response(self.id)
+
+    def protocol_error(self, error: BaseException) -> ProtocolError:
         if self.missing_capability and self.modern:
             required: Json = {"requiredCapabilities": {self.missing_capability: {}}}
-            error = ProtocolError(messages.MISSING_CAPABILITY, mask(str(error)), required)
-        elif isinstance(error, ToolError):
+            return ProtocolError(messages.MISSING_CAPABILITY, mask(str(error)), required)
+        if isinstance(error, ProtocolError):
+            return error
+        if isinstance(error, ToolError):
             is_clients = isinstance(error, Invalid | NotFound | Refused)
-            error = ProtocolError(INVALID_PARAMS if is_clients else messages.INTERNAL_ERROR, mask(str(error)))
-        elif not isinstance(error, ProtocolError):
-            log.error("%s failed", self.method, exc_info=error)
-            error = ProtocolError(messages.INTERNAL_ERROR, mask(f"{type(error).__name__}: {error}"))
-        return error.response(self.id)
+            return ProtocolError(INVALID_PARAMS if is_clients else messages.INTERNAL_ERROR, mask(str(error)))
+        log.error("%s failed", self.method, exc_info=error)
+        return ProtocolError(messages.INTERNAL_ERROR, mask(f"{type(error).__name__}: {error}"))
 
     def follow(self) -> asyncio.Future[Json]:
         """The response to come. Cancelling it cancels the work."""
@@ -123,19 +131,7 @@ class Request(Host):
         if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
             self.notify("notifications/message", {"level": level, "data": message})
 
-    def can_ask(self, capability: str) -> bool:
-        settings = self.capabilities.get(capability)
-        # A client that lists modes of elicitation has only those.
-        return isinstance(settings, dict) and (
-            capability != "elicitation" or "form" in settings or not settings
-        )
-
-    async def request(self, method: str, params: Json, key: str | None) -> Json:
-        capability = method.partition("/")[0]
-        by_url = params.get("mode") == "url"
-        if not ("url" in (self.capabilities.get(capability) or ()) if by_url else self.can_ask(capability)):
-            self.missing_capability = capability
-            raise Unanswered(f"This call needs {capability}, which the client does not offer.")
+    async def put(self, method: str, params: Json, key: str | None) -> Json:
         if self.modern:
             return await self.server.suspended.ask(self, key, {"method": method, "params": params})
         return await self._ask_live(method, params)
@@ -156,23 +152,3 @@ class Request(Host):
         if message.result is None:
             raise Unanswered(f"The client could not answer: {(message.error or {}).get('message')}")
         return message.result
-
-    async def approve(self, approval: Approval) -> Answer | None:
-        if not self.can_ask("elicitation"):
-            return None
-        # Declining the form is the no.
-        choices = {answer: label for answer, label in approval.choices.items() if answer != "no"}
-        field = {"type": "string", "title": "Allow", "enum": [*choices], "enumNames": [*choices.values()]}
-        schema = {"type": "object", "properties": {"allow": field | {"default": "once"}}}
-        # A key that cannot be guessed, so that no answer can be sent ahead of the question.
-        key = f"approval-{os.urandom(8).hex()}"
-        try:
-            response = await self.request(
-                "elicitation/create", {"message": approval.text, "requestedSchema": schema}, key
-            )
-        except Unanswered:
-            return None
-        content: Any = response.get("content") or {}
-        if response.get("action") != "accept" or not isinstance(content, dict):
-            return "no"
-        return next((answer for answer in choices if answer == content.get("allow", "once")), "no")

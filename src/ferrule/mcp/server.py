@@ -1,7 +1,7 @@
 """An MCP server over a runtime: messages in, responses out, for any transport."""
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import ferrule
@@ -11,6 +11,7 @@ from ferrule.mcp.messages import INVALID_PARAMS, MODERN, Message, ProtocolError,
 from ferrule.mcp.methods import LEGACY_METHODS, MODERN_METHODS, Method, checked_log_level
 from ferrule.mcp.request import Peer, Request
 from ferrule.runtime.eager import Started
+from ferrule.runtime.masking import log
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 from ferrule.runtime.threads import settle
@@ -35,12 +36,19 @@ class Server:
         self.result_meta = {messages.SERVER_KEY: self.info}
         self.stopping: asyncio.Future[None] = runtime.starter.loop.create_future()
         self._start = runtime.starter.start
+        self._traced = None
+        if runtime.is_traced:
+            from ferrule.mcp.spans import traced
+
+            self._traced = traced
+        for line in (line for skill in skills for line in skill.troubles):
+            log.warning("%s", line)
 
     @cached_property
     def suspended(self) -> "Suspended":
         from ferrule.mcp.suspended import Suspended
 
-        return Suspended()
+        return Suspended(self)
 
     def description(self) -> Json:
         skills = self.runtime.skills.values()
@@ -51,7 +59,10 @@ class Server:
             "resources": changing | {"subscribe": True},
         }
         capabilities |= {"completions": {}, "logging": {}}
-        if extensions := {each.id: each.settings for skill in skills for each in skill.extensions}:
+        extensions = {each.id: each.settings for skill in skills for each in skill.extensions}
+        if self.runtime.tasks:
+            extensions[messages.TASKS] = {}
+        if extensions:
             capabilities["extensions"] = extensions
         # An imported server's own words would reach the model as instructions, unfenced.
         own = [skill for skill in skills if not any(tool.imported for tool in skill.tools.values())]
@@ -71,7 +82,7 @@ class Server:
             if "requestState" in request.params and request.modern:
                 reply = self.suspended.resume(request)
             else:
-                outcome = self._start(method(request))
+                outcome = self._start(self._traced(method, request) if self._traced else method(request))
                 if not isinstance(outcome, Started):
                     return request.response(outcome)
                 request.task = outcome
@@ -110,6 +121,11 @@ class Server:
         )
 
     def _extended(self, request: Request) -> Method:
+        if self.runtime.tasks and request.modern:
+            from ferrule.mcp import tasks
+
+            if request.method in tasks.METHODS:
+                return partial(tasks.METHODS[request.method], self.runtime.tasks)
         for skill in self.runtime.skills.values():
             for extension in skill.extensions:
                 if request.method in extension.methods:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.runtime.loop import run
 from ferrule.runtime.runtime import Runtime
@@ -22,6 +23,7 @@ def serve(
     auth: "Auth | None" = None,
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
+    workers: int = 1,
     **options: Any,
 ) -> None:
     """Serve over MCP until stopped: on stdio, or with `http=PORT` or `"HOST:PORT"` on Streamable HTTP.
@@ -30,8 +32,11 @@ def serve(
         auth: `Tokens` or `OAuth`. Any address but loopback needs one.
         hosts: More names that the Host header may give.
         origins: Web origins that may call.
+        workers: How many processes share the port.
         options: For the `Runtime`, such as `policy` and `root`.
     """
+    if workers < 1 or (workers > 1 and http is None):
+        raise SetupError("The number of workers is at least 1, and more than 1 needs HTTP.")
     runtime = _runtime(skills, options)
     with suppress(KeyboardInterrupt):
         if http is None:
@@ -41,7 +46,7 @@ def serve(
         else:
             from ferrule.mcp.listener import serve_http
 
-            run(serve_http(runtime, str(http), auth, hosts, origins))
+            serve_http(runtime, str(http), auth, hosts, origins, workers)
 
 
 def asgi(

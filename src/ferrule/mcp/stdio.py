@@ -21,6 +21,7 @@ GRACE_SECONDS = 1.5
 
 async def serve_stdio(runtime: Runtime) -> None:
     streams.claim()
+    runtime.is_served = True
     async with runtime:
         connection = _Connection(Server(runtime))
         await streams.connect(connection, connection.output)

@@ -2,11 +2,13 @@
 
 The call waits in memory meanwhile, so the code before a question runs once. The state that the client
 carries names the waiting call. It is sealed, bound to the caller and the request, and good once.
+With a shared state it also names the process, so that any replica can relay the retry there.
 """
 
 import asyncio
 import os
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 
@@ -15,6 +17,10 @@ from ferrule.core.errors import Unanswered
 from ferrule.mcp.messages import INVALID_PARAMS, ProtocolError
 from ferrule.mcp.request import QUESTION_SECONDS, Request
 from ferrule.runtime.threads import settle
+
+if TYPE_CHECKING:
+    from ferrule.mcp.relay import Relay
+    from ferrule.mcp.server import Server
 
 MAX_PER_CALLER = 1000
 
@@ -31,11 +37,21 @@ class _Waiting:
 
 
 class Suspended:
-    def __init__(self) -> None:
+    def __init__(self, server: "Server") -> None:
+        self._relay: Relay | None = None
+        if server.runtime.state.database:
+            from ferrule.mcp import relay
+
+            self._relay = relay.Relay(server)
+        self._prefix = f"{self._relay.address}~" if self._relay else ""
         self._seal = URLSafeTimedSerializer(os.urandom(32), salt="request-state")
         self._calls: dict[Request, _Waiting] = {}
         self._tickets: dict[str, _Waiting] = {}
         self._per_caller: Counter[str] = Counter()
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._tickets)
 
     async def ask(self, request: Request, key: str | None, question: Json) -> Json:
         sent_ahead = request.params.get("inputResponses")
@@ -55,10 +71,12 @@ class Suspended:
 
     def resume(self, retry: Request) -> asyncio.Future[Json]:
         """Hand a retry's answers to the call that waits for them, and return its next response."""
-        answers = retry.param("inputResponses", dict, {})
-        if not all(isinstance(each, dict) for each in answers.values()):
-            raise ProtocolError(INVALID_PARAMS, "Each of `inputResponses` must be an object.")
-        waiting = self._redeem(retry)
+        answers = retry.answers()
+        state = retry.param("requestState", str)
+        owner = state.partition("~")[0]
+        if self._relay and self._relay.is_elsewhere(owner):
+            return asyncio.ensure_future(self._relay.forward(retry, owner))
+        waiting = self._redeem(retry, state.removeprefix(self._prefix))
         request = waiting.request
         request.id, request.meta, request.send = retry.id, retry.meta, retry.send
         for key, (_, answer) in waiting.questions.items():
@@ -97,7 +115,7 @@ class Suspended:
         waiting.ticket = os.urandom(16).hex()
         waiting.expiry = request.task.get_loop().call_later(QUESTION_SECONDS, self._expire, waiting)
         self._tickets[waiting.ticket] = waiting
-        state = self._seal.dumps([waiting.ticket, _binding(request)])
+        state = self._prefix + self._seal.dumps([waiting.ticket, _binding(request)])
         result = {"resultType": "input_required", "inputRequests": unanswered, "requestState": state}
         request.reply.set_result(request.response(result))
 
@@ -105,9 +123,9 @@ class Suspended:
         del self._tickets[waiting.ticket]
         waiting.request.task.cancel()
 
-    def _redeem(self, retry: Request) -> _Waiting:
+    def _redeem(self, retry: Request, sealed: str) -> _Waiting:
         try:
-            ticket, binding = self._seal.loads(retry.param("requestState", str), max_age=QUESTION_SECONDS)
+            ticket, binding = self._seal.loads(sealed, max_age=QUESTION_SECONDS)
         except BadData:
             raise ProtocolError(INVALID_PARAMS, "The request state is not valid, or has expired.") from None
         if binding != _binding(retry):

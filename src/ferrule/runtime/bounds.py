@@ -26,7 +26,7 @@ def is_long(result: Result) -> bool:
     return size > MAX_TEXT
 
 
-async def bounded(result: Result, tool: Tool, store: Record, as_link: bool) -> Result:
+async def bounded(result: Result, is_structured: bool, store: Record, as_link: bool) -> Result:
     """Keep the whole text for paging, and show its two ends."""
     text, id = result.text, os.urandom(8).hex()
     await store.put(id, ("U" if result.untrusted else "T") + text)
@@ -38,7 +38,7 @@ async def bounded(result: Result, tool: Tool, store: Record, as_link: bool) -> R
     if as_link:
         content.append(Link(_uri(id, HEAD), "The rest of this result", mime_type="text/plain"))
     # A client rejects a result that lacks the structured content which its tool promised.
-    structured = result.structured if tool.output_schema else None
+    structured = result.structured if is_structured else None
     return result.replace(content=content, structured=structured, _whole=result)
 
 

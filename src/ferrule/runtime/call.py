@@ -1,6 +1,6 @@
 """One call on its way through the pipeline. To its tool it is the `Context`."""
 
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -36,6 +36,14 @@ class Call:
     turn: Turn | None = None
     saw_untrusted = False
     """A tool that this one called gave an untrusted result."""
+    new_marks: Marks = ()
+    """Those that its result added."""
+    approval: str | None = None
+    """What the person answered, or `grant` if an earlier answer covered it."""
+    queue: "Callable[[Call], Awaitable[Result]] | None" = None
+    """Stores it as a task once it is approved, in place of running it."""
+    task: str | None = None
+    """The id of its task. A call that has one from the start was approved before it was queued."""
 
     def __init__(
         self, session: "Session", skill: Skill, tool: Tool, arguments: Any, host: Host, parent: "Call | None"

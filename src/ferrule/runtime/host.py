@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
@@ -54,6 +55,8 @@ class Host:
 
     reads_resources = False
     """It pages a long result through a resource link, and not through the `read_result` tool."""
+    has_span = False
+    """When tracing is on, it has already opened a span for its call."""
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         pass
@@ -70,6 +73,56 @@ class Host:
     async def approve(self, approval: Approval) -> Answer | None:
         """The person's answer, or None if there is no way to ask."""
         return None
+
+
+class RemoteHost(Host):
+    """An MCP client. What it can be asked follows from its capabilities, and an approval is a form."""
+
+    reads_resources = True
+    missing_capability: str | None = None
+
+    @property
+    def capabilities(self) -> Json:
+        raise NotImplementedError
+
+    async def put(self, method: str, params: Json, key: str | None) -> Json:
+        """Get a request to the client, and its answer back."""
+        raise NotImplementedError
+
+    def can_ask(self, capability: str) -> bool:
+        settings = self.capabilities.get(capability)
+        # A client that lists modes of elicitation has only those.
+        return isinstance(settings, dict) and (
+            capability != "elicitation" or "form" in settings or not settings
+        )
+
+    async def request(self, method: str, params: Json, key: str | None) -> Json:
+        capability = method.partition("/")[0]
+        by_url = params.get("mode") == "url"
+        if not ("url" in (self.capabilities.get(capability) or ()) if by_url else self.can_ask(capability)):
+            self.missing_capability = capability
+            raise Unanswered(f"This call needs {capability}, which the client does not offer.")
+        return await self.put(method, params, key)
+
+    async def approve(self, approval: Approval) -> Answer | None:
+        if not self.can_ask("elicitation"):
+            return None
+        # Declining the form is the no.
+        choices = {answer: label for answer, label in approval.choices.items() if answer != "no"}
+        field = {"type": "string", "title": "Allow", "enum": [*choices], "enumNames": [*choices.values()]}
+        schema = {"type": "object", "properties": {"allow": field | {"default": "once"}}}
+        # A key that cannot be guessed, so that no answer can be sent ahead of the question.
+        key = f"approval-{os.urandom(8).hex()}"
+        try:
+            response = await self.request(
+                "elicitation/create", {"message": approval.text, "requestedSchema": schema}, key
+            )
+        except Unanswered:
+            return None
+        content: Any = response.get("content") or {}
+        if response.get("action") != "accept" or not isinstance(content, dict):
+            return "no"
+        return next((answer for answer in choices if answer == content.get("allow", "once")), "no")
 
 
 class Callbacks(Host):

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -33,10 +34,20 @@ def is_secret_name(name: str) -> bool:
 
 def mask(text: str) -> str:
     """Hide registered secrets, secret-looking environment variables, and credentials in URLs."""
-    in_environment = (value for name, value in os.environ.items() if len(value) >= 8 and is_secret_name(name))
-    for value in sorted(_known.union(in_environment), key=len, reverse=True):
-        text = text.replace(value, MASK)
-    return _CREDENTIALS.sub(lambda match: match[match.lastindex or 0] + MASK, text)
+    return masker()(text)
+
+
+def masker() -> Callable[[str], str]:
+    """`mask`, for many strings in a row: it looks through the environment once."""
+    named = (os.environ.get(name, "") for name in os.environ if is_secret_name(name))
+    secrets = sorted(_known.union(value for value in named if len(value) >= 8), key=len, reverse=True)
+
+    def hide(text: str) -> str:
+        for value in secrets:
+            text = text.replace(value, MASK)
+        return _CREDENTIALS.sub(lambda match: match[match.lastindex or 0] + MASK, text)
+
+    return hide
 
 
 def mask_data(data: Any) -> Any:

@@ -55,11 +55,12 @@ async def permit(call: "Call") -> None:
         raise refusal(call, verdict)
     grants, identity = call.records("grant"), digest([call.name, call.arguments])
     if await grants.get(identity):
+        call.approval = "grant"
         return
     reason = _shown(verdict.reason)
     approval = Approval(call.name, to_data(call.arguments), _describe(call), reason, verdict.step == "taint")
     async with call.aside():
-        answer = await call.host.approve(approval)
+        call.approval = answer = await call.host.approve(approval)
     if answer is None:
         raise Refused(f"{call.name} needs approval, and there is nobody to ask: {reason}. {remedy(call)}")
     if answer == "no":

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -19,42 +19,64 @@ from ferrule.runtime.eager import Started
 from ferrule.runtime.host import resolved
 from ferrule.runtime.masking import log, mask, mask_data
 from ferrule.runtime.permission import permit, refusal
-from ferrule.runtime.scheduler import Turn
+from ferrule.runtime.scheduler import FairLock, Turn
+from ferrule.runtime.state import Records
 from ferrule.runtime.taint import Mark
 from ferrule.runtime.threads import in_thread
 
+if TYPE_CHECKING:
+    from ferrule.runtime.session import Session
+
 BeforeHook = Callable[[Call], Json | Verdict | Awaitable[Json | Verdict | None] | None]
 AfterHook = Callable[[Call, Result], Result | Awaitable[Result | None] | None]
+Steps = Callable[[Call], Awaitable[Result]]
 
 
 async def for_model(call: Call) -> Result:
     """Execute a call, and make its result fit for a model to read."""
-    result = await execute(call)
+    result = await call.session.runtime.steps(call)
+    if not (result.untrusted or is_long(result)):
+        return result
+    try:
+        return await presented(result, call.session, bool(call.tool.output_schema), call.host.reads_resources)
+    except ToolError as error:
+        return failure(_withheld(call, error))
+
+
+async def presented(result: Result, session: "Session", is_structured: bool, as_link: bool) -> Result:
+    """Bound a result and fence it. Raises `ToolError` if the whole cannot be stored."""
     if is_long(result):
-        try:
-            result = await bounded(result, call.tool, call.records("result"), call.host.reads_resources)
-        except ToolError as error:
-            return failure(error)
+        store = Records(session.runtime.state, session.key, "result")
+        result = await bounded(result, is_structured, store, as_link)
     return fenced(result) if result.untrusted else result
 
 
-async def execute(call: Call) -> Result:
+def execute(call: Call) -> Awaitable[Result]:
+    """The steps, inside the audit and the tracing that the runtime has."""
+    return call.session.runtime.steps(call)
+
+
+async def steps(call: Call) -> Result:
     """Validate, decide, approve, schedule, run and mark. Only cancellation raises."""
     session, tool = call.session, call.tool
     try:
-        await prepare(call)
-        await permit(call)
+        if call.task:
+            lock = FairLock()  # The queue has scheduled it, and a long job must not hold up other calls.
+        else:
+            await prepare(call)
+            await permit(call)
+            if call.queue:
+                return await call.queue(call)
+            lock = session.locks[call.skill.lock]
         parent_turn = call.parent.turn if call.parent else None
-        call.turn = turn = Turn(
-            session.locks[call.skill.lock], tool.runs_alongside(call.arguments), parent_turn
-        )
+        call.turn = turn = Turn(lock, tool.runs_alongside(call.arguments), parent_turn)
         if turn.take():
             try:
                 result = await _run(call, turn)
             finally:
                 turn.end()
         else:
-            async with turn.waited(session.nested_waits):
+            async with turn.waited(session.locks.nested_waits):
                 result = await _run(call, turn)
         if tool.untrusted or tool.private or result.untrusted or result.private or call.saw_untrusted:
             result = await _mark(call, result)
@@ -140,10 +162,17 @@ async def _mark(call: Call, result: Result) -> Result:
     untrusted = result.untrusted or tool.holds(tool.untrusted, call.arguments)
     private = result.private or tool.holds(tool.private, call.arguments)
     marks = (Mark("untrusted", skill, _origin(call, result)),) if untrusted else ()
-    await call.session.runtime.state.add_marks(
-        call.session.key, (*marks, *[Mark("private", skill)] * private)
-    )
+    call.new_marks += (*marks, *[Mark("private", skill)] * private)
+    try:
+        await call.session.runtime.state.add_marks(call.session.key, call.new_marks)
+    except ToolError as error:
+        if not call.task:  # A task's result is stored with its marks, which are added when it is read.
+            raise _withheld(call, error) from None
     return result.replace(untrusted=untrusted or call.saw_untrusted, private=private)
+
+
+def _withheld(call: Call, cause: ToolError) -> ToolError:
+    return ToolError(f"{call.name} ran, but its result is withheld. {cause}")
 
 
 def _origin(call: Call, result: Result) -> str:

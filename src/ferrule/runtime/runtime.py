@@ -4,23 +4,31 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from ferrule.core.context import LogLevel
-from ferrule.core.errors import DefinitionError, SetupError
+from ferrule.core.errors import DefinitionError, SetupError, require_extra
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
+from ferrule.runtime import tracing
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.eager import Starter
 from ferrule.runtime.host import Answerer, Approver, Callbacks
 from ferrule.runtime.lifespans import OpenSkill
 from ferrule.runtime.loop import new_loop
-from ferrule.runtime.pipeline import AfterHook, BeforeHook
+from ferrule.runtime.pipeline import AfterHook, BeforeHook, Steps, steps
 from ferrule.runtime.policy import Policy
+from ferrule.runtime.scheduler import FairLock, Locks, batches
 from ferrule.runtime.session import Session
 from ferrule.runtime.state import State
+
+if TYPE_CHECKING:
+    from ferrule.runtime.audit import Audit
+    from ferrule.runtime.tasks.service import Tasks
 
 T = TypeVar("T")
 WIND_DOWN_SECONDS = 0.5
@@ -33,6 +41,10 @@ class Runtime:
         root: The workspace folder. Left out, it is the current one.
         before: Hooks that see each valid call. One may return new arguments, or `deny(reason)`.
         after: Hooks that see each call that ran, with its result. One may return a new result.
+        search: Show a model a way to search the tools, in place of the tools.
+        state: The URL of a PostgreSQL database in which replicas share what they remember.
+        audit: A file that gets a line of JSON for each call.
+        run_tasks: False leaves the tasks that this server queues to `ferrule worker`.
     """
 
     def __init__(
@@ -43,15 +55,39 @@ class Runtime:
         root: str | os.PathLike[str] = ".",
         before: Iterable[BeforeHook] = (),
         after: Iterable[AfterHook] = (),
-        state: State | None = None,
+        search: bool | Literal["lexical", "semantic"] = False,
+        state: State | str | None = None,
+        audit: str | os.PathLike[str] | None = None,
+        run_tasks: bool = True,
     ) -> None:
         self.policy = policy or Policy()
         self.root = Path(root).expanduser().resolve()
         if not self.root.is_dir():
             raise SetupError(f"The root {root} is not a folder.")
         self.before, self.after = list(before), list(after)
+        if isinstance(state, str):
+            from ferrule.runtime.shared_state import from_url
+
+            state = from_url(state)
         self.state = state or State()
+        self.audit: Audit | None = None
+        if audit is not None:
+            from ferrule.runtime import audit as auditing
+
+            self.audit = auditing.Audit(audit)
+        self.run_tasks = run_tasks
+        self.is_served = False
+        """Set before it opens, by a server or a worker. Only they need the queue of tasks."""
+        self.tasks: Tasks | None = None
+        self.is_traced = False
+        self.steps: Steps = steps
+        self.new_lock: Callable[[str, str], FairLock] = lambda conversation, name: FairLock()
+        self._locks: WeakValueDictionary[str, Locks] = WeakValueDictionary()
         self.catalog = Catalog(self.policy)
+        if search:
+            from ferrule.runtime.search.catalog import SearchCatalog
+
+            self.catalog = SearchCatalog(self.policy, None if search is True else search)
         self.skills: dict[str, Skill] = {}
         self.opened: dict[str, OpenSkill] = {}
         self.running: set[asyncio.Future[Any]] = set()
@@ -83,6 +119,10 @@ class Runtime:
         """
         host = Callbacks(approve, answer, progress, log)
         return Session(self, host, caller or Caller(), os.urandom(16).hex() if id is None else id)
+
+    def locks(self, conversation: str) -> Locks:
+        """Sessions of one conversation share these, for as long as any of them is in use."""
+        return self._locks.setdefault(conversation, Locks(conversation, self.new_lock))
 
     @property
     def starter(self) -> Starter:
@@ -132,24 +172,48 @@ class Runtime:
     async def __aenter__(self) -> Self:
         if self._starter:
             raise RuntimeError("The runtime is already open.")
+        await self.state.open()
         self._starter = Starter()
         try:
             for name, skill in [*self.skills.items()]:
                 self.opened[name] = OpenSkill(skill)
                 await self.opened[name].open()
             await asyncio.gather(*(skill.ready() for skill in self.skills.values() if skill.ready))
+            self._observe()
+            if self.is_served and any(entry.item.task for entry in self.catalog.tools.values()):
+                await self._open_tasks()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
+    def _observe(self) -> None:
+        self.steps = partial(self.audit.observe, steps) if self.audit else steps
+        self.is_traced = tracing.is_on()  # Only now, since a lifespan may have configured the SDK.
+        if self.is_traced:
+            from ferrule.runtime import spans
+
+            self.steps = partial(spans.observe, self.steps)
+
+    async def _open_tasks(self) -> None:
+        require_extra("tasks", "dbos")
+        from ferrule.runtime.tasks.service import Tasks
+
+        self.tasks = Tasks(self)
+        await self.tasks.open()
+
     async def __aexit__(self, *_: object) -> None:
+        if self.tasks:
+            await self.tasks.close()
         for each in self.running:
             each.cancel()
         if self.running:
             await asyncio.wait(self.running, timeout=WIND_DOWN_SECONDS)
-        while self.opened:
-            await self.opened.popitem()[1].close()
+        opened, self.opened = [*reversed(self.opened.values())], {}
+        # Skills that started side by side depend on no order among themselves, and may be slow to stop.
+        for batch in batches(bool(each.skill.ready) for each in opened):
+            await asyncio.gather(*(opened[position].close() for position in batch))
+        await self.state.close()
         starter, self._starter = self.starter, None
         await starter.close()
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from itertools import groupby
 
@@ -63,6 +63,17 @@ class FairLock:
                     return
                 ticket.set_result(None)
             self._queue.popleft()
+
+
+class Locks(dict[str, FairLock]):
+    """One conversation's locks, by name."""
+
+    def __init__(self, conversation: str, new_lock: Callable[[str, str], FairLock]) -> None:
+        self.nested_waits: set[Turn] = set()
+        self._conversation, self._new_lock = conversation, new_lock
+
+    def __missing__(self, name: str) -> FairLock:
+        return self.setdefault(name, self._new_lock(self._conversation, name))
 
 
 class Turn:

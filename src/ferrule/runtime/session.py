@@ -1,7 +1,6 @@
 """One conversation."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ from ferrule.runtime.catalog import Entry
 from ferrule.runtime.host import Host
 from ferrule.runtime.permission import judge
 from ferrule.runtime.pipeline import execute, failure, for_model, prepare
-from ferrule.runtime.scheduler import MAX_TOGETHER, FairLock, Turn, batches
+from ferrule.runtime.scheduler import MAX_TOGETHER, batches
 from ferrule.runtime.taint import Marks
 
 if TYPE_CHECKING:
@@ -41,8 +40,7 @@ class Session:
         self.id = id
         self.key = f"{len(caller.id)}:{caller.id}:{id}"
         """Its name in the state. No choice of id reaches another caller's."""
-        self.locks: defaultdict[str, FairLock] = defaultdict(FairLock)
-        self.nested_waits: set[Turn] = set()
+        self.locks = runtime.locks(self.key)
         self._rules: dict[str, tuple[Rule, ...]] = {}
 
     async def call(self, name: str, arguments: Arguments = None) -> Result:
@@ -114,7 +112,12 @@ class Session:
 
     def begin(self, name: str, arguments: Any, host: Host, parent: Call | None = None) -> Call:
         """A call, ready for the pipeline. Raises `NotFound`."""
-        skill, tool, arguments = self.runtime.catalog.route(name, arguments, self.caller)
+        try:
+            skill, tool, arguments = self.runtime.catalog.route(name, arguments, self.caller)
+        except ToolError:
+            if self.runtime.audit:
+                self.runtime.audit.record_unknown(self, name, arguments)
+            raise
         return Call(self, skill, tool, arguments, host, parent)
 
     async def call_within(self, parent: Call, name: str, arguments: Arguments) -> Result:

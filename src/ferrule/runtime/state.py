@@ -2,8 +2,12 @@
 
 import time
 from collections import OrderedDict
+from typing import TYPE_CHECKING
 
 from ferrule.runtime.taint import Marks, with_marks
+
+if TYPE_CHECKING:
+    from ferrule.runtime.database import Database
 
 IDLE_SECONDS = 30 * 24 * 3600
 MAX_RECORD_CHARACTERS = 256_000_000
@@ -19,11 +23,18 @@ class State:
 
     url: str | None = None
     """The database that replicas share, if there is one."""
+    database: "Database | None" = None
 
     def __init__(self) -> None:
         self._marks: OrderedDict[str, tuple[Marks, float]] = OrderedDict()
         self._records: OrderedDict[tuple[str, str], str] = OrderedDict()
         self._size = 0
+
+    async def open(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
 
     async def marks(self, conversation: str) -> Marks:
         return self._touch(conversation, ()) if conversation in self._marks else ()

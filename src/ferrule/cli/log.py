@@ -1,0 +1,99 @@
+"""Show the calls in an audit file, oldest first."""
+
+import re
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import deque
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import get_args
+
+import msgspec
+
+from ferrule.cli.options import DONE, FAILED
+from ferrule.cli.output import print_table, print_text
+from ferrule.core.data import preview, to_text
+from ferrule.core.errors import SetupError
+from ferrule.core.verdict import Effect
+from ferrule.runtime.audit import FORMAT, Entry, Outcome
+
+_HEADINGS = "time", "caller", "tool", "verdict", "outcome", "ms", "marks", "arguments"
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="what --audit wrote")
+    parser.add_argument("--tool", metavar="GLOB", default="*")
+    parser.add_argument("--caller", metavar="GLOB", default="*")
+    parser.add_argument("--verdict", choices=get_args(Effect))
+    parser.add_argument("--outcome", choices=get_args(Outcome))
+    parser.add_argument("--since", type=_moment, metavar="WHEN", help="an age such as 2h, or an ISO time")
+    parser.add_argument("--last", type=int, metavar="N", help="only the last N that match")
+    parser.add_argument("--json", action="store_true", help="print the matching lines as JSON")
+
+
+def run(options: Namespace) -> int:
+    if options.last is not None and options.last < 0:
+        raise SetupError("--last takes a count.")
+    unreadable: list[str] = []
+    matching = (each for each in _read(options.file, unreadable) if _matches(each, options))
+    entries = matching if options.last is None else deque(matching, options.last)
+    if options.json:
+        for entry in entries:
+            print_text(to_text(entry))
+    else:
+        print_table(_HEADINGS, map(_row, entries))
+    if unreadable:
+        print(f"ferrule: lines left out: {len(unreadable)}. The first is {unreadable[0]}", file=sys.stderr)
+    return FAILED if unreadable else DONE
+
+
+def _read(path: str, unreadable: list[str]) -> Iterator[Entry]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.strip():
+                        yield _entry(line)
+                except ValueError as error:  # A line that a full disk cut short hides no other.
+                    unreadable.append(f"line {number}: {error}")
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise SetupError(f"{path} is not UTF-8 text, as an audit file is.") from None
+
+
+def _entry(line: str) -> Entry:
+    entry = msgspec.json.decode(line, type=Entry)
+    if entry.version != FORMAT:
+        raise ValueError(f"it has format {entry.version}, and this Ferrule reads {FORMAT}")
+    return entry
+
+
+def _matches(entry: Entry, options: Namespace) -> bool:
+    return (
+        fnmatchcase(entry.tool, options.tool)
+        and fnmatchcase(entry.caller, options.caller)
+        and options.verdict in (None, entry.verdict)
+        and options.outcome in (None, entry.outcome)
+        and (options.since is None or entry.time.astimezone() >= options.since)
+    )
+
+
+def _row(entry: Entry) -> list[str]:
+    cause = entry.rule or (entry.step if entry.step != "tool" else None)
+    verdict = (entry.verdict or "-") + (f" by {cause}" if cause else "")
+    verdict += f" ({entry.approval})" if entry.approval else ""
+    marks = ", ".join(sorted({mark.kind for mark in entry.marks})) or "-"
+    time, duration = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}", f"{entry.duration_ms:.1f}"
+    return [time, entry.caller, entry.tool, verdict, entry.outcome, duration, marks, preview(entry.arguments)]
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if age := re.fullmatch(r"(\d+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ArgumentTypeError("write an age such as 90s, 15m, 2h or 7d, or an ISO 8601 time") from None

@@ -1,0 +1,152 @@
+"""The audit trail: a line of JSON for each call."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from ferrule.core.errors import Invalid, NotFound, SetupError
+from ferrule.core.result import Result
+from ferrule.runtime.call import Call
+from ferrule.runtime.masking import MASK, is_secret_name, log, masker
+from ferrule.runtime.pipeline import Steps
+from ferrule.runtime.taint import Marks
+
+if TYPE_CHECKING:
+    from ferrule.runtime.session import Session
+
+FORMAT = 1
+MAX_TEXT = 2000
+_LONGEST_SECRET = 10_000
+_SECRET_HEADER = re.compile("authorization|cookie", re.I)
+Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    version: int
+    time: datetime
+    """When the call ended."""
+    caller: str
+    conversation: str
+    tool: str
+    arguments: Any
+    outcome: Outcome
+    duration_ms: float = 0
+    verdict: str | None = None
+    step: str | None = None
+    rule: str | None = None
+    approval: str | None = None
+    marks: Marks = ()
+    """The conversation's, when the call was judged."""
+    untrusted: bool = False
+    private: bool = False
+    parent: str | None = None
+    task: str | None = None
+
+
+class Audit:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.path.abspath(os.path.expanduser(path))
+        try:
+            self._append(b"")
+        except OSError as error:
+            raise SetupError(f"Cannot write the audit file {path}: {error.strerror}") from None
+
+    async def observe(self, steps: Steps, call: Call) -> Result:
+        started, result = monotonic(), None
+        try:
+            result = await steps(call)
+            return result
+        finally:
+            self.record(call, result, monotonic() - started)
+
+    def record(self, call: Call, result: Result | None, seconds: float = 0) -> None:
+        was_judged = call.verdict is not Call.verdict
+        self._write(
+            call.session,
+            call.name,
+            _without_passwords(call.arguments, call.tool.schema),
+            outcome=_outcome(call, result),
+            duration_ms=round(seconds * 1000, 3),
+            verdict=call.verdict.effect if was_judged else None,
+            step=call.verdict.step if was_judged else None,
+            rule=call.verdict.rule or None,
+            approval=call.approval,
+            marks=call.marks,
+            untrusted=bool(result and result.untrusted),
+            private=bool(result and result.private),
+            parent=call.parent and call.parent.name,
+            task=call.task,
+        )
+
+    def record_unknown(self, session: "Session", name: str, arguments: Any) -> None:
+        self._write(session, name[:100], arguments, outcome="invalid")
+
+    def _write(self, session: "Session", tool: str, arguments: Any, **fields: Any) -> None:
+        try:
+            entry = Entry(
+                version=FORMAT,
+                time=datetime.now(UTC),
+                caller=session.caller.id,
+                conversation=session.id,
+                tool=_text(tool),
+                arguments=_masked(arguments, masker()),
+                **fields,
+            )
+            self._append(msgspec.json.encode(entry) + b"\n")
+        except (OSError, ValueError, RecursionError) as error:
+            log.error("A call of %s is missing from the audit file: %s", tool, error)
+
+    def _append(self, line: bytes) -> None:
+        # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
+        with open(self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(line)
+
+
+def _outcome(call: Call, result: Result | None) -> Outcome:
+    if result is None:
+        return "cancelled"
+    if result.refused:
+        return "refused"
+    if not result.is_error:
+        return "queued" if call.queue else "ok"
+    return "invalid" if isinstance(result.error, Invalid | NotFound) and not call.turn else "error"
+
+
+def _without_passwords(arguments: Any, schema: dict[str, Any]) -> Any:
+    """Hide the parameters that the schema calls passwords, such as pydantic's `SecretStr`."""
+    if not isinstance(arguments, dict):
+        return arguments
+    properties = schema.get("properties", {})
+    return {name: MASK if _is_password(properties.get(name)) else each for name, each in arguments.items()}
+
+
+def _is_password(schema: Any) -> bool:
+    return isinstance(schema, dict) and (
+        schema.get("format") == "password" or any(map(_is_password, schema.get("anyOf", ())))
+    )
+
+
+def _masked(data: Any, mask: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {_text(key): MASK if _names_secret(key) else _masked(each, mask) for key, each in data.items()}
+    if isinstance(data, list | tuple):
+        return [_masked(each, mask) for each in data]
+    if not isinstance(data, str):
+        return data
+    # Masked before it is cut, or the start of a secret would show.
+    text = _text(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
+    return text if len(data) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(data):,} characters)"
+
+
+def _names_secret(key: str) -> bool:
+    return is_secret_name(key.replace("-", "_")) or bool(_SECRET_HEADER.search(key))
+
+
+def _text(text: str) -> str:
+    """JSON cannot carry the lone surrogates of a file name that is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

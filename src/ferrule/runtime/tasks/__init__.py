@@ -1,0 +1,1 @@
+"""Durable tasks: calls that are admitted now, and run later by whichever process takes them."""

@@ -1,0 +1,174 @@
+"""The queue: DBOS, on SQLite or PostgreSQL alike. Every method blocks."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
+from dbos import error as dbos_errors
+from sqlalchemy.exc import SQLAlchemyError
+
+from ferrule.core.data import Json, to_text
+from ferrule.core.errors import SetupError
+from ferrule.runtime.database import Database
+from ferrule.runtime.masking import log
+from ferrule.runtime.tasks.stored import FORMAT, Job, Outcome, Status, Task, moment
+
+ERRORS = SQLAlchemyError, dbos_errors.DBOSException
+RUNNING_PER_SKILL = 64
+MAX_RESTARTS = 5
+POLL_SECONDS = 0.25
+_NAME, _SCHEMA, _VERSION = "ferrule", "ferrule_tasks", f"format-{FORMAT}"
+_STATUS: dict[str, Status] = {
+    "ENQUEUED": "working",
+    "PENDING": "working",
+    "SUCCESS": "completed",
+    "CANCELLED": "cancelled",
+}
+_in_use = threading.Lock()
+
+Runner = Callable[[str, Job, bool], Awaitable[Outcome]]
+"""Runs a job, given its task's id and whether an earlier run of it had begun."""
+
+
+class Engine:
+    def __init__(self, database: Database, skills: Iterable[str], runner: Runner | None) -> None:
+        """With no runner, this process only adds to the queue."""
+        if not _in_use.acquire(blocking=False):
+            raise SetupError("Only one server in a process can have tasks, since DBOS runs once in each.")
+        self._queues = [*skills] if runner else []
+        try:
+            self._launch(database, runner)
+            for skill in skills:
+                DBOS.register_queue(
+                    _queue(skill), worker_concurrency=RUNNING_PER_SKILL, polling_interval_sec=POLL_SECONDS
+                )
+            # Unlike DBOS itself, the client fails at once when the database is down.
+            self._client = DBOSClient(
+                system_database_url=database.url,
+                dbos_system_schema=_SCHEMA,
+                application_name=_NAME,
+                serializer=DBOSPortableJSONSerializer(),
+                retry_connection_errors=False,
+            )
+        except ERRORS as error:
+            _shut_down(0)
+            raise SetupError(f"Cannot keep tasks in {database.url}: {error}") from None
+
+    def _launch(self, database: Database, runner: Runner | None) -> None:
+        logger = logging.getLogger("dbos")
+        logger.handlers, logger.propagate = [_Masked()], False
+        DBOS(
+            config={
+                "name": _NAME,
+                "system_database_url": database.url,
+                "dbos_system_schema": _SCHEMA,
+                "application_version": _VERSION,
+                "executor_id": database.process,
+                "serializer": DBOSPortableJSONSerializer(),  # The default, pickle, would run what it reads.
+                "use_listen_notify": False,
+                "sys_db_pool_size": 5,
+                "log_level": "ERROR",
+            }
+        )
+
+        @DBOS.workflow(name="task", max_recovery_attempts=MAX_RESTARTS)
+        async def task(job: str) -> str:
+            assert runner and DBOS.workflow_id
+            attempt = os.urandom(8).hex()
+            # A step's value is recorded before it returns, and every later run gets that first value.
+            first = await DBOS.run_step_async({"name": "begin"}, lambda: attempt)
+            outcome = await runner(DBOS.workflow_id, msgspec.json.decode(job, type=Job), first != attempt)
+            return to_text(outcome)
+
+        DBOS.listen_queues([*map(_queue, self._queues)])
+        DBOS.launch()
+
+    def close(self, seconds: int) -> None:
+        """Take no more tasks, and give those that are running some time to finish."""
+        _shut_down(seconds)
+        self._client.destroy()
+
+    def enqueue(self, skill: str, id: str, job: Job, ttl: float) -> None:
+        options: Any = {"workflow_name": "task", "queue_name": _queue(skill), "workflow_id": id}
+        options |= {"app_version": _VERSION, "attributes": _encoded({"caller": job.caller.id, "ttl": ttl})}
+        self._client.enqueue(options, to_text(job))
+        if skill in self._queues:
+            DBOS.wake_queue(_queue(skill))
+
+    def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
+        return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
+
+    def report(self, id: str, progress: str, questions: Json) -> None:
+        self._note(id, {"progress": progress, "questions": questions})
+
+    def answer(self, id: str, answers: Json) -> None:
+        self._note(id, {f"answer:{key}": each for key, each in answers.items()})
+
+    def cancel(self, id: str) -> None:
+        self._client.cancel_workflow(id)
+
+    def busy_processes(self) -> set[str]:
+        return {each.executor_id for each in self._list(status="PENDING") if each.executor_id}
+
+    def recover(self, process: str) -> None:
+        """Queue again the tasks that a process was running when it ended."""
+        DBOS.recover_workflows([process])
+
+    def delete_expired(self, tool: str, ttl: float) -> None:
+        before = moment(max(0, int((time.time() - ttl) * 1000))).isoformat()
+        old = map(_task, self._list(workflow_id_prefix=f"{tool}.", end_time=before, limit=10_000))
+        if expired := [each.id for each in old if each.has_expired]:
+            self._client.delete_workflows(expired)
+
+    def _list(self, load_output: bool = False, **filters: Any) -> list[WorkflowStatus]:
+        return self._client.list_workflows(load_input=False, load_output=load_output, **filters)
+
+    def _note(self, id: str, fields: Json) -> None:
+        with suppress(dbos_errors.DBOSNonExistentWorkflowError):  # The task has been deleted.
+            self._client.update_workflow_attributes(id, _encoded(fields), merge=True)
+
+
+class _Masked(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)):
+            log.log(record.levelno, "Tasks: %s", record.getMessage())
+
+
+def _shut_down(seconds: int) -> None:
+    DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=seconds)
+    _in_use.release()
+
+
+def _queue(skill: str) -> str:
+    return f"skill:{skill}"
+
+
+def _encoded(fields: Json) -> Json:
+    """As JSON text, since PostgreSQL's own JSON cannot hold a NUL."""
+    return {key: msgspec.json.encode(value).decode() for key, value in fields.items()}
+
+
+def _task(row: WorkflowStatus) -> Task:
+    fields = {key: msgspec.json.decode(value) for key, value in (row.attributes or {}).items()}
+    answers = {key.removeprefix("answer:"): each for key, each in fields.items() if key.startswith("answer:")}
+    task = Task(
+        row.workflow_id, fields["caller"], fields["ttl"], moment(row.created_at), moment(row.updated_at)
+    )
+    task.status = _STATUS.get(row.status, "failed")
+    if row.status == "PENDING":
+        task.process, task.progress, task.answers = row.executor_id, fields.get("progress", ""), answers
+        task.questions = {
+            key: each for key, each in fields.get("questions", {}).items() if key not in answers
+        }
+        task.status = "input_required" if task.questions else "working"
+    if row.output is not None:
+        task.outcome = msgspec.json.decode(row.output, type=Outcome)
+        task.status = "failed" if task.outcome.crashed else "completed"
+    return task
