@@ -15,6 +15,7 @@ from ferrule.core.errors import Unanswered as Unanswered
 from ferrule.core.errors import require_extra as require_extra
 from ferrule.core.parameter import Parameter as Parameter
 from ferrule.core.result import Result as Result
+from ferrule.core.rule import Rule as Rule
 from ferrule.core.skill import Skill as Skill
 from ferrule.core.subject import Subject as Subject
 from ferrule.core.tool import Tool as Tool
@@ -23,6 +24,7 @@ from ferrule.core.verdict import Verdict as Verdict
 from ferrule.core.verdict import allow as allow
 from ferrule.core.verdict import ask as ask
 from ferrule.core.verdict import deny as deny
+from ferrule.core.words import search_terms as search_terms
 from ferrule.mcp.auth import OAuth as OAuth
 from ferrule.mcp.auth import Tokens as Tokens
 from ferrule.mcp.serving import asgi as asgi

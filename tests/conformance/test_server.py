@@ -9,4 +9,7 @@ def test_the_official_server_suite(tmp_path, version, scored):
     unscored = [each["scenario"] for each in wanted["not_scored"] if each["leg"] == "server"]
     unscored = [name for name in unscored if not name.startswith("tasks-")]
     assert (len(wanted["server"]), len(unscored)) == (scored, 3)
-    assert failures(run_server_suite(tmp_path, "--requirements", version), wanted["server"] + unscored) == {}
+    checks = run_server_suite(tmp_path, "--requirements", version)
+    # Resuming a stream is optional and Ferrule does not offer it, so that scenario has only remarks to make.
+    remarks_only = {"server-sse-polling": []} if version == LEGACY else {}
+    assert failures(checks, wanted["server"] + unscored) == remarks_only

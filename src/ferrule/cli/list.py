@@ -6,9 +6,9 @@ from typing import Any
 from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text, summary
 from ferrule.cli.terminal import report_problems
+from ferrule.core.objects import prompt_object, resource_object, tool_object
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
-from ferrule.mcp.objects import prompt_object, resource_object, tool_object
 from ferrule.runtime import loop
 from ferrule.runtime.runtime import Runtime
 

@@ -39,11 +39,11 @@ async def terminal_session(runtime: Runtime) -> AsyncIterator[Session]:
 def report_problems(runtime: Runtime) -> None:
     """Say what the sources left out. If none of them works, that is the command's failure."""
     skills = runtime.skills.values()
+    lines = "\n".join(line for skill in skills for line in skill.troubles)
     if skills and all(skill.failure for skill in skills):
-        raise SetupError("\n".join(f"{skill.name}: {skill.failure}" for skill in skills))
-    for skill in skills:
-        for problem in dict.fromkeys(filter(None, [skill.failure, *skill.problems])):
-            print(mask(f"{skill.name}: {problem}"), file=sys.stderr)
+        raise SetupError(lines)
+    if lines:
+        print(mask(lines), file=sys.stderr)
 
 
 def _without_tracebacks(record: logging.LogRecord) -> bool:

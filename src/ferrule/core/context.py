@@ -1,6 +1,7 @@
 """What a tool can see and do while it runs."""
 
 from collections.abc import Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, overload
 
@@ -92,6 +93,9 @@ class Context(Protocol):
 
     def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
         """The policy's rules that apply to this caller and to this tool, or to another."""
+
+    def aside(self) -> AbstractAsyncContextManager[None]:
+        """Let other calls run, and stop the timeout's clock, during a long wait for someone else."""
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Await from a blocking tool: `ctx.wait(ctx.ask("Which one?"))`."""

@@ -132,6 +132,13 @@ class Skill:
     def items(self) -> list[Item]:
         return [*self.tools.values(), *self.resources.values(), *self.prompts.values()]
 
+    @property
+    def troubles(self) -> list[str]:
+        """Its failure and its problems, as lines for a person."""
+        return [
+            f"{self.name}: {each}" for each in dict.fromkeys(filter(None, [self.failure, *self.problems]))
+        ]
+
     def add(self, *items: Item) -> None:
         self._change([], list(items))
 

@@ -22,6 +22,7 @@ Flag = bool | Callable[[Json], bool]
 Handler = Callable[[Json, Context], Any]
 Permission = Callable[[Json, Context], Verdict | Awaitable[Verdict]]
 Subjects = str | Callable[[Json, Context], str | Subject | Sequence[Subject]]
+Describe = Callable[[Json], str] | Callable[[Json, Context], str]
 Render = Callable[[Any], Content | Sequence[Content]]
 
 _FLAGS = ("read_only", "concurrency_safe", "open_world", "untrusted", "private")
@@ -43,7 +44,7 @@ class ToolOptions(TypedDict, total=False):
     why_disabled: str
     permission: Permission
     subject: Subjects
-    describe: Callable[[Json], str]
+    describe: Describe
     render: Render
     timeout: float | None
     task: bool | Literal["required"]
@@ -77,12 +78,15 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     imported: bool = False
     """Someone else wrote the definition, so the tool asks unless it is read-only."""
 
+    source_name: str = ""
+    """What its source called it, before any prefix or change."""
+
     enabled: bool | Callable[[], bool] = True
     why_disabled: str = ""
     permission: Permission | None = None
     subject: Subjects | None = None
     """What the brackets of a rule match: the name of a parameter, or a function."""
-    describe: Callable[[Json], str] | None = None
+    describe: Describe | None = None
     render: Render | None = None
     timeout: float | None = 120
     task: bool | Literal["required"] = False

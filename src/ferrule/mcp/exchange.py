@@ -117,6 +117,10 @@ class Exchange:
             disconnect.cancel()
             reply.cancel()
 
+    async def _disconnected(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
     async def _pause(self, wake: asyncio.Event) -> None:
         timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, wake.set)
         try:

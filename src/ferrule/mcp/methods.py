@@ -65,7 +65,7 @@ async def call_tool(request: Request) -> Json:
             request.param("name", str), {} if arguments is None else arguments, request
         )
     except NotFound:
-        raise  # The protocol makes an unknown tool an error of the request. The rest is for the model to read.
+        raise  # An unknown tool is an error of the request. The rest is for the model to read.
     except ToolError as error:
         return result_object(failure(error))
     if call.tool.task and call.session.runtime.tasks:

@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(
 _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
     r"|(://)[^/\s:@]+(?=@)"  # scheme://token@
-    r"|([?&; ](?:\w{0,20}[_-])?(?:token|key|apikey|secret|password|signature|sig)=)[^&;\s'\"]+"
+    r"|((?:[?&;_-](?:key|sig|signature)|token|apikey|secret|password)=)[^&;\s'\"]+"
     r"|(\bBearer )[\w.~+/=-]{12,}",
     re.I,
 )

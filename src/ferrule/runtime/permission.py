@@ -1,6 +1,7 @@
 """Deciding a call, and putting it to a person where the verdict is to ask."""
 
 import re
+from inspect import signature
 from typing import TYPE_CHECKING
 
 from ferrule.core.data import digest, preview, to_data
@@ -96,7 +97,8 @@ def remedy(call: "Call") -> str:
 def _describe(call: "Call") -> str:
     tool = call.tool
     if tool.describe:
-        return _shown(str(tool.describe(tool.defaults | call.arguments)))
+        wanted = (tool.defaults | call.arguments, call)[: len(signature(tool.describe).parameters)]
+        return _shown(str(tool.describe(*wanted)))  # type: ignore[arg-type]
     # Each argument is cut by itself, so that a long one cannot push another out of sight.
     listing = ", ".join(f"{name}={preview(value, 500)}" for name, value in call.arguments.items())
     return _shown(f"{tool.name}({listing})" if listing else tool.name)

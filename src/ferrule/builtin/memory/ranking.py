@@ -1,0 +1,38 @@
+"""The best notes for a query, in a time that does not grow with the number of notes.
+
+The database's own ranking scores every note that has a common word. Here each word names only its newest
+notes, as do all the words together, and the most promising of those are then scored in full with BM25.
+"""
+
+import math
+from collections import Counter
+
+from ferrule import search_terms
+from ferrule.builtin.memory.notes import Note
+from ferrule.builtin.memory.store import Store, Within
+
+NOTES_PER_TERM = 1000
+MAX_TERMS = 32
+SHORTLIST = 40
+
+
+def search(store: Store, query: str, within: Within, limit: int) -> list[Note]:
+    terms = [*dict.fromkeys(search_terms(query) or search_terms(query, stop_words=True))][:MAX_TERMS]
+    holders = {term: ids for term in terms if (ids := store.having([term], within, NOTES_PER_TERM))}
+    rarity = {term: math.log(1 + NOTES_PER_TERM / len(ids)) for term, ids in holders.items()}
+    promise: dict[int, float] = {}
+    for term, ids in holders.items():
+        for id in ids:
+            promise[id] = promise.get(id, 0) + rarity[term]
+    if len(holders) > 1 and any(len(ids) == NOTES_PER_TERM for ids in holders.values()):
+        promise |= dict.fromkeys(store.having([*holders], within, limit + SHORTLIST), sum(rarity.values()))
+    notes = store.fetch(sorted(promise, key=promise.__getitem__, reverse=True)[: limit + SHORTLIST])
+    counted = [(note, Counter(note.terms())) for note in notes]
+    average = sum(counts.total() for _, counts in counted) / max(len(notes), 1)
+
+    def score(pair: tuple[Note, Counter[str]]) -> float:
+        counts = pair[1]
+        damping = 0.3 + 0.9 * counts.total() / average
+        return sum(weight * counts[term] / (counts[term] + damping) for term, weight in rarity.items())
+
+    return [note for note, _ in sorted(counted, key=score, reverse=True)[:limit]]

@@ -1,0 +1,79 @@
+"""Ranking by meaning, with a small embedding model. This is the `semantic` extra."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+import numpy
+import onnxruntime
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from platformdirs import user_cache_path
+from tokenizers import Tokenizer, Truncation
+
+from ferrule.core.tool import Tool
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+WEIGHTS = "onnx/model.onnx"
+MAX_TOKENS = 256
+LEXICAL_SHARE = 0.2
+"""The best lexical match gains this much, beside a cosine of at most 1."""
+
+
+class SemanticIndex:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        texts = [f"{tool.name.replace('_', ' ')}: {tool.description}" for tool in tools]
+        self._vectors = numpy.stack(_cached_vectors(texts))
+
+    def blend(self, query: str, lexical: list[float]) -> list[float]:
+        words = numpy.array(lexical)
+        scores: list[float] = (
+            self._vectors @ _embed(query) + LEXICAL_SHARE * words / (words.max() or 1)
+        ).tolist()
+        return scores
+
+
+def _cached_vectors(texts: list[str]) -> list[Any]:
+    _model()  # Fail now if it cannot be had, and not at the first query.
+    path = user_cache_path("ferrule", ensure_exists=True) / "vectors-1.sqlite"
+    keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
+    with closing(sqlite3.connect(path, timeout=30)) as store:
+        store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+        rows = (
+            store.execute("SELECT key, vector FROM vectors WHERE key = ?", [key]).fetchone() for key in keys
+        )
+        known = dict(filter(None, rows))
+        new = {key: _embed(text).tobytes() for key, text in zip(keys, texts, strict=True) if key not in known}
+        with store:
+            store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", new.items())
+    known |= new
+    return [numpy.frombuffer(known[key], numpy.float32) for key in keys]
+
+
+def _embed(text: str) -> Any:
+    tokenizer, session = _model()
+    ids = numpy.array(
+        [tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS)).ids], numpy.int64
+    )
+    inputs = {
+        "input_ids": ids,
+        "attention_mask": numpy.ones_like(ids),
+        "token_type_ids": numpy.zeros_like(ids),
+    }
+    vector = session.run(None, inputs)[0][0].mean(axis=0)
+    return vector / numpy.linalg.norm(vector)
+
+
+@cache
+def _model() -> tuple[Any, Any]:
+    tokenizer = Tokenizer.from_file(_file("tokenizer.json")).compile()
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Tools need the cores too.
+    return tokenizer, onnxruntime.InferenceSession(_file(WEIGHTS), options, ["CPUExecutionProvider"])
+
+
+def _file(name: str) -> str:
+    cached = try_to_load_from_cache(MODEL, name)
+    return cached if isinstance(cached, str) else hf_hub_download(MODEL, name)

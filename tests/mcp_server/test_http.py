@@ -1,0 +1,250 @@
+import asyncio
+import json
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+import uvicorn
+from mcp_server.web import call, post, text
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from support import FIXTURES, LEGACY, ferrule, serving, until
+
+import ferrule as api
+from ferrule import Context, SetupError, Skill, Tokens, ask
+from ferrule.mcp import http, legacy_sessions, suspended
+
+UNRULY = FIXTURES / "unruly.py"
+ASKS = {"elicitation": {}}
+HELLO = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with serving(UNRULY, "--token", "ann:first-token", "--token", "bo:second-token") as server:
+        yield server
+
+
+@pytest.fixture
+def ann(shared):
+    with httpx2.Client(
+        base_url=shared.url.removesuffix("/mcp"), headers={"Authorization": "Bearer first-token"}
+    ) as client:
+        yield client
+
+
+BO = {"Authorization": "Bearer second-token"}
+
+
+def legacy(client, method, session=None, headers=None, **params):
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return client.post(
+        "/mcp", json=message, headers=({"Mcp-Session-Id": session} if session else {}) | (headers or {})
+    )
+
+
+@asynccontextmanager
+async def in_memory(skill, base_url="http://localhost", **options):
+    app = api.asgi(skill, **options)
+    async with (
+        app.lifespan(),
+        httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=base_url) as client,
+    ):
+        yield client
+
+
+def test_json_unless_something_streams(ann):
+    assert call(ann, "nap", {"seconds": 0.01}).headers["content-type"] == "application/json"
+    streamed = call(ann, "nap", {"seconds": 0.01}, meta={"progressToken": "p"})
+    assert streamed.headers["content-type"] == "text/event-stream"
+    events = [json.loads(line[5:]) for line in streamed.text.splitlines() if line.startswith("data:")]
+    assert [each.get("method") for each in events] == ["notifications/progress", None]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Content-Type": "text/plain"}, 415),
+        ({"Accept": "text/html"}, 406),
+        ({"Origin": "https://evil.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Mcp-Name": "delete"}, 400),
+        ({"MCP-Protocol-Version": LEGACY}, 400),
+        ({"Authorization": "Bearer wrong"}, 401),
+        ({"Authorization": "Basic first-token"}, 401),
+    ],
+)
+def test_bad_headers(ann, headers, status):
+    response = call(ann, "add", {"a": 1}, headers=headers)
+    assert response.status_code == status
+    assert response.json()["error"]["message"]
+
+
+def test_bad_bodies(ann):
+    headers = {"Content-Type": "application/json"}
+    assert ann.post("/mcp", content=b"{", headers=headers).json()["error"]["code"] == -32700
+    with socket.create_connection((ann.base_url.host, ann.base_url.port)) as connection:
+        head = "Host: localhost\r\nAuthorization: Bearer first-token\r\nContent-Type: application/json"
+        connection.sendall(f"POST /mcp HTTP/1.1\r\n{head}\r\nContent-Length: {2**26}\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert ann.get("/health", headers={"Authorization": ""}).json() == {"status": "ok"}
+
+
+async def test_slow_and_endless_bodies(monkeypatch):
+    async def slow():
+        yield b"{"
+        await asyncio.sleep(60)
+
+    async def endless():
+        while True:
+            yield b" " * 2**20
+
+    monkeypatch.setattr(http, "BODY_SECONDS", 0.05)
+    async with in_memory(Skill("s")) as client:
+        for body, status in [(slow(), 408), (endless(), 413)]:
+            response = await client.post("/mcp", content=body, headers={"Content-Type": "application/json"})
+            assert response.status_code == status
+
+
+async def test_without_auth_only_loopback_is_served():
+    assert ferrule("serve", UNRULY, "--http", "0.0.0.0:0").returncode == 2
+    with pytest.raises(SetupError, match="only with auth"):
+        api.asgi(Skill("shell", needs_token=True))
+    async with in_memory(Skill("s")) as client:
+        assert (await post(client, "tools/list", headers={"Host": "evil.example"})).status_code == 403
+        assert (
+            await post(client, "tools/list", headers={"Origin": "http://localhost:3000"})
+        ).status_code == 200
+    # The transport is in memory: the address is only what the app is told.
+    async with in_memory(Skill("s"), "http://192.0.2.1") as client:
+        assert "needs auth" in (await post(client, "tools/list", headers={"Host": "localhost"})).text
+
+
+def test_request_state_is_sealed_bound_and_good_once(ann):
+    asked = call(ann, "delete", {"title": "once"}, ASKS).json()["result"]
+    state, answers = asked["requestState"], {key: {"action": "accept"} for key in asked["inputRequests"]}
+
+    def retry(title="once", state=state, **options):
+        return call(
+            ann, "delete", {"title": title}, ASKS, requestState=state, inputResponses=answers, **options
+        )
+
+    for refused in (retry(state=f"x{state}"), retry(title="other"), retry(headers=BO)):
+        assert (refused.status_code, refused.json()["error"]["code"]) == (400, -32602)
+    assert retry(state=None).status_code == 400
+    ahead = call(ann, "delete", {"title": "once"}, ASKS, inputResponses=answers).json()["result"]
+    assert ahead["resultType"] == "input_required"
+    assert text(retry()) == "deleted"
+    assert "has been used" in retry().text
+    assert text(call(ann, "history")).count("deleted once") == 1
+
+
+async def test_suspended_calls_are_capped_and_expire(monkeypatch):
+    skill, ended = Skill("s"), asyncio.Event()
+
+    @skill.tool
+    async def question(ctx: Context):
+        try:
+            return await ctx.ask("Name?")
+        except asyncio.CancelledError:
+            ended.set()
+            raise
+
+    monkeypatch.setattr(suspended, "MAX_PER_CALLER", 1)
+    monkeypatch.setattr(suspended, "QUESTION_SECONDS", 0.5)
+    async with in_memory(skill) as client:
+        state = (await call(client, "question", {}, ASKS)).json()["result"]["requestState"]
+        assert "already waiting" in text(await call(client, "question", {}, ASKS))
+        await ended.wait()
+        assert "expired" in (await call(client, "question", {}, ASKS, requestState=state)).text
+        assert "requestState" in (await call(client, "question", {}, ASKS)).json()["result"]
+
+
+async def test_callers_and_conversations_are_kept_apart():
+    skill = Skill("s")
+    skill.tool(lambda: "x" * 60_000, name="fetch", read_only=True, untrusted=True)
+    skill.tool(lambda: "written", name="write")
+    skill.tool(lambda: "ran", name="guarded", read_only=True, permission=lambda *_: ask("why"))
+    async with in_memory(skill, auth=Tokens({"first-token": "ann", "second-token": "bo"})) as client:
+        client.headers["Authorization"] = "Bearer first-token"
+        uri = (await call(client, "fetch")).json()["result"]["content"][1]["uri"]
+        assert "needs approval" in text(await call(client, "write"))
+        assert text(await call(client, "write", headers=BO)) == "written"
+        assert text(await call(client, "write", meta={"ferrule/conversation": "next"})) == "written"
+        assert "result" in (await post(client, "resources/read", uri=uri)).json()
+        assert "error" in (await post(client, "resources/read", uri=uri, headers=BO)).json()
+        asked = (await call(client, "guarded", {}, ASKS)).json()["result"]
+        answers = {
+            key: {"action": "accept", "content": {"allow": "conversation"}} for key in asked["inputRequests"]
+        }
+        await call(client, "guarded", {}, ASKS, requestState=asked["requestState"], inputResponses=answers)
+        assert text(await call(client, "guarded")) == "ran"
+        assert "needs approval" in text(await call(client, "guarded", headers=BO))
+
+
+async def test_legacy_sessions_are_owned_capped_and_expire(monkeypatch):
+    monkeypatch.setattr(legacy_sessions, "MAX_SESSIONS", 2)
+    async with in_memory(Skill("s"), auth=Tokens(["first-token", "second-token"])) as client:
+        client.headers["Authorization"] = "Bearer first-token"
+        ids = [(await legacy(client, "initialize", **HELLO)).headers["mcp-session-id"] for _ in range(3)]
+        assert [(await legacy(client, "ping", id)).status_code for id in ids] == [404, 200, 200]
+        assert (await legacy(client, "ping", ids[2], BO)).status_code == 404
+        assert (await legacy(client, "initialize", None, BO, **HELLO)).status_code == 503
+        monkeypatch.setattr(legacy_sessions, "IDLE_SECONDS", 0)
+        assert (await legacy(client, "ping", ids[2])).status_code == 404
+
+
+def test_changes_reach_a_legacy_stream(ann):
+    session = legacy(ann, "initialize", **HELLO).headers["mcp-session-id"]
+    legacy(ann, "resources/subscribe", session, uri="notes://plan")
+    with ann.stream("GET", "/mcp", headers={"Mcp-Session-Id": session}) as stream:
+        call(ann, "grow")
+        events = (json.loads(line[5:])["method"] for line in stream.iter_lines() if line.startswith("data:"))
+        assert [next(events), next(events)] == [
+            "notifications/tools/list_changed",
+            "notifications/resources/updated",
+        ]
+
+
+def test_a_disconnect_cancels_the_call(ann):
+    with pytest.raises(httpx2.ReadTimeout):
+        call(ann, "nap", {"seconds": 60}, timeout=0.5)
+    until(lambda: "cancelled" in text(call(ann, "history")))
+
+
+def test_a_stop_finishes_running_calls_and_ends_streams():
+    with (
+        serving(UNRULY) as server,
+        httpx2.Client(base_url=server.url.removesuffix("/mcp")) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        napping = pool.submit(call, client, "nap", {"seconds": 2})
+        listening = pool.submit(post, client, "subscriptions/listen", notifications={})
+        time.sleep(1)
+        server.send_signal(signal.SIGTERM)
+        assert text(napping.result()) == "rested"
+        assert '"resultType":"complete"' in listening.result().text
+        assert server.wait(10) == 0
+
+
+@pytest.mark.parametrize(("prefix", "path"), [("/mcp", "/mcp/"), ("/tools", "/tools/mcp")])
+def test_it_mounts_in_starlette(prefix, path):
+    skill = Skill("s")
+    skill.tool(lambda: "mounted", name="hello")
+    server = uvicorn.Server(
+        uvicorn.Config(Starlette(routes=[Mount(prefix, api.asgi(skill))]), ws="none", log_config=None)
+    )
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            with httpx2.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+                assert text(call(client, "hello", path=path)) == "mounted"
+        finally:
+            server.should_exit = True
+            thread.join()
