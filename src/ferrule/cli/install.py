@@ -1,0 +1,145 @@
+"""Register `ferrule serve SOURCE...` with a host. The rest of the host's config file stays as it is."""
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from ferrule.cli.hosts import HOSTS, Host
+from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.output import print_text
+from ferrule.cli.splice import set_in_json, set_in_toml, set_in_yaml
+from ferrule.cli.terminal import report_problems
+from ferrule.core.data import Json
+from ferrule.core.errors import SetupError
+from ferrule.core.names import is_well_formed, suggest
+from ferrule.core.rule import RuleKind
+from ferrule.runtime.masking import mask
+from ferrule.sources.documents import parse_document, without_comments, write_atomically
+from ferrule.sources.host_configs import runs_ferrule
+from ferrule.sources.load import Entry, Loading
+from ferrule.sources.source import Source
+
+_SETTERS = {".toml": set_in_toml, ".yaml": set_in_yaml, ".yml": set_in_yaml}
+_SPELLINGS = {"vs-code": "vscode", "gemini-cli": "gemini"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("host", metavar="HOST", help=", ".join(HOSTS))
+    add_sources(parser)
+    parser.add_argument("--search", action="store_true", help="serve with --search")
+    parser.add_argument("--name", default="ferrule", help="the entry's name (default: ferrule)")
+    parser.add_argument("--file", type=Path, help="a config file other than the user's, such as .mcp.json")
+    parser.add_argument("--dry-run", action="store_true", help="print the entry, and write nothing")
+    parser.set_defaults(root="")
+
+
+def run(options: Namespace) -> int:
+    host = HOSTS.get(_SPELLINGS.get(options.host, options.host))
+    if host is None:
+        raise SetupError(f"The hosts are {', '.join(HOSTS)}.{suggest(options.host, HOSTS)}")
+    if not is_well_formed(options.name):
+        raise SetupError("A --name is letters, digits, _ and -, and starts with a letter or _.")
+    with stdout_reserved():
+        report_problems(build_runtime(options))  # A host would bury the error in its log.
+    path, name = options.file or host.file(), options.name
+    try:
+        before = path.read_bytes() if path.exists() else b""
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+    entry = _entry(host, options)
+    after = _with_entry(before, path, host, name, entry)
+    if options.dry_run:
+        print_text(mask(_with_entry(b"", path, host, name, entry).decode()))
+    if after == before:
+        print(f"{path} already has this {name!r} entry.", file=sys.stderr)
+    elif options.dry_run:
+        print(f"This would go into {path}.", file=sys.stderr)
+    else:
+        write_atomically(path, after)
+        print(f"Wrote {name!r} to {path}. Restart {options.host} to use it.", file=sys.stderr)
+    return DONE
+
+
+def _entry(host: Host, options: Namespace) -> Json:
+    """The fields that start the server, from whatever folder."""
+    sources = [Source.parse(each, Path.cwd()) for each in options.sources]
+    # Without -P, a module in the project that the host has open could stand in for one of Ferrule's.
+    words = ["-P", "-m", "ferrule", "serve", *map(str, sources)]
+    if options.root or not host.starts_in_project:
+        words += ["--root", str(Path(options.root).expanduser().resolve())]
+    words += ["--mode", options.mode] if options.mode else []
+    for kind in (*get_args(RuleKind), "header"):
+        words += [word for each in getattr(options, kind) for word in (f"--{kind.replace('_', '-')}", each)]
+    words += ["--search"] if options.search else []
+    entry: Json = {host.program_key: sys.executable, "args": words}
+    if variables := _variables(sources, options.header):
+        entry |= host.forward(variables)
+    if any(each.kind == "module" for each in sources):
+        entry.setdefault(host.env_key, {})["PYTHONPATH"] = os.getcwd()
+    return entry
+
+
+def _variables(sources: list[Source], headers: list[str]) -> list[str]:
+    """The environment variables that the configs, the headers and OpenAPI credentials come from."""
+    loading = Loading()
+    loading.variables.note(headers)
+    for source in sources:
+        if source.kind == "document":
+            with stdout_reserved():
+                loading.build(source, Entry())
+    return sorted(loading.variables.used | {name for name in os.environ if name.startswith("FERRULE_AUTH_")})
+
+
+def _with_entry(data: bytes, path: Path, host: Host, name: str, entry: Json) -> bytes:
+    """A config file with the entry added. Of one that is there, the fields that the user added are kept."""
+    encoding = json.detect_encoding(data)
+    is_blank = not without_comments(data.decode(encoding, "replace")).strip()
+    document = ({} if is_blank else parse_document(data, str(path))) or {}
+    servers = (document.get(host.section) or {}) if isinstance(document, dict) else None
+    if not isinstance(servers, dict):
+        raise SetupError(f"{path} is not a config with a mapping of servers under {host.section!r}.")
+    old = servers.get(name) or {}
+    if old and not (isinstance(old, dict) and runs_ferrule([old.get(host.program_key), old.get("args")])):
+        raise SetupError(f"{path} has another server called {name!r}. Choose a different --name.")
+    new = _merged(old or host.fields(name), entry)
+
+    text = data.decode(encoding)
+    newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+    text = text.replace(newline, "\n")
+    set_value = _SETTERS.get(path.suffix.lower(), set_in_json)
+    for keys, value in _changes([host.section, name], old, new):
+        text = set_value(text, keys, value)
+    edited = data if old == new else text.replace("\n", newline).encode(encoding)
+    if not _reads_as(edited, path, document | {host.section: servers | {name: new}}):
+        raise SetupError(f"{path} cannot be edited safely. Add by hand: {json.dumps({name: new})}")
+    return edited
+
+
+def _merged(old: Json, entry: Json) -> Json:
+    new = old | entry
+    for key in old.keys() & entry.keys() - {"args"}:
+        if isinstance(old[key], dict):
+            new[key] = entry[key] | old[key]
+        elif isinstance(old[key], list):
+            new[key] = old[key] + [each for each in entry[key] if each not in old[key]]
+    return new
+
+
+def _changes(keys: list[str], old: Any, new: Any) -> Iterator[tuple[list[str], Any]]:
+    """The smallest values to set, so that the comments between them stay."""
+    if old and isinstance(old, dict):
+        for key in new:
+            yield from _changes([*keys, key], old.get(key), new[key])
+    elif old != new:
+        yield keys, new
+
+
+def _reads_as(data: bytes, path: Path, expected: Json) -> bool:
+    try:
+        return bool(parse_document(data, str(path)) == expected)
+    except SetupError:
+        return False

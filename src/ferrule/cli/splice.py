@@ -1,0 +1,95 @@
+"""Setting one value in the text of a JSON, YAML or TOML file, and leaving the rest as it is."""
+
+import json
+import re
+from collections.abc import Sequence
+from textwrap import indent
+from typing import Any
+
+from ferrule.sources.documents import without_comments, without_trailing_commas
+
+_SEPARATORS = re.compile(r"[\s,:]*")
+
+
+def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
+    if not without_comments(text).strip():
+        text += "\n{}\n" if text.strip() else "{}\n"
+    bare = without_trailing_commas(without_comments(text))
+    step = match[1] if (match := re.search(r'^([ \t]+)"', bare, re.MULTILINE)) else "  "
+    start, end = bare.index("{"), len(bare)
+    for depth, key in enumerate(keys):
+        if bare[start] != "{":
+            return text[:start] + _json(_nested(keys[depth:], value), step, depth) + text[end:]
+        members = _members(bare, start)
+        if key not in members:
+            member = f"{json.dumps(key)}: {_json(_nested(keys[depth + 1 :], value), step, depth + 1)}"
+            ending = "," if members else f"\n{step * depth}"
+            return f"{text[: start + 1]}\n{step * (depth + 1)}{member}{ending}{text[start + 1 :]}"
+        start, end = members[key]
+    return text[:start] + _json(value, step, len(keys)) + text[end:]
+
+
+def _members(bare: str, start: int) -> dict[str, tuple[int, int]]:
+    """Where each value of an object starts and ends."""
+    decode, members, end = json.JSONDecoder().raw_decode, {}, start + 1
+    while bare[start := _next_token(bare, end)] != "}":
+        key, end = decode(bare, start)
+        start = _next_token(bare, end)
+        end = decode(bare, start)[1]
+        members[key] = start, end
+    return members
+
+
+def _next_token(bare: str, position: int) -> int:
+    return match.end() if (match := _SEPARATORS.match(bare, position)) else position
+
+
+def _json(value: Any, step: str, depth: int) -> str:
+    return json.dumps(value, indent=step, ensure_ascii=False).replace("\n", "\n" + step * depth)
+
+
+def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
+    import yaml
+
+    text += "\n" if text and not text.endswith("\n") else ""
+    owner = None
+    node: Any = yaml.compose(text, yaml.SafeLoader)
+    keys = list(keys)
+    while keys and isinstance(node, yaml.MappingNode):
+        pairs = [pair for pair in node.value if pair[0].value == keys[0]]
+        if not pairs:
+            break
+        (owner, node), keys = pairs[-1], keys[1:]
+    new = _nested(keys, value)
+    block = yaml.safe_dump(new, sort_keys=False, allow_unicode=True, width=10_000)
+    flow = json.dumps(new, ensure_ascii=False)
+    is_insertion = bool(keys) and isinstance(node, yaml.MappingNode)
+    if is_insertion and node.flow_style:
+        position = text.index("{", node.start_mark.index) + 1
+        return text[:position] + flow[1:-1] + (", " if node.value else "") + text[position:]
+    if owner is None:
+        return text + block
+    if is_insertion:
+        position = text.index("\n", owner.end_mark.index) + 1
+        return text[:position] + indent(block, " " * node.value[0][0].start_mark.column) + text[position:]
+    # A block's own end mark lies past the comments that follow it.
+    while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    written = "\n" + indent(block, " " * (owner.start_mark.column + 2)).rstrip() if keys else f" {flow}"
+    return f"{text[: owner.end_mark.index]}:{written}{text[node.end_mark.index :]}"
+
+
+def set_in_toml(text: str, keys: Sequence[str], value: Any) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    table: Any = document
+    keys = list(keys)
+    while keys[1:] and keys[0] in table:
+        table = table[keys.pop(0)]
+    table[keys[0]] = _nested(keys[1:], value)
+    return tomlkit.dumps(document)
+
+
+def _nested(keys: Sequence[str], value: Any) -> Any:
+    return {keys[0]: _nested(keys[1:], value)} if keys else value

@@ -1,0 +1,66 @@
+"""What a SOURCE on the command line means."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal, Self
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from ferrule.core.errors import SetupError
+from ferrule.core.names import suggest
+
+BUILT_IN = ("files", "shell", "memory", "web", "visualiser", "desktop", "tutorial")
+HOMES = "skills"
+"""The SOURCE for the skill folders in the usual homes."""
+_SPEC_URL = re.compile(r"(?:\.json|\.ya?ml|/openapi|/swagger|/api-docs)/?$", re.IGNORECASE)
+
+
+class Source(Struct, frozen=True):
+    kind: Literal["built-in", "python", "module", "folder", "document", "openapi", "server"]
+    location: str
+    """A name, a URL or an absolute path."""
+    member: str = ""
+    """What follows the colon of `file.py:name` or `module:name`."""
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> Self:
+        """A built-in name wins over a file of that name, which can be written `./name`."""
+        if text in BUILT_IN:
+            return cls("built-in", text)
+        if text == HOMES:
+            return cls("folder", text)
+        if re.match("https?://", text, re.IGNORECASE):
+            return cls("openapi" if _SPEC_URL.search(_url_path(text)) else "server", text)
+        path = beside(folder, text)
+        if text and os.path.isdir(path):
+            return cls("folder", path)
+        if file := re.fullmatch(r"(.+\.py)(?::(\w+))?", path):
+            if not os.path.isfile(file[1]):
+                raise SetupError(f"There is no file {file[1]}.")
+            return cls("python", file[1], file[2] or "")
+        if text and os.path.exists(path):
+            return (
+                cls("folder", os.path.dirname(path)) if text.endswith("SKILL.md") else cls("document", path)
+            )
+        if module := re.fullmatch(r"([\w.]+):([^\W\d]\w*)", text):
+            return cls("module", module[1], module[2])
+        raise SetupError(
+            f"{text!r} is not a file, a URL or a built-in skill.{suggest(text, [*BUILT_IN, HOMES])}"
+        )
+
+    def __str__(self) -> str:
+        return f"{self.location}:{self.member}" if self.member else self.location
+
+
+def beside(folder: Path, path: str) -> str:
+    """A path as a config in this folder means it."""
+    return os.path.abspath(folder / os.path.expanduser(path))
+
+
+def _url_path(url: str) -> str:
+    try:
+        return urlsplit(url).path
+    except ValueError as error:
+        raise SetupError(f"{url} is not a URL: {error}.") from None

@@ -1,0 +1,70 @@
+"""What a config does to a skill: which tools it keeps, what they are called, and how far they are trusted."""
+
+from copy import copy
+from fnmatch import fnmatchcase
+
+from ferrule.core.data import Json
+from ferrule.core.names import legal_name, suggest
+from ferrule.core.skill import Item, Skill
+from ferrule.core.tool import Tool
+from ferrule.sources.view import View
+
+FOR_EVERY_TOOL = ("timeout", "untrusted", "private", "open_world")
+
+
+class Tailored(View):
+    """`settings` is a checked `[skills.NAME]` table. With `is_alone`, it is for this skill and no other."""
+
+    def __init__(self, inner: Skill, name: str, settings: Json, is_alone: bool) -> None:
+        self._include: list[str] | None = settings.get("include")
+        self._exclude: list[str] = settings.get("exclude", [])
+        self._by_tool: dict[str, Json] = settings.get("tools", {})
+        self._for_all = {key: settings[key] for key in FOR_EVERY_TOOL if key in settings}
+        self._is_alone = is_alone
+        if "description" in settings:
+            self.description = settings["description"]
+        super().__init__(inner, name)
+
+    def adapt(self, item: Item) -> Item | None:
+        if isinstance(item, Tool):
+            return self._changed(item) if self._keeps(item) else None
+        if self._matches(item.tool, self._exclude):
+            return None
+        item = copy(item)
+        item.tool = item.tool.replace(**self._for_all)
+        return item
+
+    def _keeps(self, tool: Tool) -> bool:
+        is_included = self._include is None or self._matches(tool, self._include)
+        return is_included and not self._matches(tool, self._exclude)
+
+    def _changed(self, tool: Tool) -> Tool:
+        changes = dict(self._for_all)
+        for name in self._names(tool):
+            changes |= self._by_tool.get(name, {})
+        if changes.get("read_only"):
+            changes.setdefault("destructive", False)
+        elif changes.get("destructive"):
+            changes["read_only"] = False
+        return tool.replace(**changes) if changes else tool
+
+    def _matches(self, tool: Tool, globs: list[str]) -> bool:
+        return any(fnmatchcase(name, glob) for glob in globs for name in self._names(tool))
+
+    def _names(self, tool: Tool) -> list[str]:
+        """A config may use the name that Ferrule shows, that name without its prefix, or the server's own."""
+        bare = tool.name.removeprefix(legal_name(f"{self.inner.name}__"))
+        return [(tool.extra or {}).get("_meta", {}).get("ferrule/name", bare), bare, tool.name]
+
+    @property
+    def problems(self) -> list[str]:  # type: ignore[override]
+        left_out = {tool.name for tool in self.inner.tools.values() if not self._keeps(tool)}
+        found = [each for each in self.inner.problems if each.partition(" ")[0] not in left_out]
+        if not (self._is_alone and self.inner.tools):
+            return found
+        tools = [item if isinstance(item, Tool) else item.tool for item in self.inner.items]
+        names = [name for tool in tools for name in self._names(tool)]
+        globs = [*(self._include or ()), *self._exclude]
+        unused = [glob for glob in globs if not any(fnmatchcase(name, glob) for name in names)]
+        unused += [name for name in self._by_tool if name not in names]
+        return found + [f"the config's {each!r} matches no tool.{suggest(each, names)}" for each in unused]
