@@ -6,7 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, get_args
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +15,7 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, preview, to_data, to_text
 from ferrule.core.errors import DefinitionError, SetupError, ToolError
 from ferrule.core.names import suggest
-from ferrule.core.parameter import Parameter
+from ferrule.core.parameter import JsonType, Parameter
 from ferrule.core.render import as_sequence
 from ferrule.core.result import Result
 from ferrule.core.subject import Subject
@@ -28,6 +28,8 @@ from ferrule.sources.variables import Variables
 
 T = TypeVar("T")
 TIMEOUT = 30
+_PYTHON_TYPES: Json = {"string": str, "integer": int, "number": int | float, "boolean": bool}
+_PYTHON_TYPES |= {"array": list | tuple, "object": dict}
 
 
 class _Settings(Struct):
@@ -127,6 +129,8 @@ def _checked(name: str, fields: Any, kind: type[T]) -> T:
             known = ("if", "then") if "command" in unknown[2] else owner.__struct_fields__
             hint = suggest(unknown[1], known) or f" Known keys: {', '.join(known)}."
             problem = f"unknown key {unknown[1]!r}{unknown[2]}.{hint}"
+        elif value := re.search(r"Invalid enum value '(.*?)'", problem):
+            problem += f".{suggest(value[1], get_args(JsonType))}"
         raise DefinitionError(f"Tool {name!r}", [problem]) from None
 
 
@@ -178,6 +182,11 @@ class _Command:
         if Template(settings.cwd).names:
             problems.append("cwd cannot take a parameter. Pass the folder as an argument")
         problems += [f"parameter {name!r} is never used" for name in known if name not in used]
+        problems += [
+            f"the default of {name!r} is not of type {each.type}"
+            for name, each in known.items()
+            if each.default is not None and not isinstance(each.default, _PYTHON_TYPES[each.type])
+        ]
         options = ToolOptions.__optional_keys__
         return problems + [
             f"unknown option {key!r}.{suggest(key, [*options, *_Settings.__struct_fields__])}"

@@ -105,21 +105,14 @@ class CommandLine:
         words, options_ended = [self._program], False
         for template, own in self._templates(values):
             word = template.fill(own)
-            for name in template.names:
-                if own[name] in self._choices[name]:
-                    continue
-                text = _as_text(own[name])
+            for name in (each for each in template.names if own[each] not in self._choices[each]):
+                text, may_be_option = _as_text(own[name]), options_ended or name in self._options
                 if "\0" in text:
-                    raise Invalid(f"Invalid arguments: {name}: an argument cannot hold a NUL character.")
-                # A word whose own start names the option, as `--author=` does, takes any value.
-                acts_as_option = word.startswith("-") and template.literals[0] in ("", "-", "--")
-                is_count = template.literals[0] == "-" and text.isdecimal()
-                if acts_as_option and not (options_ended or is_count or name in self._options):
+                    raise _refusal(name, text, "holds a NUL character")
+                if not may_be_option and _makes_option(template, word, text):
                     raise _refusal(name, text, f"would act as an option of {self._program}")
-                is_script = word != text and _awaits_script(words)
-                if (is_script and shlex.quote(text) != text) or (
-                    is_batch_file and _BATCH_SYNTAX.search(text)
-                ):
+                is_code = word != text and _awaits_script(words) and shlex.quote(text) != text
+                if is_code or (is_batch_file and _BATCH_SYNTAX.search(text)):
                     raise _refusal(name, text, "would be read as shell code")
             options_ended |= template.text in ("--", "--end-of-options")
             words.append(word)
@@ -134,6 +127,15 @@ class CommandLine:
 def _as_text(value: Any) -> str:
     # JSON Schema counts 3.0 as an integer, and programs do not.
     return str(int(value)) if isinstance(value, float) and value.is_integer() else to_text(value)
+
+
+def _makes_option(template: Template, word: str, value: str) -> bool:
+    """Whether a value, and not the author, decides which option a word is."""
+    start = template.literals[0]
+    if not word.startswith("-") or (start == "-" and value.isdecimal()):  # As in `head -20`.
+        return False
+    # `--author=` takes any value. A bare `-n` would take the next word for its own.
+    return start in ("", "-", "--") or (word == start and "=" not in start)
 
 
 def _awaits_script(words: Sequence[str]) -> bool:

@@ -3,11 +3,14 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import NotFound, SetupError, ToolError
@@ -24,6 +27,9 @@ UNSERVED = ("node_modules", "__pycache__")
 _FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
 _FRONT_MATTER = re.compile(r"(\s*+)---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _ENTRY_START = re.compile(r"^(?=[\w-]+[ \t]*:)", re.MULTILINE)
+# What YAML readers disagree about, so that hosts refuse it: aliases, tags, infinity and some characters.
+_ADVANCED_YAML = re.compile(r"[:,\[{-][ \t]*+(?:[&*!]|\.(?:inf|nan)\b)", re.IGNORECASE)
+_UNSAFE = re.compile("[\r\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _PARAGRAPH = re.compile(r"^[^\s#<`|!\[-].*(?:\n[^\s#].*)*", re.MULTILINE)
 
 
@@ -45,7 +51,7 @@ class SkillFolder:
         description = _one_line(self.front.get("description") or (first_paragraph and first_paragraph[0]))
         self.description = description[:MAX_DESCRIPTION] or self.name
         self._check_identity()
-        self._conforms = not self.findings
+        self._is_sound = not self.findings
         self._check_the_rest()
 
     @cached_property
@@ -55,18 +61,18 @@ class SkillFolder:
 
     @cached_property
     def published_front(self) -> Json:
-        return (
-            self.front
-            if self._conforms
-            else self.front | {"name": self.slug, "description": self.description}
-        )
+        mends = {} if self._is_sound else {"name": self.slug, "description": self.description}
+        return table(msgspec.json.decode(to_text(self.front | mends)))  # JSON has no infinity.
 
     @cached_property
     def published(self) -> str:
-        """SKILL.md for a host. One that a strict host would drop gets mended front matter."""
-        if self._conforms:
+        """SKILL.md for a host. One that a strict host would drop gets its front matter written anew."""
+        block = _FRONT_MATTER.match(self._saved.replace("\r\n", "\n"))
+        if self._is_sound and block and not (_ADVANCED_YAML.search(block[2]) or _UNSAFE.search(block[2])):
             return self._saved
-        return f"---\n{json.dumps(self.published_front, indent=2, ensure_ascii=False)}\n---\n\n{self.body}\n"
+        front = json.dumps(self.published_front, indent=2, ensure_ascii=False)
+        front = _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], front)
+        return f"---\n{front}\n---\n\n{self.body}\n"
 
     def metadata(self, key: str) -> Json:
         return table(table(self.front.get("metadata")).get(key))
@@ -80,12 +86,12 @@ class SkillFolder:
         real = self.locate(path)
         if real is None:
             raise NotFound(f"{path[:200]!r} is outside the skill {self.name}, or hidden.")
-        if real.exists() and real.samefile(self.file):
-            raise NotFound(f"That is the skill's {MAIN}. Read it with load_skill.")
-        if not real.is_file():
+        if not os.path.isfile(real):
             files = self.files()
             hint = suggest(path, files) or f" Its files: {', '.join(files[:50]) or 'none'}."
             raise NotFound(f"The skill {self.name} has no file {path[:200]!r}.{hint}")
+        if real.samefile(self.file):
+            raise NotFound(f"That is the skill's {MAIN}. Read it with load_skill.")
         if real.stat().st_size > MAX_BYTES:
             raise ToolError(f"{path} is larger than {MAX_BYTES >> 20} MB.")
         return real.read_bytes()
@@ -117,6 +123,9 @@ class SkillFolder:
             return {}, text.strip()
         if block[1]:
             self._note("there is space before the front matter", "Make --- the first line.")
+        keys = Counter(entry.partition(":")[0] for entry in _ENTRY_START.split(block[2])[1:])
+        for key in (key for key, count in keys.items() if count > 1):
+            self._note(f"{key} is given twice, and the last one counts", "Keep one.")
         return self._parse(block[2]), text[block.end() :].strip()
 
     def _parse(self, text: str) -> Json:
