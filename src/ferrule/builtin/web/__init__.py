@@ -1,0 +1,80 @@
+"""Reading the web, one approved host at a time."""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ferrule import Context, Result, Skill, Subject, ToolError, Verdict, ask
+
+PAGE = 40_000
+MAX_REDIRECTS = 10
+TIMEOUT_SECONDS = 30
+
+
+def skill() -> Skill:
+    web = Skill("web", "Fetch pages and data from the web.")
+    web.tool(
+        web_fetch,
+        read_only=True,
+        concurrency_safe=True,
+        open_world=True,
+        untrusted=True,
+        subject=_host,
+        permission=_permission,
+        describe=lambda arguments: f"fetch {arguments['url']}",
+        timeout=TIMEOUT_SECONDS,
+    )
+    return web
+
+
+async def web_fetch(
+    ctx: Context,
+    url: Annotated[str, Meta(max_length=8192)],
+    offset: Annotated[int, Meta(ge=0)] = 0,
+    limit: Annotated[int, Meta(ge=1)] = PAGE,
+    raw: bool = False,
+) -> Result:
+    """Fetch a URL. A web page comes back as Markdown; JSON, text and images as they are.
+
+    Args:
+        url: An http or https URL.
+        offset: The character to start at, to read on in a long page.
+        limit: The most characters to return.
+        raw: Return a page's HTML, not Markdown.
+    """
+    from ferrule.builtin.web import addresses, pages, transfer
+
+    target = addresses.parse(url)
+    for _ in range(MAX_REDIRECTS + 1):
+        page = await transfer.get(target, ctx.rules())
+        if page.location is None:
+            break
+        target = addresses.parse(page.location, target)
+        try:
+            await ctx.authorize({"url": str(target)})
+        except ToolError as error:
+            raise type(error)(f"The page redirects to {target}. {error}") from None
+    else:
+        raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
+    content = await asyncio.to_thread(pages.readable, page, raw)
+    if not isinstance(content, str):
+        return Result(content, value=page.data, is_error=page.failed, origin=target.host)
+    if page.failed:
+        return Result(f"{page.status}\n{content[:limit]}".strip(), is_error=True, origin=target.host)
+    return Result(pages.window(content, offset, limit) or page.status, value=content, origin=target.host)
+
+
+def _host(arguments: dict[str, Any], ctx: Context) -> Subject:
+    from ferrule.builtin.web import addresses
+
+    return addresses.subject(addresses.parse(arguments["url"]))
+
+
+def _permission(arguments: dict[str, Any], ctx: Context) -> Verdict:
+    from ferrule.builtin.web import addresses
+
+    # Looking a name up already tells its owner something, so that waits until the call is approved.
+    url = addresses.parse(arguments["url"])
+    addresses.check(url, addresses.literal(url), ctx.rules())
+    return ask(f"no rule allows the host {addresses.subject(url).text}")

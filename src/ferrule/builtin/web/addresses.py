@@ -1,0 +1,63 @@
+"""Which hosts and addresses may be reached. Pure functions."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from shlex import quote
+
+from httpx2 import URL, InvalidURL
+
+from ferrule import Refused, Rule, Subject, ToolError
+
+_NAT64 = ip_network("64:ff9b::/96")
+_GLOBAL_UNICAST = ip_network("2000::/3")
+# Cloud hosts serve their machines' settings from these, which `ipaddress` may call global.
+_PLATFORM = (ip_network("168.63.129.16/32"), ip_network("192.0.0.0/24"))
+
+
+def parse(text: str, base: URL | None = None) -> URL:
+    """The one reading of a URL, so that the host which is judged is the host which is reached."""
+    text = text.strip()
+    try:
+        url = base.join(text) if base else URL(text if "://" in text else f"https://{text}")
+        is_web = url.scheme in ("http", "https") and url.host and (url.port or 0) in range(65536)
+    except (InvalidURL, ValueError) as error:
+        raise ToolError(f"{text[:200]!r} is not a URL: {error}") from None
+    if not is_web or b"%" in url.raw_host:
+        raise ToolError(f"{text[:200]!r} is not an http or https URL with a valid host and port.")
+    if url.userinfo:
+        raise ToolError("A URL with a user name or password is not fetched.")
+    return url
+
+
+def subject(url: URL) -> Subject:
+    return Subject(url.raw_host.decode().lower().rstrip("."), aliases=(url.host.rstrip("."),))
+
+
+def literal(url: URL) -> list[str]:
+    """The address that a URL spells out, if it does."""
+    try:
+        return [str(ip_address(url.host))]
+    except ValueError:
+        return []
+
+
+def is_public(text: str) -> bool:
+    address = ip_address(text)
+    if isinstance(address, IPv6Address):
+        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        if inner := address.ipv4_mapped or address.sixtofour or translated:
+            return is_public(str(inner))
+        return address in _GLOBAL_UNICAST and address.is_global and not address.teredo
+    return address.is_global and not address.is_multicast and not any(address in each for each in _PLATFORM)
+
+
+def check(url: URL, addresses: Iterable[str], rules: Iterable[Rule]) -> None:
+    """Raises `Refused` for an inner address, unless a rule names the host. A wildcard names no host."""
+    host = subject(url).text
+    if any(rule.kind != "deny" and rule.subject == host for rule in rules):
+        return
+    if not all(map(is_public, addresses)):
+        raise Refused(
+            f"{host} is a private, loopback or link-local address. "
+            f"To allow it, the user can pass --allow {quote(f'web_fetch({host})')}"
+        )

@@ -1,0 +1,182 @@
+"""Request bodies: the arguments that stand for one, and the bytes that they become."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ferrule.core.data import Json, to_text
+from ferrule.sources.openapi.schemas import UNIONS, Schemas, required_names
+from ferrule.sources.openapi.spec import listing, mapping
+from ferrule.sources.openapi.styles import Style, escaped
+from ferrule.sources.openapi.uploads import FILE_SCHEMA, Uploads
+
+Kind = Literal["json", "form", "multipart", "text", "binary"]
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_PREFERRED: tuple[Kind, ...] = ("json", "form", "multipart", "text", "binary")
+_NOT_ONLY_FIELDS = (*UNIONS, "allOf", "patternProperties", "not", "if")
+
+
+class Body:
+    def __init__(self, node: Json, schemas: Schemas) -> None:
+        self._schemas = schemas
+        offers = []
+        for media_type, media in node["content"].items():
+            schema = schemas.merged(mapping(media).get("schema"))
+            offers.append((_kind(media_type, schema), media_type, schema, mapping(media)))
+        self.kind, self.media_type, schema, media = min(
+            offers, key=lambda offer: (_PREFERRED.index(offer[0]), offer[1] != "application/json")
+        )
+        self.required = node.get("required") is True
+        self._encodings = mapping(media.get("encoding"))
+        self._files: set[str] = set()
+        if self.kind == "multipart":
+            schema = self._with_files(schema)
+        elif self.kind == "binary":
+            schema = FILE_SCHEMA
+        elif self.kind == "text":
+            text = schema if schema.get("type") == "string" else {"type": "string"}
+            schema = text | {"contentMediaType": self.media_type}
+        notes = (node.get("description"), schema.get("description"))
+        self.schema = schema | {"description": " ".join(dict.fromkeys(str(each) for each in notes if each))}
+        if self.kind in ("form", "multipart"):
+            self.schema["type"] = "object"
+
+    def fields(self) -> tuple[Json, list[str]]:
+        """The schemas of the body's fields and the names of those required, if it is nothing but fields."""
+        schema = self.schema
+        is_open = schema.get("additionalProperties", False) is not False
+        is_object = "object" in listing(schema.get("type", "object"))
+        if is_open or not is_object or any(key in schema for key in _NOT_ONLY_FIELDS):
+            return {}, []
+        properties, required = mapping(schema.get("properties")), required_names(schema)
+        if not properties:
+            return {}, []
+        fields: Json = properties | {name: {} for name in required if name not in properties}
+        fields = {name: each for name, each in fields.items() if not self._schemas.is_read_only(each)}
+        return fields, [name for name in dict.fromkeys(required) if name in fields]
+
+    def _with_files(self, schema: Json, depth: int = 3) -> Json:
+        """A multipart schema whose binary fields take a file."""
+        changed = schema | {"properties": dict(mapping(schema.get("properties")))}
+        for name, raw in changed["properties"].items():
+            field = self._schemas.merged(raw)
+            branches = [self._schemas.merged(each) for key in UNIONS for each in listing(field.get(key))]
+            note = {"description": f"{field.get('description') or ''} {FILE_SCHEMA['description']}"}
+            if any(_is_binary(self._schemas.merged(each.get("items"))) for each in (field, *branches)):
+                changed["properties"][name] = {"type": "array", "items": FILE_SCHEMA} | note
+            elif any(map(_is_binary, (field, *branches))):
+                changed["properties"][name] = FILE_SCHEMA | note
+            else:
+                continue
+            self._files.add(name)
+        for key in UNIONS:
+            if depth and key in schema:
+                branches = [self._schemas.merged(each) for each in listing(schema[key])]
+                changed[key] = [self._with_files(each, depth - 1) for each in branches]
+        return changed
+
+    async def encode(self, value: Any, uploads: Uploads) -> tuple[str, bytes]:
+        """The content type and the content."""
+        if self.kind == "json":
+            return "application/json" if "*" in self.media_type else self.media_type, msgspec.json.encode(
+                value
+            )
+        if self.kind == "text":
+            return self.media_type.replace("*", "plain"), (value or "").encode()
+        if self.kind == "binary":
+            upload = await uploads.get("body", value, self.media_type)
+            return upload.media_type, upload.data
+        if self.kind == "multipart":
+            return await self._multipart(value or {}, uploads)
+        pairs = []
+        for name, each in mapping(value).items():
+            pairs += (self._style(name) or Style("form", True)).pairs(name, self._plain(name, each), escaped)
+        return self.media_type, "&".join(map("=".join, pairs)).encode()
+
+    async def _multipart(self, value: Json, uploads: Uploads) -> tuple[str, bytes]:
+        import httpx2
+
+        parts: list[tuple[str, Any]] = []
+        # Servers that stream an upload need the other fields first.
+        for name in sorted(value, key=self._files.__contains__):
+            declared = self._declared_type(name)
+            if name not in self._files and (style := self._style(name)):
+                parts += [(key, (None, text, None)) for key, text in style.pairs(name, value[name], str)]
+                continue
+            for each in listing(self._plain(name, value[name])):
+                if name in self._files:
+                    upload = await uploads.get(name, each, declared)
+                    parts.append((name, (upload.filename, upload.data, upload.media_type)))
+                else:
+                    inferred = "application/json" if isinstance(value[name], dict) else None
+                    parts.append((name, (None, to_text(each), declared.partition(",")[0] or inferred)))
+        if not parts:
+            return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
+        request = httpx2.Request("POST", "/", files=parts)
+        return request.headers["Content-Type"], request.read()
+
+    def _declared_type(self, name: str) -> str:
+        return str(mapping(self._encodings.get(name)).get("contentType") or "")
+
+    def _style(self, name: str) -> Style | None:
+        encoding, is_swagger = mapping(self._encodings.get(name)), self._schemas.spec.is_swagger
+        is_styled = encoding.keys() & {"style", "explode", "collectionFormat"}
+        return Style.read(encoding, "form", is_swagger) if is_styled else None
+
+    def _plain(self, name: str, value: Any) -> Any:
+        """A field with no style goes as JSON if it is an object, or a list that is declared as JSON."""
+        is_json = isinstance(value, dict) or (isinstance(value, list) and "json" in self._declared_type(name))
+        return to_text(value) if is_json and name not in self._files and not self._style(name) else value
+
+
+def _is_binary(schema: Json) -> bool:
+    if schema.get("type") == "file" or "binary" in (schema.get("format"), schema.get("contentEncoding")):
+        return True
+    media_type = str(schema.get("contentMediaType", "text/"))
+    return (
+        not schema.get("contentEncoding") and not media_type.startswith("text/") and "json" not in media_type
+    )
+
+
+def _kind(media_type: str, schema: Json) -> Kind:
+    essence = media_type.partition(";")[0].strip().lower()
+    if _is_binary(schema):
+        return "binary"
+    if essence.endswith("json") and not essence.endswith("ndjson"):
+        return "json"
+    if essence in ("*/*", "application/*"):
+        return "json" if schema else "binary"
+    if essence == FORM and schema.get("type") != "string":
+        return "form"
+    if essence == MULTIPART:
+        return "multipart"
+    is_text = essence.startswith("text/") or essence.endswith(
+        ("xml", "yaml", "json", "jsonl", "graphql", "encoded")
+    )
+    return "text" if is_text else "binary"
+
+
+def swagger_body(parameters: list[Json], consumes: list[str]) -> Json:
+    """Swagger 2.0's `body` or `formData` parameters, as the request body of OpenAPI 3."""
+    for each in parameters:
+        if each["in"] == "body":
+            content = {
+                media_type: {"schema": each.get("schema")} for media_type in consumes or ["application/json"]
+            }
+            return each | {"content": content}
+    fields = {each["name"]: each for each in parameters if each["in"] == "formdata"}
+    if not fields:
+        return {}
+    has_file = any(
+        "file" in (each.get("type"), mapping(each.get("items")).get("type")) for each in fields.values()
+    )
+    media_type = MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM
+    required = [name for name, each in fields.items() if each.get("required") is True]
+    media = {
+        "schema": {
+            "properties": {name: each.get("schema", each) for name, each in fields.items()},
+            "required": required,
+        },
+        "encoding": {name: {"collectionFormat": "csv"} | each for name, each in fields.items()},
+    }
+    return {"required": bool(required), "content": {media_type: media}}

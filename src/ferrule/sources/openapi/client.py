@@ -1,0 +1,138 @@
+"""Sending a request: pooling, retries and redirects, and the response as a result."""
+
+import asyncio
+import logging
+import re
+import time
+from contextlib import aclosing, suppress
+from email.utils import parsedate_to_datetime
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+import msgspec
+
+from ferrule import __version__
+from ferrule.core.content import Audio, Document, Image
+from ferrule.core.errors import ToolError
+from ferrule.core.result import Result
+from ferrule.runtime.masking import MASK, log
+from ferrule.sources.openapi.auth import Scheme, advice, chosen
+from ferrule.sources.openapi.operation import Request
+from ferrule.sources.openapi.styles import escaped
+
+MAX_BYTES = 50_000_000
+MAX_REDIRECTS = 5
+BACKOFF_SECONDS = (0.25, 1.0)
+_TRANSIENT = (429, 502, 503, 504)
+_CONTROLS = re.compile(r"[\0-\b\n-\x1f\x7f]")
+
+# httpx2 logs each URL, and a URL can hold a key.
+logging.getLogger("httpx2").filters += log.filters
+
+
+class Client:
+    def __init__(self) -> None:
+        # Callers share the connections, so one caller's cookies must not be kept for the next.
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        self.http = httpx2.AsyncClient(cookies=no_cookies)
+
+    async def call(
+        self, method: str, server: str, request: Request, security: list[list[Scheme]], retry_within: float
+    ) -> Result:
+        """`retry_within` is the seconds that retries may take: none, if the request is not idempotent."""
+        headers = {"user-agent": f"ferrule/{__version__}", "accept-encoding": "gzip"} | request.headers
+        for name, value in headers.items():
+            if _CONTROLS.search(value):
+                raise ToolError(f"The header {name} cannot hold a line break or a control character.")
+        keys = [each for each in chosen(security) if each.place == "query"]
+        try:
+            outgoing = httpx2.Request(
+                method,
+                server + request.target,
+                headers={name.encode(): value.strip().encode() for name, value in headers.items()},
+                content=request.content,
+                extensions={"timeout": httpx2.Timeout(None, connect=10).as_dict()},
+            )
+            response, data = await self._retrying(outgoing, keys, time.monotonic() + retry_within)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise ToolError(f"The request to {server} failed: {str(error) or type(error).__name__}") from None
+        for key in keys:  # Links to further pages repeat the query.
+            data = data.replace(f"{key.name}={escaped(key.value)}".encode(), f"{key.name}={MASK}".encode())
+        return _result(response, data, advice(security) if response.status_code in (401, 403) else "")
+
+    async def _retrying(
+        self, request: httpx2.Request, keys: list[Scheme], deadline: float
+    ) -> tuple[httpx2.Response, bytes]:
+        for pause in BACKOFF_SECONDS:
+            try:
+                response, data = await self._following(request, keys)
+            except (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout):
+                if time.monotonic() + pause >= deadline:
+                    raise
+            else:
+                pause = _retry_after(response) or pause
+                if response.status_code not in _TRANSIENT or time.monotonic() + pause >= deadline:
+                    return response, data
+            await asyncio.sleep(pause)
+        return await self._following(request, keys)
+
+    async def _following(self, request: httpx2.Request, keys: list[Scheme]) -> tuple[httpx2.Response, bytes]:
+        """Follow redirects on the API's own host. No other host gets a request, so none gets a credential."""
+        for _ in range(MAX_REDIRECTS + 1):
+            data = bytearray()
+            async with aclosing(await self.http.send(request, stream=True)) as response:
+                async for chunk in response.aiter_bytes():
+                    data += chunk
+                    if len(data) > MAX_BYTES:
+                        raise ToolError(f"HTTP {response.status_code}, with more than {MAX_BYTES:,} bytes.")
+            onward = response.next_request
+            if onward is None or not _stays(request.url, onward.url):
+                return response, bytes(data)
+            if "cookie" in request.headers:
+                onward.headers["cookie"] = request.headers["cookie"]
+            for key in keys:
+                onward.url = onward.url.copy_set_param(key.name, key.value)
+            request = onward
+        raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.")
+
+
+def _stays(old: httpx2.URL, new: httpx2.URL) -> bool:
+    """The same host and port, by the same scheme or by a step up to HTTPS."""
+    return (old.host, old.port) == (new.host, new.port) and new.scheme in (old.scheme, "https")
+
+
+def _retry_after(response: httpx2.Response) -> float:
+    value = response.headers.get("retry-after", "")
+    if re.fullmatch(r"\d+(\.\d+)?", value):
+        return float(value)
+    try:
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    except ValueError:
+        return 0
+
+
+def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    text = data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    if not response.is_success or not data:
+        shows_all = response.is_success and response.request.method in ("HEAD", "OPTIONS")
+        shown = [*response.headers] if shows_all else ["location", "retry-after"]
+        lines = [f"HTTP {response.status_code} {response.reason_phrase}".strip()]
+        lines += [
+            f"{name}: {response.headers[name]}"
+            for name in shown
+            if name in response.headers and name != "set-cookie"
+        ]
+        lines += ["A redirect to another host is not followed."] * bool(response.next_request)
+        # 303 and 304 say that the request did what it should.
+        failed = not response.is_success and response.status_code not in (303, 304)
+        return Result("\n".join(filter(None, [*lines, text, hint])), is_error=failed)
+    if "json" in media_type:
+        with suppress(msgspec.DecodeError, RecursionError):
+            return Result(text, value=msgspec.json.decode(text))
+    if media_type.startswith(("image/", "audio/")) and not media_type.endswith("xml"):
+        return Result((Image if media_type.startswith("image/") else Audio)(data, media_type), value=data)
+    if media_type.startswith("text/") or not ("\ufffd" in text or "\0" in text):
+        return Result(text)
+    uri = str(response.url.copy_with(query=None, userinfo=b""))
+    return Result(Document(uri, blob=data, mime_type=media_type or None), value=data)

@@ -1,0 +1,191 @@
+"""One operation: the schema of its arguments, and the request that they stand for."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+
+from ferrule.core.data import Json
+from ferrule.core.errors import ToolError
+from ferrule.sources.openapi.auth import Auth, chosen
+from ferrule.sources.openapi.bodies import Body, swagger_body
+from ferrule.sources.openapi.schemas import Schemas
+from ferrule.sources.openapi.spec import Unusable, listing, mapping
+from ferrule.sources.openapi.styles import Style, escaped, escaped_lightly
+from ferrule.sources.openapi.uploads import Uploads
+
+VARIABLE = re.compile(r"\{([^{}]+)\}")
+_DEFAULT_STYLES = {"path": "simple", "query": "form", "header": "simple", "cookie": "form"}
+_CLIENT_HEADERS = {"accept", "content-type", "content-length", "host", "transfer-encoding", "connection"}
+
+
+class Parameter(Struct, frozen=True):
+    place: str
+    name: str
+    style: Style
+
+
+class Request(Struct):
+    target: str
+    """The path and query, to follow the server's URL."""
+    headers: dict[str, str]
+    content: bytes | None
+
+
+class Operation:
+    """Raises `Unusable`."""
+
+    def __init__(
+        self, path: str, item: Json, node: Json, schemas: Schemas, auth: Auth, headers: Mapping[str, str]
+    ) -> None:
+        self._spec, self._headers = schemas.spec, {name.lower(): value for name, value in headers.items()}
+        # Files tell operations on one path apart with a fragment, or with a fixed query.
+        self._path, _, self._query = path.partition("#")[0].partition("?")
+        self.security = auth.choices(node)
+        self._parameters: dict[str, Parameter] = {}
+        self._fields: dict[str, str] = {}
+        """The body's fields by argument. Without them, one argument is the whole body."""
+        self._whole_body = ""
+        self._properties: Json = {}
+        self._required: list[str] = []
+        declared = []
+        for each in self._declared(item, node):
+            if (schemes := auth.stands_for(each, self.security)) is not None:
+                self.security += [[scheme] for scheme in schemes]
+            elif each["in"] != "header" or each["name"].lower() not in {*_CLIENT_HEADERS, *self._headers}:
+                declared.append(each)
+        for place in _DEFAULT_STYLES:
+            for each in declared:
+                if each["in"] == place:
+                    self._add_parameter(each, schemas)
+        consumes = listing(node.get("consumes", self._spec.root.get("consumes")))
+        body = self._spec.follow(node.get("requestBody")) or swagger_body(declared, consumes)
+        self._body = Body(body, schemas) if mapping(body.get("content")) else None
+        together = self._add_body(self._body) if self._body else {}
+        self.schema = schemas.standalone(
+            {"type": "object", "properties": self._properties, "required": self._required}
+        )
+        self.schema.setdefault("properties", {})
+        self.schema |= {"additionalProperties": False} | ({"dependentRequired": together} if together else {})
+        self._node = node
+
+    def _declared(self, item: Json, node: Json) -> list[Json]:
+        """An operation's parameters override its path's, and the path template has the last word."""
+        found: dict[tuple[str, str], Json] = {}
+        for raw in listing(item.get("parameters")) + listing(node.get("parameters")):
+            each = self._spec.follow(raw)
+            place, name = str(each.get("in")).lower(), str(each.get("name") or "")
+            if place in (*_DEFAULT_STYLES, "formdata") and name:
+                found[place, name.lower() if place == "header" else name] = each | {"in": place, "name": name}
+            elif place == "body":
+                found[place, ""] = each | {"in": place, "name": name}
+            elif each:
+                raise Unusable(
+                    f"the parameter {name!r} needs a name and a known `in`, not {each.get('in')!r}"
+                )
+        in_path = []
+        for written in dict.fromkeys(VARIABLE.findall(f"{self._path}?{self._query}")):
+            name = written.strip("+*")
+            each = found.get(("path", name)) or found.get(("path", written)) or found.pop(("query", name), {})
+            spans = {"allowReserved": True} if name != written else {}
+            in_path.append(
+                (each or {"type": "string"}) | spans | {"in": "path", "name": name, "required": True}
+            )
+        return in_path + [each for (place, _), each in found.items() if place != "path"]
+
+    def _add_parameter(self, node: Json, schemas: Schemas) -> None:
+        place, name = node["in"], node["name"]
+        media = next(iter(mapping(node.get("content")).values()), None)
+        raw = node.get("schema") or mapping(media).get("schema") or node
+        schema = schemas.merged(raw) | {
+            key: node[key] for key in ("description", "deprecated") if node.get(key)
+        }
+        schema.pop("readOnly", None)
+        if not isinstance(schema.get("required"), list):
+            schema.pop("required", None)
+        argument = self._add_argument(name, place, schema, node.get("required") in (True, "true"))
+        style = Style.read(node, _DEFAULT_STYLES[place], self._spec.is_swagger)
+        self._parameters[argument] = Parameter(place, name, style)
+
+    def _add_body(self, body: Body) -> dict[str, list[str]]:
+        """Returns what each field requires, where the body as a whole may be left out."""
+        fields, required = body.fields()
+        if not fields:
+            schema = {key: each for key, each in body.schema.items() if key != "readOnly"}
+            self._whole_body = self._add_argument("body", "request", schema, body.required)
+            return {}
+        for name, schema in fields.items():
+            if mapping(schema).get("required") is True:
+                schema = schema | {"required": []}
+            self._fields[self._add_argument(name, "body", schema, body.required and name in required)] = name
+        needed = [argument for argument, name in self._fields.items() if name in required]
+        if body.required or not needed:
+            return {}
+        return {argument: needed for argument in self._fields if needed != [argument]}
+
+    def _add_argument(self, name: str, place: str, schema: Any, required: bool) -> str:
+        while name in self._properties:
+            name = f"{place}_{name}"
+        self._properties[name] = schema
+        self._required += [name] * required
+        return name
+
+    async def request(self, arguments: Json, uploads: Uploads) -> Request:
+        path_values: dict[str, str] = {}
+        pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": [], "header": []}
+        for argument, each in self._parameters.items():
+            value = arguments.get(argument)
+            escape = escaped_lightly if each.style.reserved and each.place == "query" else escaped
+            if each.place == "path":
+                path_values[each.name] = _path_value(argument, each, value)
+            elif value is not None and each.place == "header":
+                pairs["header"].append((each.name, each.style.text(each.name, value, str)))
+            elif value is not None:
+                pairs[each.place] += each.style.pairs(each.name, value, escape)
+        for scheme in chosen(self.security):
+            # An object's keys become names too, and must not get ahead of the credential.
+            others = [pair for pair in pairs.get(scheme.place, ()) if pair[0] != scheme.name]
+            sent = escaped(scheme.value) if scheme.place == "query" else scheme.value
+            pairs[scheme.place] = [*others, (scheme.name, sent)]
+        headers = {"accept": self._accept()} | {name.lower(): value for name, value in pairs["header"]}
+        content = None
+        if self._body:
+            fields = {
+                name: arguments[argument] for argument, name in self._fields.items() if argument in arguments
+            }
+            if fields or self._body.required or self._whole_body in arguments:
+                value = arguments.get(self._whole_body, fields)
+                headers["content-type"], content = await self._body.encode(value, uploads)
+        headers |= self._headers
+        if cookies := [*listing(headers.get("cookie")), *map("=".join, pairs["cookie"])]:
+            headers["cookie"] = "; ".join(cookies)
+        path, fixed = (
+            VARIABLE.sub(lambda match: path_values[match[1].strip("+*")], template)
+            for template in (self._path, self._query)
+        )
+        query = "&".join(filter(None, [fixed, *map("=".join, pairs["query"])]))
+        return Request(f"/{path.removeprefix('/')}{'?' * bool(query)}{query}", headers, content)
+
+    def _accept(self) -> str:
+        offered = listing(self._node.get("produces", self._spec.root.get("produces")))
+        for status, response in mapping(self._node.get("responses")).items():
+            try:
+                content = self._spec.follow(response).get("content") if str(status).startswith("2") else None
+            except Unusable:
+                continue  # A broken response is no reason not to send the request.
+            offered = [*offered, *mapping(content)]
+        as_json = [each for each in offered if "json" in each]
+        return f"{as_json[0]}, */*;q=0.5" if as_json else "*/*"
+
+
+def _path_value(argument: str, parameter: Parameter, value: Any) -> str:
+    """Some servers decode a path before they route it, so escaping alone does not make `..` harmless."""
+    safe = "/" if parameter.style.reserved else ""
+    text = parameter.style.text(parameter.name, value, lambda text: quote(text, safe=safe))
+    if not text or {".", ".."} & set(re.split(r"[/\\]", unquote(text))):
+        raise ToolError(
+            f"{argument}: a value that is empty or holds a `.` or `..` step would reach another path."
+        )
+    return text

@@ -1,0 +1,219 @@
+"""The schemas of every OpenAPI version, with their common mistakes, as compact JSON Schema 2020-12."""
+
+import re
+from functools import cache
+from typing import Any
+
+from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.errors import ToolError
+from ferrule.core.validation import Validator
+from ferrule.sources.openapi.spec import Spec, listing, mapping
+
+UNIONS = ("oneOf", "anyOf")
+_TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")}
+_TYPES |= {"file": "string", "int": "integer", "long": "integer", "float": "number", "bool": "boolean"}
+_TEXTS = ("description", "format", "contentEncoding", "contentMediaType")
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_CHILDREN = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
+_CUMULATIVE = {*UNIONS, *_COUNTS, *_BOUNDS, "pattern", "enum", "not", "items"}
+_BESIDE_REF = ("$ref", "description", "default", "nullable", "x-nullable")
+
+
+class Schemas:
+    """Converts each definition once, however many tools use it."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self._names: dict[int, str] = {}
+        self._targets: dict[str, Any] = {}
+        self._converted: dict[str, tuple[Json, set[str]]] = {}
+
+    def standalone(self, raw: Json) -> Json:
+        """A converted schema with the definitions that it uses, and no others."""
+        pending: set[str] = set()
+        schema, definitions = self._convert(raw, pending), {}
+        while pending:
+            name = pending.pop()
+            if name not in self._converted:
+                uses: set[str] = set()
+                self._converted[name] = self._convert(self.merged(self._targets[name]), uses), uses
+            definitions[name], uses = self._converted[name]
+            pending.update(each for each in uses if each not in definitions)
+        return schema | {"$defs": dict(sorted(definitions.items()))} if definitions else schema
+
+    def merged(self, raw: Any) -> Json:
+        """One raw schema in place of a `$ref` or an `allOf`."""
+        parts: dict[int, Json] = {}
+        self._gather(raw, parts, set())
+        if len(parts) == 1:
+            return {key: value for key, value in parts.popitem()[1].items() if key not in ("$ref", "allOf")}
+        whole: Json = {}
+        for part in parts.values():
+            for key, value in part.items():
+                # A parent that lists its children says nothing more about one of them.
+                if key in ("$ref", "allOf") or (key in UNIONS and self._lists_any(value, parts)):
+                    continue
+                if key == "properties":
+                    whole[key] = _extended(whole.get(key, {}), mapping(value))
+                elif key == "required":
+                    whole[key] = whole.get(key, []) + listing(value)
+                elif key in _CUMULATIVE and whole.get(key, value) != value and not isinstance(value, bool):
+                    whole.setdefault("allOf", []).append({key: value})
+                else:
+                    whole[key] = value
+        return whole
+
+    def _gather(self, raw: Any, parts: dict[int, Json], seen: set[int]) -> None:
+        if not isinstance(raw, dict) or id(raw) in seen:
+            return
+        seen.add(id(raw))
+        node = self._in_force(raw)
+        if isinstance(node.get("$ref"), str):
+            self._gather(self.spec.target(node["$ref"]), parts, seen)
+        for each in listing(node.get("allOf")):
+            self._gather(each, parts, seen)
+        parts[id(raw)] = node
+
+    def _lists_any(self, branches: Any, parts: dict[int, Json]) -> bool:
+        refs = (mapping(each).get("$ref") for each in listing(branches))
+        return any(id(self.spec.target(ref)) in parts for ref in refs if isinstance(ref, str))
+
+    def _in_force(self, raw: Json) -> Json:
+        """Before 3.1, constraints beside a `$ref` are ignored."""
+        if "$ref" in raw and self.spec.version < "3.1":
+            return {key: raw[key] for key in _BESIDE_REF if key in raw}
+        return raw
+
+    def is_read_only(self, raw: Any) -> bool:
+        return self.spec.follow(raw).get("readOnly") is True
+
+    def _convert(self, raw: Any, uses: set[str]) -> Json:
+        if not isinstance(raw, dict):
+            return {"not": {}} if raw is False else {}
+        node = self._in_force(raw)
+        schema = _plain_keywords(node)
+        if isinstance(ref := node.get("$ref"), str):
+            uses.add(name := self._name(ref))
+            schema["$ref"] = f"#/$defs/{name}"
+        for key in _CHILDREN:
+            if isinstance(child := node.get(key), dict):
+                schema[key] = self._convert(child, uses)
+            elif isinstance(child, bool):
+                schema[key] = child
+            elif key == "items" and child and isinstance(child, list):
+                schema[key] = self._convert({"anyOf": child}, uses)
+        for key in ("allOf", "prefixItems", *UNIONS):
+            if children := [self._convert(each, uses) for each in listing(node.get(key))]:
+                # The branches of a real `oneOf` often overlap, and then it refuses every value.
+                if key in UNIONS and "anyOf" in schema:
+                    schema.setdefault("allOf", []).append({"anyOf": children})
+                else:
+                    schema["anyOf" if key in UNIONS else key] = children
+        for pattern, child in mapping(node.get("patternProperties")).items():
+            if _is_pattern(pattern):
+                schema.setdefault("patternProperties", {})[pattern] = self._convert(child, uses)
+        self._add_properties(node, schema, uses)
+        if "enum" in schema:
+            _mend_enum(schema)
+        return _or_null(schema) if True in (node.get("nullable"), node.get("x-nullable")) else schema
+
+    def _add_properties(self, node: Json, schema: Json, uses: set[str]) -> None:
+        required = dict.fromkeys(required_names(node))
+        for name, child in mapping(node.get("properties")).items():
+            if self.is_read_only(child):  # Only the server sends these.
+                required.pop(name, None)
+            else:
+                schema.setdefault("properties", {})[str(name)] = self._convert(child, uses)
+        if required:
+            schema["required"] = [*required]
+
+    def _name(self, ref: str) -> str:
+        target = self.spec.target(ref)
+        if id(target) not in self._names:
+            name = stem = re.sub(r"[^\w.-]+", "_", ref.rpartition("/")[2], flags=re.ASCII) or "schema"
+            number = len(self._targets)
+            while name in self._targets:
+                name, number = f"{stem}_{number}", number + 1
+            self._names[id(target)], self._targets[name] = name, target
+        return self._names[id(target)]
+
+
+def required_names(node: Json) -> list[str]:
+    """Many files put `required: true` on the property, as a parameter has it."""
+    listed = [name for name in listing(node.get("required")) if isinstance(name, str)]
+    properties = mapping(node.get("properties")).items()
+    return listed + [name for name, each in properties if mapping(each).get("required") is True]
+
+
+def _extended(inherited: Json, own: Json) -> Json:
+    properties = inherited | own
+    for name in inherited.keys() & own.keys():
+        first, second = mapping(inherited[name]), mapping(own[name])
+        if first != second:
+            is_simple = not {"$ref", "properties"} & {*first, *second}
+            properties[name] = first | second if is_simple else {"allOf": [first, second]}
+    return properties
+
+
+def _plain_keywords(node: Json) -> Json:
+    """The keywords that hold no schema, where their values make sense."""
+    schema: Json = {}
+    for key, value in node.items():
+        is_number = type(value) in (int, float) and abs(value) < float("inf")
+        if key == "type":
+            names = [_TYPES.get(to_text(each).lower()) for each in listing(value)]
+            if names and all(names):
+                schema[key] = [*dict.fromkeys(names)] if names[1:] else names[0]
+        elif key in _TEXTS and isinstance(value, str) and value.strip():
+            schema[key] = value.strip()
+        elif key in _COUNTS and is_number and value >= 0:
+            schema[key] = int(value)
+        elif key in _BOUNDS and is_number and (value > 0 or key != "multipleOf"):
+            schema[key] = value
+        elif (
+            key == "const"
+            or (key == "default" and value is not None)
+            or (key == "enum" and isinstance(value, list) and value)
+        ):
+            schema[key] = to_data(value)
+        elif (key in ("uniqueItems", "deprecated") and value is True) or (
+            key == "pattern" and isinstance(value, str) and _is_pattern(value)
+        ):
+            schema[key] = value
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if node.get(exclusive) is True and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    return schema
+
+
+@cache
+def _is_pattern(pattern: str) -> bool:
+    """A pattern in another dialect, or between slashes, would make the whole tool uncallable."""
+    try:
+        Validator({"pattern": pattern})
+    except ToolError:
+        return False
+    return not re.fullmatch(r"/\^.*|/.*\$/[a-z]*", pattern)
+
+
+def _mend_enum(schema: Json) -> None:
+    """Options that contradict the type would leave no valid value."""
+    kind, options = schema.get("type"), schema["enum"]
+    if kind == "string":
+        schema["enum"] = [each if each is None else to_text(each) for each in options]
+    elif kind == "array" and not any(isinstance(each, list) for each in options):
+        schema["items"] = {"enum": schema.pop("enum")} | mapping(schema.get("items"))
+    elif kind in ("integer", "number", "boolean") and all(isinstance(each, str) for each in options):
+        del schema["type"]
+
+
+def _or_null(schema: Json) -> Json:
+    if schema.keys() & {"$ref", "allOf", "anyOf", "const"}:
+        notes: Json = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+        return {"anyOf": [schema, {"type": "null"}], **notes}
+    if "type" in schema and "null" not in listing(schema["type"]):
+        schema["type"] = [*listing(schema["type"]), "null"]
+    if "enum" in schema and None not in schema["enum"]:
+        schema["enum"].append(None)
+    return schema

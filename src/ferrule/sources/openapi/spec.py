@@ -1,0 +1,128 @@
+"""An OpenAPI description, and the places that its `$ref`s lead to."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from ferrule.core.data import Json
+from ferrule.core.errors import SetupError
+from ferrule.runtime.masking import mask
+from ferrule.sources.documents import parse_document, read_document
+
+MAX_BYTES = 100_000_000
+
+
+class Unusable(Exception):
+    """Why an operation cannot become a tool."""
+
+
+def is_url(text: str) -> bool:
+    return text.lower().startswith(("http://", "https://"))
+
+
+def mapping(value: Any) -> Json:
+    """Real files have null, or an empty list, where an object belongs."""
+    return value if isinstance(value, dict) else {}
+
+
+def listing(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+class Spec:
+    def __init__(self, source: str | Path, document: Any, headers: Mapping[str, str]) -> None:
+        self.is_remote = is_url(str(source))
+        self.uri = str(source) if self.is_remote else Path(source).resolve().as_uri()
+        self._source, self._headers = source, headers
+        if document is None:
+            document = self._download(self.uri) if self.is_remote else read_document(Path(source))
+        self.root = mapping(document)
+        self.version = str(self.root.get("openapi") or self.root.get("swagger"))
+        if not self.version.startswith(("2", "3")):
+            raise SetupError(
+                f"{mask(str(source))} is not an OpenAPI file: it has no `openapi: 3.x` or `swagger: 2.0`."
+            )
+        self.is_swagger = self.version.startswith("2")
+        self._files: dict[str, Any] = {"": self.root, self.uri: self.root}
+
+    def follow(self, node: Any) -> Json:
+        """The object at the end of any `$ref`s. What stands beside a `$ref` overrides its target."""
+        found, seen = mapping(node), set()
+        while isinstance(ref := found.get("$ref"), str):
+            if ref in seen:
+                raise Unusable(f"$ref {ref} leads back to itself")
+            seen.add(ref)
+            found = mapping(self.target(ref)) | {key: each for key, each in found.items() if key != "$ref"}
+        return found
+
+    def target(self, ref: str) -> Any:
+        file, _, pointer = ref.partition("#")
+        node = self._file(urljoin(self.uri, file) if file else "")
+        try:
+            for step in unquote(pointer).removeprefix("/").split("/") if pointer.strip("/") else ():
+                key = step.replace("~1", "/").replace("~0", "~")
+                node = node[int(key) if isinstance(node, list) else key]
+        except (LookupError, TypeError, ValueError):
+            raise Unusable(f"$ref {ref} leads nowhere") from None
+        return node
+
+    def _file(self, uri: str) -> Any:
+        if uri not in self._files:
+            try:
+                self._files[uri] = _anchored(self._read_beside(uri), uri)
+            except SetupError as error:
+                self._files[uri] = error
+        if isinstance(self._files[uri], SetupError):
+            raise Unusable(str(self._files[uri]))
+        return self._files[uri]
+
+    def _read_beside(self, uri: str) -> Any:
+        """Someone else wrote the description, so it may not make Ferrule read whatever it likes."""
+        from urllib.request import url2pathname
+
+        parts = urlsplit(uri)
+        if parts[:2] != urlsplit(self.uri)[:2]:
+            raise SetupError(f"$ref {uri} is on another host, and is not fetched")
+        if self.is_remote:
+            return self._download(uri)
+        path = Path(url2pathname(parts.path)).resolve()
+        if not path.is_relative_to(Path(self._source).resolve().parent):
+            raise SetupError(f"$ref {path} is outside the folder of the OpenAPI file")
+        return read_document(path)
+
+    def _download(self, url: str) -> Any:
+        import httpx2
+
+        data = bytearray()
+        try:
+            # The headers are meant for the API, so the file's host gets them only if it insists.
+            for headers in ({}, self._headers):
+                with httpx2.stream(
+                    "GET", url, headers=headers, follow_redirects=not headers, timeout=30
+                ) as got:
+                    if got.status_code in (401, 403) and self._headers and not headers:
+                        continue
+                    if not got.is_success:
+                        raise SetupError(f"{mask(url)} cannot be read: HTTP {got.status_code}.")
+                    for chunk in got.iter_bytes():
+                        data += chunk
+                        if len(data) > MAX_BYTES:
+                            raise SetupError(f"{mask(url)} is larger than {MAX_BYTES:,} bytes.")
+                    break
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise SetupError(mask(f"{url} cannot be read: {error}")) from None
+        return parse_document(bytes(data), mask(url.partition("?")[0]))
+
+
+def _anchored(document: Any, uri: str) -> Any:
+    """Make a file's `$ref`s absolute, so that its parts mean the same wherever they are used."""
+    pending, seen = [document], set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict | list) and id(node) not in seen:
+            seen.add(id(node))
+            pending += node.values() if isinstance(node, dict) else node
+            if isinstance(node, dict) and isinstance(node.get("$ref"), str):
+                node["$ref"] = urljoin(uri, node["$ref"])
+    return document

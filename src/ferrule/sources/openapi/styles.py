@@ -1,0 +1,78 @@
+"""How a value is written in a path, query, header, cookie or form. Pure functions."""
+
+from collections.abc import Callable
+from typing import Any, Self
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from ferrule.core.data import Json, to_text
+
+Escape = Callable[[str], str]
+_DELIMITERS = {"spaceDelimited": " ", "ssv": " ", "pipeDelimited": "|", "pipes": "|", "tsv": "\t"}
+
+
+def escaped(text: str) -> str:
+    return quote(text, safe="")
+
+
+def escaped_lightly(text: str) -> str:
+    """For `allowReserved`. What would end the value, or start another, is escaped all the same."""
+    return quote(text, safe=":/?@!$'()*,[]=")
+
+
+class Style(Struct, frozen=True):
+    name: str
+    explode: bool
+    reserved: bool = False
+    as_json: bool = False
+
+    @classmethod
+    def read(cls, node: Json, default: str, is_swagger: bool) -> Self:
+        """The style of a parameter, or of a form field's encoding."""
+        if is_swagger and "style" not in node:
+            name = node.get("collectionFormat", "csv")
+            return cls(name, explode=name == "multi")
+        name = node.get("style") or default
+        as_json = any("json" in media_type for media_type in node.get("content") or ())
+        explode = node.get("explode", name in ("form", "cookie"))
+        return cls(name, explode is True, node.get("allowReserved") is True, as_json)
+
+    def pairs(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
+        """A value as the names and values of a query, cookie or form."""
+        if self.as_json:
+            return [(escape(name), escape(to_text([value])[1:-1]))]
+        if value is None or value in ([], {}):
+            return []
+        if self.name == "deepObject" and isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            return [pair for key, each in items for pair in self.pairs(f"{name}[{key}]", each, escape)]
+        if self.explode and isinstance(value, dict):
+            return [pair for key, each in value.items() for pair in self._repeated(key, each, escape)]
+        if self.explode:
+            return self._repeated(name, value, escape)
+        return [(escape(name), self._joined(value, escape))]
+
+    def text(self, name: str, value: Any, escape: Escape) -> str:
+        """A value as it stands in a path or a header."""
+        if self.as_json:
+            return self.pairs(name, value, escape)[0][1]
+        if self.name == "matrix":
+            return "".join(f";{key}{'=' * bool(each)}{each}" for key, each in self.pairs(name, value, escape))
+        prefix = "." if self.name == "label" else ""
+        if not self.explode:
+            return prefix + self._joined(value, escape)
+        pairs = self.pairs(name, value, escape)
+        return prefix + (prefix or ",").join(
+            "=".join(each) if isinstance(value, dict) else each[1] for each in pairs
+        )
+
+    def _repeated(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
+        values = value if isinstance(value, list) else [value]
+        return [(escape(name), escape(to_text(each))) for each in values if each is not None]
+
+    def _joined(self, value: Any, escape: Escape) -> str:
+        if isinstance(value, dict):
+            value = [each for pair in value.items() if pair[1] is not None for each in pair]
+        delimiter = escape(_DELIMITERS[self.name]) if self.name in _DELIMITERS else ","
+        return delimiter.join(text for _, text in self._repeated("", value, escape))
