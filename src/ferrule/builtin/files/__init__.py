@@ -1,1 +1,27 @@
 """Read, search and change the files of the workspace."""
+
+from functools import partial
+
+from ferrule import Context, Skill, Verdict
+from ferrule.builtin.files import content, paths, search
+
+
+def skill() -> Skill:
+    description = "Read, search and change the files of the workspace. Read a file before you change it."
+    files = Skill("files", description, lock="workspace", needs_token=True)
+    for reader in (content.read_file, search.list_files, search.glob, search.grep):
+        files.tool(
+            reader, read_only=True, concurrency_safe=True, private=True, subject="path", permission=_may_read
+        )
+    writer = partial(files.tool, destructive=True, subject="path", permission=_may_write)
+    writer(content.write_file, describe=content.describe_write)
+    writer(content.edit_file, describe=content.describe_edit)
+    return files
+
+
+def _may_read(arguments: paths.Arguments, ctx: Context) -> Verdict:
+    return paths.may_read(arguments["path"], ctx)
+
+
+def _may_write(arguments: paths.Arguments, ctx: Context) -> Verdict:
+    return paths.may_write(arguments["path"], ctx)

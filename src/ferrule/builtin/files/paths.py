@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ferrule import Context, Refused, Result, Subject, ToolError, Verdict, allow, ask, deny
+from ferrule import Context, Refused, Result, Rule, Subject, ToolError, Verdict, allow, ask, deny
 from ferrule.builtin.files import provenance
 from ferrule.builtin.files.sensitive import is_secret, protected
 
@@ -28,8 +28,8 @@ class Access(Struct, frozen=True):
     """What the rules say of the workspace's paths. A rule on one tool holds for all that do its job."""
 
     root: str
-    reading: tuple[Any, ...]
-    writing: tuple[Any, ...]
+    reading: tuple[Rule, ...]
+    writing: tuple[Rule, ...]
 
     @classmethod
     def of(cls, ctx: Context, own_rules: bool = True) -> "Access":
@@ -51,7 +51,7 @@ class Access(Struct, frozen=True):
         """Whether searches and commands leave a path out, since they cannot stop to ask about each."""
         return self.to_read(name).effect != "allow"
 
-    def by_rule(self, rules: tuple[Any, ...], *names: str) -> Verdict:
+    def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
         """What deny and ask rules say of a path, or of a folder above it."""
         for kind, answer in (("deny", deny), ("ask", ask)):
             for rule in rules:
@@ -68,13 +68,13 @@ class Access(Struct, frozen=True):
     def _is_opened(self, name: str) -> bool:
         """A rule opens a secret by naming it. One for a whole folder, such as `**`, is not about secrets."""
         return any(
-            os.path.basename(rule.subject).strip("*") and rule.matches(Subject(name, is_path=True))
+            os.path.basename(rule.subject or "").strip("*") and rule.matches(Subject(name, is_path=True))
             for rule in self.reading
             if rule.kind.startswith("allow")
         )
 
 
-def _on_paths(rules: Iterable[Any]) -> tuple[Any, ...]:
+def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     return tuple(dict.fromkeys(rule for rule in rules if rule.subject))
 
 

@@ -1,0 +1,171 @@
+"""The tools that read and change one file."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Annotated
+
+from msgspec import Meta
+
+from ferrule import Context, Image, Result, ToolError
+from ferrule.builtin.files import paths, text
+from ferrule.builtin.files.paths import Arguments, Place
+
+Positive = Annotated[int, Meta(ge=1)]
+
+ONE_SHOT = "command-line"
+MAX_IMAGE_BYTES = 5_000_000
+SMALL_BYTES = 200_000
+_IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+_changing = threading.Lock()
+
+
+async def read_file(ctx: Context, path: str, offset: Positive = 1, limit: Positive = 2000) -> Result:
+    """Read a text file as numbered lines, or look at a PNG, JPEG, GIF or WebP image.
+
+    Args:
+        path: Relative to the workspace.
+        offset: The first line to show, counting from 1.
+        limit: The most lines to show.
+    """
+    place = paths.locate(path, ctx)
+
+    def look() -> tuple[str | Image, str]:
+        data = paths.read(place)
+        return _image(place, data) or text.page(_as_text(place, data), offset, limit), _fingerprint(data)
+
+    # Going to a thread and back takes longer than reading a small file.
+    is_small = os.path.isfile(place.path) and os.path.getsize(place.path) < SMALL_BYTES
+    content, fingerprint = look() if is_small else await asyncio.to_thread(look)
+    await ctx.files_read.put(place.path, fingerprint)
+    return place.result(content)
+
+
+async def write_file(ctx: Context, path: str, content: str) -> str:
+    """Create a file, with its folders, or replace one that you have read. To change a part, use edit_file.
+
+    Args:
+        path: Relative to the workspace.
+        content: The whole text of the file.
+    """
+    place = paths.locate(path, ctx)
+    known = await ctx.files_read.get(place.path)
+
+    def write() -> bytes:
+        with _alone(place):
+            old = paths.read(place) if os.path.lexists(place.path) else b""
+            new = text.in_style_of(old, content)
+            if old and ctx.conversation == ONE_SHOT and known is None:
+                raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
+            if old:
+                _check_known(place, old, known)
+            paths.write(place, new, ctx)
+        return new
+
+    new = await asyncio.to_thread(write)
+    await ctx.files_read.put(place.path, _fingerprint(new))
+    return f"Wrote {len(new):,} bytes to {place.name}."
+
+
+async def edit_file(
+    ctx: Context,
+    path: str,
+    old_string: Annotated[str, Meta(min_length=1)],
+    new_string: str,
+    replace_all: bool = False,
+) -> Result:
+    """Replace exact text in a file that you have read.
+
+    Args:
+        path: Relative to the workspace.
+        old_string: The text as the file has it, without line numbers, and enough of it to be unique.
+        new_string: The text to put in its place.
+        replace_all: Replace every occurrence.
+    """
+    place = paths.locate(path, ctx)
+    known = await ctx.files_read.get(place.path)
+
+    def edit() -> tuple[str, int]:
+        with _alone(place):
+            old = _as_text(place, paths.read(place))
+            # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
+            if known or ctx.conversation != ONE_SHOT:
+                _check_known(place, old, known)
+            new, count = text.replace(old, old_string, new_string, replace_all)
+            paths.write(place, new, ctx)
+        return _fingerprint(new), count
+
+    try:
+        fingerprint, count = await asyncio.to_thread(edit)
+    except ToolError as error:
+        return place.result(str(error), is_error=True)
+    await ctx.files_read.put(place.path, fingerprint)
+    return Result(f"Edited {place.name}: {count:,} replacement{'s' * (count > 1)}.")
+
+
+def describe_write(arguments: Arguments, ctx: Context) -> str:
+    place = paths.locate(arguments["path"], ctx)
+    old = b""
+    with suppress(ToolError):
+        old = paths.read(place)
+    changes = text.diff(text.lines_of(old), text.lines_of(arguments["content"].encode()))
+    return f"{'replacing' if os.path.lexists(place.path) else 'creating'} {place.name}:\n{changes}\n"
+
+
+def describe_edit(arguments: Arguments, ctx: Context) -> str:
+    place = paths.locate(arguments["path"], ctx)
+    strings = arguments["old_string"], arguments["new_string"]
+    try:
+        old = paths.read(place)
+        new, _ = text.replace(old, *strings, arguments["replace_all"])
+    except ToolError:
+        old, new = (each.encode() for each in strings)
+    where = " at every occurrence" * arguments["replace_all"]
+    return f"editing {place.name}{where}:\n{text.diff(text.lines_of(old), text.lines_of(new))}\n"
+
+
+def _fingerprint(data: bytes) -> str:
+    from hashlib import sha256
+
+    return sha256(data).hexdigest()
+
+
+def _check_known(place: Place, data: bytes, known: str | None) -> None:
+    if known is None:
+        raise ToolError(f"Read {place.name} with read_file before you change it.")
+    if known != _fingerprint(data):
+        raise ToolError(f"{place.name} has changed since you read it. Read it again.")
+
+
+def _as_text(place: Place, data: bytes) -> bytes:
+    if text.is_binary(data):
+        raise ToolError(f"{place.name} is not UTF-8 text: its {len(data):,} bytes are binary, or UTF-16.")
+    return data
+
+
+def _image(place: Place, data: bytes) -> Image | None:
+    kind = next((kind for start, kind in _IMAGES.items() if data.startswith(start)), None)
+    kind = "webp" if data.startswith(b"RIFF") and data[8:12] == b"WEBP" else kind
+    if kind and len(data) > MAX_IMAGE_BYTES:
+        raise ToolError(f"{place.name} has {len(data):,} bytes, and an image's limit is {MAX_IMAGE_BYTES:,}.")
+    return Image(data, f"image/{kind}") if kind else None
+
+
+@contextmanager
+def _alone(place: Place) -> Iterator[None]:
+    """Keep other conversations and processes out between a file's check and its replacement."""
+    with ExitStack() as stack:
+        if sys.platform == "win32":
+            stack.enter_context(_changing)
+        else:
+            import fcntl
+
+            # The file itself is about to be replaced, so its folder holds the lock.
+            with suppress(OSError):
+                folder = os.open(os.path.dirname(place.path), os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield

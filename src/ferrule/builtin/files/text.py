@@ -1,0 +1,135 @@
+"""Showing and changing a file's text. Pure functions. Edits work on bytes, so the rest stay as they are."""
+
+import re
+from bisect import bisect_left
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Sequence
+
+from ferrule import ToolError
+
+PAGE_BYTES = 40_000
+MAX_DIFF_LINES = 1000
+NEAREST_LINES = 40
+
+
+def is_binary(data: bytes) -> bool:
+    return b"\0" in data[:8192]
+
+
+def lines_of(data: bytes) -> list[str]:
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def numbered(lines: list[str], first: int) -> str:
+    return "\n".join([f"{number}\t{line}" for number, line in enumerate(lines, first)])
+
+
+def page(data: bytes, offset: int, limit: int) -> str:
+    """Numbered lines, ending with where to go on if there are more."""
+    lines = lines_of(data)
+    if not lines:
+        return "[The file is empty.]"
+    if offset > len(lines):
+        raise ToolError(f"The file has only {len(lines):,} lines.")
+    shown = numbered(lines[offset - 1 : offset - 1 + min(limit, PAGE_BYTES)], offset)
+    if len(shown) > PAGE_BYTES and (end := shown.find("\n", PAGE_BYTES)) > 0:
+        shown = shown[:end]
+    last = offset + shown.count("\n")
+    return (
+        shown
+        if last == len(lines)
+        else f"{shown}\n[{len(lines):,} lines in all. Go on at offset {last + 1}.]"
+    )
+
+
+def in_style_of(old: bytes, content: str) -> bytes:
+    """New content with the byte order mark and line ends of the file that it replaces."""
+    data = content.encode()
+    if old.count(b"\r\n") * 2 > old.count(b"\n"):
+        data = _with_lf(data).replace(b"\n", b"\r\n")
+    return BOM_UTF8 + data.removeprefix(BOM_UTF8) if old.startswith(BOM_UTF8) else data
+
+
+def replace(data: bytes, old_string: str, new_string: str, everywhere: bool) -> tuple[bytes, int]:
+    """The edited file and the number of replacements. LF and CRLF match each other. Raises `ToolError`."""
+    plain, old, new = _with_lf(data), _with_lf(old_string.encode()), _with_lf(new_string.encode())
+    if old == new:
+        raise ToolError("old_string and new_string are the same.")
+    starts = _find(plain, old, everywhere)
+    # Only the part that differs is rewritten, so the lines around it keep their own endings.
+    head, tail = _shared_ends(old, new)
+    new = new[head : len(new) - tail]
+    crlf = [match.start() - count for count, match in enumerate(re.finditer(b"\r\n", data))]
+    pieces, done, line_end = [], 0, -1
+    for start in starts:
+        begin, end = (each + bisect_left(crlf, each) for each in (start + head, start + len(old) - tail))
+        if line_end < begin:
+            line_end = data.find(b"\n", begin) % (len(data) + 1)
+            is_crlf = data.endswith(b"\r\n", 0, data.rfind(b"\n", 0, line_end + 1) + 1)
+        pieces += [data[done:begin], new.replace(b"\n", b"\r\n") if is_crlf else new]
+        done = end
+    return b"".join([*pieces, data[done:]]), len(starts)
+
+
+def _shared_ends(one: Sequence[object], other: Sequence[object]) -> tuple[int, int]:
+    """How many items the two have in common at the start, and then at the end."""
+    head, tail, shorter = 0, 0, min(len(one), len(other))
+    while head < shorter and one[head] == other[head]:
+        head += 1
+    while head + tail < shorter and one[-1 - tail] == other[-1 - tail]:
+        tail += 1
+    return head, tail
+
+
+def _with_lf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n")
+
+
+def _find(plain: bytes, old: bytes, everywhere: bool) -> list[int]:
+    starts = [plain.find(old)]
+    if starts[0] < 0:
+        raise ToolError(f"old_string is not in the file.{_nearest(lines_of(plain), lines_of(old))}")
+    if not everywhere and (second := plain.find(old, starts[0] + 1)) > 0:
+        first, second = (plain.count(b"\n", 0, each) + 1 for each in (starts[0], second))
+        raise ToolError(
+            f"old_string occurs {max(2, plain.count(old))} times, first at lines {first} and {second}. "
+            "Include more of the text around it, or set replace_all."
+        )
+    while (start := plain.find(old, starts[-1] + len(old))) > 0:
+        starts.append(start)
+    return starts
+
+
+def _nearest(lines: list[str], wanted: list[str]) -> str:
+    """Each word that a line shares with the wanted text votes for where that text starts, rare words most."""
+    words = re.compile(r"\w{1,4}").findall
+    places = {word: place for place, line in enumerate(wanted) for word in words(line.lower())}
+    shared = [places.keys() & words(line[:1000].lower()) for line in lines[:200_000]]
+    frequency = Counter(word for each in shared for word in each)
+    votes: dict[int, float] = {}
+    for number, each in enumerate(shared):
+        for word in sorted(each):
+            start = max(0, number - places[word])
+            votes[start] = votes.get(start, 0) + 1 / frequency[word]
+    if not votes:
+        return " Nothing in it is similar."
+    start = max(votes, key=votes.__getitem__)
+    shown = [line[:1000] for line in lines[start : start + min(len(wanted), NEAREST_LINES)]]
+    return f" The nearest text, with line numbers, is:\n{numbered(shown, start + 1)}"
+
+
+def diff(before: list[str], after: list[str]) -> str:
+    """For a person to approve. A long one is cut, and says so."""
+    from difflib import unified_diff
+
+    head, tail = (max(0, each - 3) for each in _shared_ends(before, after))
+    before, after = before[head : len(before) - tail], after[head : len(after) - tail]
+    if len(before) + len(after) > 4 * MAX_DIFF_LINES:  # Aligning them could take minutes.
+        lines = [f"+{line}" for line in after] + [f"-{line}" for line in before]
+    else:
+        hunks = [*unified_diff(before, after, lineterm="")][2:]
+        lines = ["@@" if line.startswith("@@") else line for line in hunks]
+    more = len(lines) - MAX_DIFF_LINES
+    return "\n".join(lines[:MAX_DIFF_LINES] + [f"[{more:,} more lines are not shown]"] * (more > 0))

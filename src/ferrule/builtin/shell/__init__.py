@@ -1,0 +1,26 @@
+"""Run commands in the workspace, confined by the operating system."""
+
+from ferrule import Skill
+from ferrule.builtin.shell.syntax import subjects
+from ferrule.builtin.shell.tools import Shell
+
+
+def skill() -> Skill:
+    shell = Shell()
+    commands = Skill("shell", "Run commands in the workspace.", lock="workspace", needs_token=True)
+    commands.lifespan(shell.lifespan)
+    commands.tool(
+        shell.bash,
+        read_only=shell.is_read_only,
+        concurrency_safe=True,
+        open_world=shell.is_networked,
+        private=True,
+        permission=shell.permission,
+        subject=lambda arguments, _: subjects(arguments["command"]),
+        describe=shell.describe,
+        timeout=None,
+    )
+    # Whoever could start a job can stop it, in any mode.
+    for each in (shell.job_output, shell.job_stop):
+        commands.tool(each, read_only=True, concurrency_safe=True, private=True)
+    return commands

@@ -1,0 +1,104 @@
+"""A running command: its output, its time limit and its end."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from ferrule import Child, Context, Output, Result, ToolError
+
+PROGRESS_SECONDS = 0.1
+PROGRESS_BYTES = 4000
+MAX_UNREAD_BYTES = 2_000_000
+
+_NEEDS_WRITE = re.compile(r"read-?only (file system|database)|EROFS|Device or resource busy", re.IGNORECASE)
+_NEEDS_NETWORK = re.compile(
+    r"network is unreachable|could not resolve|couldn't connect|failed to connect|connection refused"
+    r"|name resolution|name or service not known|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED|dial tcp",
+    re.IGNORECASE,
+)
+
+
+class Job:
+    def __init__(self, command: str, write: bool, network: bool, confined: bool) -> None:
+        self.command, self.write, self.network, self.confined = command, write, network, confined
+        self.watcher: Context | None = None
+        """The call that gets the output as progress."""
+        self._unread, self._size = Output(MAX_UNREAD_BYTES), 0
+        self._unreported, self._reported_at = b"", 0.0
+        self._notes: list[str] = []
+        self._stopped = False
+
+    async def start(
+        self,
+        words: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        timeout: float | None,
+        tidy: Callable[[], list[str]] | None,
+    ) -> None:
+        """`tidy` runs once the command has ended, however it ended, and gives notes for the result."""
+        try:
+            self._child = await Child.start(words, self._collect, cwd=cwd, env=env, has_input=False)
+        except OSError as error:
+            raise ToolError(f"Cannot start {words[0]}: {error.strerror}.") from None
+        self.ended = asyncio.create_task(self._follow(timeout, tidy))
+
+    async def stop(self) -> None:
+        self._stopped = not self.ended.done()
+        self._child.kill()
+        await asyncio.wait([self.ended])
+
+    async def _follow(self, timeout: float | None, tidy: Callable[[], list[str]] | None) -> int:
+        finished, _ = await asyncio.wait([self._child.exited], timeout=timeout)
+        if not finished:
+            self._notes.append(f"Timed out after {timeout:g} s. Raise timeout, or set background=true.")
+            self._child.kill()
+        status = await self._child.exited
+        self._report()
+        if tidy:
+            self._notes += await asyncio.to_thread(tidy)
+        return status
+
+    def _collect(self, _: int, data: bytes) -> None:
+        self._unread.add(data)
+        self._size += len(data)
+        if self.watcher:
+            if not self._unreported:
+                delay = self._reported_at + PROGRESS_SECONDS - time.monotonic()
+                asyncio.get_running_loop().call_later(max(0, delay), self._report)
+            self._unreported = (self._unreported + data)[-PROGRESS_BYTES:]
+
+    def _report(self) -> None:
+        if self.watcher and self._unreported:
+            self.watcher.progress(self._size, None, self._unreported.decode(errors="replace"))
+        self._unreported, self._reported_at = b"", time.monotonic()
+
+    def read(self) -> Result:
+        """The output since the last read, and how the command stands."""
+        output, self._unread = self._unread.text, Output(MAX_UNREAD_BYTES)
+        status = self.ended.result() if self.ended.done() else None
+        if status is None or self._stopped:
+            notes = ["Still running." if status is None else "Stopped."]
+        else:
+            notes = [f"Exit status {status}."] * bool(status or not output)
+        notes += [*self._notes, *self._hints(output, status)] if self.confined else self._notes
+        text = "\n".join(filter(None, [output.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
+        return Result(text, is_error=bool(status) and not self._stopped)
+
+    def _hints(self, output: str, status: int | None) -> list[str]:
+        hints, ending = [], output[-20_000:]
+        if _NEEDS_WRITE.search(ending):
+            hints.append(
+                "Protected files, and all outside the workspace and /tmp, stay read-only. Try write_file."
+                if self.write
+                else "The workspace is read-only. To change it, set write=true."
+            )
+        if not self.network and _NEEDS_NETWORK.search(ending):
+            hints.append("There is no network, and localhost is this command's own. Set network=true.")
+        if status and "Permission denied" in ending:
+            hints.append("Secret files and denied paths cannot be opened, whatever the flags.")
+        if status and not hints and not self._stopped and (status > 1 or output):
+            unset = [f"{flag}=true" for flag in ("write", "network") if not getattr(self, flag)]
+            hints += [f"It ran confined, without {' or '.join(unset)}."] * bool(unset)
+        return hints

@@ -1,0 +1,91 @@
+"""Confining a command with bubblewrap, so that the operating system enforces what its flags claim."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from ferrule.builtin.shell.survey import Findings
+from ferrule.builtin.shell.toolchains import SYSTEM, private_configuration, toolchains, trusted_program
+
+SCRATCH = ("--size", str(2**31), "--tmpfs")
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev")
+
+
+class Sandbox:
+    """What it learns of the machine, it learns at the first command."""
+
+    def __init__(self) -> None:
+        self._toolchains: dict[Path, list[str]] = {}
+
+    @cached_property
+    def program(self) -> str:
+        return (sys.platform == "linux" and trusted_program("bwrap")) or ""
+
+    @cached_property
+    def problem(self) -> str:
+        """Why commands cannot be confined here, or nothing."""
+        if not self.program:
+            return "bubblewrap is not installed"
+        trial = [self.program, *_ISOLATION, *_system(), "/bin/sh", "-c", ":"]
+        try:
+            done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return f"bubblewrap does not work: {error}"
+        reason = done.stderr.decode(errors="replace").strip()
+        return f"bubblewrap does not work: {reason}" if done.returncode else ""
+
+    @cached_property
+    def _machine(self) -> list[str]:
+        return [*_system(), *_masks(private_configuration())]
+
+    def wrap(self, root: Path, cwd: str, findings: Findings, write: bool, network: bool) -> list[str]:
+        """The words to put before a command. Later mounts cover earlier ones."""
+        if root not in self._toolchains:
+            self._toolchains[root] = toolchains(root)
+        home = os.path.expanduser("~")
+        words = [self.program, *_ISOLATION, *SCRATCH, "/tmp", *(*SCRATCH, home) * (home != "/")]
+        words += [*self._machine, *_bind("--ro-bind-try", self._toolchains[root])]
+        if network:
+            words += ["--share-net", *_bind("--ro-bind-try", [os.path.realpath("/etc/resolv.conf")])]
+        words += _bind("--bind" if write else "--ro-bind", [str(root)])
+        hidden = _resolved(root, findings.hidden)
+        if write:
+            fixed = _resolved(root, findings.protected)
+            # A mount point cannot be renamed. Otherwise `mv .git old` would make room for a new .git/hooks.
+            above = {
+                str(each) for path in hidden + fixed for each in Path(path).parents if root in each.parents
+            }
+            words += [*_bind("--bind", sorted(above)), *_bind("--ro-bind", fixed)]
+        words += [*_masks(hidden), "--remount-ro", "/"] if root.parent != root else _masks(hidden)
+        return [*words, "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+
+
+def _system() -> Iterator[str]:
+    for path in SYSTEM:
+        if os.path.islink(path):
+            yield from ("--symlink", os.readlink(path), path)
+        elif os.path.exists(path):
+            yield from ("--ro-bind", path, path)
+
+
+def _bind(option: str, paths: Iterable[str]) -> list[str]:
+    return [word for path in paths for word in (option, path, path)]
+
+
+def _masks(paths: Iterable[str]) -> Iterator[str]:
+    """Each stays in place and refuses to open. If it vanished or seemed empty, git could commit that."""
+    for path in paths:
+        if os.path.isdir(path):
+            yield from ("--perms", "0", "--tmpfs", path, "--remount-ro", path)
+        else:
+            yield from ("--ro-bind", "/dev/null", path)
+
+
+def _resolved(root: Path, names: Iterable[str]) -> list[str]:
+    """What the names lead to inside the root, without those that another of them holds."""
+    paths = {Path(os.path.realpath(root / name)) for name in names}
+    inside = {each for each in paths if root in each.parents and os.path.exists(each)}
+    return sorted(str(each) for each in inside if inside.isdisjoint(each.parents))

@@ -1,0 +1,208 @@
+"""The shell's tools, and what their flags mean to the policy."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from ferrule import Context, Result, ToolError, Verdict, allow, ask
+from ferrule.builtin.files import paths, provenance
+from ferrule.builtin.files.content import ONE_SHOT
+from ferrule.builtin.files.paths import Access, Arguments
+from ferrule.builtin.shell import aftermath
+from ferrule.builtin.shell.jobs import Job
+from ferrule.builtin.shell.sandbox import Sandbox
+from ferrule.builtin.shell.survey import Findings, Survey
+from ferrule.builtin.shell.toolchains import trusted_program
+
+TIMEOUT = 120
+MAX_JOBS = 32
+MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument.
+_QUIET = {
+    "TERM": "dumb",
+    "NO_COLOR": "1",
+    "PAGER": "cat",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+_TOOLCHAIN_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_VERSION")
+_NETWORK_VARIABLES = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+_CLOCK_TICK = 0.011  # File times come from a clock that lags by up to this many seconds.
+
+
+class Shell:
+    def __init__(self) -> None:
+        self.sandbox = Sandbox()
+        self._surveys: dict[Access, Survey] = {}
+        self._jobs: dict[str, Job] = {}
+
+    async def lifespan(self) -> AsyncIterator[None]:
+        yield
+        await asyncio.gather(*(job.stop() for job in self._jobs.values()))
+        self._jobs.clear()
+
+    def is_networked(self, arguments: Arguments) -> bool:
+        return bool(arguments["network"] or self.sandbox.problem)
+
+    def is_read_only(self, arguments: Arguments) -> bool:
+        return not (arguments["write"] or self.is_networked(arguments))
+
+    def permission(self, arguments: Arguments, ctx: Context) -> Verdict:
+        paths.locate(arguments["cwd"], ctx)
+        if self.sandbox.problem:
+            return ask(f"it can change any file and use the network, since {self.sandbox.problem}")
+        if arguments["network"]:
+            return ask("it can use the network" + " and change the workspace" * arguments["write"])
+        if arguments["write"] and arguments["background"]:
+            # It could swap a file for a link between another tool's check and its use.
+            return ask("it can go on changing the workspace while other calls run")
+        if arguments["write"] and ctx.mode != "accept_edits":
+            return ask("it can change the workspace")
+        return allow()
+
+    def describe(self, arguments: Arguments) -> str:
+        flags = [flag for flag in ("write", "network", "background") if arguments[flag]]
+        flags += ["unconfined"] * bool(self.sandbox.problem)
+        return f"running in {arguments['cwd']} ({', '.join(flags) or 'read-only'}):\n{arguments['command']}\n"
+
+    async def bash(
+        self,
+        ctx: Context,
+        command: Annotated[str, Meta(min_length=1, max_length=MAX_COMMAND_BYTES)],
+        write: bool = False,
+        network: bool = False,
+        timeout: Annotated[float, Meta(gt=0, le=86_400)] | None = None,
+        cwd: str = ".",
+        background: bool = False,
+    ) -> Result:
+        """Run a bash command in the workspace, which it can read but not change, with no network or input.
+
+        Set a flag only if the command needs it, since the user may be asked. Each command starts afresh,
+        with an empty /tmp, and all that it started ends with it.
+
+        Args:
+            write: Let it change the workspace's files.
+            network: Let it use the network, this machine's own servers included.
+            timeout: In seconds. Left out, it is 120, or no limit in the background.
+            cwd: A folder of the workspace.
+            background: Return at once, with a job for job_output and job_stop.
+        """
+        folder = paths.locate(cwd, ctx)
+        if not os.path.isdir(folder.path):
+            raise ToolError(f"There is no folder {folder.name}.")
+        if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
+            raise ToolError(f"A command has at most {MAX_COMMAND_BYTES:,} bytes, and no NUL.")
+        job = Job(command, write, network, confined=not self.sandbox.problem)
+        if background:
+            self._make_room(ctx)
+            await self._start(job, folder.path, timeout, ctx)
+            handle = f"job-{os.urandom(4).hex()}"
+            self._jobs[handle] = job
+            await ctx.records("job").put(handle, "started")
+            return Result(f"Started {handle}. Read it with job_output, and end it with job_stop.")
+        job.watcher = ctx
+        await self._start(job, folder.path, timeout or TIMEOUT, ctx)
+        try:
+            await asyncio.wait([job.ended])
+        finally:
+            if not job.ended.done():
+                await job.stop()
+        return await _report(job, ctx)
+
+    async def job_output(
+        self, ctx: Context, job: str, wait: Annotated[float, Meta(ge=0, le=100)] = 0
+    ) -> Result:
+        """Read what a background job has printed since you last did, and see whether it has ended.
+
+        Args:
+            wait: How many seconds to wait for it to end.
+        """
+        found = await self._find(job, ctx)
+        await asyncio.wait([found.ended], timeout=wait)
+        return await _report(found, ctx)
+
+    async def job_stop(self, ctx: Context, job: str) -> Result:
+        """End a background job, with all that it started, and read the rest of its output."""
+        found = await self._find(job, ctx)
+        await found.stop()
+        return await _report(found, ctx)
+
+    async def _find(self, handle: str, ctx: Context) -> Job:
+        if handle not in self._jobs or not await ctx.records("job").get(handle):
+            raise ToolError(f"This conversation has no job {handle!r}.")
+        return self._jobs[handle]
+
+    def _make_room(self, ctx: Context) -> None:
+        if ctx.conversation == ONE_SHOT:
+            raise ToolError("A background job would end with this one call. Leave out background.")
+        ended = [handle for handle, job in self._jobs.items() if job.ended.done()]
+        if len(self._jobs) - len(ended) >= MAX_JOBS:
+            raise ToolError(f"{MAX_JOBS} jobs are running. End one with job_stop.")
+        for handle in ended[:-MAX_JOBS]:
+            del self._jobs[handle]
+
+    async def _start(self, job: Job, cwd: str, timeout: float | None, ctx: Context) -> None:
+        access = Access.of(ctx, own_rules=False)
+        survey = self._surveys.setdefault(access, Survey(access))
+        # One pipe keeps errors in order with the output.
+        words = [
+            "bash" if job.confined else shutil.which("bash") or "bash",
+            "-c",
+            f"exec 2>&1; {job.command}",
+        ]
+        names = _TOOLCHAIN_VARIABLES + _NETWORK_VARIABLES * (job.network or not job.confined)
+        env = _QUIET | {name: os.environ[name] for name in names if name in os.environ}
+
+        def confine() -> Findings:
+            findings = survey.take()
+            words[:0] = self.sandbox.wrap(ctx.root, cwd, findings, job.write, job.network)
+            env.update(_git_identity(ctx.root) if job.write and "git" in job.command else {})
+            return findings
+
+        before = await asyncio.to_thread(confine) if job.confined else None
+        # A job in the background cannot be told from the person, who may create a protected file meanwhile.
+        before = before if job.watcher else None
+        since = None
+        if not job.confined or (job.write and (job.network or ctx.tainted)):
+            since = time.time_ns()
+            await asyncio.sleep(_CLOCK_TICK)
+        tidy = partial(_tidy, survey, before, since) if job.write or since else None
+        await job.start(words, cwd, env, timeout, tidy)
+
+
+def _tidy(survey: Survey, before: Findings | None, untrusted_since: int | None) -> list[str]:
+    notes = [*aftermath.set_aside(survey, before)] if before else []
+    if untrusted_since:
+        aftermath.mark_changes(Path(survey.access.root), untrusted_since)
+    return notes
+
+
+async def _report(job: Job, ctx: Context) -> Result:
+    result = job.read()
+    if job.network or not job.confined:
+        return result.replace(untrusted=True, origin=job.command)
+    if provenance.untrusted_files():
+        origin = await asyncio.to_thread(aftermath.untrusted_source, ctx.root, job.command, result.text)
+        return result.replace(untrusted=bool(origin), origin=origin)
+    return result
+
+
+def _git_identity(root: Path) -> dict[str, str]:
+    """The name and address for commits. The rest of the user's git config may hold tokens, and stays out."""
+    identity: dict[str, str] = {}
+    for key in ("name", "email") if (git := trusted_program("git")) else ():
+        words = [str(git), "config", f"user.{key}"]
+        answer = subprocess.run(words, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+        if value := os.fsdecode(answer.stdout.strip()):
+            identity |= {f"GIT_{role}_{key.upper()}": value for role in ("AUTHOR", "COMMITTER")}
+    return identity

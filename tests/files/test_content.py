@@ -1,0 +1,171 @@
+"""Reading, writing and editing one file."""
+
+import asyncio
+import os
+import subprocess
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from support import FERRULE, ferrule
+
+from ferrule.builtin.files import paths, text
+from ferrule.testing import ScriptedApprover
+
+
+async def test_numbered_lines_and_pages(client, put):
+    put("a.txt", "\ufeffone\r\ntwo\fstill two\r\nthree")
+    assert (await client.call("read_file", path="a.txt")).text == "1\tone\n2\ttwo\fstill two\n3\tthree"
+    page = await client.call("read_file", path="a.txt", offset=1, limit=1)
+    assert page.text == "1\tone\n[3 lines in all. Go on at offset 2.]"
+    assert "only 3 lines" in (await client.call("read_file", path="a.txt", offset=4)).text
+    put("empty", "")
+    assert (await client.call("read_file", path="empty")).text == "[The file is empty.]"
+
+
+async def test_a_long_page_ends_on_a_whole_line(client, put):
+    put("wide.txt", ("x" * 999 + "\n") * 500)
+    *lines, note = (await client.call("read_file", path="wide.txt")).text.split("\n")
+    assert lines == [f"{number}\t{'x' * 999}" for number in range(1, 41)]
+    assert note == "[500 lines in all. Go on at offset 41.]"
+
+
+async def test_an_image_is_known_by_its_content(client, put):
+    data = put("shot.dat", b"\x89PNG\r\n\x1a\n\0\0").read_bytes()
+    [image] = (await client.call("read_file", path="shot.dat")).content
+    assert (image.data, image.mime_type) == (data, "image/png")
+
+
+async def test_what_is_not_a_text_file_gets_a_clear_answer(client, root, put):
+    os.mkfifo(root / "pipe")
+    os.truncate(put("huge"), 10**11)
+    (root / "loop").symlink_to("loop")
+    put("folder/program", b"\x7fELF\0\0")
+    answers = {"pipe": "FIFO", "huge": "limit is 50,000,000", "folder/program": "binary", "loop": "loop"}
+    answers |= {"folder": "is a folder", "missing": "No such file", "huge/x": "Not a directory"}
+    for path, words in answers.items():
+        read = await client.call("read_file", path=path)
+        edit = await client.call("edit_file", path=path, old_string="a", new_string="b")
+        assert read.is_error and edit.is_error and words in read.text and words in edit.text
+        assert (await client.call("write_file", path=path, content="x")).is_error == (path != "missing")
+
+
+async def test_a_file_changes_only_as_this_conversation_last_saw_it(connect, put):
+    path, one, other = put("a.txt", "old\n"), await connect(), await connect()
+    calls = [("write_file", {"content": "new\n"}), ("edit_file", {"old_string": "old", "new_string": "new"})]
+    await one.call("read_file", path="a.txt")
+    for name, arguments in calls:
+        assert "Read a.txt" in (await other.call(name, path="a.txt", **arguments)).text
+    before = path.stat()
+    path.write_text("OLD\n")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for name, arguments in calls:
+        assert "changed since" in (await one.call(name, path="a.txt", **arguments)).text
+    path.write_text("old\n")
+    assert not (await one.call("write_file", path="./a.txt", content="new\n")).is_error
+    assert path.read_text() == "new\n"
+
+
+async def test_two_edits_in_one_turn_both_land_and_keep_the_mode(client, put, root):
+    path = put("run.sh", "one\ntwo\n")
+    path.chmod(0o751)
+    edits = [
+        ("edit_file", {"path": "run.sh", "old_string": w, "new_string": w.upper()}) for w in ("one", "two")
+    ]
+    await client.session.run([("read_file", {"path": "run.sh"}), *edits])
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("ONE\nTWO\n", 0o751)
+    assert os.listdir(root) == ["run.sh"]
+
+
+async def test_ten_simultaneous_edits_make_ten_changes(client, put):
+    path = put("a.txt", "".join(f"a{n}\n" for n in range(10)))
+    await client.call("read_file", path="a.txt")
+    await asyncio.gather(
+        *(client.call("edit_file", path="a.txt", old_string=f"a{n}", new_string=f"b{n}") for n in range(10))
+    )
+    assert path.read_text() == "".join(f"b{n}\n" for n in range(10))
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b"caf\xe9\r\na\r\nb\r\n", "a\nb", "a\nx\nb", b"caf\xe9\r\na\r\nx\r\nb\r\n"),
+        (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
+        (b"a\nb\r\nc\n", "a\nb\nc", "A\nb\nc", b"A\nb\r\nc\n"),
+        (b"a\nb\n", "a\r\nb", "b\r\na", b"b\na\n"),
+        (b"\xef\xbb\xbfa\r\nb\r\n", "a\n", "", b"\xef\xbb\xbfb\r\n"),
+        (b"cost\n", "cost", r"$& \1 $1", b"$& \\1 $1\n"),
+    ],
+)
+async def test_an_edit_keeps_every_other_byte(client, put, before, old, new, after):
+    path = put("a.txt", before)
+    await client.call("read_file", path="a.txt")
+    await client.call("edit_file", path="a.txt", old_string=old, new_string=new)
+    assert path.read_bytes() == after
+
+
+TEXT = st.text("ab\n", max_size=12)
+
+
+@given(TEXT, TEXT.filter(bool), TEXT, TEXT, st.sampled_from(["\n", "\r\n"]))
+def test_an_edit_is_str_replace_in_the_files_own_line_ends(start, old, end, new, ending):
+    assume(old != new)
+    whole = f"{start}{old}{end}\n"
+    edited, count = text.replace(whole.replace("\n", ending).encode(), old, new, True)
+    assert (edited.decode(), count) == (whole.replace(old, new).replace("\n", ending), whole.count(old))
+
+
+async def test_a_rewrite_keeps_line_ends_and_a_link(client, put, root):
+    path = put("real.txt", "\ufeffa\r\n")
+    (root / "link.txt").symlink_to("real.txt")
+    await client.call("read_file", path="real.txt")
+    await client.call("write_file", path="link.txt", content="b\nc\n")
+    assert path.read_bytes() == "\ufeffb\r\nc\r\n".encode() and (root / "link.txt").is_symlink()
+
+
+async def test_a_failed_write_leaves_the_file_whole(client, put, root, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    path = put("a.txt")
+    await client.call("read_file", path="a.txt")
+    monkeypatch.setattr(paths.os, "replace", full)
+    assert "No space left" in (await client.call("write_file", path="a.txt", content="new")).text
+    assert (path.read_text(), os.listdir(root)) == ("text\n", ["a.txt"])
+
+
+async def test_a_failed_match_shows_the_nearest_text(client, put):
+    put("a.py", "".join(f"def step_{n}(x):\n\treturn x + {n}\n" for n in range(50)))
+    await client.call("read_file", path="a.py")
+
+    async def edit(old, **more):
+        return (await client.call("edit_file", path="a.py", old_string=old, new_string="y", **more)).text
+
+    assert (await edit("def step_31(x):\n    return x + 31")).endswith(
+        "63\tdef step_31(x):\n64\t\treturn x + 31"
+    )
+    assert "Nothing in it is similar" in await edit("zzz")
+    assert "occurs 50 times, first at lines 2 and 4" in await edit("return")
+    assert await edit("return", replace_all=True) == "Edited a.py: 50 replacements."
+
+
+async def test_the_approval_shows_a_diff(connect, put):
+    path, person = put("a.txt", "one\ntwo\nthree\n"), ScriptedApprover("once", "no")
+    client = await connect("default", person)
+    await client.call("read_file", path="a.txt")
+    await client.call("edit_file", path="a.txt", old_string="w", new_string="o")
+    assert (await client.call("write_file", path="a.txt", content="one\ntoo\n")).refused
+    assert " one\n-two\n+too\n three" in person.asked[0].text
+    assert "replacing a.txt:\n@@\n one\n too\n-three" in person.asked[1].text
+    assert path.read_text() == "one\ntoo\nthree\n"
+
+
+def test_one_shot_calls_edit_and_create_but_never_overwrite(root, put):
+    path, options = put("a.txt", "a0 a1 a2"), ["--root", str(root), "--mode", "accept_edits"]
+    edit = [*FERRULE, "call", "files", "edit_file", "path=a.txt"]
+    running = [subprocess.Popen([*edit, f"old_string=a{n}", f"new_string=b{n}", *options]) for n in range(3)]
+    assert [each.wait() for each in running] == [0, 0, 0]
+    blind = ferrule("call", "files", "write_file", "path=a.txt", "content=x", *options)
+    assert (blind.returncode, path.read_text()) == (1, "b0 b1 b2") and "Use edit_file" in blind.stderr
+    assert ferrule("call", "files", "write_file", "path=new/b.txt", "content=x", *options).returncode == 0
+    assert (root / "new/b.txt").read_text() == "x"

@@ -1,0 +1,107 @@
+"""list_files, glob and grep."""
+
+import os
+import random
+import subprocess
+
+import pytest
+from support import program
+
+
+@pytest.fixture
+def tree(put):
+    for name in ("a.py", "src/b.py", "src/deep/c.ts", ".ci/d.py", "build/e.py", "src/f.log", ".git/HEAD"):
+        put(name, f"needle in {name}\n")
+    put(".gitignore", "build/\r\n*.log\r\n")
+
+
+async def test_list_files(client, tree):
+    assert (await client.call("list_files", path="src")).text == "b.py\ndeep/\nf.log"
+    assert (await client.call("list_files", path="src", limit=1)).text.startswith("b.py\n[Stopped at 1.")
+    assert "no folder a.py" in (await client.call("list_files", path="a.py")).text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        ({"pattern": "*.py"}, "a.py"),
+        ({"pattern": "**/*.py"}, ".ci/d.py a.py src/b.py"),
+        ({"pattern": "./src/**/*.{py,ts}"}, "src/b.py src/deep/c.ts"),
+        ({"pattern": "**", "path": "src"}, "src/b.py src/deep/c.ts"),
+        ({"pattern": "*/[!a-c].p?", "include_ignored": True}, ".ci/d.py build/e.py"),
+        ({"pattern": "*", "path": "build"}, "build/e.py"),
+        ({"pattern": "**/HEAD", "include_ignored": True}, "No files match."),
+    ],
+)
+async def test_glob(client, tree, arguments, names):
+    assert (await client.call("glob", arguments)).text.split() == names.split()
+
+
+@pytest.mark.parametrize(
+    ("glob", "names"),
+    [
+        (None, ".ci/d.py a.py src/b.py src/deep/c.ts"),
+        ("*.py", ".ci/d.py a.py src/b.py"),
+        ("src/**", "src/b.py src/deep/c.ts"),
+        (["*.py", "!src"], ".ci/d.py a.py"),
+        (["!*.py"], "src/deep/c.ts"),
+    ],
+)
+async def test_grep_honours_globs_and_gitignore(client, tree, glob, names):
+    assert (
+        await client.call("grep", pattern="needle", glob=glob, files_only=True)
+    ).text.split() == names.split()
+
+
+async def test_gitignore_holds_outside_a_repository_and_not_from_above_the_root(client, put):
+    put("../.gitignore", "*\n")
+    put(".gitignore", "b.txt\n")
+    put("a.txt")
+    put("b.txt")
+    assert (await client.call("glob", pattern="*.txt")).text == "a.txt"
+
+
+async def test_grep_agrees_with_ripgrep(client, root, put):
+    choose = random.Random(7).choice
+    words = ["foo", "Foo bar", "", "é", "bar(", "  ", "-x", "baz foo"]
+    for number in range(30):
+        lines = [choose(words) for _ in range(choose([0, 1, 5, 30]))]
+        put(f"d{number % 3}/f{number:02}.txt", "\n".join(lines) + choose(["", "\n"]))
+    for pattern in ["foo", "^foo$", "^$", "^", r"bar\(", "É", r"o\s+b", "[^a-z]$", "-x", "z*"]:
+        for context, ignore_case in [(0, False), (2, True)]:
+            flags = ["-n", "--sort=path", f"-C{context}", "-i" if ignore_case else "-s", "-e", pattern, "."]
+            expected = subprocess.run(
+                [program("rg"), *flags], cwd=root, capture_output=True, text=True
+            ).stdout
+            found = await client.call(
+                "grep", pattern=pattern, context=context, ignore_case=ignore_case, limit=999
+            )
+            assert found.text == (expected.replace("./", "").removesuffix("\n") or "No matches."), pattern
+
+
+async def test_grep_on_awkward_files(client, root, put):
+    put("windows.txt", b"\xef\xbb\xbfneedle\r\ncaf\xe9 needle\r\n")
+    put("binary", b"\0needle")
+    put("long.js", "x" * 100_000 + " needle " + "y" * 100_000)
+    put(os.fsdecode(b"caf\xe9.txt"), "needle")
+    os.truncate(put("huge.log", "words\n" * 20_000), 10**10)
+    os.mkfifo(root / "pipe")
+    lines = (await client.call("grep", pattern="^needle$|needle |. needle$")).text.split("\n")
+    assert lines[0] == r"caf\udce9.txt:1:needle"
+    assert "x needle y" in lines[1] and len(lines[1]) < 600
+    assert lines[2:4] == ["windows.txt:1:needle", "windows.txt:2:caf\ufffd needle"]
+    assert lines[4].startswith("[huge.log was not searched") and len(lines) == 5
+
+
+async def test_grep_is_capped_and_takes_any_pattern(client, put):
+    put("a.txt", "a" * 100_000 + "!\nx\nx\n")
+    put("b.txt", "x (\n")
+    assert (await client.call("grep", pattern="^(a+)+$")).text == "No matches."
+    assert (await client.call("glob", pattern="*a" * 50)).text == "No files match."
+    assert "Stopped" not in (await client.call("grep", pattern="x", limit=3)).text
+    assert (await client.call("grep", pattern="x", limit=2)).text.startswith(
+        "a.txt:2:x\na.txt:3:x\n[Stopped at 2"
+    )
+    assert "pattern is not valid: missing )" in (await client.call("grep", pattern="(")).text
+    assert (await client.call("grep", pattern="(", literal=True, path="b.txt")).text == "b.txt:1:x ("
+    assert "glob '{a' is not valid" in (await client.call("glob", pattern="{a")).text

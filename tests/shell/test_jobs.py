@@ -1,0 +1,85 @@
+"""How commands run and end."""
+
+import asyncio
+import os
+import re
+
+import psutil
+import pytest
+from support import FERRULE, Wire, until
+
+
+@pytest.fixture
+def sleeper():
+    """A command that no other process has, and a way to count the processes that run it."""
+    seconds = f"300.{int.from_bytes(os.urandom(4))}"
+    return f"sleep {seconds}", lambda: sum(
+        each.info["cmdline"] == ["sleep", seconds] for each in psutil.process_iter(["cmdline"])
+    )
+
+
+async def start(client, command):
+    return re.search(r"job-\w+", (await client.call("bash", command=command, background=True)).text)[0]
+
+
+async def test_output_in_order_and_the_exit_status(client):
+    result = await client.call("bash", command="echo a; echo b >&2; printf 'caf\\xe9'; exit 3", write=True)
+    assert result.is_error and result.text.startswith("a\nb\ncaf\ufffd\n[Exit status 3.]")
+    assert (await client.call("bash", command="true")).text == "[Exit status 0.]"
+    assert "syntax error" in (await client.call("bash", command="if then")).text
+    assert "no NUL" in (await client.call("bash", command="a\0")).text
+
+
+async def test_a_stray_child_or_a_question_holds_nothing_up(client, sleeper):
+    command, count = sleeper
+    assert (await client.call("bash", command=f"setsid {command} & {command} & echo done")).text == "done"
+    assert (await client.call("bash", command="read -p 'Sure? ' x || echo no input")).text == "no input"
+    until(lambda: not count())
+
+
+async def test_a_timeout_keeps_the_output_and_cancelling_ends_grandchildren(client, sleeper):
+    command, count = sleeper
+    result = await client.call("bash", command=f"echo begun; {command}", timeout=1)
+    assert result.is_error and result.text.startswith("begun\n") and "Timed out after 1 s" in result.text
+    call = asyncio.create_task(client.call("bash", command=f"bash -c 'setsid {command} & {command}; :'; :"))
+    await asyncio.to_thread(until, lambda: count() == 2)
+    call.cancel()
+    await asyncio.to_thread(until, lambda: not count())
+
+
+async def test_output_streams_and_plain_commands_run_together(client, put):
+    command = "echo waiting; until [ -e go ]; do sleep 0.02; done"
+    calls = asyncio.create_task(client.session.run([("bash", {"command": command})] * 2))
+    await asyncio.to_thread(until, lambda: [each[2] for each in client.progress] == ["waiting\n"] * 2)
+    put("go")
+    assert [each.text for each in await calls] == ["waiting"] * 2
+
+
+async def test_output_is_bounded(client):
+    result = await client.call("bash", command="echo first; yes | head -c 30000000; echo last")
+    assert result.text.startswith("first") and result.text.endswith("last")
+    assert len(result.text) < 50_000 and len(result.value) < 2_100_000
+
+
+async def test_a_background_job_is_read_and_stopped_by_its_own_conversation(client, sleeper, put):
+    command, count = sleeper
+    job = await start(client, f"echo up; {command}")
+    await asyncio.to_thread(until, count)
+    assert (await client.call("job_output", job=job, wait=0.1)).text == "up\n[Still running.]"
+    assert "no job" in (await client.runtime.session().call("job_stop", {"job": job})).text
+    assert not (await client.call("write_file", path="a.txt", content="not held up")).is_error
+    assert (await client.call("job_stop", job=job)).text == "[Stopped.]"
+    until(lambda: not count())
+    failed = await client.call("job_output", job=await start(client, "false"), wait=30)
+    assert (failed.is_error, failed.text) == (True, "[Exit status 1.]")
+    assert (await client.call("bash", command="true", write=True, background=True)).refused
+
+
+@pytest.mark.parametrize("ending", ["close", "kill"])
+def test_jobs_end_with_the_server(root, sleeper, ending):
+    command, count = sleeper
+    with Wire(*FERRULE, "serve", "shell", "--root", root) as server:
+        server.call("bash", command=command, background=True)
+        until(count)
+        server.process.kill() if ending == "kill" else server.process.stdin.close()
+        until(lambda: not count())
