@@ -96,7 +96,7 @@ class Exchange:
     async def follow(self, reply: asyncio.Future[Json], *, streaming: bool = False) -> None:
         """Wait for a reply, passing on what comes before it. A client that disconnects cancels it."""
         self._wake = wake = asyncio.Event()
-        disconnect = asyncio.ensure_future(self.receive())
+        disconnect = asyncio.ensure_future(self._disconnected())
         reply.add_done_callback(lambda _: wake.set())
         disconnect.add_done_callback(lambda _: reply.cancel())
         try:
@@ -118,7 +118,7 @@ class Exchange:
             reply.cancel()
 
     async def _disconnected(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
+        while (await self.receive())["type"] != "http.disconnect":
             pass
 
     async def _pause(self, wake: asyncio.Event) -> None:
