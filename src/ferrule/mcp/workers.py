@@ -123,6 +123,10 @@ class _Pool:
                 loop.run(_Worker(self._app, channel).live(place.listen()))
             except SetupError as error:
                 channel.sendall(mask(str(error)).encode()[:4096])
+        if self._app.runtime.is_traced:
+            from ferrule.runtime.spans import flush
+
+            flush()
 
 
 class _Worker(HttpServer):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
@@ -84,7 +85,7 @@ class Audit:
         )
 
     def record_unknown(self, session: "Session", name: str, arguments: Any) -> None:
-        self._write(session, name[:100], arguments, outcome="invalid")
+        self._write(session, name[:100], _without_passwords(arguments, {}), outcome="invalid")
 
     def _write(self, session: "Session", tool: str, arguments: Any, **fields: Any) -> None:
         try:
@@ -119,8 +120,11 @@ def _outcome(call: Call, result: Result | None) -> Outcome:
 
 def _without_passwords(arguments: Any, schema: dict[str, Any]) -> Any:
     """Hide the parameters that the schema calls passwords, such as pydantic's `SecretStr`."""
+    if isinstance(arguments, str):  # As a model wrote them, in a call that was not valid.
+        with suppress(ValueError, RecursionError):
+            arguments = msgspec.json.decode(arguments)
     if not isinstance(arguments, dict):
-        return arguments
+        return None
     properties = schema.get("properties", {})
     return {name: MASK if _is_password(properties.get(name)) else each for name, each in arguments.items()}
 
@@ -133,7 +137,10 @@ def _is_password(schema: Any) -> bool:
 
 def _masked(data: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
-        return {_text(key): MASK if _names_secret(key) else _masked(each, mask) for key, each in data.items()}
+        return {
+            _masked(key, mask): MASK if _names_secret(key) else _masked(each, mask)
+            for key, each in data.items()
+        }
     if isinstance(data, list | tuple):
         return [_masked(each, mask) for each in data]
     if not isinstance(data, str):

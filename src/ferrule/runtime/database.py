@@ -41,14 +41,20 @@ class Database(ABC):
 
     async def open(self) -> None:
         self.process = os.urandom(7).hex()
+        self._is_open = True
         self._idle: list[Any] = []
         self._room = asyncio.Semaphore(CONNECTIONS)
         with self.setting_up():
             await in_thread(self._announce)
 
     async def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._is_open = False
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
@@ -80,6 +86,8 @@ class Database(ABC):
                     raise
             else:
                 self._idle.append(connection)
+                if not self._is_open:
+                    self._close_idle()
                 return rows
 
     def _in_dialect(self, statement: str) -> str:

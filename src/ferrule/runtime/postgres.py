@@ -1,15 +1,15 @@
 """PostgreSQL, for replicas on several machines."""
 
 import asyncio
+import threading
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import psycopg
 
-from ferrule.runtime.database import QUERY_SECONDS, Database, Unavailable
+from ferrule.runtime.database import QUERY_SECONDS, Database
 from ferrule.runtime.masking import log, secret
-from ferrule.runtime.threads import in_thread
 
 CHECK_SECONDS = 0.5
 GRACE_CHECKS = 7
@@ -26,13 +26,8 @@ class Postgres(Database):
         secret(unquote(urlsplit(url).password or ""))
         self.url = f"postgresql://{url.partition('://')[2]}"
 
-    async def open(self) -> None:
-        await super().open()
-        self._keeper = asyncio.create_task(self._stay_announced())
-
     async def close(self) -> None:
-        self._keeper.cancel()
-        self._presence.close()
+        self._closing.set()
         await super().close()
 
     def create(self, tables: str) -> None:
@@ -49,27 +44,35 @@ class Postgres(Database):
         return True
 
     def _announce(self) -> None:
-        self._presence = self._connect()
-        for name, value in _KEEPALIVES.items():
-            self._presence.execute(f"SET tcp_{name} = {value}")
-        self._presence.execute("SELECT pg_advisory_lock(%s)", [int(self.process, 16)])
+        self._closing = threading.Event()
+        # A thread of its own, so that a tool which keeps the loop busy does not make the process look dead.
+        arguments = self._locked_connection(), self._closing
+        threading.Thread(target=self._stay, args=arguments, name="ferrule-presence", daemon=True).start()
 
-    async def _stay_announced(self) -> None:
-        while True:
-            await asyncio.sleep(CHECK_SECONDS)
+    def _locked_connection(self) -> Any:
+        connection = self._connect()
+        try:
+            for name, value in _KEEPALIVES.items():
+                connection.execute(f"SET tcp_{name} = {value}")
+            connection.execute("SELECT pg_advisory_lock(%s)", [int(self.process, 16)])
+        except psycopg.Error:
+            connection.close()
+            raise
+        return connection
+
+    def _stay(self, connection: Any, closing: threading.Event) -> None:
+        while not closing.wait(CHECK_SECONDS):
+            if connection.closed:
+                with suppress(psycopg.Error):
+                    connection = self._locked_connection()
+                    log.warning("The shared database is back.")
+                continue
             try:
-                await in_thread(self._presence.execute, "SELECT 1")
+                connection.execute("SELECT 1")
             except psycopg.Error as error:
-                log.warning("%s (%s)", Unavailable(), " ".join(str(error).split()))
-                await self._announce_again()
-                log.warning("The shared database is back.")
-
-    async def _announce_again(self) -> None:
-        while True:
-            self._presence.close()
-            with suppress(psycopg.Error):
-                return await in_thread(self._announce)
-            await asyncio.sleep(CHECK_SECONDS)
+                log.warning("The shared database is away: %s", " ".join(str(error).split()))
+                connection.close()
+        connection.close()
 
     def _in_dialect(self, statement: str) -> str:
         return statement.replace("?", "%s")

@@ -34,6 +34,13 @@ def span(name: str, kind: trace.SpanKind, attributes: Json) -> Iterator[trace.Sp
         yield current
 
 
+def flush() -> None:
+    """For a forked process, which ends without the `atexit` call that SDKs rely on."""
+    provider = trace.get_tracer_provider()
+    if hasattr(provider, "force_flush"):
+        provider.force_flush()
+
+
 def fail(span: trace.Span, kind: str) -> None:
     span.set_attribute("error.type", kind)
     span.set_status(trace.StatusCode.ERROR)

@@ -1,6 +1,5 @@
 """The queue: DBOS, on SQLite or PostgreSQL alike. Every method blocks."""
 
-import asyncio
 import logging
 import os
 import threading
@@ -137,8 +136,9 @@ class Engine:
 
 class _Masked(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)):
-            log.log(record.levelno, "Tasks: %s", record.getMessage())
+        error = record.exc_info[1] if record.exc_info else None
+        if not isinstance(error, dbos_errors.DBOSAwaitedWorkflowCancelledError):
+            log.log(record.levelno, "Tasks: %s %s", record.getMessage(), error or "")
 
 
 def _shut_down(seconds: int) -> None:

@@ -1,0 +1,216 @@
+"""Two replicas with a real PostgreSQL, behind a real nginx."""
+
+import itertools
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import httpx2
+import psycopg
+import pytest
+from service.clients import FORMS, TASKS, TOOLS, Conversation, ledger, messages, nginx, post, text
+from service.postgres import postgres
+from support import FERRULE, LEGACY, ferrule, serving, until
+
+from ferrule import Runtime, SetupError
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    with postgres() as database:
+        words = TOOLS, "--root", root, "--state", database.url
+        with serving(*words) as a, serving(*words) as b, nginx(a, b) as url:
+            yield SimpleNamespace(root=root, database=database, words=words, a=a, b=b, url=url)
+
+
+@contextmanager
+def load(step, threads=3, limit=300):
+    """Call a function with 0, 1, 2... from several threads, for as long as the block lasts."""
+    numbers, stop = itertools.count(), threading.Event()
+
+    def work():
+        while not stop.wait(0.05) and (number := next(numbers)) < limit:
+            step(number)
+
+    with ThreadPoolExecutor(threads) as pool:
+        running = [pool.submit(work) for _ in range(threads)]
+        try:
+            yield
+        finally:
+            stop.set()
+    for each in running:
+        each.result()
+
+
+def test_modern_requests_reach_both_and_a_legacy_session_stays_with_one(site):
+    chat = Conversation(site.url)
+    assert {text(chat.call("process")) for _ in range(4)} == {str(site.a.pid), str(site.b.pid)}
+    hello = {"method": "initialize", "params": {"protocolVersion": LEGACY}}
+    session = post(site.url, {"jsonrpc": "2.0", "id": 1, **hello}, {}).headers["mcp-session-id"]
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "process"}}
+    headers = {"mcp-session-id": session, "mcp-protocol-version": LEGACY}
+    assert len({text(messages(post(site.url, call, headers))[0]["result"]) for _ in range(4)}) == 1
+
+
+def test_taint_picked_up_at_one_gates_a_write_at_the_other(site):
+    for reader, writer in [(site.a.url, site.b.url), (site.b.url, site.a.url), (site.url, site.url)]:
+        chat = Conversation(site.url)
+        assert text(chat.call("write", writer, name="clean")) == "written"
+        chat.call("fetch", reader)
+        assert "after untrusted input from web" in text(chat.call("write", writer, name="tainted"))
+    assert ledger(site.root, "tainted") == []
+
+
+def test_grants_results_and_files_read_are_shared_within_a_conversation(site):
+    chat, other = Conversation(site.b.url, FORMS), Conversation(site.b.url, FORMS)
+    asked = chat.call("pay", site.a.url, name="granted")
+    chat.retry(asked, {"allow": "conversation"}, "pay", site.a.url, name="granted")
+    assert text(chat.call("pay", name="granted")) == str(site.b.pid)
+    assert other.call("pay", name="granted")["resultType"] == "input_required"
+
+    chat.call("remember", site.a.url, value="finger\0print")
+    assert (text(chat.call("remember")), text(other.call("remember"))) == ("finger\0print", "null")
+
+    link = chat.call("fetch", site.a.url, size=20_000)["content"][-1]["uri"]
+    assert "page\0é" * 7000 in chat.ask("resources/read", uri=link)["contents"][0]["text"]
+    assert "no stored result" in other.ask("resources/read", uri=link)["message"]
+
+
+def test_questions_answered_at_the_other_replica_complete_the_call(site):
+    chat = Conversation(site.b.url, FORMS)
+    asked = chat.call("greet", site.a.url, name="greeted")
+    assert (
+        "another request"
+        in Conversation(site.b.url, FORMS).retry(asked, {}, "greet", name="greeted")["message"]
+    )
+    asked = chat.retry(asked, {"value": "Hello"}, "greet", name="greeted")
+    assert text(chat.retry(asked, {"value": "world"}, "greet", name="greeted")) == "Hello world"
+    assert len(ledger(site.root, "greeted")) == 1
+
+    asked = chat.call("pay", site.a.url, name="relayed")
+    assert text(chat.retry(asked, {}, "pay", None, {"progressToken": 7}, name="relayed")) == str(site.a.pid)
+    assert [each["params"]["message"] for each in chat.notes] == ["paid"]
+
+
+@pytest.mark.parametrize("name", ["raced-1", "raced-2", "raced-3"])
+def test_an_approval_is_good_once_even_when_raced(site, name):
+    chat, barrier = Conversation(site.url, FORMS), threading.Barrier(8)
+    asked = chat.call("pay", name=name)
+
+    def answer(_):
+        barrier.wait()
+        return chat.retry(asked, {"allow": "once"}, "pay", name=name)
+
+    with ThreadPoolExecutor(8) as pool:
+        replies = [*pool.map(answer, range(8))]
+    assert sum("content" in each for each in replies) == len(ledger(site.root, name)) == 1
+    assert sum("has been used" in each.get("message", "") for each in replies) == 7
+
+
+def test_killing_a_replica_under_load_loses_no_task_and_repeats_none_that_must_not_be(site):
+    handles = {}
+    with serving(*site.words) as victim, nginx(site.a, victim) as url:
+        chat = Conversation(url, TASKS | FORMS)
+        asked = chat.call("pay", victim.url, name="orphaned")
+
+        def submit(number):
+            tool = ("once", "again")[number % 3 % 2]
+            with suppress(httpx2.TransportError):  # Not acknowledged.
+                handles[f"{tool}-{number}"] = chat.call(tool, name=f"{tool}-{number}", release="killed")
+
+        def on_victim(tool):
+            names = [name for name in [*handles] if name.startswith(tool)]
+            return [name for name in names if str(victim.pid) in ledger(site.root, name)]
+
+        with load(submit, limit=60):
+            until(lambda: on_victim("once") and on_victim("again"), 30)
+            victim.kill()
+            count = len(handles)
+            until(lambda: len(handles) >= min(count + 6, 55))
+        assert "has stopped" in chat.retry(asked, {}, "pay", site.a.url, name="orphaned")["message"]
+
+    with serving(*site.words) as restarted, nginx(site.a, restarted) as chat.url:
+        (site.root / "killed").touch()
+        tasks = {name: chat.task(handle) for name, handle in handles.items()}
+    for name, task in tasks.items():
+        if name.startswith("once") and task["status"] == "failed":
+            assert "interrupted" in task["error"]["message"]
+            assert ledger(site.root, name) in ([], [str(victim.pid)])
+        else:
+            assert text(task["result"]) == ledger(site.root, name)[-1]
+            assert len(ledger(site.root, name)) == 1 + (name in on_victim("again"))
+    assert {tasks[name]["status"] for name in on_victim("once")} == {"failed"}
+    assert ledger(site.root, "orphaned") == []
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+def test_the_database_is_stopped_and_started_under_load(site, mode):
+    tainted, clean, patient = Conversation(site.url), Conversation(site.url), Conversation(site.url, TASKS)
+    tainted.call("fetch")
+    ends_meanwhile = patient.call("crawl", release=f"down-{mode}")
+    outlasts = patient.call("once", name=f"outlasts-{mode}", release=f"up-{mode}")
+    until(
+        lambda: all(patient.task(each, "working").get("statusMessage") for each in (ends_meanwhile, outlasts))
+    )
+    replies = []
+
+    def step(number):
+        assert tainted.call("write", name="waved-through")["isError"]
+        replies.append(text(clean.call("write", name=f"load-{mode}")))
+
+    with load(step, limit=2000):
+        until(lambda: "written" in replies)
+        site.database.stop(mode)
+        try:
+            (site.root / f"down-{mode}").touch()
+            until(lambda: sum("cannot be reached" in each for each in replies) > 20, 30)
+            assert "cannot be reached" in patient.ask("tasks/get", taskId=outlasts["taskId"])["message"]
+            assert patient.call("once", name="unqueued")["isError"]
+        finally:
+            site.database.start()
+        until(lambda: replies[-4:] == ["written"] * 4, 30)
+    assert len(ledger(site.root, f"load-{mode}")) == replies.count("written")
+    assert ledger(site.root, "waved-through") == ledger(site.root, "unqueued") == []
+
+    assert "page" in text(patient.task(ends_meanwhile)["result"])
+    assert "after untrusted input" in text(patient.call("write", name="waved-through"))
+    (site.root / f"up-{mode}").touch()
+    assert [text(patient.task(outlasts)["result"])] == ledger(site.root, f"outlasts-{mode}")
+    fresh = Conversation(site.url, TASKS)
+    assert fresh.task(fresh.call("once", name="afterwards"))["status"] == "completed"
+
+
+def test_a_worker_runs_what_a_server_only_queues(site):
+    with psycopg.connect(site.database.url, autocommit=True) as connection:
+        connection.execute("CREATE DATABASE queued")
+    words = [*map(str, site.words[:-1]), site.database.url.removesuffix("postgres") + "queued"]
+    with serving(*words, "--queue-only") as server:
+        chat = Conversation(server.url, TASKS)
+        handle = chat.call("once", name="elsewhere")
+        with subprocess.Popen([*FERRULE, "worker", *words]) as worker:
+            try:
+                assert text(chat.task(handle)["result"]) == str(worker.pid)
+            finally:
+                worker.terminate()
+    assert worker.returncode == 0
+
+
+async def test_a_stored_format_of_another_version_is_refused(site):
+    with psycopg.connect(site.database.url, autocommit=True) as connection:
+        connection.execute("CREATE DATABASE newer")
+    url = site.database.url.removesuffix("postgres") + "newer"
+    async with Runtime(state=url) as runtime:
+        await runtime.state.database.query("UPDATE ferrule_format SET version = 2")
+    with pytest.raises(SetupError, match="format 2"):
+        await Runtime(state=url).__aenter__()
+
+
+@pytest.mark.parametrize("more", [[], ["--workers", "2"]])
+def test_a_database_that_cannot_be_used_is_named_without_its_password(site, more):
+    url = site.database.url.replace("ferrule@", "ferrule:hunter2@") + "_absent"
+    run = ferrule("serve", TOOLS, "--http", "0", "--state", url, *more)
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert '"postgres_absent" does not exist' in run.stderr and "hunter2" not in run.stderr

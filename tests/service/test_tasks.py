@@ -1,0 +1,166 @@
+"""Tasks on one machine, with no set-up."""
+
+import json
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from service.clients import FORMS, TASKS, TOOLS, Conversation, accepted, ledger, text
+from support import FERRULE, LEGACY, Wire, ferrule, serving, until
+
+from ferrule import DefinitionError, Skill
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    words = "--root", root, "--audit", root / "audit", "--token", "a:first", "--token", "b:second"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(root))
+        with serving(TOOLS, *words, "--deny", "once(denied)") as server:
+            yield SimpleNamespace(root=root, url=server.url, log=server.log)
+
+
+@pytest.fixture
+def chat(site):
+    return Conversation(site.url, TASKS | FORMS, "first")
+
+
+def audited(site):
+    return map(json.loads, (site.root / "audit").read_text().splitlines())
+
+
+def test_a_handle_comes_at_once_then_progress_then_the_result(site, chat):
+    handle = chat.call("once", name="plain", release="go")
+    assert (handle["resultType"], handle["status"], handle["ttlMs"]) == ("task", "working", 86_400_000)
+    until(lambda: chat.task(handle, "working").get("statusMessage") == "1/2: waiting")
+    assert text(chat.call("write", name="meanwhile")) == "written"
+    (site.root / "go").touch()
+    assert [text(chat.task(handle)["result"])] == ledger(site.root, "plain")
+    assert [each["outcome"] for each in audited(site) if each["task"] == handle["taskId"]] == ["queued", "ok"]
+
+
+def test_a_client_without_the_extension_waits(site):
+    assert text(Conversation(site.url, token="first").call("once", name="waited")).isdigit()
+
+
+def test_a_task_is_validated_judged_and_approved_before_it_is_queued(site, chat):
+    assert "name" in text(chat.call("once"))
+    assert "deny rule" in text(chat.call("once", name="denied"))
+    asked = chat.call("guarded", name="approved")
+    assert asked["resultType"] == "input_required" and ledger(site.root, "approved") == []
+    assert chat.task(chat.retry(asked, {}, "guarded", name="approved"))["status"] == "completed"
+    assert "nobody to ask" in text(Conversation(site.url, TASKS, "first").call("guarded", name="denied"))
+    assert (len(ledger(site.root, "approved")), ledger(site.root, "denied")) == (1, [])
+
+
+def test_a_result_is_bounded_and_fenced_and_marks_whoever_reads_it(site, chat):
+    handle, reader = chat.call("crawl", size=20_000), Conversation(site.url, TASKS, "first")
+    result = reader.task(handle)["result"]
+    assert text(result).startswith("<untrusted-") and len(text(result)) < 50_000
+    assert "page" in reader.ask("resources/read", uri=result["content"][-1]["uri"])["contents"][0]["text"]
+    assert "after untrusted input from web" in text(reader.call("write", name="tainted"))
+    assert chat.call("write", name="tainted")["resultType"] == "input_required"
+
+
+def test_questions_and_a_nested_approval_come_through_the_task(site, chat):
+    handle = chat.call("interview")
+    for content in ({"value": "nested"}, {"allow": "once"}):
+        asked = chat.task(handle, "input_required")
+        assert ledger(site.root, "nested") == []
+        chat.ask("tasks/update", taskId=handle["taskId"], inputResponses=accepted(asked, content))
+    assert text(chat.task(handle)["result"]) == "false"
+    assert len(ledger(site.root, "nested")) == 1
+
+
+def test_cancelling_and_expiring_stop_the_tool(site, chat):
+    cancelled = chat.call("once", name="cancelled", release="never")
+    expired = chat.call("brief", name="expired", release="never")
+    until(lambda: ledger(site.root, "cancelled"))
+    chat.ask("tasks/cancel", taskId=cancelled["taskId"])
+    assert chat.task(cancelled)["status"] == "cancelled"
+    until(lambda: ledger(site.root, "stopped-cancelled") and ledger(site.root, "stopped-expired"))
+    assert "expired" in chat.ask("tasks/get", taskId=expired["taskId"])["message"]
+    assert not [line for line in site.log if "Tasks:" in line]
+
+
+def test_a_reported_failure_completes_and_a_crash_fails_with_secrets_masked(site, chat):
+    reported, crashed = (chat.task(chat.call("fail", how=how)) for how in ("reported", "crashed"))
+    assert (reported["status"], reported["result"]["isError"]) == ("completed", True)
+    assert (crashed["status"], crashed["error"]["code"]) == ("failed", -32603)
+    assert "app:***@db" in text(reported["result"]) and "app:***@db" in crashed["error"]["message"]
+
+
+@pytest.mark.parametrize("method", ["tasks/get", "tasks/update", "tasks/cancel"])
+def test_a_task_is_its_callers_alone(site, chat, method):
+    handle = chat.call("once", name="private", release="never")
+    assert Conversation(site.url, TASKS, "second").ask(method, taskId=handle["taskId"])["code"] == -32602
+    assert chat.ask(method, taskId="x" * 500)["code"] == -32602
+    assert chat.ask("tasks/get", taskId=handle["taskId"])["status"] == "working"
+    chat.ask("tasks/cancel", taskId=handle["taskId"])
+
+
+def test_ferrule_call_follows_a_served_task(site):
+    flags = "--header", "Authorization: Bearer first", "--mode", "bypass"
+    [name] = [each for each in ferrule("list", site.url, *flags).stdout.split() if each.endswith("__once")]
+    run = ferrule("call", site.url, name, "name=followed", *flags)
+    assert run.stdout.split() == ledger(site.root, "followed")
+    assert [each["outcome"] for each in audited(site) if each["arguments"].get("name") == "followed"] == [
+        "queued",
+        "ok",
+    ]
+
+
+@pytest.mark.parametrize("stop", ["kill", "close"])
+def test_tasks_outlive_a_stdio_server(tmp_path, stop):
+    command = *FERRULE, "serve", TOOLS, "--root", tmp_path
+    with Wire(*command, capabilities=TASKS) as wire:
+        done = wire.call("crawl")
+        handles = [wire.call(tool, name=tool, release="go") for tool in ("once", "again")]
+        until(lambda: ledger(tmp_path, "once") and ledger(tmp_path, "again"))
+        until(lambda: "result" in wire.ask("tasks/get", taskId=done["taskId"])["result"])
+        wire.process.kill() if stop == "kill" else wire.process.stdin.close()
+        wire.process.wait(20)
+    (tmp_path / "go").touch()
+    with Wire(*command, capabilities=TASKS) as wire:
+
+        def ended(handle):
+            task = wire.ask("tasks/get", taskId=handle["taskId"])["result"]
+            return task["status"] != "working" and task
+
+        once, again = (until(lambda each=each: ended(each), 30) for each in handles)
+        assert "interrupted" in once["error"]["message"] and len(ledger(tmp_path, "once")) == 1
+        assert text(again["result"]) == str(wire.process.pid)
+        assert text(wire.call("write", name="clean")) == "written"
+        assert "page" in text(ended(done)["result"])
+        assert "after untrusted input" in text(wire.call("write", name="tainted"))
+
+
+def test_servers_that_run_side_by_side_keep_their_own_tasks_and_delete_expired_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    source = tmp_path / "quick.py"
+    source.write_text(
+        "import ferrule, ferrule.runtime.tasks.service as service\n"
+        "service.EXPIRE_SECONDS = 0.1\n"
+        "skill = ferrule.Skill('quick')\n"
+        "skill.tool(lambda: 1, name='one', task='required', task_ttl=1)\n"
+    )
+    command = *FERRULE, "serve", source
+    with Wire(*command, capabilities=TASKS) as first:
+        assert first.call("one")["resultType"] == "task"
+        with Wire(*command, version=LEGACY) as second:
+            assert second.ask("tools/call", name="one")["error"]["code"] == -32021
+        files = sorted(tmp_path.rglob("state.sqlite"))
+        assert len(files) == 2
+        with closing(sqlite3.connect(files[0])) as connection:
+            until(lambda: connection.execute("SELECT count(*) FROM workflow_status").fetchall() == [(0,)])
+
+
+def test_task_options_are_checked_and_a_task_has_no_timeout_by_default():
+    skill = Skill("test")
+    skill.tool(lambda: 1, name="long", task=True)
+    skill.tool(lambda: 1, name="short", task=True, timeout=5)
+    assert [tool.timeout for tool in skill.tools.values()] == [None, 5]
+    with pytest.raises(DefinitionError, match=r"(?s)task must be.*task_ttl must be"):
+        skill.tool(lambda: 1, name="wrong", task="optional", task_ttl=0)
