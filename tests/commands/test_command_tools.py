@@ -8,7 +8,7 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, ferrule, program
+from support import FERRULE, ROOT, Wire, ferrule, program, until
 
 from ferrule import DefinitionError, Parameter, Policy, Runtime, Skill, ask, command_tool
 from ferrule.sources.command import command_tools
@@ -175,6 +175,18 @@ async def test_cancelling_a_call_ends_the_group(tmp_path):
     await asyncio.wait([task])
     grandchild.wait(10)
     assert not grandchild.is_running()
+
+
+def test_a_host_that_hangs_up_leaves_no_child(tmp_path):
+    command = '["sh", "-c", "sleep 300 & echo $! > new; mv new pid; wait"]'
+    (tmp_path / "ferrule.toml").write_text(f"skills.slow.tools.hang.command = {command}")
+    with Wire(*FERRULE, "serve", "ferrule.toml", cwd=tmp_path) as wire:
+        wire.start("tools/call", name="hang")
+        until((tmp_path / "pid").exists, 30)
+        grandchild = psutil.Process(int((tmp_path / "pid").read_text()))
+        wire.process.stdin.close()
+        assert wire.process.wait(10) == 0
+    grandchild.wait(10)
 
 
 async def test_long_output_is_bounded_for_the_model():

@@ -165,6 +165,7 @@ def test_one_bad_skill_never_hides_the_others(tmp_path):
         "colon/SKILL.md": "---\nname: colon\ndescription: Use when: testing\n---\nBody",
         "group/bare/skill.md": "# Title\n\nThe first\nparagraph.\n\nThe second.",
         "latin/SKILL.md": NOTES.encode("latin-1"),
+        "empty/SKILL.md": "\n",
         "huge/SKILL.md": "x" * (2 << 20),
         "twin/SKILL.md": "---\nname: colon\n---",
         "secret.txt": "hunter2",
@@ -174,8 +175,8 @@ def test_one_bad_skill_never_hides_the_others(tmp_path):
     (tmp_path / "group/loop").symlink_to(tmp_path)
     skill = skill_folders(tmp_path)
     assert listing(skill) == {"colon": "Use when: testing", "bare": "The first paragraph."}
-    causes = ("larger than 1 MB", "not UTF-8", "outside its folder", "same name")
-    assert [cause in problem for cause, problem in zip(causes, skill.problems, strict=True)] == [True] * 4
+    causes = ("is empty", "larger than 1 MB", "not UTF-8", "outside its folder", "same name")
+    assert [cause in problem for cause, problem in zip(causes, skill.problems, strict=True)] == [True] * 5
     assert [finding[1:] for finding in strict_findings(skill)] == [
         ("the front matter is not valid YAML", "Put the value of description in quotes."),
         ("it has no front matter", "Start it with name and description, between two --- lines."),

@@ -45,6 +45,8 @@ class SkillFolder:
         if file.resolve().name.lower() != MAIN.lower() and self.folder != file.parent.resolve():
             raise SetupError(f"{file} is a link to a file outside its folder.")
         self._saved = _read_text(file)
+        if not self._saved.strip():
+            raise SetupError(f"{file} is empty.")
         self.front, self.body = self._split(re.sub(r"\r\n?", "\n", self._saved))
         self.name = _one_line(self.front.get("name")) or self.folder_name
         first_paragraph = _PARAGRAPH.search(self.body)
@@ -170,10 +172,11 @@ class SkillFolder:
             self._note(f"the file is named {self.file.name}", f"Rename it {MAIN}.")
         if self.name != self.folder_name:
             self._note(f"the name {self.name!r} is not its folder's", "Rename one of the two.")
-        for key in self.front:
-            if key not in _FIELDS:
-                hint = suggest(key, _FIELDS).strip() or "Move it under metadata."
-                self._note(f"{key!r} is not a field of the specification", hint)
+        if unknown := [key for key in self.front if key not in _FIELDS]:
+            hints = "".join(suggest(key, _FIELDS) for key in unknown[:20])
+            self._note(
+                f"the specification has no field {', '.join(unknown)}", f"Put extras under metadata.{hints}"
+            )
         if len(to_text(self.front.get("compatibility"))) > MAX_COMPATIBILITY:
             self._note("compatibility is too long", f"Cut it to {MAX_COMPATIBILITY} characters.")
         if not isinstance(self.front.get("metadata", {}), dict):
