@@ -34,6 +34,7 @@ _NAMES = {
 }
 _MODULES = {"testing": "testing"} | {name: f"providers.{name}" for name in ("openai", "anthropic", "gemini")}
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

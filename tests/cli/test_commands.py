@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 import pytest
-from support import FERRULE, FIXTURES, ferrule
+from support import FERRULE, FIXTURES, ROOT, ferrule
 
 UNRULY = FIXTURES / "unruly.py"
 
@@ -40,6 +40,10 @@ def test_list():
 def test_only_data_goes_to_stdout(words, output):
     done = ferrule(words[0], UNRULY, *words[1:])
     assert (done.returncode, done.stdout) == (0, output)
+
+
+def test_a_file_that_ends_by_serving_can_be_a_source():
+    assert ferrule("call", ROOT / "benchmarks/server.py", "add", "a=1", "b=2").stdout == "3\n"
 
 
 def test_json_and_media(tmp_path):

@@ -17,7 +17,7 @@ from support import FIXTURES, LEGACY, ferrule, serving, until
 
 import ferrule as api
 from ferrule import Context, SetupError, Skill, Tokens, ask
-from ferrule.mcp import http, legacy_sessions, suspended
+from ferrule.mcp import exchange, legacy_sessions, suspended
 
 UNRULY = FIXTURES / "unruly.py"
 ASKS = {"elicitation": {}}
@@ -104,7 +104,7 @@ async def test_slow_and_endless_bodies(monkeypatch):
         while True:
             yield b" " * 2**20
 
-    monkeypatch.setattr(http, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(exchange, "BODY_SECONDS", 0.05)
     async with in_memory(Skill("s")) as client:
         for body, status in [(slow(), 408), (endless(), 413)]:
             response = await client.post("/mcp", content=body, headers={"Content-Type": "application/json"})
@@ -197,6 +197,16 @@ async def test_legacy_sessions_are_owned_capped_and_expire(monkeypatch):
         assert (await legacy(client, "initialize", None, BO, **HELLO)).status_code == 503
         monkeypatch.setattr(legacy_sessions, "IDLE_SECONDS", 0)
         assert (await legacy(client, "ping", ids[2])).status_code == 404
+
+
+async def test_a_pause_does_not_end_a_marked_legacy_session(monkeypatch):
+    skill = Skill("s")
+    skill.tool(lambda: "text", name="fetch", untrusted=True)
+    async with in_memory(skill) as client:
+        session = (await legacy(client, "initialize", **HELLO)).headers["mcp-session-id"]
+        await legacy(client, "tools/call", session, name="fetch")
+        monkeypatch.setattr(legacy_sessions, "IDLE_SECONDS", 0)
+        assert "needs approval" in text(await legacy(client, "tools/call", session, name="fetch"))
 
 
 def test_changes_reach_a_legacy_stream(ann):

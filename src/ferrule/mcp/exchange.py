@@ -10,12 +10,15 @@ from typing import Any
 from ferrule.core.data import Json
 from ferrule.mcp import messages
 from ferrule.mcp.messages import MAX_MESSAGE_BYTES, ProtocolError, encode, too_large
+from ferrule.runtime.eager import Started, Starter
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
 Transmit = Callable[[Scope], Awaitable[None]]
 Headers = Sequence[tuple[bytes, bytes]]
 
+BODY_SECONDS = 10
+SLOWEST_BYTES_PER_SECOND = 100_000
 KEEP_ALIVE_SECONDS = 15
 MAX_QUEUED = 1000
 _JSON = (b"content-type", b"application/json")
@@ -45,6 +48,7 @@ def is_loopback(host: str) -> bool:
 class Exchange:
     modern = False
     """Errors have an HTTP status of their own only in the modern era. Legacy clients expect 200."""
+    received = 0
     _queue: deque[Json] | None = None
     _wake: asyncio.Event | None = None
 
@@ -52,14 +56,30 @@ class Exchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.receive, self.transmit = receive, transmit
 
-    async def read_body(self) -> bytes:
+    async def read_body(self, starter: Starter) -> bytes:
+        """Most bodies arrive with their headers, and need no timer."""
+        body = starter.start(self._read())
+        if not isinstance(body, Started):
+            return body
+        start = starter.loop.time()
+        try:
+            while not body.done():
+                left = start + BODY_SECONDS + self.received / SLOWEST_BYTES_PER_SECOND - starter.loop.time()
+                if left <= 0:
+                    raise HttpError(408, "The body arrived too slowly.", [(b"connection", b"close")])
+                await asyncio.wait([body], timeout=left)
+            return body.result()
+        finally:
+            body.cancel()
+
+    async def _read(self) -> bytes:
         declared = self.headers.get(b"content-length", b"0")
-        pieces, size = [], 0
-        while size <= MAX_MESSAGE_BYTES and int(declared) <= MAX_MESSAGE_BYTES:
+        pieces = []
+        while self.received <= MAX_MESSAGE_BYTES and int(declared) <= MAX_MESSAGE_BYTES:
             event = await self.receive()
             pieces.append(event.get("body", b""))
-            size += len(pieces[-1])
-            if not event.get("more_body") and size <= MAX_MESSAGE_BYTES:
+            self.received += len(pieces[-1])
+            if not event.get("more_body") and self.received <= MAX_MESSAGE_BYTES:
                 return b"".join(pieces)
         raise HttpError(413, str(too_large()), [(b"connection", b"close")])
 

@@ -1,11 +1,10 @@
 """The Streamable HTTP transport as an ASGI app: both eras on one endpoint."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 from ferrule.core.errors import SetupError, ToolError
 from ferrule.core.tool import Tool
@@ -26,14 +25,12 @@ from ferrule.mcp.messages import (
 )
 from ferrule.mcp.request import Peer
 from ferrule.mcp.server import Server
-from ferrule.runtime.eager import Started
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
 if TYPE_CHECKING:
     from ferrule.mcp.siblings import Siblings
 
-BODY_SECONDS = 20
 _ANONYMOUS = Caller()
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
 
@@ -55,9 +52,7 @@ class App:
         self._legacy = LegacySessions()
         self._server: Server | None = None
         self._opening = asyncio.Lock()
-        # A session holds only locks, which must last while in use. The state holds the rest.
-        self._in_use: WeakValueDictionary[tuple[Caller, str], Session] = WeakValueDictionary()
-        self._session = lru_cache(maxsize=1024)(self._find_session)
+        self._session = lru_cache(maxsize=1024)(self._new_session)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -115,7 +110,7 @@ class App:
         self._gate.check(given.get(b"host", b""), given.get(b"origin"), (scope.get("server") or ("",))[0])
         caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
         if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
-            body = await _in_time(exchange.read_body())
+            body = await exchange.read_body(self.runtime.starter)
             return await self.siblings.forward(owner, method, exchange, body)
         if method == "POST":
             return await self._post(exchange, server, caller)
@@ -143,8 +138,7 @@ class App:
     async def _post(self, exchange: Exchange, server: Server, caller: Caller) -> None:
         given = exchange.headers
         _check_media_types(given.get(b"content-type", b""), given.get(b"accept", b"*/*"))
-        body = self.runtime.starter.start(exchange.read_body())
-        message = decode(await _in_time(body) if isinstance(body, Started) else body)
+        message = decode(await exchange.read_body(self.runtime.starter))
         params = message.params or {}
         meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
         conversation = f"host:{meta[CONVERSATION_KEY]}"[:300] if CONVERSATION_KEY in meta else ""
@@ -167,9 +161,11 @@ class App:
         except ProtocolError as error:
             error.id = message.id
             raise
-        return await exchange.answer(
-            server.receive(message, peer, self._session(caller, conversation), exchange.send)
-        )
+        session = self._session(caller, conversation)
+        try:
+            return await exchange.answer(server.receive(message, peer, session, exchange.send))
+        finally:
+            peer.is_marked |= session.has_marked
 
     async def _initialize(self, exchange: Exchange, server: Server, caller: Caller, message: Message) -> None:
         legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
@@ -190,10 +186,8 @@ class App:
         for name, path in _mirrored(entry.item) if entry else ():
             headers.expect(given, name, headers.value_at(params.get("arguments"), path))
 
-    def _find_session(self, caller: Caller, conversation: str) -> Session:
-        return self._in_use.setdefault(
-            (caller, conversation), self.runtime.session(caller=caller, id=conversation)
-        )
+    def _new_session(self, caller: Caller, conversation: str) -> Session:
+        return self.runtime.session(caller=caller, id=conversation)
 
 
 def _bearer(given: dict[bytes, bytes]) -> str | None:
@@ -207,15 +201,6 @@ def _check_media_types(content_type: bytes, accept: bytes) -> None:
         raise HttpError(415, "The Content-Type must be application/json.")
     if not any(each in accept.lower() for each in (b"application/json", b"text/event-stream", b"*/*")):
         raise HttpError(406, "The client must accept application/json and text/event-stream.")
-
-
-async def _in_time(body: Awaitable[bytes]) -> bytes:
-    try:
-        return await asyncio.wait_for(body, BODY_SECONDS)
-    except TimeoutError:
-        raise HttpError(
-            408, f"The body took longer than {BODY_SECONDS} s.", [(b"connection", b"close")]
-        ) from None
 
 
 @lru_cache(maxsize=4096)

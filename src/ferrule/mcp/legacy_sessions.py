@@ -9,6 +9,7 @@ from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
 from ferrule.mcp.exchange import Exchange, HttpError
 from ferrule.mcp.request import Peer
+from ferrule.runtime import state
 
 MAX_SESSIONS = 10_000
 IDLE_SECONDS = 24 * 3600
@@ -58,9 +59,8 @@ class LegacySessions:
             self.remove(oldest)
         if len(self.all) >= MAX_SESSIONS:
             # Clients seldom end their sessions. Room is made among the caller's own, never another's.
-            spare = next(
-                (each for each in self.all.values() if each.owner == session.owner and not each.is_busy), None
-            )
+            own = (each for each in self.all.values() if each.owner == session.owner and not each.is_busy)
+            spare = min(own, key=lambda each: each.is_marked, default=None)
             if spare is None:
                 session.close()
                 raise HttpError(503, f"The server already has {MAX_SESSIONS} sessions.")
@@ -81,4 +81,6 @@ class LegacySessions:
         self.all.pop(session.id).close()
 
     def _has_expired(self, session: LegacySession) -> bool:
-        return time.monotonic() - session.used > IDLE_SECONDS and not session.is_busy
+        # Its client would start another, with no marks, while the model still has what was read.
+        limit = state.IDLE_SECONDS if session.is_marked else IDLE_SECONDS
+        return time.monotonic() - session.used > limit and not session.is_busy

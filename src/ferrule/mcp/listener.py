@@ -71,9 +71,7 @@ def serve_http(
     token = None
     if auth is None and any(skill.needs_token for skill in runtime.skills.values()):
         token = os.urandom(24).hex()
-        auth = Tokens(
-            {token: Caller()}
-        )  # The same caller at each start, so that its notes are still its own.
+        auth = Tokens({token: Caller()})  # The same caller at each start, so that it keeps its notes.
     app = App(runtime, auth, hosts, origins)
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)

@@ -28,6 +28,7 @@ class Peer:
     version: str | None = None
     """Set by the legacy handshake."""
     log_level: str | None = "info"
+    is_marked = False
     subscription: "Subscription | None" = None
 
     def __init__(self, send: Send) -> None:

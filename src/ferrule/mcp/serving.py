@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ferrule.core.errors import SetupError
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from ferrule.mcp.http import App
 
 Servable = Skill | Iterable[Skill] | Runtime
+LOADING_SOURCE = ContextVar("LOADING_SOURCE", default=False)
+"""A file is being run only for its skills, so a `serve` at its end must not take over."""
 
 
 def serve(
@@ -37,6 +40,8 @@ def serve(
     """
     if workers < 1 or (workers > 1 and http is None):
         raise SetupError("The number of workers is at least 1, and more than 1 needs HTTP.")
+    if LOADING_SOURCE.get():
+        return
     runtime = _runtime(skills, options)
     with suppress(KeyboardInterrupt):
         if http is None:

@@ -162,6 +162,7 @@ async def _mark(call: Call, result: Result) -> Result:
     untrusted = result.untrusted or tool.holds(tool.untrusted, call.arguments)
     private = result.private or tool.holds(tool.private, call.arguments)
     marks = (Mark("untrusted", skill, _origin(call, result)),) if untrusted else ()
+    call.session.has_marked = True
     call.new_marks += (*marks, *[Mark("private", skill)] * private)
     try:
         await call.session.runtime.state.add_marks(call.session.key, call.new_marks)

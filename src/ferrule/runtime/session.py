@@ -33,6 +33,9 @@ _PROSE = (None, "text/plain", "text/markdown")
 class Session:
     """A conversation's way to call tools. It has its own marks, grants, stored results and locks."""
 
+    has_marked = False
+    """One of its calls has left a mark."""
+
     def __init__(self, runtime: "Runtime", host: Host, caller: Caller, id: str) -> None:
         self.runtime = runtime
         self.host = host

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ferrule.runtime.database import Database
 
 IDLE_SECONDS = 30 * 24 * 3600
-MAX_RECORD_CHARACTERS = 256_000_000
+MAX_RECORD_CHARACTERS = 64_000_000
 _RECORD_OVERHEAD = 500
 
 

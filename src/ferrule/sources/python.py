@@ -12,10 +12,12 @@ from types import ModuleType
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
+from ferrule.mcp.serving import LOADING_SOURCE
 
 
 def python_skills(where: str | Path, name: str = "") -> list[Skill]:
     """The skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns."""
+    loading = LOADING_SOURCE.set(True)
     try:
         module = _run_file(where) if isinstance(where, Path) else _import(where)
         if name and not hasattr(module, name):
@@ -28,6 +30,8 @@ def python_skills(where: str | Path, name: str = "") -> list[Skill]:
         raise SetupError(
             f"{where} failed to load{_line(error, where)}: {type(error).__name__}: {error}"
         ) from error
+    finally:
+        LOADING_SOURCE.reset(loading)
     skills = [
         each for each in (found if isinstance(found, list | tuple) else [found]) if isinstance(each, Skill)
     ]
