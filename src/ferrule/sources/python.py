@@ -18,6 +18,7 @@ from ferrule.mcp.serving import LOADING_SOURCE
 def python_skills(where: str | Path, name: str = "") -> list[Skill]:
     """The skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns."""
     loading = LOADING_SOURCE.set(True)
+    own_arguments, sys.argv = sys.argv, [str(where)]  # A script would take Ferrule's arguments for its own.
     try:
         module = _run_file(where) if isinstance(where, Path) else _import(where)
         if name and not hasattr(module, name):
@@ -32,6 +33,7 @@ def python_skills(where: str | Path, name: str = "") -> list[Skill]:
         ) from error
     finally:
         LOADING_SOURCE.reset(loading)
+        sys.argv = own_arguments
     skills = [
         each for each in (found if isinstance(found, list | tuple) else [found]) if isinstance(each, Skill)
     ]
