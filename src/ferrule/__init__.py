@@ -27,7 +27,7 @@ _NAMES = {
     "runtime.session": "Session",
     "runtime.terminal": "approve_in_terminal",
     "sources.command": "command_tool",
-    "sources.load": "load",
+    "sources.load": "load load_all",
     "sources.mcp_server": "mcp_server",
     "sources.openapi": "openapi",
     "sources.skill_folders": "skill_folders",

@@ -29,6 +29,9 @@ from ferrule.mcp.auth import OAuth as OAuth
 from ferrule.mcp.auth import Tokens as Tokens
 from ferrule.mcp.serving import asgi as asgi
 from ferrule.mcp.serving import serve as serve
+from ferrule.providers import anthropic as anthropic
+from ferrule.providers import gemini as gemini
+from ferrule.providers import openai as openai
 from ferrule.runtime.host import Approval as Approval
 from ferrule.runtime.masking import secret as secret
 from ferrule.runtime.policy import Policy as Policy
@@ -38,5 +41,11 @@ from ferrule.runtime.process import run_command as run_command
 from ferrule.runtime.runtime import Runtime as Runtime
 from ferrule.runtime.session import Session as Session
 from ferrule.runtime.terminal import approve_in_terminal as approve_in_terminal
+from ferrule.sources.command import command_tool as command_tool
+from ferrule.sources.load import load as load
+from ferrule.sources.load import load_all as load_all
+from ferrule.sources.mcp_server import mcp_server as mcp_server
+from ferrule.sources.openapi import openapi as openapi
+from ferrule.sources.skill_folders import skill_folders as skill_folders
 
 __version__: str
