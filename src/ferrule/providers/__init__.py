@@ -1,1 +1,1 @@
-"""The tool formats of model vendors. A provider only translates."""
+"""Tools in the formats of model vendors' APIs, with no vendor's SDK and no MCP in between."""

@@ -1,0 +1,134 @@
+"""Arguments that are valid under an exported schema map back to the original's shape."""
+
+import jsonschema_rs
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from providers.vendors import ANTHROPIC, CHAT, GEMINI
+from support import data
+
+import ferrule
+from ferrule import Tool
+from ferrule.cli.export import FORMATS
+from ferrule.providers.arguments import restore
+
+each_vendor = pytest.mark.parametrize("vendor", [CHAT, ANTHROPIC, GEMINI], ids=repr)
+KEYS = st.sampled_from(["a", "b", "$top", "top", "page[size]", "page_size", "x-y", "x.y", "1st", "type", "é"])
+SCALARS = {
+    "string": st.text(max_size=3),
+    "integer": st.integers(),
+    "boolean": st.booleans(),
+    "null": st.none(),
+}
+SCALARS["number"] = st.floats(-9, 9)
+BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "pattern"}
+BOUNDS |= {"minItems", "maxItems", "uniqueItems", "multipleOf", "not"}
+
+
+@st.composite
+def records(draw, inner):
+    properties = draw(st.dictionaries(KEYS, inner, min_size=1, max_size=4))
+    required = [key for key in properties if draw(st.booleans())]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def compounds(inner):
+    return st.one_of(
+        records(inner),
+        st.builds(lambda items: {"type": "array", "items": items}, inner),
+        st.builds(lambda values: {"type": "object", "additionalProperties": values}, inner),
+        st.builds(lambda *branches: {"anyOf": [*branches]}, records(inner), records(inner) | inner),
+        st.builds(lambda only: {"allOf": [only], "description": "Wrapped."}, inner),
+        st.builds(lambda only: {"anyOf": [only, {"type": "null"}], "default": None}, inner),
+    )
+
+
+LEAVES = [{"type": kind} for kind in SCALARS] + [{"enum": ["on", 2]}, {"type": ["string", "null"]}]
+PLAIN = st.recursive(st.sampled_from(LEAVES), compounds, max_leaves=4)
+REFERRING = st.recursive(st.sampled_from([*LEAVES, *[{"$ref": "#/$defs/S"}] * 3]), compounds, max_leaves=8)
+SCHEMAS = st.builds(lambda root, shared: root | {"$defs": {"S": shared}}, records(REFERRING), records(PLAIN))
+
+
+def written_by_a_model(draw, schema, node, depth=0):
+    """A value that has the types and keys of an exported schema, and only the keys that it lists."""
+    if "$ref" in node:
+        return written_by_a_model(draw, schema, schema["$defs"][node["$ref"].rpartition("/")[2]], depth)
+    if "anyOf" in node:
+        branch = node["anyOf"][-1] if depth > 6 else draw(st.sampled_from(node["anyOf"]))
+        return written_by_a_model(draw, schema, branch, depth)
+    if "enum" in node:
+        return draw(st.sampled_from(node["enum"]))
+    kind = node.get("type", "string")
+    kind = draw(st.sampled_from(kind)) if isinstance(kind, list) else kind
+    if kind == "array":
+        count = draw(st.integers(0, 2 * (depth < 5)))
+        return [written_by_a_model(draw, schema, node["items"], depth + 1) for _ in range(count)]
+    if kind != "object":
+        return draw(SCALARS[kind])
+    chosen = {
+        key: each
+        for key, each in node["properties"].items()
+        if key in node.get("required", ()) or draw(st.booleans())
+    }
+    if isinstance(node.get("additionalProperties"), dict):
+        chosen |= dict.fromkeys(draw(st.sets(KEYS, max_size=2)), node["additionalProperties"])
+    return {key: written_by_a_model(draw, schema, each, depth + 1) for key, each in chosen.items()}
+
+
+def leaves(value):
+    if isinstance(value, dict | list):
+        return [
+            leaf for each in (value.values() if isinstance(value, dict) else value) for leaf in leaves(each)
+        ]
+    return [] if value is None else [value]
+
+
+def round_trip(vendor, tool, draw):
+    format = FORMATS[vendor.name]
+    tools = format.export([tool])
+    vendor.check(tools)
+    schema = vendor.schemas(tools)[tool.name]
+    written = written_by_a_model(draw, schema, schema)
+    restored = restore(tool.schema, format.strict or format.loose, written)
+    assert leaves(restored) == leaves(written)
+    return schema, written, restored
+
+
+@each_vendor
+@settings(max_examples=150)
+@given(original=SCHEMAS, source=st.data())
+def test_on_generated_schemas(vendor, original, source):
+    schema, written, restored = round_trip(vendor, Tool("tool", "", print, original), source.draw)
+    jsonschema_rs.validate(schema, written)
+    jsonschema_rs.validate(original, restored)
+
+
+def without_bounds(node, is_keys=False):
+    """A schema's shape alone. The values that the test draws take no notice of bounds."""
+    if isinstance(node, list):
+        return [*map(without_bounds, node)]
+    if not isinstance(node, dict):
+        return node
+    return {
+        "anyOf" if key == "oneOf" else key: without_bounds(each, key == "properties" and not is_keys)
+        for key, each in node.items()
+        if is_keys or key not in BOUNDS
+    }
+
+
+@pytest.fixture(scope="module")
+def real_tools():
+    skills = ferrule.load(*sorted(data("mcp-tools").glob("*.json")))
+    return [tool for skill in skills for tool in skill.tools.values()]
+
+
+@each_vendor
+def test_on_real_servers_tools(vendor, real_tools):
+    @settings(max_examples=4)
+    @given(source=st.data())
+    def check(tool, source):
+        restored = round_trip(vendor, tool, source.draw)[2]
+        jsonschema_rs.validate(without_bounds(tool.schema), restored, validate_formats=False)
+
+    for tool in real_tools:
+        check(tool)
