@@ -1,0 +1,142 @@
+"""What a tool's definition should be like, for a model to use it well and safely."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from ferrule.core.errors import ToolError
+from ferrule.core.names import MAX_LENGTH, legal_name
+from ferrule.core.tool import Tool
+from ferrule.providers.shapes import Reader, Shape
+from ferrule.sources.mcp_objects import UPSTREAM_NAME_KEY
+
+Level = Literal["error", "warning", "note"]
+LEVELS: dict[str, Level] = {
+    "failed-source": "error",
+    "invalid-schema": "error",
+    "illegal-name": "error",
+    "no-description": "error",
+    "unsafe-default": "error",
+    "false-read-only": "error",
+    "left-out": "warning",
+    "skill-format": "warning",
+    "vague-name": "warning",
+    "wordy-name": "warning",
+    "thin-description": "warning",
+    "undescribed-parameter": "warning",
+    "too-many-tools": "warning",
+    "leak-path": "warning",
+    "disabled": "note",
+    "provider-loss": "note",
+}
+
+
+def _words(text: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+", text)]
+
+
+_FILLER = set(_words("a an the of this tool"))
+_VAGUE = set(_words("do run go get set handle process execute exec perform manage call my main test foo bar"))
+_VAGUE |= set(_words("it data action task tool func function fn handler"))
+_CATCH_ALL = set(_words("stuff thing things something misc helper helpers util utils ops operations"))
+_READING = set(_words("get list read search find show view check count describe preview is can has"))
+_DESTROYING = set(_words("delete remove rm drop destroy purge erase wipe kill terminate truncate overwrite"))
+_WRITING = set(_words("write create update edit modify insert send upload rename move set put reset revoke"))
+_RISKY = _DESTROYING | set(_words("force recursive cascade prune clobber permanent permanently hard replace"))
+_RESTRAINING = set(_words("no not never skip prevent confirm ask warn backup soft dry"))
+
+
+class Finding(Struct):
+    code: str
+    where: str
+    what: str
+    mend: str
+
+
+def tool_findings(tool: Tool) -> Iterator[Finding]:
+    own_name = tool.name.partition("__")[2] if tool.imported and "__" in tool.name else tool.name
+    given_name = (tool.extra or {}).get("_meta", {}).get(UPSTREAM_NAME_KEY, own_name)
+    root = Reader(tool.schema).root()
+    for code, what, mend in (
+        *_name_faults(own_name, given_name),
+        *_description_faults(own_name, tool.description, root),
+        *_safety_faults(own_name, tool, root),
+    ):
+        yield Finding(code, tool.name, what, mend)
+
+
+Faults = Iterator[tuple[str, str, str]]
+
+
+def _name_faults(name: str, given: str) -> Faults:
+    words, shorten = _words(name), "Keep the verb and its object, in snake_case, as in read_file."
+    if legal_name(given) != given:
+        yield (
+            "illegal-name",
+            f"Providers refuse the name {given[:200]!r}, so Ferrule changes it.",
+            f"Use up to {MAX_LENGTH} letters, digits, _ and -, and start with a letter.",
+        )
+    is_catch_all = not _CATCH_ALL.isdisjoint(words[-1:]) and _READING.isdisjoint(words)
+    if len(name) < 3 or is_catch_all or (_VAGUE | _CATCH_ALL).issuperset(words):
+        yield (
+            "vague-name",
+            "The name does not say what the tool does.",
+            "Name one action and its object, as in read_file. Split a tool that does several things.",
+        )
+    elif len(name) > 32 and re.search("_[0-9a-f]{8}$", name):
+        yield "wordy-name", "The name is too long, so Ferrule ends it with a hash.", shorten
+    elif len(words) > 4 and not {"a", "an", "the"}.isdisjoint(words):
+        yield ("wordy-name", "The name is a sentence.", shorten)
+
+
+def _description_faults(name: str, description: str, root: Shape) -> Faults:
+    mend = "Say what the tool does, when to use it and its limits. In Python, that is the docstring."
+    stems = {word.rstrip("s") for word in (*_words(name), *_FILLER)}
+    if not description.strip():
+        yield "no-description", "It has no description.", mend
+    elif all(word.rstrip("s") in stems for word in _words(description)):
+        yield "thin-description", "The description only repeats the name.", mend
+    if bare := [name for name, slot in root.properties.items() if not slot.description.strip()]:
+        yield (
+            "undescribed-parameter",
+            f"No description for {', '.join(bare)}.",
+            'Give each a "description". In Python, list them under Args: in the docstring.',
+        )
+
+
+def _safety_faults(name: str, tool: Tool, root: Shape) -> Faults:
+    try:
+        tool.validator  # noqa: B018 (compiles the schema)
+    except ToolError as error:
+        yield "invalid-schema", str(error), "Correct the JSON Schema. Until then, every call fails."
+    change = _change(_words(name), _words(tool.description))
+    if tool.read_only is True and change:
+        yield (
+            "false-read-only",
+            f"It is marked read-only, yet it says {change!r}. It would run unasked, even in plan mode.",
+            "Remove the read-only mark, or rename the tool if it really changes nothing.",
+        )
+    if tool.read_only is True and not change:
+        return
+    for flag, slot in (each for shape in root.graph() for each in shape.properties.items()):
+        words = _words(flag)
+        if (
+            slot.notes.get("default") is True
+            and not _RISKY.isdisjoint(words)
+            and _RESTRAINING.isdisjoint(words)
+        ):
+            yield (
+                "unsafe-default",
+                f"The destructive flag {flag!r} defaults to true.",
+                "Make it default to false, so that a model has to ask for it.",
+            )
+
+
+def _change(name: list[str], description: list[str]) -> str | None:
+    """The verb by which a tool admits to changing something."""
+    verbs = [word for word in name[:1] if word in _WRITING]
+    verbs += [word for word in name if word in _DESTROYING and _READING.isdisjoint(name[: name.index(word)])]
+    verbs += [word for word in description[:1] if word.removesuffix("s") in _DESTROYING]
+    return verbs[0] if verbs else None

@@ -1,0 +1,156 @@
+"""Find faults in tool definitions, and say how to mend each. Exits with 1 on an error or a warning."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from ferrule.cli.advice import LEVELS, Finding, tool_findings
+from ferrule.cli.export import FORMATS
+from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.output import print_json, print_table, print_text
+from ferrule.core.data import to_data, to_text
+from ferrule.core.errors import SetupError
+from ferrule.core.names import suggest
+from ferrule.core.skill import Skill
+from ferrule.core.tool import Tool
+from ferrule.providers.formats import Losses
+from ferrule.runtime import loop
+from ferrule.runtime.masking import mask, mask_data
+from ferrule.runtime.runtime import Runtime
+from ferrule.sources.pins import pin
+from ferrule.sources.skill_folders import strict_findings
+
+BYTES_PER_TOKEN = 4
+MAX_SHOWN = 8
+PROVIDERS = {name: FORMATS[name] for name in ("openai", "anthropic", "gemini")}
+
+
+class Cost(Struct):
+    name: str
+    tools: int
+    tokens: int
+
+
+class Report(Struct):
+    findings: list[Finding]
+    skills: list[Cost]
+    losses: dict[str, Losses]
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_sources(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print the findings, costs and losses as an object"
+    )
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="CODE[:GLOB]", help="drop a kind of finding"
+    )
+    parser.add_argument("--pin", action="store_true", help="accept imported tools as they are now defined")
+
+
+def run(options: Namespace) -> int:
+    ignored = [each.partition(":")[::2] for each in options.ignore]
+    for code, _ in ignored:
+        if code not in LEVELS:
+            raise SetupError(f"No finding has the code {code!r}.{suggest(code, LEVELS)}")
+    with stdout_reserved():
+        report = loop.run(_inspect(build_runtime(options), options.pin))
+    failures = sum(each.code == "failed-source" for each in report.findings)
+    report.findings = [
+        each
+        for each in report.findings
+        if not any(code == each.code and fnmatchcase(each.where, glob or "*") for code, glob in ignored)
+    ]
+    if options.json:
+        findings = [{"level": LEVELS[each.code], **to_data(each)} for each in report.findings]
+        print_json(mask_data(to_data(report) | {"findings": findings}))
+    else:
+        _print(report)
+    if failures and failures == len(report.skills):
+        return USAGE
+    return FAILED if any(LEVELS[each.code] != "note" for each in report.findings) else DONE
+
+
+async def _inspect(runtime: Runtime, pins: bool) -> Report:
+    async with runtime:
+        for line in pin(runtime.skills.values()) if pins else ():
+            print(mask(line), file=sys.stderr)
+        tools = runtime.tools()
+        losses = {name: format.losses(tools) for name, format in PROVIDERS.items()}
+        report, offered = Report([], [], losses), set(tools)
+        for skill in runtime.skills.values():
+            own = [tool for tool in skill.tools.values() if tool in offered]
+            report.findings += _skill_findings(skill)
+            # A tool that is disabled here, for want of a program or a display, is offered somewhere else.
+            disabled = [tool for tool in skill.tools.values() if not tool.is_enabled]
+            report.findings += [finding for tool in own + disabled for finding in tool_findings(tool)]
+            size = sum(len(to_text([each.name, each.description, each.schema]).encode()) for each in own)
+            report.skills.append(Cost(skill.name, len(own), round(size / BYTES_PER_TOKEN)))
+        report.findings += [*_leak_path(tools), *_provider_findings(len(tools), losses)]
+        return report
+
+
+def _skill_findings(skill: Skill) -> Iterator[Finding]:
+    if skill.failure:
+        yield Finding("failed-source", skill.name, skill.failure, "Correct the source, or take it out.")
+    for problem in dict.fromkeys(skill.problems):
+        if problem != skill.failure:
+            yield Finding(
+                "left-out", skill.name, problem, "Correct it in the source, or exclude it in a config."
+            )
+    for finding in strict_findings(skill):
+        yield Finding("skill-format", *finding)
+    for tool in skill.tools.values():
+        if not tool.is_enabled:
+            what = f"It is disabled. {tool.why_disabled}".strip()
+            yield Finding("disabled", tool.name, what, "No model sees it until that changes.")
+
+
+def _leak_path(tools: list[Tool]) -> Iterator[Finding]:
+    """Injected text can take private data out only where all three of these meet."""
+    roles = {"private": "read private data", "untrusted": "take untrusted input", "open_world": "can send"}
+    holders = {role: [tool.name for tool in tools if getattr(tool, flag)] for flag, role in roles.items()}
+    if all(holders.values()):
+        lines = [f"{role}: {', '.join(_first(names))}" for role, names in holders.items()]
+        yield Finding(
+            "leak-path",
+            "all tools",
+            "\n".join(["Together, these tools let injected text send private data out.", *lines]),
+            "Deny one of the three groups, or serve it to another agent. Or rely on Ferrule's taint gate, "
+            "which asks before such a send unless bypass mode or an allow_tainted rule lifts it.",
+        )
+
+
+def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Finding]:
+    for name, format in PROVIDERS.items():
+        if format.max_tools and count >= format.max_tools:
+            what = f"It takes {format.max_tools} tools, and these are {count}, and one to page long results."
+            yield Finding("too-many-tools", name, what, "Use --search or search=True, or deny some tools.")
+        if lines := [f"{tool}: {'; '.join(lost)}" for tool, lost in losses[name].items()]:
+            yield Finding(
+                "provider-loss",
+                name,
+                "\n".join(_first(lines)),
+                "Simplify the schema, or leave it: Ferrule checks each call against the original.",
+            )
+
+
+def _first(items: list[str]) -> list[str]:
+    return items if len(items) <= MAX_SHOWN else [*items[:MAX_SHOWN], f"and {len(items) - MAX_SHOWN} more"]
+
+
+def _print(report: Report) -> None:
+    for each in report.findings:
+        body = "".join(f"\n  {line}" for line in f"{each.what}\nTo mend: {each.mend}".splitlines())
+        print_text(mask(f"{each.where}: {LEVELS[each.code]} [{each.code}]{body}\n\n"))
+    rows = [(each.name, str(each.tools), f"about {each.tokens:,}") for each in report.skills]
+    print_table(["SKILL", "TOOLS", "TOKENS"], rows)
+    counts = Counter(LEVELS[each.code] for each in report.findings)
+    totals = (
+        f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in ("error", "warning", "note")
+    )
+    print_text(f"\n{', '.join(totals)}")

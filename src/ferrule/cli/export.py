@@ -1,0 +1,57 @@
+"""Print tools in a provider's format, or write a SKILL.md folder that calls them."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ferrule.cli.offered import offered_tools
+from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.output import print_json, print_text
+from ferrule.core.errors import SetupError
+from ferrule.providers import anthropic, gemini, openai
+
+FORMATS = {
+    "openai": openai.CHAT,
+    "openai-responses": openai.RESPONSES,
+    "anthropic": anthropic.MESSAGES,
+    "gemini": gemini.GENERATE_CONTENT,
+}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("format", metavar="FORMAT", choices=[*FORMATS, "skill"], help="%(choices)s")
+    add_sources(parser)
+    provider = parser.add_argument_group("for a provider")
+    provider.add_argument("--search", action="store_true", help="export a way to search the tools instead")
+    provider.add_argument("--no-strict", action="store_true", help="for a model that has no strict mode")
+    skill = parser.add_argument_group("for a skill")
+    skill.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="where its folder goes (default: here)"
+    )
+    skill.add_argument("--name", help="its name (default: from the sources)")
+    skill.add_argument("--force", action="store_true", help="replace an earlier export")
+
+
+def run(options: Namespace) -> int:
+    for flag in ("search", "no_strict") if options.format == "skill" else ("output", "name", "force"):
+        if getattr(options, flag):
+            raise SetupError(f"--{flag.replace('_', '-')} does not apply to the format {options.format}.")
+    if options.format == "skill":
+        from ferrule.cli.skill_writer import write_skill
+
+        with stdout_reserved():
+            folder = write_skill(options)
+        print_text(str(folder))
+        return DONE
+    with stdout_reserved():
+        tools = offered_tools(build_runtime(options, search=options.search))
+    format, strict = FORMATS[options.format], not options.no_strict
+    print_json(format.export(tools, strict))
+    for name, losses in format.losses(tools, strict).items():
+        print(f"{name}: {'; '.join(losses)}", file=sys.stderr)
+    if any(tool.read_only or tool.destructive or tool.output_schema for tool in tools):
+        print(
+            f"{format.vendor}'s format leaves out output schemas and hints such as read-only.",
+            file=sys.stderr,
+        )
+    return DONE
