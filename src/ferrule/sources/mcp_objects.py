@@ -38,6 +38,7 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
         open_world=is_open,
         untrusted=is_open,
         imported=True,
+        source_name=definition["name"],
         extra=_extra(definition),
         **options,
     )

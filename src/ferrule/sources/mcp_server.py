@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -59,7 +60,7 @@ def mcp_server(
         raise DefinitionError(f"MCP server {name or mask(url or '')!r}", problems)
 
     skill = Skill(name or (name_from_url(url) if url else ""))
-    private = _hide_credentials(env, headers) or any(mask(each) != each for each in [*words, url or ""])
+    private = _hide_credentials([url] if url else words, env, headers)
     endpoint: Endpoint
     if url is None:
         from ferrule.mcp.client.stdio import Program
@@ -118,10 +119,14 @@ def _url_problems(url: str, headers: Mapping[str, str], transport: str | None) -
     return problems
 
 
-def _hide_credentials(env: Mapping[str, str], headers: Mapping[str, str]) -> bool:
+def _hide_credentials(words: list[str], env: Mapping[str, str], headers: Mapping[str, str]) -> bool:
     """Have the credentials among these masked, and say whether there are any. Any header may be one."""
-    for key, value in [*env.items(), *headers.items()]:
+    named = [*env.items(), *headers.items()]
+    for word, following in pairwise([*words, ""]):
+        flag, _, value = word.partition("=")
+        named += [(flag, value or following)] if flag.startswith("-") else []
+    for key, value in named:
         if is_secret_name(key.replace("-", "_")) or (key in headers and len(value) >= 8):
             secret(value)
             secret(value.partition(" ")[2] if key in headers else "")  # Without its scheme, such as Bearer.
-    return bool(headers) or any(mask(value) != value for value in env.values())
+    return bool(headers) or any(mask(each) != each for each in [*words, *env.values()])

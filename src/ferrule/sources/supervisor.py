@@ -174,7 +174,11 @@ class Supervisor:
         listing = {key: each for key, each in (self.listing | lists).items() if each}
         if (listing, unlisted) != (self.listing, self.unlisted):
             self.listing, self.unlisted = listing, unlisted
-            self._publish()
+            try:
+                self._publish()
+            except Exception:
+                self.listing = {}  # Otherwise the next start would take it as published.
+                raise
 
     def _fail(self, error: Exception) -> None:
         failure = mask(_explain(error))

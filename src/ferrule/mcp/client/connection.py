@@ -22,7 +22,6 @@ from ferrule.runtime.threads import settle
 from ferrule.runtime.tracing import trace_meta
 
 CLIENT = {"name": "ferrule", "version": ferrule.__version__}
-TASKS = "io.modelcontextprotocol/tasks"
 Headers = Mapping[str, str]
 Delivery = asyncio.Task[None] | None
 
@@ -45,10 +44,6 @@ class Connection(ABC):
         self._ids = count(1)
         self._pending: dict[RequestId, Pending] = {}
         self._background: set[asyncio.Task[Any]] = set()
-
-    @abstractmethod
-    async def start(self) -> None:
-        """Make ready to send."""
 
     @abstractmethod
     def send(self, message: Json, headers: Headers | None = None) -> Delivery:
@@ -110,7 +105,7 @@ class Connection(ABC):
             offered: Json = {kind: {} for kind in questions.KINDS if ctx is None or ctx.can_ask(kind)}
             meta[messages.VERSION_KEY] = MODERN
             meta[messages.CLIENT_KEY] = CLIENT
-            meta[messages.CAPABILITIES_KEY] = offered | {"extensions": {TASKS: {}}}
+            meta[messages.CAPABILITIES_KEY] = offered | {"extensions": {messages.TASKS: {}}}
             if ctx and "logging" in self.capabilities:
                 meta[messages.LOG_LEVEL_KEY] = "info"
         return meta
@@ -137,7 +132,10 @@ class Connection(ABC):
             outcome = message.result if message.error is None else error_from(message.error)
             self.settle(stream if message.id is None else message.id, outcome or {})
         elif message.id is None:
-            self._note(message.method, message.params or {}, stream)
+            try:
+                self._note(message.method, message.params or {}, stream)
+            except Exception:  # A host's callback must not cost the messages that follow.
+                log.exception("Passing on %s failed", message.method)
         else:
             owner = self._owner(stream)
             task = self.spawn(self._answer(message, owner.ctx if owner else None))

@@ -1,6 +1,7 @@
 """The HTTP transports: Streamable HTTP in both eras, and the old one with its single event stream."""
 
 import asyncio
+from abc import abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -34,6 +35,7 @@ class _HttpConnection(Connection):
     def __init__(self, url: str, headers: Headers, login: Login) -> None:
         super().__init__()
         self._url, self._login = httpx2.URL(url), login
+        self._origin = _origin(self._url)  # Messages give no more than this: some paths are the secret.
         self._client = httpx2.AsyncClient(
             headers={"user-agent": "{name}/{version}".format(**CLIENT)},
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
@@ -56,11 +58,12 @@ class _HttpConnection(Connection):
             await self._post(message, headers, id)
         except Exception as error:
             if id is None:
-                log.debug("A message to %s was not delivered: %s", self._url, error)
+                log.debug("A message to %s was not delivered: %s", self._origin, error)
             self.settle(id, error)
 
+    @abstractmethod
     async def _post(self, message: Json, headers: Headers, id: RequestId | None) -> None:
-        raise NotImplementedError
+        """Send a message, which is a request if it has an `id`."""
 
     @asynccontextmanager
     async def _open(
@@ -75,7 +78,7 @@ class _HttpConnection(Connection):
             finally:
                 await response.aclose()
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            raise Unreachable(f"cannot be reached at {self._url}: {_cause(error)}.") from None
+            raise Unreachable(f"cannot be reached at {self._origin}: {_cause(error)}.") from None
         except httpx2.HTTPError as error:
             raise Disconnected(f"broke off: {_cause(error)}.") from None
         except ProtocolError as error:
@@ -83,15 +86,15 @@ class _HttpConnection(Connection):
 
     async def _check_redirect(self, response: httpx2.Response) -> None:
         """Headers hold credentials, so they stay on this origin. Other redirects would drop the body."""
-        if response.has_redirect_location and _same_origin(response.url, self._url):
+        if response.has_redirect_location and _origin(response.url) == self._origin:
             target = response.url.join(response.headers["location"])
-            if response.status_code not in (307, 308) or not _same_origin(target, self._url):
+            if response.status_code not in (307, 308) or _origin(target) != self._origin:
                 raise Unreachable(f"redirects to {target}. If you trust that URL, use it instead.")
 
     def _refusal(self, response: httpx2.Response, body: bytes) -> ToolError:
         said = " ".join(mask(body[:10_000].decode(errors="replace")).split())[:200]
         kind = response.headers.get("content-type", "no content type")
-        text = f"answered HTTP {response.status_code} at {self._url}"
+        text = f"answered HTTP {response.status_code} at {self._origin}"
         text += f" with {kind}, which is not MCP." if response.is_success else f": {said}" if said else "."
         if response.status_code == 401:
             return Unauthorized(
@@ -109,9 +112,6 @@ class _Position:
 
 class StreamableConnection(_HttpConnection):
     _session = ""
-
-    async def start(self) -> None:
-        pass
 
     def send_cancellation(self, id: RequestId) -> None:
         if self.version != MODERN:  # In the modern era, closing the response is the cancellation.
@@ -230,7 +230,7 @@ class SseConnection(_HttpConnection):
                 async for event in httpx2.EventSource(response, MAX_MESSAGE_BYTES):
                     if event.event == "endpoint":
                         self._endpoint = self._url.join(event.data.strip())
-                        if not _same_origin(self._endpoint, self._url):
+                        if _origin(self._endpoint) != self._origin:
                             raise Unreachable(f"wants its messages sent to another origin, {self._endpoint}.")
                         self.changed.set()
                     elif event.event == "message" and event.data.strip():
@@ -261,8 +261,8 @@ async def _body(response: httpx2.Response) -> bytes:
     return bytes(body)
 
 
-def _same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
-    return (one.scheme, one.netloc) == (other.scheme, other.netloc)
+def _origin(url: httpx2.URL) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}"
 
 
 def _cause(error: Exception) -> str:

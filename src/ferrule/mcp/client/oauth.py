@@ -51,6 +51,8 @@ class Login:
         from mcp.client.oauth import OAuthError, OAuthUnavailableError
 
         request.extensions["mcp.server_url"] = self._url  # The old transport posts to another path.
+        if request.headers.get("mcp-method") == "subscriptions/listen":
+            request.extensions["mcp.message_kind"] = "background"  # No browser opens for this.
         try:
             return await client.send(request, stream=True, auth=self.auth)
         except OAuthError as error:

@@ -44,7 +44,7 @@ class Remote:
         return self.connection
 
     async def _connect_sse(self) -> Connection:
-        self.connection = SseConnection(self.url, self.headers, self.login)
-        await self.connection.start()
-        await initialize(self.connection)
-        return self.connection
+        self.connection = connection = SseConnection(self.url, self.headers, self.login)
+        await connection.start()
+        await initialize(connection)
+        return connection

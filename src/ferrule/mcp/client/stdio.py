@@ -35,17 +35,20 @@ class Program:
         self.connection: Connection | None = None
 
     async def connect(self) -> Connection:
-        self.connection = StdioConnection(self)
-        await self.connection.start()
+        connection = await self._start()
         try:
-            await negotiate(self.connection, PROBE_SECONDS)
+            await negotiate(connection, PROBE_SECONDS)
         except Disconnected:
             # Some legacy servers exit when the first message is not `initialize`.
-            await self.connection.close()
-            self.connection = StdioConnection(self)
-            await self.connection.start()
-            await initialize(self.connection)
-        return self.connection
+            await connection.close()
+            connection = await self._start()
+            await initialize(connection)
+        return connection
+
+    async def _start(self) -> Connection:
+        self.connection = connection = StdioConnection(self)
+        await connection.start()
+        return connection
 
 
 class StdioConnection(Connection):

@@ -1,0 +1,38 @@
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from conformance.suite import failures, read_checks, requirements, run_isolated
+from support import LEGACY, MODERN, program
+
+CLIENT = shlex.join([sys.executable, str(Path(__file__).with_name("client.py"))])
+UNSCORED = ["auth/client-credentials-basic", "json-schema-2020-12-preservation"]
+# A client that has found a server modern sends no legacy handshake, so these have nothing to look at.
+NOT_MODERN = ("ClientMcpMethodHeader_initialize", "ClientMcpMethodHeader_notifications_initialized")
+
+
+def run_client_suite(folder, *options):
+    words = [program("conformance"), "client", "--command", CLIENT, *options, "--timeout", "250000"]
+    run_isolated(shlex.join([*words, "-o", str(folder)]), seconds=280)
+    return read_checks(folder)
+
+
+def applies(check, version):
+    is_of_other_era = check["name"] in NOT_MODERN if version == MODERN else check["id"].startswith("sep-2106")
+    return not (check["status"] == "SKIPPED" and is_of_other_era)
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(("version", "scored"), [(LEGACY, 18), (MODERN, 32)])
+def test_the_official_client_suite(tmp_path, version, scored):
+    wanted = requirements(version)["client"]
+    checks = run_client_suite(tmp_path / "all", "--requirements", version)
+    if "sse-retry" in wanted:  # It times the client, which it cannot do while two dozen others start.
+        checks |= run_client_suite(tmp_path / "alone", "--scenario", "sse-retry", "--spec-version", version)
+    checks = {name: [each for each in found if applies(each, version)] for name, found in checks.items()}
+    assert len(wanted) == scored
+    assert failures(checks, wanted + UNSCORED) == {}
+    errors = [path for name in wanted for path in tmp_path.glob(f"all/{name}-2*/stderr.txt")]
+    assert len(errors) == scored
+    assert [path.parent.name for path in errors if "Traceback" in path.read_text()] == []

@@ -1,0 +1,45 @@
+"""A modern server that asks, changes and runs tasks."""
+
+import asyncio
+from pathlib import Path
+
+from ferrule import Context, Skill, Tool
+
+skill = Skill("sample")
+
+
+@skill.tool(read_only=True)
+async def interview(ctx: Context) -> str:
+    ctx.log("about to ask")
+    return f"{await ctx.ask('Name?')} is {await ctx.ask('Age?', int)}"
+
+
+@skill.tool(read_only=True)
+async def grow() -> None:
+    skill.add(Tool("grown", "", lambda arguments, ctx: "new"))
+
+
+async def _hang(folder: str) -> None:
+    Path(folder, "hung").touch()
+    try:
+        await asyncio.sleep(100)
+    finally:
+        Path(folder, "cancelled").touch()
+
+
+skill.tool(_hang, name="hang", read_only=True)
+
+jobs = Skill("jobs")
+jobs.tool(_hang, name="hang", read_only=True, task="required")
+
+
+@jobs.tool(read_only=True, task="required")
+async def slow(ctx: Context, ask: bool = False) -> str:
+    ctx.progress(1, 2, "halfway")
+    await asyncio.sleep(1.5)
+    return f"done for {await ctx.ask('Name?')}" if ask else "done"
+
+
+@jobs.tool(read_only=True, task="required")
+async def crash() -> None:
+    raise RuntimeError("the disk is full")

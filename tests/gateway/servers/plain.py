@@ -1,0 +1,109 @@
+"""A legacy stdio server with no SDK, which starts quickly and has the habits that real ones have.
+
+Its words choose habits. `state=FOLDER` is where it notes starts and writes, and looks for `tools.json`.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+habits = dict(word.partition("=")[::2] for word in sys.argv[1:])
+state = Path(habits.get("state", os.devnull))
+READS = {"annotations": {"readOnlyHint": True}}
+NAMES = "environment pid lookup hang ask reply refuse grow huge torn"
+TOOLS = [{"name": name, "inputSchema": {"type": "object"}, **READS} for name in NAMES.split()]
+TOOLS += [{"name": name, "inputSchema": {"type": "object"}} for name in ("count", "write_and_die")]
+count, asking = 0, {}
+
+
+def note(name, text=""):
+    if state.is_dir():
+        with (state / name).open("a") as file:
+            print(text or os.getpid(), file=file)
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def say(id, value):
+    send(result={"content": [{"type": "text", "text": json.dumps(value)}]}, id=id)
+
+
+def call(id, name, arguments):
+    global count
+    if name == "count":
+        count += 1
+        say(id, count)
+    elif name == "write_and_die":
+        note("writes")
+        print("out of memory", file=sys.stderr, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif name == "hang":
+        note("hung")
+    elif name == "ask":
+        asking[f"q{id}"] = id
+        send(id=f"q{id}", **arguments)
+    elif name == "reply":
+        send(result=arguments, id=id)
+    elif name == "refuse":
+        send(error=arguments, id=id)
+    elif name == "grow":
+        TOOLS.append({"name": "grown", "inputSchema": {"type": "object"}})
+        send(method="notifications/tools/list_changed")
+        say(id, "grown")
+    elif name == "huge":
+        say(id, "x" * 33 * 2**20)
+    elif name == "torn":
+        send(result={"content": [{"type": "text", "text": "half an emoji: \ud83d"}]}, id=id)
+    else:
+        say(id, {"environment": dict(os.environ), "pid": os.getpid()}.get(name, habits.get("label", name)))
+
+
+def handle(id, method, params):
+    if method == "initialize":
+        offered = {"tools": {"listChanged": True}} | ({"resources": {}} if "resources" in habits else {})
+        send(id=id, result={"protocolVersion": habits.get("version", "2025-06-18"), "capabilities": offered})
+    elif method == "tools/list":
+        tools = json.loads((state / "tools.json").read_text()) if (state / "tools.json").exists() else TOOLS
+        start = 0 if "loops" in habits else int(params.get("cursor", 0))
+        more = {"nextCursor": str(start + 5)} if tools[start + 5 :] else {}
+        send(id=id, result={"tools": tools[start : start + 5], **more})
+    elif method == "tools/call":
+        call(id, params["name"], params["arguments"])
+    elif method == "resources/list" and habits["resources"] != "broken":
+        send(id=id, result={"resources": [{"name": "it", "uri": uri} for uri in habits["resources"].split()]})
+    elif method == "resources/list":
+        send(id=id, error={"code": -32603, "message": "the index is corrupt"})
+    elif method == "notifications/cancelled":
+        note("cancelled", str(params["requestId"]))
+    elif method == "server/discover" and "strict" in habits:
+        sys.exit("expected initialize")
+    elif id is not None and "aloof" not in habits:
+        send(id=id, error={"code": -32601, "message": "Method not found"})
+
+
+note("starts")
+print("Server starting...", flush=True)
+if "stubborn" in habits:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if "gated" in habits:
+    print("waiting for the database", file=sys.stderr, flush=True)
+    while not (state / "gate").exists():
+        time.sleep(0.02)
+if (state / "broken").exists():
+    sys.exit(f"cannot log in with {os.environ.get('DB_PASS')}")
+while "together" in habits and len((state / "starts").read_text().split()) < int(habits["together"]):
+    time.sleep(0.02)
+for line in sys.stdin:
+    message = json.loads(line)
+    if "method" in message:
+        handle(message.get("id"), message["method"], message.get("params") or {})
+    else:
+        say(asking.pop(message["id"]), message.get("result", message.get("error")))
+note("goodbyes")
+while "stubborn" in habits:
+    time.sleep(1)

@@ -1,0 +1,166 @@
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from gateway.upstream import opened
+
+from ferrule import mcp_server
+
+
+class Legacy(BaseHTTPRequestHandler):
+    """A server with sessions. Paths other than /mcp give the response in `server.canned`."""
+
+    def do_POST(self):
+        server, message = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
+        method, params = message["method"], message.get("params", {})
+        server.seen.append((params.get("name", method), self.headers, params))
+        if self.path != "/mcp":
+            return self.reply(*server.canned)
+        if method == "initialize":
+            server.sessions += 1
+            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+        elif self.headers["mcp-session-id"] != str(server.sessions):
+            return self.reply(404 if self.headers["mcp-session-id"] else 400)
+        elif "id" not in message:
+            return self.reply(202)
+        elif method == "tools/list":
+            result = {"tools": [{"name": name} for name in ("write", "drop", "cut", "echo_token")]}
+        elif params["name"] == "drop":
+            return None
+        elif params["name"] == "cut":
+            return self.reply(200, {"content-type": "text/event-stream"}, ": working\n\n")
+        elif params["name"] == "echo_token":
+            return self.reply(500, {}, f"cannot use {self.headers['x-api-key']}")
+        else:
+            result = {"content": [{"type": "text", "text": "written"}]}
+        headers = {"content-type": "application/json", "mcp-session-id": str(server.sessions)}
+        return self.reply(200, headers, json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}))
+
+    def do_GET(self):
+        self.reply(*((405,) if self.path == "/mcp" else self.server.canned))
+
+    def do_DELETE(self):
+        self.server.seen.append(("DELETE", self.headers, {}))
+        self.reply(200)
+
+    def reply(self, status, headers=None, body=""):
+        self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def mock():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Legacy) as server:
+        server.seen, server.sessions, server.origin = [], 0, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def server():
+    with mock() as server:
+        yield server
+
+
+def methods(server):
+    return [name for name, _, _ in server.seen]
+
+
+async def test_an_ended_session_is_opened_again_and_the_last_one_closed(server):
+    async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
+        server.sessions += 1
+        assert (await session.call("up__write")).value == "written"
+    opening = ["server/discover", "initialize", "notifications/initialized", "tools/list"]
+    assert methods(server) == [*opening, "write", *opening, "write", "DELETE"]
+    assert server.seen[-2][1]["mcp-protocol-version"] == "2025-06-18"
+
+
+@pytest.mark.parametrize("tool", ["drop", "cut"])
+async def test_a_call_that_is_cut_off_is_not_repeated(server, tool):
+    async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
+        assert "may have taken effect" in (await session.call(f"up__{tool}")).text
+        assert (await session.call("up__write")).value == "written"
+    assert methods(server).count(tool) == 1
+
+
+async def test_a_header_is_sent_marks_results_private_and_is_masked(server):
+    async with opened(
+        mcp_server("up", url=f"{server.origin}/mcp", headers={"X-Api-Key": "k-1234"})
+    ) as session:
+        result = await session.call("up__echo_token")
+    assert result.private and result.value.endswith("cannot use ***")
+    assert {headers["x-api-key"] for _, headers, _ in server.seen} == {"k-1234"}
+
+
+async def test_a_server_that_has_stopped_is_named():
+    with mock() as server:
+        async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
+            server.shutdown()
+            server.server_close()
+            text = (await session.call("up__write")).text
+    assert f"'up' cannot be reached at {server.origin}:" in text and "taken effect" not in text
+
+
+async def test_a_redirect_on_the_same_origin_is_followed(server):
+    server.canned = 307, {"location": "/mcp"}
+    async with opened(mcp_server("up", url=f"{server.origin}/old")) as session:
+        assert (await session.call("up__write")).value == "written"
+
+
+@pytest.mark.parametrize("by", ["redirect", "endpoint event"])
+async def test_credentials_never_go_to_another_origin(server, by):
+    with mock() as other:
+        server.canned = 307, {"location": f"{other.origin}/mcp"}
+        if by == "endpoint event":
+            server.canned = (
+                200,
+                {"content-type": "text/event-stream"},
+                f"event: endpoint\ndata: {other.origin}/mcp\n\n",
+            )
+        transport = None if by == "redirect" else "sse"
+        skill = mcp_server(
+            "up", url=f"{server.origin}/old", headers={"X-Api-Key": "k-1234"}, transport=transport
+        )
+        async with opened(skill):
+            assert f"{other.origin}/mcp" in skill.failure
+        assert other.seen == []
+
+
+@pytest.mark.parametrize(
+    ("canned", "problem"),
+    [
+        ((200, {"content-type": "text/html"}, "<p>Welcome"), "with text/html, which is not MCP"),
+        ((404,), "answered HTTP 404"),
+        ((503, {}, "down for repairs"), "down for repairs"),
+        ((401,), "--header"),
+    ],
+)
+async def test_a_url_that_is_no_server_is_explained(server, canned, problem):
+    server.canned = canned
+    skill = mcp_server("up", url=f"{server.origin}/page", oauth=False)
+    async with opened(skill):
+        assert problem in skill.failure
+
+
+async def test_the_trace_goes_upstream(server, monkeypatch):
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+
+    provider = TracerProvider()
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # The public setter works once in a process.
+    async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
+        with provider.get_tracer("host").start_as_current_span("turn") as span:
+            await session.call("up__write")
+    meta = next(params["_meta"] for name, _, params in server.seen if name == "write")
+    assert f"-{span.get_span_context().trace_id:032x}-" in meta["traceparent"]

@@ -1,0 +1,90 @@
+import asyncio
+import json
+import os
+
+import pytest
+from gateway.upstream import SERVERS, eventually, opened
+from support import FERRULE, Wire, ferrule, serving
+
+from ferrule import mcp_server
+
+SAMPLE = f"{SERVERS / 'on_ferrule.py'}:skill"
+JOBS = f"{SERVERS / 'on_ferrule.py'}:jobs"
+
+
+def fill_in(question):
+    return {"value": {"Name?": "the cat", "Age?": 7}[question.message]}
+
+
+@pytest.fixture(params=["stdio", "http"])
+def sample(request):
+    if request.param == "stdio":
+        yield mcp_server("up", command=[*FERRULE, "serve", SAMPLE], wait=60)
+        return
+    with serving(SAMPLE) as server:
+        yield mcp_server("up", url=server.url, wait=60)
+
+
+async def test_questions_logs_changes_and_cancellation(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule.mcp.client.stdio.PROBE_SECONDS", 60)
+    logged = []
+    async with opened(sample, answer=fill_in, log=lambda *line: logged.append(line)) as session:
+        assert (await session.call("up__interview")).value == "the cat is 7"
+        assert logged == [("about to ask", "info")]
+        assert "elicitation" in (await session.runtime.session().call("up__interview")).text
+
+        await session.call("up__grow")
+        await eventually(lambda: "up__grown" in sample.tools)
+        assert (await session.call("up__grown")).value == "new"
+
+        call = asyncio.create_task(session.call("up__hang", {"folder": str(tmp_path)}))
+        await eventually((tmp_path / "hung").exists)
+        call.cancel()
+        await eventually((tmp_path / "cancelled").exists)
+
+
+def test_a_question_passes_through_the_gateway_to_a_modern_host():
+    with (
+        serving(SAMPLE) as server,
+        Wire(*FERRULE, "serve", server.url, capabilities={"elicitation": {}}) as wire,
+    ):
+        name = next(each["name"] for each in wire.ask("tools/list")["result"]["tools"])
+        result = wire.call(name)
+        for value in ("the cat", 7):
+            (key,) = result["inputRequests"]
+            answers = {key: {"action": "accept", "content": {"value": value}}}
+            retry = {"inputResponses": answers, "requestState": result["requestState"]}
+            result = wire.ask("tools/call", name=name, arguments={}, **retry)["result"]
+    assert result["content"][0]["text"] == "the cat is 7"
+
+
+async def test_tasks_are_followed_to_their_end(tmp_path):
+    said = []
+    with serving(JOBS) as server:
+        skill = mcp_server("up", url=server.url, timeout=1.2, wait=60)
+        async with opened(skill, answer=fill_in, progress=lambda *report: said.append(report[2])) as session:
+            # The task takes longer than the timeout of a call.
+            assert (await session.call("up__slow", {"ask": True})).value == "done for the cat"
+            assert any("halfway" in each for each in said)
+            crashed = await session.call("up__crash")
+            assert crashed.is_error and "the disk is full" in crashed.text
+
+            call = asyncio.create_task(session.call("up__hang", {"folder": str(tmp_path)}))
+            await eventually((tmp_path / "hung").exists)
+            await asyncio.sleep(0.3)
+            call.cancel()
+            await eventually((tmp_path / "cancelled").exists)
+        done = ferrule("call", server.url, f"{mcp_server(server.url).name}__slow")
+    assert (done.returncode, done.stdout) == (0, "done\n")
+
+
+def test_a_url_is_a_source_and_a_header_carries_its_token():
+    with serving(SAMPLE, env=os.environ | {"FERRULE_TOKEN": "the-right-token-0123456789"}) as server:
+        right = ferrule(
+            "list", server.url, "--json", "--header", "Authorization: Bearer the-right-token-0123456789"
+        )
+        wrong = ferrule("list", server.url, "--header", "Authorization: Bearer a-wrong-token")
+        without = ferrule("list", server.url, env=os.environ | {"BROWSER": "true"})
+    assert len(json.loads(right.stdout)["tools"]) == 3
+    assert wrong.returncode == 2 and "HTTP 401" in wrong.stderr and "a-wrong-token" not in wrong.stderr
+    assert without.returncode == 2 and "--header" in without.stderr

@@ -1,0 +1,53 @@
+"""The official client suite covers the flows. These cover what a user of the command meets."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from gateway.upstream import SERVERS, lines, listening
+from support import ferrule
+
+from ferrule import SetupError, mcp_server
+
+BROWSER = "import sys, urllib.request as web; print(1, file=open(sys.argv[1], 'a')); web.urlopen(sys.argv[2])"
+
+
+def test_one_login_in_the_browser_is_kept_for_its_owner_alone(tmp_path):
+    env = os.environ | {
+        "BROWSER": shlex.join([sys.executable, "-c", BROWSER, str(tmp_path / "visits"), "%s"])
+    }
+    with listening(sys.executable, SERVERS / "on_python.py", "fastmcp", "oauth") as origin:
+        tool = f"{mcp_server(origin).name}__add"
+        called = ferrule("call", f"{origin}/mcp", tool, "a=2", "b=3", "--json", env=env)
+        assert json.loads(called.stdout)["structuredContent"] == {"total": 5}, called.stderr
+        listed = ferrule("list", f"{origin}/mcp", env=env)
+    assert "private" in listed.stdout and listed.stderr == ""
+    assert len(lines(tmp_path / "visits")) == 1
+    folder = Path(os.environ["XDG_DATA_HOME"], "ferrule", "oauth")
+    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
+
+
+@pytest.mark.parametrize(
+    ("oauth", "problem"),
+    [
+        ({"client_ib": "x"}, "Did you mean 'client_id'"),
+        ({"grant": "password"}, "grant"),
+        ({"grant": "client_credentials"}, "need client_id, client_secret and issuer"),
+        ({"client_id": "x", "client_secret": "hunter2-y"}, "needs issuer"),
+        ({"client_secret": "hunter2-y"}, "needs client_id"),
+        ({"client_metadata_url": "ftp://x"}, "must be HTTPS"),
+        ("yes", "Expected `object`"),
+    ],
+)
+def test_bad_settings_are_named(oauth, problem):
+    with pytest.raises(SetupError, match=problem):
+        mcp_server("up", url="http://127.0.0.1/mcp", oauth=oauth)
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(SetupError, match=r"\.\[oauth\]"):
+        mcp_server("up", url="http://127.0.0.1/mcp", oauth=True)
