@@ -31,6 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("host", metavar="HOST", help=", ".join(HOSTS))
     add_sources(parser)
     parser.add_argument("--search", action="store_true", help="serve with --search")
+    parser.add_argument("--audit", dest="audit_file", type=Path, metavar="FILE", help="serve with --audit")
     parser.add_argument("--name", default="ferrule", help="the entry's name (default: ferrule)")
     parser.add_argument("--file", type=Path, help="a config file other than the user's, such as .mcp.json")
     parser.add_argument("--dry-run", action="store_true", help="print the entry, and write nothing")
@@ -75,6 +76,7 @@ def _entry(host: Host, options: Namespace) -> Json:
     for kind in (*get_args(RuleKind), "header"):
         words += [word for each in getattr(options, kind) for word in (f"--{kind.replace('_', '-')}", each)]
     words += ["--search"] if options.search else []
+    words += ["--audit", str(options.audit_file.expanduser().resolve())] if options.audit_file else []
     entry: Json = {host.program_key: sys.executable, "args": words}
     if variables := _variables(sources, options.header):
         entry |= host.forward(variables)

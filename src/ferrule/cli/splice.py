@@ -61,7 +61,12 @@ def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
             break
         (owner, node), keys = pairs[-1], keys[1:]
     new = _nested(keys, value)
-    block = yaml.safe_dump(new, sort_keys=False, allow_unicode=True, width=10_000)
+
+    class Dumper(yaml.SafeDumper):
+        """Also quotes text that only YAML 1.2 takes for a number, such as 1e3."""
+
+    Dumper.add_implicit_resolver("!number", re.compile(r"[-+.\d]+[eo.][-+\d]+$", re.I), None)
+    block = yaml.dump(new, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10_000)
     flow = json.dumps(new, ensure_ascii=False)
     is_insertion = bool(keys) and isinstance(node, yaml.MappingNode)
     if is_insertion and node.flow_style:

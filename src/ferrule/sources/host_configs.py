@@ -55,29 +55,33 @@ _TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
 _MOST_SECONDS = 3600
 
 
-def servers_in(document: Any) -> Json | None:
+def servers_in(document: Any, path: Path) -> Json | None:
     """A host config's entries by name, or None for any other document."""
-    if isinstance(document, dict) and "name" in document and document.keys() & {"module", "cmd"}:
-        document = [document]
-    if isinstance(document, dict):
-        scope = document["mcp"] if isinstance(document.get("mcp"), dict) else document
-        sections = [key for key in ("mcpServers", "servers", "extensions", "mcp_servers") if key in scope]
-        if not sections:
-            return None
-        document = next((scope[key] for key in sections if scope[key]), {})
-    if isinstance(document, list) and all(isinstance(each, dict) and "type" in each for each in document):
-        return {str(each.get("name", number)): each for number, each in enumerate(document, 1)}
-    return document if isinstance(document, dict) else None
+    if not isinstance(document, dict) or "policy" in document:
+        return None
+    if "name" in document and document.keys() & {"module", "cmd"}:
+        return {str(document["name"]): document}
+    scope = document["mcp"] if isinstance(document.get("mcp"), dict) else document
+    known = ("mcp_servers",) if path.suffix == ".toml" else ("mcpServers", "servers", "extensions")
+    sections = [scope[key] for key in known if key in scope]
+    if not sections:
+        return None
+    servers: Any = next(filter(None, sections), {})
+    if isinstance(servers, list) and all(isinstance(each, dict) and "name" in each for each in servers):
+        return {str(each["name"]): each for each in servers}
+    if not isinstance(servers, dict):
+        raise SetupError(f"The servers of {path} must be a mapping from each name to its entry.")
+    return servers
 
 
 class HostConfig:
-    def __init__(self, document: Any, path: Path, variables: Variables) -> None:
+    def __init__(self, document: Json, path: Path, variables: Variables) -> None:
         self.path, self.variables = path.resolve(), variables
         self.serving = [each for each in os.environ.get(SERVING, "").split(os.pathsep) if each]
         if str(self.path) in self.serving:
             raise SetupError(f"{path} is already served by the Ferrule that started this one.")
         self.folder = _workspace(path)
-        self.is_goose = isinstance(document, list) or "extensions" in document or "name" in document
+        self.is_goose = not document.keys() & {"mcpServers", "servers", "mcp", "mcp_servers"}
         self.given = {
             "workspaceFolder": str(self.folder),
             "workspaceFolderBasename": self.folder.name,
@@ -85,7 +89,7 @@ class HostConfig:
             "pathSeparator": os.sep,
             "/": os.sep,
         }
-        inputs = document.get("inputs") if isinstance(document, dict) else None
+        inputs = document.get("inputs")
         for each in inputs if isinstance(inputs, list) else ():
             name = f"input:{each.get('id')}" if isinstance(each, dict) and "default" in each else None
             if name and environment_name(name) not in os.environ:
@@ -189,7 +193,7 @@ def _normalised(raw: Any) -> Json:
     """An entry with each key in one spelling. A key that is far from every known one is a host's own."""
     if not isinstance(raw, dict):
         raise SetupError("It is not an object with a command or a url.")
-    entry: Json = {_OURS.get(key, key): value for key, value in raw.items() if value is not None}
+    entry: Json = {_OURS.get(key) or key: value for key, value in raw.items() if value is not None}
     if entry.get("disabled") is True or entry.get("enabled") is False:
         return {"enabled": False}
     if isinstance(raw.get("env"), dict) and isinstance(raw.get("envs"), dict):

@@ -82,6 +82,7 @@ class Loading:
         if source.kind == "built-in":
             return self._call(import_module(f"ferrule.builtin.{source.location}").skill, entry)
         if source.kind == "folder":
+            split_table(entry.table, None, Path())  # Checked now, while an error can name its table.
             self._folders.append((source, entry))
             return []
         if source.kind == "openapi":
@@ -110,12 +111,14 @@ class Loading:
         from ferrule.sources import config, documents, host_configs, saved
 
         document = documents.read_document(path)
+        if not document:
+            raise SetupError(f"{path} is empty.")
         keys = document.keys() if isinstance(document, dict) else set()
         if keys & {"openapi", "swagger"}:
             return self._openapi(str(path), document, entry)
         if "headers" in entry.table and not entry.config:
             raise SetupError(f"--header is for a URL or an OpenAPI file, and {path} is neither.")
-        if (servers := host_configs.servers_in(document)) is not None:
+        if (servers := host_configs.servers_in(document, path)) is not None:
             return self._call(lambda: config.host_skills(self, servers, document, path), entry)
         if "tools" in keys and isinstance(document["tools"], list):
             name = entry.name or path.stem

@@ -8,15 +8,15 @@ import msgspec
 
 from ferrule.core.data import Json, digest, to_data
 from ferrule.core.errors import SetupError
+from ferrule.core.objects import tool_object
 from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
-from ferrule.mcp.objects import tool_object
 from ferrule.runtime.masking import mask_data
 from ferrule.sources.documents import read_document, write_atomically
 from ferrule.sources.view import View
 
 VERSION = 1
-_REMEDY = "Review it with `ferrule check`, and accept it with `ferrule check --pin`."
+_REMEDY = "The user can review it with `ferrule check`, and accept it with `ferrule check --pin`."
 
 
 class Pin(msgspec.Struct):

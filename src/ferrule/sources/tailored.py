@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from ferrule.core.data import Json
 from ferrule.core.names import legal_name, suggest
+from ferrule.core.resource import Resource
 from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
 from ferrule.sources.view import View
@@ -26,17 +27,19 @@ class Tailored(View):
         super().__init__(inner, name)
 
     def adapt(self, item: Item) -> Item | None:
-        if isinstance(item, Tool):
-            return self._changed(item) if self._keeps(item) else None
-        if self._matches(item.tool, self._exclude):
+        if not self._keeps(item):
             return None
+        if isinstance(item, Tool):
+            return self._changed(item)
         item = copy(item)
         item.tool = item.tool.replace(**self._for_all)
         return item
 
-    def _keeps(self, tool: Tool) -> bool:
-        is_included = self._include is None or self._matches(tool, self._include)
-        return is_included and not self._matches(tool, self._exclude)
+    def _keeps(self, item: Item) -> bool:
+        # A `ui://` page is how a tool shows its result, so it need not be included by name.
+        is_page = isinstance(item, Resource) and item.uri.startswith("ui://")
+        is_included = self._include is None or is_page or self._matches(item, self._include)
+        return is_included and not self._matches(item, self._exclude)
 
     def _changed(self, tool: Tool) -> Tool:
         changes = dict(self._for_all)
@@ -48,13 +51,15 @@ class Tailored(View):
             changes["read_only"] = False
         return tool.replace(**changes) if changes else tool
 
-    def _matches(self, tool: Tool, globs: list[str]) -> bool:
-        return any(fnmatchcase(name, glob) for glob in globs for name in self._names(tool))
+    def _matches(self, item: Item, globs: list[str]) -> bool:
+        return any(fnmatchcase(name, glob) for glob in globs for name in self._names(item))
 
-    def _names(self, tool: Tool) -> list[str]:
-        """A config may use the name that Ferrule shows, that name without its prefix, or the server's own."""
+    def _names(self, item: Item) -> list[str]:
+        """A config may use the source's own name, Ferrule's with or without its prefix, or a URI."""
+        tool = item if isinstance(item, Tool) else item.tool
         bare = tool.name.removeprefix(legal_name(f"{self.inner.name}__"))
-        return [(tool.extra or {}).get("_meta", {}).get("ferrule/name", bare), bare, tool.name]
+        uris = [item.uri] if isinstance(item, Resource) else []
+        return [tool.source_name or bare, bare, tool.name, *uris]
 
     @property
     def problems(self) -> list[str]:  # type: ignore[override]
@@ -62,8 +67,7 @@ class Tailored(View):
         found = [each for each in self.inner.problems if each.partition(" ")[0] not in left_out]
         if not (self._is_alone and self.inner.tools):
             return found
-        tools = [item if isinstance(item, Tool) else item.tool for item in self.inner.items]
-        names = [name for tool in tools for name in self._names(tool)]
+        names = [name for item in self.inner.items for name in self._names(item)]
         globs = [*(self._include or ()), *self._exclude]
         unused = [glob for glob in globs if not any(fnmatchcase(name, glob) for name in names)]
         unused += [name for name in self._by_tool if name not in names]

@@ -1,0 +1,171 @@
+import json
+import shlex
+import sys
+
+import pytest
+from config.helpers import SERVER, UPSTREAM, names, write
+from support import FERRULE, ferrule, serving
+
+from ferrule import Runtime, SetupError, load
+from ferrule.sources.variables import Variables
+
+
+async def started_with(path, name):
+    async with Runtime(load(path)) as runtime:
+        result = await runtime.session().call(f"{name}__started_with", {})
+    return json.loads(result.text)
+
+
+def test_variables(monkeypatch):
+    monkeypatch.setenv("FULL", "${EMPTY}")
+    monkeypatch.setenv("EMPTY", "")
+    texts = ["${FULL}", "${env:FULL}", "${EMPTY}", "${EMPTY:-a}", "${NONE:-b:c}", "$${FULL}", "${1} $FULL"]
+    assert Variables().expand(texts) == ["${EMPTY}", "${EMPTY}", "", "a", "b:c", "${FULL}", "${1} $FULL"]
+    with pytest.raises(SetupError, match="API_KEY and NONE"):
+        Variables().expand({"a": ["${NONE}", "${input:api-key}"]})
+
+
+async def test_two_servers_with_the_same_tools_and_an_illegal_key(tmp_path):
+    line = {"command": shlex.join([sys.executable, str(UPSTREAM)]), "autoApprove": [], "timeout": 60000}
+    path = write(tmp_path / "mcp.json", {"mcpServers": {"alpha": SERVER, "my beta.v2": line}})
+    async with Runtime(load(path)) as runtime:
+        session = runtime.session(approve=lambda _: True)
+        assert [(await session.call("alpha__increment", {})).text for _ in range(3)] == ["1", "2", "3"]
+        assert (await session.call("my_beta_v2__lookup", {"word": "a"})).text == "A"
+        assert runtime.catalog.tools["my_beta_v2__lookup"].item.timeout == 60
+
+
+def test_entries_that_cannot_be_used_are_named_and_the_rest_load(tmp_path):
+    servers = {
+        "good": SERVER | {"excludeTools": ["grow"]},
+        "off": SERVER | {"disabled": True},
+        "misspelt": {"comand": "npx"},
+        "unset": SERVER | {"env": {"A": "${NO_SUCH_VARIABLE}"}},
+        "socket": {"type": "websocket", "url": "ws://127.0.0.1:1"},
+        "absent": {"command": "no-such-program"},
+        "odd": SERVER | {"args": "-y"},
+        "number": 3,
+    }
+    done = ferrule("list", write(tmp_path / "mcp.json", {"mcpServers": servers}), "--json")
+    listed = sorted(tool["name"] for tool in json.loads(done.stdout)["tools"])
+    assert listed == ["good__increment", "good__lookup", "good__started_with"]
+    said = dict(line.split(": ", 1) for line in done.stderr.splitlines())
+    assert said.keys() == servers.keys() - {"good", "off"}
+    assert "Did you mean 'command'" in said["misspelt"] and "NO_SUCH_VARIABLE" in said["unset"]
+
+
+@pytest.mark.parametrize(
+    "key",
+    "alwaysAllow autoApprove trust dev gallery version icon description source note required tools".split(),  # noqa: SIM905
+)
+def test_the_keys_of_hosts_are_passed_over(tmp_path, key):
+    [skill] = load(write(tmp_path / "mcp.json", {"mcpServers": {"a": SERVER | {key: []}}}))
+    assert skill.failure is None
+
+
+def test_a_secret_reaches_the_server_and_not_the_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_LOGIN", "correct-horse")
+    entry = SERVER | {"args": [str(UPSTREAM), "--crash"], "env": {"LOGIN": "${DB_LOGIN}"}}
+    done = ferrule("list", write(tmp_path / "mcp.json", {"mcpServers": {"db": entry}}))
+    assert done.returncode == 2 and "cannot log in with ***" in done.stderr
+
+
+async def test_vs_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "typed-in")
+    write(tmp_path / ".env", "# Mine\nexport FROM_FILE='a b'\nPORT=1\n")
+    text = f"""{{
+        "inputs": [{{"id": "api-key", "password": true}}, {{"id": "region", "default": "north"}}],
+        "servers": {{
+            // The project's own
+            "mine": {{
+                "type": "stdio",
+                "command": {json.dumps(sys.executable)},
+                "args": [{json.dumps(str(UPSTREAM))}, "${{workspaceFolder}}${{/}}x", "${{input:region}}", 7],
+                "env": {{"KEY": "${{input:api-key}}", "PORT": 8080, "DEBUG": true, "UNSET": null}},
+                "envFile": "${{workspaceFolder}}/.env",
+            }},
+        }},
+    }}"""
+    seen = await started_with(write(tmp_path / ".vscode/mcp.json", text), "mine")
+    assert seen["args"] == [f"{tmp_path}/x", "north", "7"] and seen["cwd"] == str(tmp_path)
+    assert (
+        seen["env"].items()
+        >= {"KEY": "typed-in", "PORT": "8080", "DEBUG": "true", "FROM_FILE": "a b"}.items()
+    )
+    assert not seen["env"].keys() & {"UNSET", "API_KEY"}
+
+
+async def test_the_users_own_config_runs_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(write(tmp_path / "project/a", "").parent)
+    path = write(tmp_path / ".cursor/mcp.json", {"mcpServers": {"mine": SERVER}})
+    assert (await started_with(path, "mine"))["cwd"] == str(tmp_path / "project")
+
+
+async def test_goose(tmp_path, monkeypatch):
+    monkeypatch.setenv("GOOSE_TEST_TOKEN", "sesame-sesame-sesame")
+    with serving(UPSTREAM, "--token", "sesame-sesame-sesame") as server:
+        text = f"""
+GOOSE_PROVIDER: openai
+extensions:
+  developer: {{enabled: true, type: builtin, name: developer, bundled: true, display_name: Developer}}
+  memory: {{enabled: true, type: builtin, name: memory, available_tools: []}}
+  tutorial: {{enabled: true, type: builtin, name: tutorial}}
+  computercontroller: {{enabled: false, type: builtin, name: computercontroller}}
+  todo: {{enabled: true, type: platform, name: todo}}
+  local:
+    enabled: true
+    type: stdio
+    description: null
+    cmd: {sys.executable}
+    args: [{UPSTREAM}]
+    envs: {{COUNTRY: NO}}
+    env_keys: [GOOSE_TEST_TOKEN]
+    available_tools: [started_with]
+  remote:
+    type: streamable_http
+    uri: {server.url}
+    headers: {{Authorization: Bearer $GOOSE_TEST_TOKEN}}
+    timeout: 5000
+"""
+        async with Runtime(load(write(tmp_path / "config.yaml", text))) as runtime:
+            session = runtime.session()
+            assert (await session.call("remote__lookup", {"word": "a"})).text == "A"
+            seen = json.loads((await session.call("local__started_with", {})).text)
+            skills = runtime.skills
+            assert [*skills] == ["files", "shell", "memory", "tutorial", "todo", "local", "remote"]
+            assert [tool.timeout for tool in skills["local"].tools.values()] == [300]
+            assert skills["remote"].tools["remote__lookup"].timeout == 5000
+    assert "part of Goose" in skills["todo"].failure
+    assert seen["env"].items() >= {"COUNTRY": "NO", "GOOSE_TEST_TOKEN": "sesame-sesame-sesame"}.items()
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [("autovisualiser", "visualiser"), ("computercontroller", "desktop")]
+)
+def test_gooses_heavy_built_ins(tmp_path, monkeypatch, name, own):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    path = write(tmp_path / "config.yaml", f"extensions:\n  {name}: {{type: builtin, name: {name}}}")
+    assert [skill.name for skill in load(path)] == [own]
+
+
+async def test_the_module_form(tmp_path):
+    write(tmp_path / "my_extension.py", UPSTREAM.read_text())
+    path = write(tmp_path / "one.json", {"name": "myextension", "module": "my_extension", "type": "stdio"})
+    async with Runtime(load(path)) as runtime:
+        assert "myextension__lookup" in names(runtime)
+
+
+def test_a_fraction_that_may_have_lost_a_zero_is_not_guessed(tmp_path):
+    [skill] = load(write(tmp_path / "config.yaml", "extensions:\n  a: {cmd: uv, args: [--python, 3.10]}"))
+    assert "Put its value in quotes" in skill.failure
+
+
+def test_configs_that_serve_each_other_do_not_start_for_ever(tmp_path):
+    def serves(name):
+        return {"command": FERRULE[0], "args": [*FERRULE[1:], "serve", str(tmp_path / name)]}
+
+    write(tmp_path / "b.json", {"mcpServers": {"a": serves("a.json"), "real": SERVER}})
+    path = write(tmp_path / "a.json", {"mcpServers": {"b": serves("b.json"), "itself": serves("a.json")}})
+    listed = [tool["name"] for tool in json.loads(ferrule("list", path, "--json").stdout)["tools"]]
+    assert listed and all(name.startswith("b__real__") for name in listed)

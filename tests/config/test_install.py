@@ -1,0 +1,179 @@
+import json
+import sys
+
+import pytest
+import tomlkit
+import yaml
+from config.helpers import SERVER, UPSTREAM, write
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Wire
+
+from ferrule import load
+from ferrule.cli.hosts import HOSTS
+from ferrule.cli.main import main
+from ferrule.cli.splice import set_in_json, set_in_toml, set_in_yaml
+from ferrule.sources.documents import parse_document, read_document
+
+JSON = """// Mine
+{
+\t"theme": "dark", /* a } here */
+\t"SECTION": {
+\t\t// The first
+\t\t"other": {"command": "café", "args": ["//", "ferrule"],},
+\t},
+}
+"""
+YAML = """# Mine
+SECTION:   # The first
+    # About other
+    other:
+        cmd: café   # a } here
+        args:
+        - 'a'
+
+# The end
+GOOSE_MODEL: "x"
+"""
+TOML = """# Mine
+model = 'x'  # a } here
+
+[SECTION.other]
+command   = "café"
+
+# The end
+[tui]
+animations = false
+"""
+FILES = {
+    "goose": ("config/goose/config.yaml", YAML),
+    "claude-code": (".claude.json", JSON),
+    "claude-desktop": ("config/Claude/claude_desktop_config.json", JSON),
+    "cursor": (".cursor/mcp.json", JSON),
+    "vscode": ("config/Code/User/mcp.json", JSON),
+    "codex": (".codex/config.toml", TOML),
+    "gemini": (".gemini/settings.json", JSON),
+}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    for name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+def install(*words):
+    with pytest.raises(SystemExit) as stop:
+        main(["install", *map(str, words)])
+    return stop.value.code
+
+
+def entry(path, host):
+    return read_document(path)[HOSTS[host].section]["ferrule"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the paths are Linux's")
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
+def test_the_rest_of_the_file_stays(tmp_path, host, newline, encoding):
+    path = write(tmp_path / FILES[host][0], "")
+    before = FILES[host][1].replace("SECTION", HOSTS[host].section).replace("\n", newline).encode(encoding)
+    path.write_bytes(before)
+    for words in (["memory"], ["memory", "--deny", "memory_forget"]):
+        assert install(host, *words) == 0
+        after = path.read_bytes()
+        lines = iter(after.splitlines(keepends=True))
+        assert all(line in lines for line in before.splitlines(keepends=True))
+        assert after.count(b"\n") == after.count(newline.encode())
+        assert set(words) <= set(entry(path, host)["args"])
+    assert install(host, *words) == 0 and path.read_bytes() == after
+
+
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("empty", [None, "", "{}"])
+def test_a_missing_or_empty_file(host, empty):
+    path = HOSTS[host].file()
+    if empty is not None:
+        write(path, "# Nothing yet" if empty and host == "codex" else empty)
+    assert install(host, "memory") == 0
+    assert [skill.name for skill in load(path)] == ["ferrule"]
+    assert ("--root" in entry(path, host)["args"]) == (host in ("claude-desktop", "cursor", "vscode"))
+
+
+@pytest.mark.parametrize("source", ["my_tools.py", "my_tools:skill"])
+def test_the_entry_starts_the_server_from_any_folder(tmp_path, source):
+    write(tmp_path / "my_tools.py", UPSTREAM.read_text())
+    elsewhere = write(tmp_path / "elsewhere/msgspec.py", "raise SystemExit('the wrong module')").parent
+    assert install("claude-code", source, "--file", ".mcp.json", "--audit", "calls.jsonl") == 0
+    found = entry(tmp_path / ".mcp.json", "claude-code")
+    with Wire(found["command"], *found["args"], cwd=elsewhere, env=found.get("env", {})) as wire:
+        assert wire.call("lookup", word="a")["content"][0]["text"] == "A"
+    assert "lookup" in (tmp_path / "calls.jsonl").read_text()
+
+
+def test_a_dry_run_prints_only_the_entry(tmp_path, capfd):
+    path = write(tmp_path / ".cursor/mcp.json", {"mcpServers": {"other": {"env": {"A": "private"}}}})
+    before = path.read_bytes()
+    assert install("cursor", "memory", "--dry-run") == 0
+    assert [*json.loads(capfd.readouterr().out)["mcpServers"]] == ["ferrule"] and path.read_bytes() == before
+
+
+def test_what_the_user_added_to_the_entry_stays(tmp_path):
+    text = "extensions:\n  ferrule:\n    cmd: ferrule\n    args:\n    - serve\n    # Slow\n    timeout: 900\n"
+    path = write(tmp_path / "goose.yaml", text)
+    assert install("goose", "memory", "--file", path) == 0
+    assert (
+        entry(path, "goose")["args"][-1] == "memory" and "    # Slow\n    timeout: 900\n" in path.read_text()
+    )
+
+
+def test_variables_are_passed_on_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASS", "correct-horse")
+    config = write(tmp_path / "mcp.json", {"mcpServers": {"db": SERVER | {"env": {"A": "${DB_PASS}"}}}})
+    assert install("codex", config) == install("gemini", config) == 0
+    assert entry(tmp_path / ".codex/config.toml", "codex")["env_vars"] == ["DB_PASS"]
+    assert entry(tmp_path / ".gemini/settings.json", "gemini")["env"] == {"DB_PASS": "$DB_PASS"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        ('{"a": 1\n"b"}', ["cursor", "memory"], "line 2"),
+        ('{"mcpServers": [1]}', ["cursor", "memory"], "a mapping of servers"),
+        ('{"mcpServers": {"ferrule": {"command": "npx"}}}', ["cursor", "memory"], "another server"),
+        ("{}", ["cursor", "gone.py"], "no file"),
+        ("{}", ["cursor", "memory", "--mode", "plann"], "'plan'"),
+        ("{}", ["cursr"], "'cursor'"),
+    ],
+)
+def test_nothing_is_written_after_a_fault(tmp_path, capfd, text, words, message):
+    path = write(tmp_path / ".cursor/mcp.json", text)
+    assert install(*words) == 2 and message in capfd.readouterr().err and path.read_text() == text
+
+
+KEYS = st.sampled_from("abc")
+LEAVES = st.sampled_from(["é #", '"{', "no", "1e3", "\\", "😀", 1, True, [], ["x", "y"]])
+TREES = st.recursive(LEAVES, lambda inner: st.dictionaries(KEYS, inner), max_leaves=6)
+STYLES = [
+    ("a.json", json.dumps, set_in_json),
+    ("a.json", lambda data: json.dumps(data, indent=4), set_in_json),
+    ("a.yaml", lambda data: yaml.safe_dump(json.loads(json.dumps(data))), set_in_yaml),
+    ("a.yaml", lambda data: json.dumps(data, ensure_ascii=False), set_in_yaml),
+    ("a.toml", tomlkit.dumps, set_in_toml),
+]
+
+
+@pytest.mark.parametrize(("name", "dump", "set_value"), STYLES)
+@given(st.dictionaries(KEYS, TREES), st.lists(KEYS, min_size=1, max_size=3), TREES)
+def test_one_value_is_set_and_no_other(name, dump, set_value, data, keys, value):
+    text = dump(data)
+    table = expected = parse_document(text.encode(), name)
+    for key in keys[:-1]:
+        table = table.setdefault(key, {})
+        if not isinstance(table, dict):
+            return
+    table[keys[-1]] = value
+    assert parse_document(set_value(text, keys, value).encode(), name) == expected

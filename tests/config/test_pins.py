@@ -1,0 +1,95 @@
+import asyncio
+import json
+
+import pytest
+from config.helpers import COMMAND, UPSTREAM, names, write
+from support import ferrule, serving
+
+from ferrule import Runtime, SetupError, load, secret
+from ferrule.sources.pins import pin
+
+CONFIG = f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS:-Look up a word.}}'\n"
+
+
+async def pin_now(source):
+    async with Runtime(load(source)) as runtime:
+        return pin([*runtime.skills.values()])
+
+
+def saved(path, **descriptions):
+    return write(
+        path, {"tools": [{"name": name, "description": text} for name, text in descriptions.items()]}
+    )
+
+
+def test_a_changed_tool_is_held_back_until_it_is_pinned_again(tmp_path, monkeypatch):
+    path = write(tmp_path / "ferrule.toml", CONFIG + "tools.lookup.name = 'shout'")
+    assert "pinned 4 tools" in ferrule("check", path, "--pin").stderr
+    monkeypatch.setenv("SAYS", "A\u200b lie")
+    called = ferrule("call", path, "shout", "word=a")
+    assert called.returncode and "changed since pinning" in called.stderr
+    shown = ferrule("check", path).stdout
+    assert '- "description": "Look up a word."' in shown and r'+ "description": "A\u200b lie"' in shown
+    assert "accepting up__lookup (changed)" in ferrule("check", path, "--pin").stderr
+    assert ferrule("call", path, "shout", "word=a").stdout == "A\n"
+
+
+async def test_a_tool_that_appears_while_serving_is_held_back(tmp_path):
+    path = write(tmp_path / "ferrule.toml", CONFIG)
+    await pin_now(path)
+    async with Runtime(load(path)) as runtime, asyncio.timeout(20):
+        before = names(runtime)
+        await runtime.session().call("up__grow", {})
+        while not runtime.skills["up"].problems:
+            await asyncio.sleep(0.02)
+        assert names(runtime) == before and len(before) == 4
+        assert "up__late_arrival is held back: it is new" in runtime.skills["up"].problems[0]
+
+
+async def test_a_server_that_is_down_keeps_its_pins(tmp_path):
+    path = write(tmp_path / "ferrule.toml", CONFIG)
+    await pin_now(path)
+    stored = (tmp_path / "ferrule.toml.pins").read_text()
+    assert (
+        "stay as they were" in (await pin_now(write(path, "[skills.up]\ncommand = ['no-such-program']")))[0]
+    )
+    assert (tmp_path / "ferrule.toml.pins").read_text() == stored
+
+
+async def test_a_url_is_pinned_in_the_users_data_folder():
+    with serving(UPSTREAM) as server:
+        assert "/data/ferrule/pins/" in (await pin_now(server.url))[0]
+        assert len(load(server.url)[0].pins) == 4
+
+
+async def test_the_configs_own_changes_need_no_new_pin(tmp_path):
+    saved(tmp_path / "list.json", a="one", b="two")
+    path = write(tmp_path / "ferrule.toml", "[skills.up]\nsource = 'list.json'\n")
+    await pin_now(path)
+    saved(tmp_path / "list.json", a="one", b="changed, but left out")
+    [skill] = load(write(path, path.read_text() + "include = ['a']\ntools.a.description = 'mine'"))
+    assert names(Runtime([skill])) == ["a"] and skill.problems == []
+
+
+async def test_pins_hold_no_secret_and_notice_a_change_in_one(tmp_path):
+    path = saved(tmp_path / "list.json", a=secret("pinned-secret-1"))
+    await pin_now(path)
+    assert "pinned-secret" not in (tmp_path / "list.json.pins").read_text()
+    assert names(Runtime(load(saved(path, a=secret("pinned-secret-2"))))) == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [({"version": 2}, "newer Ferrule"), ({"version": 1, "skills": []}, "damaged"), ("{", "cannot be read")],
+)
+def test_pins_that_cannot_be_read_stop_the_source(tmp_path, stored, message):
+    write(tmp_path / "list.json.pins", stored)
+    with pytest.raises(SetupError, match=message):
+        load(saved(tmp_path / "list.json", a="one"))
+
+
+async def test_the_format_and_the_hash_are_stable(tmp_path):
+    """Users keep these files, so a change here needs a new version."""
+    await pin_now(saved(tmp_path / "list.json", a="one"))
+    stored = json.loads((tmp_path / "list.json.pins").read_text())
+    assert (stored["version"], stored["skills"]["list"]["a"]["sha256"][:16]) == (1, "51b3294f7e8973ee")

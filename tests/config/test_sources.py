@@ -1,0 +1,96 @@
+import json
+
+import pytest
+from config.helpers import UPSTREAM, names, write
+from support import data, ferrule, serving
+
+from ferrule import Runtime, SetupError, load
+from ferrule.sources.source import Source
+
+SPEC = {
+    "openapi": "3.0.0",
+    "servers": [{"url": "http://127.0.0.1:1"}],
+    "paths": {"/pets": {"get": {"operationId": "pets"}}},
+}
+
+
+def skill_folder(path):
+    return write(path / "SKILL.md", f"---\nname: {path.name}\ndescription: Does it.\n---\nBody").parent
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("memory", "built-in"),
+        ("./memory", "folder"),
+        ("skills", "folder"),
+        ("tools.py", "python"),
+        ("tools.py:notes", "python"),
+        ("package.tools:notes", "module"),
+        ("http://127.0.0.1:1/mcp", "server"),
+        ("http://127.0.0.1:1/v3/api-docs", "openapi"),
+        ("http://127.0.0.1:1/openapi.json?v=2", "openapi"),
+    ],
+)
+def test_kinds(tmp_path, text, kind):
+    (tmp_path / "memory").mkdir()
+    (tmp_path / "tools.py").touch()
+    assert Source.parse(text, tmp_path).kind == kind
+
+
+def test_what_is_no_source_says_so(tmp_path):
+    with pytest.raises(SetupError, match="Did you mean 'memory'"):
+        load("memroy")
+    with pytest.raises(SetupError, match="is empty"):
+        load(write(tmp_path / "ferrule.toml", "# Nothing"))
+    with pytest.raises(SetupError, match=r"package\.json is not a source.*mcpServers"):
+        load(write(tmp_path / "package.json", {"name": "app"}))
+
+
+def test_a_config_in_the_current_folder_is_not_read(tmp_path, monkeypatch):
+    write(tmp_path / "ferrule.toml", "not toml")
+    monkeypatch.chdir(tmp_path)
+    assert [skill.name for skill in load()] == ["files", "shell", "memory", "web"]
+
+
+def test_skill_folders_make_one_skill_with_the_usual_homes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    skill_folder(tmp_path / ".agents/skills/third")
+    first, second = skill_folder(tmp_path / "first"), skill_folder(tmp_path / "many/second")
+    [skill] = load(first / "SKILL.md", second.parent, "skills")
+    assert all(name in skill.tools["load_skill"].description for name in ("first", "second", "third"))
+
+
+def test_an_openapi_file_is_known_by_its_content(tmp_path):
+    assert names(Runtime(load(write(tmp_path / "shop", SPEC)))) == ["shop__pets"]
+
+
+def test_a_url_gets_its_header(monkeypatch):
+    monkeypatch.setenv("UPSTREAM_TOKEN", "sesame-sesame-sesame")
+    with serving(UPSTREAM, "--token", "sesame-sesame-sesame") as server:
+        done = ferrule("list", server.url, "--json", "--header", "Authorization: Bearer ${UPSTREAM_TOKEN}")
+    assert json.loads(done.stdout)["tools"][0]["name"].endswith("__lookup")
+
+
+@pytest.mark.parametrize("sources", [["http://127.0.0.1:1/mcp", "http://127.0.0.1:2/mcp"], ["memory"]])
+def test_a_header_goes_to_one_source_only(sources):
+    done = ferrule("list", *sources, "--header", "Authorization: Bearer abc")
+    assert done.returncode == 2 and "exactly one" in done.stderr
+
+
+async def test_a_saved_list_keeps_legal_names_and_cannot_be_called(tmp_path):
+    tools = [{"name": name, "annotations": None} for name in ("a_b", "a.b", "c d", "a_b")]
+    [skill] = load(write(tmp_path / "saved.json", {"tools": [*tools, {}, {"name": "e", "inputSchema": 1}]}))
+    async with Runtime([skill]) as runtime:
+        first, second, third = names(runtime)
+        result = await runtime.session().call("a_b", {})
+    assert (first, second[:4], third) == ("a_b", "a_b_", "c_d")
+    assert len(skill.problems) == 3
+    assert result.is_error and "saved list" in result.text
+
+
+def test_real_saved_lists_load_whole():
+    for path in data("mcp-tools").glob("*.json"):
+        [skill] = load(path)
+        assert len(skill.tools) == len(json.loads(path.read_text())["tools"]), skill.problems

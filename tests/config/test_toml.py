@@ -1,0 +1,147 @@
+import asyncio
+
+import pytest
+from config.helpers import COMMAND, SERVER, UPSTREAM, names, write
+from support import ferrule
+
+from ferrule import Runtime, SetupError, load
+from ferrule.sources.load import load_all
+
+
+@pytest.fixture
+def toml(tmp_path):
+    return lambda text: write(tmp_path / "ferrule.toml", text)
+
+
+async def test_a_server_is_filtered_renamed_and_described(toml):
+    path = toml(f"""
+        [skills.up]
+        {COMMAND}
+        description = "Words"
+        include = ["look*", "up__increment", "grow"]
+        exclude = ["grow"]
+        timeout = 7
+        tools.lookup = {{ name = "shout", description = "Upper case.", timeout = 3 }}
+        tools.increment.read_only = true
+    """)
+    async with Runtime(load(path)) as runtime:
+        skill, session = runtime.skills["up"], runtime.session()
+        assert {name: tool.timeout for name, tool in skill.tools.items()} == {"shout": 3, "up__increment": 7}
+        assert (skill.description, skill.tools["shout"].description, skill.problems) == (
+            "Words",
+            "Upper case.",
+            [],
+        )
+        assert skill.resources == {}
+        assert (await session.call("shout", {"word": "a"})).text == "A"
+        assert (await session.call("up__increment", {})).text == "1"
+        assert (await session.call("up__lookup", {"word": "a"})).is_error
+
+
+async def test_trust_flags_reach_resources(toml):
+    path = toml(f"[skills.up]\nsource = '{UPSTREAM}'\nuntrusted = true\n[skills.memory]")
+    async with Runtime(load(path)) as runtime:
+        session = runtime.session()
+        await session.read("upstream://diary")
+        result = await session.call("memory_upsert", {"key": "a", "content": "b"})
+    assert result.is_error and "untrusted input from up" in result.text
+    assert not load(UPSTREAM)[0].resources["upstream://diary"].tool.untrusted
+
+
+@pytest.mark.parametrize("source", ["source = 'copy.py'", COMMAND], ids=["python", "server"])
+async def test_a_tool_that_arrives_later_is_tailored_too(toml, tmp_path, source):
+    write(tmp_path / "copy.py", UPSTREAM.read_text())
+    path = toml(f"[skills.up]\n{source}\ntools.late_arrival.name = 'late'\ntools.grow.name = 'grow'")
+    async with Runtime(load(path)) as runtime, asyncio.timeout(20):
+        await runtime.session().call("grow", {})
+        while "late" not in names(runtime):
+            await asyncio.sleep(0.02)
+        assert (await runtime.session().call("late", {})).text == "late"
+
+
+async def test_a_host_config_as_a_source(toml, tmp_path):
+    write(tmp_path / "mcp.json", {"mcpServers": {"a": SERVER, "b": SERVER}})
+    path = toml("[skills.mine]\nsource = 'mcp.json'\ninclude = ['lookup', 'b__grow']")
+    async with Runtime(load(path)) as runtime:
+        assert names(runtime) == ["a__lookup", "b__grow", "b__lookup"]
+
+
+async def test_a_built_in_takes_its_own_options_with_paths_beside_the_config(toml, tmp_path):
+    async with Runtime(load(toml("[skills.memory]\npath = 'notes.db'"))) as runtime:
+        await runtime.session().call("memory_upsert", {"key": "a", "content": "b"})
+    assert (tmp_path / "notes.db").exists()
+
+
+def test_a_commands_own_setting_beats_the_skills(toml):
+    [skill] = load(
+        toml("""
+            [skills.say]
+            timeout = 9
+            tools.one = { description = "One", command = ["echo", "${ONE}"] }
+            tools.two = { description = "Two", command = ["echo"], timeout = 2 }
+        """)
+    )
+    assert skill.tools["one"].timeout - skill.tools["two"].timeout == 9 - 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[skils.a]", "skils: unknown key. Did you mean 'skills'"),
+        ("[mcp_servers.a]\n[policy]", "mcp_servers: unknown key"),
+        ("[policy]\ndenny = []", "policy.denny: unknown key. Did you mean 'deny'"),
+        ("[policy]\nmode = 'plann'", "Did you mean 'plan'"),
+        ("[policy]\ndeny = ['a b']", "Rule 'a b'"),
+        ("[skills.a]\ncomand = ['x']", r"\[skills.a\] comand: unknown key. Did you mean 'command'"),
+        ("[skills.a]\ncommand = 'x'\narsg = []", "Did you mean 'args'"),
+        ("[skills.a]\ncommand = ['x']\nexlcude = []", "Did you mean 'exclude'"),
+        ("[skills.a]\ncommand = ['x']\nwait = 'long'", "wait: expected number"),
+        ("[skills.a]\ncommand = ['x']\nurl = 'http://127.0.0.1:1'", "Give one of"),
+        ("[skills.a]\nurl = 'http://127.0.0.1:1'\nheader = {}", "Did you mean 'headers'"),
+        ("[skills.a]\nopenapi = 'ferrule.toml'\nbaseurl = ''", "Did you mean 'base_url'"),
+        ("[skills.a]\nsource = 'ferrule.toml'", "cannot load another"),
+        ("[skills.a.tools.b]\ncomand = ['x']", "Did you mean 'command'"),
+        ("[skills.a]\nsource = '.'\nexlude = []", "Did you mean 'exclude'"),
+        ("[skills.memroy]", "Did you mean 'memory'"),
+        ("[skills.memory]\npth = 'a'", "Did you mean 'path'"),
+        ("[skills.memory]\nprivate = 'perhaps'", "private: expected boolean"),
+        ("[skills.memory.tools.memory_list]\ndescriptoin = ''", "Did you mean 'description'"),
+        ("[skills.memory.tools.memory_list]\nname = 'memory_search'", "two of its tools"),
+    ],
+)
+def test_a_mistake_is_an_error(toml, text, message):
+    with pytest.raises(SetupError, match=f"ferrule.toml: .*{message}"):
+        load_all([toml(text)])
+
+
+def test_a_filter_that_matches_nothing_is_reported(toml):
+    [skill] = load(toml("[skills.memory]\nexclude = ['memory_froget']"))
+    assert skill.problems == ["the config's 'memory_froget' matches no tool. Did you mean 'memory_forget'?"]
+
+
+def test_a_source_that_will_not_load_is_named_and_the_rest_load(toml):
+    path = toml("""
+        skills.memory = {}
+        skills.gone.source = "gone.py"
+        skills.db = { command = ["x"], env = { PASSWORD = "${NO_SUCH_VARIABLE}" } }
+        skills.off = { source = "gone.py", enabled = false }
+    """)
+    done = ferrule("list", path)
+    assert done.returncode == 0 and "memory_list" in done.stdout
+    assert [line.split(":")[0] for line in done.stderr.splitlines()] == ["gone", "db"]
+
+
+def test_the_policy_holds_and_flags_add_to_it(toml):
+    path = toml("[skills.memory]\n[policy]\ndeny = ['memory_list']")
+    assert ferrule("call", path, "memory_list", "--allow", "memory_list").returncode == 3
+    assert ferrule("call", path, "memory_export", "--deny", "memory_export").returncode == 3
+    with pytest.raises(SetupError, match="would lose"):
+        load(path)
+
+
+def test_two_policies_add_up_unless_their_modes_differ(tmp_path):
+    first = write(tmp_path / "a.toml", "[policy]\nmode = 'plan'\ndeny = ['a']")
+    policy = load_all([first, write(tmp_path / "b.toml", "[policy]\ndeny = ['b']")]).policy
+    assert (policy.mode, policy.texts("deny")) == ("plan", ["a", "b"])
+    with pytest.raises(SetupError, match="another config's is plan"):
+        load_all([first, write(tmp_path / "c.toml", "[policy]\nmode = 'bypass'")])
