@@ -19,6 +19,8 @@ async def test_numbered_lines_and_pages(client, put):
     page = await client.call("read_file", path="a.txt", offset=1, limit=1)
     assert page.text == "1\tone\n[3 lines in all. Go on at offset 2.]"
     assert "only 3 lines" in (await client.call("read_file", path="a.txt", offset=4)).text
+    put("mac.txt", "one\rtwo\r")
+    assert (await client.call("read_file", path="mac.txt")).text == "1\tone\n2\ttwo"
     put("empty", "")
     assert (await client.call("read_file", path="empty")).text == "[The file is empty.]"
 
@@ -107,7 +109,7 @@ async def test_an_edit_keeps_every_other_byte(client, put, before, old, new, aft
 TEXT = st.text("ab\n", max_size=12)
 
 
-@given(TEXT, TEXT.filter(bool), TEXT, TEXT, st.sampled_from(["\n", "\r\n"]))
+@given(TEXT, TEXT.filter(bool), TEXT, TEXT, st.sampled_from(["\n", "\r\n", "\r"]))
 def test_an_edit_is_str_replace_in_the_files_own_line_ends(start, old, end, new, ending):
     assume(old != new)
     whole = f"{start}{old}{end}\n"

@@ -62,7 +62,16 @@ async def test_a_secret_is_unreadable_until_a_rule_names_it(connect, root, put, 
 
 
 @pytest.mark.parametrize(
-    "name", [".env.example", ".env.local.sample", "id_rsa.pub", "ca.pem", ".env/lib/a.py", "environment.py"]
+    "name",
+    [
+        ".npmrc",
+        ".env.example",
+        ".env.local.sample",
+        "id_rsa.pub",
+        "ca.pem",
+        ".env/lib/a.py",
+        "environment.py",
+    ],
 )
 async def test_lookalikes_are_not_secret(client, put, name):
     put(name, "-----BEGIN CERTIFICATE-----\n")

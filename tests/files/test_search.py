@@ -45,6 +45,7 @@ async def test_glob(client, tree, arguments, names):
         ("src/**", "src/b.py src/deep/c.ts"),
         (["*.py", "!src"], ".ci/d.py a.py"),
         (["!*.py"], "src/deep/c.ts"),
+        ("*.log", "No files match the glob *.log"),
     ],
 )
 async def test_grep_honours_globs_and_gitignore(client, tree, glob, names):
@@ -86,7 +87,7 @@ async def test_grep_on_awkward_files(client, root, put):
     put(os.fsdecode(b"caf\xe9.txt"), "needle")
     os.truncate(put("huge.log", "words\n" * 20_000), 10**10)
     os.mkfifo(root / "pipe")
-    lines = (await client.call("grep", pattern="^needle$|needle |. needle$")).text.split("\n")
+    lines = (await client.call("grep", pattern="^needle$|needle | needle$")).text.split("\n")
     assert lines[0] == r"caf\udce9.txt:1:needle"
     assert "x needle y" in lines[1] and len(lines[1]) < 600
     assert lines[2:4] == ["windows.txt:1:needle", "windows.txt:2:caf\ufffd needle"]

@@ -77,6 +77,25 @@ async def test_a_remembered_listing_misses_no_new_secret(client, put, monkeypatc
     assert "hush" not in (await bash(client, "cat app/deep/ca.pem app/.env")).text
 
 
+def test_toolchains_follow_links_and_leave_out_credentials(root, put, monkeypatch):
+    home = root.parent / "home"
+    for name in (".cargo/bin/cargo", ".rustup/a", "py/bin/python3", "py/lib/a", "tool/bin/x", "other/bin/y"):
+        put(home / name).chmod(0o755)
+    for name in (".cargo/credentials.toml", ".local/share/keys", ".local/bin/.env", "bin/z", "lib/notes"):
+        put(home / name)
+    (home / ".local/bin/x").symlink_to(home / "tool/bin/x")
+    venv = put(".venv/bin/activate").parent
+    (venv / "python").symlink_to(home / "py/bin/python3")
+    (venv / "y").symlink_to(home / "other/bin/y")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", f"{home}/.cargo/bin:{home}/.local/bin:{home}/bin:/usr/bin:.")
+    monkeypatch.delenv("RUSTUP_HOME", raising=False)
+    shown = toolchains.toolchains(root)
+    expected = ".cargo/bin .local/bin .rustup bin py/bin py/lib tool/bin"
+    assert shown == [f"{home}/{name}" for name in expected.split()]
+    assert [*toolchains.secrets_in(shown)] == [f"{home}/.local/bin/.env"]
+
+
 def test_configuration_that_others_may_not_read_is_masked(root, put):
     put("hosts").chmod(0o644)
     put("hashes").chmod(0o640)
@@ -132,6 +151,12 @@ async def test_a_protected_file_that_a_command_creates_is_set_aside(client, root
     result = await bash(client, f"mkdir -p $(dirname {name}); echo 'pager = x' > {name}", write=True)
     assert not (root / name).exists() and "is protected, so it was renamed" in result.text
     assert len([*root.rglob("*.unapproved")]) == 1
+
+
+async def test_a_protected_link_that_a_command_replaces_is_set_aside(client, root, put):
+    (root / ".mcp.json").symlink_to(put("servers.json", "mine"))
+    await bash(client, "echo x > .mcp.json; rm .mcp.json; echo x > .mcp.json", write=True)
+    assert (root / "servers.json").read_text() == "mine" and not (root / ".mcp.json").exists()
 
 
 async def test_git_works_with_the_users_identity(connect, root, put, monkeypatch):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated
@@ -19,6 +20,7 @@ Positive = Annotated[int, Meta(ge=1)]
 ONE_SHOT = "command-line"
 MAX_IMAGE_BYTES = 5_000_000
 SMALL_BYTES = 200_000
+LOCK_SECONDS = 10
 _IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 _changing = threading.Lock()
 
@@ -167,5 +169,11 @@ def _alone(place: Place) -> Iterator[None]:
             with suppress(OSError):
                 folder = os.open(os.path.dirname(place.path), os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, folder)
-                fcntl.flock(folder, fcntl.LOCK_EX)
+                for _ in range(LOCK_SECONDS * 100):
+                    with suppress(BlockingIOError):
+                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
+                else:
+                    raise ToolError(f"Another process holds a lock on the folder of {place.name}.")
         yield

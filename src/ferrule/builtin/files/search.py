@@ -1,8 +1,6 @@
 """The tools that look through many files. A path that may not be read is absent from all of them."""
 
 import os
-import stat
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any
@@ -17,6 +15,7 @@ from ferrule.builtin.files.walk import compile_pattern, glob_matcher, walk
 Limit = Annotated[int, Meta(ge=1, le=100_000)]
 Pattern = Annotated[str, Meta(min_length=1, max_length=4000)]
 LINE_BYTES = 500
+FIRST_BYTES = 65536
 
 
 def list_files(ctx: Context, path: str = ".", limit: Limit = 1000) -> str:
@@ -47,9 +46,7 @@ def glob(
     """
     place, access = _folder(path, ctx), Access.of(ctx)
     matches, prefix = glob_matcher(_relative(pattern, place)), _prefix(place)
-    top = os.path.join(place.path, "")
-    found = (each for each in walk(place.path, include_ignored, ctx) if matches(each))
-    files = (prefix + each for each in found if not os.path.isdir(top + each))
+    files = (prefix + each for each in walk(place.path, include_ignored, ctx, links=True) if matches(each))
     return _listing((name for name in files if not access.hides(name)), limit) or "No files match."
 
 
@@ -84,14 +81,17 @@ def grep(
     globs = [glob] if isinstance(glob, str) else glob or []
     place = paths.locate(path, ctx)
     candidates = _candidates(place, globs, include_ignored, ctx)
+    if globs and all(map(Access.of(ctx).hides, candidates)):
+        return Result(f"No files match the glob {' '.join(globs)}")
     access, top, marked = Access.of(ctx), os.path.join(ctx.root, ""), provenance.untrusted_files()
     shown: list[str] = []
     notes, origins, room = [], [], limit
     for name in candidates:
+        if ctx.cancelled:
+            break
         data = _searchable(top + name)
-        if ctx.cancelled or not (data is None or (data and regex.search(data))):
-            continue
-        if name != place.name and access.hides(name):
+        is_miss = data is not None and not (data and regex.search(data))
+        if is_miss or (name != place.name and access.hides(name)):
             continue
         if data is None:
             notes.append(f"[{name} was not searched: it is unreadable or over {paths.MAX_BYTES:,} bytes.]")
@@ -128,25 +128,23 @@ def _candidates(place: Place, globs: list[str], include_ignored: bool, ctx: Cont
 
 
 def _searchable(path: str) -> bytes | None:
-    """A file's text with LF line ends, nothing if it is not a text file, or None if it cannot be read."""
+    """A file's text with LF line ends, nothing if it is binary, or None if it cannot be read."""
     try:
-        status = os.lstat(path)
-        if not stat.S_ISREG(status.st_mode):
-            return b""
         descriptor = os.open(path, paths.READ_FLAGS)
         try:
-            data = os.read(descriptor, 65536)
+            data = os.read(descriptor, FIRST_BYTES)
             if text.is_binary(data):
                 return b""
-            if status.st_size > paths.MAX_BYTES:
-                return None
-            if status.st_size > len(data):
-                data += os.read(descriptor, status.st_size)
+            if len(data) == FIRST_BYTES:
+                size = os.fstat(descriptor).st_size
+                if size > paths.MAX_BYTES:
+                    return None
+                data += os.read(descriptor, size)
         finally:
             os.close(descriptor)
     except OSError:
         return None
-    return (data.replace(b"\r\n", b"\n") if b"\r" in data else data).removeprefix(BOM_UTF8)
+    return text.plain_text(data)
 
 
 def _matching_lines(regex: Any, data: bytes) -> Iterator[tuple[int, int]]:

@@ -37,14 +37,17 @@ def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
         return False
     if os.path.isdir(path):
         return looks_secret(f"{name}/")  # A folder named .env is a virtual environment.
-    return looks_secret(os.path.dirname(name) + "/") or not _is_certificate(path)
+    return looks_secret(os.path.dirname(name) + "/") or not _is_harmless(path)
 
 
-def _is_certificate(path: str) -> bool:
-    if not (path.endswith(".pem") and os.path.isfile(path) and os.access(path, os.R_OK)):
+def _is_harmless(path: str) -> bool:
+    """Many files of these two kinds are only certificates or settings, which programs need."""
+    if not (path.endswith((".pem", ".npmrc")) and os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
         data = file.read(2_000_000)
+    if path.endswith(".npmrc"):
+        return not re.search(rb"(?i)auth|passw|token|key|@\S+/", data)
     return b"-----BEGIN " in data and b"PRIVATE KEY" not in data
 
 

@@ -14,11 +14,22 @@ NEAREST_LINES = 40
 
 
 def is_binary(data: bytes) -> bool:
-    return b"\0" in data[:8192]
+    return data.find(0, 0, 8192) >= 0
+
+
+def plain_text(data: bytes) -> bytes:
+    """With LF line ends and no byte order mark."""
+    if data.find(b"\r") >= 0:
+        data = data.replace(b"\r", b"\n") if _ends_lines_with_cr(data) else _with_lf(data)
+    return data.removeprefix(BOM_UTF8)
+
+
+def _ends_lines_with_cr(data: bytes) -> bool:
+    return b"\r" in data and b"\n" not in data
 
 
 def lines_of(data: bytes) -> list[str]:
-    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    text = plain_text(data).decode(errors="replace")
     return text.removesuffix("\n").split("\n") if text else []
 
 
@@ -49,11 +60,16 @@ def in_style_of(old: bytes, content: str) -> bytes:
     data = content.encode()
     if old.count(b"\r\n") * 2 > old.count(b"\n"):
         data = _with_lf(data).replace(b"\n", b"\r\n")
+    elif _ends_lines_with_cr(old):
+        data = _with_lf(data).replace(b"\n", b"\r")
     return BOM_UTF8 + data.removeprefix(BOM_UTF8) if old.startswith(BOM_UTF8) else data
 
 
 def replace(data: bytes, old_string: str, new_string: str, everywhere: bool) -> tuple[bytes, int]:
     """The edited file and the number of replacements. LF and CRLF match each other. Raises `ToolError`."""
+    if _ends_lines_with_cr(data):
+        edited, count = replace(data.replace(b"\r", b"\n"), old_string, new_string, everywhere)
+        return edited.replace(b"\n", b"\r"), count
     plain, old, new = _with_lf(data), _with_lf(old_string.encode()), _with_lf(new_string.encode())
     if old == new:
         raise ToolError("old_string and new_string are the same.")

@@ -3,21 +3,41 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ferrule import Context, ToolError
 
 _TOKEN = re.compile(r"(?:^|(?<=[/{,]))\*\*/|\*\*|\[[!^]?[^]/]+\]|\\.|.", re.DOTALL)
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _BRACES = {"{": "(?:", ",": "|", "}": ")"}
 
 
-def walk(folder: str, include_ignored: bool, ctx: Context) -> list[str]:
-    """The sorted paths under a folder, relative to it. Links are listed and not followed."""
+def walk(folder: str, include_ignored: bool, ctx: Context, links: bool = False) -> list[str]:
+    """The sorted paths of the regular files under a folder, relative to it. Links are never followed."""
+    kept = _kept(folder, not include_ignored, ctx)
+    # rignore gives no file types, and listing each folder again is quicker than asking about each file.
+    found, waiting = [], [folder]
+    while waiting and not ctx.cancelled:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                # It also has no verdict on a name that is not UTF-8.
+                if entry.path in kept or _UNDECODED.search(entry.path):
+                    if entry.is_file(follow_symlinks=False) or (links and entry.is_symlink()):
+                        found.append(entry.path)
+                    elif entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+    skip = len(os.path.join(folder, ""))
+    return sorted([path[skip:].replace(os.sep, "/") for path in found])
+
+
+def _kept(folder: str, honour: bool, ctx: Context) -> set[str]:
     import rignore
 
-    start, honour = Path(folder), not include_ignored
+    start = Path(folder)
     in_repository = any((each / ".git").exists() for each in (start, *start.parents))
     walker = rignore.walk(
         start,
@@ -30,15 +50,14 @@ def walk(folder: str, include_ignored: bool, ctx: Context) -> list[str]:
         require_git=in_repository,
         overrides=["!.git"],
     )
-    skip, found = len(os.path.join(folder, "")), []
+    kept: set[str] = set()
     while not ctx.cancelled:
-        try:
-            found.append(str(next(walker))[skip:])
-        except StopIteration:
-            break
-        except OSError:
-            continue  # A folder that cannot be read does not end the walk.
-    return sorted(filter(None, found if os.sep == "/" else (each.replace(os.sep, "/") for each in found)))
+        with suppress(OSError, ValueError):  # One bad entry does not end the walk.
+            size = len(kept)
+            kept.update(map(str, islice(walker, 1000)))
+            if len(kept) == size:
+                break
+    return kept
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:

@@ -26,9 +26,9 @@ _PLAIN_GIT_SETTING = re.compile(
 def set_aside(survey: Survey, before: Findings) -> Iterator[str]:
     """Rename the protected files that a command created: only what exists can be mounted read-only."""
     access = survey.access
-    for name, inode in survey.take().protected.items():
+    for name, target in survey.take().protected.items():
         path, match = Path(access.root, name), protected(name)
-        if before.protected.get(name) == inode or name.endswith(".unapproved"):
+        if before.protected.get(name) == target or name.endswith(".unapproved"):
             continue
         if access.by_rule(access.writing, name).effect == "allow":
             if match and match["git"] and _is_plain_git(path):

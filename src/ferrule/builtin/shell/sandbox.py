@@ -8,7 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from ferrule.builtin.shell.survey import Findings
-from ferrule.builtin.shell.toolchains import SYSTEM, private_configuration, toolchains, trusted_program
+from ferrule.builtin.shell.toolchains import (
+    SYSTEM,
+    private_configuration,
+    secrets_in,
+    toolchains,
+    trusted_program,
+)
 
 SCRATCH = ("--size", str(2**31), "--tmpfs")
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev")
@@ -18,7 +24,8 @@ class Sandbox:
     """What it learns of the machine, it learns at the first command."""
 
     def __init__(self) -> None:
-        self._toolchains: dict[Path, list[str]] = {}
+        self._machine: dict[Path, tuple[list[str], list[str]]] = {}
+        """By root: the toolchains to show, and the files outside the workspace to hide."""
 
     @cached_property
     def program(self) -> str:
@@ -37,17 +44,15 @@ class Sandbox:
         reason = done.stderr.decode(errors="replace").strip()
         return f"bubblewrap does not work: {reason}" if done.returncode else ""
 
-    @cached_property
-    def _machine(self) -> list[str]:
-        return [*_system(), *_masks(private_configuration())]
-
     def wrap(self, root: Path, cwd: str, findings: Findings, write: bool, network: bool) -> list[str]:
         """The words to put before a command. Later mounts cover earlier ones."""
-        if root not in self._toolchains:
-            self._toolchains[root] = toolchains(root)
+        if root not in self._machine:
+            folders = toolchains(root)
+            self._machine[root] = folders, [*private_configuration(), *secrets_in(folders)]
+        folders, private = self._machine[root]
         home = os.path.expanduser("~")
         words = [self.program, *_ISOLATION, *SCRATCH, "/tmp", *(*SCRATCH, home) * (home != "/")]
-        words += [*self._machine, *_bind("--ro-bind-try", self._toolchains[root])]
+        words += [*_system(), *_bind("--ro-bind-try", folders), *_masks(private)]
         if network:
             words += ["--share-net", *_bind("--ro-bind-try", [os.path.realpath("/etc/resolv.conf")])]
         words += _bind("--bind" if write else "--ro-bind", [str(root)])
@@ -59,7 +64,7 @@ class Sandbox:
                 str(each) for path in hidden + fixed for each in Path(path).parents if root in each.parents
             }
             words += [*_bind("--bind", sorted(above)), *_bind("--ro-bind", fixed)]
-        words += [*_masks(hidden), "--remount-ro", "/"] if root.parent != root else _masks(hidden)
+        words += [*_masks(hidden), "--remount-ro", "/"]
         return [*words, "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
 
 
@@ -80,7 +85,7 @@ def _masks(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         if os.path.isdir(path):
             yield from ("--perms", "0", "--tmpfs", path, "--remount-ro", path)
-        else:
+        elif os.path.exists(path):
             yield from ("--ro-bind", "/dev/null", path)
 
 

@@ -20,8 +20,8 @@ _GIT_STORE = re.compile(r"(?:^|/)\.git/(?:modules/.+/)?(?:objects|refs|logs)$")
 
 class Findings(Struct):
     hidden: list[str] = []
-    protected: dict[str, int] = {}
-    """With their inodes, by which a replacement shows."""
+    protected: dict[str, str] = {}
+    """With where each leads. A link cannot be mounted on, so a command can replace it."""
 
 
 class _Folder(Struct):
@@ -39,6 +39,8 @@ class Survey:
         self._folders: dict[str, _Folder] = {}
 
     def take(self) -> Findings:
+        if self._top == "/":
+            raise ToolError("The workspace is the whole machine. Give a smaller one with --root.")
         findings = Findings()
         for name in sorted(self._suspects("")):
             try:
@@ -51,7 +53,7 @@ class Survey:
             if is_channel or is_closed or self.access.hides(name):
                 findings.hidden.append(name)
             elif self._is_protected(name):
-                findings.protected[name] = status.st_ino
+                findings.protected[name] = os.path.realpath(self._top + name)
         return findings
 
     def _suspects(self, start: str) -> Iterator[str]:
@@ -91,9 +93,10 @@ class Survey:
             return _Folder(changed, [], [name])
         for entry in entries:
             path, is_folder = entry.path[len(self._top) :], entry.is_dir(follow_symlinks=False)
-            is_hidden = self.access.hides(path) if self.access.reading or looks_secret(path) else False
+            is_doubtful = looks_secret(path)
+            is_hidden = (is_doubtful or self.access.reading) and self.access.hides(path)
             is_odd = not (is_folder or entry.is_file() or entry.is_symlink())
-            if is_hidden or is_odd or (path.endswith(".pem") and not is_folder) or self._is_protected(path):
+            if is_doubtful or is_hidden or is_odd or self._is_protected(path):
                 folder.suspects.append(path)
             if is_folder and not is_hidden and not _GIT_STORE.search(path):
                 folder.folders.append(path)

@@ -11,9 +11,10 @@ from ferrule.builtin.files.sensitive import is_secret
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # What lies beside a toolchain's bin folder. The folder above is not shown whole: it may hold credentials.
 _BESIDE = (
-    *("bin", "lib", "lib64", "libexec", "include", "share", "conf", "pkg", "ssl", "registry"),
-    *("pyvenv.cfg", "conda-meta", "version", "versions", "installs", "plugins", "Cellar", "opt"),
+    *("bin", "lib", "lib64", "libexec", "include", "share", "pkg", "registry"),
+    *("pyvenv.cfg", "conda-meta", "version", "versions", "installs", "plugins", "Cellar"),
 )
+_BESIDE_IF = {"conda-meta": "ssl", "release": "conf", "Cellar": "opt"}  # conda, a JDK and Homebrew
 
 
 def trusted_program(name: str) -> str | None:
@@ -35,36 +36,52 @@ def toolchains(root: Path) -> list[str]:
     seen, needed = set(), set()
     while waiting:
         folder = waiting.pop()
-        if folder not in seen and not _is_system(folder) and os.path.isdir(folder):
-            seen.add(folder)
-            waiting += _linked_folders(folder)
-            needed |= set() if folder.is_relative_to(root) else {folder, *_support(folder)}
-    private = (Path.home(), Path("/tmp"), Path("/run"), Path.home() / ".local/share")
+        if folder in seen or _is_system(folder) or not os.path.isdir(folder):
+            continue
+        seen.add(folder)
+        # A command can plant links in the workspace, so those there may ask for nothing but a Python.
+        if any(Path(os.path.realpath(each)).is_relative_to(root) for each in (folder, *folder.parents)):
+            waiting += _linked_folders(folder, "python*")
+        else:
+            waiting += _linked_folders(folder, "*")
+            needed |= {folder, *_support(folder)}
+    private = (root, Path.home(), Path.home() / ".local/share", Path("/tmp"), Path("/run"))
     usable = {
         each
         for each in needed
-        if os.path.exists(each) and not _is_system(each) and not each.is_relative_to(root)
-        if not any(place.resolve().is_relative_to(each.resolve()) for place in private)
+        if os.path.exists(each)
+        and not _is_system(each)
+        and not any(place.resolve().is_relative_to(each.resolve()) for place in private)
     }
     return sorted(str(each) for each in usable if usable.isdisjoint(each.parents))
 
 
 def _support(folder: Path) -> Iterator[Path]:
+    prefix = folder.parent
     if folder.name == ".bin":
-        yield folder.parent
-    if folder.name in ("bin", "shims"):
-        yield from (folder.parent / name for name in _BESIDE)
-    if folder.parent.name == ".cargo":
-        yield Path(os.environ.get("RUSTUP_HOME") or folder.parent.with_name(".rustup"))
+        yield prefix
+    if folder.name in ("bin", "shims") and prefix.resolve() != Path.home().resolve():
+        yield from (prefix / name for name in _BESIDE)
+        yield from (prefix / name for sign, name in _BESIDE_IF.items() if os.path.exists(prefix / sign))
+    if prefix.name == ".cargo":
+        yield Path(os.environ.get("RUSTUP_HOME") or prefix.with_name(".rustup"))
 
 
-def _linked_folders(folder: Path) -> Iterator[Path]:
+def _linked_folders(folder: Path, programs: str) -> Iterator[Path]:
     """Where a folder's links lead, as those of pipx and of a virtual environment do."""
-    for link in folder.glob("*"):
-        if link.is_symlink():
+    for link in folder.glob(programs):
+        if link.is_symlink() and os.access(link, os.X_OK):
             target = Path(os.path.normpath(folder / link.readlink()))
-            if target.parent.name == "bin":
+            if target.parent.name == "bin" and target.match(programs):
                 yield target.parent
+
+
+def secrets_in(folders: list[str]) -> Iterator[str]:
+    """The secret files at the top of some folders, such as the .env beside a user's scripts."""
+    for folder in folders:
+        for path in Path(folder).glob("*"):
+            if not path.is_symlink() and is_secret(path.name, folder):
+                yield str(path)
 
 
 def private_configuration(folder: str = "/etc") -> Iterator[str]:
