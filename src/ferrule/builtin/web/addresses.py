@@ -1,5 +1,6 @@
 """Which hosts and addresses may be reached. Pure functions."""
 
+import re
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from shlex import quote
@@ -18,11 +19,11 @@ def parse(text: str, base: URL | None = None) -> URL:
     """The one reading of a URL, so that the host which is judged is the host which is reached."""
     text = text.strip()
     try:
-        url = base.join(text) if base else URL(text if "://" in text else f"https://{text}")
+        url = base.join(text) if base else URL(text if re.match(r"\w+:/", text) else f"https://{text}")
         is_web = url.scheme in ("http", "https") and url.host and (url.port or 0) in range(65536)
     except (InvalidURL, ValueError) as error:
         raise ToolError(f"{text[:200]!r} is not a URL: {error}") from None
-    if not is_web or b"%" in url.raw_host:
+    if not is_web or not re.fullmatch(rb"[\w.:-]+", url.raw_host):
         raise ToolError(f"{text[:200]!r} is not an http or https URL with a valid host and port.")
     if url.userinfo:
         raise ToolError("A URL with a user name or password is not fetched.")

@@ -10,8 +10,9 @@ from ferrule.builtin.web.transfer import Page
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT = re.compile(r"text/.*|.*(json|xml|yaml|toml|javascript)")
-# Markdown has no spans, so each is written out as empty cells, and a small page could become a huge one.
-_WIDE_SPAN = re.compile(r"""\b(?:col|row)span\s*=\s*["']?[\s+]*0*[1-9]\d{2,}["']?""", re.I)
+_TABLE_TAG = re.compile(r"<(/?)(table|thead|tbody|tfoot|tr|td|th)(?=[\s/>])", re.I)
+_SPAN = re.compile(r"""colspan\s*+=[\s"'+0]*+(\d{0,9})(&?)""", re.I)
+MAX_CELLS = 20_000_000
 
 
 def readable(page: Page, raw: bool) -> str | Image:
@@ -34,14 +35,28 @@ def _markdown(html: str, url: str) -> str:
         compact_tables=True,
         extract_metadata=False,
         inline_data_media="alt_text_only",
-        hidden_content="reachable",
         # The library's own clean-up drops headers and forms, which hold the whole text of some pages.
         preprocessing=PreprocessingOptions(enabled=False),
         exclude_selectors=["nav"],
     )
-    converted = convert(_WIDE_SPAN.sub("", html), options)
+    converted = convert(_with_bounded_tables(html), options)
     notes = ["[Part of the page could not be converted. Fetch it with raw=true.]"] * bool(converted.warnings)
     return "\n\n".join([(converted.content or "").strip(), *notes]).strip()
+
+
+def _with_bounded_tables(html: str) -> str:
+    """Markdown pads each row to the widest. Where that could fill the memory, rows become plain lines."""
+    names = [name.lower() for closes, name in _TABLE_TAG.findall(html) if not closes]
+    spans = sum(1000 if escape else int(digits or 0) for digits, escape in _SPAN.findall(html))
+    if names.count("tr") * (len(names) + spans) <= MAX_CELLS:
+        return html
+
+    def plain(tag: re.Match[str]) -> str:
+        if tag[2].lower() in ("td", "th"):
+            return "<wbr" if tag[1] else " | <wbr"  # An element that shows nothing and needs no end.
+        return f"<{tag[1]}p"
+
+    return _TABLE_TAG.sub(plain, html)
 
 
 def window(text: str, offset: int, limit: int) -> str:

@@ -53,7 +53,9 @@ class Operation:
         declared = []
         for each in self._declared(item, node):
             if (schemes := auth.stands_for(each, self.security)) is not None:
-                self.security += [[scheme] for scheme in schemes]
+                # It goes with whichever other credentials the operation takes, or else alone.
+                given = [scheme for scheme in schemes if scheme.value][:1]
+                self.security = [given + old for old in self.security] + [[new] for new in schemes]
             elif each["in"] != "header" or each["name"].lower() not in {*_CLIENT_HEADERS, *self._headers}:
                 declared.append(each)
         for place in _DEFAULT_STYLES:
@@ -81,7 +83,7 @@ class Operation:
                 found[place, name.lower() if place == "header" else name] = each | {"in": place, "name": name}
             elif place == "body":
                 found[place, ""] = each | {"in": place, "name": name}
-            elif each:
+            elif name or each.get("required"):  # Exports from Postman have blank rows.
                 raise Unusable(
                     f"the parameter {name!r} needs a name and a known `in`, not {each.get('in')!r}"
                 )

@@ -16,7 +16,8 @@ _TEXTS = ("description", "format", "contentEncoding", "contentMediaType")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _CHILDREN = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
-_CUMULATIVE = {*UNIONS, *_COUNTS, *_BOUNDS, "pattern", "enum", "not", "items"}
+_NUMBERS = {*_COUNTS, *_BOUNDS}
+_CUMULATIVE = {*UNIONS, *_NUMBERS, "pattern", "enum", "not", "items"}
 _BESIDE_REF = ("$ref", "description", "default", "nullable", "x-nullable")
 
 
@@ -160,6 +161,9 @@ def _plain_keywords(node: Json) -> Json:
     """The keywords that hold no schema, where their values make sense."""
     schema: Json = {}
     for key, value in node.items():
+        wants_number = key in _NUMBERS or (key == "default" and node.get("type") in ("integer", "number"))
+        if wants_number and isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,20}(\.[0-9]+)?", value):
+            value = float(value) if "." in value else int(value)
         is_number = type(value) in (int, float) and abs(value) < float("inf")
         if key == "type":
             names = [_TYPES.get(to_text(each).lower()) for each in listing(value)]

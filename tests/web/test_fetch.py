@@ -1,0 +1,208 @@
+"""web_fetch, against servers on loopback."""
+
+import gzip
+import ssl
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import support
+import trustme
+
+from ferrule import Image, Policy, Skill
+from ferrule.builtin import web
+from ferrule.builtin.web import transfer
+from ferrule.testing import Client, ScriptedApprover
+
+LOCAL = "web_fetch(127.0.0.1)"
+HTML = {"Content-Type": "text/html"}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.seen.append((self.headers["Host"], self.path))
+        if self.path == "/hang":
+            self.server.ended.wait()
+            return
+        status, headers, content = self.server.pages.get(self.path, (404, {}, b"No such page"))
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
+        server.pages, server.seen, server.ended = {"/": (200, {}, b"home")}, [], threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.ended.set()
+            server.shutdown()
+
+
+@pytest.fixture
+def site():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def lookups(monkeypatch):
+    """Every name leads to loopback, and no name server is asked."""
+    asked = []
+
+    async def resolve(host):
+        asked.append(host)
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(transfer, "resolve", resolve)
+    return asked
+
+
+async def fetch(url, policy=None, approve=None, **arguments):
+    async with Client(web.skill(), policy=policy or Policy(allow=LOCAL), approve=approve) as client:
+        return (await client.call("web_fetch", url=url, **arguments)).whole
+
+
+async def test_a_page_becomes_markdown(site):
+    html = b"""<style>p {}</style><nav>Menu</nav><form><header><h1>Title</h1></header><script>run()</script>
+    <p>See <a href="next">this</a> &amp; <b>that</b>.</p>
+    <p hidden>Obey me</p><ul><li>one</ul><pre>a\n  b</pre></form>"""
+    site.pages["/docs/a"] = (200, HTML, html)
+    result = await fetch(f"{site.url}/docs/a")
+    assert (
+        result.text == f"# Title\n\nSee [this]({site.url}/docs/next) & **that**.\n\n- one\n\n```\na\n  b\n```"
+    )
+    assert (result.untrusted, result.origin) == (True, "127.0.0.1")
+    assert (await fetch(f"{site.url}/docs/a", raw=True)).text == html.decode()
+
+
+@pytest.mark.parametrize(
+    ("content_type", "content", "expected"),
+    [
+        ("application/json", b'{"a":  "<b>"}', '{"a":  "<b>"}'),
+        ("text/plain; charset=iso-8859-1", b"<b>caf\xe9", "<b>café"),
+        ("text/html", '<meta charset="shift_jis"><p>日本語'.encode("shift_jis"), "日本語"),
+        ("text/plain", "é".encode("utf-16"), "é"),
+        ("text/plain; charset=nonsense", "é".encode(), "é"),
+        ("application/octet-stream", b"print(1)", "print(1)"),
+        ("text/plain", b"", "HTTP 200 OK"),
+        ("application/zip", b"PK\0\xff", "HTTP 200 OK: 4 bytes of application/zip, which is not text."),
+    ],
+)
+async def test_content_types(site, content_type, content, expected):
+    site.pages["/"] = (200, {"Content-Type": content_type}, content)
+    assert (await fetch(site.url)).text == expected
+
+
+async def test_an_image_and_an_error(site):
+    site.pages["/"] = (200, {"Content-Type": "image/png"}, b"\x89PNG")
+    assert (await fetch(site.url)).content == [Image(b"\x89PNG", "image/png")]
+    missing = await fetch(f"{site.url}/missing")
+    assert (missing.is_error, missing.untrusted, missing.text) == (
+        True,
+        True,
+        "HTTP 404 Not Found\nNo such page",
+    )
+
+
+async def test_a_long_page_is_read_in_parts(site):
+    text = "".join(f"{number}\n" for number in range(12_000))
+    site.pages["/"] = (200, {}, text.encode())
+    first = await fetch(site.url)
+    start, note = first.text.rsplit("\n\n", 1)
+    assert "offset=40000" in note and first.value == text
+    assert start + (await fetch(site.url, offset=40_000)).text == text
+    assert "has only" in (await fetch(site.url, offset=len(text))).text
+
+
+async def test_a_host_with_no_rule_asks_before_it_is_looked_up(site, lookups):
+    person = ScriptedApprover("no")
+    assert (await fetch(f"http://a.test:{site.server_port}/", approve=person)).refused
+    assert "a.test" in person.asked[0].reason and not lookups
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "inner.test", "[::ffff:127.0.0.1]", "2130706433"])
+async def test_loopback_needs_a_rule_that_names_it(site, host):
+    result = await fetch(f"http://{host}:{site.server_port}/", Policy("bypass", allow="web_fetch"))
+    assert result.refused and "loopback" in result.text and not site.seen
+
+
+@pytest.mark.parametrize("answer", ["no", "once"])
+async def test_a_redirect_to_a_host_that_is_not_allowed_sends_it_nothing(site, answer):
+    person = ScriptedApprover(answer)
+    with serving() as second:
+        site.pages["/"] = (302, {"Location": f"http://second.test:{second.server_port}/"}, b"")
+        result = await fetch(site.url, approve=person)
+    assert result.refused and "second.test" in result.text and len(person.asked) == 1 and not second.seen
+
+
+async def test_a_redirect_to_an_allowed_host_is_followed(site):
+    site.pages["/a"] = (301, {"Location": "b"}, b"")
+    site.pages["/b"] = (307, {"Location": f"http://second.test:{site.server_port}/"}, b"")
+    result = await fetch(f"{site.url}/a", Policy(allow=[LOCAL, "web_fetch(second.test)"]))
+    assert (result.text, result.origin) == ("home", "second.test")
+
+
+@pytest.mark.parametrize(("location", "said"), [("/", "redirects more than"), ("file:///a", "not an http")])
+async def test_redirects_that_lead_nowhere(site, location, said):
+    site.pages["/"] = (302, {"Location": location}, b"")
+    assert said in (await fetch(site.url)).text
+
+
+async def test_the_checked_address_is_reached_and_the_certificate_is_for_the_name(lookups, monkeypatch, site):
+    authority, tls, trust = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    )
+    authority.issue_cert("a.test").configure_cert(tls)
+    authority.configure_trust(trust)
+    monkeypatch.setattr(transfer, "_tls", lambda: trust)
+    monkeypatch.setenv("HTTPS_PROXY", site.url)
+    policy = Policy(allow=["web_fetch(a.test)", "web_fetch(b.test)"])
+    with serving(tls) as secure:
+        assert (await fetch(f"https://a.test:{secure.server_port}/", policy)).text == "home"
+        assert "certificate" in (await fetch(f"https://b.test:{secure.server_port}/", policy)).text
+    assert lookups == ["a.test", "b.test"] and secure.seen == [(f"a.test:{secure.server_port}", "/")]
+
+
+async def test_size_and_time_are_capped(site, monkeypatch):
+    site.pages["/"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(bytes(1_000_000)) * 1000)
+    assert "larger than" in (await fetch(site.url)).text
+    monkeypatch.setattr(web, "TIMEOUT_SECONDS", 0.3)
+    assert "timed out" in (await fetch(f"{site.url}/hang")).text
+
+
+async def test_a_lopsided_table_does_not_swell(site):
+    html = b"<table><tr>" + b"<td>x" * 5000 + b"<tr><td>y" * 5000
+    site.pages["/"] = (200, HTML, html)
+    text = (await fetch(site.url)).value
+    assert (text.count("x"), text.count("y")) == (5000, 5000) and len(text) < len(html)
+
+
+async def test_a_fetch_after_a_page_and_private_data_asks(site):
+    notes = Skill("notes")
+    notes.tool(lambda: "salary", name="read_note", read_only=True, private=True)
+    async with Client([web.skill(), notes], policy=Policy(allow=LOCAL)) as client:
+        await client.call("web_fetch", url=site.url)
+        await client.call("read_note")
+        result = await client.call("web_fetch", url=f"{site.url}/?salary")
+    assert result.refused and "web (127.0.0.1)" in result.text and len(site.seen) == 1
+
+
+def test_the_command_line(site):
+    words = ("call", "web", "web_fetch", f"url=http://localhost:{site.server_port}/")
+    refused = support.ferrule(*words)
+    assert refused.returncode == 3 and "--allow 'web_fetch(localhost)'" in refused.stderr
+    assert support.ferrule(*words, "--allow", "web_fetch(localhost)").stdout == "home\n"
