@@ -10,7 +10,6 @@ from ferrule.core.errors import ToolError
 from ferrule.core.names import MAX_LENGTH, legal_name
 from ferrule.core.tool import Tool
 from ferrule.providers.shapes import Reader, Shape
-from ferrule.sources.mcp_objects import UPSTREAM_NAME_KEY
 
 Level = Literal["error", "warning", "note"]
 LEVELS: dict[str, Level] = {
@@ -20,7 +19,7 @@ LEVELS: dict[str, Level] = {
     "no-description": "error",
     "unsafe-default": "error",
     "false-read-only": "error",
-    "left-out": "warning",
+    "source-problem": "warning",
     "skill-format": "warning",
     "vague-name": "warning",
     "wordy-name": "warning",
@@ -57,10 +56,9 @@ class Finding(Struct):
 
 def tool_findings(tool: Tool) -> Iterator[Finding]:
     own_name = tool.name.partition("__")[2] if tool.imported and "__" in tool.name else tool.name
-    given_name = (tool.extra or {}).get("_meta", {}).get(UPSTREAM_NAME_KEY, own_name)
     root = Reader(tool.schema).root()
     for code, what, mend in (
-        *_name_faults(own_name, given_name),
+        *_name_faults(own_name, tool.source_name or own_name),
         *_description_faults(own_name, tool.description, root),
         *_safety_faults(own_name, tool, root),
     ):

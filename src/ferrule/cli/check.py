@@ -99,9 +99,7 @@ def _skill_findings(skill: Skill) -> Iterator[Finding]:
         yield Finding("failed-source", skill.name, skill.failure, "Correct the source, or take it out.")
     for problem in dict.fromkeys(skill.problems):
         if problem != skill.failure:
-            yield Finding(
-                "left-out", skill.name, problem, "Correct it in the source, or exclude it in a config."
-            )
+            yield Finding("source-problem", skill.name, problem, "Supply or correct what it names.")
     for finding in strict_findings(skill):
         yield Finding("skill-format", *finding)
     for tool in skill.tools.values():

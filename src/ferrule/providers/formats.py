@@ -12,11 +12,13 @@ from ferrule.core.errors import SetupError
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.providers.schemas import Dialect, NotStrict, write
+from ferrule.providers.shapes import Reader
 from ferrule.providers.sizes import measure
 from ferrule.runtime.runtime import Runtime
 
 Losses = dict[str, list[str]]
 """By the name of the tool."""
+_REQUEST = "the strict part of a request"
 
 
 class Declaration(Struct):
@@ -67,20 +69,21 @@ def _declare(format: Format, definitions: bytes, strict: bool) -> tuple[bytes, L
     declarations, losses = [], {}
     used: Counter[str] = Counter()
     for name, description, schema in json.decode(definitions):
-        written = None
+        reader, written = Reader(schema), None
         lost: list[str] = []
         if strict and format.strict:
             try:
-                candidate, lost = write(schema, format.strict)
+                _check(used + Counter(tools=1), format.request_limits, _REQUEST)  # Spares the rest.
+                candidate, lost = write(reader, format.strict)
                 size = measure(candidate)
                 _check(size, format.tool_limits, "a strict tool")
-                _check(used + size, format.request_limits, "the strict part of a request")
+                _check(used + size, format.request_limits, _REQUEST)
                 written, used = candidate, used + size
             except NotStrict as reason:
                 lost = [f"not strict: {reason}"]
         is_strict = written is not None
         if written is None:
-            written, more = write(schema, format.loose)
+            written, more = write(reader, format.loose)
             lost += more
         declarations.append(Declaration(name, description, written, is_strict))
         if lost:

@@ -53,9 +53,8 @@ def _identifier(name: str) -> str:
     return (words if words[:1].isalpha() else f"_{words}")[:MAX_LENGTH]
 
 
-def write(schema: Json, dialect: Dialect) -> tuple[Json, list[str]]:
-    """A schema that is legal in a dialect, and what it lost. Raises `NotStrict`."""
-    reader = Reader(schema)
+def write(reader: Reader, dialect: Dialect) -> tuple[Json, list[str]]:
+    """The schema in a form that is legal in a dialect, and what it lost. Raises `NotStrict`."""
     writer = _Writer(reader.root(), dialect)
     written = writer.document()
     losses = sorted(reader.losses)

@@ -86,8 +86,9 @@ class Shape:
     def keywords(self) -> Json:
         """What it asks of a value, apart from its type, properties and items."""
         found = {key: value for part in self.parts for key, value in part.items() if key in _INTRICATE}
-        for keyword, types in BOUNDS.get(self.kind, {}).items():
-            if values := self._all(keyword, *types):
+        bounds = BOUNDS.get(self.kind, {})
+        for keyword in (key for part in self.parts for key in part if key in bounds):
+            if values := self._all(keyword, *bounds[keyword]):
                 found[keyword] = min(values) if "max" in keyword.lower() else max(values)
         if (allowed := _enum(self.parts)) is not None and self.kind != "null":
             found["enum"] = [each for each in allowed if self.takes(type_of(each))]

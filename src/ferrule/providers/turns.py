@@ -46,7 +46,7 @@ def field(holder: Any, name: str) -> Any:
     """A field of an SDK's object or of its dict, where Gemini's are in camel case. None if it is absent."""
     if not isinstance(holder, Mapping):
         return getattr(holder, name, None)
-    return holder.get(name, holder.get(re.sub("_(.)", lambda match: match[1].upper(), name)))
+    return holder.get(name if name in holder else re.sub("_(.)", lambda match: match[1].upper(), name))
 
 
 def not_a_response(response: Any, wanted: str) -> TypeError:
