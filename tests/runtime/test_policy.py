@@ -96,9 +96,11 @@ def test_mistakes_are_named():
         Policy("paln")
     with pytest.raises(DefinitionError, match="bash"):
         Policy(deny=["bash(rm"])
+    with pytest.raises(DefinitionError, match="read_file"):
+        Policy(deny=["read_file(~\0/a)"])
 
 
-@given(st.text(min_size=1))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1))
 def test_an_escaped_subject_matches_itself_alone(text):
     rule = Rule.parse("allow", f"t({escape(text)})")
     assert rule.matches(Subject(text))

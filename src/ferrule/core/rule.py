@@ -15,7 +15,7 @@ from ferrule.core.verdict import Caller
 
 RuleKind = Literal["allow", "ask", "deny", "allow_tainted"]
 
-_SYNTAX = re.compile(r"([\w*?-]+)(?:\((.+)\))?(?: +by +(\S+))?", re.DOTALL)
+_SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+))?")
 _TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|/\*\*$|\*\*|\[[*?[]\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": ".*", "?": "."}
 _PATH_WILDCARDS = {**_WILDCARDS, "*": "[^/]*", "?": "[^/]"}
