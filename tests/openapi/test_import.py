@@ -88,6 +88,10 @@ def test_a_misspelt_filter_is_an_error(options):
         load(PATHS, **options)
 
 
+def test_a_glob_that_matches_nothing_is_named():
+    assert load(PATHS, exclude=["same", "delte*"]).problems == ["The filter 'delte*' matches no operation."]
+
+
 def test_the_method_sets_the_flags():
     tools = [*load(PATHS).tools.values()][:4]
     flags = [(each.read_only, bool(each.destructive), each.idempotent) for each in tools]

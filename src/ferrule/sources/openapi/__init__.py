@@ -107,7 +107,11 @@ def openapi(
         "server variable", variables, (found for url in urls for found in VARIABLE.findall(str(url)))
     )
     private = auth.has_credentials or bool(headers) or "@" in urlsplit(base_url or "").netloc
-    for entry in _selected(entries, *map(_words, (tags, methods, include, exclude))):
+    tags, methods, include, exclude = map(_words, (tags, methods, include, exclude))
+    for glob in (*include, *exclude):
+        if not any(each.matches([glob]) for each in entries):
+            skill.problems.append(f"The filter {glob!r} matches no operation.")
+    for entry in _selected(entries, tags, methods, include, exclude):
         try:
             operation = Operation(entry.path, entry.item, entry.node, schemas, auth, headers)
             server = base_url or server_url(file, servers_of(file, entry.node, entry.item)[0], variables)
