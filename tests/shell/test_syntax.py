@@ -70,6 +70,7 @@ async def test_a_denied_program_never_runs_unasked(connect):
 
 def test_deep_and_long_lines_are_judged():
     assert any(each.opaque for each in subjects("$(" * 3000 + "ls" + ")" * 3000))
+    assert subjects("read " + "[" * 99_000 + "'$(rm x)'")[0].opaque
     assert [each.text for each in subjects("ls && " * 5000 + "rm x")] == ["ls", "rm x"]
 
 

@@ -96,7 +96,9 @@ def _evaluates(words: list[str]) -> bool:
         return not first.endswith(".sh") or first.startswith(("-", "+"))
     # The builtins that take a variable's name evaluate its subscript.
     takes_names = program in ("printf", "read", "test", "wait")
-    return program in _EVALUATORS or (takes_names and any(re.search(r"\[.*[$`]", each) for each in words))
+    return program in _EVALUATORS or (
+        takes_names and any(re.search("[$`]", each.partition("[")[2]) for each in words)
+    )
 
 
 def _hides_program(words: list[str]) -> bool:
