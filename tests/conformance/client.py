@@ -42,7 +42,9 @@ def oauth_settings(url, scenario, context):
 def sample_arguments(tool, skill):
     """A tool that takes a `schema` is given that of the first tool, as it was imported."""
     fields = tool.schema.get("properties", {})
-    arguments = {name: SAMPLES[fields[name]["type"]] for name in tool.schema.get("required", ())}
+    arguments = {
+        name: SAMPLES[fields[name].get("type", "object")] for name in tool.schema.get("required", ())
+    }
     return arguments | ({"schema": next(iter(skill.tools.values())).schema} if "schema" in fields else {})
 
 

@@ -5,12 +5,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from gateway.upstream import opened
+from support import MODERN
 
 from ferrule import mcp_server
 
 
 class Legacy(BaseHTTPRequestHandler):
-    """A server with sessions. Paths other than /mcp give the response in `server.canned`."""
+    """A server with sessions, unless it has a `script` of answers. Other paths than /mcp give `canned`."""
 
     def do_POST(self):
         server, message = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -18,6 +19,8 @@ class Legacy(BaseHTTPRequestHandler):
         server.seen.append((params.get("name", method), self.headers, params))
         if self.path != "/mcp":
             return self.reply(*server.canned)
+        if server.script:
+            return self.play(message["id"], server.script.pop(0))
         if method == "initialize":
             server.sessions += 1
             result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
@@ -37,6 +40,12 @@ class Legacy(BaseHTTPRequestHandler):
             result = {"content": [{"type": "text", "text": "written"}]}
         headers = {"content-type": "application/json", "mcp-session-id": str(server.sessions)}
         return self.reply(200, headers, json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}))
+
+    def play(self, id, result):
+        if isinstance(result, int):
+            return self.reply(result)
+        body = json.dumps({"jsonrpc": "2.0", "id": id, "result": result})
+        return self.reply(200, {"content-type": "application/json"}, body)
 
     def do_GET(self):
         self.reply(*((405,) if self.path == "/mcp" else self.server.canned))
@@ -60,6 +69,7 @@ class Legacy(BaseHTTPRequestHandler):
 def mock():
     with ThreadingHTTPServer(("127.0.0.1", 0), Legacy) as server:
         server.seen, server.sessions, server.origin = [], 0, f"http://127.0.0.1:{server.server_port}"
+        server.script = []
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield server
@@ -151,6 +161,20 @@ async def test_a_url_that_is_no_server_is_explained(server, canned, problem):
     skill = mcp_server("up", url=f"{server.origin}/page", oauth=False)
     async with opened(skill):
         assert problem in skill.failure
+
+
+async def test_a_task_is_followed_through_an_outage(server):
+    server.script = [
+        {"supportedVersions": [MODERN], "capabilities": {"tools": {}}},
+        {"tools": [{"name": "write"}]},
+        {"resultType": "task", "taskId": "t1", "status": "working", "pollIntervalMs": 20},
+        502,
+        {"taskId": "t1", "status": "completed", "result": {"content": [{"type": "text", "text": "written"}]}},
+    ]
+    async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
+        assert (await session.call("up__write")).value == "written"
+    assert methods(server)[2:] == ["write", "tasks/get", "tasks/get"]
+    assert server.seen[-1][1]["mcp-name"] == "t1"
 
 
 async def test_the_trace_goes_upstream(server, monkeypatch):

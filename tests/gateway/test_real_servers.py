@@ -22,7 +22,7 @@ def sample_command(library, folder):
 @contextmanager
 def sample(library, transport, folder):
     command = sample_command(library, folder)
-    if transport == "stdio":
+    if transport.endswith("stdio"):
         yield mcp_server("up", command=command, wait=60)
         return
     with listening(*command, transport) as origin:
@@ -34,9 +34,13 @@ def sample(library, transport, folder):
     [
         *[(library, kind) for library in ("fastmcp", "sdk", "typescript") for kind in ("stdio", "http")],
         ("sdk", "sse"),
+        ("sdk", "slow stdio"),
+        ("typescript", "slow stdio"),
     ],
 )
-async def test_a_server_on_each_sdk(library, transport, tmp_path):
+async def test_a_server_on_each_sdk(library, transport, tmp_path, monkeypatch):
+    # A server that is slow to start gets the legacy opening on top of the modern one.
+    monkeypatch.setattr("ferrule.mcp.client.stdio.PROBE_SECONDS", 0.01 if "slow" in transport else 60)
     progress = []
     with sample(library, transport, tmp_path) as skill:
         async with opened(skill, progress=lambda *report: progress.append(report)) as session:

@@ -1,7 +1,7 @@
 """The protocol's objects, as another server wrote them, read into Ferrule's own."""
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -15,6 +15,7 @@ from ferrule.mcp.messages import SERVER_KEY
 
 UPSTREAM_NAME_KEY = "ferrule/name"
 _PASSED_ON = ("title", "icons", "annotations", "size", "_meta")
+_PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in get_args(Part)}
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
@@ -86,8 +87,8 @@ def result_from(result: Json) -> Result:
 
 def part_from(part: Any) -> Part:
     try:
-        return msgspec.convert(part, Part)  # type: ignore[no-any-return]
-    except msgspec.ValidationError:
+        return msgspec.convert(part, _PARTS[part["type"]])
+    except (msgspec.ValidationError, KeyError, TypeError):
         return Text(to_text(part))  # The call has run, so a part of an unknown kind must not lose its result.
 
 

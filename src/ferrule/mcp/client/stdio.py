@@ -19,6 +19,7 @@ from ferrule.runtime.masking import mask
 from ferrule.runtime.process import Child, minimal_environment
 
 PROBE_SECONDS = 3
+BUSY_REQUESTS = 2
 EXIT_SECONDS, TERMINATE_SECONDS = 0.8, 0.3
 KEPT_BYTES, SHOWN_CHARACTERS = 16_000, 2000
 _RESPONSE = re.compile(rb'\s*\{.{0,80}"(result|error)"\s*:')
@@ -57,6 +58,7 @@ class StdioConnection(Connection):
         self._program = program
         self._child: Child | None = None
         self._lines = Lines()
+        self._unsent: list[bytes] = []
         self._said = bytearray()
 
     async def start(self) -> None:
@@ -76,8 +78,17 @@ class StdioConnection(Connection):
         self._child.exited.add_done_callback(self._exited)
 
     def send(self, message: Json, headers: Headers | None = None) -> None:
-        if self._child and not self._child.stdin.is_closing():
-            self._child.stdin.write(encode(message) + b"\n")
+        self._unsent.append(encode(message))
+        # A write costs more than the rest of a call, so a busy server gets a burst in one.
+        if len(self._pending) <= BUSY_REQUESTS:
+            self._flush()
+        elif len(self._unsent) == 1:
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
+        if lines and self._child and not self._child.stdin.is_closing():
+            self._child.stdin.write(b"\n".join([*lines, b""]))
 
     def last_words(self) -> str:
         # Masked before it is cut, so that the cut cannot leave half a secret.
@@ -89,6 +100,7 @@ class StdioConnection(Connection):
         try:
             await super().close()
             if child:
+                self._flush()
                 child.stdin.close()
                 await asyncio.wait([child.exited], timeout=EXIT_SECONDS)
             if child and not child.exited.done():
