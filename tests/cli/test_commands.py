@@ -46,6 +46,12 @@ def test_a_file_that_ends_by_serving_can_be_a_source():
     assert ferrule("call", ROOT / "benchmarks/server.py", "add", "a=1", "b=2").stdout == "3\n"
 
 
+def test_an_imported_tool_can_go_by_its_short_name(tmp_path):
+    config = {"mcpServers": {"far": {"command": sys.executable, "args": [str(UNRULY)]}}}
+    (tmp_path / "mcp.json").write_text(json.dumps(config))
+    assert ferrule("call", tmp_path / "mcp.json", "add", "a=1").stdout == "2\n"
+
+
 def test_json_and_media(tmp_path):
     result = json.loads(ferrule("call", UNRULY, "add", "--json", "--args", "-", input='{"a": 1}').stdout)
     assert result == {

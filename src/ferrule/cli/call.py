@@ -10,15 +10,11 @@ from ferrule.cli.options import (
     add_arguments,
     add_service,
     add_sources,
-    build_runtime,
-    read_arguments,
-    stdout_reserved,
+    read_call,
 )
 from ferrule.cli.output import print_json, print_part
-from ferrule.cli.terminal import terminal_session
+from ferrule.cli.terminal import in_session
 from ferrule.core.objects import result_object
-from ferrule.core.result import Result
-from ferrule.runtime import loop
 from ferrule.runtime.bounds import fenced
 
 
@@ -34,8 +30,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    with stdout_reserved():
-        result = loop.run(_call(options)).whole
+    result = in_session(options, lambda session: session.call(*read_call(options, session.runtime))).whole
     result = fenced(result) if options.fence and result.untrusted else result
     if options.json:
         print_json(result_object(result))
@@ -45,9 +40,3 @@ def run(options: Namespace) -> int:
         for part in result.content:
             print_part(part, options.tool)
     return NOT_PERMITTED if result.refused else FAILED if result.is_error else DONE
-
-
-async def _call(options: Namespace) -> Result:
-    async with terminal_session(build_runtime(options)) as session:
-        entry = session.runtime.catalog.tools.get(options.tool)
-        return await session.call(options.tool, read_arguments(options, entry.item.schema if entry else {}))

@@ -6,15 +6,11 @@ from ferrule.cli.options import (
     DONE,
     add_arguments,
     add_sources,
-    build_runtime,
-    read_arguments,
-    stdout_reserved,
+    read_call,
 )
 from ferrule.cli.output import print_json, print_text
-from ferrule.cli.terminal import terminal_session
+from ferrule.cli.terminal import in_session
 from ferrule.core.data import to_data
-from ferrule.core.verdict import Verdict
-from ferrule.runtime import loop
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -25,19 +21,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    with stdout_reserved():
-        verdict = loop.run(_judge(options))
+    verdict = in_session(options, lambda session: session.explain(*read_call(options, session.runtime)))
     if options.json:
         print_json(to_data(verdict))
     else:
         own = f"the tool's own answer{verdict.reason and ': '}" if verdict.step == "tool" else ""
         print_text(f"{verdict.effect}: {own}{verdict.reason}")
     return DONE
-
-
-async def _judge(options: Namespace) -> Verdict:
-    async with terminal_session(build_runtime(options)) as session:
-        entry = session.runtime.catalog.tools.get(options.tool)
-        return await session.explain(
-            options.tool, read_arguments(options, entry.item.schema if entry else {})
-        )

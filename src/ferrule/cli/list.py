@@ -1,16 +1,14 @@
 """Show the tools, resources and prompts of some sources."""
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
-from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.options import DONE, add_sources
 from ferrule.cli.output import print_json, print_table, print_text, summary
-from ferrule.cli.terminal import report_problems
+from ferrule.cli.terminal import in_session
 from ferrule.core.objects import prompt_object, resource_object, tool_object
+from ferrule.core.resource import Prompt, Resource
 from ferrule.core.tool import Tool
-from ferrule.core.verdict import Caller
-from ferrule.runtime import loop
-from ferrule.runtime.runtime import Runtime
+from ferrule.runtime.session import Session
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -19,8 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    with stdout_reserved():
-        tools, resources, prompts = loop.run(_offered(build_runtime(options)))
+    tools, resources, prompts = in_session(options, _offered)
     if options.json:
         others = {
             "resources": [resource_object(each) for each in resources if not each.template],
@@ -40,16 +37,14 @@ def run(options: Namespace) -> int:
         )
     if prompts:
         print_text("")
-        rows_ = [(each.name, _parameters(each.tool), summary(each.tool.description)) for each in prompts]
-        print_table(["PROMPT", "PARAMETERS", "DESCRIPTION"], rows_)
+        briefs = [(each.name, _parameters(each.tool), summary(each.tool.description)) for each in prompts]
+        print_table(["PROMPT", "PARAMETERS", "DESCRIPTION"], briefs)
     return DONE
 
 
-async def _offered(runtime: Runtime) -> tuple[list[Tool], list[Any], list[Any]]:
-    async with runtime:
-        report_problems(runtime)
-        catalog = runtime.catalog
-        return runtime.tools(), catalog.offered("resources", Caller()), catalog.offered("prompts", Caller())
+async def _offered(session: Session) -> tuple[list[Tool], list[Resource], list[Prompt]]:
+    catalog, caller = session.runtime.catalog, session.caller
+    return catalog.listed(caller), catalog.offered("resources", caller), catalog.offered("prompts", caller)
 
 
 def _parameters(tool: Tool) -> str:

@@ -35,6 +35,7 @@ def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
     parser.add_argument(
         "--header", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL source"
     )
+    parser.add_argument("--base-url", metavar="URL", help="where an OpenAPI source's requests go")
     parser.add_argument("--mode", help=", ".join(MODES))
     for kind, text in _RULE_HELP.items():
         parser.add_argument(
@@ -55,7 +56,7 @@ def build_runtime(options: Namespace, **settings: Any) -> Runtime:
     headers = {
         name.strip(): value.strip() for name, _, value in (each.partition(":") for each in options.header)
     }
-    loaded = load_all(options.sources, headers)
+    loaded = load_all(options.sources, headers, base_url=options.base_url, root=options.root or ".")
     base = loaded.policy or Policy()
     rules = {kind: base.texts(kind) + getattr(options, kind) for kind in get_args(RuleKind)}
     settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
@@ -67,6 +68,14 @@ def build_runtime(options: Namespace, **settings: Any) -> Runtime:
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("pairs", nargs="*", metavar="key=value", help="repeat a key for a list")
     parser.add_argument("--args", metavar="JSON", help="the arguments as an object; - reads it from stdin")
+
+
+def read_call(options: Namespace, runtime: Runtime) -> tuple[str, Json]:
+    """The tool and its arguments. A person may leave out an imported tool's `skill__`."""
+    tools = runtime.catalog.tools
+    fitting = [name for name in tools if name.endswith(f"__{options.tool}")]
+    name = fitting[0] if len(fitting) == 1 and options.tool not in tools else options.tool
+    return name, read_arguments(options, tools[name].item.schema if name in tools else {})
 
 
 def read_arguments(options: Namespace, schema: Json) -> Json:

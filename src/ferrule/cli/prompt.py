@@ -1,19 +1,18 @@
 """Render a prompt."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from ferrule.cli.options import (
     DONE,
     add_arguments,
     add_sources,
-    build_runtime,
     read_arguments,
-    stdout_reserved,
 )
 from ferrule.cli.output import print_json, print_part, print_text
-from ferrule.cli.terminal import terminal_session
+from ferrule.cli.terminal import in_session
 from ferrule.core.content import Message, to_part
-from ferrule.runtime import loop
+from ferrule.runtime.session import Session
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,8 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    with stdout_reserved():
-        messages = loop.run(_render(options))
+    messages = in_session(options, partial(_render, options))
     if options.json:
         print_json({"messages": messages})
     for message in () if options.json else messages:
@@ -35,7 +33,6 @@ def run(options: Namespace) -> int:
     return DONE
 
 
-async def _render(options: Namespace) -> list[Message]:
-    async with terminal_session(build_runtime(options)) as session:
-        schema = session.runtime.catalog.prompt(options.name, session.caller).item.tool.schema
-        return await session.prompt(options.name, read_arguments(options, schema))
+async def _render(options: Namespace, session: Session) -> list[Message]:
+    schema = session.runtime.catalog.prompt(options.name, session.caller).item.tool.schema
+    return await session.prompt(options.name, read_arguments(options, schema))

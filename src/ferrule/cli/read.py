@@ -3,11 +3,10 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.options import DONE, add_sources
 from ferrule.cli.output import print_json, print_part
-from ferrule.cli.terminal import terminal_session
-from ferrule.core.content import Document, Embedded
-from ferrule.runtime import loop
+from ferrule.cli.terminal import in_session
+from ferrule.core.content import Embedded
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,8 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    with stdout_reserved():
-        documents = loop.run(_read(options))
+    documents = in_session(options, lambda session: session.read(options.uri))
     if options.json:
         print_json({"contents": documents})
     for each in () if options.json else documents:
@@ -27,8 +25,3 @@ def run(options: Namespace) -> int:
         else:
             sys.stdout.buffer.write(each.blob)
     return DONE
-
-
-async def _read(options: Namespace) -> list[Document]:
-    async with terminal_session(build_runtime(options)) as session:
-        return await session.read(options.uri)

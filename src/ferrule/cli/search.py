@@ -2,12 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.options import DONE, add_sources
 from ferrule.cli.output import print_json, print_table, summary
-from ferrule.cli.terminal import terminal_session
-from ferrule.core.data import Json
+from ferrule.cli.terminal import in_session
 from ferrule.core.errors import ToolError
-from ferrule.runtime import loop
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -19,19 +17,16 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    with stdout_reserved():
-        found = loop.run(_search(options))
+    query = {"query": options.query, "limit": options.limit}
+    result = in_session(
+        options, lambda session: session.call("search_tools", query), search=options.ranking or True
+    )
+    if result.is_error:
+        raise ToolError(result.text)
+    found = result.value
     if options.json:
         print_json(found)
     else:
         rows = [(tool["name"], summary(tool["description"])) for tool in found["tools"]]
         print_table(["TOOL", "DESCRIPTION"], rows)
     return DONE
-
-
-async def _search(options: Namespace) -> Json:
-    async with terminal_session(build_runtime(options, search=options.ranking or True)) as session:
-        result = await session.call("search_tools", {"query": options.query, "limit": options.limit})
-    if result.is_error:
-        raise ToolError(result.text)
-    return dict(result.value)

@@ -2,36 +2,45 @@
 
 import logging
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
+from ferrule.cli.options import build_runtime, stdout_reserved
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
+from ferrule.runtime import loop
 from ferrule.runtime.host import Answer, Approval, Question
 from ferrule.runtime.masking import log, mask
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 from ferrule.runtime.terminal import answer_in_terminal, approve_in_terminal
 
+T = TypeVar("T")
 
-@asynccontextmanager
-async def terminal_session(runtime: Runtime) -> AsyncIterator[Session]:
-    """Open the runtime for one command. It asks only if a person is there to answer."""
+
+def in_session(options: Namespace, work: Callable[[Session], Awaitable[T]], **settings: Any) -> T:
+    """Load the sources, and do one command's work in a conversation."""
+    with stdout_reserved():
+        return loop.run(_converse(build_runtime(options, **settings), work))
+
+
+async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]]) -> T:
     screen = _Screen()
     is_attended = sys.stdin.isatty() and sys.stderr.isatty()
     log.addFilter(_without_tracebacks)
     async with runtime:
         report_problems(runtime)
+        session = runtime.session(
+            approve=screen.approve if is_attended else None,
+            answer=screen.answer if is_attended else None,
+            progress=screen.progress if sys.stderr.isatty() else None,
+            log=screen.log,
+            id="command-line",
+        )
         try:
-            yield runtime.session(
-                approve=screen.approve if is_attended else None,
-                answer=screen.answer if is_attended else None,
-                progress=screen.progress if sys.stderr.isatty() else None,
-                log=screen.log,
-                id="command-line",
-            )
+            return await work(session)
         finally:
             screen.clear()
 
