@@ -95,12 +95,13 @@ PIECES = [
     "{ ",
     "}",
 ]
-PIECES += ["`", "$", "=", "!", "2>&1", ">/dev/null", "\t", "''", '""']
+PIECES += ["`", "$", "=", "!", " 2>&1 ", " >/dev/null ", "\t", "''", '""']
 
 
 @settings(max_examples=400)
-@given(st.lists(st.sampled_from(PIECES), max_size=8))
-def test_bash_runs_no_command_that_was_not_judged(pieces):
+@given(pieces=st.lists(st.sampled_from(PIECES), max_size=8))
+def test_bash_runs_no_command_that_was_not_judged(tmp_path, monkeypatch, pieces):
+    monkeypatch.chdir(tmp_path)
     line = "aa " + "".join(pieces)
     judged = subjects(line)
     if not any(each.opaque for each in judged):

@@ -4,10 +4,9 @@ import asyncio
 import os
 import sys
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Annotated
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Annotated, TypeVar
 
 from msgspec import Meta
 
@@ -15,6 +14,7 @@ from ferrule import Context, Image, Result, ToolError
 from ferrule.builtin.files import paths, text
 from ferrule.builtin.files.paths import Arguments, Place
 
+T = TypeVar("T")
 Positive = Annotated[int, Meta(ge=1)]
 
 ONE_SHOT = "command-line"
@@ -39,9 +39,7 @@ async def read_file(ctx: Context, path: str, offset: Positive = 1, limit: Positi
         data = paths.read(place)
         return _image(place, data) or text.page(_as_text(place, data), offset, limit), _fingerprint(data)
 
-    # Going to a thread and back takes longer than reading a small file.
-    is_small = os.path.isfile(place.path) and os.path.getsize(place.path) < SMALL_BYTES
-    content, fingerprint = look() if is_small else await asyncio.to_thread(look)
+    content, fingerprint = await _run(place, look)
     await ctx.files_read.put(place.path, fingerprint)
     return place.result(content)
 
@@ -57,17 +55,16 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
     known = await ctx.files_read.get(place.path)
 
     def write() -> bytes:
-        with _alone(place):
-            old = paths.read(place) if os.path.lexists(place.path) else b""
-            new = text.in_style_of(old, content)
-            if old and ctx.conversation == ONE_SHOT and known is None:
-                raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
-            if old:
-                _check_known(place, old, known)
-            paths.write(place, new, ctx)
+        old = paths.read(place) if os.path.lexists(place.path) else b""
+        new = text.in_style_of(old, content)
+        if old and ctx.conversation == ONE_SHOT and known is None:
+            raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
+        if old:
+            _check_known(place, old, known)
+        paths.write(place, new, ctx)
         return new
 
-    new = await asyncio.to_thread(write)
+    new = await _run_alone(place, write)
     await ctx.files_read.put(place.path, _fingerprint(new))
     return f"Wrote {len(new):,} bytes to {place.name}."
 
@@ -91,17 +88,16 @@ async def edit_file(
     known = await ctx.files_read.get(place.path)
 
     def edit() -> tuple[str, int]:
-        with _alone(place):
-            old = _as_text(place, paths.read(place))
-            # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
-            if known or ctx.conversation != ONE_SHOT:
-                _check_known(place, old, known)
-            new, count = text.replace(old, old_string, new_string, replace_all)
-            paths.write(place, new, ctx)
+        old = _as_text(place, paths.read(place))
+        # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
+        if known or ctx.conversation != ONE_SHOT:
+            _check_known(place, old, known)
+        new, count = text.replace(old, old_string, new_string, replace_all)
+        paths.write(place, new, ctx)
         return _fingerprint(new), count
 
     try:
-        fingerprint, count = await asyncio.to_thread(edit)
+        fingerprint, count = await _run_alone(place, edit)
     except ToolError as error:
         return place.result(str(error), is_error=True)
     await ctx.files_read.put(place.path, fingerprint)
@@ -156,24 +152,36 @@ def _image(place: Place, data: bytes) -> Image | None:
     return Image(data, f"image/{kind}") if kind else None
 
 
-@contextmanager
-def _alone(place: Place) -> Iterator[None]:
-    """Keep other conversations and processes out between a file's check and its replacement."""
-    with ExitStack() as stack:
-        if sys.platform == "win32":
-            stack.enter_context(_changing)
-        else:
-            import fcntl
+async def _run(place: Place, work: Callable[[], T]) -> T:
+    """Going to a thread and back takes longer than the work on a small file."""
+    try:
+        is_small = os.lstat(place.path).st_size < SMALL_BYTES
+    except OSError:
+        is_small = False
+    return work() if is_small else await asyncio.to_thread(work)
 
-            # The file itself is about to be replaced, so its folder holds the lock.
-            with suppress(OSError):
-                folder = os.open(os.path.dirname(place.path), os.O_RDONLY | os.O_DIRECTORY)
-                stack.callback(os.close, folder)
-                for _ in range(LOCK_SECONDS * 100):
-                    with suppress(BlockingIOError):
-                        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        break
-                    time.sleep(0.01)
-                else:
-                    raise ToolError(f"Another process holds a lock on the folder of {place.name}.")
-        yield
+
+async def _run_alone(place: Place, work: Callable[[], T]) -> T:
+    """Keep other conversations and processes out between a file's check and its replacement."""
+    for _ in range(LOCK_SECONDS * 100):
+        with ExitStack() as stack:
+            if _lock(os.path.dirname(place.path), stack):
+                return await _run(place, work)
+        await asyncio.sleep(0.01)
+    raise ToolError(f"Another process holds a lock on the folder of {place.name}.")
+
+
+def _lock(folder: str, stack: ExitStack) -> bool:
+    """The file itself is about to be replaced, so its folder holds the lock."""
+    if sys.platform == "win32":
+        return _changing.acquire(blocking=False) and bool(stack.callback(_changing.release))
+    import fcntl
+
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        # A folder that is yet to be made, or a file system without locks, has nothing to wait for.
+        return not isinstance(error, BlockingIOError)
+    return True

@@ -23,6 +23,7 @@ def list_files(ctx: Context, path: str = ".", limit: Limit = 1000) -> str:
 
     Args:
         path: Relative to the workspace.
+        limit: The most names to show.
     """
     place, access = _folder(path, ctx), Access.of(ctx)
     try:
@@ -43,6 +44,7 @@ def glob(
         pattern: Such as `**/*.py` or `src/*.{js,ts}`. Only `**` crosses folders.
         path: The folder that the pattern starts from.
         include_ignored: Look also in what .gitignore leaves out.
+        limit: The most names to show.
     """
     place, access = _folder(path, ctx), Access.of(ctx)
     matches, prefix = glob_matcher(_relative(pattern, place)), _prefix(place)
@@ -68,6 +70,7 @@ def grep(
         pattern: A regular expression for one line, in RE2 syntax: no lookaround or backreferences.
         path: A folder or a file.
         glob: Only files that match, such as `*.py` or `src/**`. One that starts with `!` leaves files out.
+        ignore_case: Match upper and lower case alike.
         literal: The pattern is plain text.
         context: How many lines to show before and after each match.
         files_only: Show only the names of the files.

@@ -91,6 +91,7 @@ class Shell:
         with an empty /tmp, and all that it started ends with it.
 
         Args:
+            command: One or more lines of bash.
             write: Let it change the workspace's files.
             network: Let it use the network, this machine's own servers included.
             timeout: In seconds. Left out, it is 120, or no limit in the background.
@@ -125,6 +126,7 @@ class Shell:
         """Read what a background job has printed since you last did, and see whether it has ended.
 
         Args:
+            job: The handle that bash gave.
             wait: How many seconds to wait for it to end.
         """
         found = await self._find(job, ctx)
@@ -132,7 +134,11 @@ class Shell:
         return await _report(found, ctx)
 
     async def job_stop(self, ctx: Context, job: str) -> Result:
-        """End a background job, with all that it started, and read the rest of its output."""
+        """End a background job, with all that it started, and read the rest of its output.
+
+        Args:
+            job: The handle that bash gave.
+        """
         found = await self._find(job, ctx)
         await found.stop()
         return await _report(found, ctx)
