@@ -94,6 +94,14 @@ async def test_a_page_becomes_markdown(site):
         ("text/plain; charset=iso-8859-1", b"<b>caf\xe9", "<b>café"),
         ("text/html", '<meta charset="shift_jis"><p>日本語'.encode("shift_jis"), "日本語"),
         ("text/plain", "é".encode("utf-16"), "é"),
+        ("application/json", """["<meta charset='gbk'>é"]""".encode(), """["<meta charset='gbk'>é"]"""),
+        (
+            "text/xml",
+            b'<?xml version="1.0" encoding="latin1"?>\xe9',
+            '<?xml version="1.0" encoding="latin1"?>é',
+        ),
+        ("text/html", b"<title>Q &amp;\n A</title><p>Text", "# Q & A\n\nText"),
+        ("text/html", b"<title>FAQ</title><h1>FAQ</h1>", "# FAQ"),
         ("text/plain; charset=nonsense", "é".encode(), "é"),
         ("application/octet-stream", b"print(1)", "print(1)"),
         ("text/plain", b"", "HTTP 200 OK"),
@@ -124,6 +132,42 @@ async def test_a_long_page_is_read_in_parts(site):
     assert "offset=40000" in note and first.value == text
     assert start + (await fetch(site.url, offset=40_000)).text == text
     assert "has only" in (await fetch(site.url, offset=len(text))).text
+
+
+async def test_the_parts_of_a_page_come_from_one_fetch(site):
+    async with Client(web.skill(), policy=Policy(allow=LOCAL)) as client:
+
+        async def read(offset, now):
+            site.pages["/"] = (200, {}, now)
+            result = (await client.call("web_fetch", url=site.url, offset=offset, limit=2)).whole
+            assert (result.untrusted, result.origin) == (True, "127.0.0.1")
+            return result.text[:2]
+
+        assert [await read(0, b"aabbcc"), await read(2, b"new"), await read(4, b"new")] == ["aa", "bb", "cc"]
+        assert len(site.seen) == 1
+        assert await read(6, b"aabbccddee") == "dd"
+        assert [await read(0, b"xxyyzz"), await read(2, b"new")] == ["xx", "yy"]
+
+
+async def test_a_page_that_shows_nothing_says_so(site):
+    site.pages["/"] = (200, HTML, b"<div id=root></div><script>draw()</script>")
+    assert "may need JavaScript" in (await fetch(site.url)).text
+
+
+async def test_quotes_within_quotes_do_not_swell(site):
+    site.pages["/"] = (200, HTML, html := b"<blockquote>a" * 20_000)
+    text = (await fetch(site.url)).value
+    assert len(text) < len(html) and "could not be converted" in text
+
+
+async def test_a_redirect_asks_again_only_for_another_host_or_port(site):
+    person = ScriptedApprover("once", "no")
+    with serving() as second:
+        site.pages["/a"] = (301, {"Location": "/a/"}, b"")
+        site.pages["/a/"] = (302, {"Location": second.url}, b"")
+        result = await fetch(f"{site.url}/a", Policy(ask=LOCAL), person)
+    assert [each.arguments["url"] for each in person.asked] == [f"{site.url}/a", second.url]
+    assert result.refused and len(site.seen) == 2 and not second.seen
 
 
 async def test_a_host_with_no_rule_asks_before_it_is_looked_up(site, lookups):

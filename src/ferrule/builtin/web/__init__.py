@@ -1,11 +1,14 @@
 """Reading the web, one approved host at a time."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, json
 
 from ferrule import Context, Result, Skill, Subject, ToolError, Verdict, ask
+
+if TYPE_CHECKING:
+    from ferrule.builtin.web.transfer import Page
 
 PAGE = 40_000
 MAX_REDIRECTS = 10
@@ -43,26 +46,46 @@ async def web_fetch(
         limit: The most characters to return.
         raw: Return a page's HTML, not Markdown.
     """
-    from ferrule.builtin.web import addresses, pages, transfer
+    from ferrule.builtin.web import addresses, pages
+
+    # A page is kept while it is read in parts: fetched again, it might have changed between two of them.
+    unfinished, key = ctx.records("page"), f"{raw} {url}"
+    kept = await unfinished.get(key)
+    if kept and offset:
+        origin, content = json.decode(kept)
+    else:
+        page = await _follow(url, ctx)
+        origin, content = addresses.parse(page.url).host, await asyncio.to_thread(pages.readable, page, raw)
+        if not isinstance(content, str):
+            return Result(content, value=page.data, is_error=page.failed, origin=origin)
+        if page.failed or not content:
+            text = f"{page.status}\n{content[:limit]}".strip()
+            return Result(text, is_error=page.failed, origin=origin)
+        if offset + limit < len(content):
+            await unfinished.put(key, json.encode([origin, content]).decode())
+    if kept and offset + limit >= len(content):
+        await unfinished.put(key, "")
+    return Result(pages.window(content, offset, limit), value=content, origin=origin)
+
+
+async def _follow(url: str, ctx: Context) -> "Page":
+    """The page at the end of any redirects. Each address is checked, and each new host or port is judged."""
+    from ferrule.builtin.web import addresses, transfer
 
     target = addresses.parse(url)
+    judged = {target.netloc}
     for _ in range(MAX_REDIRECTS + 1):
         page = await transfer.get(target, ctx.rules())
         if page.location is None:
-            break
+            return page
         target = addresses.parse(page.location, target)
-        try:
-            await ctx.authorize({"url": str(target)})
-        except ToolError as error:
-            raise type(error)(f"The page redirects to {target}. {error}") from None
-    else:
-        raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
-    content = await asyncio.to_thread(pages.readable, page, raw)
-    if not isinstance(content, str):
-        return Result(content, value=page.data, is_error=page.failed, origin=target.host)
-    if page.failed:
-        return Result(f"{page.status}\n{content[:limit]}".strip(), is_error=True, origin=target.host)
-    return Result(pages.window(content, offset, limit) or page.status, value=content, origin=target.host)
+        if target.netloc not in judged:
+            try:
+                await ctx.authorize({"url": str(target)})
+            except ToolError as error:
+                raise type(error)(f"The page redirects to {target}. {error}") from None
+            judged.add(target.netloc)
+    raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
 
 
 def _host(arguments: dict[str, Any], ctx: Context) -> Subject:

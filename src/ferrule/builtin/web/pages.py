@@ -1,6 +1,7 @@
 """What was fetched, as something that a model can read."""
 
 import re
+from html import unescape
 
 from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 from w3lib.encoding import html_to_unicode
@@ -12,14 +13,18 @@ _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT = re.compile(r"text/.*|.*(json|xml|yaml|toml|javascript)")
 _TABLE_TAG = re.compile(r"<(/?)(table|thead|tbody|tfoot|tr|td|th)(?=[\s/>])", re.I)
 _SPAN = re.compile(r"""colspan\s*+=[\s"'+0]*+(\d{0,9})(&?)""", re.I)
+_TITLE = re.compile(r"<title[^<>]{0,200}>([^<]{1,500})</title", re.I)
 MAX_CELLS = 20_000_000
+MAX_QUOTE_DEPTH = 128
 
 
 def readable(page: Page, raw: bool) -> str | Image:
     media_type = page.content_type.partition(";")[0].strip().lower()
     if media_type in _IMAGES:
         return Image(page.data, media_type)
-    text = html_to_unicode(page.content_type, page.data)[1]
+    # Only markup declares its own encoding. In JSON or Markdown, a <meta> tag is just text.
+    is_markup = not media_type or media_type.endswith(("html", "xml"))
+    text = html_to_unicode(page.content_type + ("" if is_markup else "; charset=utf-8"), page.data)[1]
     if media_type in ("text/html", "application/xhtml+xml") and not raw:
         return _markdown(text, page.url)
     if not _TEXT.fullmatch(media_type) and (media_type == "application/pdf" or re.search("[\0\ufffd]", text)):
@@ -38,10 +43,22 @@ def _markdown(html: str, url: str) -> str:
         # The library's own clean-up drops headers and forms, which hold the whole text of some pages.
         preprocessing=PreprocessingOptions(enabled=False),
         exclude_selectors=["nav"],
+        # The time to convert quotes within quotes grows as the cube of their depth.
+        max_depth=MAX_QUOTE_DEPTH if html.lower().count("<blockquote") > MAX_QUOTE_DEPTH else None,
     )
     converted = convert(_with_bounded_tables(html), options)
-    notes = ["[Part of the page could not be converted. Fetch it with raw=true.]"] * bool(converted.warnings)
-    return "\n\n".join([(converted.content or "").strip(), *notes]).strip()
+    text, title, note = (converted.content or "").strip(), _title(html), ""
+    if converted.warnings:
+        note = "[Part of the page could not be converted. Fetch it with raw=true.]"
+    elif html.strip() and not text:
+        note = "[The page shows no text. It may need JavaScript. To see its HTML, fetch it with raw=true.]"
+    heading = "" if title in text else f"# {title}"
+    return "\n\n".join(filter(None, [heading, text, note]))
+
+
+def _title(html: str) -> str:
+    found = _TITLE.search(html.partition("<body")[0])
+    return " ".join(unescape(found[1]).split()) if found else ""
 
 
 def _with_bounded_tables(html: str) -> str:
