@@ -213,3 +213,19 @@ def test_what_is_no_openapi_file_is_refused(tmp_path, api):
     ]:
         with pytest.raises(SetupError, match=said):
             openapi(source)
+
+
+def test_a_method_that_is_written_twice_costs_only_the_repeat():
+    skill = load({"/a": {"GET": {}, "get": {}}, "/b": {"GET": {}}})
+    assert [*skill.tools] == ["api__get_a", "api__get_b"]
+    assert skill.problems == ["GET /a is skipped: GET repeats get"]
+
+
+def test_a_read_only_property_is_not_required_however_it_is_composed():
+    schemas = {"Id": {"readOnly": True}, "Pet": {"properties": {"id": {"allOf": [ref("Id")]}, "name": {}}}}
+    needed = {"required": ["id", "name"]}
+    pets = {"a": {"allOf": [ref("Pet"), needed]}, "b": {"allOf": [ref("Pet")], **needed}}
+    (tool,) = load({"/a": posting({"properties": pets})}, schemas=schemas).tools.values()
+    for key in pets:
+        assert jsonschema_rs.is_valid(tool.schema, {key: {"name": "Rex"}})
+        assert not jsonschema_rs.is_valid(tool.schema, {key: {}})

@@ -236,3 +236,9 @@ def test_the_command_line_reads_freely_and_asks_before_a_write(api):
     write = ("call", spec, "openapi__add", "body=1", "body=2")
     assert support.ferrule(*write).returncode == 3
     assert support.ferrule(*write, "--allow", "openapi__add").stdout == "3\n"
+
+
+async def test_a_whole_number_in_a_multipart_field_has_no_point(api, one, call):
+    content = {"multipart/form-data": {"schema": {"properties": {"count": {"type": "integer"}}}}}
+    await call(one({"requestBody": {"content": content}}, method="post"), {"count": 7.0})
+    assert b"\r\n\r\n7\r\n" in api.seen[0].body

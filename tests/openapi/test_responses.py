@@ -102,6 +102,37 @@ async def test_credentials_follow_a_redirect_on_their_host_alone(api, other_api,
     assert result.is_error and f"{other_api.url}/z" in result.text and not other_api.seen
 
 
+@pytest.mark.parametrize(
+    ("method", "status", "sent"),
+    [
+        ("post", 301, ["POST"]),
+        ("post", 302, ["POST"]),
+        ("delete", 302, ["DELETE"]),
+        ("post", 303, ["POST", "GET"]),
+        ("post", 307, ["POST", "POST"]),
+        ("get", 301, ["GET", "GET"]),
+    ],
+)
+async def test_a_redirect_never_passes_a_read_off_as_a_write(api, one, call, method, status, sent):
+    api.replies.append(("", status, {"location": "/x/"}))
+    result = await call(one({}, method=method))
+    assert [each.method for each in api.seen] == sent
+    assert result.is_error == ("location: /x/" in result.text) == (len(sent) == 1)
+
+
+async def test_a_key_in_the_query_is_not_shown_in_a_header(api, other_api, one, call):
+    root = {"components": {"securitySchemes": {"key": {"type": "apiKey", "in": "query", "name": "k"}}}}
+    api.replies.append(("", 303, {"location": f"{other_api.url}/?k=hunter22&next=%2Fx%3Fk%3Dhunter22"}))
+    result = await call(one({}, root=root, credentials={"key": "hunter22"}))
+    assert other_api.url in result.text and "hunter22" not in result.text
+
+
+async def test_odd_values_do_not_stop_a_request(api, one, call):
+    api.replies.append(("", 503, {"retry-after": "Mon, 01 Jan 99999999999999 00:00:00 GMT"}))
+    result = await call(one({"produces": [1, None]}, headers={"X-Version": 2}))
+    assert result.text == "ok" and api.seen[1].headers["x-version"] == "2"
+
+
 async def test_a_redirect_loop_ends(api, one, call):
     api.replies += [("", 302, {"location": "/x"})] * 20
     assert "redirected more than" in (await call(one({}))).text
@@ -187,6 +218,6 @@ async def test_servers(api, one, call):
     }
     await call(one({}, root=swagger, base_url=None))
     assert [each.target for each in api.seen] == ["/v1/x", "/v2/x", "/own/x", "/override/x", "/old/x"]
-    assert "base_url" in (await call(one({}, base_url=None))).text
+    assert "--base-url, or set `base_url`" in (await call(one({}, base_url=None))).text
     with pytest.raises(SetupError, match="Did you mean 'version'"):
         one({}, root=root, variables={"verison": "v2"})

@@ -89,7 +89,7 @@ def openapi(
         credentials: By the name of a security scheme. Otherwise from `FERRULE_AUTH_<SKILL>_<SCHEME>`.
         include: Globs on an operation's name or path. `tags`, `methods` and `exclude` narrow it further.
     """
-    headers, variables = headers or {}, variables or {}
+    headers, variables = {key: str(value) for key, value in (headers or {}).items()}, variables or {}
     for header, value in headers.items():
         if header.lower() in ("authorization", "cookie") or is_secret_name(header.replace("-", "_")):
             secret(value)
@@ -134,6 +134,8 @@ def _entries(file: Spec, problems: list[str]) -> Iterator[_Entry]:
         for key, node in item.items():
             if (method := str(key).upper()) in METHODS:
                 try:
+                    if key != method.lower() and method.lower() in item:
+                        raise Unusable(f"{key} repeats {method.lower()}")
                     if not isinstance(node, dict):
                         raise Unusable("it is not an object")
                     yield _Entry(method, str(path), item, file.follow(node))
@@ -197,10 +199,12 @@ def _tool(entry: _Entry, operation: Operation, server: str, private: bool, timeo
     async def call(arguments: Json, ctx: Context) -> Result:
         if unset := VARIABLE.findall(server):
             raise ToolError(
-                f"The server's URL needs {unset[0]!r}. The user can set `variables` or `base_url`."
+                f"The server's URL needs {unset[0]!r}. The user can pass --base-url, or set `variables`."
             )
         if not is_url(server):
-            raise ToolError("The OpenAPI file names no server. The user can set `base_url`.")
+            raise ToolError(
+                "The OpenAPI file names no server. The user can pass --base-url, or set `base_url`."
+            )
         uploads = Uploads(ctx)
         request = await operation.request(arguments, uploads)
         result: Result = await ctx.state.client.call(

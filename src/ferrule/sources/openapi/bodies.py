@@ -7,7 +7,7 @@ import msgspec
 from ferrule.core.data import Json, to_text
 from ferrule.sources.openapi.schemas import UNIONS, Schemas, required_names
 from ferrule.sources.openapi.spec import listing, mapping
-from ferrule.sources.openapi.styles import Style, escaped
+from ferrule.sources.openapi.styles import Style, escaped, scalar_text
 from ferrule.sources.openapi.uploads import FILE_SCHEMA, Uploads
 
 Kind = Literal["json", "form", "multipart", "text", "binary"]
@@ -78,9 +78,8 @@ class Body:
     async def encode(self, value: Any, uploads: Uploads) -> tuple[str, bytes]:
         """The content type and the content."""
         if self.kind == "json":
-            return "application/json" if "*" in self.media_type else self.media_type, msgspec.json.encode(
-                value
-            )
+            media_type = "application/json" if "*" in self.media_type else self.media_type
+            return media_type, msgspec.json.encode(value)
         if self.kind == "text":
             return self.media_type.replace("*", "plain"), (value or "").encode()
         if self.kind == "binary":
@@ -109,7 +108,7 @@ class Body:
                     parts.append((name, (upload.filename, upload.data, upload.media_type)))
                 else:
                     inferred = "application/json" if isinstance(value[name], dict) else None
-                    parts.append((name, (None, to_text(each), declared.partition(",")[0] or inferred)))
+                    parts.append((name, (None, scalar_text(each), declared.partition(",")[0] or inferred)))
         if not parts:
             return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
         request = httpx2.Request("POST", "/", files=parts)

@@ -56,8 +56,10 @@ class Client:
             response, data = await self._retrying(outgoing, keys, time.monotonic() + retry_within)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"The request to {server} failed: {str(error) or type(error).__name__}") from None
-        for key in keys:  # Links to further pages repeat the query.
-            data = data.replace(f"{key.name}={escaped(key.value)}".encode(), f"{key.name}={MASK}".encode())
+        data = _without_keys(data, keys)
+        response.headers = httpx2.Headers(
+            [(name, _without_keys(value, keys)) for name, value in response.headers.raw]
+        )
         return _result(response, data, advice(security) if response.status_code in (401, 403) else "")
 
     async def _retrying(
@@ -86,7 +88,7 @@ class Client:
                     if len(data) > MAX_BYTES:
                         raise ToolError(f"HTTP {response.status_code}, with more than {MAX_BYTES:,} bytes.")
             onward = response.next_request
-            if onward is None or not _stays(request.url, onward.url):
+            if onward is None or _why_not_followed(response):
                 return response, bytes(data)
             if "cookie" in request.headers:
                 onward.headers["cookie"] = request.headers["cookie"]
@@ -96,9 +98,26 @@ class Client:
         raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.")
 
 
-def _stays(old: httpx2.URL, new: httpx2.URL) -> bool:
-    """The same host and port, by the same scheme or by a step up to HTTPS."""
-    return (old.host, old.port) == (new.host, new.port) and new.scheme in (old.scheme, "https")
+def _why_not_followed(response: httpx2.Response) -> str:
+    request, onward = response.request, response.next_request
+    if onward is None:
+        return ""
+    old, new = request.url, onward.url
+    if (old.host, old.port) != (new.host, new.port) or new.scheme not in (old.scheme, "https"):
+        return "A redirect to another host is not followed."
+    # The answer to that GET would pass for the answer to a write that may never have happened.
+    if onward.method != request.method and response.status_code != 303:
+        return f"This redirect is not followed, as it drops the {request.method}. Check if that took effect."
+    return ""
+
+
+def _without_keys(data: bytes, keys: list[Scheme]) -> bytes:
+    """Links to further pages repeat the query, and a link to a login page repeats it escaped."""
+    for key in keys:
+        pair = f"{key.name}={escaped(key.value)}"
+        for spelling in (pair, escaped(pair)):
+            data = data.replace(spelling.encode(), f"{key.name}={MASK}".encode())
+    return data
 
 
 def _retry_after(response: httpx2.Response) -> float:
@@ -107,7 +126,7 @@ def _retry_after(response: httpx2.Response) -> float:
         return float(value)
     try:
         return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0
 
 
@@ -123,7 +142,7 @@ def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
             for name in shown
             if name in response.headers and name != "set-cookie"
         ]
-        lines += ["A redirect to another host is not followed."] * bool(response.next_request)
+        lines.append(_why_not_followed(response))
         # 303 and 304 say that the request did what it should.
         failed = not response.is_success and response.status_code not in (303, 304)
         return Result("\n".join(filter(None, [*lines, text, hint])), is_error=failed)

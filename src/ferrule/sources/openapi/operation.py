@@ -178,7 +178,7 @@ class Operation:
             except Unusable:
                 continue  # A broken response is no reason not to send the request.
             offered = [*offered, *mapping(content)]
-        as_json = [each for each in offered if "json" in each]
+        as_json = [each for each in offered if "json" in str(each)]
         return f"{as_json[0]}, */*;q=0.5" if as_json else "*/*"
 
 

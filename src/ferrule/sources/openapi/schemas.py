@@ -87,7 +87,8 @@ class Schemas:
         return raw
 
     def is_read_only(self, raw: Any) -> bool:
-        return self.spec.follow(raw).get("readOnly") is True
+        node = self.spec.follow(raw)
+        return (self.merged(raw) if "allOf" in node else node).get("readOnly") is True
 
     def _convert(self, raw: Any, uses: set[str]) -> Json:
         if not isinstance(raw, dict):
@@ -115,6 +116,8 @@ class Schemas:
             if _is_pattern(pattern):
                 schema.setdefault("patternProperties", {})[pattern] = self._convert(child, uses)
         self._add_properties(node, schema, uses)
+        if "allOf" in node:
+            self._unrequire_read_only(node, schema)
         if "enum" in schema:
             _mend_enum(schema)
         return _or_null(schema) if True in (node.get("nullable"), node.get("x-nullable")) else schema
@@ -128,6 +131,14 @@ class Schemas:
                 schema.setdefault("properties", {})[str(name)] = self._convert(child, uses)
         if required:
             schema["required"] = [*required]
+
+    def _unrequire_read_only(self, node: Json, schema: Json) -> None:
+        """One part of an `allOf` may require a property that another part marks as the server's."""
+        if parts := [each for each in (schema, *schema.get("allOf", ())) if "required" in each]:
+            properties = mapping(self.merged(node).get("properties"))
+            for part in parts:
+                names = part["required"]
+                part["required"] = [name for name in names if not self.is_read_only(properties.get(name))]
 
     def _name(self, ref: str) -> str:
         target = self.spec.target(ref)

@@ -21,7 +21,7 @@ def escaped_lightly(text: str) -> str:
     return quote(text, safe=":/?@!$'()*,[]=")
 
 
-def _text(value: Any) -> str:
+def scalar_text(value: Any) -> str:
     """JSON Schema takes 7.0 for an integer, and servers do not."""
     return to_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
@@ -74,7 +74,7 @@ class Style(Struct, frozen=True):
 
     def _repeated(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
         values = value if isinstance(value, list) else [value]
-        return [(escape(name), escape(_text(each))) for each in values if each is not None]
+        return [(escape(name), escape(scalar_text(each))) for each in values if each is not None]
 
     def _joined(self, value: Any, escape: Escape) -> str:
         if isinstance(value, dict):
