@@ -23,13 +23,10 @@ def count_legal_tools(path):
 
 def test_every_tool_of_real_servers():
     files = [*data("mcp-tools").glob("*.json")]
-    assert (
-        sum(map(count_legal_tools, files))
-        == sum(len(json.loads(each.read_bytes())["tools"]) for each in files)
-        > 400
-    )
+    listed = sum(len(json.loads(each.read_bytes())["tools"]) for each in files)
+    assert sum(map(count_legal_tools, files)) == listed == 447
 
 
 def test_every_operation_of_real_apis():
     files = [path for path in data("openapi").iterdir() if path.suffix in (".json", ".yaml")]
-    assert sum(map(count_legal_tools, files)) > 1000
+    assert sum(map(count_legal_tools, files)) == 1345

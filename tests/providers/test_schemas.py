@@ -224,3 +224,21 @@ def test_size_follows_the_schema_and_not_its_expansion(vendor):
     for definitions in (doubling, chain, branching):
         schema = record(top=ref("D0")) | {"$defs": definitions}
         assert len(json.dumps(exported(vendor, schema)[0])) < 2 * len(json.dumps(schema))
+
+
+@each_vendor
+def test_a_long_union_keeps_its_values(vendor):
+    zones = {"oneOf": [{"const": f"zone{n}"} for n in range(400)]}
+    schema = exported(vendor, record("zone", zone=zones))[0]
+    assert jsonschema_rs.is_valid(schema, {"zone": "zone399"})
+    assert not jsonschema_rs.is_valid(schema, {"zone": "zone400"})
+
+
+def test_unions_whose_every_combination_fails_are_not_all_tried():
+    unions = [{"anyOf": [{"minimum": n}, {"maximum": n}]} for n in range(60)]
+    assert "too large" in exported(GEMINI, record(a={"allOf": [*unions, {"anyOf": [False]}]}))[1]
+
+
+def test_enums_that_hold_together_leave_their_common_values():
+    both = {"allOf": [{"enum": ["a", "b", [1], {"c": 1}]}, {"enum": ["b", "c", [2]]}]}
+    assert exported(GEMINI, record(a=both))[0]["properties"]["a"] == {"type": "string", "enum": ["b"]}

@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from uuid import uuid4
 
 import pytest
 from providers.desk import desk
@@ -9,6 +10,7 @@ from providers.vendors import ANTHROPIC, CHAT, GEMINI, RESPONSES, VENDORS
 
 import ferrule
 from ferrule import Caller, Image, Policy, Runtime, SetupError, Skill, Tool
+from ferrule.providers import formats
 
 each_vendor = pytest.mark.parametrize("vendor", VENDORS, ids=repr)
 
@@ -167,6 +169,28 @@ def test_the_list_is_cached_and_each_caller_gets_its_own(vendor, session, monkey
     first.clear()
     monkeypatch.delattr("ferrule.providers.formats.write")
     assert json.dumps(vendor.tools(session.runtime)) == before
+
+
+@each_vendor
+async def test_a_new_tool_leaves_the_other_schemas_cached(vendor, session, monkeypatch):
+    vendor.tools(session.runtime)
+    written, write = [], formats.write
+    monkeypatch.setattr(formats, "write", lambda *given: written.append(given[0].schema) or write(*given))
+    tool = Tool("new", "New.", print, {"properties": {uuid4().hex: {"type": "string"}}})
+    await session.runtime.add(Skill("more", items=[tool]))
+    assert "new" in vendor.schemas(vendor.tools(session.runtime))
+    assert written == [tool.schema]
+
+
+async def test_what_compatible_servers_send_fails_no_other_call(session):
+    calls = [
+        {"id": "a", "function": {"name": None}},
+        {"id": "b", "custom": {"name": "photograph", "input": "free text"}},
+        {"id": "c", "function": {"name": "add", "arguments": {"a": 2}}},
+    ]
+    answers = await ferrule.openai.respond(session, {"choices": [{"message": {"tool_calls": calls}}]})
+    nameless, custom, good = (each["content"] for each in answers)
+    assert "names no tool" in nameless and "not valid JSON" in custom and good == "12"
 
 
 @pytest.mark.parametrize(("vendor", "limit"), [(CHAT, 128), (RESPONSES, 128), (GEMINI, 512)], ids=repr)

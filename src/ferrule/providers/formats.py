@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Raw, Struct, field, json
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
@@ -18,14 +18,26 @@ from ferrule.runtime.runtime import Runtime
 
 Losses = dict[str, list[str]]
 """By the name of the tool."""
+Definitions = tuple[tuple[str, str, bytes], ...]
+"""All that an export depends on. As the key of a cache, it cannot go stale or keep a runtime alive."""
 _REQUEST = "the strict part of a request"
 
 
 class Declaration(Struct):
     name: str
     description: str
-    schema: Json
+    schema: Raw
     strict: bool
+
+
+class _Written(Struct):
+    """One schema in one dialect."""
+
+    schema: Raw = Raw()
+    losses: list[str] = []
+    size: Counter[str] = field(default_factory=Counter)
+    obstacle: str = ""
+    """Why it cannot be written, if the dialect is strict."""
 
 
 class Format(Struct, frozen=True, eq=False):
@@ -59,36 +71,50 @@ class Format(Struct, frozen=True, eq=False):
         return _declare(self, _definitions(tools), strict)[1]
 
 
-def _definitions(tools: Sequence[Tool]) -> bytes:
-    """All that an export depends on. As the key of the cache, it cannot go stale or keep a runtime alive."""
-    return json.encode([(tool.name, tool.description, tool.schema) for tool in tools])
+def _definitions(tools: Sequence[Tool]) -> Definitions:
+    return tuple((tool.name, tool.description, json.encode(tool.schema)) for tool in tools)
 
 
 @lru_cache(maxsize=16)
-def _declare(format: Format, definitions: bytes, strict: bool) -> tuple[bytes, Losses]:
+def _declare(format: Format, definitions: Definitions, strict: bool) -> tuple[bytes, Losses]:
     declarations, losses = [], {}
     used: Counter[str] = Counter()
-    for name, description, schema in json.decode(definitions):
-        reader, written = Reader(schema), None
-        lost: list[str] = []
+    for name, description, schema in definitions:
+        written, lost = None, []
         if strict and format.strict:
             try:
-                _check(used + Counter(tools=1), format.request_limits, _REQUEST)  # Spares the rest.
-                candidate, lost = write(reader, format.strict)
-                size = measure(candidate)
-                _check(size, format.tool_limits, "a strict tool")
-                _check(used + size, format.request_limits, _REQUEST)
-                written, used = candidate, used + size
+                written = _write_strictly(format, format.strict, schema, used)
+                used += written.size
             except NotStrict as reason:
-                lost = [f"not strict: {reason}"]
+                lost.append(f"not strict: {reason}")
         is_strict = written is not None
-        if written is None:
-            written, more = write(reader, format.loose)
-            lost += more
-        declarations.append(Declaration(name, description, written, is_strict))
-        if lost:
-            losses[name] = lost
+        written = written or _write(format.loose, schema)
+        declarations.append(Declaration(name, description, written.schema, is_strict))
+        if lost or written.losses:
+            losses[name] = lost + written.losses
     return json.encode(format.spell(declarations)), losses
+
+
+def _write_strictly(format: Format, dialect: Dialect, schema: bytes, used: Counter[str]) -> _Written:
+    """`used` is what the tools before this one took of the request's allowance. Raises `NotStrict`."""
+    _check(used + Counter(tools=1), format.request_limits, _REQUEST)  # Spares writing the rest.
+    written = _write(dialect, schema)
+    if written.obstacle:
+        raise NotStrict(written.obstacle)
+    _check(written.size, format.tool_limits, "a strict tool")
+    _check(used + written.size, format.request_limits, _REQUEST)
+    return written
+
+
+@lru_cache(maxsize=4096)
+def _write(dialect: Dialect, schema: bytes) -> _Written:
+    """Cached by itself, so that a list in which one tool has changed costs little more than that tool."""
+    try:
+        written, losses = write(Reader(json.decode(schema)), dialect)
+        size = measure(written) if dialect.strict else Counter()
+    except NotStrict as reason:
+        return _Written(obstacle=str(reason))
+    return _Written(Raw(json.encode(written)), losses, size)
 
 
 def _check(size: Counter[str], limits: Mapping[str, int], whole: str) -> None:

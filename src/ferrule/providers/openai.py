@@ -98,7 +98,7 @@ async def respond(session: Session, response: Any) -> list[Any]:
         return await _respond_to_items(session, output)
     choice = (field(response, "choices") or [None])[0]
     message = field(choice, "message") if choice else response
-    if field(message, "role") is None:
+    if message is None or not (choice or field(message, "role")):
         raise not_a_response(response, "a ChatCompletion, its message or a Response")
     return await _respond_to_message(session, message, field(choice, "finish_reason") == "length")
 
@@ -107,7 +107,8 @@ async def _respond_to_message(session: Session, message: Any, is_cut: bool) -> l
     requests = []
     for call in field(message, "tool_calls") or ():
         function = field(call, "function") or field(call, "custom")
-        requests.append(Request(field(call, "id"), field(function, "name"), field(function, "arguments")))
+        arguments = field(function, "arguments") or field(function, "input")
+        requests.append(Request(field(call, "id"), field(function, "name"), arguments))
     if requests:
         requests[-1].is_cut = is_cut
     messages: list[Json] = []

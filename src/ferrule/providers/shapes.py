@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from ferrule.core.data import Json
 
@@ -176,8 +176,11 @@ class Reader:
     def slot(self, schemas: list[Any]) -> Slot:
         """The values that satisfy all of some schemas."""
         parts, unions, notes = self._gather(schemas)
-        choices = list(islice(self._choices(parts, unions, {}, []), MAX_OPTIONS + 1))
-        if len(choices) > MAX_OPTIONS or len(self._shapes) > MAX_SHAPES:
+        # One long union is no larger than its schema. It is their combinations that must be bounded.
+        most = MAX_OPTIONS + sum(map(len, unions))
+        tried = list(islice(self._choices(parts, unions, {}, []), most + 1))
+        choices = [each for each in tried if each]
+        if len(tried) > most or len(self._shapes) > MAX_SHAPES:
             self.losses.add("a part is too large to spell out")
             choices = [([], {})]
         options = {
@@ -211,9 +214,12 @@ class Reader:
 
     def _choices(
         self, parts: list[Json], unions: Unions, notes: Json, made: list[int]
-    ) -> Iterator[tuple[list[Json], Json]]:
-        """Each way to take one branch of every union. A branch may name its own union again, as its base."""
-        unions = [each for each in unions if id(each) not in made]
+    ) -> Iterator[tuple[list[Json], Json] | None]:
+        """Each way to take one branch of every union, and None for each dead end, so that those count too."""
+        unions = [each for each in unions if id(each) not in made]  # A branch may name its base's union.
+        if not all(unions):
+            yield None
+            return
         if not unions or len(made) > 64:
             yield [*{id(part): part for part in parts}.values()], notes
             return
@@ -244,7 +250,14 @@ class Reader:
 def _enum(parts: list[Json]) -> list[Any] | None:
     lists = [[part["const"]] for part in parts if "const" in part]
     lists += [part["enum"] for part in parts if isinstance(part.get("enum"), list)]
-    return [value for value in lists[0] if all(value in each for each in lists[1:])] if lists else None
+    if not lists:
+        return None
+    others = [set(map(_hashable, each)) for each in lists[1:]]
+    return [value for value in lists[0] if all(_hashable(value) in each for each in others)]
+
+
+def _hashable(value: Any) -> Any:
+    return json.encode(value, order="sorted") if isinstance(value, dict | list) else value
 
 
 def _kinds(parts: list[Json]) -> list[str | None]:

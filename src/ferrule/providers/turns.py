@@ -71,6 +71,8 @@ async def run(session: Session, dialect: Dialect, requests: Sequence[Request]) -
 def _arguments(session: Session, dialect: Dialect, request: Request) -> Any:
     if request.is_cut:
         raise Invalid("This call was cut off at the limit on output tokens, so it did not run.")
+    if not isinstance(request.name, str):
+        raise Invalid("This call names no tool.")
     arguments, tool = request.arguments or {}, _tool(session, request.name)
     try:
         arguments = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
