@@ -1,0 +1,36 @@
+"""Charts and diagrams: a picture for every host, and an interactive page for hosts with MCP Apps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ferrule import Skill, require_extra
+from ferrule.builtin.visualiser import page, saving, tools
+
+
+class Apps:
+    """The MCP Apps extension. A server has only to announce it: the page is an ordinary resource."""
+
+    id = "io.modelcontextprotocol/ui"
+
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {"mimeTypes": [page.MIME_TYPE]}
+        self.methods: Mapping[str, Any] = {}
+
+
+def skill() -> Skill:
+    require_extra("visualiser", "vl_convert", "polars", "bs4", "mermaidx")
+    description = "Draw charts of tables, and diagrams. Use them where a picture explains better than text."
+    visualiser = Skill("visualiser", description, lock="workspace", needs_token=True)
+    options: dict[str, Any] = {
+        "read_only": lambda arguments: not arguments.get("save_to"),
+        "concurrency_safe": True,
+        "private": lambda arguments: bool(arguments.get("path")),
+        "permission": saving.permission,
+        "subject": saving.subjects,
+        "describe": saving.describe,
+    }
+    visualiser.tool(tools.visualise, extra={"_meta": {"ui": {"resourceUri": page.URI}}}, **options)
+    visualiser.tool(tools.draw_diagram, timeout=60, **options)
+    visualiser.resource(page.URI, mime_type=page.MIME_TYPE)(page.chart_page)
+    visualiser.extensions.append(Apps())
+    return visualiser

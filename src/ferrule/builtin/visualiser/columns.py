@@ -1,0 +1,197 @@
+"""What each column holds: numbers, dates or text, however they are spelled."""
+
+import re
+from typing import Literal
+
+import polars as pl
+from msgspec import Struct
+
+from ferrule import ToolError
+from ferrule.builtin.visualiser.tables import Table
+
+_MISSING = r"(?i)^(n/?a|n\.a\.|nan|null|none|nil|[-–—?.]+|#n/a|#div/0!|#value!|#ref!|\\n|-?inf(inity)?)$"  # noqa: RUF001
+_UNIT = (
+    r"(?:US|R)?\p{Sc}|%|\b(?:USD|EUR|GBP|CHF|JPY)\b| (?:[kcm]?m|[km]?g|m?s|min|h|m?l|°[CF]|k?Wh?|[kKMGT]B)$"
+)
+_NUMBER = r"^[+-]?((\d+|[1-9]\d{0,2}(G\d{2,3})*G\d{3})(D\d*)?|D\d+)([eE][+-]?\d{1,2})?$"
+_TIME = (
+    r"(?:t|,? +(?:at )?|^)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
+    r" ?(?:z|utc|gmt)?(?:(?<sign>[+-])(?<ahead>\d\d):?(?<part>\d\d)?)?$"
+)
+# Spellings once every separator is a dash. A guard goes with each, since %Y alone would take "24".
+_DATES = {
+    r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
+    r"^\d{4}-\d\d$": "%Y-%m",
+    r"^\d\d?-\d{4}$": "%m-%Y",
+    r"^\d{8}$": "%Y%m%d",
+    r"^\d\d?-[a-z]+-\d{4}$": "%d-%B-%Y",
+    r"^\d\d?-[a-z]+-\d\d$": "%d-%B-%y",
+    r"^[a-z]+-\d\d?-\d{4}$": "%B-%d-%Y",
+    r"^[a-z]+-\d{4}$": "%B-%Y",
+}
+_DAY_FIRST = {r"^\d\d?-\d\d?-\d{4}$": "%d-%m-%Y", r"^\d\d?-\d\d?-\d\d$": "%d-%m-%y"}
+_MONTH_FIRST = {guard: spelling.replace("%d-%m", "%m-%d") for guard, spelling in _DAY_FIRST.items()}
+# Milliseconds per unit, and at zero, for a range of numbers: spreadsheets' days, and Unix time.
+_EPOCHS = {(2e4, 7e4): (86_400_000, -2_209_161_600_000), (3e8, 4e9): (1000, 0), (3e11, 4e12): (1, 0)}
+
+
+class Column(Struct, eq=False):
+    name: str
+    kind: Literal["number", "date", "text"]
+    values: pl.Series
+    unit: str = ""
+    problem: str = ""
+    """Why the values cannot be trusted. It matters only if the column is drawn."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit and self.unit not in self.name else self.name
+
+    def is_named(self, words: str) -> bool:
+        return _is_named(self.name, words)
+
+
+def typed(table: Table, decimal: str | None, day_first: bool | None) -> list[Column]:
+    """The columns that hold anything."""
+    cleaned = [each for each in map(_cleaned, table.columns) if each.count()]
+    if not cleaned:
+        raise ToolError("The table has no values.")
+    readings = {each.name: _readings(each) for each in cleaned if each.dtype == pl.String}
+    # A column that can be read only one way settles those that could be read both ways.
+    settled = {next(iter(each)) for each in readings.values() if len(each) == 1}
+    usual = settled.pop() if len(settled) == 1 else None
+    columns = []
+    for cells in cleaned:
+        if cells.dtype != pl.String:
+            column = Column(cells.name, "number", cells)
+        elif by_mark := readings[cells.name]:
+            column = _numbers(cells, by_mark, decimal or usual, table.delimiter)
+        else:
+            column = _dates(cells, day_first) or Column(cells.name, "text", cells)
+        columns.append(_as_date(column) if column.kind == "number" else column)
+    return columns
+
+
+def _is_named(name: str, words: str) -> bool:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name)
+    return bool(re.search(rf"\b({words})\b", spaced, re.IGNORECASE))
+
+
+def _cleaned(cells: pl.Series) -> pl.Series:
+    if cells.dtype != pl.String:
+        return cells.set(~cells.is_finite().fill_null(True), None)
+    # Control characters cannot be put in an SVG.
+    cells = cells.str.replace_all(r"[\s\p{Cc}\x{200b}\x{feff}\x{fffe}\x{ffff}]+", " ").str.strip_chars()
+    return cells.replace("", None)
+
+
+def _present(cells: pl.Series) -> pl.Series:
+    """Without the usual marks for a missing value. Among text they stay: NA is also Namibia."""
+    return cells.set(cells.str.contains(_MISSING).fill_null(False), None)
+
+
+def _readings(cells: pl.Series) -> dict[str, pl.Series]:
+    """A column as numbers, for each decimal mark that reads the most cells. Empty if it is not numbers."""
+    cells = _present(cells)
+    if cells.str.contains(r"^0\d{2,}$").any():
+        return {}  # Codes, such as 02134.
+    sample = cells.drop_nulls().gather_every(max(1, cells.count() // 100))
+    return _by_mark(cells) if _by_mark(sample) else {}
+
+
+def _by_mark(cells: pl.Series) -> dict[str, pl.Series]:
+    bare = cells.str.replace_all(_UNIT, "").str.replace(r"^'|^=\"(.*)\"$", "$1").str.strip_chars()
+    bare = bare.str.replace(r"^[−–-] ?(.+)$|^\( ?(.+)\)$|^(.+)-$", "-$1$2$3").str.strip_chars()  # noqa: RUF001
+    readings = {}
+    for mark, groups in ((".", "[, '’]"), (",", "[. '’]")):  # noqa: RUF001
+        fits = bare.str.contains(_NUMBER.replace("G", groups).replace("D", f"[{mark}]"))
+        digits = bare.set(~fits.fill_null(False), None).str.replace_all(groups, "")
+        readings[mark] = digits.str.replace(",", ".").cast(pl.Float64, strict=False)
+    most = max(each.count() for each in readings.values())
+    return {mark: each for mark, each in readings.items() if each.count() == most > cells.count() * 0.6}
+
+
+def _numbers(cells: pl.Series, readings: dict[str, pl.Series], mark: str | None, delimiter: str) -> Column:
+    first, *others = readings.values()
+    values = readings.get(mark or ".", first)
+    units = cells.str.extract(f"({_UNIT})").drop_nulls().unique(maintain_order=True).to_list()
+    problem = _stray(cells, values, "a number")
+    if len(units) > 1:
+        problem = f"Column {cells.name!r} mixes units: {', '.join(units)}."
+    elif others and not mark and not first.equals(others[0]):
+        example = cells.filter(first != others[0])[0]
+        # Only a file that avoids commas as delimiters may have points between thousands.
+        if "," in example or delimiter == ";":
+            problem = (
+                f"In column {cells.name!r}, {example!r} could be a fraction or thousands. "
+                'Say which mark starts a fraction, with decimal="." or decimal=",".'
+            )
+    return Column(cells.name, "number", values, "".join(units[:1]).strip(), problem)
+
+
+def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
+    if not cells.drop_nulls().head(200).str.contains(r"\d{4}|\d[-/.]\w+[-/.]\d").any():
+        return None
+    text = _present(cells).str.to_lowercase()
+    days = text.str.replace(_TIME, "").str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+    days = days.str.replace(r"(\d)(st|nd|rd|th)\b", "$1").str.replace(r"\bsept\b", "sep")
+    days = days.str.replace_all(r"[-/., ]+", "-")
+    by_day, by_month = _parse(days, _DATES | _DAY_FIRST), _parse(days, _DATES | _MONTH_FIRST)
+    if max(by_day.count(), by_month.count()) <= text.count() * 0.6:
+        return None
+    problem = ""
+    if day_first is None:
+        is_dotted = text.str.contains(r"^\d\d?\.\d\d?\.").any()
+        day_first = by_day.count() >= by_month.count()
+        if by_day.count() == by_month.count() and not by_day.equals(by_month) and not is_dotted:
+            example = cells.filter(by_day.ne_missing(by_month))[0]
+            problem = (
+                f"In column {cells.name!r}, {example!r} could start with the day or the month. "
+                "Say which, with day_first=true or day_first=false."
+            )
+    values = ((by_day if day_first else by_month) + _time_of_day(text)).alias(cells.name)
+    return Column(cells.name, "date", values, problem=problem or _stray(cells, values, "a date"))
+
+
+def _parse(days: pl.Series, spellings: dict[str, str]) -> pl.Series:
+    day, distinct = pl.col("day"), days.unique()
+    attempts = (
+        pl.when(day.str.contains(guard)).then(day).str.to_datetime(spelling, time_unit="ms", strict=False)
+        for guard, spelling in spellings.items()
+    )
+    return days.replace_strict(distinct, distinct.to_frame("day").select(pl.coalesce(attempts)).to_series())
+
+
+def _time_of_day(text: pl.Series) -> pl.Series:
+    """As written, unless the offsets from UTC differ: then in UTC."""
+    hour, minute, second, ahead, part = (
+        pl.col(name).cast(pl.Float64).fill_null(0) for name in ("hour", "minute", "second", "ahead", "part")
+    )
+    half = pl.col("half")
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
+    offset = (ahead * 60 + part) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    minutes = hour * 60 + minute - offset * (offset.filter(pl.col("hour").is_not_null()).n_unique() > 1)
+    elapsed = ((minutes * 60 + second) * 1000).round().cast(pl.Int64).cast(pl.Duration("ms"))
+    return text.str.extract_groups(_TIME).struct.unnest().select(elapsed).to_series()
+
+
+def _as_date(column: Column) -> Column:
+    """Numbers that stand for dates, as the column's name and their range show."""
+    values = column.values
+    if not column.is_named("date|datum|datetime|timestamp|time stamp"):
+        return column
+    if values.is_between(19000101, 21001231).all():
+        return _dates(values.cast(pl.Int64).cast(pl.String), None) or column
+    for (low, high), (step, zero) in _EPOCHS.items():
+        if values.is_between(low, high).all():
+            moments = (values * step + zero).round().cast(pl.Int64).cast(pl.Datetime("ms"))
+            return Column(column.name, "date", moments, problem=column.problem)
+    return column
+
+
+def _stray(cells: pl.Series, values: pl.Series, expected: str) -> str:
+    strays = (values.is_null() & _present(cells).is_not_null()).arg_true()
+    if strays.is_empty():
+        return ""
+    value = cells[strays[0]][:60]
+    return f"In column {cells.name!r}, row {strays[0] + 1} has {value!r}, which is not {expected}."

@@ -1,0 +1,65 @@
+"""From a table to a picture, and the line that says what it shows."""
+
+import vl_convert
+from msgspec import Struct
+
+from ferrule.builtin.visualiser import charts, layouts, sankey
+from ferrule.builtin.visualiser.plan import Plan
+from ferrule.builtin.visualiser.style import Spec, finished
+from ferrule.builtin.visualiser.summary import Summary, summarise
+
+PIXEL_RATIO = 1.6
+_IN_VEGA = {"treemap": layouts.treemap, "radar": layouts.radar, "sankey": sankey.sankey}
+
+
+class Drawing(Struct):
+    spec: Spec
+    svg: str
+    line: str
+
+    @property
+    def png(self) -> bytes:
+        return vl_convert.svg_to_png(self.svg, scale=PIXEL_RATIO)
+
+
+def draw(plan: Plan, title: str | None) -> Drawing:
+    summary = summarise(plan)
+    subject = _subject(summary)
+    title = title or subject[0].upper() + subject[1:]
+    title = "".join(each if each.isprintable() else " " for each in title)
+    # Specs are only ever built here, with their data inline. The empty list is a second lock on that door.
+    if plan.kind in _IN_VEGA:
+        spec = finished(_IN_VEGA[plan.kind](summary), "vega", title)
+        svg = vl_convert.vega_to_svg(spec, allowed_base_urls=[])
+    else:
+        spec = finished(getattr(charts, plan.kind)(summary), "vega-lite", title)
+        svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    if "role-mark" not in svg:  # Vega logs its failures, and gives an empty picture.
+        raise RuntimeError(f"Vega could not draw this {plan.kind} chart")
+    return Drawing(spec, svg, _line(summary, subject))
+
+
+def _subject(summary: Summary) -> str:
+    plan = summary.plan
+    x, y = summary.x_title, summary.y_title
+    if 1 < len(plan.measures) <= 4:
+        *others, last = (each.name for each in plan.measures)
+        y = y.replace("value", f"{', '.join(others)} and {last}", 1)
+    if plan.kind == "sankey" and plan.series:
+        return f"{y} from {x} to {summary.series_title}"
+    if plan.kind in ("histogram", "scatter"):
+        subject = f"distribution of {x}" if plan.kind == "histogram" else f"{y} against {x}"
+        return f"{subject} by {summary.series_title}" if plan.series else subject
+    return f"{y} by {x} and {summary.series_title}" if plan.series else f"{y} by {x}"
+
+
+def _line(summary: Summary, subject: str) -> str:
+    kind, rows, records = summary.plan.kind, len(summary.plan.x.values), summary.records()
+    name = kind if kind in ("histogram", "heatmap", "treemap") else f"{kind} chart"
+    sentences = [f"{name.capitalize()}: {subject}, from {rows:,} row{'s' * (rows > 1)}."]
+    if kind != "scatter":
+        highest, lowest = (pick(records, key=lambda each: each["y"]) for pick in (max, min))
+        sentences.append(f"Highest is {highest['tip'][-200:]}; lowest is {lowest['tip'][-200:]}.")
+    if others := summary.plan.passed_over:
+        sentences.append(f"Not drawn: {', '.join(each.name[:60] for each in others[:10])}.")
+    return " ".join(sentences + summary.notes)

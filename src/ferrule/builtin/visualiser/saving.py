@@ -1,0 +1,44 @@
+"""Reading a table and saving a picture, under the files skill's policy."""
+
+from pathlib import PurePath
+
+from ferrule import Context, Subject, ToolError, Verdict, allow
+from ferrule.builtin.files import paths
+
+
+def suffix(place: paths.Place) -> str:
+    return PurePath(place.name).suffix.lower()
+
+
+def target(save_to: str, overwrite: bool, ctx: Context, *suffixes: str) -> paths.Place:
+    place = paths.locate(save_to, ctx)
+    if suffix(place) not in suffixes:
+        raise ToolError(f"Cannot save as {place.name}. The name must end in {' or '.join(suffixes)}.")
+    if not overwrite and (ctx.root / place.name).exists():
+        raise ToolError(f"{place.name} exists. Choose another name, or pass overwrite=true.")
+    return place
+
+
+def permission(arguments: paths.Arguments, ctx: Context) -> Verdict:
+    checks = {"path": paths.may_read, "save_to": paths.may_write}
+    verdicts = [check(arguments[name], ctx) for name, check in checks.items() if arguments.get(name)]
+    return min([*verdicts, allow()], key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+
+
+def subjects(arguments: paths.Arguments, ctx: Context) -> list[Subject]:
+    """A table that may be read anyway is left out, so that a rule can allow just a folder for pictures."""
+    path, save_to = arguments.get("path"), arguments.get("save_to")
+    if save_to and path and paths.may_read(path, ctx).effect == "allow":
+        path = None
+    return [Subject.path(each, ctx.root) for each in (path, save_to) if each]
+
+
+def describe(arguments: paths.Arguments) -> str:
+    line = (
+        "draw a diagram"
+        if "mermaid" in arguments
+        else f"draw a chart of {arguments.get('path') or 'some rows'}"
+    )
+    if save_to := arguments.get("save_to"):
+        return f"{line} and save it {'over' if arguments['overwrite'] else 'as'} {save_to}"
+    return line

@@ -1,0 +1,156 @@
+"""A table as people save it gives the same values as a clean one, or a message that names the cause."""
+
+import json
+from datetime import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ferrule import ToolError
+from ferrule.builtin.visualiser.columns import typed
+from ferrule.builtin.visualiser.tables import read_table
+
+CLEAN = "day,city,sales\n2024-01-05,Zürich,1250.5\n2024-02-14,Köln,-3\n2024-03-21,Zürich,12400\n"
+DAYS = [datetime(2024, 1, 5), datetime(2024, 2, 14), datetime(2024, 3, 21)]
+VALUES = {"day": DAYS, "city": ["Zürich", "Köln", "Zürich"], "sales": [1250.5, -3, 12400]}
+COLUMNS = VALUES | {"day": [str(each.date()) for each in DAYS]}
+RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
+
+
+def read(content, name="table.csv", decimal=None, day_first=None):
+    table = read_table(name, content if isinstance(content, bytes) else content.encode())
+    columns = typed(table, decimal, day_first)
+    for column in columns:
+        if column.problem:
+            raise ToolError(column.problem)
+    return {column.name: column.values.to_list() for column in columns}
+
+
+def column(*cells, **options):
+    return read("label\tcell\n" + "".join(f"a\t{cell}\n" for cell in cells), **options)["cell"]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1250.5", "1.250,5"),
+    "a BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "a declared separator": "sep=|\n" + CLEAN.replace(",", "|"),
+    "a title": "Sales, first quarter\n\n" + CLEAN,
+    "a padded title": "Sales,,\nExported,2024-04-01,\n,,\n" + CLEAN,
+    "comments": "# sales, by day, by city\n" + CLEAN + "# end\n",
+    "blank rows and a repeated header": CLEAN.replace("-3\n", "-3\n\n,,\nday,city,sales\n"),
+    "a total and a source": CLEAN + "Total,,13647.5\n\nSource: the shop,,\n",
+    "spaces and an empty column": CLEAN.replace(",", " , ").replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_saved_file_reads_as_the_clean_one(how):
+    assert read(SAVED[how]) == VALUES
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(RECORDS),
+        json.dumps({"count": 3, "tags": ["a"], "results": RECORDS}),
+        json.dumps(COLUMNS),
+        json.dumps([list(COLUMNS), *zip(*COLUMNS.values(), strict=True)]),
+        json.dumps({"columns": list(COLUMNS), "data": [*zip(*COLUMNS.values(), strict=True)]}),
+        "\n".join(map(json.dumps, RECORDS)),
+    ],
+)
+def test_json_shapes(text):
+    assert read(text, "table.json") == VALUES
+
+
+def test_unusual_headers():
+    assert read("Red,North,12\nBlue,South,3\n")["column 3"] == [12, 3]
+    assert read(",a\n0,5\n1,6\n") == {"column 1": [0, 1], "a": [5, 6]}
+    assert list(read("Title,here\nland,2020,2021\nNO,1.5,2\n")) == ["land", "2020", "2021"]
+    assert list(read("question,1,2,3\nTaste,7,1,4\n")) == ["question", "1", "2", "3"]
+    assert list(read("a,a,18-25\nx,1,2\n")) == ["a", "a (2)", "18-25"]
+    assert read("weight\n1,5\n2\n3,25\n") == {"weight": [1.5, 2, 3.25]}
+    assert read('{"a": {"b": {"c": 1}}}', "t.json") == {"name": ["a"], "b.c": [1]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,250.50", "($3.00)", "-$4"], [1250.5, -3, -4]),
+        (["1\u00a0250,5 €", "\u22123 €", "4- €"], [1250.5, -3, -4]),
+        (["1'250.5", "1,23,456", "1e3"], [1250.5, 123456, 1000]),
+        (["12 kg", "n/a", "", "#DIV/0!"], [12, None, None, None]),
+        (["02134", "10001"], ["02134", "10001"]),
+        (["NA", "ZA"], ["NA", "ZA"]),
+    ],
+)
+def test_numbers(cells, values):
+    assert column(*cells) == values
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y", "%A, %B %d, %Y", "%Y-%m-%dT00:00:00Z"],
+)
+def test_date_spellings(spelling):
+    assert column(*(each.strftime(spelling) for each in DAYS)) == DAYS
+
+
+def test_times():
+    assert column("2024-01-05 12:30 AM", "5 Jan 2024 1:15:30 pm") == [
+        datetime(2024, 1, 5, 0, 30),
+        datetime(2024, 1, 5, 13, 15, 30),
+    ]
+    assert column("2024-01-05T00:30+02:00") == [datetime(2024, 1, 5, 0, 30)]
+    assert column("2024-01-05T03:00+02:00", "2024-01-05T03:00-0130") == [
+        datetime(2024, 1, 5, 1),
+        datetime(2024, 1, 5, 4, 30),
+    ]
+    for number in (20240105, 45296, 1704412800, 1704412800000):
+        assert read(f"date,n\n{number},1\n")["date"] == DAYS[:1]
+
+
+def test_what_is_ambiguous_needs_an_option():
+    with pytest.raises(ToolError, match=r"'01/02/2024' could start.*day_first"):
+        column("01/02/2024", "03/04/2024")
+    assert column("01/02/2024", day_first=True) == [datetime(2024, 2, 1)]
+    assert column("01/02/2024", day_first=False) == [datetime(2024, 1, 2)]
+    with pytest.raises(ToolError, match=r"'1\.250' could be.*decimal"):
+        read("a;b\nx;1.250\n")
+    assert read("a;b\nx;1.250\n", decimal=",")["b"] == [1250]
+    assert read("a;b;c\nx;1.250;0,5\n")["b"] == [1250]
+    assert read("a,b\nx,1.250\n")["b"] == [1.25]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "", "no rows"),
+        ("t.csv", "a,b\n", "no rows"),
+        ("t.csv", "a,b\nx,1\ny,2\nz,about 3\n", "row 3 has 'about 3', which is not a number"),
+        ("t.csv", "a,b\n2024-01-01,1\n2024-01-02,1\n2024-02-30,1\n", "'2024-02-30', which is not a date"),
+        ("t.csv", "a,b\nx,$1\ny,€2\n", "mixes units"),
+        ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 2 has 3 cells"),
+        ("t.csv", 'a,b\nx,1\n"y,2\nz,3\n', "never closed"),
+        ("t.csv", ",".join(["a"] * 501) + "\n" + ",".join(["1"] * 501), "limits are 500 columns"),
+        ("t.xlsx", b"PK\x03\x04\x14\0\0\0\x08\0\xff\xfe", "Save a spreadsheet as CSV"),
+        ("t.json", '[{"a": 1},]', "line 1 column"),
+        ("t.json", "7", "single value"),
+        ("t.json", '{"a": [{"b": 1}], "c": [{"d": 1}]}', "several tables: a, c"),
+    ],
+)
+def test_a_fault_is_named(name, content, message):
+    with pytest.raises(ToolError, match=message):
+        read(content, name)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=6), st.sampled_from([",.", ".,", " ,"]))
+def test_any_amount_in_any_convention(cents, marks):
+    written = (f"{each / 100:,.2f}".translate(str.maketrans(",.", marks)) for each in cents)
+    assert column(*written) == [each / 100 for each in cents]
