@@ -1,8 +1,8 @@
 """The desktop skill against a real Tk window, on a virtual screen of its own."""
 
 import asyncio
+import gc
 import json
-import os
 import subprocess
 import threading
 from contextlib import closing
@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageChops
+from support import FERRULE, Wire, ferrule, program, until
 from Xlib import X
 from Xlib.display import Display
 
@@ -21,10 +22,7 @@ from ferrule.builtin.desktop import skill
 from ferrule.builtin.desktop.keys import chords
 from ferrule.builtin.desktop.view import Region, View
 from ferrule.testing import Client, ScriptedApprover
-from support import FERRULE, Wire, ferrule, program, until
 
-# python-xlib leaves the sockets of failed connections for the collector.
-pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 MAGENTA = (255, 0, 255)
 
 
@@ -50,6 +48,7 @@ def screen():
             with closing(Display()) as display:
                 yield display
         finally:
+            gc.collect()  # pynput closes its connections when collected, which needs the server.
             server.terminate()
 
 
@@ -154,14 +153,18 @@ async def test_caps_lock_changes_nothing_and_stays_on(desktop, events, screen):
     assert await typed(desktop, events) == "aBé"
 
 
-@pytest.mark.parametrize(("layout", "switch"), [("de", False), ("us,ru", True), ("us,de", True)])
-async def test_other_keyboard_layouts(desktop, events, layout, switch):
+@pytest.mark.parametrize(("layout", "letter"), [("de", "z"), ("us,ru", "н"), ("us,de", "z")])
+async def test_other_keyboard_layouts(desktop, events, screen, layout, letter):
     await click_button(desktop, events)
     await done(desktop, "press_keys", keys="shift")
     subprocess.run([program("setxkbmap"), layout, "-option", "grp:alt_shift_toggle"], check=True)
     try:
-        if switch:
+        if "," in layout:
             await done(desktop, "press_keys", keys="alt+shift")
+        for kind in (X.KeyPress, X.KeyRelease):
+            screen.xtest_fake_input(kind, 29)  # The key labelled Y in the US shows which layout is in use.
+        screen.sync()
+        assert await typed(desktop, events) == letter
         await done(desktop, "type_text", text="yz@Z/öж")
         assert await typed(desktop, events) == "yz@Z/öж"
     finally:
@@ -286,7 +289,7 @@ def test_positions_hold_from_one_command_to_the_next(events, tmp_path):
 
 @pytest.mark.parametrize(("display", "reason"), [("", "DISPLAY is not set"), ("nonsense", "nonsense")])
 async def test_without_a_display_the_tools_are_disabled(monkeypatch, display, reason):
-    monkeypatch.setitem(os.environ, "DISPLAY", display)
+    monkeypatch.setenv("DISPLAY", display)
     desktop = skill()
     assert desktop.needs_token
     assert len(desktop.tools) == 7

@@ -14,8 +14,15 @@ NAMES = (
 _SPELLINGS = {name.replace("_", ""): name for name in NAMES} | {
     **dict.fromkeys(("command", "super", "win", "windows", "meta"), "cmd"),
     **{f"arrow{name}": name for name in ("up", "down", "left", "right")},
-    **{"control": "ctrl", "option": "alt", "return": "enter", "escape": "esc", "del": "delete"},
-    **{"pgup": "page_up", "pgdn": "page_down", "plus": "+", "minus": "-"},
+    "control": "ctrl",
+    "option": "alt",
+    "return": "enter",
+    "escape": "esc",
+    "del": "delete",
+    "pgup": "page_up",
+    "pgdn": "page_down",
+    "plus": "+",
+    "minus": "-",
 }
 _TYPED_AS = {"\n": "enter", "\t": "tab"}
 _UNTYPABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from ferrule import Context, Image, Result, Subject, Tool, ask
 from ferrule.builtin.desktop.keys import chords, keystrokes
-from ferrule.builtin.desktop.view import Pixel, Region, View, screens
+from ferrule.builtin.desktop.view import Across, Down, Region, View, screens
 
 if TYPE_CHECKING:
     from ferrule.builtin.desktop.devices import Devices
@@ -18,7 +18,7 @@ Screen = Annotated[int, Meta(ge=1, description="Which screen, from 1.")]
 Within = Annotated[
     Region | None, Meta(description="The screenshot's `region`, if the position is in a picture of one.")
 ]
-Button = Literal["left", "right", "middle"]
+Button = Annotated[Literal["left", "right", "middle"], Meta(description="The mouse button.")]
 
 _WHEEL = {"up": (0, 1), "down": (0, -1), "left": (-1, 0), "right": (1, 0)}
 
@@ -51,8 +51,8 @@ class Input:
 
     async def click(
         self,
-        x: Pixel,
-        y: Pixel,
+        x: Across,
+        y: Down,
         button: Button = "left",
         count: Annotated[int, Meta(ge=1, le=3)] = 1,
         holding: tuple[Literal["ctrl", "alt", "shift", "cmd"], ...] = (),
@@ -71,7 +71,7 @@ class Input:
             await devices.click(button, count, holding)
         return Result(f"Clicked at ({x}, {y}).")
 
-    async def move(self, x: Pixel, y: Pixel, screen: Screen = 1, region: Within = None) -> Result:
+    async def move(self, x: Across, y: Down, screen: Screen = 1, region: Within = None) -> Result:
         """Move the pointer to a pixel of the screenshot, to hover there."""
         point = View.of(screen, region).point(x, y)
         async with self._devices() as devices:
@@ -80,10 +80,10 @@ class Input:
 
     async def drag(
         self,
-        x: Pixel,
-        y: Pixel,
-        to_x: Pixel,
-        to_y: Pixel,
+        x: Across,
+        y: Down,
+        to_x: Across,
+        to_y: Down,
         button: Button = "left",
         screen: Screen = 1,
         region: Within = None,
@@ -97,14 +97,19 @@ class Input:
 
     async def scroll(
         self,
-        x: Pixel,
-        y: Pixel,
+        x: Across,
+        y: Down,
         direction: Literal["up", "down", "left", "right"],
         notches: Annotated[int, Meta(ge=1, le=100)] = 3,
         screen: Screen = 1,
         region: Within = None,
     ) -> Result:
-        """Turn the mouse wheel over a pixel of the screenshot."""
+        """Turn the mouse wheel over a pixel of the screenshot.
+
+        Args:
+            direction: Where to go in the content.
+            notches: How far to turn the wheel.
+        """
         point = View.of(screen, region).point(x, y)
         async with self._devices() as devices:
             await devices.move(point)
@@ -112,7 +117,11 @@ class Input:
         return Result(f"Scrolled {direction} by {notches}.")
 
     async def type_text(self, text: Annotated[str, Meta(min_length=1, max_length=2000)]) -> Result:
-        """Type any Unicode text where the keyboard focus is. A new line presses Enter, and a tab Tab."""
+        """Type any Unicode text where the keyboard focus is.
+
+        Args:
+            text: A new line in it presses Enter, and a tab Tab.
+        """
         keys = keystrokes(text)
         async with self._devices() as devices:
             for key in keys:

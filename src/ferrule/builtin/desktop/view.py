@@ -14,14 +14,15 @@ from ferrule import ToolError
 # Providers shrink a larger picture before the model sees it, which would shift every position.
 LONG_SIDE, SHORT_SIDE = 1366, 768
 
-Pixel = Annotated[int, Meta(ge=0)]
+Across = Annotated[int, Meta(ge=0, description="Pixels from the left.")]
+Down = Annotated[int, Meta(ge=0, description="Pixels from the top.")]
 
 
 class Region(Struct, frozen=True):
     """A part of the screen, in pixels of its whole screenshot."""
 
-    x: Pixel
-    y: Pixel
+    x: Across
+    y: Down
     width: Annotated[int, Meta(ge=1)]
     height: Annotated[int, Meta(ge=1)]
 
