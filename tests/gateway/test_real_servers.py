@@ -103,7 +103,7 @@ def test_definitions_and_results_arrive_as_the_server_gave_them(tmp_path):
         assert len(theirs) == len(ours) > 10
         for tool in theirs:
             passed = ours[f"ev__{tool['name']}"]
-            for field in ("title", "description", "inputSchema", "outputSchema"):
+            for field in ("title", "description", "inputSchema", "outputSchema", "_meta"):
                 assert passed.get(field) == tool.get(field)
             assert passed["annotations"].items() >= tool.get("annotations", {}).items()
         for name, arguments in {

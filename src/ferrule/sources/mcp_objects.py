@@ -13,7 +13,6 @@ from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.headers import mirrored, value_at
 from ferrule.mcp.messages import SERVER_KEY
 
-UPSTREAM_NAME_KEY = "ferrule/name"
 _PASSED_ON = ("title", "icons", "annotations", "size", "_meta")
 _PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in get_args(Part)}
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -94,8 +93,7 @@ def part_from(part: Any) -> Part:
 
 def _extra(definition: Json) -> Json:
     extra = {key: definition[key] for key in _PASSED_ON if definition.get(key) is not None}
-    extra |= {"annotations": _object(definition, "annotations")} if "annotations" in extra else {}
-    return extra | {"_meta": _object(definition, "_meta") | {UPSTREAM_NAME_KEY: definition["name"]}}
+    return extra | {key: _object(definition, key) for key in ("annotations", "_meta") if key in extra}
 
 
 def _object(owner: Json, key: str) -> Json:
