@@ -160,3 +160,18 @@ def test_a_program_that_used_a_child_exits_without_warnings():
     script = "import asyncio, ferrule; asyncio.run(ferrule.run_command(['true']))"
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, check=True)
     assert b"Warning" not in done.stderr
+
+
+async def test_a_killed_script_does_not_go_on_to_its_next_line(tmp_path, monkeypatch):
+    def slow_kill(process, kill=psutil.Process.kill):
+        """Gives the script all the time that it needs to notice."""
+        kill(process)
+        until(lambda: is_gone(child.pid))
+
+    monkeypatch.setattr(psutil.Process, "kill", slow_kill)
+    started = asyncio.Event()
+    script = "sleep 300 & echo; wait; : > went-on"
+    child = await Child.start(["sh", "-c", script], lambda *_: started.set(), cwd=tmp_path)
+    await started.wait()
+    child.kill()
+    assert await child.exited == -signal.SIGKILL and not (tmp_path / "went-on").exists()

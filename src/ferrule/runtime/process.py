@@ -9,12 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Struct
 
 from ferrule.runtime.pipes import PipedProcess
 from ferrule.runtime.threads import settle
+
+if TYPE_CHECKING:
+    import psutil
 
 MAX_OUTPUT = 10_000_000
 _INHERITED = (
@@ -89,8 +92,10 @@ class Child(asyncio.SubprocessProtocol):
 
     def kill(self) -> None:
         if self._transport.get_returncode() is None:
-            kill_descendants(self.pid)
+            # The group dies first: a script would go on to its next line if its child died before it.
+            descendants = _descendants(self.pid)
             self._kill_group()
+            _kill(descendants)
 
     def _kill_group(self) -> None:
         with suppress(OSError):
@@ -160,12 +165,24 @@ async def run_command(
 
 def kill_descendants(pid: int) -> None:
     """Kill what a process started, also what has left its group."""
+    _kill(_descendants(pid))
+
+
+def _descendants(pid: int) -> "list[psutil.Process]":
     import psutil
 
-    with suppress(psutil.Error):
-        for process in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def _kill(processes: "list[psutil.Process]") -> None:
+    import psutil
+
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 @cache
