@@ -67,7 +67,7 @@ async def test_absent_values_flags_pairs_and_lists():
             "count": {"type": "integer", "default": 10},
             "all": {"type": "boolean"},
             "author": OPTIONAL,
-            "patterns": {"type": "array", "required": False},
+            "patterns": {"type": "array"},
             "files": LIST,
         },
     )
@@ -233,6 +233,7 @@ async def test_a_files_paths_start_beside_it(tmp_path):
         ('command = ["a", "{{x}}"]\nparameters.x = { defualt = 1 }', "Did you mean 'default'?"),
         ('command = ["a", "{{x}}"]\nparameters.x = { type = "int" }', "Did you mean 'integer'?"),
         ('command = ["a", "{{x}}"]\nparameters.x = { default = 1 }', "default of 'x'"),
+        ('command = ["a"]\nparameters = { x = {}, y = "string" }', "got `str` at `parameters.y`"),
         ('command = ["a", { if = "x", than = "-x" }]', "Did you mean 'then'?"),
         ('command = ["a", "{{cuont}}"]\nparameters.count = {}', "Did you mean 'count'?"),
         ('command = ["a"]\nparameters.count = {}', "'count' is never used"),
@@ -292,3 +293,26 @@ async def test_the_ripgrep_example(tmp_path):
     assert [(await search(query)).is_error for query in ("absent", "(")] == [False, True]
     for path in ("../root-evil", "link", str(sibling), "link/../root-evil", ".env"):
         assert (await search("eedle", path=path)).refused
+
+
+async def test_in_a_table_only_what_says_so_is_required(tmp_path):
+    tables = tomllib.loads("""
+        [log]
+        command = ["printf", "[%s]", "--max-count={{count}}", "{{ref}}", "{{where}}", "{{text}}"]
+        parameters.count = { type = "integer", default = 10 }
+        parameters.ref = { type = "string" }
+        parameters.where = { type = "object", properties = { a = {}, b = { required = true } } }
+        parameters.text = { required = true }
+    """)
+    [tool] = command_tools(tables, tmp_path)
+    assert tool.schema["required"] == ["text"] and tool.schema["properties"]["where"]["required"] == ["b"]
+    assert (await call(tool, {"text": "a"})).text == "[--max-count=10][a]"
+
+
+async def test_no_other_value_takes_the_place_of_an_absent_path(tmp_path):
+    parameters = {"file": OPTIONAL, "label": OPTIONAL, "text": OPTIONAL}
+    tool = echo("{{file}}", ["--label", "{{label}}"], "{{text}}", parameters=parameters, paths=["file"])
+    assert await received(tool, file="a", text="b") == ["a", "b"]
+    assert await received(tool, label="c") == ["--label", "c"]
+    result = await call(tool, {"text": str(tmp_path / "outside")})
+    assert result.is_error and "file: is required, or text would take its place" in result.text

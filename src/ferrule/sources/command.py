@@ -79,15 +79,19 @@ def command_tool(  # type: ignore[misc]
     Args:
         command: The program and its arguments, with `{{name}}` for a parameter. An inner list is passed or
             dropped as one, and `{"if": name, "then": words}` makes a flag.
+        parameters: A mapping is read as a file's table is: optional, unless it says `required`.
         cwd: The working folder, from the workspace root.
         env: Added to a minimal environment. `${NAME}` takes a variable from Ferrule's own.
         ok_exit_codes: The codes besides 0 that are not errors.
         allow_options: The parameters whose values may start with a dash.
         paths: The parameters that are paths, which must lie inside the workspace.
     """
-    fields: Json = {"command": command, "parameters": parameters or {}, "env": env or {}, "stdin": stdin}
+    parameters = parameters or {}
+    fields: Json = {"command": command, "parameters": parameters, "env": env or {}, "stdin": stdin}
     fields |= {"cwd": cwd, "ok_exit_codes": ok_exit_codes, "allow_options": allow_options, "paths": paths}
-    return _Command(name, _checked(name, to_data(fields), _Settings), {**options}).tool()
+    settings = _checked(name, to_data(fields), _Settings)
+    _make_optional(each for key, each in settings.parameters.items() if isinstance(parameters[key], Mapping))
+    return _Command(name, settings, {**options}).tool()
 
 
 def command_tools(tables: Mapping[str, Any], folder: Path, **shared: Unpack[ToolOptions]) -> list[Tool]:
@@ -97,12 +101,21 @@ def command_tools(tables: Mapping[str, Any], folder: Path, **shared: Unpack[Tool
     tools = []
     for name, fields in tables.items():
         table = _checked(name, fields, _Table)
+        _make_optional(table.parameters.values())
         table.command = [_beside(folder, each, not position) for position, each in enumerate(table.command)]
         if "cwd" in fields:
             table.cwd = os.path.join(folder.absolute(), os.path.expanduser(table.cwd))
         options = {key: getattr(table, key) for key in fields if key in ToolOptions.__optional_keys__}
         tools.append(_Command(name, table, options | {**shared}).tool())
     return tools
+
+
+def _make_optional(parameters: Iterable[Parameter]) -> None:
+    """In a table, as in JSON Schema, only what says so is required."""
+    for each in parameters:
+        each.required = bool(each.required)
+        _make_optional((each.properties or {}).values())
+        _make_optional([each.items] if each.items else [])
 
 
 def _beside(folder: Path, piece: Piece, is_program: bool) -> Piece:
@@ -123,15 +136,32 @@ def _checked(name: str, fields: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
-        problem = str(error).replace("`$.", "`").replace(" - at ", " at ")
-        if unknown := re.search(r"unknown field `(.*?)`(.*)", problem):
-            owner = Parameter if "parameters" in unknown[2] else _Table
-            known = ("if", "then") if "command" in unknown[2] else owner.__struct_fields__
-            hint = suggest(unknown[1], known) or f" Known keys: {', '.join(known)}."
-            problem = f"unknown key {unknown[1]!r}{unknown[2]}.{hint}"
-        elif value := re.search(r"Invalid enum value '(.*?)'", problem):
-            problem += f".{suggest(value[1], get_args(JsonType))}"
-        raise DefinitionError(f"Tool {name!r}", [problem]) from None
+        problem = _explained(str(error).replace("`$.", "`").replace(" - at ", " at "))
+    if "`parameters[...]" in problem:  # msgspec does not say which key of a mapping it was.
+        problem = problem.replace("`parameters[...]", f"`parameters.{_first_bad(fields['parameters'])}")
+    raise DefinitionError(f"Tool {name!r}", [problem])
+
+
+def _explained(problem: str) -> str:
+    """One of msgspec's errors, with the nearest key or type that would have been right."""
+    if unknown := re.search(r"unknown field `(.*?)`(.*)", problem):
+        key, place = unknown.groups()
+        owner = Parameter if "parameters" in place else _Table
+        known = ("if", "then") if "command" in place else owner.__struct_fields__
+        hint = suggest(key, known) or f" Known keys: {', '.join(known)}."
+        return f"unknown key {key!r}{place}.{hint}"
+    if value := re.search(r"Invalid enum value '(.*?)'", problem):
+        return f"{problem}.{suggest(value[1], get_args(JsonType))}"
+    return problem
+
+
+def _first_bad(parameters: Json) -> str:
+    for name, fields in parameters.items():
+        try:
+            msgspec.convert(fields, Parameter)
+        except msgspec.ValidationError:
+            return name
+    return ""
 
 
 class _Command:
@@ -221,6 +251,7 @@ class _Command:
         return os.path.join(ctx.root, os.path.expanduser(self.settings.cwd))
 
     def _arguments(self, values: Json) -> list[str]:
+        self.line.check_places(values, self.settings.paths)
         # Windows runs a batch file through its shell, whatever the caller asks for.
         return self.line.arguments(values, (self._found or "").lower().endswith((".bat", ".cmd")))
 

@@ -118,6 +118,18 @@ class CommandLine:
             words.append(word)
         return words[1:]
 
+    def check_places(self, values: Json, paths: Collection[str]) -> None:
+        """Raises `Invalid` if an unchecked value would move up into the place of an absent path."""
+        absent = None
+        for group in self._groups:
+            if len(group.words) != 1 or group.words[0].literals != ["", ""]:
+                continue
+            [name], is_passed = group.names, bool(group.repeats(values))
+            if name in paths and not is_passed:
+                absent = name
+            elif absent and is_passed and name not in paths:
+                raise Invalid(f"Invalid arguments: {absent}: is required, or {name} would take its place.")
+
     def _templates(self, values: Json) -> Iterator[tuple[Template, Json]]:
         for group in self._groups:
             for own in group.repeats(values):
