@@ -169,3 +169,49 @@ def test_configs_that_serve_each_other_do_not_start_for_ever(tmp_path):
     path = write(tmp_path / "a.json", {"mcpServers": {"b": serves("b.json"), "itself": serves("a.json")}})
     listed = [tool["name"] for tool in json.loads(ferrule("list", path, "--json").stdout)["tools"]]
     assert listed and all(name.startswith("b__real__") for name in listed)
+
+
+def loaded(path):
+    return [skill.name for skill in load(path)]
+
+
+def test_claude_codes_servers_for_the_current_project(tmp_path, monkeypatch):
+    project = write(tmp_path / "project/.git/HEAD", "").parents[1]
+    projects = {
+        project.as_posix(): {"mcpServers": {"local": SERVER}, "disabledMcpServers": ["off"]},
+        (tmp_path / "other").as_posix(): {"mcpServers": {"theirs": SERVER}},
+    }
+    everywhere = {"user": SERVER, "off": SERVER}
+    path = write(tmp_path / ".claude.json", {"mcpServers": everywhere, "projects": projects})
+    (project / "src").mkdir()
+    for folder in (project, project / "src"):
+        monkeypatch.chdir(folder)
+        assert loaded(path) == ["user", "local"]
+    assert loaded(write(tmp_path / "only.json", {"projects": projects})) == ["local"]
+    monkeypatch.chdir(tmp_path)
+    assert loaded(path) == ["user", "off"]
+
+
+def test_gemini_says_which_servers_start(tmp_path):
+    settings = {
+        "mcp": {"allowed": ["a", "b"], "excluded": ["b"]},
+        "extensions": {"disabled": []},
+        "mcpServers": dict.fromkeys("abc", SERVER),
+    }
+    assert loaded(write(tmp_path / "settings.json", settings)) == ["a"]
+
+
+async def test_an_empty_list_of_tools_means_all_only_to_goose(tmp_path):
+    servers = {
+        "codex": SERVER | {"enabled_tools": []},
+        "goose": SERVER | {"available_tools": [], "tool_timeout_sec": 7200},
+    }
+    async with Runtime(load(write(tmp_path / "mcp.json", {"mcpServers": servers}))) as runtime:
+        assert not runtime.skills["codex"].tools
+        assert runtime.skills["goose"].tools["goose__lookup"].timeout == 7200
+
+
+async def test_a_server_may_have_the_name_of_a_built_in_that_goose_loads(tmp_path):
+    extensions = {"developer": {"type": "builtin"}, "files": SERVER}
+    async with Runtime(load(write(tmp_path / "config.yaml", {"extensions": extensions}))) as runtime:
+        assert {"read_file", "files__lookup"} <= set(names(runtime))

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import pytest
@@ -130,12 +131,14 @@ def test_what_the_user_added_to_the_entry_stays(tmp_path):
     )
 
 
-def test_variables_are_passed_on_by_name(tmp_path, monkeypatch):
+def test_variables_are_passed_on_by_name(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("DB_PASS", "correct-horse")
     config = write(tmp_path / "mcp.json", {"mcpServers": {"db": SERVER | {"env": {"A": "${DB_PASS}"}}}})
     assert install("codex", config) == install("gemini", config) == 0
     assert entry(tmp_path / ".codex/config.toml", "codex")["env_vars"] == ["DB_PASS"]
     assert entry(tmp_path / ".gemini/settings.json", "gemini")["env"] == {"DB_PASS": "$DB_PASS"}
+    assert "DB_PASS" not in capfd.readouterr().err
+    assert install("claude-desktop", config) == 0 and "Your sources read DB_PASS." in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -177,3 +180,18 @@ def test_one_value_is_set_and_no_other(name, dump, set_value, data, keys, value)
             return
     table[keys[-1]] = value
     assert parse_document(set_value(text, keys, value).encode(), name) == expected
+
+
+def test_a_module_is_looked_for_where_it_was_last_installed_from(tmp_path, monkeypatch):
+    for folder in ("old", "new", "new"):
+        monkeypatch.chdir(write(tmp_path / folder / "moved.py", UPSTREAM.read_text()).parent)
+        assert install("cursor", "moved:skill") == 0
+    folders = entry(tmp_path / ".cursor/mcp.json", "cursor")["env"]["PYTHONPATH"].split(os.pathsep)
+    assert folders == [str(tmp_path / "new"), str(tmp_path / "old")]
+
+
+def test_half_an_emoji_in_the_hosts_history_stays(tmp_path):
+    history = r'"history": ["cut \ud83d"]'
+    path = write(tmp_path / ".claude.json", f"{{{history}}}")
+    assert install("claude-code", "memory") == 0
+    assert history in path.read_text() and entry(path, "claude-code")["args"][-1] == "memory"

@@ -1,10 +1,13 @@
 import json
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import pytest
 from config.helpers import UPSTREAM, names, write
 from support import data, ferrule, serving
 
-from ferrule import Runtime, SetupError, load
+from ferrule import Runtime, SetupError, load, load_all
 from ferrule.sources.source import Source
 
 SPEC = {
@@ -43,6 +46,8 @@ def test_what_is_no_source_says_so(tmp_path):
         load("memroy")
     with pytest.raises(SetupError, match="is empty"):
         load(write(tmp_path / "ferrule.toml", "# Nothing"))
+    with pytest.raises(SetupError, match="is empty"):
+        load(write(tmp_path / "mcp.json", "// Nothing"))
     with pytest.raises(SetupError, match=r"package\.json is not a source.*mcpServers"):
         load(write(tmp_path / "package.json", {"name": "app"}))
 
@@ -94,3 +99,40 @@ def test_real_saved_lists_load_whole():
     for path in data("mcp-tools").glob("*.json"):
         [skill] = load(path)
         assert len(skill.tools) == len(json.loads(path.read_text())["tools"]), skill.problems
+
+
+def test_a_header_is_not_given_to_a_server_in_place_of_an_api(tmp_path):
+    with pytest.raises(SetupError, match="exactly one"):
+        load_all([write(tmp_path / "shop.json", SPEC), "http://127.0.0.1:1/mcp"], {"X-Key": "abc"})
+
+
+def test_a_base_url_goes_to_the_one_api(tmp_path):
+    shop = write(tmp_path / "shop.json", SPEC)
+    config = write(tmp_path / "ferrule.toml", "[skills.memory]")
+    write(tmp_path / "site/v2/pets", "a cat")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as site:
+        Thread(target=site.handle_request, daemon=True).start()
+        done = ferrule("call", shop, "shop__pets", "--base-url", f"http://127.0.0.1:{site.server_port}/v2")
+    assert done.returncode == 0, done.stderr
+    assert len(load_all([config, shop], base_url="http://127.0.0.1:2").skills) == 2
+    for sources in ([config], [shop, write(tmp_path / "other.json", SPEC)], ["http://127.0.0.1:1/mcp"]):
+        with pytest.raises(SetupError, match="--base-url is for exactly one"):
+            load_all(sources, base_url="http://127.0.0.1:2")
+
+
+def test_the_homes_are_the_workspaces(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for path in ("project/skills/first", "project/.claude/skills/second", "home/skills/not-a-home"):
+        skill_folder(tmp_path / path)
+    [skill] = load_all(["skills"], root=tmp_path / "project").skills
+    assert [*skill.folders] == ["first", "second"]
+
+
+def test_a_folder_with_no_skill_is_named(tmp_path):
+    empty, good = write(tmp_path / "empty/notes.txt", "").parent, skill_folder(tmp_path / "good")
+    config = write(tmp_path / "ferrule.toml", '[skills.memory]\n[skills.guides]\nsource = "empty"')
+    problem = f"There is no SKILL.md in {empty}."
+    assert {skill.name: skill.problems for skill in load(config)} == {"memory": [], "guides": [problem]}
+    assert [skill.problems for skill in load(good, empty)] == [[problem]]
+    with pytest.raises(SetupError, match=r"no SKILL\.md"):
+        load("memory", empty)

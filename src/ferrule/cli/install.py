@@ -18,7 +18,7 @@ from ferrule.core.errors import SetupError
 from ferrule.core.names import is_well_formed, suggest
 from ferrule.core.rule import RuleKind
 from ferrule.runtime.masking import mask
-from ferrule.sources.documents import parse_document, without_comments, write_atomically
+from ferrule.sources.documents import parse_document, write_atomically
 from ferrule.sources.host_configs import runs_ferrule
 from ferrule.sources.load import Entry, Loading
 from ferrule.sources.source import Source
@@ -51,7 +51,9 @@ def run(options: Namespace) -> int:
         before = path.read_bytes() if path.exists() else b""
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
-    entry = _entry(host, options)
+    sources = [Source.parse(each, Path.cwd()) for each in options.sources]
+    variables = _variables(sources, [*options.header, options.base_url])
+    entry = _entry(host, sources, variables, options)
     after = _with_entry(before, path, host, name, entry)
     if options.dry_run:
         print_text(mask(_with_entry(b"", path, host, name, entry).decode()))
@@ -62,12 +64,14 @@ def run(options: Namespace) -> int:
     else:
         write_atomically(path, after)
         print(f"Wrote {name!r} to {path}. Restart {options.host} to use it.", file=sys.stderr)
+    if variables and not host.forward(variables):
+        place = f"{options.host}'s environment, or under {host.env_key!r} in the entry"
+        print(f"Your sources read {', '.join(variables)}. Set each in {place}.", file=sys.stderr)
     return DONE
 
 
-def _entry(host: Host, options: Namespace) -> Json:
+def _entry(host: Host, sources: list[Source], variables: list[str], options: Namespace) -> Json:
     """The fields that start the server, from whatever folder."""
-    sources = [Source.parse(each, Path.cwd()) for each in options.sources]
     # Without -P, a module in the project that the host has open could stand in for one of Ferrule's.
     words = ["-P", "-m", "ferrule", "serve", *map(str, sources)]
     if options.root or not host.starts_in_project:
@@ -75,20 +79,21 @@ def _entry(host: Host, options: Namespace) -> Json:
     words += ["--mode", options.mode] if options.mode else []
     for kind in (*get_args(RuleKind), "header"):
         words += [word for each in getattr(options, kind) for word in (f"--{kind.replace('_', '-')}", each)]
+    words += ["--base-url", options.base_url] if options.base_url else []
     words += ["--search"] if options.search else []
     words += ["--audit", str(options.audit_file.expanduser().resolve())] if options.audit_file else []
     entry: Json = {host.program_key: sys.executable, "args": words}
-    if variables := _variables(sources, options.header):
+    if variables:
         entry |= host.forward(variables)
     if any(each.kind == "module" for each in sources):
         entry.setdefault(host.env_key, {})["PYTHONPATH"] = os.getcwd()
     return entry
 
 
-def _variables(sources: list[Source], headers: list[str]) -> list[str]:
-    """The environment variables that the configs, the headers and OpenAPI credentials come from."""
+def _variables(sources: list[Source], flags: list[str | None]) -> list[str]:
+    """The environment variables that the configs, the flags and OpenAPI credentials come from."""
     loading = Loading()
-    loading.variables.note(headers)
+    loading.variables.note(flags)
     for source in sources:
         if source.kind == "document":
             with stdout_reserved():
@@ -98,9 +103,7 @@ def _variables(sources: list[Source], headers: list[str]) -> list[str]:
 
 def _with_entry(data: bytes, path: Path, host: Host, name: str, entry: Json) -> bytes:
     """A config file with the entry added. Of one that is there, the fields that the user added are kept."""
-    encoding = json.detect_encoding(data)
-    is_blank = not without_comments(data.decode(encoding, "replace")).strip()
-    document = ({} if is_blank else parse_document(data, str(path))) or {}
+    document = parse_document(data, str(path)) or {}
     servers = (document.get(host.section) or {}) if isinstance(document, dict) else None
     if not isinstance(servers, dict):
         raise SetupError(f"{path} is not a config with a mapping of servers under {host.section!r}.")
@@ -109,6 +112,7 @@ def _with_entry(data: bytes, path: Path, host: Host, name: str, entry: Json) -> 
         raise SetupError(f"{path} has another server called {name!r}. Choose a different --name.")
     new = _merged(old or host.fields(name), entry)
 
+    encoding = json.detect_encoding(data)
     text = data.decode(encoding)
     newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
     text = text.replace(newline, "\n")
@@ -125,9 +129,18 @@ def _merged(old: Json, entry: Json) -> Json:
     new = old | entry
     for key in old.keys() & entry.keys() - {"args"}:
         if isinstance(old[key], dict):
-            new[key] = entry[key] | old[key]
+            new[key] = _merged_environment(old[key], entry[key])
         elif isinstance(old[key], list):
             new[key] = old[key] + [each for each in entry[key] if each not in old[key]]
+    return new
+
+
+def _merged_environment(old: Json, ours: Json) -> Json:
+    """The user's values stay, but the folder that the module is in now is searched first."""
+    new = ours | old
+    if "PYTHONPATH" in ours:
+        folders = [ours["PYTHONPATH"], *str(new["PYTHONPATH"]).split(os.pathsep)]
+        new["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
     return new
 
 

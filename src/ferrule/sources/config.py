@@ -55,7 +55,9 @@ def host_skills(loading: Loading, servers: Json, document: Json, path: Path) -> 
         try:
             for own_name, table in config.tables(name, entry).items():
                 if source := table.pop("source", None):
-                    skills += loading.build(Source("built-in", source), Entry(own_name, table, path))
+                    # Goose's `developer` is `files` and `shell`, and a server may have either name.
+                    label = f"{name}-{source}" if source != name and source in servers else source
+                    skills += loading.build(Source("built-in", source), Entry(label, table, path))
                 else:
                     skills += loading.server(Entry(own_name, table, path))
         except SetupError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ferrule.core.data import MAX_NESTING, nests_too_deep
+from ferrule.core.data import MAX_NESTING, Json, nests_too_deep
 from ferrule.core.errors import SetupError
 
 # Each pattern passes over strings first. An open string or comment ends the search, which keeps it linear.
@@ -54,6 +54,11 @@ def parse_yaml(text: str) -> Any:
     return yaml_data(text)
 
 
+def as_table(value: Any) -> Json:
+    """A part of a document that should be a mapping, or else an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
 def without_comments(text: str) -> str:
     """JSON with spaces in place of its comments, so that everything else stays where it was."""
     return _COMMENT.sub(lambda match: match[1] or re.sub(r"[^\r\n]", " ", match[0]), text)
@@ -91,8 +96,12 @@ def _parse_json(text: str) -> Any:
     except msgspec.DecodeError:
         # Not JSON5, which would quietly drop the backslashes of "C:\Users".
         text = without_trailing_commas(without_comments(text))
-    json.loads(text)  # Its errors name the line.
-    return msgspec.json.decode(text)
+    if not text.strip():
+        return None
+    # The errors of `json` name the line. It also reads the half of an emoji that JavaScript leaves
+    # when it cuts a text short, which becomes a question mark here.
+    written = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
+    return msgspec.json.decode(written.encode(errors="replace"))
 
 
 def _parse_toml(text: str) -> Any:

@@ -11,6 +11,8 @@ from typing import Any
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
+from ferrule.core.render import as_sequence
+from ferrule.sources.documents import as_table
 from ferrule.sources.settings import FLAG, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.source import beside
 from ferrule.sources.variables import Variables, environment_name
@@ -28,11 +30,10 @@ SERVING = "FERRULE_SERVING"
 _SPELLINGS = {
     "command": ("cmd",),
     "env": ("envs",),
-    "url": ("uri", "serverUrl", "httpUrl"),
+    "url": ("uri", "serverUrl", "httpUrl", "baseUrl"),
     "headers": ("http_headers",),
     "type": ("transport", "transportType"),
-    "timeout": ("tool_timeout_sec",),
-    "include": ("available_tools", "includeTools", "enabled_tools"),
+    "include": ("available_tools", "includeTools", "enabledTools", "enabled_tools"),
     "exclude": ("excludeTools", "disabledTools", "disabled_tools"),
 }
 _OURS = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings}
@@ -43,13 +44,14 @@ _KEYS: Json = {
     **dict.fromkeys(("env", "headers", "env_http_headers"), TABLE),
     "command": {},
     "args": {},
-    "timeout": {"type": "number", "minimum": 0},
+    **{key: {"type": "number", "minimum": 0} for key in ("timeout", "tool_timeout_sec")},
     "oauth": {},
 }
 # These mean something only to a host, and lie near enough to a key above to pass for a misspelling.
 _HOSTS_OWN = {
     *("dev", "tools", "title", "comment", "_comment", "display_name", "bundled", "sandboxEnabled", "auth"),
-    *("startup_timeout_sec", "startup_timeout_ms", "headersHelper", "description"),
+    *("startup_timeout_sec", "startup_timeout_ms", "headersHelper", "description", "tags"),
+    *("initTimeout", "requestTimeout"),
 }
 _TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
 _MOST_SECONDS = 3600
@@ -61,17 +63,36 @@ def servers_in(document: Any, path: Path) -> Json | None:
         return None
     if "name" in document and document.keys() & {"module", "cmd"}:
         return {str(document["name"]): document}
-    scope = document["mcp"] if isinstance(document.get("mcp"), dict) else document
-    known = ("mcp_servers",) if path.suffix == ".toml" else ("mcpServers", "servers", "extensions")
-    sections = [scope[key] for key in known if key in scope]
+    # VS Code's settings hold the servers under `mcp`. Gemini CLI's say there which of them to start.
+    mcp, project = as_table(document.get("mcp")), _claude_project(document)
+    known = ("mcp_servers",) if path.suffix.lower() == ".toml" else ("mcpServers", "servers")
+    sections = [scope[key] for scope in (mcp, document, project) for key in known if key in scope]
+    if not sections and "extensions" in document and path.suffix.lower() != ".toml":
+        sections = [document["extensions"]]
     if not sections:
         return None
-    servers: Any = next(filter(None, sections), {})
+    servers = {name: entry for each in sections for name, entry in _by_name(each or {}, path).items()}
+    allowed = as_sequence(mcp.get("allowed") or [*servers])
+    excluded = [*as_sequence(mcp.get("excluded")), *as_sequence(project.get("disabledMcpServers"))]
+    return {name: entry for name, entry in servers.items() if name in allowed and name not in excluded}
+
+
+def _by_name(servers: Any, path: Path) -> Json:
     if isinstance(servers, list) and all(isinstance(each, dict) and "name" in each for each in servers):
         return {str(each["name"]): each for each in servers}
     if not isinstance(servers, dict):
         raise SetupError(f"The servers of {path} must be a mapping from each name to its entry.")
     return servers
+
+
+def _claude_project(document: Json) -> Json:
+    """What Claude Code's own file says of the current folder, or else of the repository that it is in."""
+    projects, here = as_table(document.get("projects")), Path.cwd()
+    if not any("mcpServers" in as_table(each) for each in projects.values()):
+        return {}
+    repository = next((each for each in here.parents if (each / ".git").exists()), here)
+    folder = here if here.as_posix() in projects or (here / ".git").exists() else repository
+    return {"mcpServers": {}} | as_table(projects.get(folder.as_posix()))
 
 
 class HostConfig:
@@ -81,7 +102,7 @@ class HostConfig:
         if str(self.path) in self.serving:
             raise SetupError(f"{path} is already served by the Ferrule that started this one.")
         self.folder = _workspace(path)
-        self.is_goose = not document.keys() & {"mcpServers", "servers", "mcp", "mcp_servers"}
+        self.is_goose = not document.keys() & {"mcpServers", "servers", "mcp", "mcp_servers", "projects"}
         self.given = {
             "workspaceFolder": str(self.folder),
             "workspaceFolderBasename": self.folder.name,
@@ -100,20 +121,18 @@ class HostConfig:
         entry = _normalised(raw)
         if entry.get("disabled") or not entry.get("enabled", True):
             return {}
-        table: Json = {key: [*map(escape, entry[key])] for key in ("include", "exclude") if entry.get(key)}
+        table: Json = {key: [*map(escape, entry[key])] for key in ("include", "exclude") if key in entry}
         kind = re.sub("[-_]", "", entry.get("type", "").lower())
         if kind in ("builtin", "platform"):
-            own = GOOSE_BUILT_INS.get(
-                entry.get("name", name).lower().replace(" ", "")
-            ) or GOOSE_BUILT_INS.get(name)
+            spelling = entry.get("name", name).lower().replace(" ", "")
+            own = GOOSE_BUILT_INS.get(spelling) or GOOSE_BUILT_INS.get(name)
             if own is None:
                 raise SetupError(f"It is part of Goose. Ferrule has only {', '.join(GOOSE_BUILT_INS)}.")
             return {each: {"source": each, **table} for each in own}
         if kind not in ("", "stdio", "local", *_TRANSPORTS):
             raise SetupError(f"Its type is {entry['type']!r}. Ferrule runs stdio, http and sse servers.")
-        if timeout := entry.get("timeout", 300 if self.is_goose else None):
-            # Some hosts count in seconds, and others in milliseconds.
-            table["timeout"] = timeout / 1000 if timeout > _MOST_SECONDS and not self.is_goose else timeout
+        if seconds := self._seconds(entry):
+            table["timeout"] = seconds
         env = self._environment(entry)
         if entry.keys() & {"command", "module"}:
             launch = self._launch(entry, env)
@@ -121,6 +140,12 @@ class HostConfig:
         if "url" not in entry:
             raise SetupError("It has neither a command nor a url.")
         return {name: table | self._remote(entry, env, _TRANSPORTS.get(kind))}
+
+    def _seconds(self, entry: Json) -> float:
+        timeout: float = entry.get("timeout", 300 if self.is_goose else 0)
+        if timeout > _MOST_SECONDS and not self.is_goose:
+            timeout /= 1000  # Some hosts count in seconds, and others in milliseconds.
+        return float(entry.get("tool_timeout_sec", timeout))
 
     def _environment(self, entry: Json) -> Json:
         env: Json = {}
@@ -142,10 +167,8 @@ class HostConfig:
             env = {"PYTHONPATH": str(self.path.parent)} | env
         launch = launch_settings(fields | {"env": env}, self.folder)
         if runs_ferrule(launch["command"]):
-            if any(
-                os.path.realpath(beside(Path(launch["cwd"]), each)) == str(self.path)
-                for each in launch["command"]
-            ):
+            named = (os.path.realpath(beside(Path(launch["cwd"]), word)) for word in launch["command"])
+            if str(self.path) in named:
                 return None  # The entry that `ferrule install` wrote, for this very file.
             launch["env"][SERVING] = os.pathsep.join([*self.serving, str(self.path)])
         return launch
@@ -196,6 +219,8 @@ def _normalised(raw: Any) -> Json:
     entry: Json = {_OURS.get(key) or key: value for key, value in raw.items() if value is not None}
     if entry.get("disabled") is True or entry.get("enabled") is False:
         return {"enabled": False}
+    if raw.get("available_tools") == []:  # To Goose that means every tool, and to other hosts none.
+        del entry["include"]
     if isinstance(raw.get("env"), dict) and isinstance(raw.get("envs"), dict):
         entry["env"] = raw["env"] | raw["envs"]
     for key in entry.keys() - {*_KEYS, *_HOSTS_OWN}:

@@ -1,6 +1,7 @@
 """Turning SOURCEs into skills."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ class Loaded(Struct):
 
 
 class Entry(Struct, frozen=True):
-    """What a config says about a source. On the command line there is only `headers`."""
+    """What a config says about a source. The command line gives only `headers` and `base_url`."""
 
     name: str | None = None
     table: Json = {}
@@ -45,35 +46,66 @@ def load(*sources: str | Path) -> list[Skill]:
     return loaded.skills
 
 
-def load_all(sources: Iterable[str | Path], headers: Mapping[str, str] | None = None) -> Loaded:
-    """The skills that sources name, and the policy of the configs among them."""
+def load_all(
+    sources: Iterable[str | Path],
+    headers: Mapping[str, str] | None = None,
+    *,
+    base_url: str | None = None,
+    root: str | Path = ".",
+) -> Loaded:
+    """The skills that sources name, and the policy of the configs among them.
+
+    Args:
+        headers: For the one source that is a URL or an OpenAPI file.
+        base_url: Where the requests of the one OpenAPI source go.
+        root: The project whose skill folders the source `skills` finds.
+    """
     texts = [sources] if isinstance(sources, str | Path) else [*sources] or DEFAULT
     parsed = [*dict.fromkeys(Source.parse(str(text), Path()) for text in texts)]
-    loading = Loading()
-    target = _header_target(parsed) if headers else None
-    for source in parsed:
-        table = {"headers": loading.variables.expand(dict(headers or {}))} if source is target else {}
-        loading.skills += loading.build(source, Entry(table=table))
+    loading = Loading(root)
+    tables: dict[Source, Json] = {source: {} for source in parsed}
+    if headers:
+        target = loading.only_remote(parsed, ("server", "openapi"), "--header", "URL or OpenAPI file")
+        tables[target]["headers"] = dict(headers)
+    if base_url:
+        target = loading.only_remote(parsed, ("openapi",), "--base-url", "OpenAPI file")
+        tables[target]["base_url"] = base_url
+    for source, table in tables.items():
+        loading.skills += loading.build(source, Entry(table=loading.variables.expand(table)))
     return loading.finish()
 
 
-def _header_target(sources: list[Source]) -> Source:
-    """A header is mostly a token, which only one server should see."""
-    urls = [each for each in sources if each.kind in ("server", "openapi")]
-    found = urls or [each for each in sources if each.kind == "document"]
-    if len(found) != 1:
-        raise SetupError("--header is for exactly one URL or OpenAPI file. For several, use a ferrule.toml.")
-    return found[0]
+def _read(path: str) -> Any:
+    from ferrule.sources.documents import read_document
+
+    return read_document(Path(path))
+
+
+def _is_api(document: Any) -> bool:
+    return isinstance(document, dict) and ("openapi" in document or "swagger" in document)
 
 
 class Loading:
     """What the sources of one command have given so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: str | Path = ".") -> None:
+        self.root = root
         self.skills: list[Skill] = []
         self.policy: Policy | None = None
         self.variables = Variables()
         self._folders: list[tuple[Source, Entry]] = []
+        self._read = cache(_read)  # A file may be large, or a pipe.
+
+    def only_remote(self, sources: list[Source], kinds: tuple[str, ...], flag: str, what: str) -> Source:
+        """The source that a flag is for. A header is mostly a token, which only one server should see."""
+        found = [
+            each
+            for each in sources
+            if each.kind in kinds or (each.kind == "document" and _is_api(self._read(each.location)))
+        ]
+        if len(found) != 1:
+            raise SetupError(f"{flag} is for exactly one {what}, not {len(found)}. Use a ferrule.toml.")
+        return found[0]
 
     def finish(self) -> Loaded:
         return Loaded(self.skills + (self._folder_skill() if self._folders else []), self.policy)
@@ -108,16 +140,14 @@ class Loading:
         return self._call(openapi, entry, spec, origin=spec, name=entry.name, document=document)
 
     def _document(self, path: Path, entry: Entry) -> list[Skill]:
-        from ferrule.sources import config, documents, host_configs, saved
+        from ferrule.sources import config, host_configs, saved
 
-        document = documents.read_document(path)
+        document = self._read(str(path))
         if not document:
             raise SetupError(f"{path} is empty.")
         keys = document.keys() if isinstance(document, dict) else set()
-        if keys & {"openapi", "swagger"}:
+        if _is_api(document):
             return self._openapi(str(path), document, entry)
-        if "headers" in entry.table and not entry.config:
-            raise SetupError(f"--header is for a URL or an OpenAPI file, and {path} is neither.")
         if (servers := host_configs.servers_in(document, path)) is not None:
             return self._call(lambda: config.host_skills(self, servers, document, path), entry)
         if "tools" in keys and isinstance(document["tools"], list):
@@ -131,14 +161,16 @@ class Loading:
 
     def _folder_skill(self) -> list[Skill]:
         """All the folders make one skill, since a model has one tool to load them with."""
-        from ferrule.sources.skill_folders import skill_folders, usual_homes
+        from ferrule.sources.skill_folders import FolderSkills, usual_homes
 
         entries = [entry for _, entry in self._folders]
         if any(entry.table != entries[0].table for entry in entries):
             raise SetupError("Skill folders share their tools, so give them the same settings, in one table.")
         named = [source.location for source, _ in self._folders if source.location != HOMES]
-        homes = usual_homes() if named and len(named) < len(entries) else []
-        return self._call(lambda: skill_folders(*named, *homes), entries[0])
+        homes = usual_homes(self.root) if len(named) < len(entries) else []
+        # One bad source in a config must not stop the rest, and empty homes are no fault.
+        is_required = any(source.location != HOMES and not entry.config for source, entry in self._folders)
+        return self._call(lambda: FolderSkills(named, homes, is_required), entries[0])
 
     def _call(
         self,

@@ -15,7 +15,7 @@ import msgspec
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import NotFound, SetupError, ToolError
 from ferrule.core.names import suggest
-from ferrule.sources.documents import parse_yaml
+from ferrule.sources.documents import as_table, parse_yaml
 
 MAIN = "SKILL.md"
 MAX_MAIN_BYTES = 1 << 20
@@ -64,7 +64,7 @@ class SkillFolder:
     @cached_property
     def published_front(self) -> Json:
         mends = {} if self._is_sound else {"name": self.slug, "description": self.description}
-        return table(msgspec.json.decode(to_text(self.front | mends)))  # JSON has no infinity.
+        return as_table(msgspec.json.decode(to_text(self.front | mends)))  # JSON has no infinity.
 
     @cached_property
     def published(self) -> str:
@@ -77,7 +77,7 @@ class SkillFolder:
         return f"---\n{front}\n---\n\n{self.body}\n"
 
     def metadata(self, key: str) -> Json:
-        return table(table(self.front.get("metadata")).get(key))
+        return as_table(as_table(self.front.get("metadata")).get(key))
 
     def files(self) -> list[str]:
         """The other files, as paths from the folder. A list longer than `MAX_FILES` was cut short."""
@@ -132,7 +132,7 @@ class SkillFolder:
 
     def _parse(self, text: str) -> Json:
         try:
-            return table(parse_yaml(text))
+            return as_table(parse_yaml(text))
         except ValueError:
             pass
         # One bad entry, such as `description: Use when: testing`, must not cost the others.
@@ -141,7 +141,7 @@ class SkillFolder:
         for entry in _ENTRY_START.split(text)[1:]:
             key, _, value = map(str.strip, entry.partition(":"))
             try:
-                front |= table(parse_yaml(entry)) or {key: _one_line(value)}
+                front |= as_table(parse_yaml(entry)) or {key: _one_line(value)}
             except ValueError:
                 front[key] = _one_line(value)
                 unread.append(key)
@@ -190,10 +190,6 @@ class SkillFolder:
 
 def is_served(name: str) -> bool:
     return not name.startswith(".") and name not in UNSERVED
-
-
-def table(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def _read_text(file: Path) -> str:

@@ -18,8 +18,8 @@ from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import ask
 from ferrule.sources.command import command_tools
-from ferrule.sources.documents import read_document
-from ferrule.sources.skill_file import MAIN, SkillFolder, is_served, table
+from ferrule.sources.documents import as_table, read_document
+from ferrule.sources.skill_file import MAIN, SkillFolder, is_served
 from ferrule.sources.skill_needs import unmet_needs
 from ferrule.sources.skills_extension import SkillsExtension, skill_uri
 
@@ -33,21 +33,14 @@ _READING: Json = {"read_only": True, "concurrency_safe": True}
 
 def usual_homes(project: str | os.PathLike[str] = ".") -> list[Path]:
     """The folders of skills that exist in a project and in the home folder, in order of precedence."""
-    homes = (base / home for base in (Path(project), Path.home()) for home in _HOMES)
+    # Whoever types `skills` beside a folder of that name expects to get what it holds.
+    homes = [Path(project, home) for home in ("skills", *_HOMES)] + [Path.home() / home for home in _HOMES]
     return [home for home in homes if os.path.isdir(home)]
 
 
 def skill_folders(*paths: str | os.PathLike[str]) -> Skill:
     """The skills in some folders, or else in the usual homes. Of two with one name, the first wins."""
-    places = [Path(path).expanduser() for path in paths]
-    for place in places:
-        if not place.exists():
-            raise SetupError(f"There is no folder {place}.")
-    skill = _Skills(places or usual_homes())
-    if places and not skill.folders:
-        none = f"There is no {MAIN} in {' or '.join(map(str, places))}."
-        raise SetupError("\n".join(skill.problems) or none)
-    return skill
+    return FolderSkills(paths, () if paths else usual_homes(), is_required=bool(paths))
 
 
 def strict_findings(skill: Skill) -> list[tuple[str, str, str]]:
@@ -57,16 +50,23 @@ def strict_findings(skill: Skill) -> list[tuple[str, str, str]]:
     return [(str(folder.file), *finding) for folder in folders for finding in folder.findings]
 
 
-class _Skills(Skill):
-    def __init__(self, places: Iterable[Path]) -> None:
+class FolderSkills(Skill):
+    """A named folder should hold a skill, and a home need not. With `is_required`, finding none raises."""
+
+    def __init__(
+        self, named: Iterable[str | os.PathLike[str]], homes: Iterable[Path], is_required: bool
+    ) -> None:
         super().__init__("skills")
         self.folders: dict[str, SkillFolder] = {}
-        files: dict[Path, Path] = {}
-        for place in places:
-            for file in _find(place):
-                files.setdefault(file.resolve(), file)
-        for file in files.values():
+        files = [file for place in named for file in self._named_files(Path(place).expanduser())]
+        files += [file for home in homes for file in _find(home)]
+        distinct: dict[Path, Path] = {}
+        for file in files:
+            distinct.setdefault(file.resolve(), file)
+        for file in distinct.values():
             self._take(file)
+        if is_required and not self.folders:
+            raise SetupError("\n".join(self.problems))
         folders = self.folders.values()
         self._by_name = {each.folder_name: each for each in folders} | self.folders
         self._by_name |= {each.name: each for each in folders}
@@ -75,6 +75,14 @@ class _Skills(Skill):
         for folder in folders:
             self.problems += [f"{folder.name}: {need}" for need in unmet_needs(folder)]
         self._commands = {folder: self._add_commands(folder) for folder in folders}
+
+    def _named_files(self, place: Path) -> list[Path]:
+        if not place.exists():
+            raise SetupError(f"There is no folder {place}.")
+        files = [*_find(place)]
+        if not files:
+            self.problems.append(f"There is no {MAIN} in {place}.")
+        return files
 
     def _take(self, file: Path) -> None:
         try:
@@ -123,7 +131,7 @@ class _Skills(Skill):
         verdict, tools = ask(f"it runs a command that the skill {folder.name} declares"), []
         for name, fields in self._declared(folder):
             try:
-                if isinstance(command := table(fields).get("command"), list):
+                if isinstance(command := as_table(fields).get("command"), list):
                     fields = fields | {"command": [_bundled(folder, word) for word in command]}
                 [tool] = command_tools(
                     {legal_name(name): fields}, folder.folder, permission=lambda *_: verdict
@@ -139,13 +147,13 @@ class _Skills(Skill):
         if beside.is_file():
             try:
                 config = read_document(beside)
-                holders += [config, *map(table, table(config.get("skills")).values())]
+                holders += [config, *map(as_table, as_table(config.get("skills")).values())]
             except SetupError as error:
                 self.problems.append(f"{folder.name}: {error}")
         for tools in (holder.get("tools", {}) for holder in holders):
             if not isinstance(tools, dict):
                 self.problems.append(f"{folder.name}: tools must hold a table for each tool, under its name.")
-            yield from table(tools).items()
+            yield from as_table(tools).items()
 
     def _folder(self, values: Json) -> SkillFolder:
         name = values["name"]

@@ -8,7 +8,8 @@ from typing import Any
 
 from ferrule.core.data import Json
 from ferrule.core.render import as_sequence
-from ferrule.sources.skill_file import SkillFolder, table
+from ferrule.sources.documents import as_table
+from ferrule.sources.skill_file import SkillFolder
 
 _INSTALLERS = {
     ("brew", "formula"): "brew install",
@@ -24,7 +25,7 @@ _INSTALLERS = {
 def unmet_needs(skill: SkillFolder) -> list[str]:
     """A sentence for each thing that this machine lacks."""
     declared = skill.metadata("openclaw")
-    requires = table(declared.get("requires"))
+    requires = as_table(declared.get("requires"))
     unmet = [] if _fits_system(declared) else [f"It is made for {' and '.join(_names(declared['os']))}."]
     # Any one program of a set will do.
     for programs in [*([each] for each in _names(requires.get("bins"))), _names(requires.get("anyBins"))]:
@@ -41,7 +42,7 @@ def unmet_needs(skill: SkillFolder) -> list[str]:
 def _install_hint(declared: Json, programs: list[str]) -> str:
     ways = [
         f"`{verb} {shlex.quote(str(way[key]))}`"
-        for way in map(table, as_sequence(declared.get("install")))
+        for way in map(as_table, as_sequence(declared.get("install")))
         if _fits_system(way) and not set(programs).isdisjoint(_names(way.get("bins")) or programs)
         for (kind, key), verb in _INSTALLERS.items()
         if way.get("kind") == kind and key in way
