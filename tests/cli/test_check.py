@@ -102,6 +102,20 @@ def test_a_leak_needs_all_three_kinds_of_tool():
     assert ("leak-path", "all tools") not in checked("files", "web", "--deny", "web_*")[1]
 
 
+def test_the_default_skills_pass():
+    status, findings, _ = checked()
+    assert status == 0 and ("leak-path", "all tools") in findings, findings
+
+
+@pytest.mark.parametrize(
+    ("option", "status"),
+    [("--mode=bypass", 1), ("--allow-tainted=web_*", 1), ("--allow-tainted=edit_file", 0)],
+)
+def test_a_leak_fails_once_the_gate_is_lifted_for_a_sender(option, status):
+    found, findings, _ = checked("files", "web", option)
+    assert found == status == (("unguarded-leak-path", "all tools") in findings)
+
+
 def test_too_many_tools_are_found(tmp_path):
     findings = checked(saved(tmp_path / "list.json", *({"name": f"count_{n}"} for n in range(128))))[1]
     assert [where for code, where in findings if code == "too-many-tools"] == ["openai"]

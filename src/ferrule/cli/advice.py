@@ -25,8 +25,9 @@ LEVELS: dict[str, Level] = {
     "wordy-name": "warning",
     "thin-description": "warning",
     "undescribed-parameter": "warning",
-    "too-many-tools": "warning",
-    "leak-path": "warning",
+    "unguarded-leak-path": "warning",
+    "leak-path": "note",
+    "too-many-tools": "note",
     "disabled": "note",
     "provider-loss": "note",
 }
@@ -86,7 +87,7 @@ def _name_faults(name: str, given: str) -> Faults:
     elif len(name) > 32 and re.search("_[0-9a-f]{8}$", name):
         yield "wordy-name", "The name is too long, so Ferrule ends it with a hash.", shorten
     elif len(words) > 4 and not {"a", "an", "the"}.isdisjoint(words):
-        yield ("wordy-name", "The name is a sentence.", shorten)
+        yield "wordy-name", "The name is a sentence.", shorten
 
 
 def _description_faults(name: str, description: str, root: Shape) -> Faults:

@@ -17,9 +17,11 @@ from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Losses
 from ferrule.runtime import loop
 from ferrule.runtime.masking import mask, mask_data
+from ferrule.runtime.policy import Policy
 from ferrule.runtime.runtime import Runtime
 from ferrule.sources.pins import pin
 from ferrule.sources.skill_folders import strict_findings
@@ -90,7 +92,7 @@ async def _inspect(runtime: Runtime, pins: bool) -> Report:
             report.findings += [finding for tool in own + disabled for finding in tool_findings(tool)]
             size = sum(len(to_text([each.name, each.description, each.schema]).encode()) for each in own)
             report.skills.append(Cost(skill.name, len(own), round(size / BYTES_PER_TOKEN)))
-        report.findings += [*_leak_path(tools), *_provider_findings(len(tools), losses)]
+        report.findings += [*_leak_path(tools, runtime.policy), *_provider_findings(len(tools), losses)]
         return report
 
 
@@ -108,19 +110,25 @@ def _skill_findings(skill: Skill) -> Iterator[Finding]:
             yield Finding("disabled", tool.name, what, "No model sees it until that changes.")
 
 
-def _leak_path(tools: list[Tool]) -> Iterator[Finding]:
+def _leak_path(tools: list[Tool], policy: Policy) -> Iterator[Finding]:
     """Injected text can take private data out only where all three of these meet."""
     roles = {"private": "read private data", "untrusted": "take untrusted input", "open_world": "can send"}
     holders = {role: [tool.name for tool in tools if getattr(tool, flag)] for flag, role in roles.items()}
-    if all(holders.values()):
-        lines = [f"{role}: {', '.join(_first(names))}" for role, names in holders.items()]
-        yield Finding(
-            "leak-path",
-            "all tools",
-            "\n".join(["Together, these tools let injected text send private data out.", *lines]),
-            "Deny one of the three groups, or serve it to another agent. Or rely on Ferrule's taint gate, "
-            "which asks before such a send unless bypass mode or an allow_tainted rule lifts it.",
-        )
+    if not all(holders.values()):
+        return
+    lines = [f"{role}: {', '.join(_first(names))}" for role, names in holders.items()]
+    what = "\n".join(["Together, these tools let injected text send private data out.", *lines])
+    mend = "Deny one of the three groups, or serve it to another agent."
+    rules = [rule for name in holders["can send"] for rule in policy.rules_for(name, Caller())]
+    lifting = dict.fromkeys(
+        f"the allow_tainted rule {rule.text}" for rule in rules if rule.kind == "allow_tainted"
+    )
+    if causes := "bypass mode" if policy.mode == "bypass" else " and ".join(lifting):
+        mend += f" Or remove {causes}, so that the taint gate asks before such a send."
+        yield Finding("unguarded-leak-path", "all tools", what, mend)
+    else:
+        mend += " Or keep all their calls behind Ferrule, whose taint gate asks before such a send."
+        yield Finding("leak-path", "all tools", what, mend)
 
 
 def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Finding]:

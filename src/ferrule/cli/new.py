@@ -83,6 +83,10 @@ def run(options: Namespace) -> int:
     except OSError as error:
         raise SetupError(f"{folder} cannot be written: {error.strerror}.") from None
     print_text(f"{skill}\n{test}")
-    steps = [["ferrule", "call", str(skill), "greet", "name=world"], ["pytest", str(test)]]
+    steps = [
+        ["ferrule", "call", str(skill), "greet", "name=world"],
+        ["ferrule", "check", str(skill)],
+        ["pytest", str(test)],
+    ]
     print("\nTry:", *map(shlex.join, steps), sep="\n  ", file=sys.stderr)
     return DONE
