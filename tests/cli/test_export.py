@@ -78,6 +78,12 @@ def test_a_skill_of_many_tools_stays_within_the_specification(tmp_path):
     assert len(yaml.safe_load(page.split("---\n")[1])["description"]) == 1024
 
 
+def test_an_exported_api_keeps_its_base_url(tmp_path):
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": {"/a": {"get": {}}}}))
+    ferrule("export", "skill", "api.json", "--base-url", "http://127.0.0.1:8000/v2", cwd=tmp_path)
+    assert " --base-url=http://127.0.0.1:8000/v2 " in (tmp_path / "api" / "SKILL.md").read_text()
+
+
 def test_a_skill_is_replaced_only_when_forced(tmp_path):
     page = tmp_path / "desk" / "SKILL.md"
     page.parent.mkdir()
@@ -92,6 +98,8 @@ def test_a_skill_is_replaced_only_when_forced(tmp_path):
     ("words", "message"),
     [
         (["skill", "files", "--header", "Authorization: Bearer abc"], "config file"),
+        (["skill", "files", "--base-url", "http://me:secret@127.0.0.1"], "config file"),
+        (["skill", "files", "web", "--base-url", "http://127.0.0.1"], "export one source"),
         (["skill", "files", "--name", "../up"], "such as up"),
         (["openai", "files", "--output", "tools.json"], "--output does not apply"),
     ],

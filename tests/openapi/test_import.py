@@ -229,3 +229,9 @@ def test_a_read_only_property_is_not_required_however_it_is_composed():
     for key in pets:
         assert jsonschema_rs.is_valid(tool.schema, {key: {"name": "Rex"}})
         assert not jsonschema_rs.is_valid(tool.schema, {key: {}})
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://", "http://[::1", "http://127.0.0.1/?a=b"])
+def test_a_base_url_that_is_not_one_is_refused(url):
+    with pytest.raises(SetupError, match="base_url must"):
+        load(PATHS, base_url=url)

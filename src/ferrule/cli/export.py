@@ -4,11 +4,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ferrule.cli.offered import offered_tools
-from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.options import DONE, add_sources, stdout_reserved
 from ferrule.cli.output import print_json, print_text
+from ferrule.cli.terminal import in_session
 from ferrule.core.errors import SetupError
+from ferrule.core.tool import Tool
 from ferrule.providers import anthropic, gemini, openai
+from ferrule.runtime.session import Session
 
 FORMATS = {
     "openai": openai.CHAT,
@@ -43,8 +45,7 @@ def run(options: Namespace) -> int:
             folder = write_skill(options)
         print_text(str(folder))
         return DONE
-    with stdout_reserved():
-        tools = offered_tools(build_runtime(options, search=options.search))
+    tools = in_session(options, _tools, search=options.search)
     format, strict = FORMATS[options.format], not options.no_strict
     print_json(format.export(tools, strict))
     for name, losses in format.losses(tools, strict).items():
@@ -55,3 +56,7 @@ def run(options: Namespace) -> int:
             file=sys.stderr,
         )
     return DONE
+
+
+async def _tools(session: Session) -> list[Tool]:
+    return session.runtime.tools()

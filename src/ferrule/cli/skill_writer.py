@@ -5,14 +5,13 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 from typing import get_args
-from urllib.parse import urlsplit
 
 import yaml
 from msgspec import Struct
 
-from ferrule.cli.offered import offered_tools
 from ferrule.cli.options import build_runtime
 from ferrule.cli.output import summary
+from ferrule.cli.terminal import in_session
 from ferrule.core.data import preview, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.objects import tool_object
@@ -21,11 +20,13 @@ from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.providers.shapes import Reader, Slot
 from ferrule.runtime.masking import mask
+from ferrule.runtime.session import Session
 from ferrule.sources.load import DEFAULT
 from ferrule.sources.source import Source
 
 MAX_LINES = 500
 MAX_DESCRIPTION = 1024
+_QUERY_OR_LOGIN = re.compile(r"\?|://[^/]*@")
 DEFINITIONS = "references/tools.jsonl"
 USAGE = f"""\
 Call a tool with the command that stands above it, putting its name in place of `TOOL`.
@@ -48,12 +49,14 @@ class Group(Struct):
 
 def write_skill(options: Namespace) -> Path:
     sources = [Source.parse(each, Path.cwd()) for each in options.sources or DEFAULT]
-    urls = [urlsplit(each.location) for each in sources if each.kind in ("openapi", "server")]
-    if options.header or any(url.query or url.username for url in urls):
+    urls = [each.location for each in sources if each.kind in ("openapi", "server")]
+    if options.header or any(map(_QUERY_OR_LOGIN.search, [*urls, options.base_url or ""])):
         raise SetupError(
             "A header, or a URL's query or login, would be written into the skill. "
             "Put the source in a config file, with ${VARIABLE} for each secret, and export that."
         )
+    if options.base_url and len(sources) > 1:
+        raise SetupError("With --base-url, export one source. For several, put them in a config file.")
     flags = _flags(options)
     groups = [group for source in sources if (group := _group(source, options, flags)).tools]
     if not groups:
@@ -83,14 +86,17 @@ def _flags(options: Namespace) -> list[str]:
         rules = {kind: policy.texts(kind) for kind in rules}
     flags = [f"--{kind.replace('_', '-')}={rule}" for kind, texts in rules.items() for rule in texts]
     flags += [f"--mode={mode}"] if mode else []
+    flags += [f"--base-url={options.base_url}"] if options.base_url else []
     return flags if options.root == "." else [*flags, f"--root={Path(options.root).expanduser().resolve()}"]
 
 
 def _group(source: Source, options: Namespace, flags: list[str]) -> Group:
-    runtime = build_runtime(Namespace(**vars(options) | {"sources": [str(source)]}))
-    tools = offered_tools(runtime)
     command = shlex.join(["ferrule", "call", "--fence", *flags, str(source), "TOOL"])
-    return Group(command, [*runtime.skills.values()], tools)
+
+    async def describe(session: Session) -> Group:
+        return Group(command, [*session.runtime.skills.values()], session.runtime.tools())
+
+    return in_session(Namespace(**vars(options) | {"sources": [str(source)]}), describe)
 
 
 def _slug(text: str) -> str:

@@ -94,8 +94,8 @@ def openapi(
         if header.lower() in ("authorization", "cookie") or is_secret_name(header.replace("-", "_")):
             secret(value)
             secret(value.rpartition(" ")[2])
-    if base_url and (not is_url(base_url) or "?" in base_url or "#" in base_url):
-        raise SetupError("base_url must start with http:// or https://, and have no query.")
+    if base_url and not _is_base_url(base_url):
+        raise SetupError("base_url must start with http:// or https://, name a host, and have no query.")
     file = Spec(spec, document, headers)
     name = name or Path(urlsplit(file.uri).path if file.is_remote else spec).stem or "api"
     skill = Skill(name, str(mapping(file.root.get("info")).get("title") or ""))
@@ -122,6 +122,13 @@ def openapi(
         else:
             skill.add(_tool(entry, operation, server.rstrip("/"), private, timeout))
     return skill
+
+
+def _is_base_url(text: str) -> bool:
+    try:
+        return is_url(text) and bool(urlsplit(text).hostname) and not {"?", "#"} & set(text)
+    except ValueError:
+        return False
 
 
 def _entries(file: Spec, problems: list[str]) -> Iterator[_Entry]:
