@@ -11,6 +11,7 @@ import fastmcp
 from anthropic import transform_schema
 
 import ferrule
+from ferrule.providers import formats
 
 CALLS = 5
 
@@ -44,6 +45,9 @@ async def compare(count):
     for number in range(count):
         skill.tool(search_orders, name=f"search_{number}")
         server.tool(search_orders, name=f"search_{number}")
+        # Equal schemas would share one entry of the cache.
+        skill.tools[f"search_{number}"].schema["description"] = f"Query {number}."
+    assert len({str(tool.schema) for tool in skill.tools.values()}) == count
     blocks = [
         {"type": "tool_use", "id": str(n), "name": f"search_{n}", "input": {"customer": "c7", "limit": n}}
         for n in range(CALLS)
@@ -54,7 +58,11 @@ async def compare(count):
         session = runtime.session()
 
         async def our_first_list():
-            skill.tools["search_0"].description += "."  # Any change makes the whole list anew.
+            formats._write.cache_clear()
+            await our_changed_list()
+
+        async def our_changed_list():
+            skill.tools["search_0"].schema["description"] += "."
             await our_list()
 
         async def their_first_list():
@@ -81,6 +89,7 @@ async def compare(count):
 
         for job, ours, peer, theirs, repeats in (
             ("first list", our_first_list, "SDK's transform_schema", their_first_list, 5),
+            ("one tool changed", our_changed_list, "SDK's transform_schema", their_first_list, 5),
             ("list again", our_list, "FastMCP", their_list, 10),
             (f"a turn of {CALLS} calls", our_turn, "FastMCP", their_turn, 30),
         ):

@@ -1,5 +1,7 @@
 """Arguments that are valid under an exported schema map back to the original's shape."""
 
+from random import Random
+
 import jsonschema_rs
 import pytest
 from hypothesis import given, settings
@@ -13,21 +15,21 @@ from ferrule.cli.export import FORMATS
 from ferrule.providers.arguments import restore
 
 each_vendor = pytest.mark.parametrize("vendor", [CHAT, ANTHROPIC, GEMINI], ids=repr)
-KEYS = st.sampled_from(["a", "b", "$top", "top", "page[size]", "page_size", "x-y", "x.y", "1st", "type", "é"])
+KEYS = ["a", "b", "$top", "top", "page[size]", "page_size", "x-y", "x.y", "1st", "type", "é"]
 SCALARS = {
-    "string": st.text(max_size=3),
-    "integer": st.integers(),
-    "boolean": st.booleans(),
-    "null": st.none(),
+    "string": ["", "a", "7", "null", "{}", "[1]", "{", "é\0\n"],
+    "integer": [0, 1, -7, 2**70],
+    "boolean": [False, True],
+    "null": [None],
+    "number": [0.0, 2.0, -8.5, 1e-300],
 }
-SCALARS["number"] = st.floats(-9, 9)
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "pattern"}
 BOUNDS |= {"minItems", "maxItems", "uniqueItems", "multipleOf", "not"}
 
 
 @st.composite
 def records(draw, inner):
-    properties = draw(st.dictionaries(KEYS, inner, min_size=1, max_size=4))
+    properties = draw(st.dictionaries(st.sampled_from(KEYS), inner, min_size=1, max_size=4))
     required = [key for key in properties if draw(st.booleans())]
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
@@ -49,30 +51,30 @@ REFERRING = st.recursive(st.sampled_from([*LEAVES, *[{"$ref": "#/$defs/S"}] * 3]
 SCHEMAS = st.builds(lambda root, shared: root | {"$defs": {"S": shared}}, records(REFERRING), records(PLAIN))
 
 
-def written_by_a_model(draw, schema, node, depth=0):
+def written_by_a_model(random, schema, node, depth=0):
     """A value that has the types and keys of an exported schema, and only the keys that it lists."""
     if "$ref" in node:
-        return written_by_a_model(draw, schema, schema["$defs"][node["$ref"].rpartition("/")[2]], depth)
+        return written_by_a_model(random, schema, schema["$defs"][node["$ref"].rpartition("/")[2]], depth)
     if "anyOf" in node:
-        branch = node["anyOf"][-1] if depth > 6 else draw(st.sampled_from(node["anyOf"]))
-        return written_by_a_model(draw, schema, branch, depth)
+        branch = node["anyOf"][-1] if depth > 6 else random.choice(node["anyOf"])
+        return written_by_a_model(random, schema, branch, depth)
     if "enum" in node:
-        return draw(st.sampled_from(node["enum"]))
+        return random.choice(node["enum"])
     kind = node.get("type", "string")
-    kind = draw(st.sampled_from(kind)) if isinstance(kind, list) else kind
+    kind = random.choice(kind) if isinstance(kind, list) else kind
     if kind == "array":
-        count = draw(st.integers(0, 2 * (depth < 5)))
-        return [written_by_a_model(draw, schema, node["items"], depth + 1) for _ in range(count)]
+        count = random.randint(0, 2 * (depth < 5))
+        return [written_by_a_model(random, schema, node["items"], depth + 1) for _ in range(count)]
     if kind != "object":
-        return draw(SCALARS[kind])
+        return random.choice(SCALARS[kind])
     chosen = {
         key: each
         for key, each in node["properties"].items()
-        if key in node.get("required", ()) or draw(st.booleans())
+        if key in node.get("required", ()) or random.choice([False, True])
     }
     if isinstance(node.get("additionalProperties"), dict):
-        chosen |= dict.fromkeys(draw(st.sets(KEYS, max_size=2)), node["additionalProperties"])
-    return {key: written_by_a_model(draw, schema, each, depth + 1) for key, each in chosen.items()}
+        chosen |= dict.fromkeys(random.sample(KEYS, random.randint(0, 2)), node["additionalProperties"])
+    return {key: written_by_a_model(random, schema, each, depth + 1) for key, each in chosen.items()}
 
 
 def leaves(value):
@@ -83,24 +85,30 @@ def leaves(value):
     return [] if value is None else [value]
 
 
-def round_trip(vendor, tool, draw):
+def round_trips(vendor, tool, random):
+    """The exported schema, and five pairs of what a model wrote for it and what that maps back to."""
     format = FORMATS[vendor.name]
     tools = format.export([tool])
     vendor.check(tools)
     schema = vendor.schemas(tools)[tool.name]
-    written = written_by_a_model(draw, schema, schema)
-    restored = restore(tool.schema, format.strict or format.loose, written)
-    assert leaves(restored) == leaves(written)
-    return schema, written, restored
+    pairs = []
+    for _ in range(5):
+        written = written_by_a_model(random, schema, schema)
+        restored = restore(tool.schema, format.strict or format.loose, written)
+        assert leaves(restored) == leaves(written)
+        pairs.append((written, restored))
+    return schema, pairs
 
 
 @each_vendor
 @settings(max_examples=150)
-@given(original=SCHEMAS, source=st.data())
-def test_on_generated_schemas(vendor, original, source):
-    schema, written, restored = round_trip(vendor, Tool("tool", "", print, original), source.draw)
-    jsonschema_rs.validate(schema, written)
-    jsonschema_rs.validate(original, restored)
+@given(original=SCHEMAS, seed=st.integers())
+def test_on_generated_schemas(vendor, original, seed):
+    schema, pairs = round_trips(vendor, Tool("tool", "", print, original), Random(seed))
+    exported, source = map(jsonschema_rs.validator_for, (schema, original))
+    for written, restored in pairs:
+        exported.validate(written)
+        source.validate(restored)
 
 
 def without_bounds(node, is_keys=False):
@@ -124,11 +132,7 @@ def real_tools():
 
 @each_vendor
 def test_on_real_servers_tools(vendor, real_tools):
-    @settings(max_examples=4)
-    @given(source=st.data())
-    def check(tool, source):
-        restored = round_trip(vendor, tool, source.draw)[2]
-        jsonschema_rs.validate(without_bounds(tool.schema), restored, validate_formats=False)
-
     for tool in real_tools:
-        check(tool)
+        shape = jsonschema_rs.validator_for(without_bounds(tool.schema), validate_formats=False)
+        for _, restored in round_trips(vendor, tool, Random(tool.name))[1]:
+            shape.validate(restored)
