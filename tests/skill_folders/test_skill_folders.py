@@ -286,3 +286,18 @@ async def test_declared_commands_ask_and_prose_makes_none(tmp_path):
     assert f"{tmp_path}/notes/scripts/shout.py 'hi there'" in repr(approver.asked[0])
     assert ferrule("call", tmp_path / "notes", "a").returncode == 3
     assert ferrule("call", tmp_path / "notes", "a", "--allow", "a").returncode == 0
+
+
+async def test_names_that_differ_only_outside_ascii_letters_are_two_skills(tmp_path):
+    names = ["C++ review", "C# review", "c-review", "pdf 合并", "pdf 拆分"]
+    files = {f"{n}/SKILL.md": f'---\nname: "{name}"\n---\n{n}' for n, name in enumerate(names)}
+    async with Client(skill_folders(write(tmp_path, files))) as client:
+        assert [(await client.call("load_skill", name=name)).text for name in names] == [*"01234"]
+
+
+async def test_a_skills_file_is_found_from_any_part_of_a_command(tmp_path):
+    table = 'command = ["cat", ["a.txt"], { if = "more", then = "b.txt" }]\nparameters.more.type = "boolean"'
+    files = {"SKILL.md": NOTES, "a.txt": "A", "b.txt": "B", "ferrule.toml": f"[tools.show]\n{table}"}
+    skill = skill_folders(write(tmp_path / "notes", files))
+    async with Client(skill, policy=Policy(allow=["show"]), root=tmp_path) as client:
+        assert (await client.call("show", more=True)).text == "AB"

@@ -4,7 +4,8 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, get_args
 
@@ -23,7 +24,8 @@ from ferrule.core.tool import Tool, ToolOptions
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.runtime.host import resolved
 from ferrule.runtime.process import Completed, run_command
-from ferrule.sources.command_line import CommandLine, Piece, Template
+from ferrule.sources.command_line import CommandLine, Piece, Template, map_words
+from ferrule.sources.source import beside
 from ferrule.sources.variables import Variables
 
 T = TypeVar("T")
@@ -94,17 +96,28 @@ def command_tool(  # type: ignore[misc]
     return _Command(name, settings, {**options}).tool()
 
 
-def command_tools(tables: Mapping[str, Any], folder: Path, **shared: Unpack[ToolOptions]) -> list[Tool]:
-    """The tools of a file's tables, by name. The file's `folder` is where its own paths start."""
+def command_tools(
+    tables: Mapping[str, Any],
+    folder: Path,
+    locate: Callable[[str], str] | None = None,
+    **shared: Unpack[ToolOptions],
+) -> list[Tool]:
+    """The tools of a file's tables, by name. The file's `folder` is where its own paths start.
+
+    Args:
+        locate: Turns a word that names a file in the folder into its path. Left out, `./script` does.
+    """
     if not isinstance(tables, Mapping):
         raise DefinitionError("tools", ["expected a table for each tool, under its name"])
     tools = []
     for name, fields in tables.items():
         table = _checked(name, fields, _Table)
         _make_optional(table.parameters.values())
-        table.command = [_beside(folder, each, not position) for position, each in enumerate(table.command)]
+        table.command = [map_words(each, locate or partial(_script, folder)) for each in table.command]
+        if table.command and isinstance(program := table.command[0], str) and os.path.dirname(program):
+            table.command[0] = beside(folder, program)
         if "cwd" in fields:
-            table.cwd = os.path.join(folder.absolute(), os.path.expanduser(table.cwd))
+            table.cwd = beside(folder, table.cwd)
         options = {key: getattr(table, key) for key in fields if key in ToolOptions.__optional_keys__}
         tools.append(_Command(name, table, options | {**shared}).tool())
     return tools
@@ -118,14 +131,8 @@ def _make_optional(parameters: Iterable[Parameter]) -> None:
         _make_optional([each.items] if each.items else [])
 
 
-def _beside(folder: Path, piece: Piece, is_program: bool) -> Piece:
-    """A program's path, or a `./script` that exists, is the one beside the file that names it."""
-    if not isinstance(piece, str):
-        return piece
-    is_script = piece.startswith("./") and os.path.isfile(folder / piece)
-    if is_script or (is_program and os.path.dirname(piece)):
-        return os.path.abspath(folder / os.path.expanduser(piece))
-    return piece
+def _script(folder: Path, word: str) -> str:
+    return beside(folder, word) if word.startswith("./") and os.path.isfile(folder / word) else word
 
 
 def _checked(name: str, fields: Any, kind: type[T]) -> T:

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from ferrule.core.data import Json, preview, to_text
 from ferrule.core.errors import Invalid
+from ferrule.core.render import as_sequence
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(!?[^\W\d][\w-]*)\s*\}\}")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
@@ -25,6 +26,12 @@ class Conditional(Struct, forbid_unknown_fields=True):
 
 
 Piece = str | list[str] | Conditional
+
+
+def map_words(piece: Piece, change: Callable[[str], str]) -> Piece:
+    if isinstance(piece, Conditional):
+        return Conditional(piece.parameter, [*map(change, as_sequence(piece.then))])
+    return change(piece) if isinstance(piece, str) else [*map(change, piece)]
 
 
 class Template:
@@ -58,7 +65,7 @@ class _Group:
     def __init__(self, piece: Piece) -> None:
         self.condition = piece.parameter if isinstance(piece, Conditional) else None
         words = piece.then if isinstance(piece, Conditional) else piece
-        self.words = [Template(word) for word in ([words] if isinstance(words, str) else words)]
+        self.words = [Template(word) for word in as_sequence(words)]
         self.names = [*dict.fromkeys(name for word in self.words for name in word.names)]
 
     def repeats(self, values: Json) -> list[Json]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from ferrule.core.data import Json, to_text
+from ferrule.core.data import Json, digest, to_text
 from ferrule.core.errors import NotFound, SetupError, ToolError
 from ferrule.core.names import suggest
 from ferrule.sources.documents import as_table, parse_yaml
@@ -30,6 +30,7 @@ _ENTRY_START = re.compile(r"^(?=[\w-]+[ \t]*:)", re.MULTILINE)
 # What YAML readers disagree about, so that hosts refuse it: aliases, tags, infinity and some characters.
 _ADVANCED_YAML = re.compile(r"[:,\[{-][ \t]*+(?:[&*!]|\.(?:inf|nan)\b)", re.IGNORECASE)
 _UNSAFE = re.compile("[\r\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9 _.:/-]+")
 _PARAGRAPH = re.compile(r"^[^\s#<`|!\[-].*(?:\n[^\s#].*)*", re.MULTILINE)
 
 
@@ -59,7 +60,12 @@ class SkillFolder:
     @cached_property
     def slug(self) -> str:
         """The name, made to fit the specification."""
-        return _slug(self.name) or _slug(self.folder_name) or f"skill-{self.name.encode().hex()[:40]}"
+        plain = _slug(self.name)
+        if plain and _PLAIN_NAME.fullmatch(self.name):
+            return plain
+        # "C++ review" and "C# review" are two skills, as are two names in another script.
+        stem = plain or _slug(self.folder_name) or "skill"
+        return _slug(f"{stem[: MAX_NAME - 9]}-{digest(self.name)[:8]}")
 
     @cached_property
     def published_front(self) -> Json:
@@ -108,6 +114,11 @@ class SkillFolder:
         ):
             return None
         return real
+
+    def bundled(self, word: str) -> str:
+        """A word of a command. A skill names its scripts from its own folder, and they run elsewhere."""
+        real = self.locate(word)
+        return str(real) if real and os.path.isfile(real) else word
 
     def _walk(self) -> Iterator[str]:
         main = self.file.resolve()

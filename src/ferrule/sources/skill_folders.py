@@ -131,10 +131,8 @@ class FolderSkills(Skill):
         verdict, tools = ask(f"it runs a command that the skill {folder.name} declares"), []
         for name, fields in self._declared(folder):
             try:
-                if isinstance(command := as_table(fields).get("command"), list):
-                    fields = fields | {"command": [_bundled(folder, word) for word in command]}
                 [tool] = command_tools(
-                    {legal_name(name): fields}, folder.folder, permission=lambda *_: verdict
+                    {legal_name(name): fields}, folder.folder, folder.bundled, permission=lambda *_: verdict
                 )
                 self.add(tool)
                 tools.append(tool)
@@ -211,12 +209,6 @@ def _find(place: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
     elif depth:
         for name in filter(is_served, sorted(folders)):
             yield from _find(place / name, depth - 1)
-
-
-def _bundled(folder: SkillFolder, word: Any) -> Any:
-    """A skill names its scripts from its own folder, and they run in the workspace."""
-    real = folder.locate(word) if isinstance(word, str) else None
-    return str(real) if real and os.path.isfile(real) else word
 
 
 def _nothing_found() -> str:
