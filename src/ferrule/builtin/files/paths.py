@@ -75,7 +75,7 @@ class Access(Struct, frozen=True):
 
 
 def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
-    return tuple(dict.fromkeys(rule for rule in rules if rule.subject))
+    return tuple(dict.fromkeys([rule for rule in rules if rule.subject]))
 
 
 class Place(Struct, frozen=True):
@@ -103,11 +103,25 @@ def locate(path: str, ctx: Context) -> Place:
     """Raises `Refused` for a path that leaves the root once its links are resolved."""
     if "\0" in path or len(path) > MAX_PATH:
         raise Refused(f"a path has at most {MAX_PATH} characters, and no NUL")
+    if place := _locate_plainly(path, str(ctx.root)):
+        return place
     subject = Subject.path(path, ctx.root)
     if os.path.isabs(subject.text):
         raise Refused(f"{path} is outside the workspace, {ctx.root}")
     names = dict.fromkeys(each for each in (subject.text, *subject.aliases) if not os.path.isabs(each))
     return Place(os.path.normpath(os.path.join(ctx.root, subject.text)), tuple(names))
+
+
+def _locate_plainly(path: str, root: str) -> Place | None:
+    """Most paths lead straight down from the root, and resolving one costs more than reading its file."""
+    if os.name != "posix" or path.startswith("~") or root == "/":
+        return None
+    name, reached = path.removeprefix(f"{root}/"), root
+    for part in name.split("/"):
+        reached += f"/{part}"
+        if part in ("", ".", "..") or os.path.islink(reached):
+            return None
+    return Place(reached, (name,))
 
 
 def may_read(path: str, ctx: Context) -> Verdict:

@@ -47,6 +47,11 @@ def _read(ledger: str, *version: int) -> frozenset[str]:
 
 
 def _ledger() -> str:
+    return _ledger_given(os.environ.get("XDG_STATE_HOME"), os.environ.get("HOME"))
+
+
+@lru_cache(maxsize=1)
+def _ledger_given(*environment: str | None) -> str:
     from platformdirs import user_state_dir
 
     return os.path.join(user_state_dir("ferrule"), "untrusted-files")

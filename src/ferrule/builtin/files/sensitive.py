@@ -3,7 +3,8 @@
 import os
 import re
 
-_SECRET = r"""
+# Case is ignored because macOS and Windows ignore it.
+_SECRET = r"""(?xi)
     (?:^|/) (?:
         \.env (?: [._-] (?!(?:[^/]*[._-])?(?:example|sample|template|dist|defaults)$) [^/]* )? $
       | [^/]+ \. (?:env|key|pem|p8|p12|pfx|ppk|jks|keystore|kdbx|tfstate|tfstate\.backup) $
@@ -13,7 +14,7 @@ _SECRET = r"""
       | (?: \.ssh | \.gnupg | \.aws | \.azure | \.kube | \.config/(?:gcloud|gh) ) (?:/|$)
     )
 """
-_PROTECTED = r"""
+_PROTECTED = r"""(?xis)
     (?:^|/) (?:
         (?P<git> \.git/ (?: commondir | (?:(?:modules|worktrees)/.+/)? (?:hooks|config|config\.worktree) ) )
       | ferrule\.toml | \.?mcp\.json | mcp_config\.json | claude_desktop_config\.json | opencode\.json
@@ -27,14 +28,13 @@ _PROTECTED = r"""
 
 
 def looks_secret(name: str) -> bool:
-    # Case is ignored because macOS and Windows ignore it.
-    return bool(re.search(_SECRET, name, re.VERBOSE | re.IGNORECASE))
+    return bool(re.search(_SECRET, name))
 
 
 def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
-    path = os.path.join(root, name)
     if not looks_secret(name):
         return False
+    path = os.path.join(root, name)
     if os.path.isdir(path):
         return looks_secret(f"{name}/")  # A folder named .env is a virtual environment.
     return looks_secret(os.path.dirname(name) + "/") or not _is_harmless(path)
@@ -53,4 +53,4 @@ def _is_harmless(path: str) -> bool:
 
 def protected(name: str) -> re.Match[str] | None:
     """The part of a path that makes it configuration. The group `git` is set if it is git's own."""
-    return re.search(_PROTECTED, name, re.VERBOSE | re.IGNORECASE | re.DOTALL)
+    return re.search(_PROTECTED, name)
