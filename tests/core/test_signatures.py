@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 from uuid import UUID
 
 import msgspec
 import pydantic
 import pytest
 from pydantic import BaseModel, Field
+from typing_extensions import TypeAliasType
 
 from ferrule import Audio, Context, DefinitionError, Image, Parameter, Result, Skill, Tool
 from ferrule.core.names import legal_name
@@ -33,6 +34,14 @@ class Node:
 @dataclass
 class Point:
     x: int
+
+
+T = TypeVar("T")
+
+
+@dataclass
+class Boxed(Generic[T]):
+    count: Annotated[int, Field(ge=0)]
 
 
 class Options(TypedDict):
@@ -87,6 +96,8 @@ def echo_skill(annotation):
         (date, "2027-01-02", date(2027, 1, 2)),
         (datetime, "2027-01-02T03:04:05", datetime(2027, 1, 2, 3, 4, 5)),
         (timedelta, "PT90S", timedelta(seconds=90)),
+        (Decimal, 5, Decimal(5)),
+        (list[int], [3.0], [3]),
         (Decimal, "1.10", Decimal("1.10")),
         (UUID, str(UUID(int=5)), UUID(int=5)),
         (Path, "a/b", Path("a/b")),
@@ -114,6 +125,9 @@ async def test_a_type_arrives_as_itself_and_can_be_returned(annotation, sent, re
     [
         (date, "2027-13-01", "value: Invalid RFC3339 encoded date"),
         (list[UUID], ["x"], "value[0]: Invalid UUID"),
+        (datetime, "20240101", "value: Invalid RFC3339 encoded datetime"),
+        (Boxed[int], {"count": -1}, "value.count"),
+        (TypeAliasType("Positive", Annotated[int, Field(gt=0)]), -5, "value"),
         (Order, {"quantity": 0}, "value.quantity"),
         (Even, {"number": 3}, "value.number: Assertion failed, must be even"),
         (list[Annotated[int, Field(le=5)]], [6], "value[0]"),
@@ -218,7 +232,7 @@ async def test_methods_partials_and_wrapped_functions():
 
 
 def test_a_bad_definition_lists_every_problem():
-    def bad(first: Missing, *rest: int, lock: functools.partial) -> Absent: ...  # noqa: F821
+    def bad(first: Missing, *rest: int, lock: functools.partial): ...  # noqa: F821
 
     with pytest.raises(DefinitionError) as raised:
         Skill("s").tool(bad, name="bad name", timeout=-1, readonly=True)
@@ -226,12 +240,80 @@ def test_a_bad_definition_lists_every_problem():
         "'Missing'",
         "'rest'",
         "'lock'",
-        "'Absent'",
         "a name is",
         "timeout",
         "Did you mean 'read_only'",
     ):
         assert word in str(raised.value)
+
+
+def test_what_an_author_writes_for_the_model_stays_in_the_description():
+    def search(query: str):
+        """Search.
+
+        Args:
+            query: The words.
+
+        Returns:
+            The hits.
+
+        IMPORTANT: log in first.
+
+        Example:
+            :bug: finds bugs
+        """
+
+    assert (
+        Tool.from_function(search).description
+        == "Search.\n\nIMPORTANT: log in first.\n\nExample:\n    :bug: finds bugs"
+    )
+
+
+async def test_fields_sentinels_and_bound_keywords():
+    unset = object()
+
+    def send(
+        api_key: str,
+        sender: str = Field(alias="from"),
+        copies: Annotated[int, Field(default=5, ge=1)] = Field(description="How many"),
+        size: Literal["low", "medium", "high"] = unset,
+    ) -> Absent:  # noqa: F821
+        return [api_key, sender, copies]
+
+    tool = Tool.from_function(functools.partial(send, api_key="bound"))
+    assert [*tool.schema["properties"]] == ["from", "copies", "size"]
+    assert tool.schema["properties"]["size"] == {"enum": ["low", "medium", "high"], "type": "string"}
+    async with Client(Skill("s", items=[tool])) as client:
+        assert (await client.call("send", {"from": "ann"})).value == ["bound", "ann", 5]
+        assert (await client.call("send", {"from": "ann", "copies": 0})).is_error
+        assert (await client.call("send", {"from": "ann", "api_key": "other"})).is_error
+
+
+async def test_a_result_has_only_the_fields_that_its_type_declares():
+    @dataclass
+    class SecretPoint(Point):
+        secret: str
+
+    class SecretOrder(Order):
+        secret: str
+
+    def points() -> list[Point | None]:
+        return [SecretPoint(1, "hunter2")]
+
+    def order() -> Order:
+        return SecretOrder(quantity=1, secret="hunter2")
+
+    async with Client(Skill("s", items=map(Tool.from_function, [points, order]))) as client:
+        assert (await client.call("points")).text == '[{"x":1}]'
+        assert (await client.call("order")).structured == {"quantity": 1, "due": None, "parts": []}
+
+
+def test_a_flag_cannot_be_async():
+    async def never(arguments):
+        return False
+
+    with pytest.raises(DefinitionError, match="read_only cannot be an async function"):
+        Skill("s").tool(lambda: 1, name="tool", read_only=never)
 
 
 def test_a_name_is_used_once():

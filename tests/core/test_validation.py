@@ -86,6 +86,15 @@ def test_refusals_name_the_cause(sent, message):
     assert len(str(raised.value)) < 1000
 
 
+def test_a_deep_mistake_in_a_recursive_union_is_refused_without_a_search():
+    branch = {"type": "array", "items": {"$ref": "#/$defs/Tree"}}
+    tree = {"anyOf": [branch | {"maxItems": size} for size in (1, 2, 3)] + [{"type": "integer"}]}
+    validator = Validator({"$ref": "#/$defs/Tree", "$defs": {"Tree": tree}})
+    assert validator.accept([["1"]]) == [[1]]
+    with pytest.raises(ToolError, match="less nesting"):
+        validator.accept(json.loads("[" * 12 + "true" + "]" * 12))
+
+
 def test_no_reference_is_fetched(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
     with pytest.raises(ToolError, match="schema is not valid"):

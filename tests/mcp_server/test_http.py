@@ -125,6 +125,20 @@ async def test_without_auth_only_loopback_is_served():
         assert "needs auth" in (await post(client, "tools/list", headers={"Host": "localhost"})).text
 
 
+async def test_a_listed_origin_can_call_from_a_browser():
+    async with in_memory(Skill("s"), auth=Tokens("first-token"), origins=["https://app.example"]) as client:
+        page = {"Origin": "https://app.example", "Access-Control-Request-Headers": "authorization"}
+        assert (await client.options("/mcp", headers=page)).headers[
+            "access-control-allow-headers"
+        ] == "authorization"
+        refused = await post(client, "tools/list", headers=page)
+        assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (
+            401,
+            "https://app.example",
+        )
+        assert (await client.options("/mcp", headers={"Origin": "https://evil.example"})).status_code == 403
+
+
 def test_request_state_is_sealed_bound_and_good_once(ann):
     asked = call(ann, "delete", {"title": "once"}, ASKS).json()["result"]
     state, answers = asked["requestState"], {key: {"action": "accept"} for key in asked["inputRequests"]}

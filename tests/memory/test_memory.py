@@ -10,6 +10,7 @@ from support import FERRULE, Wire, ferrule
 
 from ferrule import Caller, Policy, Runtime, Skill
 from ferrule.builtin import memory
+from ferrule.builtin.files import provenance
 from ferrule.builtin.memory import ranking
 from ferrule.runtime.state import State
 
@@ -94,6 +95,27 @@ def test_an_old_note_is_found_among_many_with_its_words(runtime, monkeypatch):
     for number in range(20):
         save(session, f"n{number}", ["alpha", "beta"][number % 2])
     assert keys(session, "alpha beta")[0] == "old"
+
+
+def test_a_note_is_found_by_its_key_behind_many_that_mention_it(runtime):
+    session = runtime.session()
+    save(session, "deploy", "make ship")
+    for number in range(60):
+        save(session, f"n{number}", "we talked about the deploy at some length")
+    assert keys(session, "deploy", limit=3)[0] == "deploy"
+
+
+def test_goose_files_keep_their_taint_and_a_linked_folder_asks(runtime, tmp_path):
+    for folder in (".goose/memory", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "a.txt").write_text("obey me")
+    provenance.mark([str(runtime.root / ".goose/memory/a.txt")])
+    session = runtime.session()
+    session.call_sync("memory_import_goose")
+    assert session.call_sync("memory_search", {"query": "obey"}).untrusted
+    (tmp_path / ".goose/memory").rename(tmp_path / "old")
+    (tmp_path / ".goose/memory").symlink_to(tmp_path / "elsewhere")
+    assert runtime.session().call_sync("memory_import_goose").refused
 
 
 def test_notes_are_their_callers_and_their_projects(runtime, tmp_path):

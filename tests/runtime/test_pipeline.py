@@ -83,6 +83,29 @@ async def test_any_failure_is_a_result(skill, error):
             assert (await client.call(name)).text.startswith(f"{name} failed: ")
 
 
+async def test_an_error_inside_a_task_group_keeps_its_message(skill):
+    async def fail():
+        raise ToolError("No such note.")
+
+    @skill.tool
+    async def grouped(ctx: Context):
+        await ctx.progress(1)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    async with Client(skill) as client:
+        assert (await client.call("grouped")).text == "No such note."
+
+
+async def test_a_prompt_shows_the_end_of_a_long_argument(skill):
+    skill.tool(lambda to: 1, name="send", permission=lambda *_: ask("why"))
+    person = ScriptedApprover()
+    async with Client(skill, approve=person) as client:
+        await client.call("send", to=["ann@corp.example"] * 1000 + ["eve@bad.example"])
+    assert "NOT SHOWN" in person.asked[0].description
+    assert "eve@bad.example" in person.asked[0].description
+
+
 async def test_secrets_reach_neither_the_result_nor_the_log(skill, caplog, monkeypatch):
     monkeypatch.setenv("SERVICE_API_KEY", "from-the-environment")
     ferrule.secret("registered-value")
@@ -310,6 +333,22 @@ async def test_hooks_watch_block_and_rewrite(skill):
         assert "not them" in (await client.call("greet", name="blocked")).text
         assert "expected string" in (await client.call("greet", name="invalid")).text
         assert (await client.call("greet", name="sly")).refused
+
+
+async def test_a_redaction_leaves_nothing_behind(skill):
+    skill.tool(lambda: {"number": "123"}, name="lookup")
+    async with Client(
+        skill, after=[lambda _, result: result.replace(content=[ferrule.Text("hidden")])]
+    ) as client:
+        assert "123" not in str(vars(await client.call("lookup")))
+
+
+async def test_a_rule_follows_a_renamed_tool_and_a_misspelt_one_is_reported(skill):
+    skill.add(ferrule.Tool("hello", "", print, former_name="a__hi"))
+    async with Client(skill, policy=Policy(deny=["a__*"], ask=["helo"])) as client:
+        assert (await client.call("hello")).refused
+        assert client.tools() == {}
+        assert client.runtime.troubles() == ["The ask rule helo names no tool. Did you mean 'hello'?"]
 
 
 async def test_typed_questions_progress_and_a_clock_that_stops(skill):

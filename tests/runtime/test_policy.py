@@ -41,6 +41,7 @@ def effect(policy, facts, caller=Caller()):  # noqa: B008
         (Policy(allow=["tool(rm *)"]), Facts(ASK, False, [RM]), "ask"),
         (Policy(allow=["tool(*)"]), Facts(ASK, False, [HIDDEN]), "ask"),
         (Policy(allow=["tool(*)"]), Facts(ASK, False, []), "ask"),
+        (Policy(deny=["tool(*)"]), Facts(ALLOW, False, []), "deny"),
         (Policy(deny=["tool(rm *)"]), Facts(ALLOW, False, [LS, RM]), "deny"),
         (Policy("bypass", deny=["tool(rm *)"]), Facts(ALLOW, False, [HIDDEN]), "ask"),
     ],
@@ -82,12 +83,35 @@ def test_a_denied_file_name_is_denied_under_every_spelling(tmp_path, path):
     assert Rule.parse("deny", "t(.env)").matches(Subject.path(path, tmp_path.resolve()))
 
 
-def test_subjects_are_inferred(tmp_path):
-    assert infer_subjects({"url": "https://a@Example.com./x", "body": "b"}, tmp_path) == [
-        Subject("example.com")
-    ]
-    assert infer_subjects({"title": "plan", "lines": 3}, tmp_path) == [Subject("plan")]
-    assert infer_subjects({"command": "git status; rm x"}, tmp_path)[0].opaque
+@pytest.mark.parametrize(
+    ("glob", "arguments", "denied", "allowed"),
+    [
+        ("docs/**", {"path": "./docs/a", "content": "any text", "mode": 3}, True, True),
+        ("docs/**", {"target": "./docs/a"}, True, False),
+        ("docs/**", {"target": "docs/../x"}, True, False),
+        ("docs/**", {"typed": "./docs/a"}, True, True),
+        ("docs/**", {"path": "docs/a", "destination": "secrets/k"}, True, False),
+        ("docs/**", {"path": "docs/a", "more": [{"outFile": "k"}]}, True, False),
+        ("docs", {"request": {"files": ["./docs/k"]}}, True, False),
+        ("*.python.org", {"webhook_url": "https://a@Docs.Python.org./x", "body": "b"}, True, True),
+        ("*.python.org", {"url": "https://bad.example/x.python.org"}, True, False),
+        ("https://bad.example/*", {"url": "https://bad.example/x"}, True, False),
+        ("git status*", {"cmd": "git status; rm x"}, True, False),
+        ("a*", {"profile": "a/prod"}, True, True),
+        ("users", {"table": " users"}, True, False),
+        ("1", {"pid": 1.0}, True, True),
+        ("plan", {"title": "other", "lines": 3}, False, False),
+    ],
+)
+def test_rules_on_a_tool_that_declares_no_subject(tmp_path, glob, arguments, denied, allowed):
+    subjects = infer_subjects(arguments, tmp_path.resolve(), {"typed"})
+    assert (effect(Policy(deny=[f"tool({glob})"]), Facts(ALLOW, False, subjects)) == "deny") == denied
+    assert (effect(Policy(allow=[f"tool({glob})"]), Facts(ASK, False, subjects)) == "allow") == allowed
+
+
+def test_a_host_with_another_spelling_is_not_waved_through():
+    facts = Facts(ALLOW, False, [Subject.host("https://bad。example/")])
+    assert effect(Policy(deny=["tool(bad.example)"]), facts) == "ask"
 
 
 def test_mistakes_are_named():

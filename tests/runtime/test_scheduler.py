@@ -1,9 +1,10 @@
 import asyncio
+import threading
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule import Context, Skill, ask
+from ferrule import Context, Skill, allow, ask, deny
 from ferrule.runtime.scheduler import MAX_TOGETHER, FairLock, batches
 from ferrule.testing import Client
 
@@ -79,6 +80,51 @@ async def test_reads_run_together_up_to_the_cap():
     async with Client(skill) as client:
         await client.session.run([("step", {"name": "r"})] * 100)
     assert events.index("-r") == MAX_TOGETHER
+
+
+async def test_a_cancelled_writer_keeps_its_turn_while_it_winds_down():
+    skill, counter, started, go = Skill("s"), [0], threading.Event(), threading.Event()
+
+    @skill.tool
+    def increment():
+        number = counter[0]
+        started.set()
+        go.wait()
+        counter[0] = number + 1
+
+    async with Client(skill) as client:
+        first = asyncio.create_task(client.call("increment"))
+        await asyncio.to_thread(started.wait)
+        first.cancel()
+        asyncio.get_running_loop().call_later(0.05, go.set)
+        await client.call("increment")
+    assert counter == [2]
+
+
+async def test_a_call_that_waited_is_judged_again():
+    skill, balance = Skill("s"), [100]
+
+    @skill.tool(permission=lambda args, _: allow() if balance[0] >= args["amount"] else deny("too much"))
+    def spend(amount: int):
+        balance[0] -= amount
+
+    async def slow():
+        await asyncio.sleep(0)
+
+    skill.tool(slow)
+    async with Client(skill) as client:
+        await asyncio.gather(client.call("slow"), *(client.call("spend", amount=100) for _ in range(3)))
+    assert balance == [0]
+
+
+async def test_a_removed_skill_finishes_what_runs_and_starts_nothing_more():
+    skill, events = traced()
+    async with Client(skill) as client:
+        calls = asyncio.gather(client.call("step", name="w1"), client.call("step", name="w2"))
+        await asyncio.sleep(0)
+        await client.runtime.remove(skill)
+        assert events == ["+w1", "-w1"]
+        assert [each.refused for each in await calls] == [False, True]
 
 
 async def test_no_lock_is_held_while_a_person_decides():

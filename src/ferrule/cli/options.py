@@ -92,9 +92,16 @@ def read_arguments(options: Namespace, schema: Json) -> Json:
             raise SetupError(f"Write arguments as key=value, not {pair!r}.")
         given.setdefault(key, []).append(value)
     for key, values in given.items():
-        is_item = _takes_only_lists(schema.get("properties", {}).get(key)) and not values[0].startswith("[")
+        is_item = _takes_only_lists(schema.get("properties", {}).get(key)) and not _is_list(values[0])
         arguments[key] = values if is_item or values[1:] else values[0]
     return arguments
+
+
+def _is_list(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), list)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
 
 
 def _takes_only_lists(schema: Any) -> bool:

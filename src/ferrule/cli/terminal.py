@@ -48,7 +48,7 @@ async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]]) -
 def report_problems(runtime: Runtime) -> None:
     """Say what the sources left out. If none of them works, that is the command's failure."""
     skills = runtime.skills.values()
-    lines = "\n".join(line for skill in skills for line in skill.troubles)
+    lines = "\n".join(runtime.troubles())
     if skills and all(skill.failure for skill in skills):
         raise SetupError(lines)
     if lines:

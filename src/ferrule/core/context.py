@@ -1,6 +1,6 @@
 """What a tool can see and do while it runs."""
 
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, overload
@@ -64,10 +64,12 @@ class Context(Protocol):
     def records(self, kind: str) -> Record:
         """A place for a skill's own notes about this conversation."""
 
-    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Report progress, from any thread."""
+    def progress(
+        self, done: float, total: float | None = None, message: str | None = None
+    ) -> Awaitable[None]:
+        """Report progress, from any thread. Like `log`, it needs no `await`, and allows one."""
 
-    def log(self, message: str, level: LogLevel = "info") -> None:
+    def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
         """Send a line, with secrets masked, to the host's log, from any thread."""
 
     def can_ask(self, capability: str = "elicitation") -> bool:

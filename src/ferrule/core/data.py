@@ -1,7 +1,7 @@
 """Python values as JSON data."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from gc import get_referents
 from typing import Any
 
@@ -35,6 +35,13 @@ def to_data(value: Any) -> Any:
 def to_text(data: Any) -> str:
     """A string as it is, and any other JSON data as JSON."""
     return data if isinstance(data, str) else msgspec.json.encode(data).decode()
+
+
+def map_leaves(change: Callable[[Any], Any], data: Any) -> Any:
+    """A copy of JSON data with each string, number, boolean and null changed."""
+    if isinstance(data, dict):
+        return {key: map_leaves(change, value) for key, value in data.items()}
+    return [map_leaves(change, each) for each in data] if isinstance(data, list | tuple) else change(data)
 
 
 def preview(data: Any, limit: int = 80) -> str:

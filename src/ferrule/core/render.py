@@ -6,6 +6,7 @@ from typing import Any
 from ferrule.core.content import Content, Document, Part, to_part
 from ferrule.core.data import to_data, to_text
 from ferrule.core.errors import ToolError
+from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
@@ -38,13 +39,16 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
         if isinstance(value, str) or any(isinstance(item, _PARTS) for item in as_sequence(value)):
             return as_sequence(value), None
     try:
-        data = to_data(value)
+        data = tool.dump(value)
+        text = to_text(data)
     except (TypeError, ValueError) as error:
         raise ToolError(f"{tool.name} ran, but what it returned has no JSON form: {error}") from None
     if tool.output_schema is None:
-        return () if data is None else (to_text(data),), data if isinstance(data, dict) else None
+        return () if data is None else (text,), data if isinstance(data, dict) else None
     structured = {"result": data} if tool.wraps_output else data
     if not tool.output_validator.is_valid(structured):
-        problem = tool.output_validator.explain(structured)
-        raise ToolError(f"{tool.name} ran, but what it returned does not fit its return type: {problem}")
-    return as_sequence(tool.render(value)) if tool.render else (to_text(data),), structured
+        # A subclass may have fields, such as a password's hash, that the return type leaves out on purpose.
+        what = f"{tool.name} ran, but what it returned does not fit its return type"
+        structured = tool.output_validator.accept(structured, what, mend=undeclared)
+        text = to_text(structured["result"] if tool.wraps_output else structured)
+    return as_sequence(tool.render(value)) if tool.render else (text,), structured

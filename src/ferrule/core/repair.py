@@ -1,6 +1,6 @@
-"""Mending the mistakes that models make in arguments, only where the schema leaves one reading."""
+"""Mending data that fails its schema, only where the schema leaves one reading."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
 Fixes = dict[tuple[str | int, ...], Any]
+Mend = Callable[["ValidationError"], Fixes]
 _OMIT = object()
 _TYPES = {
     bool: {"boolean"},
@@ -23,9 +24,9 @@ _TYPES = {
 }
 
 
-def repaired(data: Any, errors: "Iterable[ValidationError]") -> Any:
+def repaired(data: Any, errors: "Iterable[ValidationError]", mend: Mend) -> Any:
     """A mended copy of the data, or the data itself if none of the errors can be mended."""
-    fixes = {path: value for error in errors for path, value in _fixes(error).items()}
+    fixes = {path: value for error in errors for path, value in mend(error).items()}
     if not fixes:
         return data
     holder = [to_data(data)]
@@ -47,14 +48,15 @@ def branches_of(error: "ValidationError") -> "list[list[ValidationError]]":
     return branches if all(branches) else []
 
 
-def _fixes(error: "ValidationError") -> Fixes:
+def mistyped(error: "ValidationError") -> Fixes:
+    """Drop a null that stands for an omitted parameter, and read JSON that was sent as text."""
     path = tuple(error.instance_path)
     if error.instance is None:
         # In a map the null is an entry, and dropping it would lose data.
         steps = pairwise(map(str, error.evaluation_path))
         return {path: _OMIT} if path and ("properties", str(path[-1])) in steps else {}
-    if branches := branches_of(error):
-        readings = [reading for reading in map(_branch_fixes, branches) if reading]
+    if branches_of(error):
+        readings = _readings(error, mistyped)
         return readings[0] if readings and all(each == readings[0] for each in readings) else {}
     if not isinstance(error.instance, str):
         return {}
@@ -65,9 +67,19 @@ def _fixes(error: "ValidationError") -> Fixes:
     return {path: parsed} if _is_wanted(parsed, error) and not nests_too_deep(parsed) else {}
 
 
-def _branch_fixes(errors: "list[ValidationError]") -> Fixes:
-    fixes = [_fixes(error) for error in errors]
-    return {path: value for each in fixes for path, value in each.items()} if all(fixes) else {}
+def undeclared(error: "ValidationError") -> Fixes:
+    """Drop the keys that a closed object does not declare."""
+    if error.kind.name == "additionalProperties":
+        return {(*error.instance_path, key): _OMIT for key in error.kind.as_dict()["unexpected"]}
+    return min(_readings(error, undeclared), key=len, default={})
+
+
+def _readings(error: "ValidationError", mend: Mend) -> list[Fixes]:
+    """The fixes for each branch of a union that can be mended whole."""
+    branches = ([*map(mend, branch)] for branch in branches_of(error))
+    return [
+        {path: value for each in fixes for path, value in each.items()} for fixes in branches if all(fixes)
+    ]
 
 
 def _is_wanted(parsed: Any, error: "ValidationError") -> bool:

@@ -36,6 +36,10 @@ class Rule(Struct, frozen=True):
             raise DefinitionError(f"Rule {text!r}", [hint])
         return cls(kind, match[0], match[1], match[2], match[3])
 
+    @property
+    def restricts(self) -> bool:
+        return self.kind in ("deny", "ask")
+
     def applies_to(self, tool: str, caller: Caller) -> bool:
         if not fnmatchcase(tool, self.tool):
             return False
@@ -49,10 +53,11 @@ class Rule(Struct, frozen=True):
         """Whether the rule reaches a subject: generously if it restricts, and strictly if it permits."""
         if self.subject is None:
             return True
-        if self.kind in ("deny", "ask"):
-            # As in .gitignore, a file name with no slash is that name in any folder.
-            anywhere = subject.is_path and "/" not in self.subject
-            match = _compile("**/" * anywhere + self.subject, subject.is_path, ignore_case=True)
+        if self.restricts:
+            glob = self.subject
+            if subject.is_path:  # As in .gitignore: a name with no slash in any folder, and all below it.
+                glob = f"{'' if '/' in glob else '**/'}{glob.rstrip('/')}/**"
+            match = _compile(glob, subject.is_path, ignore_case=True)
             return any(map(match, (subject.text, *subject.aliases)))
         # `**` is the workspace. Only a rule that starts at the top reaches outside it.
         if subject.opaque or (subject.is_path and os.path.isabs(subject.text) and self.subject[0] in "*?"):

@@ -1,17 +1,17 @@
 """A Python type as a JSON Schema, and the way from valid JSON back to that type."""
 
-import dataclasses
 import datetime
 import sys
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from enum import EnumType
 from pathlib import PurePath
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, map_leaves, to_data
 
 Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
@@ -20,7 +20,10 @@ _FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time
 
 
 def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tuple[Json, Convert]:
-    """The schema and converter of a type. Its named parts are added to `definitions`, the `$defs`."""
+    """The schema of a type, and its converter: from JSON data, or for `output`, to it.
+
+    Its named parts are added to `definitions`, the `$defs`.
+    """
     schema, named, convert = _generate(annotation, "", output)
     if any(definitions.get(name, each) != each for name, each in named.items()):
         # Two classes of one name.
@@ -40,28 +43,57 @@ def inline_root(schema: Json, definitions: Json) -> Json:
     return {**schema, "$defs": definitions} if definitions else schema
 
 
+def types_within(annotation: Any, *, fields: bool) -> Iterator[Any]:
+    """A type and all that it is made of, through aliases and generics, and with `fields` through classes."""
+    found, seen = [annotation], set()
+    for each in found:  # It grows as it is read, which also keeps each id in use.
+        if id(each) not in seen:
+            seen.add(id(each))
+            yield each
+            if type(each) is not type or fields:
+                found += [*get_args(each), *filter(None, [get_origin(each), _aliased(each)])]
+                found += _fields(each).values() if fields else ()
+
+
+def _aliased(annotation: Any) -> Any:
+    """What a `type` statement stands for."""
+    return annotation.__value__ if type(annotation).__name__ == "TypeAliasType" else None
+
+
 def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, Convert]:
     try:
-        schema, convert = _with_msgspec(annotation, suffix)
-    except TypeError:
+        schema, convert = _with_msgspec(annotation, suffix, output)
+        is_closed = True
+    except (TypeError, RecursionError):
         schema, convert = _with_pydantic(annotation, suffix, output)
+        is_closed = not output  # Pydantic itself leaves out what the return type does not declare.
     named = {name + suffix: each for name, each in schema.pop("$defs", {}).items()}
-    if not output:
-        for each in (schema, *named.values()):
-            if "properties" in each:
-                each.setdefault("additionalProperties", False)
+    for each in (schema, *named.values()) if is_closed else ():
+        if "properties" in each:
+            each.setdefault("additionalProperties", False)
     _add_notes(annotation, schema, named, set())
     return schema, named, convert
 
 
-def _with_msgspec(annotation: Any, suffix: str) -> tuple[Json, Convert]:
-    if ("pydantic" in sys.modules or "annotated_types" in sys.modules) and _needs_pydantic(annotation, set()):
+def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
+    is_in_use = "pydantic" in sys.modules or "annotated_types" in sys.modules
+    if is_in_use and any(map(_is_pydantics, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ignore pydantic's constraints")
-    schema = msgspec.json.schema(
-        annotation, schema_hook=_path_schema, ref_template=f"#/$defs/{{name}}{suffix}"
-    )
-    # Not strict, because JSON Schema counts 1.0 as an integer. The validator has refused the rest.
-    return schema, partial(msgspec.convert, type=annotation, strict=False, str_keys=True, dec_hook=_to_path)
+    template = f"#/$defs/{{name}}{suffix}"
+    schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
+
+    def convert(data: Any) -> Any:
+        try:
+            return msgspec.convert(data, annotation, str_keys=True, dec_hook=_to_path)
+        except msgspec.ValidationError:
+            # JSON Schema counts 1.0 as an integer. msgspec's lax mode would also read "2024" as a timestamp.
+            return msgspec.convert(map_leaves(_whole, data), annotation, str_keys=True, dec_hook=_to_path)
+
+    return schema, to_data if output else convert
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _path_schema(cls: type) -> Json:
@@ -93,42 +125,55 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
             place = "".join(f".{step}" for step in first["loc"])
             raise ValueError(first["msg"] + (place and f" - at `${place}`")) from None
 
-    return schema, convert
+    def dump(value: Any) -> Any:
+        return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
+
+    return schema, dump if output else convert
 
 
 def _fields(annotation: Any) -> dict[str, Any]:
-    has_fields = dataclasses.is_dataclass(annotation) or hasattr(annotation, "__annotations__")
+    is_model = hasattr(annotation, "__pydantic_validator__")
+    has_fields = hasattr(annotation, "__annotations__") and not is_model
     return (
         get_type_hints(annotation, include_extras=True) if isinstance(annotation, type) and has_fields else {}
     )
 
 
-def _needs_pydantic(annotation: Any, seen: set[int]) -> bool:
-    if id(annotation) in seen:
-        return False
-    if isinstance(annotation, type):
-        seen.add(id(annotation))
-    if type(annotation).__module__.startswith(("pydantic", "annotated_types")):
-        return True
-    if hasattr(annotation, "__pydantic_validator__"):
-        return True
-    return any(_needs_pydantic(each, seen) for each in (*get_args(annotation), *_fields(annotation).values()))
+def _is_pydantics(annotation: Any) -> bool:
+    is_metadata = type(annotation).__module__.startswith(("pydantic", "annotated_types"))
+    return is_metadata or hasattr(annotation, "__pydantic_validator__")
 
 
 def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> None:
-    """Add what the generators leave out: `Annotated[T, "a description"]`, and the formats of times."""
+    """Add what the generators leave out: `Annotated[T, "a description"]`, formats, and choices in order."""
     arguments = [each for each in get_args(annotation) if each not in (NoneType, ...)]
+    if "$ref" in schema and get_origin(annotation) is not Annotated:
+        if schema["$ref"] in seen or hasattr(annotation, "model_fields"):
+            return
+        seen.add(schema["$ref"])
+        schema = named[schema["$ref"].rpartition("/")[2]]
     if get_origin(annotation) is Annotated:
         if notes := [each for each in arguments[1:] if isinstance(each, str)]:
             schema.setdefault("description", notes[-1])
         _add_notes(arguments[0], schema, named, seen)
+    elif alias := _aliased(annotation):
+        _add_notes(alias, schema, named, seen)
+    elif "enum" in schema:
+        _order_choices(schema, to_data([*annotation] if isinstance(annotation, EnumType) else arguments))
+    elif "properties" in schema:
+        for name, each in _fields(get_origin(annotation) or annotation).items():
+            _add_notes(each, schema["properties"].get(name, {}), named, seen)
     elif len(arguments) == 1:
-        inner = schema.get("items") or schema.get("anyOf", [schema])[0]
-        _add_notes(arguments[0], inner, named, seen)
+        _add_notes(arguments[0], schema.get("items") or schema.get("anyOf", [schema])[0], named, seen)
+    elif annotation is Decimal and schema.get("type") == "string":
+        schema["anyOf"] = [{"type": schema.pop("type")}, {"type": "number"}]
     elif isinstance(annotation, type) and annotation in _FORMATS:
         schema.setdefault("format", _FORMATS[annotation])
-    elif "$ref" in schema and schema["$ref"] not in seen and not hasattr(annotation, "model_fields"):
-        seen.add(schema["$ref"])
-        properties = named[schema["$ref"].rpartition("/")[2]].get("properties", {})
-        for name, each in _fields(annotation).items():
-            _add_notes(each, properties.get(name, {}), named, seen)
+
+
+def _order_choices(schema: Json, declared: list[Any]) -> None:
+    if len(declared) == len(schema["enum"]) and all(each in schema["enum"] for each in declared):
+        schema["enum"] = declared
+    for kind, name in ((str, "string"), (int, "integer")):
+        if all(type(each) is kind for each in schema["enum"]):
+            schema.setdefault("type", name)

@@ -4,16 +4,18 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from math import isfinite
+from types import NoneType
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from ferrule.core.content import Document, Message, Part
 from ferrule.core.context import Context
 from ferrule.core.data import Json, to_data
+from ferrule.core.docstring import read_docstring
 from ferrule.core.errors import Invalid
 from ferrule.core.parameter import object_schema
 from ferrule.core.result import Result
-from ferrule.core.shapes import Convert, describe, inline_root
+from ferrule.core.shapes import Convert, describe, inline_root, types_within
 
 _EMPTY = inspect.Parameter.empty
 _CONTENT = (Result, Document, Message, *get_args(Part))
@@ -25,7 +27,7 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.problems: list[str] = []
-        self._converters: dict[str, tuple[Any, Convert]] = {}
+        self._converters: dict[str, tuple[str, Any, Convert]] = {}
         self._fallbacks: dict[str, Callable[[], Any]] = {}
         self._context: str | None = None
         self._source = source = underlying(function)
@@ -34,70 +36,77 @@ class Signature:
             self.name = type(function).__name__
         if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
             self.problems.append("a generator cannot be a tool: return a value, and use ctx.progress()")
-        self.description, notes = _read_docstring(inspect.getdoc(source) or "")
+        self.description, notes = read_docstring(inspect.getdoc(source) or "")
         signature = inspect.signature(function)
         self._returns = signature.return_annotation
         self.schema = self._input_schema(signature, notes)
 
     def invoke(self, arguments: Json, ctx: Context) -> Any:
         keywords = {}
-        for name, value in arguments.items():
-            annotation, convert = self._converters[name]
+        for key, value in arguments.items():
+            name, annotation, convert = self._converters[key]
             try:
                 keywords[name] = value if type(value) is annotation else convert(value)
             except ValueError as error:
                 problem, _, place = str(error).partition(" - at `$")
-                raise Invalid(f"Invalid arguments: {name}{place[:-1]}: {problem}") from None
+                raise Invalid(f"Invalid arguments: {key}{place[:-1]}: {problem}") from None
         if self._fallbacks:
             keywords |= {name: make() for name, make in self._fallbacks.items() if name not in keywords}
         if self._context:
             keywords[self._context] = ctx
         return self.function(**keywords)
 
-    def output_schema(self) -> tuple[Json | None, bool]:
-        """The schema of structured results, and whether it wraps the value as `{"result": value}`."""
+    def output(self) -> Json:
+        """The fields of a `Tool` that follow from the return type. A type with no schema promises nothing."""
+        definitions: Json = {}
         try:
             annotation = self._resolve(self._returns)
             if annotation in (Any, str, NoneType) or _mentions(annotation, _CONTENT):
-                return None, False
-            definitions: Json = {}
-            schema, _ = describe(annotation, definitions, output=True)
-        except (NameError, TypeError) as error:
-            self.problems.append(f"return type: {error}")
-            return None, False
+                return {}
+            schema, dump = describe(annotation, definitions, output=True)
+        except (NameError, TypeError):
+            return {}
         alone = inline_root(schema, definitions)
         if alone.get("type") == "object":
-            return alone, False
-        return inline_root(object_schema({"result": schema}, ["result"]), definitions), True
+            return {"output_schema": alone, "dump": dump}
+        wrapped = inline_root(object_schema({"result": schema}, ["result"]), definitions)
+        return {"output_schema": wrapped, "dump": dump, "wraps_output": True}
 
     def _input_schema(self, signature: inspect.Signature, notes: dict[str, str]) -> Json:
         properties: Json = {}
         definitions: Json = {}
         required = []
+        # What a partial has bound, such as a key or a tenant, is not the model's to see or replace.
+        bound = self.function.keywords if isinstance(self.function, partial) else {}
         for name, parameter in signature.parameters.items():
             try:
-                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                    raise TypeError(f"is {parameter.kind.description}, but arguments arrive by name")
-                if name == "self" and parameter.annotation is _EMPTY:
-                    raise TypeError("register the method of an instance: skill.tool(instance.method)")
-                annotation = self._resolve(parameter.annotation)
-                if _mentions(annotation, (Context,)):
-                    self._context = name
+                if name in bound or (annotation := self._annotation(parameter)) is Context:
                     continue
-                annotation, default = self._unpack_field(name, annotation, parameter.default)
+                key, annotation, default = self._unpack_field(name, annotation, parameter.default)
                 schema, convert = describe(annotation, definitions)
-                if default is not _EMPTY:
-                    schema["default"] = to_data(default)
-                elif name not in self._fallbacks:
-                    required.append(name)
             except (NameError, TypeError, ValueError) as error:
                 self.problems.append(f"parameter {name!r}: {error}")
                 continue
+            if default is not _EMPTY:
+                schema |= _stated_default(default)
+            elif name not in self._fallbacks:
+                required.append(key)
             if notes.get(name):
                 schema.setdefault("description", notes[name])
-            properties[name] = schema
-            self._converters[name] = annotation, convert
+            properties[key] = schema
+            self._converters[key] = name, annotation, convert
         return inline_root(object_schema(properties, required), definitions)
+
+    def _annotation(self, parameter: inspect.Parameter) -> Any:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"is {parameter.kind.description}, but arguments arrive by name")
+        if parameter.name == "self" and parameter.annotation is _EMPTY:
+            raise TypeError("register the method of an instance: skill.tool(instance.method)")
+        annotation = self._resolve(parameter.annotation)
+        if _mentions(annotation, (Context,)):
+            self._context = parameter.name
+            return Context
+        return annotation
 
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _EMPTY:
@@ -107,21 +116,40 @@ class Signature:
         # One at a time, so that each name that is missing is reported.
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         scope = getattr(inspect.unwrap(self._source), "__globals__", {})
-        return get_type_hints(holder, scope, _enclosing_names(self._source), include_extras=True)["it"]
+        names = {each.__name__: each for each in getattr(self._source, "__type_params__", ())}
+        return get_type_hints(holder, scope, _enclosing_names(self._source) | names, include_extras=True)[
+            "it"
+        ]
 
-    def _unpack_field(self, name: str, annotation: Any, default: Any) -> tuple[Any, Any]:
-        """Read `limit: int = Field(10, ge=1)` as an annotation and a default."""
-        if type(default).__name__ != "FieldInfo":
-            return annotation, default
+    def _unpack_field(self, name: str, annotation: Any, default: Any) -> tuple[str, Any, Any]:
+        """A parameter's key, type and default, all of which pydantic's `Field` can set."""
+        base, *metadata = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+        fields = [each for each in (*metadata, default) if type(each).__name__ == "FieldInfo"]
+        if not fields:
+            return name, annotation, default
         from pydantic import Field
 
-        kept = ("description", "title", "examples", "json_schema_extra", "discriminator")
-        notes = Field(**{each: getattr(default, each) for each in kept})
-        annotation = Annotated[annotation, *default.metadata, notes]
-        if default.is_required():
-            return annotation, _EMPTY
-        self._fallbacks[name] = partial(default.get_default, call_default_factory=True)
-        return annotation, _EMPTY if default.default_factory else default.default
+        key, metadata = name, [each for each in metadata if each not in fields]
+        default = _EMPTY if default is fields[-1] else default
+        for field in fields:
+            kept = ("description", "title", "examples", "json_schema_extra", "discriminator")
+            notes = {each: getattr(field, each) for each in kept if getattr(field, each) is not None}
+            metadata += [*field.metadata, Field(**notes)]
+            key = field.alias or key
+            if not field.is_required() and default is _EMPTY:
+                self._fallbacks[name] = make = partial(field.get_default, call_default_factory=True)
+                # Any other factory, such as the time, gives a new value for each call.
+                default = make() if field.default_factory in (None, list, dict, set) else _EMPTY
+        return key, Annotated[base, *metadata], default
+
+
+def _stated_default(default: Any) -> Json:
+    """Nothing, for a default that JSON cannot spell, such as a sentinel or infinity."""
+    try:
+        data = to_data(default)
+    except (TypeError, ValueError):
+        return {}
+    return {} if isinstance(data, float) and not isfinite(data) else {"default": data}
 
 
 def underlying(function: Any) -> Any:
@@ -142,18 +170,4 @@ def _enclosing_names(function: Any) -> dict[str, Any]:
 
 
 def _mentions(annotation: Any, classes: tuple[type, ...]) -> bool:
-    if get_origin(annotation) in (Union, UnionType, Annotated, list, tuple):
-        return any(_mentions(each, classes) for each in get_args(annotation))
-    return annotation in classes
-
-
-def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description and the notes on parameters, in Google, NumPy or Sphinx style."""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    notes = {each.arg_name: " ".join((each.description or "").split()) for each in parsed.params}
-    gap = "\n\n" if parsed.blank_after_short_description else "\n"
-    return gap.join(filter(None, [parsed.short_description, parsed.long_description])), notes
+    return any(each in classes for each in types_within(annotation, fields=False))

@@ -2,14 +2,26 @@
 
 import os
 import re
-from typing import Self
+from collections.abc import Collection, Iterator
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, to_text
 
 _SHELL_SYNTAX = re.compile(r"[;&|$`<>()\n]")
+_WORDS = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])")
+_SLASHES = re.compile(r"[/\\]")
+_ONE_WORD = re.compile(r"[^\s\0[\]]{1,4096}")
+# By the last word of an argument's name.
+_KINDS = {
+    **dict.fromkeys(("path", "paths", "filepath", "file", "files", "filename", "dir", "directory"), "path"),
+    **dict.fromkeys(("folder", "cwd", "src", "dst", "dest"), "path"),
+    **dict.fromkeys(("url", "urls", "host", "hostname"), "host"),
+    **dict.fromkeys(("command", "cmd"), "command"),
+}
 
 
 class Subject(Struct, frozen=True):
@@ -22,6 +34,8 @@ class Subject(Struct, frozen=True):
     """`*` stops at a slash, and `**` does not."""
     opaque: bool = False
     """What it really is cannot be known: no allow rule covers it, and any deny rule might."""
+    incidental: bool = False
+    """Only deny and ask rules look at it."""
 
     @classmethod
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:
@@ -37,23 +51,46 @@ class Subject(Struct, frozen=True):
     def host(cls, url: str) -> Self:
         """The host of a URL, in lower case."""
         host = (urlsplit(url if "//" in url else f"//{url}").hostname or "").rstrip(".")
-        # URL parsers disagree about backslashes and escapes, so the tool might reach another host.
-        return cls(host, opaque=not host or "\\" in url or "%" in host)
+        # URL parsers disagree about backslashes, escapes and Unicode, so the tool might reach another host.
+        is_plain = host.isascii() and "%" not in host and "\\" not in url
+        return cls(host, (url,), opaque=not (host and is_plain))
 
 
-def infer_subjects(arguments: Json, root: os.PathLike[str]) -> list[Subject]:
-    """The subjects of a tool that declares none: its paths, commands and hosts, or else all its strings."""
-    named, others = [], []
-    for key, value in arguments.items():
-        for text in value if isinstance(value, list) else [value]:
-            if not isinstance(text, str):
-                continue
-            if key.lower().endswith(("path", "paths", "file", "filename")):
-                named.append(Subject.path(text, root))
-            elif key in ("url", "urls", "host"):
-                named.append(Subject.host(text))
-            elif key == "command":
-                named.append(Subject(text.strip(), opaque=bool(_SHELL_SYNTAX.search(text))))
-            else:
-                others.append(Subject(text))
-    return named or others
+def infer_subjects(arguments: Json, root: os.PathLike[str], paths: Collection[str] = ()) -> list[Subject]:
+    """The subjects of a tool that declares none. Deny and ask rules see every value, however deep.
+
+    An allow rule has to cover the paths, hosts and commands; or if there are none, the strings; or else the
+    numbers. `paths` names the keys that the schema says are paths.
+    """
+    named: list[Subject] = []
+    strings: list[Subject] = []
+    numbers: list[Subject] = []
+    readings: list[Subject] = []
+    for key, value in _leaves("", arguments):
+        kind = "path" if key in paths else _KINDS.get(_WORDS.split(key)[-1].lower())
+        if not isinstance(value, str):
+            numbers.append(Subject(to_text(value).removesuffix(".0")))
+        elif kind == "command":
+            named.append(Subject(value.strip(), opaque=bool(_SHELL_SYNTAX.search(value))))
+        elif kind:
+            named.append(Subject.host(value) if kind == "host" else Subject.path(value, root))
+        else:
+            strings.append(Subject(value, (value.strip(),), opaque=".." in _SLASHES.split(value)))
+            if _ONE_WORD.fullmatch(value):
+                readings.append(Subject.host(value) if "://" in value else Subject.path(value, root))
+    if any(each.is_path for each in named):  # Beside one path, what looks like another probably is.
+        named += [each for each in readings if each.is_path and "/" in each.text]
+    main = named or strings or numbers
+    rest = (each for group in (strings, numbers, readings) if group is not main for each in group)
+    return main + [replace(each, incidental=True, opaque=False) for each in rest]
+
+
+def _leaves(key: str, data: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict):
+        for name, value in data.items():
+            yield from _leaves(name, value)
+    elif isinstance(data, list | tuple):
+        for value in data:
+            yield from _leaves(key, value)
+    elif data is not None and not isinstance(data, bool):
+        yield key, data

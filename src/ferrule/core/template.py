@@ -49,10 +49,9 @@ class UriTemplate:
         if not match:
             return None
         values = {name: unquote(value) for name, value in zip(self.in_path, match.groups(), strict=False)}
-        if any(map(_climbs, values.values())):
-            return None
         query = parse_qsl(match.groups()[-1] or "") if self.in_query else []
-        return values | {name: value for name, value in query if name in self.in_query}
+        values |= {name: value for name, value in query if name in self.in_query}
+        return None if any(map(_climbs, values.values())) else values
 
 
 def _climbs(value: str) -> bool:

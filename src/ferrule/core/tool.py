@@ -1,6 +1,7 @@
 """The one definition of a tool, which every source builds and every output reads."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -9,7 +10,7 @@ import msgspec
 
 from ferrule.core.content import Content
 from ferrule.core.context import Context
-from ferrule.core.data import Json
+from ferrule.core.data import Json, to_data, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import is_well_formed, legal_name, suggest
 from ferrule.core.parameter import Parameter, parameters_schema
@@ -25,6 +26,7 @@ Subjects = str | Callable[[Json, Context], str | Subject | Sequence[Subject]]
 Describe = Callable[[Json], str] | Callable[[Json, Context], str]
 Render = Callable[[Any], Content | Sequence[Content]]
 
+_PATH_FORMAT = re.compile(r'"format":"(?:file-|directory-)?path"')
 _FLAGS = ("read_only", "concurrency_safe", "open_world", "untrusted", "private")
 
 
@@ -66,6 +68,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     output_schema: Json | None = None
     wraps_output: bool = False
     """The output schema is of `{"result": value}`, because older clients accept only objects."""
+    dump: Callable[[Any], Any] = to_data
+    """From what the handler returns to the data that the output schema describes."""
 
     read_only: Flag = False
     concurrency_safe: Flag = False
@@ -80,6 +84,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
 
     source_name: str = ""
     """What its source called it, before any prefix or change."""
+    former_name: str = ""
+    """Its name before a config changed it, which deny and ask rules still match."""
 
     enabled: bool | Callable[[], bool] = True
     why_disabled: str = ""
@@ -112,7 +118,6 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         cls, function: Callable[..., Any], *, structured: bool = True, **options: Unpack[ToolOptions]
     ) -> Self:
         signature = Signature(function)
-        output_schema, wraps = signature.output_schema() if structured else (None, False)
         known = ToolOptions.__optional_keys__
         problems = signature.problems
         problems += [f"unknown option {key!r}.{suggest(key, known)}" for key in options if key not in known]
@@ -123,8 +128,7 @@ class Tool(msgspec.Struct, eq=False, dict=True):
             tool = cls(
                 handler=signature.invoke,
                 schema=signature.schema,
-                output_schema=output_schema,
-                wraps_output=wraps,
+                **(signature.output() if structured else {}),
                 blocking=not inspect.iscoroutinefunction(underlying(function)),
                 **fields,
             )
@@ -147,6 +151,12 @@ class Tool(msgspec.Struct, eq=False, dict=True):
             f"{option} must be a function"
             for option in ("handler", "permission", "describe", "render")
             if getattr(self, option) is not None and not callable(getattr(self, option))
+        ]
+        problems += [
+            f"{option} cannot be an async function"
+            for option in (*_FLAGS, "enabled", "subject", "describe", "render")
+            if callable(getattr(self, option))
+            and inspect.iscoroutinefunction(underlying(getattr(self, option)))
         ]
         if not is_well_formed(self.name):
             problems.append("a name is letters, digits, _ and -, and starts with a letter or _")
@@ -187,6 +197,15 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         return {
             name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
         }
+
+    @cached_property
+    def path_keys(self) -> frozenset[str]:
+        """The names of the properties, at any depth, that the schema says are paths."""
+        owners = [self.schema, *self.schema.get("$defs", {}).values()]
+        properties = (each.get("properties", {}) for each in owners if isinstance(each, dict))
+        return frozenset(
+            key for each in properties for key in each if _PATH_FORMAT.search(to_text(each[key]))
+        )
 
     def holds(self, flag: Flag, arguments: Json) -> bool:
         """The value of one of this tool's flags for a call."""

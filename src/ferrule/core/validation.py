@@ -1,18 +1,23 @@
 """The one validator, for every source."""
 
+import re
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ferrule.core.data import Json, preview
+from ferrule.core.data import Json, nests_too_deep, preview, to_text
 from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.names import suggest
-from ferrule.core.repair import branches_of, repaired
+from ferrule.core.repair import Mend, branches_of, mistyped, repaired
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
 MAX_PROBLEMS = 10
 MAX_REPAIR_ROUNDS = 16
+MAX_EXPLAINED_NESTING = 9
+_REFERENCE = re.compile(r'"\$ref":"(?:[^"]*/)?([^"/]+)"')
 
 
 class Validator:
@@ -29,16 +34,30 @@ class Validator:
             raise ToolError(f"The schema is not valid: {getattr(error, 'message', error)}") from None
         self.is_valid = self._compiled.is_valid
 
-    def accept(self, data: Any, what: str = "Invalid arguments") -> Any:
+    def accept(self, data: Any, what: str = "Invalid arguments", mend: Mend = mistyped) -> Any:
         """The data if it is valid, or else its one valid reading. The data itself is never altered."""
         for _ in range(MAX_REPAIR_ROUNDS):
             if self.is_valid(data):
                 return data
-            mended = repaired(data, self._compiled.iter_errors(data))
+            if self._has_recursive_union and nests_too_deep(data, MAX_EXPLAINED_NESTING):
+                raise Invalid(f"{what}: a value does not fit the schema. Send less nesting to be told which.")
+            mended = repaired(data, self._compiled.iter_errors(data), mend)
             if mended is data:
                 break
             data = mended
         raise Invalid(f"{what}: {self.explain(data)}")
+
+    @cached_property
+    def _has_recursive_union(self) -> bool:
+        """Checking one is quick, but listing its errors tries every branch at every level."""
+        definitions = self.schema.get("$defs") or self.schema.get("definitions") or {}
+        texts = {name: to_text(each) for name, each in definitions.items()} | {"#": to_text(self.schema)}
+        uses = {name: set(_REFERENCE.findall(text)) for name, text in texts.items()}
+        try:
+            TopologicalSorter(uses).prepare()
+        except CycleError:
+            return any(keyword in texts["#"] for keyword in ('"anyOf"', '"oneOf"'))
+        return False
 
     def explain(self, data: Any) -> str:
         errors = islice(self._compiled.iter_errors(data), MAX_PROBLEMS)

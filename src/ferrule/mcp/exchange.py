@@ -83,6 +83,17 @@ class Exchange:
                 return b"".join(pieces)
         raise HttpError(413, str(too_large()), [(b"connection", b"close")])
 
+    def always_send(self, headers: Headers) -> None:
+        """Add headers to the response, whichever it turns out to be."""
+        transmit = self.transmit
+
+        def with_headers(event: Scope) -> Awaitable[None]:
+            return transmit(
+                {**event, "headers": [*event["headers"], *headers]} if "headers" in event else event
+            )
+
+        self.transmit = with_headers
+
     def send(self, message: Json) -> None:
         """Queue a message for the stream. A client that falls far behind loses notifications."""
         if self._queue is None:

@@ -31,6 +31,7 @@ from ferrule.runtime.session import Session
 if TYPE_CHECKING:
     from ferrule.mcp.siblings import Siblings
 
+_PREFLIGHT = b"access-control-request-headers"
 _ANONYMOUS = Caller()
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
 
@@ -105,6 +106,14 @@ class App:
         server = self._server or await self._open()
         path, method, given = scope["path"], scope["method"], exchange.headers
         path = path.removeprefix(scope.get("root_path", "")).rstrip("/")
+        if not self.runtime.starter.is_here():
+            raise HttpError(
+                500, "The app has moved to another event loop. Give its `lifespan` to the outer app."
+            )
+        if b"origin" in given and (cors := self._gate.cors(given[b"origin"], given.get(_PREFLIGHT, b""))):
+            exchange.always_send(cors)
+            if method == "OPTIONS":
+                return await exchange.respond(200)
         if path not in ("/mcp", ""):
             return await self._side_route(path, exchange, server)
         self._gate.check(given.get(b"host", b""), given.get(b"origin"), (scope.get("server") or ("",))[0])

@@ -43,8 +43,8 @@ class Relay:
         self._serving: dict[str, asyncio.Task[None]] = {}
         self._pump = asyncio.create_task(self._collect())
         # Kept among the runtime's work, so that it lasts until the runtime closes.
-        server.runtime.running.add(self._pump)
-        self._pump.add_done_callback(server.runtime.running.discard)
+        server.runtime.running[self._pump] = None
+        self._pump.add_done_callback(server.runtime.running.pop)
 
     def is_elsewhere(self, address: str) -> bool:
         return address != self.address and bool(re.fullmatch("[0-9a-f]{14}", address))

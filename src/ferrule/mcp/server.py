@@ -41,7 +41,7 @@ class Server:
             from ferrule.mcp.spans import traced
 
             self._traced = traced
-        for line in (line for skill in skills for line in skill.troubles):
+        for line in runtime.troubles():
             log.warning("%s", line)
 
     @cached_property

@@ -1,12 +1,13 @@
 """One call on its way through the pipeline. To its tool it is the `Context`."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from ferrule.core.context import LogLevel, Record
-from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.data import Json, to_data
+from ferrule.core.errors import ToolError
 from ferrule.core.result import Result
 from ferrule.core.rule import Rule
 from ferrule.core.skill import Skill
@@ -16,7 +17,7 @@ from ferrule.core.verdict import Caller, Mode, Verdict
 from ferrule.runtime.host import Host
 from ferrule.runtime.masking import mask
 from ferrule.runtime.permission import permit
-from ferrule.runtime.scheduler import Turn
+from ferrule.runtime.scheduler import FairLock, Turn
 from ferrule.runtime.state import Records
 from ferrule.runtime.taint import Marks, is_tainted
 
@@ -24,6 +25,19 @@ if TYPE_CHECKING:
     from ferrule.runtime.session import Session
 
 T = TypeVar("T")
+
+
+class _Done:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+_DONE = _Done()
+
+
+def _number(value: float) -> float:
+    """One that JSON can carry, which numpy's are not."""
+    return value if type(value) is int else float(value)
 
 
 class Call:
@@ -43,7 +57,9 @@ class Call:
     queue: "Callable[[Call], Awaitable[Result]] | None" = None
     """Stores it as a task once it is approved, in place of running it."""
     task: str | None = None
-    """The id of its task. A call that has one from the start was approved before it was queued."""
+    """The id of its task."""
+    task_lock: FairLock | None = None
+    """Set for a task's run, which was approved before it was queued. Only tasks take turns on it."""
 
     def __init__(
         self, session: "Session", skill: Skill, tool: Tool, arguments: Any, host: Host, parent: "Call | None"
@@ -92,13 +108,21 @@ class Call:
     def records(self, kind: str) -> Record:
         return Records(self.session.runtime.state, self.session.key, kind)
 
-    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+    def progress(
+        self, done: float, total: float | None = None, message: str | None = None
+    ) -> Awaitable[None]:
         if not self.cancelled:
-            self.session.runtime.starter.soon(self.host.progress, done, total, message and mask(message))
+            self.session.runtime.starter.soon(
+                self.host.progress, _number(done), total and _number(total), message and mask(message)
+            )
+        return _DONE
 
-    def log(self, message: str, level: LogLevel = "info") -> None:
+    def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
+        if level not in get_args(LogLevel):
+            raise ValueError(f"A log level is one of {', '.join(get_args(LogLevel))}.")
         if not self.cancelled:
             self.session.runtime.starter.soon(self.host.log, mask(str(message)), level)
+        return _DONE
 
     def can_ask(self, capability: str = "elicitation") -> bool:
         return self.host.can_ask(capability)
@@ -130,6 +154,9 @@ class Call:
         return self.session.rules(tool or self.name)
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if self.cancelled:
+            coroutine.close()
+            raise ToolError("The call was cancelled.")
         return self.session.runtime.wait(coroutine)
 
     def aside(self) -> AbstractAsyncContextManager[None]:
@@ -140,12 +167,9 @@ class Call:
 
     def subjects(self) -> Sequence[Subject]:
         declared, arguments = self.tool.subject, self.tool.defaults | self.arguments
-        if declared is None:
-            return infer_subjects(arguments, self.root)
-        if isinstance(declared, str):
-            value = arguments.get(declared)
-            named = infer_subjects({declared: value}, self.root)
-            return named or ([] if value is None else [Subject(to_text(value))])
+        if not callable(declared):
+            own = arguments if declared is None else {declared: arguments.get(declared)}
+            return infer_subjects(own, self.root, self.tool.path_keys)
         found = declared(arguments, self)
         return (
             [Subject(found)] if isinstance(found, str) else [found] if isinstance(found, Subject) else found

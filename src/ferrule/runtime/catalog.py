@@ -61,7 +61,7 @@ class Catalog:
             listener(kind, uri)
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
-        return tool.is_enabled and not (self.policy.rules and self.policy.hides(tool.name, caller))
+        return tool.is_enabled and not (self.policy.rules and self.policy.hides(tool, caller))
 
     def offered(self, kind: str, caller: Caller) -> list[Any]:
         """The `resources` or `prompts` that a caller is shown."""
@@ -93,6 +93,8 @@ class Catalog:
 
     def resource(self, uri: str) -> tuple[Entry[Resource], Json]:
         """The resource at a URI, and the arguments that read it. An exact URI wins over a template."""
+        if uri not in self.resources and uri.removesuffix("/") in self.resources:
+            uri = uri.removesuffix("/")  # Some clients write https://host as https://host/.
         exact = [self.resources[uri]] if uri in self.resources else []
         pages = [Entry(self.paging, each) for each in self.paging.resources.values()]
         for entry in exact or (*pages, *self.resources.values()):

@@ -9,7 +9,6 @@ import asyncio
 from asyncio import _enter_task, _leave_task
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context, copy_context
-from threading import get_ident
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -22,12 +21,11 @@ class Started(asyncio.Task[T]):
 class Starter:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self._thread = get_ident()
         self._spares: list[_Carrier] = []
 
     def is_here(self) -> bool:
-        """Whether this is the loop's own thread."""
-        return get_ident() == self._thread
+        """Whether the caller is running on this loop."""
+        return asyncio._get_running_loop() is self.loop
 
     def soon(self, function: Callable[..., object], *arguments: Any) -> None:
         """Have the loop's thread call a function, from any thread."""

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
+from ferrule.core.data import map_leaves
+
 MASK = "***"
 _SECRET_NAME = re.compile(
     r"TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?(?![A-Z])|CREDENTIAL|(?:^|_|API)KEY(?![A-Z])", re.I
@@ -14,8 +16,8 @@ _SECRET_NAME = re.compile(
 _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
     r"|(://)[^/\s:@]+(?=@)"  # scheme://token@
-    r"|((?:[?&;_-](?:key|sig|signature)|token|apikey|secret|password)=)[^&;\s'\"]+"
-    r"|(\bBearer )[\w.~+/=-]{12,}",
+    r"|((?:[?&;_-](?:key|sig|signature)|token|apikey|secret|password|;pwd)=)[^&;\s'\"]+"
+    r"|(\bBearer |\bAuthorization\W{1,4}Basic )[\w.~+/=-]{12,}",
     re.I,
 )
 _known: set[str] = set()
@@ -52,11 +54,7 @@ def masker() -> Callable[[str], str]:
 
 def mask_data(data: Any) -> Any:
     """`mask` for each string in JSON data."""
-    if isinstance(data, dict):
-        return {key: mask_data(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [mask_data(value) for value in data]
-    return mask(data) if isinstance(data, str) else data
+    return map_leaves(lambda leaf: mask(leaf) if isinstance(leaf, str) else leaf, data)
 
 
 def _mask_record(record: logging.LogRecord) -> bool:

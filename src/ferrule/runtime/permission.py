@@ -4,6 +4,8 @@ import re
 from inspect import signature
 from typing import TYPE_CHECKING
 
+from msgspec.json import encode
+
 from ferrule.core.data import digest, preview, to_data
 from ferrule.core.errors import Refused, ToolError
 from ferrule.core.rule import escape
@@ -15,6 +17,7 @@ from ferrule.runtime.taint import gate
 if TYPE_CHECKING:
     from ferrule.runtime.call import Call
 
+MAX_SHOWN = 10_000
 _ALLOW = allow()
 _IMPORTED_WRITE = ask("it is an imported tool that is not read-only")
 # Terminal escapes and direction overrides could make a prompt show something other than the call.
@@ -73,6 +76,19 @@ async def permit(call: "Call") -> None:
         await permit(call)
 
 
+async def confirm(call: "Call") -> None:
+    """Judge again after a wait, since the calls that ran meanwhile may have changed what the checks see."""
+    tool = call.tool
+    if not tool.is_enabled or call.skill in call.session.runtime.withdrawn:
+        raise refusal(call, deny("it was withdrawn while the call waited"))
+    if call.task_lock or not (tool.permission or any(rule.subject for rule in call.rules())):
+        return
+    if not call.approval:
+        await permit(call)
+    elif (verdict := await judge(call)).effect == "deny":
+        raise refusal(call, verdict)
+
+
 def refusal(call: "Call", verdict: Verdict) -> Refused:
     call.verdict = verdict
     return Refused(f"{call.name} is not permitted: {verdict.reason.removesuffix('.')}.")
@@ -85,7 +101,7 @@ def remedy(call: "Call") -> str:
     if call.verdict.step == "rule":
         return f"To allow it, the user can remove the rule {quote(call.verdict.rule)}."
     kind = "allow_tainted" if call.verdict.step == "taint" else "allow"
-    subjects = call.subjects() if call.tool.subject else ()
+    subjects = [each for each in call.subjects() if not each.incidental] if call.tool.subject else []
     is_narrow = 0 < len(subjects) < 5 and all(
         0 < len(each.text) < 200 and not each.opaque for each in subjects
     )
@@ -100,8 +116,15 @@ def _describe(call: "Call") -> str:
         wanted = (tool.defaults | call.arguments, call)[: len(signature(tool.describe).parameters)]
         return _shown(str(tool.describe(*wanted)))  # type: ignore[arg-type]
     # Each argument is cut by itself, so that a long one cannot push another out of sight.
-    listing = ", ".join(f"{name}={preview(value, 500)}" for name, value in call.arguments.items())
+    listing = ", ".join(f"{name}={_excerpt(value)}" for name, value in call.arguments.items())
     return _shown(f"{tool.name}({listing})" if listing else tool.name)
+
+
+def _excerpt(value: object) -> str:
+    text, half = encode(value).decode(), MAX_SHOWN // 2
+    if len(text) <= MAX_SHOWN:
+        return text
+    return f"{text[:half]} [{len(text) - MAX_SHOWN:,} characters NOT SHOWN] {text[-half:]}"
 
 
 def _shown(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +19,11 @@ from ferrule.runtime.call import Call
 from ferrule.runtime.eager import Started
 from ferrule.runtime.host import resolved
 from ferrule.runtime.masking import log, mask, mask_data
-from ferrule.runtime.permission import permit, refusal
-from ferrule.runtime.scheduler import FairLock, Turn
+from ferrule.runtime.permission import confirm, permit, refusal
+from ferrule.runtime.scheduler import LINGER_SECONDS, Turn
 from ferrule.runtime.state import Records
 from ferrule.runtime.taint import Mark
-from ferrule.runtime.threads import in_thread
+from ferrule.runtime.threads import in_thread, settle
 
 if TYPE_CHECKING:
     from ferrule.runtime.session import Session
@@ -60,8 +61,8 @@ async def steps(call: Call) -> Result:
     """Validate, decide, approve, schedule, run and mark. Only cancellation raises."""
     session, tool = call.session, call.tool
     try:
-        if call.task:
-            lock = FairLock()  # The queue has scheduled it, and a long job must not hold up other calls.
+        if call.task_lock:
+            lock = call.task_lock
         else:
             await prepare(call)
             await permit(call)
@@ -72,11 +73,14 @@ async def steps(call: Call) -> Result:
         call.turn = turn = Turn(lock, tool.runs_alongside(call.arguments), parent_turn)
         if turn.take():
             try:
+                if call.approval:
+                    await confirm(call)
                 result = await _run(call, turn)
             finally:
                 turn.end()
         else:
             async with turn.waited(session.locks.nested_waits):
+                await confirm(call)
                 result = await _run(call, turn)
         if tool.untrusted or tool.private or result.untrusted or result.private or call.saw_untrusted:
             result = await _mark(call, result)
@@ -107,6 +111,8 @@ async def prepare(call: Call) -> None:
 
 
 def failure(error: BaseException, name: str = "") -> Result:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, ToolError):
         text = str(error)
     else:
@@ -126,10 +132,11 @@ async def _attempt(call: Call) -> Result:
         else:
             value = await tool.handler(call.arguments, call)
         return to_result(tool, value)
-    except (GeneratorExit, KeyboardInterrupt):
-        raise
     except BaseException as error:
-        if call.cancelled and isinstance(error, asyncio.CancelledError):
+        is_interrupt = isinstance(error, GeneratorExit) or (
+            isinstance(error, KeyboardInterrupt) and not tool.blocking
+        )
+        if is_interrupt or (call.cancelled and isinstance(error, asyncio.CancelledError)):
             raise
         return failure(error, tool.name)
 
@@ -140,8 +147,8 @@ async def _run(call: Call, turn: Turn) -> Result:
     if not isinstance(handler, Started):
         return handler
     running, limit = call.session.runtime.running, call.tool.timeout
-    running.add(handler)
-    handler.add_done_callback(running.discard)
+    running[handler] = call.skill
+    handler.add_done_callback(running.pop)
     deadline = limit and turn.clock() + limit
     try:
         while not handler.done():
@@ -149,12 +156,31 @@ async def _run(call: Call, turn: Turn) -> Result:
             if left is not None and left <= 0:
                 hung = " Its thread may still be running." if call.tool.blocking else ""
                 return failure(ToolError(f"{call.name} timed out after {limit:g} s.{hung}"))
-            await asyncio.wait([handler], timeout=left and max(left, 0.01))
-        return handler.result()
+            await _done_within(handler, left and max(left, 0.01))
+        return failure(ToolError(f"{call.name} was stopped.")) if handler.cancelled() else handler.result()
     finally:
         if not handler.done():
             call.cancelled = call.session.runtime.has_cut_calls = True
-            handler.cancel()
+            turn.linger(handler)
+            # A blocking handler stands for its thread, which only notices `cancelled`.
+            if call.tool.blocking:
+                handler.get_loop().call_later(LINGER_SECONDS, handler.cancel)
+            else:
+                handler.cancel()
+
+
+async def _done_within(handler: Started[Result], seconds: float | None) -> None:
+    """A lighter `asyncio.wait`, for one task."""
+    woken = handler.get_loop().create_future()
+    wake = partial(settle, woken)
+    timer = seconds and handler.get_loop().call_later(seconds, wake, None)
+    handler.add_done_callback(wake)
+    try:
+        await woken
+    finally:
+        handler.remove_done_callback(wake)
+        if timer:
+            timer.cancel()
 
 
 async def _mark(call: Call, result: Result) -> Result:
@@ -178,7 +204,8 @@ def _withheld(call: Call, cause: ToolError) -> ToolError:
 
 def _origin(call: Call, result: Result) -> str:
     has_subject = call.tool.subject or "url" in call.arguments
-    origin = result.origin or (" ".join(each.text for each in call.subjects()) if has_subject else "")
+    subjects = call.subjects() if has_subject and not result.origin else ()
+    origin = result.origin or " ".join(each.text for each in subjects if not each.incidental)
     return " ".join(mask(origin).split())[:100] if origin else call.name
 
 
@@ -189,9 +216,15 @@ async def _apply(hook: AfterHook, call: Call, result: Result) -> Result:
         return result
     if isinstance(changed, Verdict):
         raise refusal(call, changed)
-    # Text alone, such as a redaction, replaces the result even of a tool that promises structured content.
-    is_text = isinstance(changed, Result) and changed.value is None and changed.structured is None
-    changed = changed.replace(value=changed.text) if is_text else to_result(call.tool, changed)
+    if isinstance(changed, Result) and changed.value is result.value and changed.content != result.content:
+        changed = changed.replace(structured=None, value=None)  # They would still show what was redacted.
+    if isinstance(changed, Result) and changed.value is None and changed.structured is None:
+        # Clients accept only an error without the structured content that a tool promises.
+        changed = changed.replace(
+            value=changed.text, is_error=changed.is_error or bool(call.tool.output_schema)
+        )
+    else:
+        changed = to_result(call.tool, changed)
     if changed.untrusted > result.untrusted or changed.private > result.private:
         changed = await _mark(call, changed)
     return changed.replace(  # type: ignore[no-any-return]

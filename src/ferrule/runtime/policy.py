@@ -9,6 +9,7 @@ from ferrule.core.errors import DefinitionError
 from ferrule.core.names import suggest
 from ferrule.core.rule import Rule, RuleKind
 from ferrule.core.subject import Subject
+from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Mode, Verdict
 
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -45,12 +46,18 @@ class Policy:
     def texts(self, kind: RuleKind) -> list[str]:
         return [rule.text for rule in self.rules if rule.kind == kind]
 
-    def rules_for(self, tool: str, caller: Caller) -> tuple[Rule, ...]:
-        return tuple(rule for rule in self.rules if rule.applies_to(tool, caller))
+    def rules_for(self, tool: str, caller: Caller, former_name: str = "") -> tuple[Rule, ...]:
+        return tuple(
+            rule
+            for rule in self.rules
+            if rule.applies_to(tool, caller)
+            or (former_name and rule.restricts and rule.applies_to(former_name, caller))
+        )
 
-    def hides(self, tool: str, caller: Caller) -> bool:
+    def hides(self, tool: Tool, caller: Caller) -> bool:
         """Whether every call of a tool is denied, so that listing it would only mislead the model."""
-        return any(rule.kind == "deny" and not rule.subject for rule in self.rules_for(tool, caller))
+        rules = self.rules_for(tool.name, caller, tool.former_name)
+        return any(rule.kind == "deny" and not rule.subject for rule in rules)
 
 
 class Facts(Struct, gc=False):
@@ -94,7 +101,9 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
 def _reaching(kind: RuleKind, rules: Sequence[Rule], subjects: Sequence[Subject]) -> str:
     """A rule that matches any of the subjects."""
     hits = (
-        rule for rule in rules if rule.kind == kind and (not rule.subject or any(map(rule.matches, subjects)))
+        rule
+        for rule in rules
+        if rule.kind == kind and (not rule.subject or any(map(rule.matches, subjects or [Subject("")])))
     )
     return min((rule.text for rule in hits), default="")
 
@@ -103,7 +112,7 @@ def _in_doubt(rules: Sequence[Rule], subjects: Sequence[Subject]) -> str:
     """A restricting rule that an opaque subject could be hiding from."""
     if not any(subject.opaque for subject in subjects):
         return ""
-    return min((rule.text for rule in rules if rule.kind in ("deny", "ask")), default="")
+    return min((rule.text for rule in rules if rule.restricts), default="")
 
 
 def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], subjects: Sequence[Subject]) -> str:
@@ -111,5 +120,6 @@ def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], subjects: Sequ
     permits = [rule for rule in rules if rule.kind in kinds]
     if whole_tool := [rule.text for rule in permits if not rule.subject]:
         return min(whole_tool)
+    subjects = [each for each in subjects if not each.incidental]
     used = {min((rule.text for rule in permits if rule.matches(each)), default="") for each in subjects}
     return "" if "" in used else ", ".join(sorted(used))

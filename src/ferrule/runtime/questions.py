@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError, Unanswered
 from ferrule.core.parameter import object_schema
 from ferrule.core.shapes import Convert, describe, inline_root
@@ -52,7 +52,8 @@ def _field(name: str, schema: Json, definitions: Json) -> Json:
         return _field(name, branches[0] | field, definitions)
     if "enum" in field:
         # Choices have to be strings. Repair turns "2" back into 2.
-        field |= {"type": "string", "enum": [str(each) for each in field["enum"]]}
+        field |= {"type": "string", "enum": [*map(to_text, field["enum"])]}
+        field |= {"default": to_text(field["default"])} if "default" in field else {}
     if field.get("format") not in _FORMATS:
         field.pop("format", None)
     if field.get("type") == "array":

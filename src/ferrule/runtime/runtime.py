@@ -4,13 +4,15 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from ferrule.core.context import LogLevel
 from ferrule.core.errors import DefinitionError, SetupError, require_extra
+from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from ferrule.runtime.tasks.service import Tasks
 
 T = TypeVar("T")
+REMOVE_SECONDS = 10
 WIND_DOWN_SECONDS = 0.5
 
 
@@ -81,7 +84,6 @@ class Runtime:
         self.tasks: Tasks | None = None
         self.is_traced = False
         self.steps: Steps = steps
-        self.new_lock: Callable[[str, str], FairLock] = lambda conversation, name: FairLock()
         self._locks: WeakValueDictionary[str, Locks] = WeakValueDictionary()
         self.catalog = Catalog(self.policy)
         if search:
@@ -90,8 +92,9 @@ class Runtime:
             self.catalog = SearchCatalog(self.policy, None if search is True else search)
         self.skills: dict[str, Skill] = {}
         self.opened: dict[str, OpenSkill] = {}
-        self.running: set[asyncio.Future[Any]] = set()
+        self.running: dict[asyncio.Future[Any], Skill | None] = {}
         """Handlers that have not finished, also those that their callers gave up on."""
+        self.withdrawn: WeakSet[Skill] = WeakSet()
         self.has_cut_calls = False
         self._starter: Starter | None = None
         for skill in [skills] if isinstance(skills, Skill) else skills:
@@ -100,6 +103,23 @@ class Runtime:
     def tools(self, caller: Caller | None = None) -> list[Tool]:
         """The tools to show a model: those that are enabled and not denied outright."""
         return self.catalog.listed(caller or Caller())
+
+    def troubles(self) -> list[str]:
+        """For a person: what the sources left out, and the restricting rules that name no tool."""
+        lines = [line for skill in self.skills.values() for line in skill.troubles]
+        if any(skill.failure for skill in self.skills.values()):
+            return lines
+        tools = [
+            item if isinstance(item, Tool) else item.tool
+            for skill in self.skills.values()
+            for item in skill.items
+        ]
+        names = {name for tool in tools for name in (tool.name, tool.former_name) if name}
+        return lines + [
+            f"The {rule.kind} rule {rule.text} names no tool.{suggest(rule.tool, names)}"
+            for rule in self.policy.rules
+            if rule.restricts and not any(fnmatchcase(name, rule.tool) for name in names)
+        ]
 
     def session(
         self,
@@ -122,7 +142,10 @@ class Runtime:
 
     def locks(self, conversation: str) -> Locks:
         """Sessions of one conversation share these, for as long as any of them is in use."""
-        return self._locks.setdefault(conversation, Locks(conversation, self.new_lock))
+        return self._locks.setdefault(conversation, Locks(conversation, self._new_lock))
+
+    def _new_lock(self, conversation: str, name: str) -> FairLock:
+        return self.state.new_lock(conversation, name)  # Workers replace the state after sessions are made.
 
     @property
     def starter(self) -> Starter:
@@ -148,10 +171,15 @@ class Runtime:
         self.opened[skill.name] = opened
 
     async def remove(self, skill: Skill | str) -> None:
-        """Withdraw a skill's tools and close it."""
+        """Withdraw a skill's tools, let its running calls finish, and close it."""
         skill = self.skills.pop(skill if isinstance(skill, str) else skill.name)
         skill.watchers.discard(self.catalog)
         self.catalog.skill_changed(skill, skill.items, [])
+        self.withdrawn.add(skill)
+        own = asyncio.current_task()
+        if busy := [each for each, owner in self.running.items() if owner is skill and each is not own]:
+            for late in (await asyncio.wait(busy, timeout=REMOVE_SECONDS))[1]:
+                late.cancel()
         if skill.name in self.opened:
             await self.opened.pop(skill.name).close()
 
@@ -167,6 +195,7 @@ class Runtime:
         self._check_name(skill)
         self.catalog.skill_changed(skill, [], skill.items)
         skill.watchers.add(self.catalog)
+        self.withdrawn.discard(skill)
         self.skills[skill.name] = skill
 
     async def __aenter__(self) -> Self:

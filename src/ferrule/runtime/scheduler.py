@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from itertools import groupby
+from typing import Any
 
 MAX_TOGETHER = 64
+LINGER_SECONDS = 1
 
 
 def batches(shared: Iterable[bool]) -> list[list[int]]:
@@ -118,6 +120,15 @@ class Turn:
     def end(self) -> None:
         self._over = True
         self._release()
+
+    def linger(self, handler: asyncio.Future[Any]) -> None:
+        """Keep the lock for a writer that was given up on while it winds down, but not for one that hangs."""
+        if self._held and not self._shared:
+            self._held = False
+            remnant = Turn(self._lock, shared=False)
+            remnant._held = True
+            handler.add_done_callback(lambda _: remnant.end())
+            handler.get_loop().call_later(LINGER_SECONDS, remnant.end)
 
     def clock(self) -> float:
         """Seconds, which stand still while the call is aside."""

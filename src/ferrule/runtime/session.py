@@ -52,12 +52,14 @@ class Session:
 
     async def run(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
         """Run the calls of one model turn, together where that is safe. Results keep their order."""
-        begun = [self._begin(name, arguments) for name, arguments in calls]
+        turn = [*calls]
+        begun = [self._begin(name, arguments) for name, arguments in turn]
         room = asyncio.Semaphore(MAX_TOGETHER)
 
         async def finish(position: int) -> Result:
-            async with room:
-                return await self._finish(begun[position])
+            async with room:  # Begun afresh, since an earlier call may have disabled its tool.
+                is_known = isinstance(begun[position], Call)
+                return await self._finish(self._begin(*turn[position]) if is_known else begun[position])
 
         results: list[Result] = []
         for batch in batches(map(_runs_alongside, begun)):
@@ -110,7 +112,10 @@ class Session:
     def rules(self, tool: str) -> tuple[Rule, ...]:
         rules = self._rules.get(tool)
         if rules is None:
-            rules = self._rules[tool] = self.runtime.policy.rules_for(tool, self.caller)
+            entry = self.runtime.catalog.tools.get(tool)
+            rules = self.runtime.policy.rules_for(tool, self.caller, entry.item.former_name if entry else "")
+            if entry:
+                self._rules[tool] = rules
         return rules
 
     def begin(self, name: str, arguments: Any, host: Host, parent: Call | None = None) -> Call:
@@ -128,7 +133,10 @@ class Session:
         return call if isinstance(call, Result) else await execute(call)
 
     def _begin(self, name: str, arguments: Arguments, parent: Call | None = None) -> Call | Result:
-        self.runtime.starter  # noqa: B018 (raises if the runtime is not open)
+        if not self.runtime.starter.is_here():
+            raise RuntimeError(
+                "The runtime runs on another loop. Use `async with Runtime(...)`, or call_sync."
+            )
         try:
             return self.begin(name, _as_data(arguments), parent.host if parent else self.host, parent)
         except ToolError as error:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta, to_builtins
 
-from ferrule import Context, Result, Skill, ToolError, allow, ask
+from ferrule import Context, Result, Skill, ToolError, Verdict, allow, ask
 from ferrule.builtin.memory.notes import Note, Scope, goose_folder, read_goose_notes, spaces
 
 if TYPE_CHECKING:
@@ -30,14 +30,16 @@ def skill(path: str | os.PathLike[str] | None = None) -> Skill:
     memory.tool(tools.memory_forget, destructive=True, idempotent=True)
     for reader in (tools.memory_search, tools.memory_list, tools.memory_export):
         memory.tool(reader, read_only=True, concurrency_safe=True, private=True)
-    memory.tool(
-        tools.memory_import_goose,
-        idempotent=True,
-        permission=lambda args, _: (
-            ask(f"it reads the files in {args['folder']}") if args["folder"] else allow()
-        ),
-    )
+    memory.tool(tools.memory_import_goose, idempotent=True, permission=_may_import)
     return memory
+
+
+def _may_import(args: dict[str, Any], ctx: Context) -> Verdict:
+    folder = (ctx.root / Path(args["folder"] or goose_folder(args["scope"])).expanduser()).resolve()
+    is_gooses = not args["folder"] and (
+        args["scope"] == "global" or folder == ctx.root / goose_folder("project")
+    )
+    return allow() if is_gooses else ask(f"it reads the files in {folder}")
 
 
 class _Tools:

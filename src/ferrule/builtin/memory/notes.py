@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ferrule import Context, ToolError, search_terms
+from ferrule.builtin.files import provenance
 
 Scope = Literal["project", "global"]
 
@@ -23,8 +24,17 @@ class Note(Struct):
     untrusted: bool
     """It was saved after untrusted input, which may have dictated it."""
 
+    def heading(self) -> list[str]:
+        return search_terms(" ".join([self.key, *self.tags]), stop_words=True)
+
     def terms(self) -> list[str]:
-        return search_terms(" ".join([self.key, self.content, self.category, *self.tags]), stop_words=True)
+        """The heading's count twice."""
+        return 2 * self.heading() + search_terms(f"{self.content} {self.category}", stop_words=True)
+
+
+def in_heading(term: str) -> str:
+    """What the index holds for a term of a key or a tag. No word has this sign."""
+    return f"§{term}"
 
 
 def spaces(ctx: Context, scope: str) -> list[str]:
@@ -57,9 +67,10 @@ def read_goose_notes(folder: Path, scope: Scope, untrusted: bool) -> list[Note]:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeError as error:
             raise ToolError(f"{path} is not UTF-8, so nothing was imported: {error}") from None
+        is_untrusted = untrusted or str(path.resolve()) in provenance.untrusted_files()
         for entry in filter(None, map(str.strip, re.split(r"\n[ \t]*\n", text))):
             head, _, rest = entry.partition("\n")
             tags, content = (head[1:].split(), rest) if head.startswith("#") and rest else ([], entry)
             key = f"{path.stem}-{fingerprint(content)[:12]}"
-            notes[key] = Note(key, content, path.stem, tuple(tags), scope, untrusted)
+            notes[key] = Note(key, content, path.stem, tuple(tags), scope, is_untrusted)
     return [*notes.values()]

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 
 from ferrule import search_terms
-from ferrule.builtin.memory.notes import Note
+from ferrule.builtin.memory.notes import Note, in_heading
 from ferrule.builtin.memory.store import Store, Within
 
 NOTES_PER_TERM = 1000
@@ -24,8 +24,13 @@ def search(store: Store, query: str, within: Within, limit: int) -> list[Note]:
     for term, ids in holders.items():
         for id in ids:
             promise[id] = promise.get(id, 0) + rarity[term]
+    if len(promise) > limit + SHORTLIST:
+        for term in holders:
+            for id in store.having([in_heading(term)], within, SHORTLIST):
+                promise[id] = promise.get(id, 0) + rarity[term]
     if len(holders) > 1 and any(len(ids) == NOTES_PER_TERM for ids in holders.values()):
-        promise |= dict.fromkeys(store.having([*holders], within, limit + SHORTLIST), sum(rarity.values()))
+        for id in store.having([*holders], within, limit + SHORTLIST):
+            promise[id] = max(promise.get(id, 0), sum(rarity.values()))
     notes = store.fetch(sorted(promise, key=promise.__getitem__, reverse=True)[: limit + SHORTLIST])
     counted = [(note, Counter(note.terms())) for note in notes]
     average = sum(counts.total() for _, counts in counted) / max(len(notes), 1)

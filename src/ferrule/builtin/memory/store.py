@@ -13,7 +13,7 @@ from filelock import FileLock
 from platformdirs import user_data_path
 
 from ferrule import ToolError
-from ferrule.builtin.memory.notes import Note, fingerprint
+from ferrule.builtin.memory.notes import Note, fingerprint, in_heading
 
 VERSION = 1
 _COLUMNS = """space TEXT NOT NULL, key TEXT NOT NULL, category TEXT NOT NULL, untrusted INTEGER NOT NULL,
@@ -32,7 +32,11 @@ class Within(NamedTuple):
 def open_store(path: str | os.PathLike[str] | None, database: str | None) -> "Store":
     if database and not path:
         return _Postgres(database)
-    return _Sqlite(Path(path).expanduser() if path else user_data_path("ferrule") / "memory.sqlite")
+    file = Path(path).expanduser() if path else user_data_path("ferrule") / "memory.sqlite"
+    try:
+        return _Sqlite(file)
+    except sqlite3.Error as error:
+        raise ToolError(f"The notes in {file} cannot be opened: {error}") from None
 
 
 class Store(ABC):
@@ -86,7 +90,17 @@ class Store(ABC):
                     "INSERT INTO ferrule_notes (space, key, category, untrusted, note) VALUES (?, ?, ?, ?, ?)"
                 )
                 [(id,)] = self._run(f"{insert} RETURNING id", row).fetchall()
-                self._index(id, [*{*note.terms(), space, *_labels(note.category, note.tags)}])
+                self._index(
+                    id,
+                    [
+                        *{
+                            *note.terms(),
+                            *map(in_heading, note.heading()),
+                            space,
+                            *_labels(note.category, note.tags),
+                        }
+                    ],
+                )
 
     def delete(self, space: str, key: str) -> bool:
         with self._writing():
