@@ -235,3 +235,14 @@ def test_a_read_only_property_is_not_required_however_it_is_composed():
 def test_a_base_url_that_is_not_one_is_refused(url):
     with pytest.raises(SetupError, match="base_url must"):
         load(PATHS, base_url=url)
+
+
+def test_an_optional_body_is_whole_or_absent_and_its_schema_stays_small():
+    whole = {f"field{n}": 1 for n in range(200)}
+    operation = posting({"properties": {name: {} for name in [*whole, "note"]}, "required": [*whole]})
+    operation["post"]["requestBody"]["required"] = False
+    (tool,) = load({"/a": operation}).tools.values()
+    validator = jsonschema_rs.validator_for(tool.schema)
+    assert all(map(validator.is_valid, [{}, whole, whole | {"note": 1}]))
+    assert not any(map(validator.is_valid, [{"note": 1}, {"field0": 1}, {"field0": 1, "field7": 1}]))
+    assert len(json.dumps(tool.schema)) < 10 * len(json.dumps(whole))

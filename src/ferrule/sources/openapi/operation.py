@@ -125,7 +125,10 @@ class Operation:
         needed = [argument for argument, name in self._fields.items() if name in required]
         if body.required or not needed:
             return {}
-        return {argument: needed for argument in self._fields if needed != [argument]}
+        # Any field brings in the first required one, and that the rest. Listing all for each is quadratic.
+        first, *rest = needed
+        together = {argument: [first] for argument in self._fields if argument != first}
+        return together | {first: rest} if rest else together
 
     def _add_argument(self, name: str, place: str, schema: Any, required: bool) -> str:
         while name in self._properties:

@@ -88,7 +88,9 @@ class Schemas:
 
     def is_read_only(self, raw: Any) -> bool:
         node = self.spec.follow(raw)
-        return (self.merged(raw) if "allOf" in node else node).get("readOnly") is True
+        if len(parts := listing(node.get("allOf"))) == 1:  # How 3.0 puts a note beside a `$ref`.
+            node = self.spec.follow(parts[0]) | node
+        return node.get("readOnly") is True
 
     def _convert(self, raw: Any, uses: set[str]) -> Json:
         if not isinstance(raw, dict):
