@@ -82,6 +82,12 @@ def ledger(root, name):
     return [line.partition(" ")[2] for line in lines if line.partition(" ")[0] == name]
 
 
+def appended(root, chat, handles):
+    """The words that some `append` tasks have left."""
+    assert {chat.task(each)["status"] for each in handles} == {"completed"}
+    return (root / chat.id).read_text().split()
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,5 +1,6 @@
 """Two replicas with a real PostgreSQL, behind a real nginx."""
 
+import asyncio
 import itertools
 import subprocess
 import threading
@@ -10,11 +11,24 @@ from types import SimpleNamespace
 import httpx2
 import psycopg
 import pytest
-from service.clients import FORMS, TASKS, TOOLS, Conversation, ledger, messages, nginx, post, text
+from service.clients import (
+    FORMS,
+    TASKS,
+    TOOLS,
+    Conversation,
+    accepted,
+    appended,
+    ledger,
+    messages,
+    nginx,
+    post,
+    text,
+)
 from service.postgres import postgres
 from support import FERRULE, LEGACY, ferrule, serving, until
 
-from ferrule import Runtime, SetupError
+from ferrule import Runtime, SetupError, Skill
+from ferrule.runtime.database import lock_number
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +76,77 @@ def test_taint_picked_up_at_one_gates_a_write_at_the_other(site):
         chat.call("fetch", reader)
         assert "after untrusted input from web" in text(chat.call("write", writer, name="tainted"))
     assert ledger(site.root, "tainted") == []
+
+
+def test_calls_take_turns_across_replicas(site):
+    chat = Conversation(site.url)
+    with ThreadPoolExecutor(10) as pool:
+        assert len({*pool.map(lambda _: text(chat.call("increment")), range(60))}) == 2
+    assert (site.root / "counter").read_text() == "60"
+
+
+def advisory_locks(site, key, name):
+    """How many replicas hold a conversation's lock, or wait at its gate."""
+    with psycopg.connect(site.database.url) as connection:
+        rows = connection.execute("SELECT classid, objid FROM pg_locks WHERE locktype = 'advisory'")
+        return sum((high << 32 | low) - lock_number(key, name) in (0, 1) for high, low in rows)
+
+
+def test_reads_overlap_across_replicas_and_a_write_waits_for_them(site):
+    chat = Conversation(site.url)
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            for each in (site.a, site.b):
+                pool.submit(chat.call, "look", each.url, name="looking", release="looked")
+            until(lambda: len(ledger(site.root, "looking")) == 2)
+            write = pool.submit(chat.call, "write", name="after-reads")
+            assert text(Conversation(site.url).call("write", name="unrelated")) == "written"
+            assert ledger(site.root, "after-reads") == []
+        finally:
+            (site.root / "looked").touch()
+    assert text(write.result()) == "written"
+
+
+async def test_a_call_that_gives_up_waiting_leaves_no_lock(site):
+    skill, entered, leave = Skill("turns"), asyncio.Event(), asyncio.Event()
+
+    @skill.tool
+    async def stay() -> None:
+        entered.set()
+        await leave.wait()
+
+    async with Runtime(skill, state=site.database.url) as a, Runtime(skill, state=site.database.url) as b:
+        session = a.session(id="one")
+
+        def locks_become(count):
+            return asyncio.to_thread(until, lambda: advisory_locks(site, session.key, "turns") == count)
+
+        holder = asyncio.create_task(session.call("stay"))
+        await entered.wait()
+        waiter = asyncio.create_task(b.session(id="one").call("stay"))
+        await locks_become(2)
+        waiter.cancel()
+        await locks_become(1)
+        leave.set()
+        assert not (await holder).is_error
+        await locks_become(0)
+
+
+def test_tasks_take_turns_across_replicas_and_pass_one_that_waits_for_a_person(site):
+    chat, words = Conversation(site.url, TASKS | FORMS), [*map(str, range(10))]
+    asking = chat.call("interview")
+    handles = [chat.call("append", to=chat.id, word=word) for word in words]
+    assert appended(site.root, chat, handles) == words
+    holder = chat.call("alone", name="holder", release="held")
+    until(lambda: ledger(site.root, "holder"))
+    answers = accepted(chat.task(asking, "input_required"), {"value": "resumed"})
+    chat.ask("tasks/update", taskId=asking["taskId"], inputResponses=answers)
+    assert chat.task(chat.call("once", name="meanwhile"))["status"] == "completed"
+    assert chat.ask("tasks/get", taskId=asking["taskId"])["status"] == "working"
+    (site.root / "held").touch()
+    assert chat.task(holder)["status"] == "completed"
+    assert "Allow pay" in str(chat.task(asking, "input_required")["inputRequests"])
+    chat.ask("tasks/cancel", taskId=asking["taskId"])
 
 
 def test_grants_results_and_files_read_are_shared_within_a_conversation(site):
@@ -181,6 +266,20 @@ def test_the_database_is_stopped_and_started_under_load(site, mode):
     assert [text(patient.task(outlasts)["result"])] == ledger(site.root, f"outlasts-{mode}")
     fresh = Conversation(site.url, TASKS)
     assert fresh.task(fresh.call("once", name="afterwards"))["status"] == "completed"
+
+
+def test_a_server_with_a_running_task_stops_while_the_database_is_down(tmp_path):
+    source = tmp_path / "hasty.py"
+    source.write_text(
+        f"{TOOLS.read_text()}\nimport ferrule.runtime.tasks.service as service\nservice.DRAIN_SECONDS = 1\n"
+    )
+    with postgres() as database, serving(source, "--root", tmp_path, "--state", database.url) as server:
+        Conversation(server.url, TASKS).call("once", name="stranded", release="never")
+        until(lambda: ledger(tmp_path, "stranded"))
+        database.stop()
+        until(lambda: "is away" in "".join(server.log))
+    assert server.returncode == 0 and ledger(tmp_path, "stopped-stranded")
+    assert "Traceback" not in "".join(server.log)
 
 
 def test_a_worker_runs_what_a_server_only_queues(site):

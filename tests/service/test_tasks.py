@@ -6,7 +6,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from service.clients import FORMS, TASKS, TOOLS, Conversation, accepted, ledger, text
+from service.clients import FORMS, TASKS, TOOLS, Conversation, accepted, appended, ledger, text
 from support import FERRULE, LEGACY, Wire, ferrule, serving, until
 
 from ferrule import DefinitionError, Skill
@@ -77,12 +77,51 @@ def test_questions_and_a_nested_approval_come_through_the_task(site, chat):
 def test_cancelling_and_expiring_stop_the_tool(site, chat):
     cancelled = chat.call("once", name="cancelled", release="never")
     expired = chat.call("brief", name="expired", release="never")
+    following = chat.call("alone", name="following")
     until(lambda: ledger(site.root, "cancelled"))
     chat.ask("tasks/cancel", taskId=cancelled["taskId"])
     assert chat.task(cancelled)["status"] == "cancelled"
     until(lambda: ledger(site.root, "stopped-cancelled") and ledger(site.root, "stopped-expired"))
     assert "expired" in chat.ask("tasks/get", taskId=expired["taskId"])["message"]
+    assert chat.task(following)["status"] == "completed"
     assert not [line for line in site.log if "Tasks:" in line]
+
+
+def test_tasks_take_turns_in_order_and_hold_up_nothing_else(site, chat):
+    first = chat.call("alone", name="first", release="never")
+    stale = chat.call("brief", name="stale")
+    words = [*map(str, range(10))]
+    handles = [chat.call("append", to=chat.id, word=word) for word in words]
+    until(lambda: ledger(site.root, "first"))
+    assert text(chat.call("write", name="ordinary")) == "written"
+    assert chat.task(chat.call("once", name="overlapping"))["status"] == "completed"
+    other = Conversation(site.url, TASKS, "first")
+    assert appended(site.root, other, [other.call("append", to=other.id, word="other")]) == ["other"]
+    until(lambda: "expired" in chat.ask("tasks/get", taskId=stale["taskId"]).get("message", ""))
+    assert not (site.root / chat.id).exists()
+    chat.ask("tasks/cancel", taskId=first["taskId"])
+    assert appended(site.root, chat, handles) == words
+    assert ledger(site.root, "stale") == []
+
+
+def test_tasks_sent_in_one_burst_keep_their_order(tmp_path):
+    words = [*map(str, range(20))]
+    with Wire(*FERRULE, "serve", TOOLS, "--root", tmp_path, capabilities=TASKS) as wire:
+        for word in words:
+            wire.start("tools/call", name="append", arguments={"to": "words", "word": word})
+        last = [wire.read() for _ in words][-1]["result"]
+        until(lambda: "result" in wire.ask("tasks/get", taskId=last["taskId"])["result"], 40)
+    assert (tmp_path / "words").read_text().split() == words
+
+
+def test_log_lines_reach_the_client_and_the_servers_log(site, chat):
+    handle = chat.call("chatter", release="chattered")
+    line = {"number": 1, "level": "warning", "data": "postgres://app:***@db/x is slow"}
+    until(lambda: chat.task(handle, "working")["_meta"].get("ferrule/log") == [line])
+    until(lambda: f"Task of chatter: {line['data']}" in "".join(site.log))
+    (site.root / "chattered").touch()
+    lines = chat.task(handle)["_meta"]["ferrule/log"]
+    assert (len(lines), lines[-1]) == (100, {"number": 151, "level": "info", "data": "line 149 \\udcff"})
 
 
 def test_a_reported_failure_completes_and_a_crash_fails_with_secrets_masked(site, chat):

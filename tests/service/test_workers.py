@@ -8,7 +8,7 @@ import psutil
 import pytest
 from mcp import Client
 from mcp.types import ElicitResult
-from service.clients import FORMS, TASKS, TOOLS, Conversation, ledger, text
+from service.clients import FORMS, TASKS, TOOLS, Conversation, appended, ledger, text
 from support import ROOT, ferrule, serving, until
 
 PLAIN = ROOT / "examples" / "wordcount.py"
@@ -53,6 +53,15 @@ def test_a_task_is_seen_from_every_worker(site):
     chat = Conversation(site.url, TASKS)
     handle = chat.call("once", name="shared")
     assert [text(chat.task(handle)["result"]) for _ in range(2)] == ledger(site.root, "shared") * 2
+
+
+def test_tasks_take_turns_across_workers_and_pass_one_that_waits_for_a_person(site):
+    chat, words = Conversation(site.url, TASKS | FORMS), [*map(str, range(10))]
+    asking = chat.call("interview")
+    handles = [chat.call("append", to=chat.id, word=word) for word in words]
+    assert appended(site.root, chat, handles) == words
+    assert chat.task(asking, "input_required")["inputRequests"]
+    chat.ask("tasks/cancel", taskId=asking["taskId"])
 
 
 async def test_a_legacy_session_works_through_any_worker(site):

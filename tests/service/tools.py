@@ -78,9 +78,12 @@ async def held(ctx: Context, name: str, release: str = "") -> int:
     return os.getpid()
 
 
-jobs.tool(held, name="once", task=True)
-jobs.tool(held, name="again", task=True, idempotent=True)
+jobs.tool(held, name="once", task=True, concurrency_safe=True)
+jobs.tool(held, name="again", task=True, concurrency_safe=True, idempotent=True)
+jobs.tool(held, name="alone", task=True)
 jobs.tool(held, name="brief", task=True, task_ttl=3)
+jobs.tool(held, name="occupy")
+jobs.tool(held, name="look", read_only=True, concurrency_safe=True)
 jobs.tool(held, name="guarded", task=True, permission=lambda args, ctx: ask("it is guarded"))
 
 
@@ -88,6 +91,22 @@ jobs.tool(held, name="guarded", task=True, permission=lambda args, ctx: ask("it 
 async def interview(ctx: Context):
     name = await ctx.ask("Name?")
     return (await ctx.call("pay", {"name": name})).is_error
+
+
+@jobs.tool(task=True)
+def append(ctx: Context, to: str, word: str) -> None:
+    words = ctx.root / to
+    before = words.read_text() if words.exists() else ""
+    time.sleep(0.02)
+    words.write_text(f"{before} {word}")
+
+
+@jobs.tool(task=True)
+async def chatter(ctx: Context, release: str):
+    ctx.log("postgres://app:hunter2@db/x is slow", "warning")
+    await held(ctx, "chatter", release)
+    for number in range(150):
+        ctx.log(f"line {number} \udcff")
 
 
 @jobs.tool(task=True)

@@ -18,6 +18,7 @@ SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 CONVERSATION_KEY = "ferrule/conversation"
+TASK_LOG_KEY = "ferrule/log"
 TASKS = "io.modelcontextprotocol/tasks"
 
 PARSE_ERROR = -32700

@@ -1,12 +1,12 @@
 """The tasks extension: a handle in place of a result, and the methods that follow it."""
 
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, to_data
 from ferrule.core.objects import result_object
 from ferrule.core.result import Result
-from ferrule.mcp.messages import INTERNAL_ERROR, MISSING_CAPABILITY, TASKS, ProtocolError
+from ferrule.mcp.messages import INTERNAL_ERROR, MISSING_CAPABILITY, TASK_LOG_KEY, TASKS, ProtocolError
 from ferrule.mcp.request import Request
 from ferrule.runtime.call import Call
 from ferrule.runtime.tasks.service import Tasks
@@ -70,18 +70,22 @@ def _check_capability(request: Request) -> None:
 
 
 def _task_object(task: Task) -> Json:
-    age = time.time() - task.created.timestamp()
-    fields = {
+    age = time.time() - task.created
+    fields: Json = {
         "taskId": task.id,
         "status": task.status,
         "createdAt": _iso(task.created),
-        "lastUpdatedAt": _iso(task.updated),
+        "lastUpdatedAt": _iso(max(task.created, task.updated)),
         "ttlMs": int(task.ttl * 1000),
         # A tenth of its age, so that a short task is seen soon and a long one costs little.
         "pollIntervalMs": int(min(max(age * 100, 100), 5000)),
     }
-    return fields | {"statusMessage": task.progress} if task.progress else fields
+    if task.progress:
+        fields["statusMessage"] = task.progress
+    if task.log:  # The extension has no place for these, and forbids log notifications.
+        fields["_meta"] = {TASK_LOG_KEY: to_data(task.log)}
+    return fields
 
 
-def _iso(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -11,7 +11,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +22,6 @@ from ferrule.mcp.http import App
 from ferrule.mcp.listener import HttpServer
 from ferrule.mcp.siblings import Siblings
 from ferrule.runtime import loop
-from ferrule.runtime.machine_lock import MachineLock
 from ferrule.runtime.masking import log, mask
 from ferrule.runtime.shared_state import SharedState
 from ferrule.runtime.sqlite import Sqlite, claimed_folder
@@ -38,7 +36,6 @@ def serve_workers(app: App, listener: socket.socket, announce: Callable[[], None
         if runtime.state.database is None:
             runtime.state = SharedState(Sqlite(stack.enter_context(claimed_folder(runtime))))
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ferrule-")))
-        runtime.new_lock = partial(MachineLock, stack.enter_context(open(folder / "locks", "w+b")).fileno())
         pool = _Pool(app, listener, [Siblings(folder, number, count) for number in range(count)])
         stack.callback(pool.stop)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,9 +5,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any, TypeVar
 
+from ferrule.core.data import digest
 from ferrule.core.errors import SetupError, ToolError
+from ferrule.runtime.scheduler import FairLock
 from ferrule.runtime.threads import in_thread
 
 T = TypeVar("T")
@@ -27,6 +30,17 @@ async def patiently(operation: Callable[..., Awaitable[T]], *arguments: Any) -> 
         with suppress(Unavailable):
             return await operation(*arguments)
         await asyncio.sleep(RETRY_SECONDS)
+
+
+async def pause(since: float) -> None:
+    """Between two tries for a lock that another process has: a tenth of the wait so far, up to a limit."""
+    seconds = min((monotonic() - since) / 10, 0.05)
+    await asyncio.sleep(seconds if seconds > 0.0005 else 0)
+
+
+def lock_number(conversation: str, name: str) -> int:
+    """Even, so that the next number is free too, and above those of the processes."""
+    return 2**61 + 2 * int(digest([conversation, name])[:15], 16)
 
 
 class Database(ABC):
@@ -100,6 +114,10 @@ class Database(ABC):
     @abstractmethod
     async def has_gone(self, process: str) -> bool:
         """Whether another process has ended. Raises `Unavailable`."""
+
+    @abstractmethod
+    def new_lock(self, conversation: str, name: str) -> FairLock:
+        """A lock that holds across the processes. Each must use only one of a name at a time."""
 
     @abstractmethod
     def _announce(self) -> None:

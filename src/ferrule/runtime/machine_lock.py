@@ -1,26 +1,24 @@
-"""The scheduler's lock, held across the worker processes of one machine. POSIX only, as workers are."""
+"""The scheduler's lock, held across the processes of one machine. POSIX only."""
 
 import asyncio
 import fcntl
-from itertools import count
+from time import monotonic
+from typing import BinaryIO
 
-from ferrule.core.data import digest
+from ferrule.runtime.database import pause
 from ferrule.runtime.scheduler import FairLock
-
-QUICK_TRIES = 200
-RETRY_SECONDS = 0.002
 
 
 class MachineLock(FairLock):
-    """Takes turns within this process, and then locks one byte of a file that all the workers have.
+    """Takes turns within this process, and then locks one byte of a file that all the processes have.
 
     A process that waits holds the next byte, the gate, so a stream of reads cannot starve a write.
     The system frees both if the process dies.
     """
 
-    def __init__(self, file: int, conversation: str, name: str) -> None:
+    def __init__(self, file: BinaryIO, byte: int) -> None:
         self._local = FairLock()
-        self._file, self._byte = file, 2 * int(digest([conversation, name])[:15], 16)
+        self._file, self._byte = file, byte
         self._inside = 0
 
     def take(self, shared: bool) -> bool:
@@ -33,11 +31,10 @@ class MachineLock(FairLock):
 
     async def wait(self, shared: bool) -> None:
         await self._local.wait(shared)
+        since = monotonic()
         try:
-            for tries in count():
-                if self._enter(shared):
-                    return
-                await asyncio.sleep(0 if tries < QUICK_TRIES else RETRY_SECONDS)
+            while not self._enter(shared):
+                await pause(since)
         except asyncio.CancelledError:
             self._give_up()
             raise
@@ -61,6 +58,8 @@ class MachineLock(FairLock):
         self._local.release()
 
     def _set(self, mode: int, byte: int) -> bool:
+        if self._file.closed:  # The process is stopping, and has no lock left.
+            return False
         try:
             fcntl.lockf(self._file, mode if mode == fcntl.LOCK_UN else mode | fcntl.LOCK_NB, 1, byte)
         except (BlockingIOError, PermissionError):

@@ -8,9 +8,11 @@ from urllib.parse import unquote, urlsplit
 
 import psycopg
 
-from ferrule.runtime.database import QUERY_SECONDS, Database
+from ferrule.runtime.database import QUERY_SECONDS, Database, lock_number
 from ferrule.runtime.masking import log, secret
+from ferrule.runtime.replica_lock import Keeper, ReplicaLock
 
+KEEPERS = 3
 CHECK_SECONDS = 0.5
 GRACE_CHECKS = 7
 """A living process loses its lock when the database restarts, and has this many checks to take it again."""
@@ -28,6 +30,8 @@ class Postgres(Database):
 
     async def close(self) -> None:
         self._closing.set()
+        for each in self._keepers:
+            each.close()
         await super().close()
 
     def create(self, tables: str) -> None:
@@ -37,24 +41,30 @@ class Postgres(Database):
 
     async def has_gone(self, process: str) -> bool:
         for _ in range(GRACE_CHECKS):
-            [(is_free,)] = await self.query("SELECT pg_try_advisory_xact_lock_shared(?)", int(process, 16))
+            [(is_free,)] = await self.query("SELECT pg_try_advisory_xact_lock(?)", int(process, 16))
             if not is_free:
                 return False
             await asyncio.sleep(CHECK_SECONDS)
         return True
 
+    def new_lock(self, conversation: str, name: str) -> ReplicaLock:
+        number = lock_number(conversation, name)
+        return ReplicaLock(self._keepers[number // 2 % KEEPERS], number)
+
     def _announce(self) -> None:
+        self._keepers = [Keeper(self._locked_connection) for _ in range(KEEPERS)]
         self._closing = threading.Event()
         # A thread of its own, so that a tool which keeps the loop busy does not make the process look dead.
         arguments = self._locked_connection(), self._closing
         threading.Thread(target=self._stay, args=arguments, name="ferrule-presence", daemon=True).start()
 
     def _locked_connection(self) -> Any:
+        """One to keep locks on. The others take this process for alive while any of these is open."""
         connection = self._connect()
         try:
             for name, value in _KEEPALIVES.items():
                 connection.execute(f"SET tcp_{name} = {value}")
-            connection.execute("SELECT pg_advisory_lock(%s)", [int(self.process, 16)])
+            connection.execute("SELECT pg_advisory_lock_shared(%s)", [int(self.process, 16)])
         except psycopg.Error:
             connection.close()
             raise

@@ -1,6 +1,7 @@
 """SQLite in the user's data folder, for one machine with no set-up."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
@@ -12,7 +13,8 @@ from platformdirs import user_state_path
 
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError
-from ferrule.runtime.database import QUERY_SECONDS, Database
+from ferrule.runtime.database import QUERY_SECONDS, Database, lock_number
+from ferrule.runtime.scheduler import FairLock
 
 if TYPE_CHECKING:
     from ferrule.runtime.runtime import Runtime
@@ -27,6 +29,7 @@ class Sqlite(Database):
 
     async def close(self) -> None:
         await super().close()
+        self._turns.close()
         self._presence.release()
         Path(self._presence.lock_file).unlink(missing_ok=True)
 
@@ -44,6 +47,13 @@ class Sqlite(Database):
         Path(lock.lock_file).unlink(missing_ok=True)
         return True
 
+    def new_lock(self, conversation: str, name: str) -> FairLock:
+        if sys.platform == "win32":  # It has no `--workers`.
+            return FairLock()
+        from ferrule.runtime.machine_lock import MachineLock
+
+        return MachineLock(self._turns, lock_number(conversation, name))
+
     def _lock(self, name: str) -> FileLock:
         return FileLock(self._folder / f"{name}.lock", blocking=False, thread_local=False)
 
@@ -53,6 +63,7 @@ class Sqlite(Database):
             connection.execute("PRAGMA journal_mode = WAL")
         self._presence = self._lock(self.process)
         self._presence.acquire()
+        self._turns = (self._folder / "turns.lock").open("a+b")
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._file, QUERY_SECONDS, isolation_level=None, check_same_thread=False)

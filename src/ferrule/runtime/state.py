@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
+from ferrule.runtime.scheduler import FairLock
 from ferrule.runtime.taint import Marks, with_marks
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class State:
 
     async def close(self) -> None:
         pass
+
+    def new_lock(self, conversation: str, name: str) -> FairLock:
+        """A lock that reaches as far as the state does."""
+        return self.database.new_lock(conversation, name) if self.database else FairLock()
 
     async def marks(self, conversation: str) -> Marks:
         return self._touch(conversation, ()) if conversation in self._marks else ()

@@ -1,11 +1,13 @@
 """The queue: DBOS, on SQLite or PostgreSQL alike. Every method blocks."""
 
+import asyncio
 import logging
 import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -15,12 +17,13 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import SetupError
+from ferrule.core.skill import Skill
 from ferrule.runtime.database import Database
 from ferrule.runtime.masking import log
-from ferrule.runtime.tasks.stored import FORMAT, Job, Outcome, Status, Task, moment
+from ferrule.runtime.tasks.stored import FORMAT, Job, Line, Outcome, Status, Task
 
 ERRORS = SQLAlchemyError, dbos_errors.DBOSException
-RUNNING_PER_SKILL = 64
+RUNNING_PER_QUEUE = 64
 MAX_RESTARTS = 5
 POLL_SECONDS = 0.25
 _NAME, _SCHEMA, _VERSION = "ferrule", "ferrule_tasks", f"format-{FORMAT}"
@@ -37,16 +40,20 @@ Runner = Callable[[str, Job, bool], Awaitable[Outcome]]
 
 
 class Engine:
-    def __init__(self, database: Database, skills: Iterable[str], runner: Runner | None) -> None:
+    def __init__(self, database: Database, skills: Iterable[Skill], runner: Runner | None) -> None:
         """With no runner, this process only adds to the queue."""
         if not _in_use.acquire(blocking=False):
             raise SetupError("Only one server in a process can have tasks, since DBOS runs once in each.")
-        self._queues = [*skills] if runner else []
+        queues = {_queue(skill, in_turn): in_turn for skill in skills for in_turn in (False, True)}
+        self._database, self._served = database, [*queues] if runner else []
         try:
             self._launch(database, runner)
-            for skill in skills:
+            for name, in_turn in queues.items():
                 DBOS.register_queue(
-                    _queue(skill), worker_concurrency=RUNNING_PER_SKILL, polling_interval_sec=POLL_SECONDS
+                    name,
+                    worker_concurrency=RUNNING_PER_QUEUE,
+                    partition_concurrency=1 if in_turn else None,
+                    polling_interval_sec=POLL_SECONDS,
                 )
             # Unlike DBOS itself, the client fails at once when the database is down.
             self._client = DBOSClient(
@@ -79,14 +86,16 @@ class Engine:
 
         @DBOS.workflow(name="task", max_recovery_attempts=MAX_RESTARTS)
         async def task(job: str) -> str:
-            assert runner and DBOS.workflow_id
+            running = asyncio.current_task()
+            assert runner and running and DBOS.workflow_id
+            running.add_done_callback(lambda _: self._wake(*self._served))  # The next in turn can start.
             attempt = os.urandom(8).hex()
             # A step's value is recorded before it returns, and every later run gets that first value.
             first = await DBOS.run_step_async({"name": "begin"}, lambda: attempt)
             outcome = await runner(DBOS.workflow_id, msgspec.json.decode(job, type=Job), first != attempt)
             return to_text(outcome)
 
-        DBOS.listen_queues([*map(_queue, self._queues)])
+        DBOS.listen_queues(self._served)
         DBOS.launch()
 
     def close(self, seconds: int) -> None:
@@ -94,18 +103,38 @@ class Engine:
         _shut_down(seconds)
         self._client.destroy()
 
-    def enqueue(self, skill: str, id: str, job: Job, ttl: float) -> None:
-        options: Any = {"workflow_name": "task", "queue_name": _queue(skill), "workflow_id": id}
-        options |= {"app_version": _VERSION, "attributes": _encoded({"caller": job.caller.id, "ttl": ttl})}
+    def enqueue(self, skill: Skill, task: Task, job: Job) -> None:
+        queue = _queue(skill, in_turn=job.turn is not None)
+        options: Any = {
+            "workflow_name": "task",
+            "workflow_id": task.id,
+            "queue_name": queue,
+            "queue_partition_key": job.turn,
+            "app_version": _VERSION,
+            "authenticated_user": job.tool,  # A field that can be searched on SQLite too, as expiry needs.
+            "attributes": _encoded({"caller": task.caller, "ttl": task.ttl}),
+        }
         self._client.enqueue(options, to_text(job))
-        if skill in self._queues:
-            DBOS.wake_queue(_queue(skill))
+        if queue in self._served:
+            self._wake(queue)
+
+    async def let_others_pass(self, id: str) -> None:
+        """Give a running task a partition of its own. DBOS has no call for that. This one does not block."""
+        schema = f"{_SCHEMA}." if self._database.url.startswith("postgresql") else ""
+        await self._database.query(
+            f"UPDATE {schema}workflow_status SET queue_partition_key = ? WHERE workflow_uuid = ?", id, id
+        )
+
+    def _wake(self, *queues: str) -> None:
+        with suppress(dbos_errors.DBOSException):  # It has shut down.
+            for each in queues:
+                DBOS.wake_queue(each)
 
     def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
         return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
 
-    def report(self, id: str, progress: str, questions: Json) -> None:
-        self._note(id, {"progress": progress, "questions": questions})
+    def report(self, id: str, progress: str, lines: list[Line], questions: Json) -> None:
+        self._note(id, {"progress": progress, "log": lines, "questions": questions})
 
     def answer(self, id: str, answers: Json) -> None:
         self._note(id, {f"answer:{key}": each for key, each in answers.items()})
@@ -121,8 +150,8 @@ class Engine:
         DBOS.recover_workflows([process])
 
     def delete_expired(self, tool: str, ttl: float) -> None:
-        before = moment(max(0, int((time.time() - ttl) * 1000))).isoformat()
-        old = map(_task, self._list(workflow_id_prefix=f"{tool}.", end_time=before, limit=10_000))
+        before = datetime.fromtimestamp(max(0, time.time() - ttl), UTC).isoformat()
+        old = map(_task, self._list(user=tool, end_time=before, limit=10_000))
         if expired := [each.id for each in old if each.has_expired]:
             self._client.delete_workflows(expired)
 
@@ -146,8 +175,8 @@ def _shut_down(seconds: int) -> None:
     _in_use.release()
 
 
-def _queue(skill: str) -> str:
-    return f"skill:{skill}"
+def _queue(skill: Skill, in_turn: bool) -> str:
+    return f"turns:{skill.lock}" if in_turn else f"skill:{skill.name}"
 
 
 def _encoded(fields: Json) -> Json:
@@ -158,9 +187,8 @@ def _encoded(fields: Json) -> Json:
 def _task(row: WorkflowStatus) -> Task:
     fields = {key: msgspec.json.decode(value) for key, value in (row.attributes or {}).items()}
     answers = {key.removeprefix("answer:"): each for key, each in fields.items() if key.startswith("answer:")}
-    task = Task(
-        row.workflow_id, fields["caller"], fields["ttl"], moment(row.created_at), moment(row.updated_at)
-    )
+    task = Task(row.workflow_id, fields["caller"], fields["ttl"], (row.updated_at or 0) / 1000)
+    task.log = msgspec.convert(fields.get("log", []), list[Line])
     task.status = _STATUS.get(row.status, "failed")
     if row.status == "PENDING":
         task.process, task.progress, task.answers = row.executor_id, fields.get("progress", ""), answers
@@ -171,4 +199,5 @@ def _task(row: WorkflowStatus) -> Task:
     if row.output is not None:
         task.outcome = msgspec.json.decode(row.output, type=Outcome)
         task.status = "failed" if task.outcome.crashed else "completed"
+        task.log = task.outcome.log
     return task

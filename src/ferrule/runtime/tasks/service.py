@@ -1,26 +1,25 @@
 """A runtime's tasks: adding them, reading them, and tending those that this process runs."""
 
 import asyncio
-import os
-import re
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext, suppress
 from contextvars import Context
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, digest
 from ferrule.core.errors import NotFound
 from ferrule.core.result import Result
 from ferrule.runtime.call import Call
 from ferrule.runtime.database import Unavailable
 from ferrule.runtime.masking import log
 from ferrule.runtime.pipeline import presented
+from ferrule.runtime.scheduler import FairLock
 from ferrule.runtime.session import Session
 from ferrule.runtime.sqlite import Sqlite, claimed_folder
 from ferrule.runtime.tasks.engine import ERRORS, Engine
-from ferrule.runtime.tasks.run import Run
-from ferrule.runtime.tasks.stored import Job, Outcome, Task
+from ferrule.runtime.tasks.run import Run, TaskLock
+from ferrule.runtime.tasks.stored import ID, Job, Outcome, Task, new_id
 from ferrule.runtime.threads import in_thread
 from ferrule.runtime.tracing import trace_meta
 
@@ -33,7 +32,6 @@ TEND_SECONDS = 0.1
 RECOVER_SECONDS = 1
 EXPIRE_SECONDS = 60
 DRAIN_SECONDS = 10
-_ID = re.compile(r"[\w-]{1,64}\.[0-9a-f]{32}", re.ASCII)
 
 
 class Tasks:
@@ -43,6 +41,8 @@ class Tasks:
         ]
         self._runtime = runtime
         self._runs: dict[Run, asyncio.Task[Any]] = {}
+        self._locks: WeakValueDictionary[str, TaskLock] = WeakValueDictionary()
+        self._arrivals: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._stack = AsyncExitStack()
         self._chores: list[asyncio.Task[None]] = []
         self._drain_seconds = 0
@@ -57,8 +57,9 @@ class Tasks:
                 stack.push_async_callback(database.close)
             self._database = database
             runner = self._from_engine if runtime.run_tasks else None
-            self._engine = await in_thread(Engine, database, self.skills, runner)
-            stack.push_async_callback(lambda: in_thread(self._engine.close, self._drain_seconds))
+            skills = [runtime.skills[name] for name in self.skills]
+            self._engine = await in_thread(Engine, database, skills, runner)
+            stack.push_async_callback(self._close_engine)
             chores = {self._tend: TEND_SECONDS, self._recover: RECOVER_SECONDS, self._expire: EXPIRE_SECONDS}
             self._chores = [asyncio.create_task(_repeat(*each)) for each in chores.items()]
             self._stack = stack.pop_all()
@@ -67,11 +68,21 @@ class Tasks:
         """Tasks that are still running are interrupted. With `drain`, they first get a moment to finish."""
         self._drain_seconds = DRAIN_SECONDS if drain and self._runs else 0
         await self._stack.aclose()
-        for each in (*self._chores, *self._runs.values()):
+
+    async def _close_engine(self) -> None:
+        closing = asyncio.create_task(in_thread(self._engine.close, self._drain_seconds))
+        await asyncio.wait([closing], timeout=self._drain_seconds + 1)
+        with suppress(Unavailable):  # DBOS would wait long for threads that are waiting for the database.
+            if not closing.done():
+                await self._database.query("SELECT 1")
+            await closing
+        for each in (closing, *self._chores, *self._runs.values()):
             each.cancel()
 
     async def submit(self, call: Call, capabilities: Json) -> Task:
         """Store an admitted call. Once this returns, the task will not be lost."""
+        overlaps = call.tool.holds(call.tool.concurrency_safe, call.arguments)
+        turn = None if overlaps else digest([call.session.key, call.skill.lock])
         job = Job(
             call.name,
             call.arguments,
@@ -81,14 +92,18 @@ class Tasks:
             call.marks,
             capabilities,
             trace_meta(),
+            turn,
         )
-        call.task, now = f"{call.name}.{os.urandom(16).hex()}", datetime.now(UTC)
-        await _ask(self._engine.enqueue, call.skill.name, call.task, job, call.tool.task_ttl)
-        return Task(call.task, call.caller.id, call.tool.task_ttl, now, now)
+        # Those that arrive together are stored in the order in which they came.
+        async with self._arrivals.setdefault(turn, asyncio.Lock()) if turn else nullcontext():
+            call.task = new_id(call.name)
+            task = Task(call.task, call.caller.id, call.tool.task_ttl)
+            await _ask(self._engine.enqueue, call.skill, task, job)
+        return task
 
     async def find(self, session: Session, id: str, with_outcome: bool = False) -> Task:
         """Raises `NotFound`, which does not tell another caller's task from one that never was."""
-        for task in await _ask(self._engine.read, [id], with_outcome) if _ID.fullmatch(id) else ():
+        for task in await _ask(self._engine.read, [id], with_outcome) if ID.fullmatch(id) else ():
             if task.caller == session.caller.id and not task.has_expired:
                 return task
         raise NotFound(f"There is no task {id[:100]!r}, or it has expired.")
@@ -112,15 +127,21 @@ class Tasks:
 
     def _from_engine(self, id: str, job: Job, is_repeat: bool) -> Awaitable[Outcome]:
         """Cross from the engine's loop to the runtime's, leaving the engine's context behind."""
-        running = self._run(Run(self._runtime, id, job, is_repeat))
+        running = self._run(id, job, is_repeat)
         return asyncio.wrap_future(Context().run(asyncio.run_coroutine_threadsafe, running, self._loop))
 
-    async def _run(self, run: Run) -> Outcome:
+    async def _run(self, id: str, job: Job, is_repeat: bool) -> Outcome:
+        run = Run(self._runtime, id, job, is_repeat, self._lock(job.turn))
         self._runs[run] = asyncio.create_task(run.outcome())
         try:
             return await self._runs[run]  # type: ignore[no-any-return]
         finally:
             del self._runs[run]
+
+    def _lock(self, turn: str | None) -> FairLock:
+        if turn is None:
+            return FairLock()
+        return self._locks.setdefault(turn, TaskLock(self._database.new_lock(turn, "tasks")))
 
     async def _tend(self) -> None:
         """Store what the running tasks have reported, and bring them their answers or their end."""
@@ -130,12 +151,21 @@ class Tasks:
         tasks = {task.id: task for task in await _ask(self._engine.read, [run.id for run in runs])}
         for run, running in runs.items():
             task = tasks.get(run.id)
-            if task is None or task.has_expired or task.process != self._database.process:
+            if task is None or task.process != self._database.process:
                 running.cancel()
-                continue
-            run.take(task.answers)
-            if run.progress_text != task.progress or run.questions.keys() - task.answers != {*task.questions}:
-                await _ask(self._engine.report, run.id, run.progress_text, dict(run.questions))
+            elif task.has_expired:
+                await self.cancel(task)  # That frees its place in the queue, and the next round stops it.
+            else:
+                await self._exchange(run, task)
+
+    async def _exchange(self, run: Run, task: Task) -> None:
+        run.take(task.answers)
+        unanswered, lines = run.questions.keys() - task.answers, [*run.lines]
+        if (run.progress_text, lines, unanswered) != (task.progress, task.log, {*task.questions}):
+            await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions))
+        if unanswered and run.holds_up_queue:  # No task waits while a person decides on another.
+            await self._engine.let_others_pass(run.id)
+            run.holds_up_queue = False
 
     async def _recover(self) -> None:
         for process in await _ask(self._engine.busy_processes):

@@ -1,12 +1,14 @@
 """What is stored of a task, as JSON."""
 
+import os
+import re
 import time
-from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
 
 from ferrule.core.content import Part
+from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller, Verdict
@@ -15,6 +17,17 @@ from ferrule.runtime.taint import Marks
 FORMAT = 1
 """A process takes only the tasks of its own format from the queue."""
 Status = Literal["working", "input_required", "completed", "failed", "cancelled"]
+ID = re.compile(r"[0-9a-f]{48}\.[\w-]{1,64}", re.ASCII)
+_STAMP = 16
+
+
+def new_id(tool: str) -> str:
+    """It starts with the time, since DBOS orders a queue by whole seconds on older SQLite, and then by id."""
+    return f"{time.time_ns():0{_STAMP}x}{os.urandom(16).hex()}.{tool}"
+
+
+def created_at(id: str) -> float:
+    return int(id[:_STAMP], 16) / 1e9
 
 
 class Job(Struct):
@@ -29,6 +42,16 @@ class Job(Struct):
     capabilities: Json
     """The client's, which say what it can be asked."""
     trace: Json
+    turn: str | None
+    """Tasks with the same one run singly, in order."""
+
+
+class Line(Struct):
+    """One `ctx.log`."""
+
+    number: int
+    level: LogLevel
+    data: str
 
 
 class Outcome(Struct):
@@ -42,6 +65,7 @@ class Outcome(Struct):
     marks: Marks
     crashed: bool
     """The tool did not report a failure of its own: it raised something unexpected, or was interrupted."""
+    log: list[Line]
 
     def result(self) -> Result:
         return Result(
@@ -59,12 +83,12 @@ class Task(Struct):
     id: str
     caller: str
     ttl: float
-    created: datetime
-    updated: datetime
+    updated: float = 0
     status: Status = "working"
     process: str | None = None
     """The process that is running it."""
     progress: str = ""
+    log: list[Line] = []
     questions: Json = {}
     """Those that still have no answer."""
     answers: Json = {}
@@ -72,12 +96,12 @@ class Task(Struct):
 
     @property
     def tool(self) -> str:
-        return self.id.partition(".")[0]
+        return self.id.partition(".")[2]
+
+    @property
+    def created(self) -> float:
+        return created_at(self.id)
 
     @property
     def has_expired(self) -> bool:
-        return time.time() > self.created.timestamp() + self.ttl
-
-
-def moment(milliseconds: int | None) -> datetime:
-    return datetime.fromtimestamp((milliseconds or 0) / 1000, UTC)
+        return time.time() > self.created + self.ttl
