@@ -72,6 +72,9 @@ class Context(Protocol):
     def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
         """Send a line, with secrets masked, to the host's log, from any thread."""
 
+    def address(self, uri: str) -> str:
+        """The URI at which hosts read a resource of an imported server, should another offer the same."""
+
     def can_ask(self, capability: str = "elicitation") -> bool:
         """Whether the host takes questions of a kind: `elicitation`, `sampling` or `roots`."""
 

@@ -46,6 +46,9 @@ class Resource(_Completing):
     The tool's arguments are the template's variables. With `pass_uri`, its one argument is `uri`.
     """
 
+    follow: Callable[[str, Callable[[], None]], Callable[[], None]] | None = None
+    """For a source that reports updates only on request: takes a URI and what to call, gives how to stop."""
+
     def __init__(
         self,
         uri: str,

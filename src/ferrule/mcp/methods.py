@@ -34,7 +34,7 @@ async def initialize(request: Request) -> Json:
     peer.capabilities = request.param("capabilities", dict, {})
     peer.version = wanted if wanted in LEGACY else LEGACY[0]
     peer.subscription = peer.subscription or subscriptions.Subscription(
-        request.session.runtime,
+        request.session,
         lambda method, params: peer.send(notification(method, params)),
         subscriptions.KINDS,
     )
@@ -127,8 +127,8 @@ async def complete(request: Request) -> Json:
     reference, argument = request.param("ref", dict), request.param("argument", dict)
     if reference.get("type") == "ref/prompt":
         entry: Any = catalog.prompt(str(reference.get("name")), session.caller)
-    elif not (entry := catalog.resources.get(str(reference.get("uri")))):
-        raise NotFound(f"Unknown resource template {reference.get('uri')!r}.")
+    else:
+        entry = catalog.addresses.named(str(reference.get("uri")))
     others = request.param("context", dict, {}).get("arguments") or {}
     values = await session.complete(entry, str(argument.get("name")), str(argument.get("value", "")), others)
     more = len(values) > MAX_COMPLETIONS

@@ -2,28 +2,44 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from ferrule.core.data import Json
 from ferrule.mcp.messages import INVALID_PARAMS, SUBSCRIPTION_KEY, ProtocolError
 from ferrule.mcp.request import Request
-from ferrule.runtime.runtime import Runtime
+from ferrule.runtime.session import Session
 
 KINDS = ("tools", "resources", "prompts")
 MAX_URIS = 10_000
 
 
 class Subscription:
-    def __init__(self, runtime: Runtime, notify: Callable[[str, Json], None], kinds: Iterable[str]) -> None:
+    def __init__(self, session: Session, notify: Callable[[str, Json], None], kinds: Iterable[str]) -> None:
         self.uris: set[str] = set()
-        self._runtime, self._notify, self._kinds = runtime, notify, set(kinds)
-        runtime.catalog.listeners.append(self._changed)
+        self._session, self._runtime = session, session.runtime
+        self._notify, self._kinds = notify, set(kinds)
+        self._stops: dict[str, Callable[[], None]] = {}
+        self._runtime.catalog.listeners.append(self._changed)
 
-    def watch(self, uris: list[str]) -> None:
+    async def watch(self, uris: list[str]) -> None:
         if len(self.uris) + len(uris) > MAX_URIS or not all(isinstance(uri, str) for uri in uris):
             raise ProtocolError(INVALID_PARAMS, f"A subscription takes up to {MAX_URIS} URIs, as strings.")
         self.uris.update(uris)
+        for uri in uris:
+            stop = await self._session.follow(uri, partial(self._changed, "resources", uri))
+            if stop and uri in self.uris and uri not in self._stops:
+                self._stops[uri] = stop
+            elif stop:
+                stop()  # It was followed already, or dropped meanwhile.
+
+    def unwatch(self, uri: str) -> None:
+        self.uris.discard(uri)
+        if uri in self._stops:
+            self._stops.pop(uri)()
 
     def close(self) -> None:
+        for uri in [*self.uris]:
+            self.unwatch(uri)
         if self._changed in self._runtime.catalog.listeners:
             self._runtime.catalog.listeners.remove(self._changed)
 
@@ -41,10 +57,10 @@ async def listen(request: Request) -> Json:
     uris = wanted.get("resourceSubscriptions") or []
     meta = {"_meta": {SUBSCRIPTION_KEY: request.id}}
     subscription = Subscription(
-        request.session.runtime, lambda method, params: request.notify(method, params | meta), kinds
+        request.session, lambda method, params: request.notify(method, params | meta), kinds
     )
     try:
-        subscription.watch(uris if isinstance(uris, list) else [uris])
+        await subscription.watch(uris if isinstance(uris, list) else [uris])
         agreed: Json = {f"{kind}ListChanged": True for kind in kinds}
         agreed |= {"resourceSubscriptions": sorted(subscription.uris)} if uris else {}
         request.notify("notifications/subscriptions/acknowledged", {"notifications": agreed, **meta})
@@ -56,11 +72,11 @@ async def listen(request: Request) -> Json:
 
 async def subscribe(request: Request) -> Json:
     if request.peer.subscription:
-        request.peer.subscription.watch([request.param("uri", str)])
+        await request.peer.subscription.watch([request.param("uri", str)])
     return {}
 
 
 async def unsubscribe(request: Request) -> Json:
     if request.peer.subscription:
-        request.peer.subscription.uris.discard(request.param("uri", str))
+        request.peer.subscription.unwatch(request.param("uri", str))
     return {}

@@ -124,6 +124,9 @@ class Call:
             self.session.runtime.starter.soon(self.host.log, mask(str(message)), level)
         return _DONE
 
+    def address(self, uri: str) -> str:
+        return self.session.runtime.catalog.addresses.address(self.skill, uri)
+
     def can_ask(self, capability: str = "elicitation") -> bool:
         return self.host.can_ask(capability)
 

@@ -6,13 +6,13 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError, NotFound
 from ferrule.core.names import suggest
 from ferrule.core.resource import Prompt, Resource
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
+from ferrule.runtime.addresses import Addresses, prefix_of
 from ferrule.runtime.bounds import paging_skill
 from ferrule.runtime.policy import Policy
 
@@ -38,18 +38,25 @@ class Catalog:
         """The tool and the resource that page long results. They can always be used, and are not listed."""
         return paging_skill()
 
+    @cached_property
+    def addresses(self) -> Addresses:
+        pages = [Entry(self.paging, each) for each in self.paging.resources.values()]
+        return Addresses([*pages, *self.resources.values()])
+
     def skill_changed(self, skill: Skill, removed: list[Item], added: list[Item]) -> None:
-        for kind, key in map(key_of, added):
+        keys = [_key(skill, item) for item in added]
+        for kind, key in keys:
             entry = getattr(self, kind).get(key)
             owner = entry.skill.name if entry and entry.skill is not skill else None
             if owner or (kind, key) == ("tools", "read_result"):
                 problem = f"both {owner or 'Ferrule itself'!r} and {skill.name!r} have {kind} of that name"
                 raise DefinitionError(f"Clash over {key!r}", [problem])
-        for kind, key in map(key_of, removed):
+        for item in removed:
+            kind, key = _key(skill, item)
             del getattr(self, kind)[key]
-        for item in added:
-            kind, key = key_of(item)
+        for (kind, key), item in zip(keys, added, strict=True):
             getattr(self, kind)[key] = Entry(skill, item)
+        vars(self).pop("addresses", None)
         for kind in {key_of(item)[0] for item in removed + added} if self.listeners else ():
             self._tell(kind, None)
 
@@ -65,7 +72,8 @@ class Catalog:
 
     def offered(self, kind: str, caller: Caller) -> list[Any]:
         """The `resources` or `prompts` that a caller is shown."""
-        return [entry.item for entry in getattr(self, kind).values() if self.offers(entry.item.tool, caller)]
+        entries = [entry for entry in getattr(self, kind).values() if self.offers(entry.item.tool, caller)]
+        return [self.addresses.listed(entry) if kind == "resources" else entry.item for entry in entries]
 
     def listed(self, caller: Caller) -> list[Tool]:
         """The tools that a model is shown."""
@@ -91,13 +99,7 @@ class Catalog:
             raise NotFound(f"Unknown prompt {name[:100]!r}.{suggest(name, known)}")
         return entry
 
-    def resource(self, uri: str) -> tuple[Entry[Resource], Json]:
-        """The resource at a URI, and the arguments that read it. An exact URI wins over a template."""
-        if uri not in self.resources and uri.removesuffix("/") in self.resources:
-            uri = uri.removesuffix("/")  # Some clients write https://host as https://host/.
-        exact = [self.resources[uri]] if uri in self.resources else []
-        pages = [Entry(self.paging, each) for each in self.paging.resources.values()]
-        for entry in exact or (*pages, *self.resources.values()):
-            if (arguments := entry.item.match(uri)) is not None and entry.item.tool.is_enabled:
-                return entry, arguments
-        raise NotFound(f"Resource not found: {uri[:200]}")
+
+def _key(skill: Skill, item: Item) -> tuple[str, str]:
+    kind, key = key_of(item)
+    return kind, prefix_of(skill, item) + key if isinstance(item, Resource) else key

@@ -1,7 +1,7 @@
 """One conversation."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ferrule.core.content import Document, Message
@@ -83,13 +83,29 @@ class Session:
 
     async def read(self, uri: str, host: Host | None = None) -> list[Document]:
         """Read a resource. Raises `ToolError`."""
-        entry, arguments = self.runtime.catalog.resource(uri)
+        entry, arguments = self.runtime.catalog.addresses.find(uri)
         result = await self._fetch(entry.skill, entry.item.tool, arguments, host)
         documents = [entry.item.document(uri, part) for part in result.content]
         for each in documents if result.untrusted else ():
             # A fence would break JSON or HTML for the program that reads it.
             each.text = fence(each.text) if each.text and each.mime_type in _PROSE else each.text
         return documents
+
+    async def follow(self, uri: str, changed: Callable[[], None]) -> Callable[[], None] | None:
+        """Have a resource's server report its updates, until the function that this returns is called.
+
+        That tells the server the URI, so it is done only where a read would be allowed unasked.
+        """
+        try:
+            entry, arguments = self.runtime.catalog.addresses.find(uri)
+        except ToolError:
+            return None
+        resource = entry.item
+        if resource.follow:
+            verdict = await judge(Call(self, entry.skill, resource.tool, arguments, self.host, None))
+            if verdict.effect == "allow":
+                return resource.follow(arguments["uri"], changed)
+        return None
 
     async def prompt(self, name: str, arguments: Arguments = None, host: Host | None = None) -> list[Message]:
         """Render a prompt. Raises `ToolError`."""
