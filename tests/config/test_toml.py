@@ -145,3 +145,11 @@ def test_two_policies_add_up_unless_their_modes_differ(tmp_path):
     assert (policy.mode, policy.texts("deny")) == ("plan", ["a", "b"])
     with pytest.raises(SetupError, match="another config's is plan"):
         load_all([first, write(tmp_path / "c.toml", "[policy]\nmode = 'bypass'")])
+
+
+async def test_a_renamed_tool_does_not_escape_a_deny_rule(toml):
+    path = toml(f'[skills.up]\n{COMMAND}\ntools.lookup.name = "shout"\n[policy]\ndeny = ["up__*"]')
+    config = load_all([path])
+    async with Runtime(config.skills, policy=config.policy) as runtime:
+        assert "shout" in runtime.skills["up"].tools and names(runtime) == []
+        assert (await runtime.session().call("shout", {"word": "a"})).is_error

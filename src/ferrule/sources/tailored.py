@@ -45,6 +45,8 @@ class Tailored(View):
         changes = dict(self._for_all)
         for name in self._names(tool):
             changes |= self._by_tool.get(name, {})
+        if "name" in changes:
+            changes["former_name"] = tool.former_name or tool.name
         if changes.get("read_only"):
             changes.setdefault("destructive", False)
         elif changes.get("destructive"):
