@@ -1,10 +1,11 @@
 PYTHON ?= python3
+PORT ?= 8000
 BIN := .venv/bin
 
 .PHONY: run test lint
 
 run: .venv/.base
-	$(BIN)/ferrule call examples/wordcount.py top_words path=README.md limit=5
+	$(BIN)/ferrule serve --http $(PORT)
 
 test: .venv/.dev
 	$(BIN)/pytest

@@ -1,12 +1,14 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
 
+import httpx2
 import pytest
-from support import FERRULE, FIXTURES, ROOT, ferrule
+from support import FERRULE, FIXTURES, ROOT, ferrule, serving, until
 
 UNRULY = FIXTURES / "unruly.py"
 
@@ -50,6 +52,14 @@ def test_an_imported_tool_can_go_by_its_short_name(tmp_path):
     config = {"mcpServers": {"far": {"command": sys.executable, "args": [str(UNRULY)]}}}
     (tmp_path / "mcp.json").write_text(json.dumps(config))
     assert ferrule("call", tmp_path / "mcp.json", "add", "a=1").stdout == "2\n"
+
+
+def test_the_default_skills_get_a_token_and_a_line_to_paste(tmp_path):
+    (tmp_path / "hello.txt").touch()
+    with serving(cwd=tmp_path) as server:
+        line = until(lambda: next((each for each in server.log if each.startswith("Try: ")), None))
+        assert "hello.txt" in ferrule(*shlex.split(line)[2:]).stdout
+        assert httpx2.post(server.url).status_code == 401
 
 
 def test_json_and_media(tmp_path):

@@ -1,6 +1,7 @@
 """Running the HTTP app on uvicorn."""
 
 import os
+import shlex
 import signal
 import socket
 import sys
@@ -99,8 +100,14 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _announce(runtime: Runtime, host: str, port: int, token: str | None) -> None:
     url = f"http://[{host}]:{port}/mcp" if ":" in host else f"http://{host}:{port}/mcp"
-    names = [tool.name for tool in runtime.tools()]
-    lines = [f"Serving {url}", f"Tools: {', '.join(names[:30])}{', …' * (len(names) > 30)}"]
+    tools = runtime.tools()
+    lines = [
+        f"Serving {url}",
+        f"Tools: {', '.join(tool.name for tool in tools[:30])}{', …' * (len(tools) > 30)}",
+    ]
     if token:
-        lines += [f"Token: {token}", f"Try: ferrule list {url} --header 'Authorization: Bearer {token}'"]
+        simple = [tool.name for tool in tools if tool.read_only is True and not tool.schema.get("required")]
+        command = f"call {url} {simple[0]}" if simple else f"list {url}"
+        program = shlex.quote(sys.argv[0]) if os.path.basename(sys.argv[0]) == "ferrule" else "ferrule"
+        lines += [f"Token: {token}", f"Try: {program} {command} --header 'Authorization: Bearer {token}'"]
     print(*lines, sep="\n", file=sys.stderr, flush=True)
