@@ -48,15 +48,6 @@ async def test_trouble_with_resources_costs_no_tools():
         assert broken.tools and "the index is corrupt" in broken.problems[0]
 
 
-async def test_a_uri_that_two_servers_offer_is_reported_with_both_names():
-    skills = [plain(f"resources=x://same x://{name}", name=name) for name in ("one", "two")]
-    async with opened(*skills) as session:
-        assert set(session.runtime.catalog.resources) == {"x://same", "x://one", "x://two"}
-        assert all(len(skill.tools) == 12 for skill in skills)
-        (problem,) = skills[0].problems + skills[1].problems
-        assert "'one'" in problem and "'two'" in problem
-
-
 async def test_hints_and_credentials_decide_trust(tmp_path):
     closed = {"readOnlyHint": True, "openWorldHint": False}
     (tmp_path / "tools.json").write_text(

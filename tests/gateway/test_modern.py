@@ -37,6 +37,12 @@ async def test_questions_logs_changes_and_cancellation(sample, tmp_path, monkeyp
         await eventually(lambda: "up__grown" in sample.tools)
         assert (await session.call("up__grown")).value == "new"
 
+        for uri in ("notes://plan", "notes://diary"):
+            updated = asyncio.Event()
+            await session.follow(uri, updated.set)
+            while not updated.is_set():  # The subscription goes upstream in the background.
+                await session.read(uri)
+
         call = asyncio.create_task(session.call("up__hang", {"folder": str(tmp_path)}))
         await eventually((tmp_path / "hung").exists)
         call.cancel()

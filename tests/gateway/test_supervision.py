@@ -1,21 +1,14 @@
 import asyncio
-import json
 import os
 import signal
 import sys
 
 import psutil
 import pytest
-from gateway.upstream import answer_of, eventually, lines, opened, plain, plain_command
+from gateway.upstream import answer_of, config, eventually, lines, opened, plain, plain_command
 from support import FERRULE, LEGACY, Wire, ferrule, until
 
 from ferrule import DefinitionError, mcp_server
-
-
-def config(folder, **servers):
-    entries = {name: {"command": words[0], "args": words[1:]} for name, words in servers.items()}
-    (folder / "servers.json").write_text(json.dumps({"mcpServers": entries}))
-    return folder / "servers.json"
 
 
 def is_gone(pid):

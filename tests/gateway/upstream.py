@@ -21,6 +21,12 @@ def plain(*habits, name="up", state=None, **options):
     return mcp_server(name, command=plain_command(*habits, state=state), **options)
 
 
+def config(folder, **servers):
+    entries = {name: {"command": words[0], "args": words[1:]} for name, words in servers.items()}
+    (folder / "servers.json").write_text(json.dumps({"mcpServers": entries}))
+    return folder / "servers.json"
+
+
 @contextmanager
 def listening(*command):
     """The origin of a server that prints its port."""

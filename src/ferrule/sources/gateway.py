@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from ferrule.core.content import Document, Message
+from ferrule.core.content import Document, Embedded, Link, Message, Part
 from ferrule.core.context import Context
 from ferrule.core.data import Json, preview
 from ferrule.core.errors import DefinitionError, Invalid, NotFound, ToolError, Unanswered
@@ -83,8 +83,10 @@ class Gateway:
     def _options(self) -> Json:
         return {"timeout": self._timeout, "private": self._private}
 
-    def _marked(self, result: Result) -> Result:
-        """A server may ask for a login only at a call, when its tools are already listed as not private."""
+    def _finished(self, result: Result, ctx: Context) -> Result:
+        for part in result.content:
+            _readdress(part, ctx)
+        # A server may ask for a login only at a call, when its tools are already listed as not private.
         result.private = self._endpoint.logs_in and not self._private
         return result
 
@@ -93,9 +95,8 @@ class Gateway:
             values = ((header, value_at(arguments, path)) for header, path in mirrored)
             headers = {f"mcp-param-{name}": encode_value(each) for name, each in values if each is not None}
             params = {"name": definition["name"], "arguments": arguments, **as_task}
-            return self._marked(
-                mcp_objects.result_from(await self._result("tools/call", params, ctx, headers, definition))
-            )
+            result = await self._result("tools/call", params, ctx, headers, definition)
+            return self._finished(mcp_objects.result_from(result), ctx)
 
         tool = mcp_objects.tool_from(definition, name, call, **self._options())
         is_modern = self._endpoint.connection is not None and self._endpoint.connection.version == MODERN
@@ -107,11 +108,12 @@ class Gateway:
     def _resource(self, key: str, definition: Json, name: str) -> Resource:
         async def read(arguments: Json, ctx: Context) -> Result:
             result = await self._result("resources/read", arguments, ctx)
-            return self._marked(Result(*msgspec.convert(result["contents"], list[Document])))
+            return self._finished(Result(*msgspec.convert(result["contents"], list[Document])), ctx)
 
         uri, schema = definition[key], {"properties": {"uri": {"type": "string"}}}
         tool = mcp_objects.reader_from(definition, name, read, schema, **self._options())
         resource = Resource(uri, tool, definition.get("mimeType"), pass_uri=True)
+        resource.follow = self._supervisor.updates.follow
         variables = resource.template.in_path + resource.template.in_query if resource.template else []
         resource.complete = self._completers({"type": "ref/resource", "uri": uri}, variables)
         return resource
@@ -121,10 +123,9 @@ class Gateway:
             result = await self._result(
                 "prompts/get", {"name": definition["name"], "arguments": arguments}, ctx
             )
-            messages = [
-                Message(mcp_objects.part_from(each["content"]), each["role"]) for each in result["messages"]
-            ]
-            return self._marked(Result(value=messages))
+            parts = [mcp_objects.part_from(each["content"]) for each in result["messages"]]
+            roles = [each["role"] for each in result["messages"]]
+            return self._finished(Result(*parts, value=[*map(Message, parts, roles)]), ctx)
 
         schema = mcp_objects.prompt_schema(definition)
         tool = mcp_objects.reader_from(definition, name, get, schema, **self._options())
@@ -180,6 +181,14 @@ class Gateway:
         if method == "tools/call" and tool not in self._supervisor.listing.get("tools", ()):
             raise ToolError("restarted with this tool changed or gone, so the call was not made.")
         return await connection.request(method, params, ctx, headers)
+
+
+def _readdress(part: Part, ctx: Context) -> None:
+    """A link must lead back to its own server, also when another offers the same URI."""
+    if isinstance(part, Link):
+        part.uri = ctx.address(part.uri)
+    elif isinstance(part, Embedded):
+        part.resource.uri = ctx.address(part.resource.uri)
 
 
 def _kind(method: str, code: int) -> type[ToolError]:

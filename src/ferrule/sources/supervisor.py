@@ -12,6 +12,7 @@ from ferrule.core.skill import Skill
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.errors import Unauthorized, Unreachable
 from ferrule.mcp.client.results import all_pages
+from ferrule.mcp.client.updates import Updates
 from ferrule.mcp.messages import METHOD_NOT_FOUND, ProtocolError
 from ferrule.runtime.masking import log, mask
 
@@ -48,6 +49,7 @@ class Supervisor:
         self.unlisted: dict[str, str] = {}
         """Why a list could not be had."""
         self.live: Connection | None = None
+        self.updates = Updates()
         self._skill, self._endpoint, self._wait, self._publish = skill, endpoint, wait, publish
         self._task: asyncio.Task[None] | None = None
 
@@ -120,6 +122,7 @@ class Supervisor:
         async with asyncio.timeout(START_SECONDS):
             connection = await self._endpoint.connect()
             connection.changed.clear()
+            self.updates.attach(connection)
             await self._list_tools(connection)
         if self._skill.failure and self._is_announced:
             log.warning("%s: The server is ready.", self._skill.name)

@@ -19,6 +19,13 @@ async def grow() -> None:
     skill.add(Tool("grown", "", lambda arguments, ctx: "new"))
 
 
+@skill.resource("notes://{title}")
+async def note(title: str) -> str:
+    """Reading a note counts as a change to it."""
+    skill.updated(f"notes://{title}")
+    return title
+
+
 async def _hang(folder: str) -> None:
     Path(folder, "hung").touch()
     try:

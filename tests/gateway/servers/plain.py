@@ -63,9 +63,28 @@ def call(id, name, arguments):
         say(id, {"environment": dict(os.environ), "pid": os.getpid()}.get(name, habits.get("label", name)))
 
 
+def resources(id, action, uri):
+    uris = habits["resources"].split()
+    if action == "list" and uris == ["broken"]:
+        send(id=id, error={"code": -32603, "message": "the index is corrupt"})
+    elif action == "list":
+        send(id=id, result={"resources": [{"name": "it", "uri": each} for each in uris if "{" not in each]})
+    elif action == "templates/list":
+        templates = [{"name": "it", "uriTemplate": each} for each in uris if "{" in each]
+        send(id=id, result={"resourceTemplates": templates})
+    elif action == "read":
+        send(id=id, result={"contents": [{"uri": uri, "text": habits["label"], "mimeType": "text/csv"}]})
+    else:
+        note(action, uri)
+        send(id=id, result={})
+        if action == "subscribe":
+            send(method="notifications/resources/updated", params={"uri": uri})
+
+
 def handle(id, method, params):
     if method == "initialize":
-        offered = {"tools": {"listChanged": True}} | ({"resources": {}} if "resources" in habits else {})
+        offered = {"tools": {"listChanged": True}}
+        offered |= {"resources": {"subscribe": True}, "completions": {}} if "resources" in habits else {}
         send(id=id, result={"protocolVersion": habits.get("version", "2025-06-18"), "capabilities": offered})
     elif method == "tools/list":
         tools = json.loads((state / "tools.json").read_text()) if (state / "tools.json").exists() else TOOLS
@@ -74,10 +93,10 @@ def handle(id, method, params):
         send(id=id, result={"tools": tools[start : start + 5], **more})
     elif method == "tools/call":
         call(id, params["name"], params["arguments"])
-    elif method == "resources/list" and habits["resources"] != "broken":
-        send(id=id, result={"resources": [{"name": "it", "uri": uri} for uri in habits["resources"].split()]})
-    elif method == "resources/list":
-        send(id=id, error={"code": -32603, "message": "the index is corrupt"})
+    elif method.startswith("resources/"):
+        resources(id, method.removeprefix("resources/"), params.get("uri"))
+    elif method == "completion/complete":
+        send(id=id, result={"completion": {"values": [habits["label"]]}})
     elif method == "notifications/cancelled":
         note("cancelled", str(params["requestId"]))
     elif method == "server/discover" and "strict" in habits:

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from itertools import count
 from typing import Any
 
@@ -40,6 +40,8 @@ class Connection(ABC):
         self.lost: ToolError | None = None
         self.changed = asyncio.Event()
         """Set when what the server offers may have changed, and when the connection is lost."""
+        self.updated: Callable[[str], None] | None = None
+        """Told the URI of a resource whose contents have changed."""
         self._loop = asyncio.get_running_loop()
         self._ids = count(1)
         self._pending: dict[RequestId, Pending] = {}
@@ -152,6 +154,8 @@ class Connection(ABC):
             owner, level = self._owner(stream), params.get("level")
             if owner and owner.ctx:
                 owner.ctx.log(to_text(params.get("data")), level if level in LOG_LEVELS else "info")
+        elif method == "notifications/resources/updated" and self.updated:
+            self.updated(str(params.get("uri")))
         elif method == "notifications/cancelled":
             for pending in self._pending.values():
                 for id, question in pending.questions.items():

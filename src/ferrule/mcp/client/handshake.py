@@ -57,7 +57,7 @@ async def _discover(connection: Connection, may_retry: bool = True) -> bool:
     connection.capabilities = _capabilities(result)
     changing = [kind for kind in KINDS if connection.capabilities.get(kind, {}).get("listChanged")]
     if changing:
-        connection.spawn(_listen(connection, {f"{kind}ListChanged": True for kind in changing}))
+        connection.spawn(listen(connection, {f"{kind}ListChanged": True for kind in changing}))
     return True
 
 
@@ -75,7 +75,7 @@ def _capabilities(result: Json) -> Json:
     }
 
 
-async def _listen(connection: Connection, wanted: Json) -> None:
+async def listen(connection: Connection, wanted: Json) -> None:
     """Keep the stream of changes open, through dropped connections and restarts of the server."""
     clock, delay = asyncio.get_running_loop().time, 0.5
     while not connection.lost:

@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+import msgspec
+
 from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError, Unanswered
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import Connection, error_from
 from ferrule.mcp.client.errors import Disconnected, Rejected, Unreachable
-from ferrule.mcp.messages import ProtocolError
+from ferrule.mcp.messages import TASK_LOG_KEY, ProtocolError
+from ferrule.runtime.tasks.stored import Line
 
 Request = Callable[[str, Json], Awaitable[Json]]
 MAX_ROUNDS = 100
@@ -83,6 +86,7 @@ async def _legacy_result(request: Request, task: Json, ctx: Context) -> Json:
 
 async def _poll(request: Request, task: Json, ctx: Context) -> Json:
     handle, answered, said, polls = {"taskId": task["taskId"]}, set[str](), None, 0
+    logged = 0
     while True:
         # A short task should not take a whole interval, so the first looks come sooner.
         await asyncio.sleep(
@@ -91,6 +95,10 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
         polls += 1
         task = await _task_state(request, handle)
         status, message = task.get("status"), task.get("statusMessage")
+        for line in _log_lines(task):
+            if line.number > logged:
+                logged = line.number
+                ctx.log(line.data, line.level)
         if status == "completed":
             return dict(task["result"])
         if status == "failed" and task.get("error"):
@@ -105,6 +113,13 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
         }:
             answered.update(asked)
             await request("tasks/update", handle | {"inputResponses": await _answers(asked, ctx)})
+
+
+def _log_lines(task: Json) -> list[Line]:
+    """Those that a Ferrule server keeps of a task."""
+    with suppress(KeyError, TypeError, msgspec.ValidationError):
+        return msgspec.convert(task["_meta"][TASK_LOG_KEY], list[Line])
+    return []
 
 
 async def _task_state(request: Request, handle: Json) -> Json:

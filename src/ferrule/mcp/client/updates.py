@@ -1,0 +1,66 @@
+"""Hearing from a server that the contents of a resource have changed."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from ferrule.core.errors import ToolError
+from ferrule.mcp.client.connection import Connection
+from ferrule.mcp.client.handshake import listen
+from ferrule.mcp.messages import MODERN, ProtocolError
+
+OVERLAP_SECONDS = 1
+
+
+class Updates:
+    """Who follows which of a server's URIs. It outlasts a connection, and subscribes again on the next."""
+
+    def __init__(self) -> None:
+        self._followers: dict[str, list[Callable[[], None]]] = {}
+        self._stale = asyncio.Event()
+
+    def follow(self, uri: str, changed: Callable[[], None]) -> Callable[[], None]:
+        """Have `changed` called at each update, until the function that this returns is."""
+        if uri not in self._followers:
+            self._stale.set()
+        self._followers.setdefault(uri, []).append(changed)
+        return partial(self._leave, uri, changed)
+
+    def attach(self, connection: Connection) -> None:
+        if connection.capabilities.get("resources", {}).get("subscribe"):
+            self._stale = asyncio.Event()
+            connection.updated = self._tell
+            keep = self._keep_stream if connection.version == MODERN else self._keep_subscriptions
+            connection.spawn(keep(connection))
+
+    def _leave(self, uri: str, changed: Callable[[], None]) -> None:
+        self._followers[uri].remove(changed)
+        if not self._followers[uri]:
+            del self._followers[uri]
+            self._stale.set()
+
+    def _tell(self, uri: str) -> None:
+        for changed in [*self._followers.get(uri, ())]:
+            changed()
+
+    async def _keep_stream(self, connection: Connection) -> None:
+        """A stream's URIs are fixed, so a new one takes over. They overlap, so that no update is missed."""
+        while True:
+            self._stale.clear()
+            uris = [*self._followers]
+            stream = connection.spawn(listen(connection, {"resourceSubscriptions": uris})) if uris else None
+            await self._stale.wait()
+            if stream:
+                asyncio.get_running_loop().call_later(OVERLAP_SECONDS, stream.cancel)
+
+    async def _keep_subscriptions(self, connection: Connection) -> None:
+        subscribed: set[str] = set()
+        while True:
+            self._stale.clear()
+            before, subscribed = subscribed, set(self._followers)
+            for uri in before ^ subscribed:
+                method = "resources/subscribe" if uri in subscribed else "resources/unsubscribe"
+                with suppress(ToolError, ProtocolError):
+                    await connection.request(method, {"uri": uri})
+            await self._stale.wait()
