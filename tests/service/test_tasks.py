@@ -151,6 +151,12 @@ def test_ferrule_call_follows_a_served_task(site):
     ]
 
 
+def test_ferrule_call_shows_a_followed_tasks_log(site):
+    flags = "--header", "Authorization: Bearer first", "--mode", "bypass"
+    [name] = [each for each in ferrule("list", site.url, *flags).stdout.split() if each.endswith("__chatter")]
+    assert ferrule("call", site.url, name, "release=.", *flags).stderr.count("line 149") == 1
+
+
 @pytest.mark.parametrize("stop", ["kill", "close"])
 def test_tasks_outlive_a_stdio_server(tmp_path, stop):
     command = *FERRULE, "serve", TOOLS, "--root", tmp_path

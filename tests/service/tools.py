@@ -82,7 +82,6 @@ jobs.tool(held, name="once", task=True, concurrency_safe=True)
 jobs.tool(held, name="again", task=True, concurrency_safe=True, idempotent=True)
 jobs.tool(held, name="alone", task=True)
 jobs.tool(held, name="brief", task=True, task_ttl=3)
-jobs.tool(held, name="occupy")
 jobs.tool(held, name="look", read_only=True, concurrency_safe=True)
 jobs.tool(held, name="guarded", task=True, permission=lambda args, ctx: ask("it is guarded"))
 
