@@ -28,7 +28,9 @@ def command_tables():
                 job,
                 *("{{" + key + "}}" for key in parameters),
             ],
-            "parameters": parameters,
+            "parameters": {
+                key: each | {"required": "default" not in each} for key, each in parameters.items()
+            },
             "read_only": job in READS,
         }
         for job, parameters in PARAMETERS.items()
