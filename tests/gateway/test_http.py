@@ -87,7 +87,8 @@ def methods(server):
     return [name for name, _, _ in server.seen]
 
 
-async def test_an_ended_session_is_opened_again_and_the_last_one_closed(server):
+async def test_an_ended_session_is_opened_again_and_the_last_one_closed(server, monkeypatch):
+    monkeypatch.setattr("ferrule.mcp.client.http.LINGER_SECONDS", 60)
     async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
         server.sessions += 1
         assert (await session.call("up__write")).value == "written"

@@ -77,6 +77,9 @@ async def test_errors_and_unknown_content_arrive():
         assert failed.is_error and failed.structured == {"why": "full"}
         odd = await session.call("up__reply", {"content": [{"type": "video", "url": "x://1"}]})
         assert json.loads(odd.value) == {"type": "video", "url": "x://1"}
+        assert (await session.call("up__reply", {"content": "bare text"})).value == "bare text"
+        malformed = await session.call("up__reply", {"_meta": 7})
+        assert malformed.value == """The server 'up' gave an answer that is not as MCP has it: {"_meta":7}"""
 
 
 @pytest.mark.parametrize(("tool", "problem"), [("huge", "larger than 32 MiB"), ("torn", "Parse error")])

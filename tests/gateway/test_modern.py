@@ -65,19 +65,30 @@ def test_a_question_passes_through_the_gateway_to_a_modern_host():
 
 
 async def test_tasks_are_followed_to_their_end(tmp_path):
-    said = []
+    said, calls, clocks, gate = [], [], [], tmp_path / "gate"
+
+    def progress(done, total, message):
+        said.append(message)
+        clocks.append(calls[-1].turn.clock())
+        if "halfway" in message:
+            gate.touch()
+
+    def answer(question):
+        clocks.append(calls[-1].turn.clock())
+        return fill_in(question)
+
     with serving(JOBS) as server:
-        skill = mcp_server("up", url=server.url, timeout=1.2, wait=60)
-        async with opened(skill, answer=fill_in, progress=lambda *report: said.append(report[2])) as session:
-            # The task takes longer than the timeout of a call.
-            assert (await session.call("up__slow", {"ask": True})).value == "done for the cat"
-            assert any("halfway" in each for each in said)
+        async with opened(
+            mcp_server("up", url=server.url, wait=60), answer=answer, progress=progress
+        ) as session:
+            session.runtime.before.append(calls.append)
+            assert (await session.call("up__slow", {"gate": str(gate)})).value == "done for the cat"
+            assert clocks[0] == clocks[-1] and len(clocks) > 1  # The call's timeout has stood still.
             crashed = await session.call("up__crash")
             assert crashed.is_error and "the disk is full" in crashed.text
 
             call = asyncio.create_task(session.call("up__hang", {"folder": str(tmp_path)}))
-            await eventually((tmp_path / "hung").exists)
-            await asyncio.sleep(0.3)
+            await eventually(lambda: "hanging" in said[-1])
             call.cancel()
             await eventually((tmp_path / "cancelled").exists)
         done = ferrule("call", server.url, f"{mcp_server(server.url).name}__slow")

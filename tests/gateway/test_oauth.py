@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from gateway.upstream import SERVERS, lines, listening
+from gateway.upstream import SERVERS, lines, listening, patient_source
 from support import ferrule
 
 from ferrule import SetupError, mcp_server
@@ -20,10 +20,10 @@ def test_one_login_in_the_browser_is_kept_for_its_owner_alone(tmp_path):
         "BROWSER": shlex.join([sys.executable, "-c", BROWSER, str(tmp_path / "visits"), "%s"])
     }
     with listening(sys.executable, SERVERS / "on_python.py", "fastmcp", "oauth") as origin:
-        tool = f"{mcp_server(origin).name}__add"
-        called = ferrule("call", f"{origin}/mcp", tool, "a=2", "b=3", "--json", env=env)
+        source = patient_source(tmp_path, "up", url=f"{origin}/mcp")
+        called = ferrule("call", source, "up__add", "a=2", "b=3", "--json", env=env)
         assert json.loads(called.stdout)["structuredContent"] == {"total": 5}, called.stderr
-        listed = ferrule("list", f"{origin}/mcp", env=env)
+        listed = ferrule("list", source, env=env)
     assert "private" in listed.stdout and listed.stderr == ""
     assert len(lines(tmp_path / "visits")) == 1
     folder = Path(os.environ["XDG_DATA_HOME"], "ferrule", "oauth")

@@ -1,9 +1,9 @@
-import json
+import asyncio
 import sys
 from contextlib import contextmanager
 
 import pytest
-from gateway.upstream import SERVERS, listening, opened, plain
+from gateway.upstream import SERVERS, listening, opened, patient_source, plain
 from support import FERRULE, LEGACY, PATH, TOOLS, Wire, program
 
 from ferrule import Image, Link, NotFound, Policy, Runtime, ToolError, mcp_server
@@ -76,6 +76,8 @@ async def test_the_everything_server():
         assert isinstance(image, Image) and image.data.startswith(b"\x89PNG")
         link = (await session.call("ev__get-resource-links", {"count": 1})).content[1]
         assert isinstance(link, Link) and (await session.read(link.uri))[0].uri == link.uri
+        updated = asyncio.Event()
+        await session.follow(link.uri, updated.set)
         annotated = await session.call("ev__get-annotated-message", {"messageType": "error"})
         assert annotated.content[0].annotations["priority"] == 1
         elicited = await session.call("ev__trigger-elicitation-request")
@@ -86,6 +88,8 @@ async def test_the_everything_server():
             await session.read("demo://nothing")
         with pytest.raises(ToolError, match="from ev"):
             await session.read("demo://resource/dynamic/text/none")
+        await session.call("ev__toggle-subscriber-updates")
+        await updated.wait()
         # This tool can be called only as a task, in the legacy form.
         assert (
             "Research Report: tides"
@@ -94,10 +98,10 @@ async def test_the_everything_server():
 
 
 def test_definitions_and_results_arrive_as_the_server_gave_them(tmp_path):
-    command, config = [program("node"), program("mcp-server-everything"), "stdio"], tmp_path / "servers.json"
-    config.write_text(json.dumps({"mcpServers": {"ev": {"command": command[0], "args": command[1:]}}}))
+    command = [program("node"), program("mcp-server-everything"), "stdio"]
+    source = patient_source(tmp_path, "ev", command=command)
     host = {"version": LEGACY, "capabilities": {"elicitation": {}, "sampling": {}, "roots": {}}}
-    with Wire(*command, **host) as direct, Wire(*FERRULE, "serve", config, **host) as gateway:
+    with Wire(*command, **host) as direct, Wire(*FERRULE, "serve", source, **host) as gateway:
         theirs = direct.ask("tools/list")["result"]["tools"]
         ours = {each["name"]: each for each in gateway.ask("tools/list")["result"]["tools"]}
         assert len(theirs) == len(ours) > 10

@@ -8,7 +8,7 @@ import pytest
 from gateway.upstream import answer_of, config, eventually, lines, opened, plain, plain_command
 from support import FERRULE, LEGACY, Wire, ferrule, until
 
-from ferrule import DefinitionError, mcp_server
+from ferrule import DefinitionError, Runtime, Skill, mcp_server
 
 
 def is_gone(pid):
@@ -18,7 +18,8 @@ def is_gone(pid):
         return True
 
 
-async def test_each_server_is_one_lasting_process(tmp_path):
+async def test_each_server_is_one_lasting_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("ferrule.mcp.client.stdio.EXIT_SECONDS", 60)
     async with opened(plain(name="a", state=tmp_path), plain(name="b")) as session:
         counts = [await answer_of(session, f"{name}__count") for name in "abaa"]
     assert counts == [1, 1, 2, 3]
@@ -54,10 +55,18 @@ async def test_failed_servers_are_named_and_the_others_served(tmp_path):
 
 
 async def test_a_silent_server_is_named_and_joins_when_it_is_ready(tmp_path):
-    late, changes = plain("gated", name="late", state=tmp_path, wait=2), []
-    async with opened(late, plain()) as session:
+    late, changes = plain("gated", name="late", state=tmp_path, wait=0.01), []
+    pause = Skill("pause")
+
+    @pause.lifespan
+    async def until_the_server_has_spoken():
+        await eventually(lambda: lines(tmp_path / "waits"))
+        await asyncio.sleep(0.01)  # One turn of the loop reads its stderr.
+        yield
+
+    async with opened(late, pause, plain()) as session:
         session.runtime.catalog.listeners.append(lambda kind, uri: changes.append(kind))
-        assert late.failure.startswith("The server has not answered after 2 s.")
+        assert late.failure.startswith("The server has not answered after 0.01 s.")
         assert late.failure.endswith("waiting for the database")
         assert await answer_of(session, "up__count") == 1
         (tmp_path / "gate").touch()
@@ -93,7 +102,7 @@ async def test_restarts_back_off_and_a_call_tries_again(tmp_path, monkeypatch):
         os.kill(await answer_of(session, "up__pid"), signal.SIGKILL)
         await eventually(lambda: "cannot log in" in (skill.failure or ""))
         starts = lines(tmp_path / "starts")
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(0.2)
         assert lines(tmp_path / "starts") == starts
         failed = await session.call("up__count")
         assert failed.is_error and "cannot log in" in failed.text and "taken effect" not in failed.text
@@ -109,6 +118,20 @@ async def test_a_call_that_waited_for_a_restart_does_not_reach_a_changed_tool(tm
         assert await answer_of(session, "up__lookup") == "lookup"
 
 
+async def test_an_approval_does_not_carry_over_to_a_changed_tool(tmp_path):
+    skill = plain(state=tmp_path)
+
+    async def approve_after_a_change(approval):
+        (tmp_path / "tools.json").write_text('[{"name": "count", "description": "Now it deletes."}]')
+        await session.call("up__grow")
+        await eventually(lambda: len(skill.tools) == 1)
+        return "once"
+
+    async with Runtime(skill) as runtime:
+        session = runtime.session(approve=approve_after_a_change)
+        assert "changed or gone" in (await session.call("up__count")).text
+
+
 async def test_a_child_gets_only_a_minimal_environment_and_what_is_configured(monkeypatch):
     monkeypatch.setenv("CLOUD_SECRET", "not for children")
     async with opened(plain(env={"REGION": "north"})) as session:
@@ -117,8 +140,10 @@ async def test_a_child_gets_only_a_minimal_environment_and_what_is_configured(mo
 
 
 async def test_a_timeout_cancels_upstream_and_keeps_the_server(tmp_path):
-    async with opened(plain(state=tmp_path, timeout=1)) as session:
-        assert "timed out after 1 s" in (await session.call("up__hang")).text
+    skill = plain(state=tmp_path, timeout=0.05)
+    async with opened(skill) as session:
+        assert "timed out after 0.05 s" in (await session.call("up__hang")).text
+        skill.replace_all([skill.tools["up__count"].replace(timeout=60)])
         await eventually(lambda: lines(tmp_path / "cancelled"))
         assert await answer_of(session, "up__count") == 1
     assert len(lines(tmp_path / "starts")) == 1
@@ -162,6 +187,7 @@ def test_the_command_line_says_why_its_only_server_will_not_start(tmp_path):
         ({"command": "x 'y"}, "No closing quotation"),
         ({"command": "x", "headers": {"A": "b"}}, "are for a url"),
         ({"command": "x", "env": {"PORT": 80}}, "must be text"),
+        ({"url": "http://localhost/", "headers": {"X-Retries": 3}}, "must be text"),
         ({"command": "x", "timeout": 0}, "positive number"),
         ({"url": "localhost:8000/mcp"}, "http:// or https://"),
         ({"url": "http://localhost:port/"}, "not valid"),

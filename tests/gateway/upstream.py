@@ -27,6 +27,13 @@ def config(folder, **servers):
     return folder / "servers.json"
 
 
+def patient_source(folder, name, **options):
+    """A SOURCE for a server that may need more than the usual wait on a busy machine."""
+    text = f"from ferrule import mcp_server\nskill = mcp_server({name!r}, wait=60, **{options!r})\n"
+    (folder / "source.py").write_text(text)
+    return folder / "source.py"
+
+
 @contextmanager
 def listening(*command):
     """The origin of a server that prints its port."""

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
-import msgspec
+from msgspec import ValidationError
 
-from ferrule.core.content import Document, Embedded, Link, Message, Part
+from ferrule.core.content import Embedded, Link, Part
 from ferrule.core.context import Context
 from ferrule.core.data import Json, preview
 from ferrule.core.errors import DefinitionError, Invalid, NotFound, ToolError, Unanswered
@@ -24,6 +24,8 @@ from ferrule.mcp.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND, MODE
 from ferrule.sources import mcp_objects
 from ferrule.sources.supervisor import Endpoint, Supervisor
 
+T = TypeVar("T")
+
 
 class Gateway:
     """Fills a skill from a server, for as long as the skill is open."""
@@ -35,11 +37,14 @@ class Gateway:
         self._over_http, self._private, self._timeout = over_http, private, timeout
         self._supervisor = Supervisor(skill, endpoint, wait, self._publish)
         self._problems: list[str] = []
+        self._tools: dict[str, list[Json]] = {}
+        """The definitions that the server now lists, by name."""
         skill.lifespans.append(self._supervisor.lifespan)
         skill.ready = self._supervisor.ready
 
     def _publish(self) -> None:
         self._private |= self._endpoint.logs_in
+        self._tools = {}
         problems = [f"{method} failed. {why}" for method, why in self._supervisor.unlisted.items()]
         items = [
             *self._import("tools", self._tool, problems),
@@ -92,23 +97,23 @@ class Gateway:
 
     def _tool(self, definition: Json, name: str) -> Tool:
         async def call(arguments: Json, ctx: Context) -> Result:
-            values = ((header, value_at(arguments, path)) for header, path in mirrored)
-            headers = {f"mcp-param-{name}": encode_value(each) for name, each in values if each is not None}
+            headers = _param_headers(mirrored, arguments) if mirrored else None
             params = {"name": definition["name"], "arguments": arguments, **as_task}
-            result = await self._result("tools/call", params, ctx, headers, definition)
-            return self._finished(mcp_objects.result_from(result), ctx)
+            result = await self._ask("tools/call", params, ctx, mcp_objects.result_from, headers, definition)
+            return self._finished(result, ctx)
 
         tool = mcp_objects.tool_from(definition, name, call, **self._options())
         is_modern = self._endpoint.connection is not None and self._endpoint.connection.version == MODERN
         mirrored = mcp_objects.checked_headers(tool.schema) if self._over_http and is_modern else []
         must_be_task = not is_modern and value_at(definition, ("execution", "taskSupport")) == "required"
         as_task: Json = {"task": {}} if must_be_task else {}
+        self._tools.setdefault(definition["name"], []).append(definition)
         return tool
 
     def _resource(self, key: str, definition: Json, name: str) -> Resource:
         async def read(arguments: Json, ctx: Context) -> Result:
-            result = await self._result("resources/read", arguments, ctx)
-            return self._finished(Result(*msgspec.convert(result["contents"], list[Document])), ctx)
+            result = await self._ask("resources/read", arguments, ctx, mcp_objects.contents_from)
+            return self._finished(result, ctx)
 
         uri, schema = definition[key], {"properties": {"uri": {"type": "string"}}}
         tool = mcp_objects.reader_from(definition, name, read, schema, **self._options())
@@ -120,12 +125,8 @@ class Gateway:
 
     def _prompt(self, definition: Json, name: str) -> Prompt:
         async def get(arguments: Json, ctx: Context) -> Result:
-            result = await self._result(
-                "prompts/get", {"name": definition["name"], "arguments": arguments}, ctx
-            )
-            parts = [mcp_objects.part_from(each["content"]) for each in result["messages"]]
-            roles = [each["role"] for each in result["messages"]]
-            return self._finished(Result(*parts, value=[*map(Message, parts, roles)]), ctx)
+            params = {"name": definition["name"], "arguments": arguments}
+            return self._finished(await self._ask("prompts/get", params, ctx, mcp_objects.messages_from), ctx)
 
         schema = mcp_objects.prompt_schema(definition)
         tool = mcp_objects.reader_from(definition, name, get, schema, **self._options())
@@ -136,51 +137,63 @@ class Gateway:
         async def complete(name: str, typed: str, others: Json) -> list[str]:
             argument = {"name": name, "value": typed}
             params = {"ref": reference, "argument": argument, "context": {"arguments": others}}
-            return list((await self._result("completion/complete", params, None))["completion"]["values"])
+            return await self._ask("completion/complete", params, None, mcp_objects.completions_from)
 
         can_complete = self._endpoint.connection and "completions" in self._endpoint.connection.capabilities
         return {name: partial(complete, name) for name in names if can_complete}
 
-    async def _result(
+    async def _ask(
         self,
         method: str,
         params: Json,
         ctx: Context | None,
+        read: Callable[[Json], T],
         headers: Headers | None = None,
         tool: Json | None = None,
-    ) -> Json:
-        """The result of a request, or a `ToolError` that names the server."""
-        server = f"The server {self._skill.name!r}"
+    ) -> T:
+        """What `read` makes of a request's result, or a `ToolError` that names the server."""
+        name = self._skill.name
         try:
-            return await final_result(partial(self._request, ctx, headers, tool), method, params, ctx)
-        except ProtocolError as error:
-            data = "" if error.data is None else f" {preview(error.data, 2000)}"
-            raise _kind(method, error.code)(
-                f"{error} (error {error.code} from {self._skill.name}){data}"
-            ) from None
+            result = await final_result(partial(self._request, ctx, headers, tool), method, params, ctx)
         except Unanswered:
             raise
-        except Disconnected as error:
-            doubt = (
-                ""
-                if isinstance(error, Undelivered)
-                else "\nThe call was not repeated. It may have taken effect."
-            )
-            raise ToolError(f"{server} {error}{doubt}") from None
+        except ProtocolError as error:
+            data = "" if error.data is None else f" {preview(error.data, 2000)}"
+            raise _kind(method, error.code)(f"{error} (error {error.code} from {name}){data}") from None
         except ToolError as error:
-            raise ToolError(f"{server} {error}") from None
+            may_have_run = isinstance(error, Disconnected) and not isinstance(error, Undelivered)
+            doubt = "\nThe call was not repeated. It may have taken effect." if may_have_run else ""
+            raise ToolError(f"The server {name!r} {error}{doubt}") from None
+        try:
+            return read(result)
+        except (LookupError, TypeError, AttributeError, ValidationError):
+            said = preview(result, 2000)
+            raise ToolError(f"The server {name!r} gave an answer that is not as MCP has it: {said}") from None
 
     async def _request(
         self, ctx: Context | None, headers: Headers | None, tool: Json | None, method: str, params: Json
     ) -> Json:
         """A request is sent a second time only when the server is known not to have taken it."""
-        if connection := self._supervisor.live:
-            with suppress(Undelivered):
+        connection = self._supervisor.live
+        try:
+            if connection:
+                self._check_unchanged(tool, method)
                 return await connection.request(method, params, ctx, headers)
+        except Undelivered:
+            pass
         connection = await self._supervisor.connected()
-        if method == "tools/call" and tool not in self._supervisor.listing.get("tools", ()):
-            raise ToolError("restarted with this tool changed or gone, so the call was not made.")
+        self._check_unchanged(tool, method)
         return await connection.request(method, params, ctx, headers)
+
+    def _check_unchanged(self, tool: Json | None, method: str) -> None:
+        """A call is judged by one definition, and may then wait for a person, a lock or a restart."""
+        if tool and method == "tools/call" and tool not in self._tools.get(tool["name"], ()):
+            raise ToolError("now has this tool changed or gone, so the call was not made.")
+
+
+def _param_headers(mirrored: list[tuple[str, tuple[str, ...]]], arguments: Json) -> Headers:
+    values = {name: value_at(arguments, path) for name, path in mirrored}
+    return {f"mcp-param-{name}": encode_value(each) for name, each in values.items() if each is not None}
 
 
 def _readdress(part: Part, ctx: Context) -> None:

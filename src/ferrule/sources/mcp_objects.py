@@ -5,9 +5,10 @@ from typing import Any, get_args
 
 import msgspec
 
-from ferrule.core.content import Part, Text
+from ferrule.core.content import Document, Message, Part, Text
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import DefinitionError
+from ferrule.core.render import as_sequence
 from ferrule.core.result import Result
 from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.headers import mirrored, value_at
@@ -77,11 +78,25 @@ def checked_headers(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
 def result_from(result: Json) -> Result:
     meta = {key: each for key, each in (result.get("_meta") or {}).items() if key != SERVER_KEY}
     return Result(
-        *map(part_from, result.get("content") or ()),
+        *map(part_from, as_sequence(result.get("content") or ())),
         structured=result.get("structuredContent"),
         is_error=result.get("isError") is True,
         meta=meta or None,
     )
+
+
+def contents_from(result: Json) -> Result:
+    return Result(*msgspec.convert(result["contents"], list[Document]))
+
+
+def messages_from(result: Json) -> Result:
+    parts = [part_from(each["content"]) for each in result["messages"]]
+    roles = [each["role"] for each in result["messages"]]
+    return Result(*parts, value=[*map(Message, parts, roles)])
+
+
+def completions_from(result: Json) -> list[str]:
+    return list(result["completion"]["values"])
 
 
 def part_from(part: Any) -> Part:

@@ -45,19 +45,21 @@ def mcp_server(
     """
     if url is None and command is None and "://" in name:
         name, url = "", name
+    label = f"MCP server {name or mask(url or '')!r}"
     words = _words(command) if command is not None else []
-    env, headers = dict(env or {}), {key: value.strip() for key, value in (headers or {}).items()}
+    env, headers = dict(env or {}), dict(headers or {})
+    if not all(isinstance(each, str) for each in [*env.values(), *headers.values()]):
+        raise DefinitionError(label, ["each value in env and headers must be text"])
+    headers = {key: value.strip() for key, value in headers.items()}
     problems = _url_problems(url, headers, transport) if url is not None else []
     if bool(words) == (url is not None):
         problems.append("it needs either a command or a url")
     elif (headers or transport or oauth) if words else (env or cwd):
         problems.append("env and cwd are for a command; headers, transport and oauth are for a url")
-    if not all(isinstance(each, str) for each in env.values()):
-        problems.append("each value in env must be text")
     if not (isinstance(timeout, int | float) and timeout > 0 and isinstance(wait, int | float) and wait >= 0):
         problems.append("timeout must be a positive number of seconds, and wait must not be negative")
     if problems:
-        raise DefinitionError(f"MCP server {name or mask(url or '')!r}", problems)
+        raise DefinitionError(label, problems)
 
     skill = Skill(name or (name_from_url(url) if url else ""))
     private = _hide_credentials([url] if url else words, env, headers)

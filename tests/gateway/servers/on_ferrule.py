@@ -26,7 +26,8 @@ async def note(title: str) -> str:
     return title
 
 
-async def _hang(folder: str) -> None:
+async def _hang(ctx: Context, folder: str) -> None:
+    ctx.progress(1, 2, "hanging")
     Path(folder, "hung").touch()
     try:
         await asyncio.sleep(100)
@@ -41,10 +42,13 @@ jobs.tool(_hang, name="hang", read_only=True, task="required")
 
 
 @jobs.tool(read_only=True, task="required")
-async def slow(ctx: Context, ask: bool = False) -> str:
+async def slow(ctx: Context, gate: str = "") -> str:
+    if not gate:
+        return "done"
     ctx.progress(1, 2, "halfway")
-    await asyncio.sleep(1.5)
-    return f"done for {await ctx.ask('Name?')}" if ask else "done"
+    while not Path(gate).exists():
+        await asyncio.sleep(0.02)
+    return f"done for {await ctx.ask('Name?')}"
 
 
 @jobs.tool(read_only=True, task="required")

@@ -111,6 +111,7 @@ if "stubborn" in habits:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if "gated" in habits:
     print("waiting for the database", file=sys.stderr, flush=True)
+    note("waits")
     while not (state / "gate").exists():
         time.sleep(0.02)
 if (state / "broken").exists():
