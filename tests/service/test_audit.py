@@ -1,11 +1,13 @@
 import asyncio
 import json
 import stat
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 from support import ferrule
 
 from ferrule import Caller, Context, Policy, Runtime, SetupError, Skill, Tool, ToolError, secret
@@ -84,6 +86,42 @@ async def test_secrets_stay_out_and_long_text_is_cut(skill, tmp_path):
     written = (tmp_path / "audit").read_text()
     assert "hunter2" not in written and "known-" not in written and len(written) < 4000
     assert "text/html" in written and "(102,005 characters)" in written
+
+
+class Card(BaseModel):
+    holder: str
+    pin: SecretStr
+    spare: "Card | None" = None
+
+
+async def test_passwords_stay_out_at_any_depth(skill, tmp_path):
+    @skill.tool
+    def pay(card: Card, codes: list[SecretStr]): ...
+
+    card = {"holder": "first", "pin": "4711", "spare": {"holder": "second", "pin": "4712"}}
+    async with Runtime(skill, audit=tmp_path / "audit") as runtime:
+        await runtime.session().call("pay", {"card": card, "codes": ["4713"]})
+    card = {"holder": "first", "pin": "***", "spare": {"holder": "second", "pin": "***"}}
+    assert lines(tmp_path / "audit")[0]["arguments"] == {"card": card, "codes": "***"}
+
+
+def test_a_line_cut_within_a_character_is_reported_and_hides_no_other(tmp_path):
+    program = """if True:
+        import ferrule, pathlib, resource
+        with ferrule.Runtime(audit="audit") as runtime:
+            runtime.session().call_sync("é" * 50)
+            written = pathlib.Path("audit").read_bytes()
+            _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (len(written) + written.index("é".encode()) + 1, most))
+            runtime.session().call_sync("é" * 50)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+            runtime.session().call_sync("after")
+    """
+    run = subprocess.run([sys.executable, "-B", "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert "missing from the audit file" in run.stderr
+    run = ferrule("log", tmp_path / "audit", "--json")
+    assert [json.loads(line)["tool"] for line in run.stdout.splitlines()] == ["é" * 50, "after"]
+    assert run.returncode == 1 and "line 2" in run.stderr
 
 
 @given(st.dictionaries(st.text(), st.text() | st.integers() | st.lists(st.text()), max_size=4))

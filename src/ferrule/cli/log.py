@@ -51,17 +51,17 @@ def run(options: Namespace) -> int:
 
 def _read(path: str, unreadable: list[str]) -> Iterator[Entry]:
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(file, 1):
                 try:
                     if line.strip():
                         yield _entry(line)
+                except UnicodeError:
+                    unreadable.append(f"line {number}: it is not UTF-8 text")
                 except ValueError as error:  # A line that a full disk cut short hides no other.
                     unreadable.append(f"line {number}: {error}")
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise SetupError(f"{path} is not UTF-8 text, as an audit file is.") from None
 
 
 def _entry(line: str) -> Entry:

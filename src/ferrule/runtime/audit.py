@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, SetupError
 from ferrule.core.result import Result
+from ferrule.core.tool import Tool
 from ferrule.runtime.call import Call
 from ferrule.runtime.masking import MASK, is_secret_name, log, masker
 from ferrule.runtime.pipeline import Steps
@@ -24,6 +26,7 @@ FORMAT = 1
 MAX_TEXT = 2000
 _LONGEST_SECRET = 10_000
 _SECRET_HEADER = re.compile("authorization|cookie", re.I)
+_NESTING = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
 Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
 
 
@@ -52,6 +55,8 @@ class Entry(msgspec.Struct, kw_only=True):
 class Audit:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
+        self._is_mid_line = False
+        self._passwords: dict[str, tuple[Tool, set[str]]] = {}
         try:
             self._append(b"")
         except OSError as error:
@@ -70,7 +75,8 @@ class Audit:
         self._write(
             call.session,
             call.name,
-            _without_passwords(call.arguments, call.tool.schema),
+            call.arguments,
+            self._passwords_of(call.tool),
             outcome=_outcome(call, result),
             duration_ms=round(seconds * 1000, 3),
             verdict=call.verdict.effect if was_judged else None,
@@ -85,9 +91,17 @@ class Audit:
         )
 
     def record_unknown(self, session: "Session", name: str, arguments: Any) -> None:
-        self._write(session, name[:100], _without_passwords(arguments, {}), outcome="invalid")
+        self._write(session, name[:100], arguments, set(), outcome="invalid")
 
-    def _write(self, session: "Session", tool: str, arguments: Any, **fields: Any) -> None:
+    def _passwords_of(self, tool: Tool) -> set[str]:
+        known = self._passwords.get(tool.name)
+        if known is None or known[0] is not tool:
+            known = self._passwords[tool.name] = tool, _password_names(tool.schema)
+        return known[1]
+
+    def _write(
+        self, session: "Session", tool: str, arguments: Any, passwords: set[str], **fields: Any
+    ) -> None:
         try:
             entry = Entry(
                 version=FORMAT,
@@ -95,7 +109,7 @@ class Audit:
                 caller=session.caller.id,
                 conversation=session.id,
                 tool=_text(tool),
-                arguments=_masked(arguments, masker()),
+                arguments=_masked(_by_name(arguments), masker(), passwords),
                 **fields,
             )
             self._append(msgspec.json.encode(entry) + b"\n")
@@ -105,7 +119,10 @@ class Audit:
     def _append(self, line: bytes) -> None:
         # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
         with open(self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(line)
+            line = b"\n" + line if self._is_mid_line else line
+            self._is_mid_line = file.write(line) < len(line)
+        if self._is_mid_line:
+            raise OSError("there was room for only part of its line")
 
 
 def _outcome(call: Call, result: Result | None) -> Outcome:
@@ -118,31 +135,50 @@ def _outcome(call: Call, result: Result | None) -> Outcome:
     return "invalid" if isinstance(result.error, Invalid | NotFound) and not call.turn else "error"
 
 
-def _without_passwords(arguments: Any, schema: dict[str, Any]) -> Any:
-    """Hide the parameters that the schema calls passwords, such as pydantic's `SecretStr`."""
+def _by_name(arguments: Any) -> Json | None:
     if isinstance(arguments, str):  # As a model wrote them, in a call that was not valid.
         with suppress(ValueError, RecursionError):
             arguments = msgspec.json.decode(arguments)
-    if not isinstance(arguments, dict):
-        return None
-    properties = schema.get("properties", {})
-    return {name: MASK if _is_password(properties.get(name)) else each for name, each in arguments.items()}
+    return arguments if isinstance(arguments, dict) else None
 
 
-def _is_password(schema: Any) -> bool:
-    return isinstance(schema, dict) and (
-        schema.get("format") == "password" or any(map(_is_password, schema.get("anyOf", ())))
-    )
+def _password_names(schema: Json) -> set[str]:
+    """The fields, at any depth, that a schema calls passwords, such as pydantic's `SecretStr`."""
+    names: set[str] = set()
+    pending: list[tuple[str, Any]] = [("", schema)]
+    followed: set[tuple[str, str]] = set()
+    while pending:
+        name, node = pending.pop()
+        if isinstance(node, list):
+            pending += [(name, each) for each in node]
+        elif isinstance(node, dict):
+            if node.get("format") == "password":
+                names.add(name)
+            if isinstance(properties := node.get("properties"), dict):
+                pending += properties.items()
+            pending += [(name, node[each]) for each in _NESTING if each in node]
+            if isinstance(reference := node.get("$ref"), str) and (name, reference) not in followed:
+                followed.add((name, reference))
+                pending.append((name, _referred(reference, schema)))
+    return names
 
 
-def _masked(data: Any, mask: Callable[[str], str]) -> Any:
+def _referred(reference: str, node: Any) -> Any:
+    for step in reference.split("/")[1:]:
+        node = node.get(step) if isinstance(node, dict) else None
+    return node
+
+
+def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     if isinstance(data, dict):
         return {
-            _masked(key, mask): MASK if _names_secret(key) else _masked(each, mask)
+            _masked(key, mask, passwords): (
+                MASK if key in passwords or _names_secret(key) else _masked(each, mask, passwords)
+            )
             for key, each in data.items()
         }
     if isinstance(data, list | tuple):
-        return [_masked(each, mask) for each in data]
+        return [_masked(each, mask, passwords) for each in data]
     if not isinstance(data, str):
         return data
     # Masked before it is cut, or the start of a secret would show.
