@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import re
@@ -7,6 +8,7 @@ from io import BytesIO
 from typing import get_args
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 import vl_convert
 from hypothesis import given, settings
@@ -16,7 +18,7 @@ from support import ferrule
 
 from ferrule import Policy, Runtime, ToolError
 from ferrule.builtin import files
-from ferrule.builtin.visualiser import skill
+from ferrule.builtin.visualiser import renderer, skill
 from ferrule.builtin.visualiser.tools import Kind
 from ferrule.testing import Client, ScriptedApprover
 
@@ -277,6 +279,25 @@ async def test_a_table_stored_under_taint_taints_its_chart(tmp_path):
         assert (await client.call("read_file", path="a.svg")).untrusted
 
 
+async def test_other_calls_go_on_while_a_chart_is_drawn(client):
+    process = psutil.Process(renderer.start().pid)
+    process.suspend()
+    try:
+        chart = asyncio.create_task(drawn(client, path="sales.csv"))
+        assert "either path or rows" in (await client.call("visualise")).text
+        assert not chart.done()
+    finally:
+        process.resume()
+    assert values(await chart) == {"North": 7, "South": 5}
+
+
+async def test_a_renderer_that_has_ended_is_replaced(client):
+    process = renderer.start()
+    process.kill()
+    process.wait()
+    assert values(await drawn(client, path="sales.csv")) == {"North": 7, "South": 5}
+
+
 def test_the_command_saves_the_picture_and_prints_where(tmp_path):
     (tmp_path / "sales.csv").write_text(CSV)
     line, where = ferrule(
@@ -292,7 +313,5 @@ def test_listing_imports_no_heavy_library(monkeypatch):
     listed = ferrule("list", "visualiser", "desktop")
     assert "visualise" in listed.stdout and "msgspec" in listed.stderr
     assert not [
-        name
-        for name in ("polars", "vl_convert", "PIL", "pynput", "mss", "mermaidx")
-        if f" {name}" in listed.stderr
+        name for name in ("polars", "vl_convert", "PIL", "pynput", "mss") if f" {name}" in listed.stderr
     ]

@@ -1,4 +1,4 @@
-"""Charts and diagrams: a picture for every host, and an interactive page for hosts with MCP Apps."""
+"""Charts: a picture for every host, and an interactive page for hosts with MCP Apps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,19 +18,19 @@ class Apps:
 
 
 def skill() -> Skill:
-    require_extra("visualiser", "vl_convert", "polars", "bs4", "mermaidx")
-    description = "Draw charts of tables, and diagrams. Use them where a picture explains better than text."
+    require_extra("visualiser", "vl_convert", "polars", "bs4")
+    description = "Draw charts of tables. Use them where a picture explains better than text."
     visualiser = Skill("visualiser", description, lock="workspace", needs_token=True)
-    options: dict[str, Any] = {
-        "read_only": lambda arguments: not arguments.get("save_to"),
-        "concurrency_safe": True,
-        "private": lambda arguments: bool(arguments.get("path")),
-        "permission": saving.permission,
-        "subject": saving.subjects,
-        "describe": saving.describe,
-    }
-    visualiser.tool(tools.visualise, extra={"_meta": {"ui": {"resourceUri": page.URI}}}, **options)
-    visualiser.tool(tools.draw_diagram, timeout=60, **options)
+    visualiser.tool(
+        tools.visualise,
+        read_only=lambda arguments: not arguments.get("save_to"),
+        concurrency_safe=True,
+        private=lambda arguments: bool(arguments.get("path")),
+        permission=saving.permission,
+        subject=saving.subjects,
+        describe=saving.describe,
+        extra={"_meta": {"ui": {"resourceUri": page.URI}}},
+    )
     visualiser.resource(page.URI, mime_type=page.MIME_TYPE)(page.chart_page)
     visualiser.extensions.append(Apps())
     return visualiser

@@ -1,9 +1,8 @@
 """From a table to a picture, and the line that says what it shows."""
 
-import vl_convert
 from msgspec import Struct
 
-from ferrule.builtin.visualiser import charts, layouts, sankey
+from ferrule.builtin.visualiser import charts, layouts, page, renderer, sankey
 from ferrule.builtin.visualiser.plan import Plan
 from ferrule.builtin.visualiser.style import Spec, finished
 from ferrule.builtin.visualiser.summary import Summary, summarise
@@ -15,11 +14,13 @@ _IN_VEGA = {"treemap": layouts.treemap, "radar": layouts.radar, "sankey": sankey
 class Drawing(Struct):
     spec: Spec
     svg: str
+    png: bytes
     line: str
 
-    @property
-    def png(self) -> bytes:
-        return vl_convert.svg_to_png(self.svg, scale=PIXEL_RATIO)
+    def file(self, suffix: str) -> bytes:
+        if suffix == ".png":
+            return self.png
+        return (self.svg if suffix == ".svg" else page.html(self.spec)).encode()
 
 
 def draw(plan: Plan, title: str | None) -> Drawing:
@@ -30,13 +31,13 @@ def draw(plan: Plan, title: str | None) -> Drawing:
     # Specs are only ever built here, with their data inline. The empty list is a second lock on that door.
     if plan.kind in _IN_VEGA:
         spec = finished(_IN_VEGA[plan.kind](summary), "vega", title)
-        svg = vl_convert.vega_to_svg(spec, allowed_base_urls=[])
+        svg = renderer.call("vega_to_svg", spec, allowed_base_urls=[])
     else:
         spec = finished(getattr(charts, plan.kind)(summary), "vega-lite", title)
-        svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+        svg = renderer.call("vegalite_to_svg", spec, allowed_base_urls=[])
     if "role-mark" not in svg:  # Vega logs its failures, and gives an empty picture.
         raise RuntimeError(f"Vega could not draw this {plan.kind} chart")
-    return Drawing(spec, svg, _line(summary, subject))
+    return Drawing(spec, svg, renderer.call("svg_to_png", svg, scale=PIXEL_RATIO), _line(summary, subject))
 
 
 def _subject(summary: Summary) -> str:

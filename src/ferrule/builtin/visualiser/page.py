@@ -4,6 +4,7 @@ import json
 from functools import cache
 from pathlib import Path
 
+from ferrule.builtin.visualiser import renderer
 from ferrule.builtin.visualiser.style import Spec
 
 URI = "ui://visualiser/chart"
@@ -27,6 +28,4 @@ def html(spec: Spec | None) -> str:
 
 @cache
 def _vega() -> str:
-    import vl_convert
-
-    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return str(renderer.call("javascript_bundle", "window.vegaEmbed = vegaEmbed;"))

@@ -5,15 +5,17 @@ from pathlib import PurePath
 from ferrule import Context, Subject, ToolError, Verdict, allow
 from ferrule.builtin.files import paths
 
+SUFFIXES = (".png", ".svg", ".html")
+
 
 def suffix(place: paths.Place) -> str:
     return PurePath(place.name).suffix.lower()
 
 
-def target(save_to: str, overwrite: bool, ctx: Context, *suffixes: str) -> paths.Place:
+def target(save_to: str, overwrite: bool, ctx: Context) -> paths.Place:
     place = paths.locate(save_to, ctx)
-    if suffix(place) not in suffixes:
-        raise ToolError(f"Cannot save as {place.name}. The name must end in {' or '.join(suffixes)}.")
+    if suffix(place) not in SUFFIXES:
+        raise ToolError(f"Cannot save as {place.name}. The name must end in {' or '.join(SUFFIXES)}.")
     if not overwrite and (ctx.root / place.name).exists():
         raise ToolError(f"{place.name} exists. Choose another name, or pass overwrite=true.")
     return place
@@ -34,11 +36,7 @@ def subjects(arguments: paths.Arguments, ctx: Context) -> list[Subject]:
 
 
 def describe(arguments: paths.Arguments) -> str:
-    line = (
-        "draw a diagram"
-        if "mermaid" in arguments
-        else f"draw a chart of {arguments.get('path') or 'some rows'}"
-    )
+    line = f"draw a chart of {arguments.get('path') or 'some rows'}"
     if save_to := arguments.get("save_to"):
         return f"{line} and save it {'over' if arguments['overwrite'] else 'as'} {save_to}"
     return line

@@ -1,16 +1,13 @@
-"""The visualiser's tools. Their libraries are imported at the first call."""
+"""The visualiser's tool. Its libraries are imported at the first call."""
 
-import base64
-import sys
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from ferrule import Context, Image, Result, ToolError, run_command
+from ferrule import Context, Image, Result, ToolError
 from ferrule.builtin.files import paths, provenance
-from ferrule.builtin.visualiser import page, saving
+from ferrule.builtin.visualiser import page, renderer, saving
 
 Kind = Literal[
     "bar", "line", "area", "scatter", "histogram", "heatmap", "donut", "treemap", "radar", "sankey"
@@ -49,11 +46,12 @@ def visualise(
         save_to: Also save the chart in the workspace, as .png, .svg or an interactive .html.
         overwrite: Replace the file at `save_to`, if there is one.
     """
+    renderer.start()
     from ferrule.builtin.visualiser import columns, drawing, plan, tables
 
     if (path is None) == (rows is None):
         raise ToolError("Give either path or rows.")
-    target = saving.target(save_to, overwrite, ctx, ".png", ".svg", ".html") if save_to else None
+    target = saving.target(save_to, overwrite, ctx) if save_to else None
     source = paths.locate(path, ctx) if path is not None else None
     answer = source.result if source else Result
     try:
@@ -62,14 +60,13 @@ def visualise(
         chart = drawing.draw(chosen, title)
     except ToolError as error:
         return answer(str(error), is_error=True)  # It may quote the file, so it carries the file's marks.
-    png, lines = chart.png, [chart.line, *table.notes]
+    lines = [chart.line, *table.notes]
     if target and not ctx.cancelled:
-        text = {".svg": lambda: chart.svg, ".html": lambda: page.html(chart.spec)}.get(saving.suffix(target))
-        paths.write(target, text().encode() if text else png, ctx)
+        paths.write(target, chart.file(saving.suffix(target)), ctx)
         if source and source.untrusted:
             provenance.mark([target.path])
         lines.append(f"Saved as {target.name}.")
-    return answer(" ".join(lines), Image(png, "image/png")).replace(meta={page.SPEC_KEY: chart.spec})
+    return answer(" ".join(lines), Image(chart.png, "image/png")).replace(meta={page.SPEC_KEY: chart.spec})
 
 
 def _names(y: str | list[str] | None) -> list[str]:
@@ -80,29 +77,3 @@ def _names(y: str | list[str] | None) -> list[str]:
         return msgspec.json.decode(y, type=list[str])
     except msgspec.DecodeError:
         return [y]
-
-
-async def draw_diagram(
-    ctx: Context,
-    mermaid: Annotated[str, Meta(min_length=1, max_length=20_000)],
-    save_to: str | None = None,
-    overwrite: bool = False,
-) -> Result:
-    """Draw a Mermaid diagram: a flowchart, or a sequence, class, state, ER or Gantt diagram, among others.
-
-    Args:
-        mermaid: The diagram's text, such as "flowchart LR; Draft --> Review".
-        save_to: Also save it in the workspace, as .png.
-        overwrite: Replace the file at `save_to`, if there is one.
-    """
-    target = saving.target(save_to, overwrite, ctx, ".png") if save_to else None
-    # -P keeps the worker's folder off the import path.
-    worker = [sys.executable, "-P", str(Path(__file__).with_name("mermaid_worker.py"))]
-    done = await run_command(worker, stdin=mermaid, env={"PYTHONUTF8": "1"})
-    if done.exit_code:
-        raise ToolError(done.stderr.strip()[-1000:] or "The diagram could not be drawn.")
-    png, line = base64.b64decode(done.stdout), "Drew the diagram."
-    if target:
-        paths.write(target, png, ctx)
-        line += f" Saved as {target.name}."
-    return Result(line, Image(png, "image/png"))
