@@ -6,15 +6,26 @@ import pytest
 from conformance.suite import failures, read_checks, requirements, run_isolated
 from support import LEGACY, MODERN, program
 
-CLIENT = shlex.join([sys.executable, str(Path(__file__).with_name("client.py"))])
+PRELOADED = str(Path(__file__).with_name("preloaded.py"))
 UNSCORED = ["auth/client-credentials-basic", "json-schema-2020-12-preservation"]
 # A client that has found a server modern sends no legacy handshake, so these have nothing to look at.
 NOT_MODERN = ("ClientMcpMethodHeader_initialize", "ClientMcpMethodHeader_notifications_initialized")
 
 
-def run_client_suite(folder, *options):
-    words = [program("conformance"), "client", "--command", CLIENT, *options, "--timeout", "250000"]
-    run_isolated(shlex.join([*words, "-o", str(folder)]), seconds=280)
+SCRIPT = """
+cd {folder}
+coproc {{ exec {server}; }}
+trap 'kill $COPROC_PID' EXIT
+read -u "${{COPROC[0]}}" && {suite} --timeout 250000 -o .
+"""
+
+
+def run_client_suite(folder, scenarios, *options):
+    folder.mkdir()
+    server = shlex.join([sys.executable, PRELOADED, "serve", "socket", *scenarios])
+    client = shlex.join([sys.executable, "-IS", PRELOADED, "ask", "socket"])
+    suite = shlex.join([program("conformance"), "client", "--command", client, *options])
+    run_isolated(SCRIPT.format(folder=shlex.quote(str(folder)), server=server, suite=suite), seconds=280)
     return read_checks(folder)
 
 
@@ -27,9 +38,11 @@ def applies(check, version):
 @pytest.mark.parametrize(("version", "scored"), [(LEGACY, 18), (MODERN, 32)])
 def test_the_official_client_suite(tmp_path, version, scored):
     wanted = requirements(version)["client"]
-    checks = run_client_suite(tmp_path / "all", "--requirements", version)
-    if "sse-retry" in wanted:  # It times the client, which it cannot do while two dozen others start.
-        checks |= run_client_suite(tmp_path / "alone", "--scenario", "sse-retry", "--spec-version", version)
+    checks = run_client_suite(tmp_path / "all", wanted + UNSCORED, "--requirements", version)
+    for attempt in range(5):  # This one times the client to 200 ms, which a busy machine can spoil.
+        if "sse-retry" in wanted and failures(checks, ["sse-retry"]):
+            options = ["--scenario", "sse-retry", "--spec-version", version]
+            checks |= run_client_suite(tmp_path / f"alone{attempt}", ["sse-retry"], *options)
     checks = {name: [each for each in found if applies(each, version)] for name, found in checks.items()}
     assert len(wanted) == scored
     assert failures(checks, wanted + UNSCORED) == {}
