@@ -29,14 +29,15 @@ class Approval(Struct, frozen=True):
     @property
     def choices(self) -> dict[Answer, str]:
         choices: dict[Answer, str]
-        choices = {"no": "No", "once": "Yes, once", "conversation": "Yes, this same call all conversation"}
+        choices = {"no": "No", "once": "Yes, once", "conversation": "Yes, for this conversation"}
         if self.tainted:
             choices["new_conversation"] = "This is a new conversation: forget what was read"
         return choices
 
     @property
     def text(self) -> str:
-        return f"Allow {self.description}?\n\nWhy you are asked: {self.reason}"
+        what = self.description.rstrip("\n") if "\n" in self.description else f"{self.description}?"
+        return f"Allow {what}\n\nWhy you are asked: {self.reason}"
 
 
 class Question(Struct, frozen=True):
