@@ -108,6 +108,56 @@ async def test_what_is_left_out_is_said(client):
     assert "Not drawn: fans. Left out 1 blank value. Left out the last row, 'Total'." in result.text
 
 
+@pytest.mark.parametrize(
+    ("labels", "figures"),
+    [
+        (["a", "b", "Subtotal", "c", "Total"], [10, 20, 30, 3, 33]),
+        (["a", "b", "North Total", "c", "South Total", "Total costs"], [10, 20, 30, 3, 3, 33]),
+        (["Total", "a", "b", "c"], [33, 10, 20, 3]),
+        (["a", "b", "c", None], [10, 20, 3, 33]),
+    ],
+)
+async def test_totals_are_not_counted_twice(client, labels, figures):
+    result = await drawn(client, rows=table(item=labels, cost=figures))
+    assert values(result) == {"a": 10, "b": 20, "c": 3} and " of totals." in result.text
+
+
+async def test_only_what_adds_up_is_a_total(client):
+    films = table(film=["Alien", "Total Recall", "Heat", None], takings=[10, 26, 18, 5])
+    assert len(marks(await drawn(client, rows=films))) == 4
+    fuel = table(shop=["BP", "Total"] * 3, paid=[50, 50, 20, 31, 42, 7])
+    assert values(await drawn(client, rows=fuel)) == {"BP": 112, "Total": 88}
+    indexed = table(index=range(4), who=["a", "b", "c", None], n=[5, 6, 7, 8])
+    assert len(marks(await drawn(client, rows=indexed))) == 4
+    wide = await drawn(client, rows=table(year=[2020, 2021], a=[1, 2], b=[2, 3], total=[3, 5]), kind="area")
+    assert max(each["top"] for each in marks(wide)) == 5 and "Not drawn: total." in wide.text
+
+
+async def test_labels_are_ranked_by_what_is_drawn(client):
+    rows = table(shop=[f"s{n}" for n in range(40)] * 5, price=list(range(10, 50)) * 5)
+    result = await drawn(client, rows=[*rows, {"shop": "dear", "price": 60}])
+    assert list(values(result))[:2] == ["dear", "s39"]
+    counted = await drawn(client, rows=rows + rows[:1], x="shop", aggregate="count")
+    assert "The largest shown is s0: 6." in counted.text
+
+
+async def test_columns_of_years_run_along_a_line(client):
+    rows = [
+        {"land": land} | {str(year): year - start for year in range(2000, 2020)}
+        for land, start in (("a", 2000), ("b", 1000))
+    ]
+    result = await drawn(client, rows=rows, kind="line")
+    assert result.text.startswith("Line chart: value by year and land, from 2 rows.")
+    assert [each["y"] for each in marks(result) if each["series"] == "a"] == list(range(20))
+
+
+async def test_a_long_daily_log_is_added_up_by_the_week(client):
+    days = [str(datetime(2024, 1, 1) + timedelta(days=n // 4)) for n in range(4 * 7 * 30)]
+    result = await drawn(client, rows=table(day=days, shop="aabb" * 7 * 30, sold=[1] * len(days)))
+    assert "sum of sold by day (week) and shop" in result.text
+    assert [each["y"] for each in marks(result)] == [14] * 60
+
+
 async def test_labels_keep_their_own_order_and_the_smallest_are_folded(client):
     months = await drawn(client, rows=table(when=["Mar", "Jan", "Feb", "Mar"], n=[9, 1, 2, 9]))
     assert list(values(months)) == ["Jan", "Feb", "Mar"]

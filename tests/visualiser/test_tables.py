@@ -68,6 +68,24 @@ def test_json_shapes(text):
     assert read(text, "table.json") == VALUES
 
 
+def test_a_short_windows_file_keeps_its_letters():
+    assert read("item,cost\nRent,£1200.00\nFood,£45\n".encode("cp1252"))["cost"] == [1200, 45]
+    assert read("navn;n\nTromsø;1\nBodø;2\n".encode("cp1252"))["navn"] == ["Tromsø", "Bodø"]
+
+
+def test_no_row_of_data_is_taken_for_a_header_or_a_comment():
+    assert read("name,,city\nAl,x,Rome\nBo,y,Oslo\n")["city"] == ["Rome", "Oslo"]
+    assert read("# of pets,answer\nfew,yes\nmany,no\n")["answer"] == ["yes", "no"]
+    assert read("2024-01-05,a\n2024-02-14,b\n")["column 1"] == DAYS[:2]
+    assert read("colour,n,note\n#fff,1\nred,3,y\n")["n"] == [1, 3]
+
+
+def test_labels_that_look_like_numbers_or_dates_stay_apart():
+    assert read("version,n\n3.1,1\n3.10,2\n")["version"] == ["3.1", "3.10"]
+    assert read("app_version,n\n1.2.10,1\n1.2.11,2\n")["app_version"] == ["1.2.10", "1.2.11"]
+    assert column("12345678901234567", "12345678901234568") == ["12345678901234567", "12345678901234568"]
+
+
 def test_unusual_headers():
     assert read("Red,North,12\nBlue,South,3\n")["column 3"] == [12, 3]
     assert read(",a\n0,5\n1,6\n") == {"column 1": [0, 1], "a": [5, 6]}
@@ -111,6 +129,7 @@ def test_times():
         datetime(2024, 1, 5, 1),
         datetime(2024, 1, 5, 4, 30),
     ]
+    assert column("2024-01-05T00:00+01:00", "2024-02-14T00:00+02:00") == DAYS[:2]
     for number in (20240105, 45296, 1704412800, 1704412800000):
         assert read(f"date,n\n{number},1\n")["date"] == DAYS[:1]
 
@@ -122,6 +141,10 @@ def test_what_is_ambiguous_needs_an_option():
     assert column("01/02/2024", day_first=False) == [datetime(2024, 1, 2)]
     with pytest.raises(ToolError, match=r"'1\.250' could be.*decimal"):
         read("a;b\nx;1.250\n")
+    with pytest.raises(ToolError, match=r"'1\.250' could be.*decimal"):
+        column("1.250", "980")
+    with pytest.raises(ToolError, match="'24-01-05' could start with the year"):
+        column("24-01-05", "24-01-06")
     assert read("a;b\nx;1.250\n", decimal=",")["b"] == [1250]
     assert read("a;b;c\nx;1.250;0,5\n")["b"] == [1250]
     assert read("a,b\nx,1.250\n")["b"] == [1.25]

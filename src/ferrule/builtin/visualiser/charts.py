@@ -83,7 +83,9 @@ def scatter(summary: Summary) -> Spec:
     x, y = _position(summary), _amount(summary, "y", stacked=False)["y"]
     x["scale"] |= {"padding": 12}
     x["axis"] |= {"grid": True}
-    return _chart(summary, {"x": x, "y": y | {"scale": {"zero": False, "padding": 12}}}, [points])
+    return _chart(
+        summary, {"x": x, "y": y | {"scale": {"zero": False, "nice": False, "padding": 12}}}, [points]
+    )
 
 
 def histogram(summary: Summary) -> Spec:

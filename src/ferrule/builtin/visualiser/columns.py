@@ -93,8 +93,10 @@ def _present(cells: pl.Series) -> pl.Series:
 def _readings(cells: pl.Series) -> dict[str, pl.Series]:
     """A column as numbers, for each decimal mark that reads the most cells. Empty if it is not numbers."""
     cells = _present(cells)
-    if cells.str.contains(r"^0\d{2,}$").any():
-        return {}  # Codes, such as 02134.
+    # Codes such as 02134, account numbers that a float would round, and versions, where 3.10 is not 3.1.
+    is_code = cells.str.contains(r"^0\d{2,}$").any() or cells.str.contains(r"^\d{16,}$").all()
+    if is_code or _is_named(cells.name, "version$"):
+        return {}
     sample = cells.drop_nulls().gather_every(max(1, cells.count() // 100))
     return _by_mark(cells) if _by_mark(sample) else {}
 
@@ -121,7 +123,7 @@ def _numbers(cells: pl.Series, readings: dict[str, pl.Series], mark: str | None,
     elif others and not mark and not first.equals(others[0]):
         example = cells.filter(first != others[0])[0]
         # Only a file that avoids commas as delimiters may have points between thousands.
-        if "," in example or delimiter == ";":
+        if "," in example or delimiter not in (",", ""):
             problem = (
                 f"In column {cells.name!r}, {example!r} could be a fraction or thousands. "
                 'Say which mark starts a fraction, with decimal="." or decimal=",".'
@@ -131,6 +133,8 @@ def _numbers(cells: pl.Series, readings: dict[str, pl.Series], mark: str | None,
 
 def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
     if not cells.drop_nulls().head(200).str.contains(r"\d{4}|\d[-/.]\w+[-/.]\d").any():
+        return None
+    if _is_named(cells.name, "version$"):
         return None
     text = _present(cells).str.to_lowercase()
     days = text.str.replace(_TIME, "").str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
@@ -149,8 +153,21 @@ def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
                 f"In column {cells.name!r}, {example!r} could start with the day or the month. "
                 "Say which, with day_first=true or day_first=false."
             )
+        if _may_start_with_year(text, days, by_day if day_first else by_month):
+            problem = (
+                f"In column {cells.name!r}, {cells.drop_nulls()[0]!r} could start with the year. "
+                "Write the years in full, or if they come last, pass day_first=true or day_first=false."
+            )
     values = ((by_day if day_first else by_month) + _time_of_day(text)).alias(cells.name)
     return Column(cells.name, "date", values, problem=problem or _stray(cells, values, "a date"))
+
+
+def _may_start_with_year(text: pl.Series, days: pl.Series, otherwise: pl.Series) -> bool:
+    """Whether dates such as 24-01-05 would lie in fewer years if they did."""
+    if not text.str.contains(r"^\d\d[-/]\d\d[-/]\d\d\b").all():
+        return False
+    years = _parse(days, {"": "%y-%m-%d"}).dt.year()
+    return years.count() == text.count() and years.n_unique() < otherwise.dt.year().n_unique()
 
 
 def _parse(days: pl.Series, spellings: dict[str, str]) -> pl.Series:
@@ -163,14 +180,16 @@ def _parse(days: pl.Series, spellings: dict[str, str]) -> pl.Series:
 
 
 def _time_of_day(text: pl.Series) -> pl.Series:
-    """As written, unless the offsets from UTC differ: then in UTC."""
+    """As written, unless the offsets from UTC differ: then in UTC. Whole days stay the days they are."""
     hour, minute, second, ahead, part = (
         pl.col(name).cast(pl.Float64).fill_null(0) for name in ("hour", "minute", "second", "ahead", "part")
     )
     half = pl.col("half")
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
     offset = (ahead * 60 + part) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    minutes = hour * 60 + minute - offset * (offset.filter(pl.col("hour").is_not_null()).n_unique() > 1)
+    minutes = hour * 60 + minute
+    offsets_differ = offset.filter(pl.col("hour").is_not_null()).n_unique() > 1
+    minutes -= offset * (offsets_differ & (minutes > 0).any())
     elapsed = ((minutes * 60 + second) * 1000).round().cast(pl.Int64).cast(pl.Duration("ms"))
     return text.str.extract_groups(_TIME).struct.unnest().select(elapsed).to_series()
 

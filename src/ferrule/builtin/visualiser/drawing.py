@@ -43,6 +43,8 @@ def draw(plan: Plan, title: str | None) -> Drawing:
 def _subject(summary: Summary) -> str:
     plan = summary.plan
     x, y = summary.x_title, summary.y_title
+    if plan.is_wide:
+        return f"{y} by {x} and {summary.series_title}"
     if 1 < len(plan.measures) <= 4:
         *others, last = (each.name for each in plan.measures)
         y = y.replace("value", f"{', '.join(others)} and {last}", 1)
@@ -58,7 +60,14 @@ def _line(summary: Summary, subject: str) -> str:
     kind, rows, records = summary.plan.kind, len(summary.plan.x.values), summary.records()
     name = kind if kind in ("histogram", "heatmap", "treemap") else f"{kind} chart"
     sentences = [f"{name.capitalize()}: {subject}, from {rows:,} row{'s' * (rows > 1)}."]
-    if kind != "scatter":
+    if kind != "scatter" and summary.folded:
+        # The lowest is hidden among the others, and they are not one label.
+        named = [
+            each for each in records if all(each[field] != label for field, label in summary.folded.items())
+        ]
+        largest = max(named or records, key=lambda each: abs(each["y"]))
+        sentences.append(f"The largest shown is {largest['tip'][-200:]}.")
+    elif kind != "scatter":
         highest, lowest = (pick(records, key=lambda each: each["y"]) for pick in (max, min))
         sentences.append(f"Highest is {highest['tip'][-200:]}; lowest is {lowest['tip'][-200:]}.")
     if others := summary.plan.passed_over:

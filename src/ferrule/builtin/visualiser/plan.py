@@ -1,5 +1,6 @@
 """Which chart to draw, and of which columns: what the caller said, and a fitting choice for the rest."""
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 from ferrule import ToolError
 from ferrule.builtin.visualiser.columns import Column
+from ferrule.builtin.visualiser.tables import TOTAL
 
 MAX_SERIES = 10
 _PERIODS = "year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step"
@@ -29,6 +31,11 @@ class Plan(Struct):
     @property
     def columns(self) -> list[Column]:
         return [self.x, *self.measures, *filter(None, [self.series])]
+
+    @property
+    def is_wide(self) -> bool:
+        """A row for each line to draw, and a column for each year."""
+        return self.x.kind == "text" and _are_years(self.kind, self.measures)
 
     @property
     def usual_aggregate(self) -> str:
@@ -98,7 +105,7 @@ def is_period(column: Column) -> bool:
 
 def _quantities(columns: list[Column]) -> list[Column]:
     numbers = [each for each in columns if each.kind == "number" and not is_period(each)]
-    numbers = [each for each in numbers if not each.is_named("id|zip|code")]
+    numbers = [each for each in numbers if not each.is_named("id|zip|code") and each.name != "#"]
     return [each for each in numbers if not each.is_named("^(index|no|column 1)$")] or numbers
 
 
@@ -108,6 +115,11 @@ def _texts(columns: list[Column]) -> list[Column]:
         each for each in columns if each.kind == "text" and (len(each.values) == 1 or _distinct(each) > 1)
     ]
     return sorted(texts, key=lambda each: _distinct(each) > 50)
+
+
+def _are_years(kind: str, columns: list[Column]) -> bool:
+    is_year = [re.fullmatch(r"(19|20)\d\d", each.name) for each in columns]
+    return kind in ("line", "area") and len(columns) > 1 and all(is_year)
 
 
 def _distinct(column: Column) -> int:
@@ -151,6 +163,10 @@ def _x(kind: str, free: list[Column]) -> Column:
 def _measures(kind: str, free: list[Column]) -> list[Column]:
     """The first quantity, with the others if they are of a size to share its axis."""
     quantities = _quantities(free)
+    if quantities and not quantities[0].is_named(TOTAL):  # A total would be stacked on its own parts.
+        quantities = [each for each in quantities if not each.is_named(f"^(grand )?{TOTAL}")]
+    if _are_years(kind, quantities):
+        return quantities
     sizes = [each.values.abs().mean() for each in quantities]
     alike = [
         each

@@ -34,7 +34,7 @@ class Flow(Struct):
 
 
 def sankey(summary: Summary) -> Spec:
-    flows = _flows([each for each in summary.records() if each["y"]], apart=summary.is_folded)
+    flows = _flows([each for each in summary.records() if each["y"]], apart=bool(summary.folded))
     nodes = list(dict.fromkeys(node for flow in flows for node in flow.route))
     height, scale = _arrange(nodes, flows)
     shown = sorted((each for each in nodes if each.name), key=lambda node: (node.column, node.top))

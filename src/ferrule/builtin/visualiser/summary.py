@@ -17,6 +17,7 @@ from ferrule.builtin.visualiser.plan import MAX_SERIES, Plan
 
 MAX_POINTS = 3000
 MAX_STEPS = 800
+MAX_DAYS = 120
 _MOST_LABELS = {"bar": 30, "donut": 8, "radar": 16, "heatmap": 40, "treemap": 60, "sankey": 20}
 _SECONDS = {
     "second": 1,
@@ -45,8 +46,8 @@ class Summary(Struct):
     notes: list[str]
     additive: bool = True
     """The values of several series can be stacked."""
-    is_folded: bool = False
-    """Some labels are drawn together as one."""
+    folded: dict[str, str] = {}
+    """For `x` or `series`, the label under which the smallest are drawn together."""
     step: float = 0
     """The width of a histogram's bins."""
 
@@ -68,7 +69,7 @@ class Summary(Struct):
         records = marks.with_columns(name=names).to_dicts()
         for each in records:
             if self.step:
-                each["name"] = f"{figure(each['x'])} to {figure(each['x'] + self.step)}"
+                each["name"] = f"{each['x']:,.12g} to {each['x'] + self.step:,.12g}"
             elif isinstance(each["x"], float):
                 each["name"] = f"{each['x']:.10g}"
             each["name"] = ", ".join(filter(None, (each["name"], each["series"])))
@@ -81,6 +82,8 @@ def figure(value: float) -> str:
     """A number as people read it."""
     if abs(value) >= 1e15 or abs(value) < 1:
         return f"{value:.3g}"
+    if abs(value) < 10:
+        return f"{value:.4g}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}".rstrip("0").removesuffix(".")
 
 
@@ -91,14 +94,18 @@ def summarise(plan: Plan) -> Summary:
         plan.measures[0].title if len(plan.measures) == 1 else " ".join(["value", *units][: 3 - len(units)])
     )
     series_title = plan.series.title if plan.series else ""
-    summary = Summary(plan, rows, plan.x.title, y_title.strip(), series_title, notes)
+    x_title = plan.x.title
+    if plan.is_wide:
+        rows = rows.with_columns(x="series", series="x").sort("x", maintain_order=True)
+        x_title, series_title = "year", x_title
+    summary = Summary(plan, rows, x_title, y_title.strip(), series_title, notes)
     is_tidy = rows.select("x", "series").n_unique() == rows.height
     if plan.kind in ("donut", "treemap", "sankey", "radar") and (rows["y"] < 0).any():
         raise ToolError(
             f"A {plan.kind} chart cannot show negative values, and {y_title} has some. Use a bar chart."
         )
     most = _MOST_LABELS[plan.kind] if plan.kind in ("heatmap", "sankey") else MAX_SERIES
-    if len(plan.measures) > most:
+    if len(plan.measures) > most and not plan.is_wide:
         raise ToolError(f"A {plan.kind} chart shows at most {most} columns. Name those to draw, as y.")
     _label(summary, "series", most, keep_order=is_tidy or len(plan.measures) > 1)
     if plan.kind == "scatter":
@@ -117,6 +124,10 @@ def summarise(plan: Plan) -> Summary:
                 f"{plan.x.name!r} is text with over {MAX_STEPS} values. Give dates or numbers as x."
             )
         _label(summary, "x", MAX_STEPS, keep_order=True)
+    elif summary.has_series and not is_tidy and _are_many_days(rows["x"]):
+        # Several series of a daily log are a tangle, until they are drawn by the week or the month.
+        _coarsen(summary, "x", MAX_DAYS)
+        notes.append("The first and last steps may not be whole.")
     elif rows["x"].n_unique() > (steps := min(MAX_STEPS, MAX_POINTS // summary.marks["series"].n_unique())):
         _coarsen(summary, "x", steps)
         # The sum of a stretch of readings means nothing, and it drops where a stretch is not whole.
@@ -185,7 +196,12 @@ def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
         labels = values.replace_strict(steps, order, return_dtype=pl.String)
     else:
         labels = summary.marks[field]
-        sizes = summary.marks.group_by(field, maintain_order=True).agg(pl.col("y").abs().sum())
+        # By what is drawn: a label with many rows has a large sum, whatever its mean.
+        aggregate = summary.plan.aggregate or summary.plan.usual_aggregate
+        size = (
+            pl.len().alias("y") if summary.plan.kind == "scatter" else getattr(pl.col("y"), aggregate)().abs()
+        )
+        sizes = summary.marks.group_by(field, maintain_order=True).agg(size)
         ranked = sizes.sort("y", descending=True, maintain_order=True)[field]
         kept = ranked if len(ranked) <= most else ranked[: most - 1]
         in_file = sizes[field].filter(sizes[field].is_in(kept.implode())).to_list()
@@ -193,7 +209,7 @@ def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
         if folded := len(ranked) - len(kept):
             order.append(other := f"{folded:,} others")
             labels = labels.set(~labels.is_in(kept.implode()), other)
-            summary.is_folded = True
+            summary.folded[field] = other
             summary.notes.append(f"The smallest are drawn together as {other!r}.")
     summary.marks = summary.marks.with_columns(labels.cast(pl.Enum(list(dict.fromkeys(order)))).alias(field))
 
@@ -237,6 +253,14 @@ def _is_short_run(values: pl.Series) -> bool:
     """Whole numbers such as 1 to 5, which need no bins."""
     low, high = _extent(values)
     return high - low < 20 and values.n_unique() == high - low + 1 and bool((values % 1 == 0).all())
+
+
+def _are_many_days(values: pl.Series) -> bool:
+    return (
+        values.dtype == pl.Datetime
+        and values.n_unique() > MAX_DAYS
+        and values.dt.truncate("1d").equals(values)
+    )
 
 
 def _extent(values: pl.Series) -> tuple[float, float]:

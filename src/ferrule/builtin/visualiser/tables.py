@@ -21,7 +21,9 @@ _SAMPLE_ROWS = 200
 # Years can name columns, so they do not count.
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W{0,3}\d[\d.,' ]*\W{0,3}")
 _DECIMAL_COMMAS_ALONE = re.compile(r"[^,\n]+\n(\s*-?\d++(,\d+)?)++\s*")
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
+TOTAL = "(sub-?)?(totals?|sum|summe|gesamt|insgesamt|totale|totaal)"
+_CLOSING_TOTAL = re.compile(rf"(grand )?{TOTAL}\W*", re.IGNORECASE)
 
 Rows = list[list[str]]
 
@@ -34,6 +36,7 @@ class Table(Struct):
 
 
 def read_table(name: str, data: bytes) -> Table:
+    # Libraries that guess among all encodings take a short table's £ for Ł, and its ø for ų.
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise ToolError("The file is not CSV, TSV or JSON text. Save a spreadsheet as CSV in UTF-8.")
@@ -154,24 +157,30 @@ def _header_position(rows: Rows) -> int:
         raise ToolError("The table has no rows.")
     is_one_column = max(counts.values()) == 1
     for position, filled in counts.items():
-        row, widest = rows[position], max(rows[position + 1 : position + 9], key=_filled, default=[])
+        row, below = rows[position], rows[position + 1 : position + 9]
+        widest = max(below, key=_filled, default=[])
         # An index column, as pandas saves it, has no name.
         is_lone = filled == 1 and not is_one_column and not (len(row) == 2 and not row[0])
+        # Above figures, a row that has none is the header. Above text, only a short row can be passed over.
         is_slight = filled < _filled(widest) or row[0].startswith("#")
-        if not is_lone and not (is_slight and widest and not _is_data(widest)):
+        is_short = len(row) < len(widest) or not row[-1].strip()
+        is_above_header = widest and not _is_data(widest) and (is_short or any(map(_is_data, below)))
+        if not is_lone and not (is_slight and is_above_header):
             return position
     return next(iter(counts))
 
 
 def _is_data(row: Sequence[str]) -> bool:
     """Whether a row has figures where names would be. A run such as 1, 2, 3 can name columns."""
+    if row and _DATE.match(row[0]):  # Further along, dates can name columns too.
+        return True
     figures = [cell.strip() for cell in row if _FIGURE.fullmatch(cell.strip())]
     runs = ([str(start + step) for step in range(len(figures))] for start in (0, 1))
     return bool(figures) and not (len(figures) > 2 and figures in runs)
 
 
 def _is_comment(row: Sequence[str], width: int) -> bool:
-    return row[0].startswith("#") and len(row) < width
+    return row[0].startswith("# " if len(row) > 1 else "#") and len(row) < width
 
 
 def _is_footer(body: Rows, width: int) -> bool:
@@ -185,8 +194,9 @@ def _table(names: Sequence[str], columns: Sequence[list[Any]]) -> Table:
     height = len(columns[0]) if columns else 0
     _require_size(height, len(names))
     notes = []
-    labels = (str(each[-1]).strip() for each in columns if each[-1] not in (None, ""))
-    if height > 2 and _TOTAL.fullmatch(label := next(labels, "")):
+    labels = next((each for each in columns if each[-1] not in (None, "")), [""])
+    label = str(labels[-1]).strip()
+    if height > 2 and _CLOSING_TOTAL.fullmatch(label) and labels.count(labels[-1]) == 1:
         height -= 1
         notes.append(f"Left out the last row, {label!r}.")
     series = [_series(name, cells[:height]) for name, cells in zip(_unique(names), columns, strict=True)]

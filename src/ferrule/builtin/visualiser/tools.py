@@ -47,7 +47,7 @@ def visualise(
         overwrite: Replace the file at `save_to`, if there is one.
     """
     renderer.start()
-    from ferrule.builtin.visualiser import columns, drawing, plan, tables
+    from ferrule.builtin.visualiser import columns, drawing, plan, tables, totals
 
     if (path is None) == (rows is None):
         raise ToolError("Give either path or rows.")
@@ -56,11 +56,12 @@ def visualise(
     answer = source.result if source else Result
     try:
         table = tables.read_table(source.name, paths.read(source)) if source else tables.from_json(rows)
-        chosen = plan.choose(columns.typed(table, decimal, day_first), kind, x, _names(y), series, aggregate)
+        typed, notes = totals.without_totals(columns.typed(table, decimal, day_first))
+        chosen = plan.choose(typed, kind, x, _names(y), series, aggregate)
         chart = drawing.draw(chosen, title)
     except ToolError as error:
         return answer(str(error), is_error=True)  # It may quote the file, so it carries the file's marks.
-    lines = [chart.line, *table.notes]
+    lines = [chart.line, *table.notes, *notes]
     if target and not ctx.cancelled:
         paths.write(target, chart.file(saving.suffix(target)), ctx)
         if source and source.untrusted:
