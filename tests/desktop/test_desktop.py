@@ -261,6 +261,7 @@ async def test_input_asks_and_shows_the_whole_text(events):
 async def test_a_rule_holds_for_every_spelling_of_a_shortcut(screen):
     async with Client(skill(), policy=Policy("bypass", deny=["press_keys(ctrl+shift+q)"])) as desktop:
         assert (await desktop.call("press_keys", keys="esc Shift + Control + Q")).refused
+        assert (await desktop.call("press_keys", keys="ctrl+shift+a+q")).refused
         assert not (await desktop.call("press_keys", keys="esc")).is_error
 
 

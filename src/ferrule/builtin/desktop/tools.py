@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from msgspec import Meta
 
 from ferrule import Context, Image, Result, Subject, Tool, ask
-from ferrule.builtin.desktop.keys import chords, keystrokes
+from ferrule.builtin.desktop.keys import MODIFIERS, chords, keystrokes
 from ferrule.builtin.desktop.view import Across, Down, Region, View, screens
 
 if TYPE_CHECKING:
@@ -159,4 +159,10 @@ def _acting(function: Callable[..., Any], device: str, **options: Any) -> Tool:
 
 
 def _shortcuts(arguments: dict[str, Any], ctx: Context) -> list[Subject]:
-    return [Subject("+".join(chord)) for chord in chords(arguments["keys"])]
+    """A program takes ctrl+q+a as ctrl+q and then ctrl+a, so rules do too."""
+    subjects = []
+    for chord in chords(arguments["keys"]):
+        held = [key for key in chord if key in MODIFIERS]
+        shortcuts = [[*held, key] for key in chord if key not in held] or [held]
+        subjects += [Subject("+".join(each)) for each in shortcuts]
+    return subjects
