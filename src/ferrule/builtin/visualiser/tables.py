@@ -101,7 +101,7 @@ def _from_csv(text: str) -> Table:
     if not _regularity(text[:200_000], delimiter) or _DECIMAL_COMMAS_ALONE.fullmatch(text):
         delimiter = "\0"  # One column.
     # A quote that is never closed would swallow the rest of the file, and with it these blank lines.
-    rows = list(_split(f"{text}\n\n", delimiter))
+    rows = [row for row in _split(f"{text}\n\n", delimiter)]  # noqa: C416 - list() would stall other calls.
     if rows[-1]:
         raise ToolError(f"A quote is never closed, at {rows[-1][-1][:40]!r}.")
     return _from_rows(rows, delimiter)
