@@ -171,3 +171,12 @@ def test_one_shot_calls_edit_and_create_but_never_overwrite(root, put):
     assert (blind.returncode, path.read_text()) == (1, "b0 b1 b2") and "Use edit_file" in blind.stderr
     assert ferrule("call", "files", "write_file", "path=new/b.txt", "content=x", *options).returncode == 0
     assert (root / "new/b.txt").read_text() == "x"
+
+
+async def test_a_rewrite_does_not_garble_another_encoding(client, put):
+    file = put("menu.txt", "café\nthé\n".encode("latin-1"))
+    shown = (await client.call("read_file", path="menu.txt")).text
+    assert shown == "1\tcaf\ufffd\n2\tth\ufffd"
+    result = await client.call("write_file", path="menu.txt", content="caf\ufffd\n")
+    assert "not UTF-8" in result.text and file.read_bytes() == b"caf\xe9\nth\xe9\n"
+    assert not (await client.call("write_file", path="menu.txt", content="café\n")).is_error

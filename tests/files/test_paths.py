@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from support import program
 
 from ferrule.testing import ScriptedApprover
 
@@ -147,3 +148,27 @@ def test_loading_imports_nothing_heavy():
     code = "import sys, ferrule; ferrule.load('files', 'shell'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"rignore", "re2", "tree_sitter", "pydantic", "difflib"}.isdisjoint(loaded.split())
+
+
+@pytest.mark.parametrize("kind", ["deny", "ask"])
+@pytest.mark.parametrize("rule", ["read_file", "write_file", "edit_file"])
+async def test_a_rule_with_no_path_reaches_every_tool_that_does_the_job(connect, put, kind, rule):
+    program("bwrap")
+    put("a.txt")
+    session = (await connect(**{kind: [rule]})).session
+    readers = [("grep", {"pattern": "t"}), ("glob", {"pattern": "*"}), ("bash", {"command": "cat a.txt"})]
+    writers = [
+        ("write_file", {"path": "b.txt", "content": "x"}),
+        ("edit_file", {"path": "a.txt", "old_string": "t", "new_string": "x"}),
+        ("bash", {"command": "touch b.txt", "write": True}),
+    ]
+    for call in readers + writers:
+        if call[0] != rule:
+            is_reached = rule == "read_file" or call in writers
+            assert (await session.explain(*call)).effect == (kind if is_reached else "allow"), call
+
+
+async def test_an_approved_search_is_not_emptied_by_a_rule_with_no_path(connect, put):
+    put("a.txt")
+    client = await connect(approve=lambda _: True, ask=["read_file"])
+    assert (await client.call("grep", pattern="text")).text == "a.txt:1:text"

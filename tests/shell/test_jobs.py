@@ -83,3 +83,9 @@ def test_jobs_end_with_the_server(root, sleeper, ending):
         until(count)
         server.process.kill() if ending == "kill" else server.process.stdin.close()
         until(lambda: not count())
+
+
+async def test_a_job_with_the_network_taints_as_it_starts(connect):
+    client = await connect(approve=lambda _: True)
+    assert not (await client.call("bash", command="true", background=True)).untrusted
+    assert (await client.call("bash", command="true", background=True, network=True)).untrusted

@@ -197,3 +197,31 @@ async def test_without_a_sandbox_every_command_asks(connect, put, root, monkeypa
     result = await bash(await connect(approve=person), "echo hi > x")
     assert result.untrusted and (root / "x").read_text() == "hi\n"
     assert ("no namespaces" if script else "not installed") in person.asked[0].reason
+
+
+async def test_credentials_in_gits_config_stay_out_and_git_still_works(connect, client, root):
+    program("git")
+    await bash(client, "git init -q", write=True)
+    config = root / ".git/config"
+    assert not (await client.call("read_file", path=".git/config")).is_error
+    text = config.read_text() + '[remote "origin"]\n\turl = https://me:hush@example.com/a.git\n'
+    config.write_text(text := text + "[http]\n\textraheader = AUTHORIZATION: basic hush\n")
+    assert (await client.call("read_file", path=".git/config")).refused
+    for write in (False, True):
+        result = await bash(client, "cat .git/config; git remote -v && git status", write=write)
+        assert not result.is_error and "hush" not in result.text
+        assert "origin\thttps://example.com/a.git" in result.text
+    assert config.read_text() == text
+    assert "hush" in (await bash(await connect(allow=["read_file(.git/config)"]), "git remote -v")).text
+    assert (await bash(await connect(deny=["read_file(.git/config)"]), "cat .git/config")).is_error
+
+
+async def test_a_new_git_config_is_set_aside_even_if_it_is_secret(client, root):
+    await bash(client, "mkdir -p a/.git; printf 'token = x\\npager = x\\n' > a/.git/config", write=True)
+    assert not (root / "a/.git/config").exists()
+
+
+async def test_more_masks_than_bubblewrap_takes_is_a_clear_error(client, put):
+    for number in range(3000):
+        put(f"{number}.key")
+    assert "too many secret" in (await bash(client, "true")).text

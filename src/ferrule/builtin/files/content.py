@@ -61,6 +61,11 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
             raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
         if old:
             _check_known(place, old, known)
+        if text.would_garble(old, content):
+            raise ToolError(
+                f"{place.name} has bytes that are not UTF-8, shown as \ufffd, and this would lose them. "
+                "Use edit_file on the text around them."
+            )
         paths.write(place, new, ctx)
         return new
 
@@ -93,7 +98,7 @@ async def edit_file(
         if known or ctx.conversation != ONE_SHOT:
             _check_known(place, old, known)
         new, count = text.replace(old, old_string, new_string, replace_all)
-        paths.write(place, new, ctx)
+        paths.write(place, new, ctx, is_edit=True)
         return _fingerprint(new), count
 
     try:
@@ -126,9 +131,9 @@ def describe_edit(arguments: Arguments, ctx: Context) -> str:
 
 
 def _fingerprint(data: bytes) -> str:
-    from hashlib import sha256
+    import hashlib
 
-    return sha256(data).hexdigest()
+    return hashlib.sha256(data).hexdigest()
 
 
 def _check_known(place: Place, data: bytes, known: str | None) -> None:

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from shlex import quote
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct
 
@@ -36,7 +36,7 @@ class Access(Struct, frozen=True):
         """`own_rules` is false for a tool whose rules are not about paths."""
         reading = ctx.rules("read_file") + (ctx.rules() if own_rules else ())
         writing = ctx.rules("write_file") + ctx.rules("edit_file")
-        return cls(str(ctx.root), _on_paths(reading), _on_paths(writing))
+        return cls(str(ctx.root), reading and _on_paths(reading), writing and _on_paths(writing))
 
     def to_read(self, *names: str) -> Verdict:
         """The verdict on a path, given its spellings relative to the root."""
@@ -53,10 +53,10 @@ class Access(Struct, frozen=True):
 
     def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
         """What deny and ask rules say of a path, or of a folder above it."""
-        for kind, answer in (("deny", deny), ("ask", ask)):
+        for kind in ("deny", "ask"):
             for rule in rules:
                 if rule.kind == kind and any(rule.matches(self._subject(name)) for name in names):
-                    return answer(f"the {kind} rule {rule.text} matches")
+                    return _verdict(rule)
         return allow()
 
     def _subject(self, name: str) -> Subject:
@@ -78,6 +78,22 @@ def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     return tuple(dict.fromkeys([rule for rule in rules if rule.subject]))
 
 
+def _verdict(rule: Rule) -> Verdict:
+    effect: Final = "deny" if rule.kind == "deny" else "ask"
+    return Verdict(effect, f"the {effect} rule {rule.text} matches", "rule", rule.text)
+
+
+def on_every_path(ctx: Context, writes: bool) -> list[Verdict]:
+    """What deny and ask rules with no path say. They too hold for every tool that does the same job."""
+    rules = ctx.rules("read_file") + (ctx.rules("write_file") + ctx.rules("edit_file") if writes else ())
+    return [_verdict(rule) for rule in rules if rule.restricts and not rule.subject]
+
+
+def strictest(*verdicts: Verdict) -> Verdict:
+    """Of equals, the first."""
+    return min(verdicts, key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+
+
 class Place(Struct, frozen=True):
     """A path inside the workspace."""
 
@@ -92,7 +108,7 @@ class Place(Struct, frozen=True):
 
     @property
     def untrusted(self) -> bool:
-        return self.path in provenance.untrusted_files()
+        return provenance.is_untrusted(self.path)
 
     def result(self, *content: Any, is_error: bool = False) -> Result:
         """A result that shows something of this file, with the marks that the file calls for."""
@@ -125,20 +141,22 @@ def _locate_plainly(path: str, root: str) -> Place | None:
 
 
 def may_read(path: str, ctx: Context) -> Verdict:
-    return Access.of(ctx).to_read(*locate(path, ctx).names)
+    verdict = Access.of(ctx).to_read(*locate(path, ctx).names)
+    return strictest(*on_every_path(ctx, writes=False), verdict)
 
 
 def may_write(path: str, ctx: Context) -> Verdict:
     place, access = locate(path, ctx), Access.of(ctx)
     # What cannot be read cannot be changed: an edit's error would show it.
-    verdicts = [access.by_rule(access.writing + access.reading, *place.names)]
+    verdicts = on_every_path(ctx, writes=True)
+    verdicts.append(access.by_rule(access.writing + access.reading, *place.names))
     if os.path.lexists(place.path):
         verdicts.append(access.to_read(*place.names))
     for name in place.names:
         if protected(name) or ".git" in name.lower().split("/") or is_secret(name, ctx.root):
             verdicts.append(ask(f"{name} configures programs that run later"))
     verdicts.append(allow() if ctx.mode == "accept_edits" else ask(f"it changes {place.name}"))
-    return min(verdicts, key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+    return strictest(*verdicts)
 
 
 def read(place: Place) -> bytes:
@@ -157,28 +175,31 @@ def read(place: Place) -> bytes:
         raise ToolError(f"Cannot read {place.name}: {error.strerror}.") from None
 
 
-def write(place: Place, data: bytes, ctx: Context) -> None:
-    """Replace or create a file in one step, keeping its mode and owner. Raises `ToolError`."""
+def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False) -> None:
+    """Replace or create a file in one step, keeping its mode and owner. Raises `ToolError`.
+
+    `is_edit` says that the data holds some of the old text, which therefore keeps any mark that it has.
+    """
     folder = os.path.dirname(place.path)
     draft = os.path.join(folder, f".ferrule-{os.urandom(8).hex()}.tmp")
     try:
         old = os.lstat(place.path) if os.path.lexists(place.path) else None
         if old and not (stat.S_ISREG(old.st_mode) and os.access(place.path, os.W_OK)):
             raise ToolError(f"Cannot write {place.name}: it is read-only, or not a regular file.")
+        if ctx.tainted:
+            provenance.mark_change(place.path, data)
         if old is None:
             os.makedirs(folder, exist_ok=True)
         with open(draft, "xb") as file:
             if old:
                 _inherit(draft, old)
             file.write(data)
-        if ctx.tainted:
-            provenance.mark([place.path])
         os.replace(draft, place.path)
     except OSError as error:
         with suppress(OSError):
             os.remove(draft)
         raise ToolError(f"Cannot write {place.name}: {error.strerror}.") from None
-    if old is None and not ctx.tainted:
+    if not (is_edit or ctx.tainted):
         provenance.clear(place.path)
 
 

@@ -82,11 +82,11 @@ def grep(
     source = f"(?m){re2.escape(pattern) if literal else pattern}"
     regex = compile_pattern(source, "pattern", case_sensitive=not ignore_case, never_nl=True)
     globs = [glob] if isinstance(glob, str) else glob or []
-    place = paths.locate(path, ctx)
+    place, access = paths.locate(path, ctx), Access.of(ctx)
     candidates = _candidates(place, globs, include_ignored, ctx)
-    if globs and all(map(Access.of(ctx).hides, candidates)):
+    if globs and all(map(access.hides, candidates)):
         return Result(f"No files match the glob {' '.join(globs)}")
-    access, top, marked = Access.of(ctx), os.path.join(ctx.root, ""), provenance.untrusted_files()
+    top = os.path.join(ctx.root, "")
     shown: list[str] = []
     notes, origins, room = [], [], limit
     for name in candidates:
@@ -105,7 +105,7 @@ def grep(
             hits.popitem()
         if hits:
             shown += [name] if files_only else _show(name, data, hits, context)
-            origins += [name] * (os.path.normpath(top + name) in marked)
+            origins += [name] * provenance.is_untrusted(os.path.normpath(top + name))
             room -= len(hits)
         if is_cut:
             notes.append(f"[Stopped at {limit:,} matches. Narrow the search, or raise limit.]")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 
 # Case is ignored because macOS and Windows ignore it.
 _SECRET = r"""(?xi)
@@ -10,7 +11,8 @@ _SECRET = r"""(?xi)
       | [^/]+ \. (?:env|key|pem|p8|p12|pfx|ppk|jks|keystore|kdbx|tfstate|tfstate\.backup) $
       | id_(?:rsa|dsa|ecdsa|ed25519) (?![^/]*\.pub$) [^/]* $
       | (?: \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials | \.htpasswd | \.vault-token
-          | \.?credentials\.(?:json|toml) | secrets\.(?:json|toml|ya?ml) | \.docker/config\.json ) $
+          | \.?credentials\.(?:json|toml) | secrets\.(?:json|toml|ya?ml) | \.docker/config\.json
+          | \.git/(?:modules/.+/)?config ) $
       | (?: \.ssh | \.gnupg | \.aws | \.azure | \.kube | \.config/(?:gcloud|gh) ) (?:/|$)
     )
 """
@@ -25,10 +27,19 @@ _PROTECTED = r"""(?xis)
       | \.config/(?:autostart|ferrule|fish|git|goose|systemd) | \.local/(?:share|state)/ferrule
     ) (?:/|$)
 """
+_GIT_CREDENTIALS = rb"""(?xim)
+    (?<=http://) [^/\s"]+ @ | (?<=https://) [^/\s"]+ @
+  | ^ [ \t]* (?:extraheader|[\w-]*(?:token|password|pass|secret)) [ \t]* = .*
+"""
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern)
 
 
 def looks_secret(name: str) -> bool:
-    return bool(re.search(_SECRET, name))
+    return bool(_compiled(_SECRET).search(name))
 
 
 def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
@@ -41,16 +52,27 @@ def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
 
 
 def _is_harmless(path: str) -> bool:
-    """Many files of these two kinds are only certificates or settings, which programs need."""
-    if not (path.endswith((".pem", ".npmrc")) and os.path.isfile(path) and os.access(path, os.R_OK)):
+    """Many files of these kinds are only certificates or settings, which programs need."""
+    may_be = path.endswith((".pem", ".npmrc")) or is_git_config(path)
+    if not (may_be and os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
         data = file.read(2_000_000)
+    if is_git_config(path):
+        return without_credentials(data) == data
     if path.endswith(".npmrc"):
         return not re.search(rb"(?i)auth|passw|token|key|@\S+/", data)
     return b"-----BEGIN " in data and b"PRIVATE KEY" not in data
 
 
+def is_git_config(path: str) -> bool:
+    return bool(re.search(r"(?:^|/)\.git/(?:modules/.+/)?config$", path))
+
+
+def without_credentials(git_config: bytes) -> bytes:
+    return re.sub(_GIT_CREDENTIALS, b"", git_config)
+
+
 def protected(name: str) -> re.Match[str] | None:
     """The part of a path that makes it configuration. The group `git` is set if it is git's own."""
-    return re.search(_PROTECTED, name)
+    return _compiled(_PROTECTED).search(name)

@@ -5,10 +5,12 @@ from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ferrule import ToolError
 
 PAGE_BYTES = 40_000
+PAGE_LINES = 2000
 MAX_DIFF_LINES = 1000
 NEAREST_LINES = 40
 
@@ -34,7 +36,15 @@ def lines_of(data: bytes) -> list[str]:
 
 
 def numbered(lines: list[str], first: int) -> str:
-    return "\n".join([f"{number}\t{line}" for number, line in enumerate(lines, first)])
+    pieces = [""] * (2 * len(lines))
+    pieces[::2], pieces[1::2] = _labels(first, max(len(lines), PAGE_LINES))[: len(lines)], lines
+    return "".join(pieces)[1:]
+
+
+@lru_cache(maxsize=4)
+def _labels(first: int, count: int) -> list[str]:
+    """Formatting the numbers is a third of a small read, and nearly every read starts at line 1."""
+    return [f"\n{number}\t" for number in range(first, first + count)]
 
 
 def page(data: bytes, offset: int, limit: int) -> str:
@@ -53,6 +63,11 @@ def page(data: bytes, offset: int, limit: int) -> str:
         if last == len(lines)
         else f"{shown}\n[{len(lines):,} lines in all. Go on at offset {last + 1}.]"
     )
+
+
+def would_garble(old: bytes, content: str) -> bool:
+    """Whether new content has the stand-in that was shown for bytes of another encoding."""
+    return "\ufffd" in content and old.decode(errors="replace").encode() != old
 
 
 def in_style_of(old: bytes, content: str) -> bytes:

@@ -2,15 +2,20 @@
 
 import os
 import re
+import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from ferrule.builtin.files import provenance
 from ferrule.builtin.files.sensitive import protected
 from ferrule.builtin.shell.survey import PACKAGE_FOLDERS, Findings, Survey
 
+MAX_COMPARED = 4000
+_CLOCK_TICK = 0.011  # File times come from a clock that lags by up to this many seconds.
 _GENERATED = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *PACKAGE_FOLDERS}
 _ENDING = 20
 # All that `git init` and `git clone` write, and an identity.
@@ -51,33 +56,74 @@ def _is_plain_git(path: Path) -> bool:
     return all(_PLAIN_GIT_SETTING.fullmatch(line.strip()) for line in lines)
 
 
-def mark_changes(root: Path, since_ns: int) -> None:
-    """Record the files that changed while an untrusted command ran."""
-    changed = []
+class Provenance:
+    """Keeps the marks on files true across one command that can write."""
+
+    def __init__(self, root: Path, command: str, is_untrusted: bool) -> None:
+        self._root, self._is_untrusted = root, is_untrusted
+        self._marked = {path: each for path in provenance.marked(str(root)) if (each := _identity(path))}
+        named = _words(command)
+        # A command that names an untrusted file may copy from it.
+        self._sources = {
+            path for path in self._marked if os.path.basename(path) in named and provenance.is_untrusted(path)
+        }
+        self._since = time.time_ns() if is_untrusted or self._sources else None
+        if self._since:
+            time.sleep(_CLOCK_TICK)
+
+    def update(self) -> None:
+        """Mark what an untrusted command changed, and follow the marked files that any command moved."""
+        moved = {identity for path, identity in self._marked.items() if _identity(path) != identity}
+        if not (moved or self._since):
+            return
+        found = set()
+        for path, status in _files(self._root):
+            is_changed = self._since and status.st_ctime_ns >= self._since
+            if is_changed or (status.st_ino, status.st_mtime_ns) in moved:
+                found.add(path)
+        # A clean command that rewrites an untrusted file leaves it to its own mark.
+        provenance.mark(found if self._is_untrusted else found - self._sources)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """What a file keeps when it is moved."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _files(root: Path) -> Iterator[tuple[str, os.stat_result]]:
     for parent, folders, files in os.walk(root):
         folders[:] = set(folders) - _GENERATED
-        for path in (os.path.join(parent, name) for name in files):
+        for name in files:
             with suppress(OSError):
-                changed += [path] * (os.lstat(path).st_ctime_ns >= since_ns)
-    provenance.mark(changed)
+                status = os.lstat(path := f"{parent}{os.sep}{name}")
+                if stat.S_ISREG(status.st_mode):
+                    yield path, status
 
 
-def untrusted_source(root: Path, command: str, output: str) -> str:
-    """A file written under taint that the command names, or that a line of its output seems to be from."""
-    top = os.path.join(root, "")
-    marked = sorted(each for each in provenance.untrusted_files() if each.startswith(top))
-    if not marked or not output:
-        return ""
-    named, shown = set(re.split(r"""[\s/'"<>|;&()=]+""", command)), _endings(output)
-    for path in filter(os.path.isfile, marked):
+def untrusted_source(root: Path, marked: list[str], command: str, output: str) -> str:
+    """A marked file that the command names, or that a line of its output seems to be from."""
+    files = [*islice(filter(os.path.isfile, marked), MAX_COMPARED + 1)]
+    if len(files) > MAX_COMPARED:
+        return f"over {MAX_COMPARED:,} files that `ferrule trust` lists"
+    named, shown = _words(command), _endings(output)
+    for path in files:
         with suppress(OSError):
             endings = _file_endings(path, os.stat(path).st_ctime_ns)
-            if os.path.basename(path) in named or not shown.isdisjoint(endings):
-                return path.removeprefix(top)
+            is_source = os.path.basename(path) in named or not shown.isdisjoint(endings)
+            if is_source and provenance.is_untrusted(path):
+                return os.path.relpath(path, root)
     return ""
 
 
-@lru_cache(maxsize=4096)
+def _words(command: str) -> set[str]:
+    return set(re.split(r"""[\s/'"<>|;&()=]+""", command))
+
+
+@lru_cache(maxsize=MAX_COMPARED)
 def _file_endings(path: str, version: int) -> frozenset[str]:
     with open(path, encoding="utf-8", errors="replace") as file:
         return _endings(file.read(200_000))

@@ -1,12 +1,17 @@
 """Confining a command with bubblewrap, so that the operating system enforces what its flags claim."""
 
 import os
+import shutil
 import subprocess
 import sys
+import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from ferrule import ToolError
+from ferrule.builtin.files.sensitive import without_credentials
 from ferrule.builtin.shell.survey import Findings
 from ferrule.builtin.shell.toolchains import (
     SYSTEM,
@@ -16,6 +21,7 @@ from ferrule.builtin.shell.toolchains import (
     trusted_program,
 )
 
+MAX_WORDS = 8900  # bubblewrap takes 9,000.
 SCRATCH = ("--size", str(2**31), "--tmpfs")
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev")
 
@@ -26,6 +32,7 @@ class Sandbox:
     def __init__(self) -> None:
         self._machine: dict[Path, tuple[list[str], list[str]]] = {}
         """By root: the toolchains to show, and the files outside the workspace to hide."""
+        self._copying = threading.Lock()
 
     @cached_property
     def program(self) -> str:
@@ -48,7 +55,10 @@ class Sandbox:
         """The words to put before a command. Later mounts cover earlier ones."""
         if root not in self._machine:
             folders = toolchains(root)
-            self._machine[root] = folders, [*private_configuration(), *secrets_in(folders)]
+            private = [*private_configuration(), *secrets_in(folders)]
+            # Each mount takes time, and what this user cannot open needs none.
+            private = [each for each in private if os.access(each, os.R_OK) or os.access(each, os.X_OK)]
+            self._machine[root] = folders, private
         folders, private = self._machine[root]
         home = os.path.expanduser("~")
         words = [self.program, *_ISOLATION, *SCRATCH, "/tmp", *(*SCRATCH, home) * (home != "/")]
@@ -64,8 +74,34 @@ class Sandbox:
                 str(each) for path in hidden + fixed for each in Path(path).parents if root in each.parents
             }
             words += [*_bind("--bind", sorted(above)), *_bind("--ro-bind", fixed)]
-        words += [*_masks(hidden), "--remount-ro", "/"]
-        return [*words, "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+        for path in _resolved(root, findings.git_configs):
+            words += ["--ro-bind", self._without_credentials(path), path]
+        words += _masks(hidden)
+        if len(words) > MAX_WORDS:
+            raise ToolError(
+                "The workspace has too many secret, denied or protected paths to confine a command. "
+                "Give a smaller one with --root, or have rules name folders in place of their files."
+            )
+        return [*words, "--remount-ro", "/", "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+
+    def _without_credentials(self, git_config: str) -> str:
+        """A copy to show in its place, since git does not run without its config."""
+        from hashlib import sha256
+
+        data = without_credentials(Path(git_config).read_bytes())
+        copy = Path(self._copies, sha256(data).hexdigest())
+        with self._copying:
+            if not copy.exists():
+                copy.write_bytes(data)
+        return str(copy)
+
+    @cached_property
+    def _copies(self) -> str:
+        from tempfile import mkdtemp
+
+        folder = mkdtemp(prefix="ferrule-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
 
 def _system() -> Iterator[str]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ferrule import ToolError
 from ferrule.builtin.files.paths import Access
-from ferrule.builtin.files.sensitive import looks_secret, protected
+from ferrule.builtin.files.sensitive import is_git_config, looks_secret, protected
 
 MAX_FOLDERS = 200_000
 PACKAGE_FOLDERS = ("node_modules", "site-packages")
@@ -20,6 +20,8 @@ _GIT_STORE = re.compile(r"(?:^|/)\.git/(?:modules/.+/)?(?:objects|refs|logs)$")
 
 class Findings(Struct):
     hidden: list[str] = []
+    git_configs: list[str] = []
+    """Those that hold credentials, and that no rule hides."""
     protected: dict[str, str] = {}
     """With where each leads. A link cannot be mounted on, so a command can replace it."""
 
@@ -50,11 +52,18 @@ class Survey:
             # A socket or FIFO leads to a process outside, even on a read-only mount.
             is_channel = stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode)
             is_closed = stat.S_ISDIR(status.st_mode) and not os.access(self._top + name, os.R_OK | os.X_OK)
-            if is_channel or is_closed or self.access.hides(name):
+            if stat.S_ISREG(status.st_mode) and self._is_secret_git_config(name):
+                findings.git_configs.append(name)
+            elif is_channel or is_closed or self.access.hides(name):
                 findings.hidden.append(name)
-            elif self._is_protected(name):
+            if self._is_protected(name):
                 findings.protected[name] = os.path.realpath(self._top + name)
         return findings
+
+    def _is_secret_git_config(self, name: str) -> bool:
+        access = self.access
+        is_hidden = is_git_config(name) and access.hides(name) and os.access(self._top + name, os.R_OK)
+        return is_hidden and access.by_rule(access.reading, name).effect == "allow"
 
     def _suspects(self, start: str) -> Iterator[str]:
         waiting = [start]

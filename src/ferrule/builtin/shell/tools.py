@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import subprocess
-import time
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -37,7 +36,6 @@ _NETWORK_VARIABLES = (
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
 )
-_CLOCK_TICK = 0.011  # File times come from a clock that lags by up to this many seconds.
 
 
 class Shell:
@@ -59,6 +57,10 @@ class Shell:
 
     def permission(self, arguments: Arguments, ctx: Context) -> Verdict:
         paths.locate(arguments["cwd"], ctx)
+        by_rule = paths.on_every_path(ctx, writes=bool(arguments["write"] or self.sandbox.problem))
+        return paths.strictest(*by_rule, self._by_flags(arguments, ctx))
+
+    def _by_flags(self, arguments: Arguments, ctx: Context) -> Verdict:
         if self.sandbox.problem:
             return ask(f"it can change any file and use the network, since {self.sandbox.problem}")
         if arguments["network"]:
@@ -110,7 +112,9 @@ class Shell:
             handle = f"job-{os.urandom(4).hex()}"
             self._jobs[handle] = job
             await ctx.records("job").put(handle, "started")
-            return Result(f"Started {handle}. Read it with job_output, and end it with job_stop.")
+            started = f"Started {handle}. Read it with job_output, and end it with job_stop."
+            # What it downloads can be read from the workspace before it ends and its files are marked.
+            return Result(started, untrusted=network or not job.confined, origin=command)
         job.watcher = ctx
         await self._start(job, folder.path, timeout or TIMEOUT, ctx)
         try:
@@ -178,18 +182,17 @@ class Shell:
         before = await asyncio.to_thread(confine) if job.confined else None
         # A job in the background cannot be told from the person, who may create a protected file meanwhile.
         before = before if job.watcher else None
-        since = None
-        if not job.confined or (job.write and (job.network or ctx.tainted)):
-            since = time.time_ns()
-            await asyncio.sleep(_CLOCK_TICK)
-        tidy = partial(_tidy, survey, before, since) if job.write or since else None
+        tidy = None
+        if job.write or not job.confined:
+            is_untrusted = job.network or ctx.tainted or not job.confined
+            marks = await asyncio.to_thread(aftermath.Provenance, ctx.root, job.command, is_untrusted)
+            tidy = partial(_tidy, survey, before, marks)
         await job.start(words, cwd, env, timeout, tidy)
 
 
-def _tidy(survey: Survey, before: Findings | None, untrusted_since: int | None) -> list[str]:
+def _tidy(survey: Survey, before: Findings | None, marks: aftermath.Provenance) -> list[str]:
     notes = [*aftermath.set_aside(survey, before)] if before else []
-    if untrusted_since:
-        aftermath.mark_changes(Path(survey.access.root), untrusted_since)
+    marks.update()
     return notes
 
 
@@ -197,8 +200,10 @@ async def _report(job: Job, ctx: Context) -> Result:
     result = job.read()
     if job.network or not job.confined:
         return result.replace(untrusted=True, origin=job.command)
-    if provenance.untrusted_files():
-        origin = await asyncio.to_thread(aftermath.untrusted_source, ctx.root, job.command, result.text)
+    if marked := provenance.marked(str(ctx.root)):
+        origin = await asyncio.to_thread(
+            aftermath.untrusted_source, ctx.root, marked, job.command, result.text
+        )
         return result.replace(untrusted=bool(origin), origin=origin)
     return result
 

@@ -1,0 +1,30 @@
+"""Vouch for files that were written after untrusted input. With no path, list those in this folder."""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from ferrule.builtin.files import provenance
+from ferrule.cli.options import DONE
+from ferrule.core.errors import SetupError
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="a file or folder that you have checked")
+
+
+def run(options: Namespace) -> int:
+    marked: list[str] = []
+    for given in options.paths or ["."]:
+        path = os.path.realpath(given)
+        if not os.path.exists(path):
+            raise SetupError(f"There is no file or folder {given}.")
+        marked += provenance.marked(path) if os.path.isdir(path) else [path]
+    untrusted = sorted(filter(provenance.is_untrusted, set(marked)))
+    if options.paths:
+        provenance.clear(*marked)
+    for name in map(os.path.relpath, untrusted):
+        shown = name if name.isprintable() else ascii(name)  # A model chose the name.
+        print(f"Trusted {shown}" if options.paths else shown)
+    if not untrusted:
+        print("No file there is untrusted.")
+    return DONE
