@@ -57,8 +57,8 @@ class Result:
 
     def replace(self, **changes: Any) -> "Result":
         """A changed copy. The runtime never alters a result, since a tool may return the same one twice."""
-        changed = Result()
-        vars(changed).update(vars(self), **changes)
+        changed = object.__new__(Result)
+        changed.__dict__ = self.__dict__ | changes
         return changed
 
     def __repr__(self) -> str:

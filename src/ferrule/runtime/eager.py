@@ -56,8 +56,7 @@ class Starter:
             _leave_task(loop, carrier.task)
             if outer:
                 _enter_task(loop, outer)
-        carrier.take(coroutine, context, awaited)
-        return carrier.task
+        return carrier.take(coroutine, context, awaited)
 
     async def close(self) -> None:
         spares, self._spares = [carrier.task for carrier in self._spares], []
@@ -74,13 +73,16 @@ class _Carrier(Coroutine[Any, Any, Any]):
         self._awaited: Any = loop.create_future()
         self.task: Started[Any] = Started(self, loop=loop)
 
-    def take(self, coroutine: Coroutine[Any, Any, Any], context: Context, awaited: Any) -> None:
+    def take(self, coroutine: Coroutine[Any, Any, Any], context: Context, awaited: Any) -> Started[Any]:
         if awaited is not None:
             awaited._asyncio_future_blocking = False  # As a task does with each future that it is given.
         idle, self._awaited = self._awaited, awaited
         self._coroutine, self._context = coroutine, context
         if not idle.done():
             idle.set_result(None)
+        task = self.task
+        del self.task  # As a cycle, the two would keep each result until the garbage collector ran.
+        return task
 
     def send(self, value: Any) -> Any:
         if self._awaited is not None and not self._awaited.done():
@@ -108,4 +110,4 @@ class _Carrier(Coroutine[Any, Any, Any]):
             self._coroutine.close()
 
     def __await__(self) -> Generator[Any, Any, Any]:
-        return self.task.__await__()
+        raise TypeError("Only its task runs it.")

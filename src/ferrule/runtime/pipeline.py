@@ -71,17 +71,12 @@ async def steps(call: Call) -> Result:
             lock = session.locks[call.skill.lock]
         parent_turn = call.parent.turn if call.parent else None
         call.turn = turn = Turn(lock, tool.runs_alongside(call.arguments), parent_turn)
-        if turn.take():
-            try:
-                if call.approval:
-                    await confirm(call)
-                result = await _run(call, turn)
-            finally:
-                turn.end()
+        is_free = turn.take()
+        if parent_turn and not is_free and turn.could_deadlock(session.locks.nested_waits):
+            async with parent_turn.aside():
+                result = await _in_turn(call, turn, is_free)
         else:
-            async with turn.waited(session.locks.nested_waits):
-                await confirm(call)
-                result = await _run(call, turn)
+            result = await _in_turn(call, turn, is_free)
         if tool.untrusted or tool.private or result.untrusted or result.private or call.saw_untrusted:
             result = await _mark(call, result)
         for hook in session.runtime.after:
@@ -89,6 +84,17 @@ async def steps(call: Call) -> Result:
     except (Exception, SystemExit) as error:
         return failure(error, call.name)
     return _masked(result) if result.is_error else result
+
+
+async def _in_turn(call: Call, turn: Turn, is_free: bool) -> Result:
+    try:
+        if not is_free:
+            await turn.wait(call.session.locks.nested_waits)
+        if call.approval or not is_free:
+            await confirm(call)
+        return await _run(call, turn)
+    finally:
+        turn.end()
 
 
 async def prepare(call: Call) -> None:

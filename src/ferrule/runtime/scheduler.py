@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from itertools import groupby
 from typing import Any
 
@@ -99,23 +99,17 @@ class Turn:
         self._held = self._lock.take(self._shared)
         return self._held
 
-    @asynccontextmanager
-    async def waited(self, nested_waits: set["Turn"]) -> AsyncIterator[None]:
-        """Wait for the lock. A call made by a tool waits under that tool's lock, unless it could deadlock."""
-        parent = self._parent
-        could_deadlock = parent and (
-            nested_waits or any(each._lock is self._lock for each in parent._chain())
-        )
-        async with parent.aside() if parent and could_deadlock else nullcontext():
-            try:
-                if parent:
-                    nested_waits.add(self)
-                await self._acquire()
-                nested_waits.discard(self)
-                yield
-            finally:
-                nested_waits.discard(self)
-                self.end()
+    def could_deadlock(self, nested_waits: set["Turn"]) -> bool:
+        """Whether a nested call cannot safely wait while those above it keep their locks."""
+        return bool(nested_waits) or any(each._lock is self._lock for each in self._chain()[:-1])
+
+    async def wait(self, nested_waits: set["Turn"]) -> None:
+        if self._parent:
+            nested_waits.add(self)
+        try:
+            await self._acquire()
+        finally:
+            nested_waits.discard(self)
 
     def end(self) -> None:
         self._over = True

@@ -1,5 +1,6 @@
 """What a conversation has taken in, and the gate that follows from it. Pure functions."""
 
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -19,8 +20,10 @@ Marks = tuple[Mark, ...]
 def with_marks(marks: Marks, new: Marks) -> Marks:
     """Marks only grow. Past a few for one skill, more origins would change no verdict and are not kept."""
     for mark in new:
+        if mark in marks:
+            continue
         alike = [each for each in marks if each.skill == mark.skill and each.kind == mark.kind]
-        if len(alike) < ORIGINS_PER_SKILL and mark not in alike:
+        if len(alike) < ORIGINS_PER_SKILL:
             marks = (*marks, mark)
     return marks
 
@@ -29,6 +32,7 @@ def is_tainted(marks: Marks) -> bool:
     return any(mark.kind == "untrusted" for mark in marks)
 
 
+@lru_cache(maxsize=256)
 def gate(marks: Marks, read_only: bool, open_world: bool) -> str:
     """Why a call has to ask after these marks, or nothing."""
     untrusted = _name(marks, "untrusted") if open_world or not read_only else ""
