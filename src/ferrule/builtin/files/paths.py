@@ -142,7 +142,8 @@ def _locate_plainly(path: str, root: str) -> Place | None:
 
 def may_read(path: str, ctx: Context) -> Verdict:
     verdict = Access.of(ctx).to_read(*locate(path, ctx).names)
-    return strictest(*on_every_path(ctx, writes=False), verdict)
+    general = on_every_path(ctx, writes=False)
+    return strictest(*general, verdict) if general else verdict
 
 
 def may_write(path: str, ctx: Context) -> Verdict:

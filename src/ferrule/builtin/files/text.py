@@ -92,7 +92,8 @@ def replace(data: bytes, old_string: str, new_string: str, everywhere: bool) -> 
     # Only the part that differs is rewritten, so the lines around it keep their own endings.
     head, tail = _shared_ends(old, new)
     new = new[head : len(new) - tail]
-    crlf = [match.start() - count for count, match in enumerate(re.finditer(b"\r\n", data))]
+    line_ends = re.finditer(b"\r\n", data) if len(plain) < len(data) else ()
+    crlf = [match.start() - count for count, match in enumerate(line_ends)]
     pieces, done, line_end = [], 0, -1
     for start in starts:
         begin, end = (each + bisect_left(crlf, each) for each in (start + head, start + len(old) - tail))
@@ -115,7 +116,8 @@ def _shared_ends(one: Sequence[object], other: Sequence[object]) -> tuple[int, i
 
 
 def _with_lf(data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n")
+    # One byte is found many times faster than two.
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
 
 
 def _find(plain: bytes, old: bytes, everywhere: bool) -> list[int]:
