@@ -25,7 +25,8 @@ PATH = os.pathsep.join([str(TOOLS / "node/bin"), str(TOOLS / "node_modules/.bin"
 
 def program(name):
     """The path of a system program, or a skip."""
-    return shutil.which(name, path=PATH) or pytest.skip(f"needs {name}, which .ci/install installs")
+    path = str(TOOLS / "node/bin") if name == "node" else PATH  # Only ours has the packages beside it.
+    return shutil.which(name, path=path) or pytest.skip(f"needs {name}, which .ci/install installs")
 
 
 def data(relative):

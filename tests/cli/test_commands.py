@@ -10,6 +10,8 @@ import httpx2
 import pytest
 from support import FERRULE, FIXTURES, ROOT, ferrule, serving, until
 
+from ferrule.cli.main import COMMANDS
+
 UNRULY = FIXTURES / "unruly.py"
 
 
@@ -60,6 +62,11 @@ def test_the_default_skills_get_a_token_and_a_line_to_paste(tmp_path):
         line = until(lambda: next((each for each in server.log if each.startswith("Try: ")), None))
         assert "hello.txt" in ferrule(*shlex.split(line)[2:]).stdout
         assert httpx2.post(server.url).status_code == 401
+
+
+def test_every_listed_command_has_help():
+    for name in COMMANDS:
+        assert ferrule(name, "--help").stdout.startswith(f"usage: ferrule {name}")
 
 
 def test_json_and_media(tmp_path):

@@ -104,7 +104,7 @@ def test_the_person_lists_and_vouches(root, put, monkeypatch, capsys):
     provenance.mark(str(put(name, ORDER)) for name in ("a.md", "docs/b.md", "docs-old/c.md"))
     assert run() == ["a.md", "docs-old/c.md", "docs/b.md"]
     assert run("docs", "a.md") == ["Trusted a.md", "Trusted docs/b.md"]
-    assert provenance.untrusted_files() == {str(root / "docs-old/c.md")}
+    assert [*filter(provenance.is_untrusted, provenance.marked())] == [str(root / "docs-old/c.md")]
 
 
 def test_old_marks_that_no_longer_hold_are_dropped(put, monkeypatch):

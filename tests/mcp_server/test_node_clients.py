@@ -29,7 +29,6 @@ def test_the_inspector(url, era, tmp_path):
 
 @pytest.mark.parametrize(("mode", "version"), [("legacy", LEGACY), ("auto", MODERN)])
 def test_the_typescript_client(url, mode, version, tmp_path):
-    program("conformance")  # Installed with the client package.
     (tmp_path / "node_modules").symlink_to(TOOLS / "node_modules")
     script = shutil.copy(Path(__file__).with_name("client.mjs"), tmp_path)
     seen = run(program("node"), script, url, mode, home=tmp_path)

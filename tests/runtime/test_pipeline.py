@@ -348,7 +348,9 @@ async def test_a_rule_follows_a_renamed_tool_and_a_misspelt_one_is_reported(skil
     async with Client(skill, policy=Policy(deny=["a__*"], ask=["helo"])) as client:
         assert (await client.call("hello")).refused
         assert client.tools() == {}
-        assert client.runtime.troubles() == ["The ask rule helo names no tool. Did you mean 'hello'?"]
+        assert client.runtime.troubles() == [
+            "The ask rule helo names no tool that is loaded. Did you mean 'hello'?"
+        ]
 
 
 async def test_typed_questions_progress_and_a_clock_that_stops(skill):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule import Caller, DefinitionError, Policy, Subject, allow, ask, deny
+from ferrule import Caller, DefinitionError, Policy, Subject, Verdict, allow, ask, deny
 from ferrule.core.rule import Rule, escape
 from ferrule.core.subject import infer_subjects
 from ferrule.runtime.policy import MODES, Facts, decide
@@ -27,6 +27,7 @@ def effect(policy, facts, caller=Caller()):  # noqa: B008
         (Policy("plan", allow=["*"]), Facts(ALLOW, False), "deny"),
         (Policy("plan"), Facts(ALLOW, True), "allow"),
         (Policy("bypass", ask=["tool"]), Facts(ALLOW, True), "ask"),
+        (Policy("bypass", allow=["*"]), Facts(Verdict("ask", step="rule"), True), "ask"),
         (Policy("bypass"), Facts(ASK, False, taint="t"), "allow"),
         (Policy(allow=["tool"]), Facts(ASK, False), "allow"),
         (Policy(allow=["tool"]), Facts(ALLOW, False, taint="t"), "ask"),

@@ -72,10 +72,11 @@ async def test_in_a_host(page):
         result = server.call("visualise", rows=ROWS, x="image", y="sales", series="team")
         failure = server.call("visualise", rows=ROWS, y=MARKUP)
     assert resource["mimeType"] == "text/html;profile=mcp-app"
+    bundler = program("rolldown")
     source = TOOLS / f"apps-host-{os.getpid()}.mjs"  # Beside node_modules, for its import.
     source.write_bytes(Path(__file__).with_name("host.mjs").read_bytes())
     try:
-        command = [program("rolldown"), source, "--format", "iife"]
+        command = [bundler, source, "--format", "iife"]
         bundle = subprocess.check_output(command, env=os.environ | {"PATH": PATH}, text=True)
     finally:
         source.unlink()

@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "find faults in tool definitions",
     "install": "register the server with a host",
     "new": "write a small skill with a test",
+    "trust": "list and vouch for files written after untrusted input",
     "log": "show and filter an audit file",
     "worker": "run durable tasks, and serve nothing",
 }

@@ -84,6 +84,8 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
         return Verdict("deny", "plan mode permits only read-only calls", "mode")
     if rules and (rule := _reaching("ask", rules, facts.subjects)):
         return Verdict("ask", f"the ask rule {rule} matches", "rule", rule)
+    if facts.answer.step == "rule" and facts.answer.effect == "ask":
+        return facts.answer  # An ask rule on another tool that does the same job.
     if rules and (rule := _in_doubt(rules, facts.subjects)):
         return Verdict("ask", f"the rule {rule} might match a part that cannot be read", "rule", rule)
     if mode == "bypass":

@@ -116,7 +116,7 @@ class Runtime:
         ]
         names = {name for tool in tools for name in (tool.name, tool.former_name) if name}
         return lines + [
-            f"The {rule.kind} rule {rule.text} names no tool.{suggest(rule.tool, names)}"
+            f"The {rule.kind} rule {rule.text} names no tool that is loaded.{suggest(rule.tool, names)}"
             for rule in self.policy.rules
             if rule.restricts and not any(fnmatchcase(name, rule.tool) for name in names)
         ]

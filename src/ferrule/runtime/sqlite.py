@@ -66,7 +66,9 @@ class Sqlite(Database):
         self._turns = (self._folder / "turns.lock").open("a+b")
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._file, QUERY_SECONDS, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            self._file, timeout=QUERY_SECONDS, isolation_level=None, check_same_thread=False
+        )
 
 
 def local_folder(runtime: "Runtime", number: int = 0) -> Path:

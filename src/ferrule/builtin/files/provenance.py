@@ -43,10 +43,6 @@ def is_untrusted(path: str) -> bool:
     )
 
 
-def untrusted_files() -> frozenset[str]:
-    return frozenset(filter(is_untrusted, marked()))
-
-
 def marked(folder: str = "") -> list[str]:
     """The paths under a folder that have a mark, whether or not it still holds."""
     top = os.fsencode(os.path.join(folder, ""))

@@ -67,7 +67,7 @@ def read_goose_notes(folder: Path, scope: Scope, untrusted: bool) -> list[Note]:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeError as error:
             raise ToolError(f"{path} is not UTF-8, so nothing was imported: {error}") from None
-        is_untrusted = untrusted or str(path.resolve()) in provenance.untrusted_files()
+        is_untrusted = untrusted or provenance.is_untrusted(str(path.resolve()))
         for entry in filter(None, map(str.strip, re.split(r"\n[ \t]*\n", text))):
             head, _, rest = entry.partition("\n")
             tags, content = (head[1:].split(), rest) if head.startswith("#") and rest else ([], entry)

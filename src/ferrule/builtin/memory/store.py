@@ -141,7 +141,9 @@ class _Sqlite(Store):
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 path.touch(0o600)
-            self._connection = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
             self._run("PRAGMA journal_mode = WAL")
         self._set_up(
             f"CREATE TABLE ferrule_notes (id INTEGER PRIMARY KEY, {_COLUMNS})",
