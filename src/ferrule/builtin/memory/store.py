@@ -22,7 +22,7 @@ _decode = msgspec.json.Decoder(Note).decode
 
 
 class Within(NamedTuple):
-    """Which notes a request is about. Spaces and labels are also terms in the word index."""
+    """Which notes a request is about. Labels are terms in the word index."""
 
     spaces: list[str]
     category: str | None
@@ -48,7 +48,7 @@ class Store(ABC):
         """The ids of the newest notes that have all the terms."""
 
     @abstractmethod
-    def _index(self, id: int, terms: list[str]) -> None: ...
+    def _index(self, id: int, space: str, terms: list[str]) -> None: ...
 
     @abstractmethod
     def _writing(self) -> AbstractContextManager[object]:
@@ -90,17 +90,8 @@ class Store(ABC):
                     "INSERT INTO ferrule_notes (space, key, category, untrusted, note) VALUES (?, ?, ?, ?, ?)"
                 )
                 [(id,)] = self._run(f"{insert} RETURNING id", row).fetchall()
-                self._index(
-                    id,
-                    [
-                        *{
-                            *note.terms(),
-                            *map(in_heading, note.heading()),
-                            space,
-                            *_labels(note.category, note.tags),
-                        }
-                    ],
-                )
+                terms = {*note.terms(), *map(in_heading, note.heading()), *_labels(note.category, note.tags)}
+                self._index(id, space, [*terms])
 
     def delete(self, space: str, key: str) -> bool:
         with self._writing():
@@ -155,13 +146,14 @@ class _Sqlite(Store):
 
     def having(self, terms: list[str], within: Within, limit: int) -> list[int]:
         # A term is letters and digits alone, so none can break out of its quotes.
-        required = " ".join(f'"{term}"' for term in terms + within.labels)
-        anywhere = " OR ".join(f'"{space}"' for space in within.spaces)
+        wanted = (" ".join(f'"{space}{term}"' for term in terms + within.labels) for space in within.spaces)
         query = "SELECT rowid FROM ferrule_terms WHERE ferrule_terms MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return [id for (id,) in self._run(query, [f"{required} AND ({anywhere})", limit])]
+        return [id for (id,) in self._run(query, [" OR ".join(f"({each})" for each in wanted), limit])]
 
-    def _index(self, id: int, terms: list[str]) -> None:
-        self._run("INSERT INTO ferrule_terms (rowid, terms) VALUES (?, ?)", [id, " ".join(terms)])
+    def _index(self, id: int, space: str, terms: list[str]) -> None:
+        # With its space in front, a term's list needs no filtering, and others' notes cost nothing.
+        text = " ".join(space + term for term in terms)
+        self._run("INSERT INTO ferrule_terms (rowid, terms) VALUES (?, ?)", [id, text])
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -189,7 +181,7 @@ class _Postgres(Store):
         query = f"SELECT id FROM ferrule_notes WHERE {where} ORDER BY id DESC LIMIT ?"
         return [id for (id,) in self._run(query, [terms + within.labels, within.spaces, limit])]
 
-    def _index(self, id: int, terms: list[str]) -> None:
+    def _index(self, id: int, space: str, terms: list[str]) -> None:
         self._run("UPDATE ferrule_notes SET terms = ? WHERE id = ?", [terms, id])
 
     @contextmanager
