@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from enum import EnumType
+from functools import lru_cache
 from pathlib import PurePath
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -24,12 +25,25 @@ def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tup
 
     Its named parts are added to `definitions`, the `$defs`.
     """
-    schema, named, convert = _generate(annotation, "", output)
+    try:
+        hash(annotation)
+    except TypeError:
+        schema, named, convert = _generate(annotation, "", output)
+    else:
+        shared, convert = _remembered(annotation, repr(annotation), output)
+        schema, named = to_data(shared)
     if any(definitions.get(name, each) != each for name, each in named.items()):
         # Two classes of one name.
         schema, named, convert = _generate(annotation, str(len(definitions)), output)
     definitions.update(named)
     return schema, convert
+
+
+@lru_cache(maxsize=1024)
+def _remembered(annotation: Any, spelling: str, output: bool) -> tuple[list[Json], Convert]:
+    """Most tools share most of their types. The spelling tells apart equal unions in another order."""
+    schema, named, convert = _generate(annotation, "", output)
+    return [schema, named], convert
 
 
 def inline_root(schema: Json, definitions: Json) -> Json:

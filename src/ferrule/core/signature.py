@@ -170,4 +170,6 @@ def _enclosing_names(function: Any) -> dict[str, Any]:
 
 
 def _mentions(annotation: Any, classes: tuple[type, ...]) -> bool:
+    if type(annotation) is type:
+        return annotation in classes
     return any(each in classes for each in types_within(annotation, fields=False))
