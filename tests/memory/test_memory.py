@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -167,6 +168,14 @@ def test_goose_memories_are_imported_once(tmp_path):
         assert "Imported 2 notes" in ferrule("call", "memory", "memory_import_goose", cwd=tmp_path).stdout
     notes = [(note["category"], note["tags"], note["content"]) for note in exported(cwd=tmp_path)]
     assert notes == [("style", [], "No tabs"), ("style", ["py", "fmt"], "Use ruff\nalways")]
+
+
+def test_notes_do_not_depend_on_the_locale(tmp_path):
+    (tmp_path / "café").mkdir()
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    note = json.dumps({"key": "k", "content": "c", "tags": ["thé"]})
+    ferrule("call", "memory", "memory_upsert", "--args", note, cwd=tmp_path / "café", env=ascii_only)
+    assert [each["tags"] for each in exported(cwd=tmp_path / "café")] == [["thé"]]
 
 
 def test_a_newer_format_is_left_alone(tmp_path):

@@ -44,7 +44,7 @@ def spaces(ctx: Context, scope: str) -> list[str]:
 
 
 def fingerprint(text: str) -> str:
-    return sha256(os.fsencode(text)).hexdigest()[:20]
+    return sha256(text.encode(errors="surrogateescape")).hexdigest()[:20]
 
 
 def goose_folder(scope: Scope) -> Path:
