@@ -128,6 +128,13 @@ def locate(path: str, ctx: Context) -> Place:
     return Place(os.path.normpath(os.path.join(ctx.root, subject.text)), tuple(names))
 
 
+def locate_folder(path: str, ctx: Context) -> Place:
+    place = locate(path, ctx)
+    if not os.path.isdir(place.path):
+        raise ToolError(f"There is no folder {place.name}.")
+    return place
+
+
 def _locate_plainly(path: str, root: str) -> Place | None:
     """Most paths lead straight down from the root, and resolving one costs more than reading its file."""
     if os.name != "posix" or path.startswith("~") or root == "/":

@@ -25,7 +25,7 @@ def list_files(ctx: Context, path: str = ".", limit: Limit = 1000) -> str:
         path: Relative to the workspace.
         limit: The most names to show.
     """
-    place, access = _folder(path, ctx), Access.of(ctx)
+    place, access = paths.locate_folder(path, ctx), Access.of(ctx)
     try:
         names = sorted(os.listdir(place.path))
     except OSError as error:
@@ -46,7 +46,7 @@ def glob(
         include_ignored: Look also in what .gitignore leaves out.
         limit: The most names to show.
     """
-    place, access = _folder(path, ctx), Access.of(ctx)
+    place, access = paths.locate_folder(path, ctx), Access.of(ctx)
     matches, prefix = glob_matcher(_relative(pattern, place)), _prefix(place)
     files = (prefix + each for each in walk(place.path, include_ignored, ctx, links=True) if matches(each))
     return _listing((name for name in files if not access.hides(name)), limit) or "No files match."
@@ -173,13 +173,6 @@ def _show(name: str, data: bytes, hits: dict[int, int], context: int) -> Iterato
                 line = b"[...]" * (start > 0) + line[start : start + LINE_BYTES] + b"[...]" * is_cut
             yield f"{name}{mark}{index + 1}{mark}{line.decode(errors='replace')}"
         done = hit + context + 1
-
-
-def _folder(path: str, ctx: Context) -> Place:
-    place = paths.locate(path, ctx)
-    if not os.path.isdir(place.path):
-        raise ToolError(f"There is no folder {place.name}.")
-    return place
 
 
 def _prefix(place: Place) -> str:

@@ -100,9 +100,7 @@ class Shell:
             cwd: A folder of the workspace.
             background: Return at once, with a job for job_output and job_stop.
         """
-        folder = paths.locate(cwd, ctx)
-        if not os.path.isdir(folder.path):
-            raise ToolError(f"There is no folder {folder.name}.")
+        folder = paths.locate_folder(cwd, ctx)
         if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(f"A command has at most {MAX_COMMAND_BYTES:,} bytes, and no NUL.")
         job = Job(command, write, network, confined=not self.sandbox.problem)

@@ -24,7 +24,7 @@ def target(save_to: str, overwrite: bool, ctx: Context) -> paths.Place:
 def permission(arguments: paths.Arguments, ctx: Context) -> Verdict:
     checks = {"path": paths.may_read, "save_to": paths.may_write}
     verdicts = [check(arguments[name], ctx) for name, check in checks.items() if arguments.get(name)]
-    return min([*verdicts, allow()], key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+    return paths.strictest(*verdicts, allow())
 
 
 def subjects(arguments: paths.Arguments, ctx: Context) -> list[Subject]:
