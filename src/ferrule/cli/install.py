@@ -16,7 +16,7 @@ from ferrule.cli.terminal import report_problems
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.names import is_well_formed, suggest
-from ferrule.core.rule import RuleKind
+from ferrule.core.rule import RuleKind, flag_for
 from ferrule.runtime.masking import mask
 from ferrule.sources.documents import parse_document, write_atomically
 from ferrule.sources.host_configs import runs_ferrule
@@ -77,8 +77,9 @@ def _entry(host: Host, sources: list[Source], variables: list[str], options: Nam
     if options.root or not host.starts_in_project:
         words += ["--root", str(Path(options.root).expanduser().resolve())]
     words += ["--mode", options.mode] if options.mode else []
-    for kind in (*get_args(RuleKind), "header"):
-        words += [word for each in getattr(options, kind) for word in (f"--{kind.replace('_', '-')}", each)]
+    for kind in get_args(RuleKind):
+        words += [word for each in getattr(options, kind) for word in (flag_for(kind), each)]
+    words += [word for each in options.header for word in ("--header", each)]
     words += ["--base-url", options.base_url] if options.base_url else []
     words += ["--search"] if options.search else []
     words += ["--audit", str(options.audit_file.expanduser().resolve())] if options.audit_file else []

@@ -11,7 +11,7 @@ import msgspec
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
-from ferrule.core.rule import RuleKind
+from ferrule.core.rule import RuleKind, flag_for
 from ferrule.runtime.policy import MODES, Policy
 from ferrule.runtime.runtime import Runtime
 from ferrule.sources.load import load_all
@@ -20,7 +20,7 @@ DONE, FAILED, USAGE, NOT_PERMITTED = 0, 1, 2, 3
 _SOURCE_HELP = (
     "a built-in skill, file.py[:name], module:name, a skill folder, an OpenAPI or config file, or a URL"
 )
-_RULE_HELP = {
+_RULE_HELP: dict[RuleKind, str] = {
     "allow": "run matching calls without asking",
     "ask": "always ask before matching calls",
     "deny": "refuse matching calls",
@@ -38,9 +38,7 @@ def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
     parser.add_argument("--base-url", metavar="URL", help="where an OpenAPI source's requests go")
     parser.add_argument("--mode", help=", ".join(MODES))
     for kind, text in _RULE_HELP.items():
-        parser.add_argument(
-            f"--{kind.replace('_', '-')}", action="append", default=[], metavar="RULE", help=text
-        )
+        parser.add_argument(flag_for(kind), action="append", default=[], metavar="RULE", help=text)
 
 
 def add_service(parser: ArgumentParser) -> None:

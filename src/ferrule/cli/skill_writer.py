@@ -15,7 +15,7 @@ from ferrule.cli.terminal import in_session
 from ferrule.core.data import preview, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.objects import tool_object
-from ferrule.core.rule import RuleKind
+from ferrule.core.rule import RuleKind, flag_for
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.providers.shapes import Reader, Slot
@@ -84,7 +84,7 @@ def _flags(options: Namespace) -> list[str]:
         policy = build_runtime(options).policy
         mode = mode or (policy.mode if policy.mode != "default" else None)
         rules = {kind: policy.texts(kind) for kind in rules}
-    flags = [f"--{kind.replace('_', '-')}={rule}" for kind, texts in rules.items() for rule in texts]
+    flags = [f"{flag_for(kind)}={rule}" for kind, texts in rules.items() for rule in texts]
     flags += [f"--mode={mode}"] if mode else []
     flags += [f"--base-url={options.base_url}"] if options.base_url else []
     return flags if options.root == "." else [*flags, f"--root={Path(options.root).expanduser().resolve()}"]

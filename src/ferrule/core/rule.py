@@ -65,6 +65,11 @@ class Rule(Struct, frozen=True):
         return bool(_compile(self.subject, subject.is_path, ignore_case=False)(subject.text))
 
 
+def flag_for(kind: RuleKind) -> str:
+    """The command line's option for a kind of rule."""
+    return f"--{kind.replace('_', '-')}"
+
+
 def escape(subject: str) -> str:
     """The glob that matches this text alone."""
     return re.sub(r"[*?[]", r"[\g<0>]", subject)

@@ -8,7 +8,7 @@ from msgspec.json import encode
 
 from ferrule.core.data import digest, preview, to_data
 from ferrule.core.errors import Refused, ToolError
-from ferrule.core.rule import escape
+from ferrule.core.rule import RuleKind, escape, flag_for
 from ferrule.core.verdict import Verdict, allow, ask, deny
 from ferrule.runtime.host import Approval, resolved
 from ferrule.runtime.policy import Facts, decide
@@ -100,13 +100,13 @@ def remedy(call: "Call") -> str:
 
     if call.verdict.step == "rule":
         return f"To allow it, the user can remove the rule {quote(call.verdict.rule)}."
-    kind = "allow_tainted" if call.verdict.step == "taint" else "allow"
+    kind: RuleKind = "allow_tainted" if call.verdict.step == "taint" else "allow"
     subjects = [each for each in call.subjects() if not each.incidental] if call.tool.subject else []
     is_narrow = 0 < len(subjects) < 5 and all(
         0 < len(each.text) < 200 and not each.opaque for each in subjects
     )
     rules = [f"{call.name}({escape(each.text)})" for each in subjects] if is_narrow else [call.name]
-    flags = " ".join(f"--{kind.replace('_', '-')} {quote(rule)}" for rule in rules)
+    flags = " ".join(f"{flag_for(kind)} {quote(rule)}" for rule in rules)
     return f"To allow it, the user can pass {flags}, or set {kind}={preview(rules, 1000)} in the policy."
 
 
