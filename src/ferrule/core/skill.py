@@ -177,6 +177,11 @@ class Skill:
         return f"<Skill {self.name!r} with {len(self.tools)} tools>"
 
 
+def tool_of(item: Item) -> Tool:
+    """A tool itself, or the one behind a resource or a prompt."""
+    return item if isinstance(item, Tool) else item.tool
+
+
 def key_of(item: Item) -> tuple[str, str]:
     """The kind of an item, as MCP spells it, and what makes it unique within that kind."""
     if isinstance(item, Resource):

@@ -13,7 +13,7 @@ from weakref import WeakSet, WeakValueDictionary
 from ferrule.core.context import LogLevel
 from ferrule.core.errors import DefinitionError, SetupError, require_extra
 from ferrule.core.names import suggest
-from ferrule.core.skill import Skill
+from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.runtime import tracing
@@ -109,11 +109,7 @@ class Runtime:
         lines = [line for skill in self.skills.values() for line in skill.troubles]
         if any(skill.failure for skill in self.skills.values()):
             return lines
-        tools = [
-            item if isinstance(item, Tool) else item.tool
-            for skill in self.skills.values()
-            for item in skill.items
-        ]
+        tools = [tool_of(item) for skill in self.skills.values() for item in skill.items]
         names = {name for tool in tools for name in (tool.name, tool.former_name) if name}
         return lines + [
             f"The {rule.kind} rule {rule.text} names no tool that is loaded.{suggest(rule.tool, names)}"

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from ferrule.core.data import Json
 from ferrule.core.names import legal_name, suggest
 from ferrule.core.resource import Resource
-from ferrule.core.skill import Item, Skill
+from ferrule.core.skill import Item, Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.sources.view import View
 
@@ -58,7 +58,7 @@ class Tailored(View):
 
     def _names(self, item: Item) -> list[str]:
         """A config may use the source's own name, Ferrule's with or without its prefix, or a URI."""
-        tool = item if isinstance(item, Tool) else item.tool
+        tool = tool_of(item)
         bare = tool.name.removeprefix(legal_name(f"{self.inner.name}__"))
         uris = [item.uri] if isinstance(item, Resource) else []
         return [tool.source_name or bare, bare, tool.name, *uris]
