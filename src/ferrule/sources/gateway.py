@@ -67,10 +67,7 @@ class Gateway:
         self._problems = problems
 
     def _import(self, kind: str, build: Callable[[Json, str], Item], problems: list[str]) -> Iterator[Item]:
-        listed = self._supervisor.listing.get(kind, [])
-        named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
-        if len(named) < len(listed):
-            problems.append(f"{len(listed) - len(named)} of its {kind} have no name, and are left out.")
+        named = mcp_objects.with_names(self._supervisor.listing.get(kind, []), kind, problems)
         takers = Counter(map(self._name, {each["name"] for each in named}))
         for definition in named:
             own, name = definition["name"], self._name(definition["name"])

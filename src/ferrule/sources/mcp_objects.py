@@ -19,6 +19,14 @@ _PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
+def with_names(listed: list[Any], kind: str, problems: list[str]) -> list[Json]:
+    """The definitions that have a name. The rest are counted among the problems."""
+    named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
+    if len(named) < len(listed):
+        problems.append(f"{len(listed) - len(named)} of its {kind} have no name, and are left out.")
+    return named
+
+
 def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> Tool:
     """An MCP tool object as a tool. A missing hint is taken at its worst. Raises `DefinitionError`."""
     hints = _object(definition, "annotations")

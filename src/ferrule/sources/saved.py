@@ -9,14 +9,12 @@ from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.names import distinct_name, legal_name
 from ferrule.core.skill import Skill
 from ferrule.core.verdict import allow
-from ferrule.sources.mcp_objects import tool_from
+from ferrule.sources.mcp_objects import tool_from, with_names
 
 
 def saved_list(name: str, definitions: list[Any]) -> Skill:
     skill = Skill(name)
-    named = [each for each in definitions if isinstance(each, dict) and isinstance(each.get("name"), str)]
-    if len(named) < len(definitions):
-        skill.problems.append(f"{len(definitions) - len(named)} of its tools have no name, and are left out.")
+    named = with_names(definitions, "tools", skill.problems)
     takers = Counter(map(legal_name, {each["name"] for each in named}))
     for definition in named:
         own, legal = definition["name"], legal_name(definition["name"])
