@@ -8,7 +8,7 @@ from ferrule.core.parameter import object_schema
 from ferrule.core.shapes import Convert, describe, inline_root
 from ferrule.core.validation import Validator
 
-_FIELD_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_FIELD_TYPES = ("string", "boolean", "integer", "number")
 _FORMATS = ("email", "uri", "date", "date-time")
 
 
@@ -61,6 +61,6 @@ def _field(name: str, schema: Json, definitions: Json) -> Json:
         field["items"] = items if "anyOf" in items else _field(name, items, definitions)
         if "enum" in field["items"] or "anyOf" in field["items"]:
             return field
-    if field.get("type") not in _FIELD_TYPES.values():
+    if field.get("type") not in _FIELD_TYPES:
         raise TypeError(f"A question cannot ask for {name!r}: hosts take text, numbers, booleans and choices")
     return field
