@@ -37,6 +37,34 @@ def to_text(data: Any) -> str:
     return data if isinstance(data, str) else msgspec.json.encode(data).decode()
 
 
+def as_table(value: Any) -> Json:
+    """A part of a document that should be a mapping, or else an empty one: real files have null there."""
+    return value if isinstance(value, dict) else {}
+
+
+def int_if_whole(value: Any) -> Any:
+    """JSON Schema counts 7.0 as an integer. Python's types, programs and servers do not."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def scalar_text(value: Any) -> str:
+    """A value as it is written in a command or a request."""
+    return to_text(int_if_whole(value))
+
+
+def without_surrogates(text: str) -> str:
+    """JSON cannot carry the lone surrogates of a file name that is not UTF-8, so they are escaped."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def at_pointer(node: Any, steps: Iterable[str]) -> Any:
+    """Where the steps of a JSON Pointer lead. Raises `LookupError`, `TypeError` or `ValueError`."""
+    for step in steps:
+        key = step.replace("~1", "/").replace("~0", "~")
+        node = node[int(key) if isinstance(node, list) else key]
+    return node
+
+
 def map_leaves(change: Callable[[Any], Any], data: Any) -> Any:
     """A copy of JSON data with each string, number, boolean and null changed."""
     if isinstance(data, dict):

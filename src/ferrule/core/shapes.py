@@ -12,7 +12,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from ferrule.core.data import Json, map_leaves, to_data
+from ferrule.core.data import Json, int_if_whole, map_leaves, to_data
 
 Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
@@ -101,13 +101,11 @@ def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Con
             return msgspec.convert(data, annotation, str_keys=True, dec_hook=_to_path)
         except msgspec.ValidationError:
             # JSON Schema counts 1.0 as an integer. msgspec's lax mode would also read "2024" as a timestamp.
-            return msgspec.convert(map_leaves(_whole, data), annotation, str_keys=True, dec_hook=_to_path)
+            return msgspec.convert(
+                map_leaves(int_if_whole, data), annotation, str_keys=True, dec_hook=_to_path
+            )
 
     return schema, to_data if output else convert
-
-
-def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _path_schema(cls: type) -> Json:

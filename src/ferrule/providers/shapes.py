@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct, json
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, at_pointer
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000
@@ -235,11 +235,8 @@ class Reader:
 
     def _resolve(self, reference: str) -> Any:
         address, *steps = unquote(reference).split("/")
-        node: Any = self.schema
         with suppress(LookupError, TypeError, ValueError):
-            for step in steps:
-                key = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(key)] if isinstance(node, list) else node[key]
+            node = at_pointer(self.schema, steps)
             if address == "#":
                 self.names[id(node)] = steps[-1] if steps else "root"
                 return node

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, without_surrogates
 from ferrule.core.errors import Invalid, NotFound, SetupError
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
@@ -108,7 +108,7 @@ class Audit:
                 time=datetime.now(UTC),
                 caller=session.caller.id,
                 conversation=session.id,
-                tool=_text(tool),
+                tool=without_surrogates(tool),
                 arguments=_masked(_by_name(arguments), masker(), passwords),
                 **fields,
             )
@@ -182,14 +182,9 @@ def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     if not isinstance(data, str):
         return data
     # Masked before it is cut, or the start of a secret would show.
-    text = _text(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
+    text = without_surrogates(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
     return text if len(data) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(data):,} characters)"
 
 
 def _names_secret(key: str) -> bool:
     return is_secret_name(key.replace("-", "_")) or bool(_SECRET_HEADER.search(key))
-
-
-def _text(text: str) -> str:
-    """JSON cannot carry the lone surrogates of a file name that is not UTF-8."""
-    return text.encode(errors="backslashreplace").decode()

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ferrule.core.data import Json, preview, to_text
+from ferrule.core.data import Json, preview, scalar_text
 from ferrule.core.errors import Invalid
 from ferrule.core.render import as_sequence
 
@@ -55,7 +55,7 @@ class Template:
     def fill(self, values: Json) -> str:
         text = self.literals[0]
         for name, literal in zip(self.names, self.literals[1:], strict=True):
-            text += _as_text(values.get(name, "")) + literal
+            text += scalar_text(values.get(name, "")) + literal
         return text
 
 
@@ -113,7 +113,7 @@ class CommandLine:
         for template, own in self._templates(values):
             word = template.fill(own)
             for name in (each for each in template.names if own[each] not in self._choices[each]):
-                text, may_be_option = _as_text(own[name]), options_ended or name in self._options
+                text, may_be_option = scalar_text(own[name]), options_ended or name in self._options
                 if "\0" in text:
                     raise _refusal(name, text, "holds a NUL character")
                 if not may_be_option and _makes_option(template, word, text):
@@ -141,11 +141,6 @@ class CommandLine:
         for group in self._groups:
             for own in group.repeats(values):
                 yield from ((word, own) for word in group.words)
-
-
-def _as_text(value: Any) -> str:
-    # JSON Schema counts 3.0 as an integer, and programs do not.
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else to_text(value)
 
 
 def _makes_option(template: Template, word: str, value: str) -> bool:

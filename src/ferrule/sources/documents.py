@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ferrule.core.data import MAX_NESTING, Json, nests_too_deep
+from ferrule.core.data import MAX_NESTING, nests_too_deep
 from ferrule.core.errors import SetupError
 
 # Each pattern passes over strings first. An open string or comment ends the search, which keeps it linear.
@@ -52,11 +52,6 @@ def parse_yaml(text: str) -> Any:
     from ferrule.sources.yaml_data import yaml_data
 
     return yaml_data(text)
-
-
-def as_table(value: Any) -> Json:
-    """A part of a document that should be a mapping, or else an empty one."""
-    return value if isinstance(value, dict) else {}
 
 
 def without_comments(text: str) -> str:

@@ -8,11 +8,10 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
-from ferrule.core.data import Json, to_text
+from ferrule.core.data import Json, as_table, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.core.render import as_sequence
-from ferrule.sources.documents import as_table
 from ferrule.sources.settings import FLAG, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.source import beside
 from ferrule.sources.variables import Variables, environment_name

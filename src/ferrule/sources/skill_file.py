@@ -12,10 +12,10 @@ from typing import Any
 
 import msgspec
 
-from ferrule.core.data import Json, digest, to_text
+from ferrule.core.data import Json, as_table, digest, to_text
 from ferrule.core.errors import NotFound, SetupError, ToolError
 from ferrule.core.names import suggest
-from ferrule.sources.documents import as_table, parse_yaml
+from ferrule.sources.documents import parse_yaml
 
 MAIN = "SKILL.md"
 MAX_MAIN_BYTES = 1 << 20

@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule.core.content import Document, Image
 from ferrule.core.context import Context
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import DefinitionError, NotFound, SetupError
 from ferrule.core.names import legal_name, suggest
 from ferrule.core.parameter import Parameter
@@ -18,7 +18,7 @@ from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import ask
 from ferrule.sources.command import command_tools
-from ferrule.sources.documents import as_table, read_document
+from ferrule.sources.documents import read_document
 from ferrule.sources.skill_file import MAIN, SkillFolder, is_served
 from ferrule.sources.skill_needs import unmet_needs
 from ferrule.sources.skills_extension import SkillsExtension, skill_uri

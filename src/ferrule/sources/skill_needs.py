@@ -6,9 +6,8 @@ import shutil
 import sys
 from typing import Any
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.render import as_sequence
-from ferrule.sources.documents import as_table
 from ferrule.sources.skill_file import SkillFolder
 
 _INSTALLERS = {

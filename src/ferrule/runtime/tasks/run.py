@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from ferrule.core.context import LogLevel
-from ferrule.core.data import Json
+from ferrule.core.data import Json, without_surrogates
 from ferrule.core.errors import NotFound, ToolError, Unanswered
 from ferrule.core.result import Result
 from ferrule.runtime.call import Call
@@ -130,5 +130,4 @@ class Run(RemoteHost):
 
 
 def _storable(text: str) -> str:
-    """Short, and without the lone surrogates of a file name that is not UTF-8."""
-    return text[:MAX_TEXT].encode(errors="backslashreplace").decode()
+    return without_surrogates(text[:MAX_TEXT])

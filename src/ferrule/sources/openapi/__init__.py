@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from ferrule.core.context import Context
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError, ToolError
 from ferrule.core.names import distinct_name, legal_name, suggest
 from ferrule.core.result import Result
@@ -23,7 +23,7 @@ from ferrule.sources.openapi.auth import Auth
 from ferrule.sources.openapi.operation import VARIABLE, Operation
 from ferrule.sources.openapi.schemas import Schemas
 from ferrule.sources.openapi.servers import server_url, servers_of
-from ferrule.sources.openapi.spec import Spec, Unusable, is_url, listing, mapping
+from ferrule.sources.openapi.spec import Spec, Unusable, is_url, listing
 from ferrule.sources.openapi.uploads import Uploads
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ def openapi(
         raise SetupError("base_url must start with http:// or https://, name a host, and have no query.")
     file = Spec(spec, document, headers)
     name = name or Path(urlsplit(file.uri).path if file.is_remote else spec).stem or "api"
-    skill = Skill(name, str(mapping(file.root.get("info")).get("title") or ""))
+    skill = Skill(name, str(as_table(file.root.get("info")).get("title") or ""))
     skill.lifespan(_connections)
     schemas, auth = Schemas(file), Auth(file, name, credentials)
     entries = _named([*_entries(file, skill.problems)], name)
@@ -132,7 +132,7 @@ def _is_base_url(text: str) -> bool:
 
 
 def _entries(file: Spec, problems: list[str]) -> Iterator[_Entry]:
-    for path, raw in (mapping(file.root.get("paths")) | mapping(file.root.get("x-ms-paths"))).items():
+    for path, raw in (as_table(file.root.get("paths")) | as_table(file.root.get("x-ms-paths"))).items():
         try:
             item = {} if str(path).startswith("x-") else file.follow(raw)
         except Unusable as error:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.runtime.masking import secret
-from ferrule.sources.openapi.spec import Spec, Unusable, listing, mapping
+from ferrule.sources.openapi.spec import Spec, Unusable, listing
 
 _TOKEN_NAMES = ("token", "access_token", "oauth_token")
 _TOKEN_NOTE = re.compile(r"(authentication|access|oauth[\d. ]*) token", re.I)
@@ -30,8 +30,8 @@ class Scheme(Struct, frozen=True):
 class Auth:
     def __init__(self, spec: Spec, skill: str, credentials: Mapping[str, str] | None) -> None:
         self._skill, self._given, self._default = skill, credentials or {}, spec.root.get("security")
-        components = mapping(spec.root.get("components"))
-        declared = mapping(components.get("securitySchemes") or spec.root.get("securityDefinitions"))
+        components = as_table(spec.root.get("components"))
+        declared = as_table(components.get("securitySchemes") or spec.root.get("securityDefinitions"))
         self.schemes: dict[str, Scheme] = {}
         for name, node in declared.items():
             try:
@@ -66,7 +66,7 @@ class Auth:
         if security is None:
             security = [{name: []} for name in self.schemes]
         named = [
-            [self.schemes[name] for name in mapping(each) if name in self.schemes]
+            [self.schemes[name] for name in as_table(each) if name in self.schemes]
             for each in listing(security)
         ]
         return [each for each in named if each]

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from ferrule.core.data import Json, to_text
+from ferrule.core.data import Json, as_table, scalar_text, to_text
 from ferrule.sources.openapi.schemas import UNIONS, Schemas, required_names
-from ferrule.sources.openapi.spec import listing, mapping
-from ferrule.sources.openapi.styles import Style, escaped, scalar_text
+from ferrule.sources.openapi.spec import listing
+from ferrule.sources.openapi.styles import Style, escaped
 from ferrule.sources.openapi.uploads import FILE_SCHEMA, Uploads
 
 Kind = Literal["json", "form", "multipart", "text", "binary"]
@@ -21,13 +21,13 @@ class Body:
         self._schemas = schemas
         offers = []
         for media_type, media in node["content"].items():
-            schema = schemas.merged(mapping(media).get("schema"))
-            offers.append((_kind(media_type, schema), media_type, schema, mapping(media)))
+            schema = schemas.merged(as_table(media).get("schema"))
+            offers.append((_kind(media_type, schema), media_type, schema, as_table(media)))
         self.kind, self.media_type, schema, media = min(
             offers, key=lambda offer: (_PREFERRED.index(offer[0]), offer[1] != "application/json")
         )
         self.required = node.get("required") is True
-        self._encodings = mapping(media.get("encoding"))
+        self._encodings = as_table(media.get("encoding"))
         self._files: set[str] = set()
         if self.kind == "multipart":
             schema = self._with_files(schema)
@@ -48,7 +48,7 @@ class Body:
         is_object = "object" in listing(schema.get("type", "object"))
         if is_open or not is_object or any(key in schema for key in _NOT_ONLY_FIELDS):
             return {}, []
-        properties, required = mapping(schema.get("properties")), required_names(schema)
+        properties, required = as_table(schema.get("properties")), required_names(schema)
         if not properties:
             return {}, []
         fields: Json = properties | {name: {} for name in required if name not in properties}
@@ -57,7 +57,7 @@ class Body:
 
     def _with_files(self, schema: Json, depth: int = 3) -> Json:
         """A multipart schema whose binary fields take a file."""
-        changed = schema | {"properties": dict(mapping(schema.get("properties")))}
+        changed = schema | {"properties": dict(as_table(schema.get("properties")))}
         for name, raw in changed["properties"].items():
             field = self._schemas.merged(raw)
             branches = [self._schemas.merged(each) for key in UNIONS for each in listing(field.get(key))]
@@ -88,7 +88,7 @@ class Body:
         if self.kind == "multipart":
             return await self._multipart(value or {}, uploads)
         pairs = []
-        for name, each in mapping(value).items():
+        for name, each in as_table(value).items():
             pairs += (self._style(name) or Style("form", True)).pairs(name, self._plain(name, each), escaped)
         return self.media_type, "&".join(map("=".join, pairs)).encode()
 
@@ -115,10 +115,10 @@ class Body:
         return request.headers["Content-Type"], request.read()
 
     def _declared_type(self, name: str) -> str:
-        return str(mapping(self._encodings.get(name)).get("contentType") or "")
+        return str(as_table(self._encodings.get(name)).get("contentType") or "")
 
     def _style(self, name: str) -> Style | None:
-        encoding, is_swagger = mapping(self._encodings.get(name)), self._schemas.spec.is_swagger
+        encoding, is_swagger = as_table(self._encodings.get(name)), self._schemas.spec.is_swagger
         is_styled = encoding.keys() & {"style", "explode", "collectionFormat"}
         return Style.read(encoding, "form", is_swagger) if is_styled else None
 
@@ -167,7 +167,7 @@ def swagger_body(parameters: list[Json], consumes: list[str]) -> Json:
     if not fields:
         return {}
     has_file = any(
-        "file" in (each.get("type"), mapping(each.get("items")).get("type")) for each in fields.values()
+        "file" in (each.get("type"), as_table(each.get("items")).get("type")) for each in fields.values()
     )
     media_type = MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM
     required = [name for name, each in fields.items() if each.get("required") is True]

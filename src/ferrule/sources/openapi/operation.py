@@ -7,12 +7,12 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
 from ferrule.sources.openapi.auth import Auth, chosen
 from ferrule.sources.openapi.bodies import Body, swagger_body
 from ferrule.sources.openapi.schemas import Schemas
-from ferrule.sources.openapi.spec import Unusable, listing, mapping
+from ferrule.sources.openapi.spec import Unusable, listing
 from ferrule.sources.openapi.styles import Style, escaped, escaped_lightly
 from ferrule.sources.openapi.uploads import Uploads
 
@@ -64,7 +64,7 @@ class Operation:
                     self._add_parameter(each, schemas)
         consumes = listing(node.get("consumes", self._spec.root.get("consumes")))
         body = self._spec.follow(node.get("requestBody")) or swagger_body(declared, consumes)
-        self._body = Body(body, schemas) if mapping(body.get("content")) else None
+        self._body = Body(body, schemas) if as_table(body.get("content")) else None
         together = self._add_body(self._body) if self._body else {}
         self.schema = schemas.standalone(
             {"type": "object", "properties": self._properties, "required": self._required}
@@ -99,8 +99,8 @@ class Operation:
 
     def _add_parameter(self, node: Json, schemas: Schemas) -> None:
         place, name = node["in"], node["name"]
-        media = next(iter(mapping(node.get("content")).values()), None)
-        raw = node.get("schema") or mapping(media).get("schema") or node
+        media = next(iter(as_table(node.get("content")).values()), None)
+        raw = node.get("schema") or as_table(media).get("schema") or node
         schema = schemas.merged(raw) | {
             key: node[key] for key in ("description", "deprecated") if node.get(key)
         }
@@ -119,7 +119,7 @@ class Operation:
             self._whole_body = self._add_argument("body", "request", schema, body.required)
             return {}
         for name, schema in fields.items():
-            if mapping(schema).get("required") is True:
+            if as_table(schema).get("required") is True:
                 schema = schema | {"required": []}
             self._fields[self._add_argument(name, "body", schema, body.required and name in required)] = name
         needed = [argument for argument, name in self._fields.items() if name in required]
@@ -175,12 +175,12 @@ class Operation:
 
     def _accept(self) -> str:
         offered = listing(self._node.get("produces", self._spec.root.get("produces")))
-        for status, response in mapping(self._node.get("responses")).items():
+        for status, response in as_table(self._node.get("responses")).items():
             try:
                 content = self._spec.follow(response).get("content") if str(status).startswith("2") else None
             except Unusable:
                 continue  # A broken response is no reason not to send the request.
-            offered = [*offered, *mapping(content)]
+            offered = [*offered, *as_table(content)]
         as_json = [each for each in offered if "json" in str(each)]
         return f"{as_json[0]}, */*;q=0.5" if as_json else "*/*"
 

@@ -4,10 +4,10 @@ import re
 from functools import cache
 from typing import Any
 
-from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.data import Json, as_table, to_data, to_text
 from ferrule.core.errors import ToolError
 from ferrule.core.validation import Validator
-from ferrule.sources.openapi.spec import Spec, listing, mapping
+from ferrule.sources.openapi.spec import Spec, listing
 
 UNIONS = ("oneOf", "anyOf")
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")}
@@ -56,7 +56,7 @@ class Schemas:
                 if key in ("$ref", "allOf") or (key in UNIONS and self._lists_any(value, parts)):
                     continue
                 if key == "properties":
-                    whole[key] = _extended(whole.get(key, {}), mapping(value))
+                    whole[key] = _extended(whole.get(key, {}), as_table(value))
                 elif key == "required":
                     whole[key] = whole.get(key, []) + listing(value)
                 elif key in _CUMULATIVE and whole.get(key, value) != value and not isinstance(value, bool):
@@ -77,7 +77,7 @@ class Schemas:
         parts[id(raw)] = node
 
     def _lists_any(self, branches: Any, parts: dict[int, Json]) -> bool:
-        refs = (mapping(each).get("$ref") for each in listing(branches))
+        refs = (as_table(each).get("$ref") for each in listing(branches))
         return any(id(self.spec.target(ref)) in parts for ref in refs if isinstance(ref, str))
 
     def _in_force(self, raw: Json) -> Json:
@@ -114,7 +114,7 @@ class Schemas:
                     schema.setdefault("allOf", []).append({"anyOf": children})
                 else:
                     schema["anyOf" if key in UNIONS else key] = children
-        for pattern, child in mapping(node.get("patternProperties")).items():
+        for pattern, child in as_table(node.get("patternProperties")).items():
             if _is_pattern(pattern):
                 schema.setdefault("patternProperties", {})[pattern] = self._convert(child, uses)
         self._add_properties(node, schema, uses)
@@ -126,7 +126,7 @@ class Schemas:
 
     def _add_properties(self, node: Json, schema: Json, uses: set[str]) -> None:
         required = dict.fromkeys(required_names(node))
-        for name, child in mapping(node.get("properties")).items():
+        for name, child in as_table(node.get("properties")).items():
             if self.is_read_only(child):  # Only the server sends these.
                 required.pop(name, None)
             else:
@@ -137,7 +137,7 @@ class Schemas:
     def _unrequire_read_only(self, node: Json, schema: Json) -> None:
         """One part of an `allOf` may require a property that another part marks as the server's."""
         if parts := [each for each in (schema, *schema.get("allOf", ())) if "required" in each]:
-            properties = mapping(self.merged(node).get("properties"))
+            properties = as_table(self.merged(node).get("properties"))
             for part in parts:
                 names = part["required"]
                 part["required"] = [name for name in names if not self.is_read_only(properties.get(name))]
@@ -156,14 +156,14 @@ class Schemas:
 def required_names(node: Json) -> list[str]:
     """Many files put `required: true` on the property, as a parameter has it."""
     listed = [name for name in listing(node.get("required")) if isinstance(name, str)]
-    properties = mapping(node.get("properties")).items()
-    return listed + [name for name, each in properties if mapping(each).get("required") is True]
+    properties = as_table(node.get("properties")).items()
+    return listed + [name for name, each in properties if as_table(each).get("required") is True]
 
 
 def _extended(inherited: Json, own: Json) -> Json:
     properties = inherited | own
     for name in inherited.keys() & own.keys():
-        first, second = mapping(inherited[name]), mapping(own[name])
+        first, second = as_table(inherited[name]), as_table(own[name])
         if first != second:
             is_simple = not {"$ref", "properties"} & {*first, *second}
             properties[name] = first | second if is_simple else {"allOf": [first, second]}
@@ -220,7 +220,7 @@ def _mend_enum(schema: Json) -> None:
     if kind == "string":
         schema["enum"] = [each if each is None else to_text(each) for each in options]
     elif kind == "array" and not any(isinstance(each, list) for each in options):
-        schema["items"] = {"enum": schema.pop("enum")} | mapping(schema.get("items"))
+        schema["items"] = {"enum": schema.pop("enum")} | as_table(schema.get("items"))
     elif kind in ("integer", "number", "boolean") and all(isinstance(each, str) for each in options):
         del schema["type"]
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.sources.openapi.operation import VARIABLE
-from ferrule.sources.openapi.spec import Spec, is_url, listing, mapping
+from ferrule.sources.openapi.spec import Spec, is_url, listing
 
 
 def servers_of(spec: Spec, *nodes: Json) -> list[Json]:
     """The servers of the first node that has any, or else the file's."""
     for node in (*nodes, spec.root):
-        if servers := [each for each in listing(node.get("servers")) if mapping(each).get("url")]:
+        if servers := [each for each in listing(node.get("servers")) if as_table(each).get("url")]:
             return servers
     host, base = str(spec.root.get("host") or ""), str(spec.root.get("basePath") or "")
     if host and not is_url(host):
@@ -25,7 +25,9 @@ def servers_of(spec: Spec, *nodes: Json) -> list[Json]:
 
 def server_url(spec: Spec, server: Json, variables: Mapping[str, str]) -> str:
     """The URL with its variables filled in. It is relative if the file does not say where the API is."""
-    defaults = {name: mapping(each).get("default") for name, each in mapping(server.get("variables")).items()}
+    defaults = {
+        name: as_table(each).get("default") for name, each in as_table(server.get("variables")).items()
+    }
     values = {name: str(value) for name, value in (defaults | dict(variables)).items() if value is not None}
     url = VARIABLE.sub(lambda match: values.get(match[1], match[0]), str(server["url"]).strip())
     if spec.is_remote:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table, at_pointer
 from ferrule.core.errors import SetupError
 from ferrule.runtime.masking import mask
 from ferrule.sources.documents import parse_document, read_document
@@ -21,11 +21,6 @@ def is_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
 
 
-def mapping(value: Any) -> Json:
-    """Real files have null, or an empty list, where an object belongs."""
-    return value if isinstance(value, dict) else {}
-
-
 def listing(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
@@ -37,7 +32,7 @@ class Spec:
         self._source, self._headers = source, headers
         if document is None:
             document = self._download(self.uri) if self.is_remote else read_document(Path(source))
-        self.root = mapping(document)
+        self.root = as_table(document)
         self.version = str(self.root.get("openapi") or self.root.get("swagger"))
         if not self.version.startswith(("2", "3")):
             raise SetupError(
@@ -48,24 +43,22 @@ class Spec:
 
     def follow(self, node: Any) -> Json:
         """The object at the end of any `$ref`s. What stands beside a `$ref` overrides its target."""
-        found, seen = mapping(node), set()
+        found, seen = as_table(node), set()
         while isinstance(ref := found.get("$ref"), str):
             if ref in seen:
                 raise Unusable(f"$ref {ref} leads back to itself")
             seen.add(ref)
-            found = mapping(self.target(ref)) | {key: each for key, each in found.items() if key != "$ref"}
+            found = as_table(self.target(ref)) | {key: each for key, each in found.items() if key != "$ref"}
         return found
 
     def target(self, ref: str) -> Any:
         file, _, pointer = ref.partition("#")
         node = self._file(urljoin(self.uri, file) if file else "")
+        steps = unquote(pointer).removeprefix("/").split("/") if pointer.strip("/") else []
         try:
-            for step in unquote(pointer).removeprefix("/").split("/") if pointer.strip("/") else ():
-                key = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(key) if isinstance(node, list) else key]
+            return at_pointer(node, steps)
         except (LookupError, TypeError, ValueError):
             raise Unusable(f"$ref {ref} leads nowhere") from None
-        return node
 
     def _file(self, uri: str) -> Any:
         if uri not in self._files:

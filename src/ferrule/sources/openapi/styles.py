@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from ferrule.core.data import Json, to_text
+from ferrule.core.data import Json, scalar_text, to_text
 
 Escape = Callable[[str], str]
 _DELIMITERS = {"spaceDelimited": " ", "ssv": " ", "pipeDelimited": "|", "pipes": "|", "tsv": "\t"}
@@ -19,11 +19,6 @@ def escaped(text: str) -> str:
 def escaped_lightly(text: str) -> str:
     """For `allowReserved`. What would end the value, or start another, is escaped all the same."""
     return quote(text, safe=":/?@!$'()*,[]=")
-
-
-def scalar_text(value: Any) -> str:
-    """JSON Schema takes 7.0 for an integer, and servers do not."""
-    return to_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 class Style(Struct, frozen=True):
