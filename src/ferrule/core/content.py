@@ -6,6 +6,9 @@ from msgspec import Struct, field
 
 from ferrule.core.data import Json
 
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+"""Those that models commonly take."""
+
 
 class _Part(Struct, kw_only=True, omit_defaults=True, rename="camel", tag_field="type"):
     annotations: Json | None = None

@@ -3,12 +3,13 @@
 import re
 from typing import Any
 
+from ferrule.core.content import IMAGE_TYPES
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import Dialect
-from ferrule.providers.turns import IMAGES, PDF, Request, field, not_a_response, run, unpack
+from ferrule.providers.turns import PDF, Request, field, not_a_response, run, unpack
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
@@ -72,7 +73,7 @@ async def respond(session: Session, response: Any) -> Any:
 
 def _tool_result(request: Request, result: Result) -> Json:
     # An error result may hold only text.
-    text, attachments = unpack(result, () if result.is_error else (*IMAGES, PDF), MAX_FILE_BYTES)
+    text, attachments = unpack(result, () if result.is_error else (*IMAGE_TYPES, PDF), MAX_FILE_BYTES)
     content: list[Json] = [{"type": "text", "text": text}]
     for file in attachments:
         source = {"type": "base64", "media_type": file.mime_type, "data": file.data}

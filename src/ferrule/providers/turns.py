@@ -19,7 +19,6 @@ from ferrule.runtime.pipeline import failure
 from ferrule.runtime.session import Session
 
 PDF = "application/pdf"
-IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
 
 class Request(msgspec.Struct):

@@ -6,7 +6,7 @@ from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
 
-from ferrule.core.content import Document, Image
+from ferrule.core.content import IMAGE_TYPES, Document, Image
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import DefinitionError, NotFound, SetupError
@@ -26,7 +26,6 @@ from ferrule.sources.skills_extension import SkillsExtension, skill_uri
 MAX_DEPTH = 4
 MAX_LISTED_FILES = 100
 _HOMES = (".agents/skills", ".claude/skills", ".goose/skills")
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NAME = Parameter(description="The skill's name.")
 _READING: Json = {"read_only": True, "concurrency_safe": True}
 
@@ -192,7 +191,7 @@ class FolderSkills(Skill):
         document = self._document(values, ctx)
         if document.blob is None:
             return document.text or ""
-        if document.mime_type in _IMAGES:
+        if document.mime_type in IMAGE_TYPES:
             return Image(document.blob, document.mime_type)
         where = self._folder(values).locate(values["path"])
         return f"{where} is not UTF-8 text. It has {len(document.blob):,} bytes."
