@@ -5,14 +5,14 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.rule import RuleKind, flag_for
-from ferrule.runtime.policy import MODES, Policy
+from ferrule.runtime.policy import MODES, Policy, with_rules
 from ferrule.runtime.runtime import Runtime
 from ferrule.sources.load import load_all
 
@@ -56,11 +56,9 @@ def build_runtime(options: Namespace, **settings: Any) -> Runtime:
     }
     loaded = load_all(options.sources, headers, base_url=options.base_url, root=options.root or ".")
     base = loaded.policy or Policy()
-    rules = {kind: base.texts(kind) + getattr(options, kind) for kind in get_args(RuleKind)}
+    policy = with_rules(base, options.mode or base.mode, vars(options))
     settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
-    return Runtime(
-        loaded.skills, policy=Policy(options.mode or base.mode, **rules), root=options.root, **settings
-    )
+    return Runtime(loaded.skills, policy=policy, root=options.root, **settings)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

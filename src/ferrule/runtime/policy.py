@@ -1,7 +1,7 @@
 """Whether a call may run: pure functions of the rules, the mode and what is known of the call."""
 
-from collections.abc import Iterable, Sequence
-from typing import get_args
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, get_args
 
 from msgspec import Struct
 
@@ -58,6 +58,11 @@ class Policy:
         """Whether every call of a tool is denied, so that listing it would only mislead the model."""
         rules = self.rules_for(tool.name, caller, tool.former_name)
         return any(rule.kind == "deny" and not rule.subject for rule in rules)
+
+
+def with_rules(base: Policy, mode: str, more: Mapping[str, Any]) -> Policy:
+    """A policy with the rules of another, and those that `more` lists by kind."""
+    return Policy(mode, **{kind: base.texts(kind) + more.get(kind, []) for kind in get_args(RuleKind)})
 
 
 class Facts(Struct, gc=False):

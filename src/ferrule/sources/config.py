@@ -8,7 +8,7 @@ from ferrule.core.errors import DefinitionError, SetupError
 from ferrule.core.names import suggest
 from ferrule.core.rule import RuleKind
 from ferrule.core.skill import Skill
-from ferrule.runtime.policy import Policy
+from ferrule.runtime.policy import Policy, with_rules
 from ferrule.sources.host_configs import HostConfig, launch_settings
 from ferrule.sources.load import Entry, Loading
 from ferrule.sources.settings import SKILL_KEYS, TABLE, TEXT, TEXTS, Mistake, checked
@@ -110,8 +110,7 @@ def _is_command(table: Any) -> bool:
 
 def _combined(earlier: Policy | None, table: Json) -> Policy:
     base = earlier or Policy()
-    rules = {kind: base.texts(kind) + table.get(kind, []) for kind in get_args(RuleKind)}
-    policy = Policy(table.get("mode", base.mode), **rules)
+    policy = with_rules(base, table.get("mode", base.mode), table)
     if base.mode not in ("default", policy.mode):
         raise SetupError(f"Its mode is {policy.mode}, but another config's is {base.mode}.")
     return policy
