@@ -26,7 +26,8 @@ def run(options: Namespace) -> int:
     messages = in_session(options, partial(_render, options))
     if options.json:
         print_json({"messages": messages})
-    for message in () if options.json else messages:
+        return DONE
+    for message in messages:
         if len(messages) > 1:
             print_text(f"[{message.role}]")
         print_part(to_part(message.content), options.name)

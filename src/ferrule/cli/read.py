@@ -19,7 +19,8 @@ def run(options: Namespace) -> int:
     documents = in_session(options, lambda session: session.read(options.uri))
     if options.json:
         print_json({"contents": documents})
-    for each in () if options.json else documents:
+        return DONE
+    for each in documents:
         if each.blob is None or sys.stdout.isatty():
             print_part(Embedded(each), "resource")
         else:

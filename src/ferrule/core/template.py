@@ -11,7 +11,6 @@ _SEPARATORS = {"": ",", "+": ",", "#": ",", ".": ".", "/": "/", ";": ";"}
 
 class UriTemplate:
     def __init__(self, text: str) -> None:
-        self.text = text
         self.in_path: list[str] = []
         self.in_query: list[str] = []
         self._spans_slashes: set[str] = set()
