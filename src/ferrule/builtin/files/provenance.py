@@ -164,4 +164,4 @@ def _file() -> str:
 def _file_given(home: str | None) -> str:
     from platformdirs import user_state_dir
 
-    return os.path.join(user_state_dir("ferrule"), "untrusted-files.sqlite")
+    return os.path.join(user_state_dir("ferrule", appauthor=False), "untrusted-files.sqlite")

@@ -32,7 +32,7 @@ class Within(NamedTuple):
 def open_store(path: str | os.PathLike[str] | None, database: str | None) -> "Store":
     if database and not path:
         return _Postgres(database)
-    file = Path(path).expanduser() if path else user_data_path("ferrule") / "memory.sqlite"
+    file = Path(path).expanduser() if path else user_data_path("ferrule", appauthor=False) / "memory.sqlite"
     try:
         return _Sqlite(file)
     except sqlite3.Error as error:

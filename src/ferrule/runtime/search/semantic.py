@@ -37,7 +37,7 @@ class SemanticIndex:
 
 def _cached_vectors(texts: list[str]) -> list[Any]:
     _model()  # Fail now if it cannot be had, and not at the first query.
-    path = user_cache_path("ferrule", ensure_exists=True) / "vectors-1.sqlite"
+    path = user_cache_path("ferrule", appauthor=False, ensure_exists=True) / "vectors-1.sqlite"
     keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
     with closing(sqlite3.connect(path, timeout=30)) as store:
         store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
