@@ -3,15 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from ferrule.cli.options import (
-    DONE,
-    FAILED,
-    NOT_PERMITTED,
-    add_arguments,
-    add_service,
-    add_sources,
-    read_call,
-)
+from ferrule.cli.options import DONE, FAILED, NOT_PERMITTED, add_call, add_service, read_call
 from ferrule.cli.output import print_json, print_part
 from ferrule.cli.terminal import in_session
 from ferrule.core.objects import result_object
@@ -19,9 +11,7 @@ from ferrule.runtime.bounds import fenced
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_sources(parser, one=True)
-    parser.add_argument("tool", metavar="TOOL")
-    add_arguments(parser)
+    add_call(parser)
     add_service(parser)
     parser.add_argument("--json", action="store_true", help="print the MCP result")
     parser.add_argument(

@@ -2,21 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ferrule.cli.options import (
-    DONE,
-    add_arguments,
-    add_sources,
-    read_call,
-)
+from ferrule.cli.options import DONE, add_call, read_call
 from ferrule.cli.output import print_json, print_text
 from ferrule.cli.terminal import in_session
 from ferrule.core.data import to_data
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_sources(parser, one=True)
-    parser.add_argument("tool", metavar="TOOL")
-    add_arguments(parser)
+    add_call(parser)
     parser.add_argument("--json", action="store_true", help="print the verdict as an object")
 
 

@@ -66,6 +66,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--args", metavar="JSON", help="the arguments as an object; - reads it from stdin")
 
 
+def add_call(parser: ArgumentParser) -> None:
+    """SOURCE TOOL [key=value...], which `read_call` reads."""
+    add_sources(parser, one=True)
+    parser.add_argument("tool", metavar="TOOL")
+    add_arguments(parser)
+
+
 def read_call(options: Namespace, runtime: Runtime) -> tuple[str, Json]:
     """The tool and its arguments. A person may leave out an imported tool's `skill__`."""
     tools = runtime.catalog.tools

@@ -18,7 +18,6 @@ from ferrule.runtime.host import Host
 from ferrule.runtime.masking import mask
 from ferrule.runtime.permission import permit
 from ferrule.runtime.scheduler import FairLock, Turn
-from ferrule.runtime.state import Records
 from ferrule.runtime.taint import Marks, is_tainted
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Call:
         return self.records("file")
 
     def records(self, kind: str) -> Record:
-        return Records(self.session.runtime.state, self.session.key, kind)
+        return self.session.records(kind)
 
     def progress(
         self, done: float, total: float | None = None, message: str | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
@@ -76,19 +77,19 @@ class Host:
         return None
 
 
-class RemoteHost(Host):
+class RemoteHost(Host, ABC):
     """An MCP client. What it can be asked follows from its capabilities, and an approval is a form."""
 
     reads_resources = True
     missing_capability: str | None = None
 
     @property
-    def capabilities(self) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def capabilities(self) -> Json: ...
 
+    @abstractmethod
     async def put(self, method: str, params: Json, key: str | None) -> Json:
         """Get a request to the client, and its answer back."""
-        raise NotImplementedError
 
     def can_ask(self, capability: str) -> bool:
         settings = self.capabilities.get(capability)

@@ -21,7 +21,6 @@ from ferrule.runtime.host import resolved
 from ferrule.runtime.masking import log, mask, mask_data
 from ferrule.runtime.permission import confirm, permit, refusal
 from ferrule.runtime.scheduler import LINGER_SECONDS, Turn
-from ferrule.runtime.state import Records
 from ferrule.runtime.taint import Mark
 from ferrule.runtime.threads import in_thread, settle
 
@@ -35,7 +34,7 @@ Steps = Callable[[Call], Awaitable[Result]]
 
 async def for_model(call: Call) -> Result:
     """Execute a call, and make its result fit for a model to read."""
-    result = await call.session.runtime.steps(call)
+    result = await execute(call)
     if not (result.untrusted or is_long(result)):
         return result
     try:
@@ -47,8 +46,7 @@ async def for_model(call: Call) -> Result:
 async def presented(result: Result, session: "Session", is_structured: bool, as_link: bool) -> Result:
     """Bound a result and fence it. Raises `ToolError` if the whole cannot be stored."""
     if is_long(result):
-        store = Records(session.runtime.state, session.key, "result")
-        result = await bounded(result, is_structured, store, as_link)
+        result = await bounded(result, is_structured, session.records("result"), as_link)
     return fenced(result) if result.untrusted else result
 
 

@@ -19,6 +19,7 @@ from ferrule.runtime.host import Host
 from ferrule.runtime.permission import judge
 from ferrule.runtime.pipeline import execute, failure, for_model, prepare
 from ferrule.runtime.scheduler import MAX_TOGETHER, batches
+from ferrule.runtime.state import Records
 from ferrule.runtime.taint import Marks
 
 if TYPE_CHECKING:
@@ -124,6 +125,9 @@ class Session:
     async def reset(self) -> None:
         """Forget the marks and grants, because the model's context has been emptied."""
         await self.runtime.state.forget(self.key)
+
+    def records(self, kind: str) -> Records:
+        return Records(self.runtime.state, self.key, kind)
 
     def rules(self, tool: str) -> tuple[Rule, ...]:
         rules = self._rules.get(tool)
