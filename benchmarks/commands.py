@@ -15,7 +15,7 @@ import time
 from fastmcp import FastMCP
 
 import ferrule
-from ferrule.runtime import loop
+from ferrule.system import loop
 
 ROUNDS = 1000
 ECHO = shutil.which("echo")

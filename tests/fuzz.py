@@ -20,11 +20,13 @@ with atheris.instrument_imports(include=["ferrule"]):
     from ferrule.mcp import messages, suspended  # noqa: F401
     from ferrule.mcp.request import Peer
     from ferrule.mcp.server import Server
-    from ferrule.runtime.loop import new_loop
     from ferrule.runtime.masking import mask
-    from ferrule.sources import config, host_configs, mcp_server, openapi, saved, yaml_data  # noqa: F401
-    from ferrule.sources.command_line import CommandLine
-    from ferrule.sources.skill_folders import skill_folders, strict_findings
+    from ferrule.sources import openapi, yaml_data  # noqa: F401
+    from ferrule.sources.command.line import CommandLine
+    from ferrule.sources.config import tables  # noqa: F401
+    from ferrule.sources.servers import saved, server  # noqa: F401
+    from ferrule.sources.skills.library import skill_folders, strict_findings
+    from ferrule.system.loop import new_loop
 
 sys.path.insert(0, str(Path(__file__).parent))
 from support import ROOT, meta

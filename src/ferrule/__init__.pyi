@@ -25,8 +25,8 @@ from ferrule.core.verdict import allow as allow
 from ferrule.core.verdict import ask as ask
 from ferrule.core.verdict import deny as deny
 from ferrule.core.words import search_terms as search_terms
-from ferrule.mcp.auth import OAuth as OAuth
-from ferrule.mcp.auth import Tokens as Tokens
+from ferrule.mcp.http.auth import OAuth as OAuth
+from ferrule.mcp.http.auth import Tokens as Tokens
 from ferrule.mcp.serving import asgi as asgi
 from ferrule.mcp.serving import serve as serve
 from ferrule.providers import anthropic as anthropic
@@ -35,17 +35,17 @@ from ferrule.providers import openai as openai
 from ferrule.runtime.host import Approval as Approval
 from ferrule.runtime.masking import secret as secret
 from ferrule.runtime.policy import Policy as Policy
-from ferrule.runtime.process import Child as Child
-from ferrule.runtime.process import Output as Output
-from ferrule.runtime.process import run_command as run_command
 from ferrule.runtime.runtime import Runtime as Runtime
 from ferrule.runtime.session import Session as Session
 from ferrule.runtime.terminal import approve_in_terminal as approve_in_terminal
-from ferrule.sources.command import command_tool as command_tool
+from ferrule.sources.command.tool import command_tool as command_tool
 from ferrule.sources.load import load as load
 from ferrule.sources.load import load_all as load_all
-from ferrule.sources.mcp_server import mcp_server as mcp_server
 from ferrule.sources.openapi import openapi as openapi
-from ferrule.sources.skill_folders import skill_folders as skill_folders
+from ferrule.sources.servers.server import mcp_server as mcp_server
+from ferrule.sources.skills.library import skill_folders as skill_folders
+from ferrule.system.process import Child as Child
+from ferrule.system.process import Output as Output
+from ferrule.system.process import run_command as run_command
 
 __version__: str

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support import FERRULE, ROOT, Wire, ferrule, program, until
 
 from ferrule import DefinitionError, Parameter, Policy, Runtime, Skill, ask, command_tool
-from ferrule.sources.command import command_tools
-from ferrule.sources.command_line import CommandLine
+from ferrule.sources.command.line import CommandLine
+from ferrule.sources.command.tool import command_tools
 from ferrule.testing import Client, ScriptedApprover
 
 TEXT, OPTIONAL, LIST = Parameter(), Parameter(required=False), Parameter("array", items=Parameter())

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import SetupError
-from ferrule.sources.documents import parse_document, parse_yaml, write_atomically
+from ferrule.sources.documents import parse_document, parse_yaml, write_document
 
 TEXT = st.text(st.characters(codec="utf-8"), max_size=12) | st.sampled_from(["//", "/*", ",]", '",}', "\\"])
 DATA = st.recursive(
@@ -90,10 +90,10 @@ def test_yaml_round_trips(data):
 
 def test_writing_keeps_a_link_and_a_mode(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
-    write_atomically(real, b"old")
+    write_document(real, b"old")
     assert real.stat().st_mode & 0o777 == 0o600
     real.chmod(0o644)
     link.symlink_to(real)
-    write_atomically(link, b"new")
+    write_document(link, b"new")
     assert link.is_symlink() and real.read_bytes() == b"new" and real.stat().st_mode & 0o777 == 0o644
     assert sorted(each.name for each in tmp_path.iterdir()) == ["link", "real"]

@@ -7,7 +7,7 @@ from config.helpers import SERVER, UPSTREAM, names, write
 from support import FERRULE, ferrule, serving
 
 from ferrule import Runtime, SetupError, load
-from ferrule.sources.variables import Variables
+from ferrule.sources.config.variables import Variables
 
 
 async def started_with(path, name):

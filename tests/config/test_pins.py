@@ -6,7 +6,7 @@ from config.helpers import COMMAND, UPSTREAM, names, write
 from support import ferrule, serving
 
 from ferrule import Runtime, SetupError, load, secret
-from ferrule.sources.pins import pin
+from ferrule.sources.config.pins import pin
 
 CONFIG = f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS:-Look up a word.}}'\n"
 

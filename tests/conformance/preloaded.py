@@ -38,7 +38,7 @@ def play(connection, *_):
 
 
 def serve(path):
-    for module in ("mcp.client.oauth", "ferrule.mcp.client.remote", "ferrule.sources.mcp_server"):
+    for module in ("mcp.client.oauth", "ferrule.mcp.client.remote", "ferrule.sources.servers.server"):
         __import__(module)
     with Server(path, play) as server:
         print("ready", flush=True)

@@ -9,8 +9,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import FERRULE, ferrule
 
-from ferrule.builtin.files import paths, text
+from ferrule.builtin.files import text
 from ferrule.testing import ScriptedApprover
+from ferrule.workspace import paths
 
 
 async def test_numbered_lines_and_pages(client, put):

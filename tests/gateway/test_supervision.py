@@ -94,8 +94,8 @@ async def test_a_crash_is_a_prompt_error_and_the_write_is_not_replayed(tmp_path)
 
 
 async def test_restarts_back_off_and_a_call_tries_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("ferrule.sources.supervisor.BACK_OFF", (0, 1000))
-    monkeypatch.setattr("ferrule.sources.supervisor.BACK_OFF_FOR_A_CALL", 0.05)
+    monkeypatch.setattr("ferrule.sources.servers.supervisor.BACK_OFF", (0, 1000))
+    monkeypatch.setattr("ferrule.sources.servers.supervisor.BACK_OFF_FOR_A_CALL", 0.05)
     skill = plain(state=tmp_path)
     async with opened(skill) as session:
         (tmp_path / "broken").touch()

@@ -11,7 +11,7 @@ from mcp_server.web import call, text
 from support import FIXTURES, serving
 
 from ferrule import OAuth, SetupError
-from ferrule.mcp import auth
+from ferrule.mcp.http import auth
 
 AUDIENCE = "https://tools.example/mcp"
 

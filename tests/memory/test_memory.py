@@ -11,9 +11,9 @@ from support import FERRULE, Wire, ferrule
 
 from ferrule import Caller, Policy, Runtime, Skill
 from ferrule.builtin import memory
-from ferrule.builtin.files import provenance
 from ferrule.builtin.memory import ranking
-from ferrule.runtime.state import State
+from ferrule.runtime.state.memory import State
+from ferrule.workspace import provenance
 
 
 @pytest.fixture(scope="module")

@@ -24,8 +24,8 @@ from ferrule import (
     ask,
     deny,
 )
-from ferrule.runtime import state
 from ferrule.runtime.masking import mask
+from ferrule.runtime.state import memory as state
 from ferrule.runtime.taint import Mark
 from ferrule.testing import Client, ScriptedApprover
 

@@ -1,9 +1,11 @@
 import pytest
+import re2
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Caller, DefinitionError, Policy, Subject, Verdict, allow, ask, deny
-from ferrule.core.rule import Rule, escape
+from ferrule.core.globs import escape, path_pattern
+from ferrule.core.rule import Rule
 from ferrule.core.subject import infer_subjects
 from ferrule.runtime.policy import MODES, Facts, decide
 from ferrule.runtime.taint import Mark, gate, with_marks
@@ -70,12 +72,38 @@ def test_rules_see_the_caller():
         ("**/*.md", "a.md", True),
         ("**/*.md", "a/b/c.md", True),
         ("**", "../outside", False),
+        ("{**,docs}", "../outside", False),
+        ("docs/*.{md,{txt,rst}}", "docs/a.rst", True),
+        ("docs/*.{md,txt}", "docs/a.py", False),
+        ("{docs/**,src}", "docs/a/b", True),
+        ("docs/[a-c].md", "docs/b.md", True),
+        ("docs/[!a-c].md", "docs/b.md", False),
+        ("app/[id]/*", "app/[id]/page.tsx", True),
+        ("app/[user-id]/*", "app/[user-id]/page.tsx", True),
+        ("app/[user-id]/*", "app/u/page.tsx", False),
+        ("{{name}}/*", "{{name}}/setup.py", True),
     ],
 )
 def test_path_globs_judge_the_real_path(tmp_path, glob, path, matches):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/link").symlink_to(tmp_path.parent)
     assert Rule.parse("allow", f"t({glob})").matches(Subject.path(path, tmp_path.resolve())) == matches
+
+
+@pytest.mark.parametrize("path", ["a.key", "deep/b.PEM", "c.key/inside"])
+def test_a_deny_rule_takes_the_choices_that_a_search_does(tmp_path, path):
+    assert Rule.parse("deny", "t(*.{key,pem})").matches(Subject.path(path, tmp_path.resolve()))
+
+
+@given(st.text("ab/*?[]{},!^-\\", min_size=1, max_size=12))
+def test_every_path_glob_compiles_and_an_escaped_one_is_literal(text):
+    pattern = re2.compile(path_pattern(escape(text)))
+    assert pattern.fullmatch(text)
+    assert not pattern.fullmatch(text.replace("*", "a").replace("?", "a") + "a" * ("*" not in text))
+    if "*" not in text and "\\" not in text and "[" not in text:
+        assert re2.compile(path_pattern(text)).fullmatch(text)
+    else:
+        re2.compile(path_pattern(text))
 
 
 @pytest.mark.parametrize("path", [".env", "./.env", "a/../.env", ".ENV", "sub/.env", "alias"])

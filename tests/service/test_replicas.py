@@ -28,7 +28,7 @@ from service.postgres import postgres
 from support import FERRULE, LEGACY, ferrule, serving, until
 
 from ferrule import Runtime, SetupError, Skill
-from ferrule.runtime.database import lock_number
+from ferrule.runtime.state.database import lock_number
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from mcp.extensions.skills.client import SkillsClientExtension
 from support import data, ferrule
 
 from ferrule import Image, NotFound, Policy, Refused, SetupError, skill_folders
-from ferrule.sources.skill_folders import strict_findings
+from ferrule.sources.skills.library import strict_findings
 from ferrule.testing import Client, ScriptedApprover
 
 NOTES = "---\nname: notes\ndescription: Keep café notes.\n---\n\n# Notes\n\nWrite them down.\n"

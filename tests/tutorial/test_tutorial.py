@@ -14,7 +14,7 @@ from support import ferrule, program, until
 
 from ferrule import skill_folders
 from ferrule.builtin import tutorial
-from ferrule.sources.skill_folders import strict_findings
+from ferrule.sources.skills.library import strict_findings
 from ferrule.testing import Client
 
 BLOCK = re.compile(r"(?:^Save as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.M | re.S)

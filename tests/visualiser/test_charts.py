@@ -319,7 +319,7 @@ async def test_allowing_a_folder_for_charts_does_not_allow_reading(tmp_path):
 
 
 async def test_a_table_stored_under_taint_taints_its_chart(tmp_path):
-    from ferrule.builtin.files import provenance
+    from ferrule.workspace import provenance
 
     (tmp_path / "sales.csv").write_text(CSV)
     provenance.mark([str(tmp_path / "sales.csv")])

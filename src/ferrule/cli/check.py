@@ -19,12 +19,12 @@ from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Losses
-from ferrule.runtime import loop
 from ferrule.runtime.masking import mask, mask_data
 from ferrule.runtime.policy import Policy
 from ferrule.runtime.runtime import Runtime
-from ferrule.sources.pins import pin
-from ferrule.sources.skill_folders import strict_findings
+from ferrule.sources.config.pins import pin
+from ferrule.sources.skills.library import strict_findings
+from ferrule.system import loop
 
 BYTES_PER_TOKEN = 4
 MAX_SHOWN = 8

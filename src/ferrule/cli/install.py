@@ -18,8 +18,8 @@ from ferrule.core.errors import SetupError
 from ferrule.core.names import is_well_formed, suggest
 from ferrule.core.rule import RuleKind, flag_for
 from ferrule.runtime.masking import mask
-from ferrule.sources.documents import parse_document, write_atomically
-from ferrule.sources.host_configs import runs_ferrule
+from ferrule.sources.config.hosts import runs_ferrule
+from ferrule.sources.documents import parse_document, write_document
 from ferrule.sources.load import Entry, Loading
 from ferrule.sources.source import Source
 
@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
     elif options.dry_run:
         print(f"This would go into {path}.", file=sys.stderr)
     else:
-        write_atomically(path, after)
+        write_document(path, after)
         print(f"Wrote {name!r} to {path}. Restart {options.host} to use it.", file=sys.stderr)
     if variables and not host.forward(variables):
         place = f"{options.host}'s environment, or under {host.env_key!r} in the entry"

@@ -10,7 +10,7 @@ from ferrule.mcp import streams
 from ferrule.mcp.serving import serve
 
 if TYPE_CHECKING:
-    from ferrule.mcp.auth import Auth
+    from ferrule.mcp.http.auth import Auth
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
 
 
 def _auth(options: Namespace) -> "Auth | None":
-    from ferrule.mcp.auth import OAuth, Tokens
+    from ferrule.mcp.http.auth import OAuth, Tokens
 
     tokens = options.token or os.environ.get("FERRULE_TOKEN", "").replace(",", " ").split()
     if options.issuer or options.audience or options.scope:

@@ -10,12 +10,13 @@ from ferrule.cli.options import build_runtime, stdout_reserved
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
-from ferrule.runtime import loop
+from ferrule.runtime.call import ONE_SHOT
 from ferrule.runtime.host import Answer, Approval, Question
 from ferrule.runtime.masking import log, mask
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 from ferrule.runtime.terminal import answer_in_terminal, approve_in_terminal
+from ferrule.system import loop
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]]) -
             answer=screen.answer if is_attended else None,
             progress=screen.progress if sys.stderr.isatty() else None,
             log=screen.log,
-            id="command-line",
+            id=ONE_SHOT,
         )
         try:
             return await work(session)

@@ -3,9 +3,9 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from ferrule.builtin.files import provenance
 from ferrule.cli.options import DONE
 from ferrule.core.errors import SetupError
+from ferrule.workspace import provenance
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
 from ferrule.core.errors import SetupError
-from ferrule.runtime import loop
 from ferrule.runtime.runtime import Runtime
-from ferrule.runtime.shared_state import SharedState
-from ferrule.runtime.sqlite import Sqlite, local_folder
+from ferrule.runtime.state.shared import SharedState
+from ferrule.runtime.state.sqlite import Sqlite, local_folder
+from ferrule.system import loop
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,13 +1,10 @@
 """The parts that a result is made of. Each encodes to its MCP form."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
-from ferrule.core.data import Json
-
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
-"""Those that models commonly take."""
+from ferrule.core.data import Json, without_surrogates
 
 
 class _Part(Struct, kw_only=True, omit_defaults=True, rename="camel", tag_field="type"):
@@ -20,6 +17,9 @@ class Text(_Part, tag="text"):
 
 
 class Image(_Part, tag="image"):
+    COMMON_TYPES: ClassVar = ("image/png", "image/jpeg", "image/webp", "image/gif")
+    """Those that most models take."""
+
     data: bytes
     mime_type: str
 
@@ -68,9 +68,8 @@ class Message(Struct):
 
 def to_part(content: Content) -> Part:
     if isinstance(content, str):
-        # A file name that is not UTF-8 holds lone surrogates, which JSON cannot carry.
-        plain = type(content) is str and content.isascii()
-        return Text(content if plain else content.encode(errors="backslashreplace").decode())
+        is_plain = type(content) is str and content.isascii()
+        return Text(content if is_plain else without_surrogates(content))
     if isinstance(content, Document):
         return Embedded(content)
     if isinstance(content, _Part):

@@ -43,7 +43,11 @@ class Context(Protocol):
 
     @property
     def conversation(self) -> str:
-        """The session's id. A one-shot `ferrule call` has the id `command-line`."""
+        """The session's id."""
+
+    @property
+    def is_one_shot(self) -> bool:
+        """The conversation is this one call, as under `ferrule call`."""
 
     @property
     def tainted(self) -> bool:

@@ -10,15 +10,13 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from ferrule.core.errors import DefinitionError
+from ferrule.core.globs import path_pattern, text_pattern
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Caller
 
 RuleKind = Literal["allow", "ask", "deny", "allow_tainted"]
 
 _SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+))?")
-_TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|/\*\*$|\*\*|\[[*?[]\]|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": ".*", "?": "."}
-_PATH_WILDCARDS = {**_WILDCARDS, "*": "[^/]*", "?": "[^/]"}
 
 
 class Rule(Struct, frozen=True):
@@ -60,7 +58,8 @@ class Rule(Struct, frozen=True):
             match = _compile(glob, subject.is_path, ignore_case=True)
             return any(map(match, (subject.text, *subject.aliases)))
         # `**` is the workspace. Only a rule that starts at the top reaches outside it.
-        if subject.opaque or (subject.is_path and os.path.isabs(subject.text) and self.subject[0] in "*?"):
+        is_outside = subject.is_path and os.path.isabs(subject.text)
+        if subject.opaque or (is_outside and self.subject[0] in "*?[{"):
             return False
         return bool(_compile(self.subject, subject.is_path, ignore_case=False)(subject.text))
 
@@ -70,20 +69,14 @@ def flag_for(kind: RuleKind) -> str:
     return f"--{kind.replace('_', '-')}"
 
 
-def escape(subject: str) -> str:
-    """The glob that matches this text alone."""
-    return re.sub(r"[*?[]", r"[\g<0>]", subject)
-
-
 @lru_cache(maxsize=4096)
 def _compile(glob: str, is_path: bool, ignore_case: bool) -> Callable[[str], object]:
-    import re2  # Subjects come from the model, so matching has to take linear time.
+    import re2
 
-    wildcards = _PATH_WILDCARDS if is_path else _WILDCARDS
     if is_path:
         glob = os.path.expanduser(glob).replace(os.sep, "/").removeprefix("./")
-        glob += "**" if glob.endswith("/") else ""
-    tokens = _TOKEN.findall(glob)
-    pattern = "".join(wildcards.get(each) or re2.escape(each[1:-1] or each) for each in tokens)
+        pattern = path_pattern(f"{glob}**" if glob.endswith("/") else glob)
+    else:
+        pattern = text_pattern(glob)
     match: Callable[[str], object] = re2.compile(f"(?s{'i' * ignore_case}){pattern}").fullmatch
     return match

@@ -16,8 +16,8 @@ from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
 from ferrule.mcp.messages import INVALID_PARAMS, Message, ProtocolError, encode
 from ferrule.mcp.request import Peer, Request
-from ferrule.runtime.database import Unavailable, patiently
-from ferrule.runtime.shared_state import SharedState
+from ferrule.runtime.state.database import Unavailable, patiently
+from ferrule.runtime.state.shared import SharedState
 
 if TYPE_CHECKING:
     from ferrule.mcp.server import Server

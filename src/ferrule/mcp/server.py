@@ -10,11 +10,11 @@ from ferrule.mcp import messages
 from ferrule.mcp.messages import INVALID_PARAMS, MODERN, Message, ProtocolError, Send
 from ferrule.mcp.methods import LEGACY_METHODS, MODERN_METHODS, Method, checked_log_level
 from ferrule.mcp.request import Peer, Request
-from ferrule.runtime.eager import Started
 from ferrule.runtime.masking import log
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
-from ferrule.runtime.threads import settle
+from ferrule.system.eager import Started
+from ferrule.system.threads import settle
 
 if TYPE_CHECKING:
     from ferrule.mcp.suspended import Suspended

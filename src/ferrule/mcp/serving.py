@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
-from ferrule.runtime.loop import run
 from ferrule.runtime.runtime import Runtime
+from ferrule.system.loop import run
 
 if TYPE_CHECKING:
-    from ferrule.mcp.auth import Auth
-    from ferrule.mcp.http import App
+    from ferrule.mcp.http.app import App
+    from ferrule.mcp.http.auth import Auth
 
 Servable = Skill | Iterable[Skill] | Runtime
 LOADING_SOURCE = ContextVar("LOADING_SOURCE", default=False)
@@ -49,7 +49,7 @@ def serve(
 
             run(serve_stdio(runtime))
         else:
-            from ferrule.mcp.listener import serve_http
+            from ferrule.mcp.http.listener import serve_http
 
             serve_http(runtime, str(http), auth, hosts, origins, workers)
 
@@ -63,7 +63,7 @@ def asgi(
     **options: Any,
 ) -> "App":
     """The HTTP server as an ASGI app, to run or to mount. The arguments are `serve`'s."""
-    from ferrule.mcp.http import App
+    from ferrule.mcp.http.app import App
 
     return App(_runtime(skills, options), auth, hosts, origins)
 

@@ -12,7 +12,7 @@ from ferrule.mcp.messages import Lines, ProtocolError, decode, encode
 from ferrule.mcp.request import Peer
 from ferrule.mcp.server import Server
 from ferrule.runtime.runtime import Runtime
-from ferrule.runtime.threads import settle
+from ferrule.system.threads import settle
 
 MAX_UNSENT_BYTES = 8 * 2**20
 BUSY_CALLS = 256
@@ -29,7 +29,7 @@ async def serve_stdio(runtime: Runtime) -> None:
             runtime.starter.loop.add_signal_handler(signal.SIGTERM, settle, connection.ended, None)
         await connection.finish()
     if runtime.has_cut_calls:
-        from ferrule.runtime.process import kill_descendants
+        from ferrule.system.process import kill_descendants
 
         kill_descendants(os.getpid())  # A thread cannot be stopped, but the program that it waits for can.
 

@@ -16,7 +16,7 @@ from ferrule.core.data import Json, digest
 from ferrule.core.errors import Unanswered
 from ferrule.mcp.messages import INVALID_PARAMS, ProtocolError
 from ferrule.mcp.request import QUESTION_SECONDS, Request
-from ferrule.runtime.threads import settle
+from ferrule.system.threads import settle
 
 if TYPE_CHECKING:
     from ferrule.mcp.relay import Relay

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ferrule.core.content import IMAGE_TYPES
+from ferrule.core.content import Image
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
@@ -73,7 +73,7 @@ async def respond(session: Session, response: Any) -> Any:
 
 def _tool_result(request: Request, result: Result) -> Json:
     # An error result may hold only text.
-    text, attachments = unpack(result, () if result.is_error else (*IMAGE_TYPES, PDF), MAX_FILE_BYTES)
+    text, attachments = unpack(result, () if result.is_error else (*Image.COMMON_TYPES, PDF), MAX_FILE_BYTES)
     content: list[Json] = [{"type": "text", "text": text}]
     for file in attachments:
         source = {"type": "base64", "media_type": file.mime_type, "data": file.data}

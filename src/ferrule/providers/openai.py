@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from ferrule.core.content import IMAGE_TYPES
+from ferrule.core.content import Image
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
@@ -144,7 +144,7 @@ async def _respond_to_items(session: Session, items: list[Any]) -> list[Json]:
 
 
 def _unpack(result: Result) -> tuple[str, list[Attachment]]:
-    text, attachments = unpack(result, (*IMAGE_TYPES, PDF), MAX_FILE_BYTES)
+    text, attachments = unpack(result, (*Image.COMMON_TYPES, PDF), MAX_FILE_BYTES)
     return f"Error: {text}" if result.is_error else text, attachments  # Neither API has a flag for it.
 
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from ferrule.runtime.session import Session
 
 T = TypeVar("T")
+ONE_SHOT = "command-line"
+"""The id of a conversation that a command holds for one call."""
 
 
 class _Done:
@@ -86,6 +88,10 @@ class Call:
     @property
     def conversation(self) -> str:
         return self.session.id
+
+    @property
+    def is_one_shot(self) -> bool:
+        return self.session.id == ONE_SHOT
 
     @property
     def tainted(self) -> bool:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Unanswered
-from ferrule.runtime.threads import in_thread
+from ferrule.system.threads import in_thread
 
 Answer = Literal["no", "once", "conversation", "new_conversation"]
 

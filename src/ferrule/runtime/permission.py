@@ -8,7 +8,8 @@ from msgspec.json import encode
 
 from ferrule.core.data import digest, preview, to_data
 from ferrule.core.errors import Refused, ToolError
-from ferrule.core.rule import RuleKind, escape, flag_for
+from ferrule.core.globs import escape
+from ferrule.core.rule import RuleKind, flag_for
 from ferrule.core.verdict import Verdict, allow, ask, deny
 from ferrule.runtime.host import Approval, resolved
 from ferrule.runtime.policy import Facts, decide

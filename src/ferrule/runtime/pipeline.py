@@ -16,13 +16,13 @@ from ferrule.core.result import Result
 from ferrule.core.verdict import Verdict, deny
 from ferrule.runtime.bounds import bounded, fenced, is_long
 from ferrule.runtime.call import Call
-from ferrule.runtime.eager import Started
 from ferrule.runtime.host import resolved
 from ferrule.runtime.masking import log, mask, mask_data
 from ferrule.runtime.permission import confirm, permit, refusal
 from ferrule.runtime.scheduler import LINGER_SECONDS, Turn
 from ferrule.runtime.taint import Mark
-from ferrule.runtime.threads import in_thread, settle
+from ferrule.system.eager import Started
+from ferrule.system.threads import in_thread, settle
 
 if TYPE_CHECKING:
     from ferrule.runtime.session import Session

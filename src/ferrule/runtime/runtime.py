@@ -18,15 +18,15 @@ from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.runtime import tracing
 from ferrule.runtime.catalog import Catalog
-from ferrule.runtime.eager import Starter
 from ferrule.runtime.host import Answerer, Approver, Callbacks
 from ferrule.runtime.lifespans import OpenSkill
-from ferrule.runtime.loop import new_loop
 from ferrule.runtime.pipeline import AfterHook, BeforeHook, Steps, steps
 from ferrule.runtime.policy import Policy
 from ferrule.runtime.scheduler import FairLock, Locks, batches
 from ferrule.runtime.session import Session
-from ferrule.runtime.state import State
+from ferrule.runtime.state.memory import State
+from ferrule.system.eager import Starter
+from ferrule.system.loop import new_loop
 
 if TYPE_CHECKING:
     from ferrule.runtime.audit import Audit
@@ -69,7 +69,7 @@ class Runtime:
             raise SetupError(f"The root {root} is not a folder.")
         self.before, self.after = list(before), list(after)
         if isinstance(state, str):
-            from ferrule.runtime.shared_state import from_url
+            from ferrule.runtime.state.shared import from_url
 
             state = from_url(state)
         self.state = state or State()

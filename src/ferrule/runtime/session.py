@@ -19,7 +19,7 @@ from ferrule.runtime.host import Host
 from ferrule.runtime.permission import judge
 from ferrule.runtime.pipeline import execute, failure, for_model, prepare
 from ferrule.runtime.scheduler import MAX_TOGETHER, batches
-from ferrule.runtime.state import Records
+from ferrule.runtime.state.memory import Records
 from ferrule.runtime.taint import Marks
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ import msgspec
 
 from ferrule.core.data import MAX_NESTING, nests_too_deep
 from ferrule.core.errors import SetupError
+from ferrule.system.disk import replace_file
 
 # Each pattern passes over strings first. An open string or comment ends the search, which keeps it linear.
 _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
@@ -63,24 +64,10 @@ def without_trailing_commas(text: str) -> str:
     return _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file in one step, keeping its mode and any link to it. A new file is its owner's alone."""
-    import shutil
-    from tempfile import TemporaryDirectory
-
-    target = path.resolve()
+def write_document(path: Path, data: bytes) -> None:
+    """Replace a file, and keep any link to it. A new one is its owner's alone."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=target.parent, prefix=".ferrule-") as folder:
-            draft = Path(folder, target.name)
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        replace_file(os.path.realpath(path), data, new_mode=0o600, durable=True)
     except OSError as error:
         raise SetupError(f"{path} cannot be written: {error.strerror}.") from None
 

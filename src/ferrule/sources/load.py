@@ -12,10 +12,10 @@ from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.runtime.policy import Policy
-from ferrule.sources.settings import Mistake, split_table
+from ferrule.sources.config.settings import Mistake, split_table
+from ferrule.sources.config.tailored import Tailored
+from ferrule.sources.config.variables import Variables
 from ferrule.sources.source import BUILT_IN, HOMES, Source
-from ferrule.sources.tailored import Tailored
-from ferrule.sources.variables import Variables
 
 DEFAULT = BUILT_IN[:4]
 _KINDS = "`openapi`, `swagger`, `mcpServers`, `servers`, `extensions`, `tools`, `skills` and `policy`"
@@ -129,7 +129,7 @@ class Loading:
         return self._call(lambda: python_skills(where, source.member), entry)
 
     def server(self, entry: Entry, url: str | None = None) -> list[Skill]:
-        from ferrule.sources.mcp_server import mcp_server
+        from ferrule.sources.servers.server import mcp_server
 
         fixed = {"url": url} if url and entry.name else {}
         return self._call(mcp_server, entry, entry.name or url, origin=url or "", **fixed)
@@ -140,7 +140,8 @@ class Loading:
         return self._call(openapi, entry, spec, origin=spec, name=entry.name, document=document)
 
     def _document(self, path: Path, entry: Entry) -> list[Skill]:
-        from ferrule.sources import config, host_configs, saved
+        from ferrule.sources.config import hosts, tables
+        from ferrule.sources.servers import saved
 
         document = self._read(str(path))
         if not document:
@@ -148,8 +149,8 @@ class Loading:
         keys = document.keys() if isinstance(document, dict) else set()
         if _is_api(document):
             return self._openapi(str(path), document, entry)
-        if (servers := host_configs.servers_in(document, path)) is not None:
-            return self._call(lambda: config.host_skills(self, servers, document, path), entry)
+        if (servers := hosts.servers_in(document, path)) is not None:
+            return self._call(lambda: tables.host_skills(self, servers, document, path), entry)
         if "tools" in keys and isinstance(document["tools"], list):
             name = entry.name or path.stem
             return self._call(lambda: saved.saved_list(name, document["tools"]), entry, origin=str(path))
@@ -157,11 +158,11 @@ class Loading:
             raise SetupError(f"{path} is not a source: it has none of the keys {_KINDS}.")
         if entry.config:
             raise Mistake("One ferrule.toml cannot load another. Name both on the command line.")
-        return config.config_skills(self, document, path)
+        return tables.config_skills(self, document, path)
 
     def _folder_skill(self) -> list[Skill]:
         """All the folders make one skill, since a model has one tool to load them with."""
-        from ferrule.sources.skill_folders import FolderSkills, usual_homes
+        from ferrule.sources.skills.library import FolderSkills, usual_homes
 
         entries = [entry for _, entry in self._folders]
         if any(entry.table != entries[0].table for entry in entries):
@@ -191,7 +192,7 @@ class Loading:
         built = builder(*given, **arguments, **fixed)
         skills: list[Skill] = built if isinstance(built, list) else [built]
         if origin is not None:
-            from ferrule.sources.pins import Pinned
+            from ferrule.sources.config.pins import Pinned
 
             skills = [Pinned(skill, str(entry.config or origin)) for skill in skills]
         if entry.name and len(skills) == 1 and (tailoring or entry.name != skills[0].name):

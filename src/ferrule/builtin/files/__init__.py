@@ -3,7 +3,8 @@
 from functools import partial
 
 from ferrule import Context, Skill, Verdict
-from ferrule.builtin.files import content, paths, search
+from ferrule.builtin.files import content, search
+from ferrule.workspace import paths
 
 
 def skill() -> Skill:

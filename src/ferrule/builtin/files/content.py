@@ -11,13 +11,13 @@ from typing import Annotated, TypeVar
 from msgspec import Meta
 
 from ferrule import Context, Image, Result, ToolError
-from ferrule.builtin.files import paths, text
-from ferrule.builtin.files.paths import Arguments, Place
+from ferrule.builtin.files import text
+from ferrule.workspace import paths
+from ferrule.workspace.paths import Arguments, Place
 
 T = TypeVar("T")
 Positive = Annotated[int, Meta(ge=1)]
 
-ONE_SHOT = "command-line"
 MAX_IMAGE_BYTES = 5_000_000
 SMALL_BYTES = 200_000
 LOCK_SECONDS = 10
@@ -57,7 +57,7 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
     def write() -> bytes:
         old = paths.read(place) if os.path.lexists(place.path) else b""
         new = text.in_style_of(old, content)
-        if old and ctx.conversation == ONE_SHOT and known is None:
+        if old and ctx.is_one_shot and known is None:
             raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
         if old:
             _check_known(place, old, known)
@@ -95,7 +95,7 @@ async def edit_file(
     def edit() -> tuple[str, int]:
         old = _as_text(place, paths.read(place))
         # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
-        if known or ctx.conversation != ONE_SHOT:
+        if known or not ctx.is_one_shot:
             _check_known(place, old, known)
         new, count = text.replace(old, old_string, new_string, replace_all)
         paths.write(place, new, ctx, is_edit=True)

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ferrule import Context, Result, ToolError
-from ferrule.builtin.files import paths, provenance, text
-from ferrule.builtin.files.paths import Access, Place
-from ferrule.builtin.files.walk import compile_pattern, glob_matcher, walk
+from ferrule.builtin.files import text
+from ferrule.workspace import paths, provenance
+from ferrule.workspace.paths import Access, Place
+from ferrule.workspace.walk import compile_pattern, glob_matcher, walk
 
 Limit = Annotated[int, Meta(ge=1, le=100_000)]
 Pattern = Annotated[str, Meta(min_length=1, max_length=4000)]
@@ -125,7 +126,7 @@ def _candidates(place: Place, globs: list[str], include_ignored: bool, ctx: Cont
     if wanted:
         names = [each for each in names if any(match(each) or match(prefix + each) for match in wanted)]
     for unwanted in (_anywhere(each[1:], place).removesuffix("/**") for each in globs if each[0] == "!"):
-        match = glob_matcher(unwanted + "{,/**}")
+        match = glob_matcher(f"{unwanted}/**")
         names = [each for each in names if not match(each) and not match(prefix + each)]
     return [prefix + each for each in names]
 

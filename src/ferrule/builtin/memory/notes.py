@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ferrule import Context, ToolError, search_terms
-from ferrule.builtin.files import provenance
+from ferrule.workspace import provenance
 
 Scope = Literal["project", "global"]
 

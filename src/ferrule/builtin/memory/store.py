@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-from filelock import FileLock
-from platformdirs import user_data_path
 
 from ferrule import ToolError
 from ferrule.builtin.memory.notes import Note, fingerprint, in_heading
+from ferrule.system.disk import user_folder
+from ferrule.system.sqlite import connect, transaction
 
 VERSION = 1
 _COLUMNS = """space TEXT NOT NULL, key TEXT NOT NULL, category TEXT NOT NULL, untrusted INTEGER NOT NULL,
     note TEXT NOT NULL, UNIQUE (space, key)"""
-_decode = msgspec.json.Decoder(Note).decode
+_INSERT = """INSERT INTO ferrule_notes (space, key, category, untrusted, note) VALUES (?, ?, ?, ?, ?)
+    RETURNING id"""
+_encode, _decode = msgspec.json.encode, msgspec.json.Decoder(Note).decode
 
 
 class Within(NamedTuple):
@@ -32,7 +34,7 @@ class Within(NamedTuple):
 def open_store(path: str | os.PathLike[str] | None, database: str | None) -> "Store":
     if database and not path:
         return _Postgres(database)
-    file = Path(path).expanduser() if path else user_data_path("ferrule", appauthor=False) / "memory.sqlite"
+    file = Path(path).expanduser() if path else user_folder("data") / "memory.sqlite"
     try:
         return _Sqlite(file)
     except sqlite3.Error as error:
@@ -61,10 +63,10 @@ class Store(ABC):
         with self._writing():
             self._run("CREATE TABLE IF NOT EXISTS ferrule_notes_version (version INTEGER NOT NULL)")
             found = self._run("SELECT version FROM ferrule_notes_version").fetchone()
-            for statement in (
-                () if found else (*schema, f"INSERT INTO ferrule_notes_version VALUES ({VERSION})")
-            ):
-                self._run(statement)
+            if not found:
+                for statement in schema:
+                    self._run(statement)
+                self._run("INSERT INTO ferrule_notes_version VALUES (?)", [VERSION])
         if found and found[0] != VERSION:
             self.close()
             raise ToolError(f"The notes are in format {found[0]}, which needs a newer Ferrule.")
@@ -79,17 +81,8 @@ class Store(ABC):
         with self._writing():
             for note in notes:
                 self._delete(space, note.key)  # A new row has a higher id, which is what makes it newest.
-                row = [
-                    space,
-                    note.key,
-                    note.category,
-                    int(note.untrusted),
-                    msgspec.json.encode(note).decode(),
-                ]
-                insert = (
-                    "INSERT INTO ferrule_notes (space, key, category, untrusted, note) VALUES (?, ?, ?, ?, ?)"
-                )
-                [(id,)] = self._run(f"{insert} RETURNING id", row).fetchall()
+                row = [space, note.key, note.category, int(note.untrusted), _encode(note).decode()]
+                [(id,)] = self._run(_INSERT, row).fetchall()
                 terms = {*note.terms(), *map(in_heading, note.heading()), *_labels(note.category, note.tags)}
                 self._index(id, space, [*terms])
 
@@ -101,12 +94,8 @@ class Store(ABC):
         return bool(self._run("DELETE FROM ferrule_notes WHERE space = ? AND key = ?", [space, key]).rowcount)
 
     def fetch(self, ids: list[int]) -> list[Note]:
-        rows = (
-            self._run(f"SELECT note FROM ferrule_notes WHERE id IN ({_marks(ids)}) ORDER BY id DESC", ids)
-            if ids
-            else ()
-        )
-        return [_decode(note) for (note,) in rows]
+        query = f"SELECT note FROM ferrule_notes WHERE id IN ({_marks(ids)}) ORDER BY id DESC"
+        return [_decode(note) for (note,) in self._run(query, ids)] if ids else []
 
     def newest(self, within: Within, limit: int = 2**62, offset: int = 0) -> list[Note]:
         where, values = _where(within)
@@ -127,15 +116,7 @@ class _Sqlite(Store):
     errors = sqlite3.Error
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # SQLite does not wait its turn when two processes switch a new file to WAL.
-        with FileLock(f"{path}.lock"):
-            if not path.exists():
-                path.touch(0o600)
-            self._connection = sqlite3.connect(
-                path, timeout=30, isolation_level=None, check_same_thread=False
-            )
-            self._run("PRAGMA journal_mode = WAL")
+        self._connection = connect(path)
         self._set_up(
             f"CREATE TABLE ferrule_notes (id INTEGER PRIMARY KEY, {_COLUMNS})",
             "CREATE INDEX notes_by_category ON ferrule_notes (space, category, untrusted)",
@@ -155,11 +136,8 @@ class _Sqlite(Store):
         text = " ".join(space + term for term in terms)
         self._run("INSERT INTO ferrule_terms (rowid, terms) VALUES (?, ?)", [id, text])
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        self._run("BEGIN IMMEDIATE")
-        with self._connection:
-            yield
+    def _writing(self) -> AbstractContextManager[object]:
+        return transaction(self._connection)
 
 
 class _Postgres(Store):
@@ -198,11 +176,9 @@ def _labels(category: str | None, tags: Sequence[str]) -> list[str]:
 
 def _where(within: Within) -> tuple[str, list[str]]:
     where = f"space IN ({_marks(within.spaces)})"
-    return (
-        (f"{where} AND category = ?", [*within.spaces, within.category])
-        if within.category
-        else (where, within.spaces)
-    )
+    if within.category:
+        return f"{where} AND category = ?", [*within.spaces, within.category]
+    return where, within.spaces
 
 
 def _marks(values: Sequence[object]) -> str:

@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 
 from ferrule import ToolError
-from ferrule.builtin.files.sensitive import without_credentials
 from ferrule.builtin.shell.survey import Findings
 from ferrule.builtin.shell.toolchains import (
     SYSTEM,
@@ -20,6 +19,7 @@ from ferrule.builtin.shell.toolchains import (
     toolchains,
     trusted_program,
 )
+from ferrule.workspace.sensitive import without_credentials
 
 MAX_WORDS = 8900  # bubblewrap takes 9,000.
 SCRATCH = ("--size", str(2**31), "--tmpfs")

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from ferrule import ToolError
-from ferrule.builtin.files.paths import Access
-from ferrule.builtin.files.sensitive import is_git_config, looks_secret, protected
+from ferrule.workspace.paths import Access
+from ferrule.workspace.sensitive import is_git_config, looks_secret, protected
 
 MAX_FOLDERS = 200_000
 PACKAGE_FOLDERS = ("node_modules", "site-packages")

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from ferrule.builtin.files.sensitive import is_secret
+from ferrule.workspace.sensitive import is_secret
 
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # What lies beside a toolchain's bin folder. The folder above is not shown whole: it may hold credentials.

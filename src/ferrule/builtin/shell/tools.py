@@ -12,14 +12,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from ferrule import Context, Result, ToolError, Verdict, allow, ask
-from ferrule.builtin.files import paths, provenance
-from ferrule.builtin.files.content import ONE_SHOT
-from ferrule.builtin.files.paths import Access, Arguments
 from ferrule.builtin.shell import aftermath
 from ferrule.builtin.shell.jobs import Job
 from ferrule.builtin.shell.sandbox import Sandbox
 from ferrule.builtin.shell.survey import Findings, Survey
 from ferrule.builtin.shell.toolchains import trusted_program
+from ferrule.workspace import paths, provenance
+from ferrule.workspace.paths import Access, Arguments
 
 TIMEOUT = 120
 MAX_JOBS = 32
@@ -151,7 +150,7 @@ class Shell:
         return self._jobs[handle]
 
     def _make_room(self, ctx: Context) -> None:
-        if ctx.conversation == ONE_SHOT:
+        if ctx.is_one_shot:
             raise ToolError("A background job would end with this one call. Leave out background.")
         ended = [handle for handle, job in self._jobs.items() if job.ended.done()]
         if len(self._jobs) - len(ended) >= MAX_JOBS:

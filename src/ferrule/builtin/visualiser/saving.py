@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from ferrule import Context, Subject, ToolError, Verdict, allow
-from ferrule.builtin.files import paths
+from ferrule.workspace import paths
 
 SUFFIXES = (".png", ".svg", ".html")
 

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Meta
 
 from ferrule import Context, Image, Result, ToolError
-from ferrule.builtin.files import paths, provenance
 from ferrule.builtin.visualiser import page, renderer, saving
+from ferrule.workspace import paths, provenance
 
 Kind = Literal[
     "bar", "line", "area", "scatter", "histogram", "heatmap", "donut", "treemap", "radar", "sankey"

@@ -9,7 +9,6 @@ from w3lib.encoding import html_to_unicode
 from ferrule import Image, ToolError
 from ferrule.builtin.web.transfer import Page
 
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT = re.compile(r"text/.*|.*(json|xml|yaml|toml|javascript)")
 _TABLE_TAG = re.compile(r"<(/?)(table|thead|tbody|tfoot|tr|td|th)(?=[\s/>])", re.I)
 _SPAN = re.compile(r"""colspan\s*+=[\s"'+0]*+(\d{0,9})(&?)""", re.I)
@@ -20,7 +19,7 @@ MAX_QUOTE_DEPTH = 128
 
 def readable(page: Page, raw: bool) -> str | Image:
     media_type = page.content_type.partition(";")[0].strip().lower()
-    if media_type in _IMAGES:
+    if media_type in Image.COMMON_TYPES:
         return Image(page.data, media_type)
     # Only markup declares its own encoding. In JSON or Markdown, a <meta> tag is just text.
     is_markup = not media_type or media_type.endswith(("html", "xml"))

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ferrule import Rule, ToolError, __version__
 from ferrule.builtin.web import addresses
+from ferrule.system.downloads import read_at_most
 
 MAX_BYTES = 10_000_000
 _HEADERS = {
@@ -69,10 +70,7 @@ async def _get_from(address: str, url: httpx2.URL) -> Page:
         if response.has_redirect_location:
             page.location = response.headers["location"]
             return page
-        data = bytearray()
-        async for chunk in response.aiter_bytes():  # Decompressed, at most a megabyte at a time.
-            data += chunk
-            if len(data) > MAX_BYTES:
-                raise ToolError(f"The page is larger than {MAX_BYTES:,} bytes.")
-        page.data = bytes(data)
+        too_large = ToolError(f"The page is larger than {MAX_BYTES:,} bytes.")
+        # The chunks come decompressed, at most a megabyte at a time.
+        page.data = await read_at_most(MAX_BYTES, response.aiter_bytes(), too_large)
         return page

@@ -18,8 +18,8 @@ from ferrule.mcp.client.errors import Disconnected, Undelivered
 from ferrule.mcp.messages import MODERN, Message, ProtocolError, RequestId, notification
 from ferrule.mcp.request import LOG_LEVELS
 from ferrule.runtime.masking import log
-from ferrule.runtime.threads import settle
 from ferrule.runtime.tracing import trace_meta
+from ferrule.system.threads import settle
 
 CLIENT = {"name": "ferrule", "version": ferrule.__version__}
 Headers = Mapping[str, str]

@@ -23,6 +23,7 @@ from ferrule.mcp.messages import (
     too_large,
 )
 from ferrule.runtime.masking import log, mask
+from ferrule.system.downloads import read_at_most
 
 CONNECT_SECONDS = 10
 LINGER_SECONDS = 1
@@ -247,18 +248,12 @@ class SseConnection(_HttpConnection):
 
 
 def _is_stream(response: httpx2.Response) -> bool:
-    return response.status_code == 200 and response.headers.get("content-type", "").lower().startswith(
-        _EVENTS
-    )
+    media_type = response.headers.get("content-type", "").lower()
+    return response.status_code == 200 and media_type.startswith(_EVENTS)
 
 
 async def _body(response: httpx2.Response) -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise too_large()
-    return bytes(body)
+    return await read_at_most(MAX_MESSAGE_BYTES, response.aiter_bytes(), too_large())
 
 
 def _origin(url: httpx2.URL) -> str:

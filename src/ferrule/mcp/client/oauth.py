@@ -10,6 +10,7 @@ from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.names import suggest
 from ferrule.mcp.client.errors import Unauthorized, Unreachable
 from ferrule.runtime.masking import secret
+from ferrule.system.disk import user_folder
 
 if TYPE_CHECKING:
     from mcp.client.oauth import Challenge, ServerSettings, UserAuth
@@ -65,15 +66,12 @@ class Login:
     def _prepare(self, settings: Settings) -> None:
         require_extra("oauth", "mcp")
         from mcp.client.oauth import FileOAuthStore, OAuthApp
-        from platformdirs import user_data_path
 
         try:
             app = OAuthApp(
                 "Ferrule",
                 # The store makes its folder and its file readable by their owner alone.
-                store=FileOAuthStore(
-                    user_data_path("ferrule", appauthor=False) / "oauth", encryption_key=None
-                ),
+                store=FileOAuthStore(user_folder("data") / "oauth", encryption_key=None),
                 authorization_handler=self._ask_in_browser,
                 client_metadata_url=settings.client_metadata_url,
                 server_settings={self._url: _for_sdk(settings)},

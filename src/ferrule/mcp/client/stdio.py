@@ -16,7 +16,7 @@ from ferrule.mcp.client.errors import Disconnected, Unreachable
 from ferrule.mcp.client.handshake import initialize, negotiate
 from ferrule.mcp.messages import Lines, ProtocolError, decode, encode, leading_id
 from ferrule.runtime.masking import mask
-from ferrule.runtime.process import Child, minimal_environment
+from ferrule.system.process import Child, minimal_environment
 
 PROBE_SECONDS = 3
 BUSY_REQUESTS = 2

@@ -1,6 +1,5 @@
 """Ranking by meaning, with a small embedding model. This is the `semantic` extra."""
 
-import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cache
@@ -10,10 +9,11 @@ from typing import Any
 import numpy
 import onnxruntime
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from platformdirs import user_cache_path
 from tokenizers import Tokenizer, Truncation
 
 from ferrule.core.tool import Tool
+from ferrule.system.disk import user_folder
+from ferrule.system.sqlite import connect, transaction
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = "onnx/model.onnx"
@@ -37,16 +37,15 @@ class SemanticIndex:
 
 def _cached_vectors(texts: list[str]) -> list[Any]:
     _model()  # Fail now if it cannot be had, and not at the first query.
-    path = user_cache_path("ferrule", appauthor=False, ensure_exists=True) / "vectors-1.sqlite"
     keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
-    with closing(sqlite3.connect(path, timeout=30)) as store:
+    with closing(connect(user_folder("cache") / "vectors-1.sqlite")) as store:
         store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
         rows = (
             store.execute("SELECT key, vector FROM vectors WHERE key = ?", [key]).fetchone() for key in keys
         )
         known = dict(filter(None, rows))
         new = {key: _embed(text).tobytes() for key, text in zip(keys, texts, strict=True) if key not in known}
-        with store:
+        with transaction(store):
             store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", new.items())
     known |= new
     return [numpy.frombuffer(known[key], numpy.float32) for key in keys]

@@ -18,8 +18,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
-from ferrule.runtime.database import Database
 from ferrule.runtime.masking import log
+from ferrule.runtime.state.database import Database
 from ferrule.runtime.tasks.stored import FORMAT, Job, Line, Outcome, Status, Task
 
 ERRORS = SQLAlchemyError, dbos_errors.DBOSException

@@ -13,14 +13,14 @@ from ferrule.core.data import Json, without_surrogates
 from ferrule.core.errors import NotFound, ToolError, Unanswered
 from ferrule.core.result import Result
 from ferrule.runtime.call import Call
-from ferrule.runtime.database import patiently
 from ferrule.runtime.host import RemoteHost
 from ferrule.runtime.masking import log
 from ferrule.runtime.pipeline import execute, failure
 from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.state.database import patiently
 from ferrule.runtime.taint import Marks
 from ferrule.runtime.tasks.stored import Job, Line, Outcome, created_at
-from ferrule.runtime.threads import settle
+from ferrule.system.threads import settle
 
 if TYPE_CHECKING:
     from ferrule.runtime.runtime import Runtime

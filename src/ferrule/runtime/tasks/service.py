@@ -11,17 +11,17 @@ from ferrule.core.data import Json, digest
 from ferrule.core.errors import NotFound
 from ferrule.core.result import Result
 from ferrule.runtime.call import Call
-from ferrule.runtime.database import Unavailable
 from ferrule.runtime.masking import log
 from ferrule.runtime.pipeline import presented
 from ferrule.runtime.scheduler import FairLock
 from ferrule.runtime.session import Session
-from ferrule.runtime.sqlite import Sqlite, claimed_folder
+from ferrule.runtime.state.database import Unavailable
+from ferrule.runtime.state.sqlite import Sqlite, claimed_folder
 from ferrule.runtime.tasks.engine import ERRORS, Engine
 from ferrule.runtime.tasks.run import Run, TaskLock
 from ferrule.runtime.tasks.stored import ID, Job, Outcome, Task, new_id
-from ferrule.runtime.threads import in_thread
 from ferrule.runtime.tracing import trace_meta
+from ferrule.system.threads import in_thread
 
 if TYPE_CHECKING:
     from ferrule.runtime.runtime import Runtime

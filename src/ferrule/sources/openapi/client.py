@@ -19,6 +19,7 @@ from ferrule.runtime.masking import MASK, log
 from ferrule.sources.openapi.auth import Scheme, advice, chosen
 from ferrule.sources.openapi.operation import Request
 from ferrule.sources.openapi.styles import escaped
+from ferrule.system.downloads import read_at_most
 
 MAX_BYTES = 50_000_000
 MAX_REDIRECTS = 5
@@ -81,15 +82,12 @@ class Client:
     async def _following(self, request: httpx2.Request, keys: list[Scheme]) -> tuple[httpx2.Response, bytes]:
         """Follow redirects on the API's own host. No other host gets a request, so none gets a credential."""
         for _ in range(MAX_REDIRECTS + 1):
-            data = bytearray()
             async with aclosing(await self.http.send(request, stream=True)) as response:
-                async for chunk in response.aiter_bytes():
-                    data += chunk
-                    if len(data) > MAX_BYTES:
-                        raise ToolError(f"HTTP {response.status_code}, with more than {MAX_BYTES:,} bytes.")
+                too_large = ToolError(f"HTTP {response.status_code}, with more than {MAX_BYTES:,} bytes.")
+                data = await read_at_most(MAX_BYTES, response.aiter_bytes(), too_large)
             onward = response.next_request
             if onward is None or _why_not_followed(response):
-                return response, bytes(data)
+                return response, data
             if "cookie" in request.headers:
                 onward.headers["cookie"] = request.headers["cookie"]
             for key in keys:

@@ -9,7 +9,8 @@ import msgspec
 from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.errors import NotFound, Refused, ToolError
-from ferrule.runtime.threads import in_thread
+from ferrule.system.threads import in_thread
+from ferrule.workspace import paths
 
 _FIELDS = {
     "path": "A file in the workspace.",
@@ -81,8 +82,6 @@ class Uploads:
         return _Given(text=value)
 
     async def _read(self, path: str) -> bytes:
-        from ferrule.builtin.files import paths
-
         try:
             await self._ctx.authorize({"path": path}, "read_file")
         except NotFound:

@@ -1,0 +1,56 @@
+"""Globs as RE2 patterns, for rules and for searches. A model chooses the text, so matching must be linear."""
+
+import re
+
+_TEXT_TOKEN = re.compile(r"\[[*?[{\\]\]|.", re.DOTALL)
+_PATH_TOKEN = re.compile(
+    r"(?:^|(?<=/))\*\*/|/\*\*$|\*\*|\[[^]/]{1,100}\]|\{(?:[^{}]|\{[^{}]*\})*+\}|\\?.", re.DOTALL
+)
+_TEXT_WILDCARDS = {"*": ".*", "?": "."}
+_PATH_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_CHOICE = re.compile(r"(?:^|,)((?:[^{},]|\{[^{}]*\})*)")
+_RANGE = re.compile(r"(.)(?:-(.))?", re.DOTALL)
+_SPECIAL = re.compile(r"[*?[{\\]")
+
+
+def escape(text: str) -> str:
+    """The glob that matches this text alone."""
+    return _SPECIAL.sub(r"[\g<0>]", text)
+
+
+def text_pattern(glob: str) -> str:
+    """`*` matches anything, and `?` one character."""
+    tokens = _TEXT_TOKEN.findall(glob)
+    return "".join(_TEXT_WILDCARDS.get(token) or _literal(token[1:-1] or token) for token in tokens)
+
+
+def path_pattern(glob: str) -> str:
+    """`*` and `?` stop at a slash, and `**` does not. `[a-c]` and `{py,md}` are choices."""
+    return "".join(map(_path_piece, _PATH_TOKEN.findall(glob)))
+
+
+def _path_piece(token: str) -> str:
+    if len(token) < 3 or token in _PATH_WILDCARDS:
+        return _PATH_WILDCARDS.get(token) or _literal(token.removeprefix("\\") or token)
+    inside = token[1:-1]
+    if token == escape(inside):
+        return _literal(inside)
+    choices = [*map(path_pattern, _CHOICE.findall(inside))] if token[0] == "{" else _character_class(inside)
+    # Real folders have such names too, as in app/[id]/page.tsx.
+    return f"(?:{'|'.join([*choices, _literal(token)])})"
+
+
+def _character_class(inside: str) -> list[str]:
+    """Nothing, for what cannot be one, such as [user-id]."""
+    is_negated = inside[0] in "!^"
+    ranges = [(first, last or first) for first, last in _RANGE.findall(inside[is_negated:])]
+    if not ranges or any(first > last for first, last in ranges):
+        return []
+    members = "".join(f"{_literal(first)}-{_literal(last)}" for first, last in ranges)
+    return [f"[^/{members}]" if is_negated else f"[{members}]"]
+
+
+def _literal(text: str) -> str:
+    import re2
+
+    return str(re2.escape(text))

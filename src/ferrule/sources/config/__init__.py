@@ -1,0 +1,1 @@
+"""Config files, and what they do to the skills that they name."""

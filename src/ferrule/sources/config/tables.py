@@ -1,0 +1,122 @@
+"""Config files: `ferrule.toml`, and the lists of servers that hosts keep."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+from ferrule.core.data import Json
+from ferrule.core.errors import DefinitionError, SetupError
+from ferrule.core.names import suggest
+from ferrule.core.rule import RuleKind
+from ferrule.core.skill import Skill
+from ferrule.runtime.policy import Policy, with_rules
+from ferrule.sources.config.hosts import HostConfig, launch_settings
+from ferrule.sources.config.settings import SKILL_KEYS, TABLE, TEXT, TEXTS, Mistake, checked
+from ferrule.sources.config.tailored import FOR_EVERY_TOOL, Tailored
+from ferrule.sources.load import Entry, Loading
+from ferrule.sources.source import BUILT_IN, HOMES, Source
+
+_POLICY_KEYS = {"mode": TEXT, **dict.fromkeys(get_args(RuleKind), TEXTS)}
+_FILE_KEYS = {
+    "skills": {**TABLE, "additionalProperties": TABLE},
+    "policy": {**TABLE, "properties": _POLICY_KEYS, "additionalProperties": False},
+}
+_ORIGINS = {
+    "source": {"anyOf": [TEXT, {**TEXTS, "minItems": 1}]},
+    "openapi": TEXT,
+    "url": TEXT,
+    "command": {},
+}
+
+
+def config_skills(loading: Loading, document: Any, path: Path) -> list[Skill]:
+    """The skills of a ferrule.toml. A mistake in it is an error; a source that will not load is a problem."""
+    try:
+        document = checked(document, _FILE_KEYS)
+        if "policy" in document:
+            loading.policy = _combined(loading.policy, document["policy"])
+    except SetupError as error:
+        raise SetupError(f"{path}: {error}") from None
+    skills = []
+    for name, table in document.get("skills", {}).items():
+        try:
+            if checked({"enabled": table.get("enabled", True)}, SKILL_KEYS)["enabled"]:
+                skills += _table_skills(loading, name, table, path)
+        except (Mistake, DefinitionError) as error:
+            raise SetupError(f"{path}: [skills.{name}] {error}") from None
+        except SetupError as error:
+            skills.append(_unusable(name, error))
+    return skills
+
+
+def host_skills(loading: Loading, servers: Json, document: Json, path: Path) -> list[Skill]:
+    """The skills of a host's config. Whatever is wrong with one entry, the rest load."""
+    config, skills = HostConfig(document, path, loading.variables), []
+    for name, entry in servers.items():
+        try:
+            for own_name, table in config.tables(name, entry).items():
+                if source := table.pop("source", None):
+                    # Goose's `developer` is `files` and `shell`, and a server may have either name.
+                    label = f"{name}-{source}" if source != name and source in servers else source
+                    skills += loading.build(Source("built-in", source), Entry(label, table, path))
+                else:
+                    skills += loading.server(Entry(own_name, table, path))
+        except SetupError as error:
+            skills.append(_unusable(name, error))
+    return skills
+
+
+def _table_skills(loading: Loading, name: str, table: Json, path: Path) -> list[Skill]:
+    folder = path.parent
+    table = {key: value for key, value in table.items() if key != "enabled"}
+    given = checked({key: table[key] for key in _ORIGINS if key in table}, _ORIGINS)
+    tools = table.get("tools")
+    has_commands = isinstance(tools, dict) and any(map(_is_command, tools.values()))
+    if len(given) + has_commands > 1:
+        raise Mistake("Give one of source, command, url and openapi, or else tools that have a command.")
+    if not given and (has_commands or name not in (*BUILT_IN, HOMES)):
+        return [_command_skill(loading, name, table, folder)]
+    table = loading.variables.expand(table)
+    if "command" in table:
+        return loading.server(Entry(name, launch_settings(table, folder), path))
+    key, texts = next(((key, table.pop(key)) for key in given), ("source", name))
+    if key == "url":
+        return loading.server(Entry(name, table, path), texts)
+    sources = [Source.parse(text, folder) for text in ([texts] if isinstance(texts, str) else texts)]
+    if sources[1:] and any(each.kind != "folder" for each in sources):
+        raise Mistake("source: only skill folders can share a table.")
+    if key == "openapi":
+        sources = [Source("openapi", sources[0].location)]
+    return [skill for source in sources for skill in loading.build(source, Entry(name, table, path))]
+
+
+def _command_skill(loading: Loading, name: str, table: Json, folder: Path) -> Skill:
+    from ferrule.sources.command.tool import command_tools
+
+    table = checked(table, SKILL_KEYS | _ORIGINS | {"tools": {**TABLE, "additionalProperties": TABLE}})
+    if not table.get("tools"):
+        raise Mistake(f"Give a source, command, url, openapi or tools.{suggest(name, BUILT_IN)}")
+    shared = {key: table.pop(key) for key in FOR_EVERY_TOOL if key in table}
+    tables = {tool: shared | each for tool, each in table.pop("tools").items()}
+    loading.variables.note([each.get("env") for each in tables.values()])
+    try:
+        return Tailored(Skill(name, "", command_tools(tables, folder)), name, table, is_alone=True)
+    except SetupError as error:
+        raise Mistake(str(error)) from None
+
+
+def _is_command(table: Any) -> bool:
+    return isinstance(table, dict) and "command" in table
+
+
+def _combined(earlier: Policy | None, table: Json) -> Policy:
+    base = earlier or Policy()
+    policy = with_rules(base, table.get("mode", base.mode), table)
+    if base.mode not in ("default", policy.mode):
+        raise SetupError(f"Its mode is {policy.mode}, but another config's is {base.mode}.")
+    return policy
+
+
+def _unusable(name: str, error: SetupError) -> Skill:
+    skill = Skill(name.strip() or "unnamed")
+    skill.failure = str(error)
+    return skill

@@ -1,0 +1,214 @@
+"""SKILL.md folders as one skill: names and descriptions first, a body on request, and then its files."""
+
+import os
+from collections.abc import Iterable, Iterator
+from mimetypes import guess_type
+from pathlib import Path
+from typing import Any
+
+from ferrule.core.content import Document, Image
+from ferrule.core.context import Context
+from ferrule.core.data import Json, as_table
+from ferrule.core.errors import DefinitionError, NotFound, SetupError
+from ferrule.core.names import legal_name, suggest
+from ferrule.core.parameter import Parameter
+from ferrule.core.resource import Resource
+from ferrule.core.skill import Skill
+from ferrule.core.subject import Subject
+from ferrule.core.tool import Tool
+from ferrule.core.verdict import ask
+from ferrule.sources.command.tool import command_tools
+from ferrule.sources.documents import read_document
+from ferrule.sources.skills.extension import SkillsExtension, skill_uri
+from ferrule.sources.skills.folder import MAIN, SkillFolder, is_served
+from ferrule.sources.skills.needs import unmet_needs
+
+MAX_DEPTH = 4
+MAX_LISTED_FILES = 100
+_HOMES = (".agents/skills", ".claude/skills", ".goose/skills")
+_NAME = Parameter(description="The skill's name.")
+_READING: Json = {"read_only": True, "concurrency_safe": True}
+
+
+def usual_homes(project: str | os.PathLike[str] = ".") -> list[Path]:
+    """The folders of skills that exist in a project and in the home folder, in order of precedence."""
+    # Whoever types `skills` beside a folder of that name expects to get what it holds.
+    homes = [Path(project, home) for home in ("skills", *_HOMES)] + [Path.home() / home for home in _HOMES]
+    return [home for home in homes if os.path.isdir(home)]
+
+
+def skill_folders(*paths: str | os.PathLike[str]) -> Skill:
+    """The skills in some folders, or else in the usual homes. Of two with one name, the first wins."""
+    return FolderSkills(paths, () if paths else usual_homes(), is_required=bool(paths))
+
+
+def strict_findings(skill: Skill) -> list[tuple[str, str, str]]:
+    """Where a skill's folders break the specification, what is wrong, and how to mend it."""
+    served = (each for each in skill.extensions if isinstance(each, SkillsExtension))
+    folders = (folder for extension in served for folder in extension.folders.values())
+    return [(str(folder.file), *finding) for folder in folders for finding in folder.findings]
+
+
+class FolderSkills(Skill):
+    """A named folder should hold a skill, and a home need not. With `is_required`, finding none raises."""
+
+    def __init__(
+        self, named: Iterable[str | os.PathLike[str]], homes: Iterable[Path], is_required: bool
+    ) -> None:
+        super().__init__("skills")
+        self.folders: dict[str, SkillFolder] = {}
+        files = [file for place in named for file in self._named_files(Path(place).expanduser())]
+        files += [file for home in homes for file in _find(home)]
+        distinct: dict[Path, Path] = {}
+        for file in files:
+            distinct.setdefault(file.resolve(), file)
+        for file in distinct.values():
+            self._take(file)
+        if is_required and not self.folders:
+            raise SetupError("\n".join(self.problems))
+        folders = self.folders.values()
+        self._by_name = {each.folder_name: each for each in folders} | self.folders
+        self._by_name |= {each.name: each for each in folders}
+        self._add_readers()
+        self.extensions.append(SkillsExtension(self.folders))
+        for folder in folders:
+            self.problems += [f"{folder.name}: {need}" for need in unmet_needs(folder)]
+        self._commands = {folder: self._add_commands(folder) for folder in folders}
+
+    def _named_files(self, place: Path) -> list[Path]:
+        if not place.exists():
+            raise SetupError(f"There is no folder {place}.")
+        files = [*_find(place)]
+        if not files:
+            self.problems.append(f"There is no {MAIN} in {place}.")
+        return files
+
+    def _take(self, file: Path) -> None:
+        try:
+            folder = SkillFolder(file)
+        except SetupError as error:
+            self.problems.append(str(error))
+            return
+        first = self.folders.setdefault(folder.slug, folder)
+        if first is not folder:
+            self.problems.append(f"{file} is left out, because {first.file} has the same name.")
+
+    def _add_readers(self) -> None:
+        listing = "".join(f"\n- {each.name}: {each.description}" for each in self.folders.values())
+        state: Json = {} if listing else {"enabled": False, "why_disabled": _nothing_found()}
+        load = Tool(
+            "load_skill",
+            f"Load a skill's instructions. Do so before you start a task that one of these fits:\n{listing}",
+            self._load,
+            parameters={"name": _NAME},
+            subject=self._subject,
+            **_READING | state,
+        )
+        read = Tool(
+            "read_skill_file",
+            "Read a file that belongs to a skill, when its instructions point to one.",
+            self._read,
+            parameters={"name": _NAME, "path": Parameter(description="The path from the skill's folder.")},
+            subject=self._subject,
+            **_READING | state,
+        )
+        # Each resource keeps its tool's name, so that one rule covers both ways of reading.
+        files = read.replace(handler=self._document, extra={"name": "skill-file"})
+        self.add(load, read, Resource("skill://{name}/{+path}", files))
+        for folder in self.folders.values():
+            main = load.replace(
+                description=folder.published_front["description"],
+                handler=lambda values, _: self._folder(values).published,
+                schema={},
+                parameters={"name": Parameter(default=folder.name)},
+                extra={"name": folder.slug},
+            )
+            self.add(Resource(skill_uri(folder), main, "text/markdown"))
+
+    def _add_commands(self, folder: SkillFolder) -> list[Tool]:
+        # Somebody else wrote the skill, so its own word that a command is read-only is not enough.
+        verdict, tools = ask(f"it runs a command that the skill {folder.name} declares"), []
+        for name, fields in self._declared(folder):
+            try:
+                [tool] = command_tools(
+                    {legal_name(name): fields}, folder.folder, folder.bundled, permission=lambda *_: verdict
+                )
+                self.add(tool)
+                tools.append(tool)
+            except DefinitionError as error:
+                self.problems.append(f"{folder.name}: {error}")
+        return tools
+
+    def _declared(self, folder: SkillFolder) -> Iterator[tuple[str, Any]]:
+        holders, beside = [folder.metadata("ferrule")], folder.folder / "ferrule.toml"
+        if beside.is_file():
+            try:
+                config = read_document(beside)
+                holders += [config, *map(as_table, as_table(config.get("skills")).values())]
+            except SetupError as error:
+                self.problems.append(f"{folder.name}: {error}")
+        for tools in (holder.get("tools", {}) for holder in holders):
+            if not isinstance(tools, dict):
+                self.problems.append(f"{folder.name}: tools must hold a table for each tool, under its name.")
+            yield from as_table(tools).items()
+
+    def _folder(self, values: Json) -> SkillFolder:
+        name = values["name"]
+        if name not in self._by_name:
+            raise NotFound(f"There is no skill {name[:100]!r}.{suggest(name, self._by_name)}")
+        return self._by_name[name]
+
+    def _subject(self, values: Json, ctx: Context) -> Subject:
+        """`name` or `name/path`, whichever way the call spells them."""
+        folder = self._by_name.get(values["name"])
+        if folder is None:
+            return Subject(values["name"])
+        names = (folder.name, folder.folder_name, folder.slug)
+        if "path" not in values:
+            return Subject(folder.name, names)
+        path = Subject.path(folder.folder / values["path"], folder.folder)
+        spellings = tuple(f"{name}/{each}" for name in names for each in (path.text, *path.aliases))
+        return Subject(spellings[0], spellings, is_path=True)
+
+    def _load(self, values: Json, ctx: Context) -> str:
+        folder = self._folder(values)
+        notes = unmet_needs(folder)
+        if commands := [tool.name for tool in self._commands[folder] if tool.is_enabled]:
+            notes.append(f"Its tools: {', '.join(commands)}.")
+        if files := folder.files():
+            listing = ", ".join(files[:MAX_LISTED_FILES]) + ", …" * (len(files) > MAX_LISTED_FILES)
+            notes.append(f"Its files, in {folder.folder}, for read_skill_file: {listing}")
+        return "\n".join([folder.body, "", "---", "About this skill:", *notes]) if notes else folder.body
+
+    def _document(self, values: Json, ctx: Context) -> Document:
+        data, mime_type = self._folder(values).read(values["path"]), guess_type(values["path"])[0]
+        try:
+            return Document("", data.decode(), mime_type=mime_type or "text/plain")
+        except UnicodeDecodeError:
+            return Document("", blob=data, mime_type=mime_type or "application/octet-stream")
+
+    def _read(self, values: Json, ctx: Context) -> str | Image:
+        document = self._document(values, ctx)
+        if document.blob is None:
+            return document.text or ""
+        if document.mime_type in Image.COMMON_TYPES:
+            return Image(document.blob, document.mime_type)
+        where = self._folder(values).locate(values["path"])
+        return f"{where} is not UTF-8 text. It has {len(document.blob):,} bytes."
+
+
+def _find(place: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
+    """The SKILL.md files under a folder. What lies inside a skill is that skill's own."""
+    if place.is_file():
+        yield place
+        return
+    _, folders, names = next(os.walk(place), ("", [], []))
+    if mains := [name for name in names if name.lower() == MAIN.lower() and (place / name).is_file()]:
+        yield place / min(mains)
+    elif depth:
+        for name in filter(is_served, sorted(folders)):
+            yield from _find(place / name, depth - 1)
+
+
+def _nothing_found() -> str:
+    return f"There is no {MAIN} under {', '.join(_HOMES)}, in this folder or the home folder."

@@ -1,0 +1,202 @@
+"""Child processes that end, with everything they started, when told to or when Ferrule dies."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Struct
+
+from ferrule.system.pipes import PipedProcess
+from ferrule.system.threads import settle
+
+if TYPE_CHECKING:
+    import psutil
+
+MAX_OUTPUT = 10_000_000
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
+    *("SYSTEMROOT", "SYSTEMDRIVE", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+    *("APPDATA", "LOCALAPPDATA", "PROGRAMFILES"),
+)
+
+
+def minimal_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """What programs need to run, and none of the user's secrets."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | dict(extra or {})
+
+
+class Child(asyncio.SubprocessProtocol):
+    """A program in a process group of its own. The group ends when the program does."""
+
+    def __init__(self, on_output: Callable[[int, bytes], object]) -> None:
+        self._on_output = on_output
+        self._open_pipes = {1, 2}
+        self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        """The exit status, once the output has been delivered. Wait with `asyncio.shield`."""
+
+    @classmethod
+    async def start(
+        cls,
+        command: Sequence[str],
+        on_output: Callable[[int, bytes], object],
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        has_input: bool = True,
+    ) -> Self:
+        """Raises `OSError`. `on_output` gets 1 or 2, and bytes. `env` is added to the minimal environment."""
+        child = cls(on_output)
+        # Given an empty pipe, programs such as ripgrep would search that and not the folder.
+        stdin = subprocess.PIPE if has_input else subprocess.DEVNULL
+        options: dict[str, Any] = {"cwd": cwd, "env": minimal_environment(env), "stdin": stdin}
+        if sys.platform == "win32":
+            await asyncio.get_running_loop().subprocess_exec(lambda: child, *command, **options)
+        else:
+            _reaper()
+            PipedProcess(child, command, start_new_session=True, **options)
+        return child
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport: asyncio.SubprocessTransport = transport  # type: ignore[assignment]
+        self.stdin: asyncio.WriteTransport = self._transport.get_pipe_transport(0)  # type: ignore[assignment]
+        self.pid = self._transport.get_pid()
+        _tell_reaper(f"+{self.pid}")
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._on_output(fd, data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._open_pipes.discard(fd)
+        if not self._open_pipes:
+            self._finish()
+
+    def process_exited(self) -> None:
+        self._kill_group()
+        _tell_reaper(f"-{self.pid}")
+        if self._open_pipes:  # A daemon that left the group may hold them open for ever.
+            self.exited.get_loop().call_later(0.2, self._finish)
+        else:
+            self._finish()
+
+    def _finish(self) -> None:
+        if (status := self._transport.get_returncode()) is not None:
+            self._transport.close()
+            settle(self.exited, status)
+
+    def kill(self) -> None:
+        if self._transport.get_returncode() is None:
+            # The group dies first: a script would go on to its next line if its child died before it.
+            descendants = _descendants(self.pid)
+            self._kill_group()
+            _kill(descendants)
+
+    def _kill_group(self) -> None:
+        with suppress(OSError):
+            if sys.platform == "win32":
+                self._transport.kill()
+            else:
+                os.killpg(self.pid, signal.SIGKILL)
+
+
+class Output:
+    """A stream's head and tail, capped as it arrives."""
+
+    def __init__(self, limit: int = MAX_OUTPUT) -> None:
+        self._half = limit // 2
+        self._head, self._tail = bytearray(), bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._tail) - self._half)
+        del self._tail[:excess]
+        self._dropped += excess
+
+    @property
+    def text(self) -> str:
+        gap = f"\n[{self._dropped:,} bytes of output left out]\n".encode() if self._dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class Completed(Struct):
+    stdout: str
+    stderr: str
+    exit_code: int
+    timed_out: bool = False
+
+
+async def run_command(
+    command: Sequence[str],
+    *,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    timeout: float | None = None,
+    on_output: Callable[[bytes], object] | None = None,
+) -> Completed:
+    """Run a program, with no shell, to its end. Timeout and cancellation kill its whole group."""
+    streams = {1: Output(), 2: Output()}
+
+    def collect(fd: int, data: bytes) -> None:
+        streams[fd].add(data)
+        if on_output:
+            on_output(data)
+
+    child = await Child.start(command, collect, cwd=cwd, env=env, has_input=bool(stdin))
+    try:
+        if stdin:
+            child.stdin.write(stdin.encode())
+            child.stdin.close()
+        finished, _ = await asyncio.wait([child.exited], timeout=timeout)
+    finally:
+        child.kill()
+        status = await asyncio.shield(child.exited)
+    return Completed(streams[1].text, streams[2].text, status, timed_out=not finished)
+
+
+def kill_descendants(pid: int) -> None:
+    """Kill what a process started, also what has left its group."""
+    _kill(_descendants(pid))
+
+
+def _descendants(pid: int) -> "list[psutil.Process]":
+    import psutil
+
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.Error:
+        return []
+
+
+def _kill(processes: "list[psutil.Process]") -> None:
+    import psutil
+
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+@cache
+def _reaper() -> int:
+    """The pipe to the reaper. The shell orphans it, so that whatever kills Ferrule's children spares it."""
+    program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
+    command = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 >/dev/null 2>&1 &', "sh", *program]
+    reading, writing = os.pipe()
+    with open(reading, "rb") as stdin:
+        subprocess.run(command, stdin=stdin, cwd="/", start_new_session=True, check=False)
+    return writing
+
+
+def _tell_reaper(line: str) -> None:
+    if sys.platform != "win32":
+        with suppress(BrokenPipeError):
+            os.write(_reaper(), f"{line}\n".encode())

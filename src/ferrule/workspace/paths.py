@@ -1,0 +1,206 @@
+"""The one path policy, for every tool that touches the workspace.
+
+A tool gives `may_read` or `may_write` as its permission, and then uses `read` or `write`.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from shlex import quote
+from typing import Any, Final
+
+from msgspec import Struct
+
+from ferrule.core.context import Context
+from ferrule.core.errors import Refused, ToolError
+from ferrule.core.result import Result
+from ferrule.core.rule import Rule
+from ferrule.core.subject import Subject
+from ferrule.core.verdict import Verdict, allow, ask, deny
+from ferrule.system.disk import replace_file
+from ferrule.workspace import provenance
+from ferrule.workspace.sensitive import is_secret, protected
+
+MAX_BYTES = 50_000_000
+MAX_PATH = 4096
+# A link or a FIFO that took a file's place after it was checked must not be followed or waited for.
+READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+Arguments = dict[str, Any]
+
+
+class Access(Struct, frozen=True):
+    """What the rules say of the workspace's paths. A rule on one tool holds for all that do its job."""
+
+    root: str
+    reading: tuple[Rule, ...]
+    writing: tuple[Rule, ...]
+
+    @classmethod
+    def of(cls, ctx: Context, own_rules: bool = True) -> "Access":
+        """`own_rules` is false for a tool whose rules are not about paths."""
+        reading = ctx.rules("read_file") + (ctx.rules() if own_rules else ())
+        writing = ctx.rules("write_file") + ctx.rules("edit_file")
+        return cls(str(ctx.root), reading and _on_paths(reading), writing and _on_paths(writing))
+
+    def to_read(self, *names: str) -> Verdict:
+        """The verdict on a path, given its spellings relative to the root."""
+        verdict = self.by_rule(self.reading, *names)
+        for name in names if verdict.effect != "deny" else ():
+            if is_secret(name, self.root) and not self._is_opened(names[0]):
+                flag = f"--allow {quote(f'read_file({names[0]})')}"
+                return deny(f"{name} is a secret file. To allow it, the user can pass {flag}")
+        return verdict
+
+    def hides(self, name: str) -> bool:
+        """Whether searches and commands leave a path out, since they cannot stop to ask about each."""
+        return self.to_read(name).effect != "allow"
+
+    def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
+        """What deny and ask rules say of a path, or of a folder above it."""
+        for kind in ("deny", "ask"):
+            for rule in rules:
+                if rule.kind == kind and any(rule.matches(self._subject(name)) for name in names):
+                    return _verdict(rule)
+        return allow()
+
+    def _subject(self, name: str) -> Subject:
+        parts = name.split("/")
+        above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
+        top = os.path.join(self.root, "").replace(os.sep, "/")
+        return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True)
+
+    def _is_opened(self, name: str) -> bool:
+        """A rule opens a secret by naming it. One for a whole folder, such as `**`, is not about secrets."""
+        return any(
+            os.path.basename(rule.subject or "").strip("*") and rule.matches(Subject(name, is_path=True))
+            for rule in self.reading
+            if rule.kind.startswith("allow")
+        )
+
+
+def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    return tuple(dict.fromkeys([rule for rule in rules if rule.subject]))
+
+
+def _verdict(rule: Rule) -> Verdict:
+    effect: Final = "deny" if rule.kind == "deny" else "ask"
+    return Verdict(effect, f"the {effect} rule {rule.text} matches", "rule", rule.text)
+
+
+def on_every_path(ctx: Context, writes: bool) -> list[Verdict]:
+    """What deny and ask rules with no path say. They too hold for every tool that does the same job."""
+    rules = ctx.rules("read_file") + (ctx.rules("write_file") + ctx.rules("edit_file") if writes else ())
+    return [_verdict(rule) for rule in rules if rule.restricts and not rule.subject]
+
+
+def strictest(*verdicts: Verdict) -> Verdict:
+    """Of equals, the first."""
+    return min(verdicts, key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+
+
+class Place(Struct, frozen=True):
+    """A path inside the workspace."""
+
+    path: str
+    """Absolute, with links resolved."""
+    names: tuple[str, ...]
+    """Relative to the root: with links resolved, and then as it was written, if that differs."""
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def untrusted(self) -> bool:
+        return provenance.is_untrusted(self.path)
+
+    def result(self, *content: Any, is_error: bool = False) -> Result:
+        """A result that shows something of this file, with the marks that the file calls for."""
+        return Result(*content, is_error=is_error, untrusted=self.untrusted, private=True, origin=self.name)
+
+
+def locate(path: str, ctx: Context) -> Place:
+    """Raises `Refused` for a path that leaves the root once its links are resolved."""
+    if "\0" in path or len(path) > MAX_PATH:
+        raise Refused(f"a path has at most {MAX_PATH} characters, and no NUL")
+    if place := _locate_plainly(path, str(ctx.root)):
+        return place
+    subject = Subject.path(path, ctx.root)
+    if os.path.isabs(subject.text):
+        raise Refused(f"{path} is outside the workspace, {ctx.root}")
+    names = dict.fromkeys(each for each in (subject.text, *subject.aliases) if not os.path.isabs(each))
+    return Place(os.path.normpath(os.path.join(ctx.root, subject.text)), tuple(names))
+
+
+def locate_folder(path: str, ctx: Context) -> Place:
+    place = locate(path, ctx)
+    if not os.path.isdir(place.path):
+        raise ToolError(f"There is no folder {place.name}.")
+    return place
+
+
+def _locate_plainly(path: str, root: str) -> Place | None:
+    """Most paths lead straight down from the root, and resolving one costs more than reading its file."""
+    if os.name != "posix" or path.startswith("~") or root == "/":
+        return None
+    name, reached = path.removeprefix(f"{root}/"), root
+    for part in name.split("/"):
+        reached += f"/{part}"
+        if part in ("", ".", "..") or os.path.islink(reached):
+            return None
+    return Place(reached, (name,))
+
+
+def may_read(path: str, ctx: Context) -> Verdict:
+    verdict = Access.of(ctx).to_read(*locate(path, ctx).names)
+    general = on_every_path(ctx, writes=False)
+    return strictest(*general, verdict) if general else verdict
+
+
+def may_write(path: str, ctx: Context) -> Verdict:
+    place, access = locate(path, ctx), Access.of(ctx)
+    # What cannot be read cannot be changed: an edit's error would show it.
+    verdicts = on_every_path(ctx, writes=True)
+    verdicts.append(access.by_rule(access.writing + access.reading, *place.names))
+    if os.path.lexists(place.path):
+        verdicts.append(access.to_read(*place.names))
+    for name in place.names:
+        if protected(name) or ".git" in name.lower().split("/") or is_secret(name, ctx.root):
+            verdicts.append(ask(f"{name} configures programs that run later"))
+    verdicts.append(allow() if ctx.mode == "accept_edits" else ask(f"it changes {place.name}"))
+    return strictest(*verdicts)
+
+
+def read(place: Place) -> bytes:
+    """The whole of a regular file. Raises `ToolError`."""
+    try:
+        status = os.lstat(place.path)
+        if stat.S_ISDIR(status.st_mode):
+            raise ToolError(f"{place.name} is a folder.")
+        if not stat.S_ISREG(status.st_mode):
+            raise ToolError(f"{place.name} is a FIFO, socket, device or loop of links, not a regular file.")
+        if status.st_size > MAX_BYTES:
+            raise ToolError(f"{place.name} has {status.st_size:,} bytes, and the limit is {MAX_BYTES:,}.")
+        with open(os.open(place.path, READ_FLAGS), "rb", buffering=0) as file:
+            return file.read()
+    except OSError as error:
+        raise ToolError(f"Cannot read {place.name}: {error.strerror}.") from None
+
+
+def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False) -> None:
+    """Replace or create a file in one step, keeping its mode and owner. Raises `ToolError`.
+
+    `is_edit` says that the data holds some of the old text, which therefore keeps any mark that it has.
+    """
+    is_writable = os.path.isfile(place.path) and os.access(place.path, os.W_OK)
+    if os.path.islink(place.path) or (os.path.exists(place.path) and not is_writable):
+        raise ToolError(f"Cannot write {place.name}: it is read-only, or not a regular file.")
+    if ctx.tainted:
+        provenance.mark_change(place.path, data)
+    try:
+        replace_file(place.path, data)
+    except OSError as error:
+        raise ToolError(f"Cannot write {place.name}: {error.strerror}.") from None
+    if not (is_edit or ctx.tainted):
+        provenance.clear(place.path)
