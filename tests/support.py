@@ -63,9 +63,9 @@ def spec(version, name):
 
 
 @contextmanager
-def serving(*words, **options):
+def serving(*words, port=0, **options):
     """`ferrule serve` on a free loopback port. The process gets `url`, and `log` with its stderr lines."""
-    command = [*FERRULE, "serve", *map(str, words), "--http", "0"]
+    command = [*FERRULE, "serve", *map(str, words), "--http", str(port)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
         process.log = []
         reader = threading.Thread(target=lambda: [process.log.append(line) for line in process.stderr])

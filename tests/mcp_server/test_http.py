@@ -1,11 +1,12 @@
 import asyncio
 import json
+import os
 import signal
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
 import pytest
@@ -214,14 +215,64 @@ async def test_legacy_sessions_are_owned_capped_and_expire(monkeypatch):
         assert (await legacy(client, "ping", ids[2])).status_code == 404
 
 
-async def test_a_pause_does_not_end_a_marked_legacy_session(monkeypatch):
+async def test_the_marks_of_an_ended_legacy_session_pass_to_the_next(monkeypatch):
     skill = Skill("s")
     skill.tool(lambda: "text", name="fetch", untrusted=True)
-    async with in_memory(skill) as client:
+    skill.tool(lambda: "written", name="write")
+
+    async def write_in_a_new_session(headers=None):
+        new = (await legacy(client, "initialize", None, headers, **HELLO)).headers["mcp-session-id"]
+        return text(await legacy(client, "tools/call", new, headers, name="write"))
+
+    async with in_memory(skill, auth=Tokens(["first-token", "second-token"])) as client:
+        client.headers["Authorization"] = "Bearer first-token"
         session = (await legacy(client, "initialize", **HELLO)).headers["mcp-session-id"]
         await legacy(client, "tools/call", session, name="fetch")
-        monkeypatch.setattr(legacy_sessions, "IDLE_SECONDS", 0)
-        assert "needs approval" in text(await legacy(client, "tools/call", session, name="fetch"))
+        assert await write_in_a_new_session() == "written"
+        with monkeypatch.context() as pause:
+            pause.setattr(legacy_sessions, "IDLE_SECONDS", 0)
+            assert (await legacy(client, "ping", session)).status_code == 404
+        assert "after untrusted input from s (fetch)" in await write_in_a_new_session()
+        assert await write_in_a_new_session(BO) == "written"
+        monkeypatch.setattr(legacy_sessions, "INHERIT_SECONDS", 0)
+        assert await write_in_a_new_session() == "written"
+
+
+@contextmanager
+def restarting(port, **options):
+    """A client of a server that is killed afterwards."""
+    with (
+        serving(UNRULY, port=port, **options) as server,
+        httpx2.Client(base_url=server.url.removesuffix("/mcp")) as client,
+    ):
+        yield client
+        server.kill()
+
+
+def test_a_restart_does_not_forget_the_marks():
+    def join(client, conversation):
+        return text(call(client, "join", {"words": ["a"]}, meta={"ferrule/conversation": conversation}))
+
+    with restarting(0) as client:
+        port = client.base_url.port
+        post(client, "resources/read", uri="web://page", meta={"ferrule/conversation": "one"})
+        session = legacy(client, "initialize", **HELLO).headers["mcp-session-id"]
+        legacy(client, "resources/read", session, uri="web://page")
+    with restarting(port) as client:
+        assert "after untrusted input" in join(client, "one")
+        assert join(client, "two") == "a"
+        assert legacy(client, "ping", session).status_code == 404
+        session = legacy(client, "initialize", **HELLO).headers["mcp-session-id"]
+        refused = legacy(client, "tools/call", session, name="join", arguments={"words": []})
+        assert "after untrusted input" in text(refused)
+        with restarting(0) as other_server:
+            assert join(other_server, "one") == "a"
+
+
+def test_a_server_that_cannot_write_its_marks_keeps_them_in_memory():
+    with restarting(0, env=os.environ | {"XDG_STATE_HOME": os.devnull}) as client:
+        assert "contents" in post(client, "resources/read", uri="web://page").json()["result"]
+        assert "after untrusted input" in text(call(client, "join", {"words": []}))
 
 
 def test_changes_reach_a_legacy_stream(ann):

@@ -23,12 +23,12 @@ def traced():
 
 
 def test_batches():
-    assert batches([True, True, False, False, True]) == [[0, 1], [2], [3], [4]]
+    assert [*batches(range(5), [True, True, False, False, True].__getitem__)] == [[0, 1], [2], [3], [4]]
 
 
 @given(st.lists(st.booleans()))
 def test_batches_keep_order_and_leave_writes_alone(shared):
-    groups = batches(shared)
+    groups = [*batches(range(len(shared)), shared.__getitem__)]
     assert [position for group in groups for position in group] == [*range(len(shared))]
     assert all(len(group) == 1 or all(shared[position] for position in group) for group in groups)
 

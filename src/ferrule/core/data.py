@@ -1,9 +1,11 @@
 """Python values as JSON data."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from gc import get_referents
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -42,6 +44,11 @@ def as_table(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def as_sequence(value: Any) -> Sequence[Any]:
+    """Several things, where one may stand for a list of one."""
+    return value if isinstance(value, list | tuple) else (value,)
+
+
 def int_if_whole(value: Any) -> Any:
     """JSON Schema counts 7.0 as an integer. Python's types, programs and servers do not."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -63,6 +70,23 @@ def at_pointer(node: Any, steps: Iterable[str]) -> Any:
         key = step.replace("~1", "/").replace("~0", "~")
         node = node[int(key) if isinstance(node, list) else key]
     return node
+
+
+def referred(schema: Json, reference: str) -> Any:
+    """What a `$ref` within a schema leads to, or None."""
+    address, *steps = unquote(reference).split("/")
+    try:
+        return at_pointer(schema, steps) if address == "#" else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def has_cycle(graph: Mapping[Any, Iterable[Any]]) -> bool:
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def map_leaves(change: Callable[[Any], Any], data: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule.core.content import Content, Document, Part, to_part
-from ferrule.core.data import to_data, to_text
+from ferrule.core.data import as_sequence, to_data, to_text
 from ferrule.core.errors import ToolError
 from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
@@ -25,10 +25,6 @@ def to_result(tool: Tool, returned: Any) -> Result:
         return returned.replace(value=value, content=returned.content or [to_part(to_text(to_data(value)))])
     content, structured = _express(tool, value)
     return returned.replace(content=returned.content or [*map(to_part, content)], structured=structured)
-
-
-def as_sequence(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else (value,)
 
 
 def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:

@@ -5,9 +5,8 @@ from typing import Any, Self, Unpack
 
 from ferrule.core.content import Content, Document, Embedded, Message, Part, text_of, to_part
 from ferrule.core.context import Context
-from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.data import Json, as_sequence, to_data, to_text
 from ferrule.core.errors import DefinitionError
-from ferrule.core.render import as_sequence
 from ferrule.core.result import Result
 from ferrule.core.template import UriTemplate
 from ferrule.core.tool import Tool, ToolOptions

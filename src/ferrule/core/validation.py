@@ -2,11 +2,10 @@
 
 import re
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ferrule.core.data import Json, nests_too_deep, preview, to_text
+from ferrule.core.data import Json, has_cycle, nests_too_deep, preview, to_text
 from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.names import suggest
 from ferrule.core.repair import Mend, branches_of, mistyped, repaired
@@ -53,11 +52,7 @@ class Validator:
         definitions = self.schema.get("$defs") or self.schema.get("definitions") or {}
         texts = {name: to_text(each) for name, each in definitions.items()} | {"#": to_text(self.schema)}
         uses = {name: set(_REFERENCE.findall(text)) for name, text in texts.items()}
-        try:
-            TopologicalSorter(uses).prepare()
-        except CycleError:
-            return any(keyword in texts["#"] for keyword in ('"anyOf"', '"oneOf"'))
-        return False
+        return has_cycle(uses) and any(keyword in texts["#"] for keyword in ('"anyOf"', '"oneOf"'))
 
     def explain(self, data: Any) -> str:
         errors = islice(self._compiled.iter_errors(data), MAX_PROBLEMS)

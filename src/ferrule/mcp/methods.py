@@ -3,11 +3,9 @@
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from ferrule.core.content import Audio, Link, Text
 from ferrule.core.data import Json
 from ferrule.core.errors import NotFound, ToolError
-from ferrule.core.objects import prompt_object, resource_object, result_object, tool_object
-from ferrule.core.result import Result
+from ferrule.core.objects import prompt_object, resource_object, tool_object
 from ferrule.mcp import subscriptions
 from ferrule.mcp.messages import (
     INVALID_PARAMS,
@@ -18,7 +16,8 @@ from ferrule.mcp.messages import (
     notification,
 )
 from ferrule.mcp.request import LOG_LEVELS, Request
-from ferrule.runtime.pipeline import failure, for_model
+from ferrule.runtime.pipeline import for_model
+from ferrule.runtime.running import failure
 
 Method = Callable[[Request], Coroutine[Any, Any, Json]]
 PAGE_SIZE = 1000
@@ -59,39 +58,19 @@ async def list_tools(request: Request) -> Json:
 
 
 async def call_tool(request: Request) -> Json:
-    arguments = request.params.get("arguments")
+    name, arguments = request.param("name", str), request.params.get("arguments")
     try:
-        call = request.session.begin(
-            request.param("name", str), {} if arguments is None else arguments, request
-        )
+        call = request.session.begin(name, {} if arguments is None else arguments, request)
     except NotFound:
         raise  # An unknown tool is an error of the request. The rest is for the model to read.
     except ToolError as error:
-        return result_object(failure(error))
-    if call.tool.task and call.session.runtime.tasks:
+        return request.tool_result(failure(error))
+    if call.tool.task and (queue := call.session.runtime.tasks):
         from ferrule.mcp import tasks
 
-        tasks.offer(call.session.runtime.tasks, request, call)
-    result = await for_model(call)
-    if call.queue and not result.is_error:
-        return result.value  # type: ignore[no-any-return]
-    if result.is_error and request.missing_capability and request.modern:
-        raise ToolError(result.text)
-    return result_object(result if request.modern else _for_version(result, request.peer.version or ""))
-
-
-def _for_version(result: Result, version: str) -> Result:
-    """Older revisions know fewer kinds of content, and their clients reject the rest."""
-    if not isinstance(result.structured, dict | None):
-        result = result.replace(structured=None)
-    if version >= "2025-06-18":
-        return result
-    content = [
-        Text(f"{part.name}: {part.uri}") if isinstance(part, Link) else part for part in result.content
-    ]
-    if version < "2025-03-26":
-        content = [Text("[audio left out]") if isinstance(part, Audio) else part for part in content]
-    return result.replace(content=content)
+        if tasks.is_wanted(queue, request, call):
+            return await tasks.start(queue, request, call)
+    return request.tool_result(await for_model(call))
 
 
 async def list_resources(request: Request) -> Json:

@@ -4,9 +4,12 @@ import asyncio
 import os
 from typing import TYPE_CHECKING, TypeVar, get_args
 
+from ferrule.core.content import Audio, Link, Text
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswered
+from ferrule.core.objects import result_object
+from ferrule.core.result import Result
 from ferrule.mcp import messages
 from ferrule.mcp.messages import INVALID_PARAMS, Message, ProtocolError, RequestId, Send, notification
 from ferrule.runtime.host import RemoteHost
@@ -28,7 +31,6 @@ class Peer:
     version: str | None = None
     """Set by the legacy handshake."""
     log_level: str | None = "info"
-    is_marked = False
     subscription: "Subscription | None" = None
 
     def __init__(self, send: Send) -> None:
@@ -75,6 +77,13 @@ class Request(RemoteHost):
     @property
     def capabilities(self) -> Json:
         return self.meta[messages.CAPABILITIES_KEY] if self.modern else self.peer.capabilities
+
+    def tool_result(self, result: Result) -> Json:
+        if not self.modern:
+            return result_object(_for_version(result, self.peer.version or ""))
+        if result.is_error and self.missing_capability:
+            raise ToolError(result.text)  # The modern era has an error code for this.
+        return result_object(result)
 
     def response(self, result: Json) -> Json:
         if self.modern:
@@ -153,3 +162,17 @@ class Request(RemoteHost):
         if message.result is None:
             raise Unanswered(f"The client could not answer: {(message.error or {}).get('message')}")
         return message.result
+
+
+def _for_version(result: Result, version: str) -> Result:
+    """Older revisions know fewer kinds of content, and their clients reject the rest."""
+    if not isinstance(result.structured, dict | None):
+        result = result.replace(structured=None)
+    if version >= "2025-06-18":
+        return result
+    content = [
+        Text(f"{part.name}: {part.uri}") if isinstance(part, Link) else part for part in result.content
+    ]
+    if version < "2025-03-26":
+        content = [Text("[audio left out]") if isinstance(part, Audio) else part for part in content]
+    return result.replace(content=content)

@@ -1,7 +1,7 @@
 """An MCP server over a runtime: messages in, responses out, for any transport."""
 
 import asyncio
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import ferrule
@@ -36,6 +36,7 @@ class Server:
         self.result_meta = {messages.SERVER_KEY: self.info}
         self.stopping: asyncio.Future[None] = runtime.starter.loop.create_future()
         self._start = runtime.starter.start
+        self._suspended: Suspended | None = None
         self._traced = None
         if runtime.is_traced:
             from ferrule.mcp.spans import traced
@@ -44,11 +45,14 @@ class Server:
         for line in runtime.troubles():
             log.warning("%s", line)
 
-    @cached_property
+    @property
     def suspended(self) -> "Suspended":
-        from ferrule.mcp.suspended import Suspended
+        """Made at the first question, which most servers never ask."""
+        if self._suspended is None:
+            from ferrule.mcp.suspended import Suspended
 
-        return Suspended(self)
+            self._suspended = Suspended(self)
+        return self._suspended
 
     def description(self) -> Json:
         skills = self.runtime.skills.values()
@@ -97,8 +101,8 @@ class Server:
     def stop(self) -> None:
         """End what would wait for ever: streams of changes, and calls that wait for a retry."""
         settle(self.stopping, None)
-        if "suspended" in vars(self):
-            self.suspended.close()
+        if self._suspended:
+            self._suspended.close()
 
     def _method(self, request: Request) -> Method:
         meta = request.meta
@@ -116,9 +120,8 @@ class Server:
             )
         if len(request.peer.running) >= MAX_RUNNING:
             raise ProtocolError(messages.INTERNAL_ERROR, f"{MAX_RUNNING} requests are already running.")
-        return (MODERN_METHODS if request.modern else LEGACY_METHODS).get(request.method) or self._extended(
-            request
-        )
+        methods = MODERN_METHODS if request.modern else LEGACY_METHODS
+        return methods.get(request.method) or self._extended(request)
 
     def _extended(self, request: Request) -> Method:
         if self.runtime.tasks and request.modern:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 from ferrule.core.data import Json, to_data
 from ferrule.core.objects import result_object
-from ferrule.core.result import Result
 from ferrule.mcp.messages import INTERNAL_ERROR, MISSING_CAPABILITY, TASK_LOG_KEY, TASKS, ProtocolError
 from ferrule.mcp.request import Request
 from ferrule.runtime.call import Call
@@ -13,17 +12,18 @@ from ferrule.runtime.tasks.service import Tasks
 from ferrule.runtime.tasks.stored import Task
 
 
-def offer(tasks: Tasks, request: Request, call: Call) -> None:
-    """Have a call queued once it is admitted, if its client can follow a task. Any other client waits."""
-
-    async def queue(call: Call) -> Result:
-        task = await tasks.submit(call, request.capabilities)
-        return Result(value={"resultType": "task", **_task_object(task)})
-
+def is_wanted(tasks: Tasks, request: Request, call: Call) -> bool:
+    """Whether a call of a task tool is queued. A client that cannot follow a task waits instead."""
     if call.tool.task == "required":
         _check_capability(request)
-    if _takes_tasks(request) and call.skill.name in tasks.skills:
-        call.queue = queue
+    return _takes_tasks(request) and call.skill.name in tasks.skills
+
+
+async def start(tasks: Tasks, request: Request, call: Call) -> Json:
+    result = await tasks.submit(call, request.capabilities)
+    if result.is_error:
+        return request.tool_result(result)
+    return {"resultType": "task", **_task_object(result.value)}
 
 
 async def get(tasks: Tasks, request: Request) -> Json:

@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from typing import Any
 
 from msgspec import Struct
 
-from ferrule.core.data import Json, preview, to_text
+from ferrule.core.data import Json, has_cycle, preview, to_text
 from ferrule.core.names import MAX_LENGTH, distinct_name
 from ferrule.providers.shapes import BOUNDS, Option, Reader, Shape, Slot, type_of
 
@@ -78,11 +77,7 @@ class _Writer:
 
     @cached_property
     def is_recursive(self) -> bool:
-        try:
-            TopologicalSorter(self.graph).prepare()
-        except CycleError:
-            return True
-        return False
+        return has_cycle(self.graph)
 
     def document(self) -> Json:
         if not self.dialect.loops and self.is_recursive:

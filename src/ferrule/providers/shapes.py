@@ -1,7 +1,6 @@
 """Any JSON Schema, read as a graph with no `$ref`, `allOf` or nested union left in it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -9,7 +8,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct, json
 
-from ferrule.core.data import Json, at_pointer
+from ferrule.core.data import Json, referred
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000
@@ -234,14 +233,12 @@ class Reader:
         return self._shapes[key]
 
     def _resolve(self, reference: str) -> Any:
-        address, *steps = unquote(reference).split("/")
-        with suppress(LookupError, TypeError, ValueError):
-            node = at_pointer(self.schema, steps)
-            if address == "#":
-                self.names[id(node)] = steps[-1] if steps else "root"
-                return node
-        self.losses.add(f"the reference {reference[:100]!r} is not followed")
-        return True
+        node = referred(self.schema, reference)
+        if node is None:
+            self.losses.add(f"the reference {reference[:100]!r} is not followed")
+            return True
+        self.names[id(node)] = "root" if reference == "#" else unquote(reference).rpartition("/")[2]
+        return node
 
 
 def _enum(parts: list[Json]) -> list[Any] | None:

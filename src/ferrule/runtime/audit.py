@@ -1,7 +1,6 @@
 """The audit trail: a line of JSON for each call."""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from ferrule.core.data import Json, without_surrogates
+from ferrule.core.data import Json, referred, without_surrogates
 from ferrule.core.errors import Invalid, NotFound, SetupError
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 from ferrule.runtime.call import Call
 from ferrule.runtime.masking import MASK, is_secret_name, log, masker
-from ferrule.runtime.pipeline import Steps
+from ferrule.runtime.pipeline import Executor, Steps
 from ferrule.runtime.taint import Marks
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 MAX_TEXT = 2000
 _LONGEST_SECRET = 10_000
-_SECRET_HEADER = re.compile("authorization|cookie", re.I)
 _NESTING = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
 Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
 
@@ -62,16 +60,15 @@ class Audit:
         except OSError as error:
             raise SetupError(f"Cannot write the audit file {path}: {error.strerror}") from None
 
-    async def observe(self, steps: Steps, call: Call) -> Result:
+    async def observe(self, inner: Executor, call: Call, steps: Steps) -> Result:
         started, result = monotonic(), None
         try:
-            result = await steps(call)
+            result = await inner(call, steps)
             return result
         finally:
             self.record(call, result, monotonic() - started)
 
     def record(self, call: Call, result: Result | None, seconds: float = 0) -> None:
-        was_judged = call.verdict is not Call.verdict
         self._write(
             call.session,
             call.name,
@@ -79,8 +76,8 @@ class Audit:
             self._passwords_of(call.tool),
             outcome=_outcome(call, result),
             duration_ms=round(seconds * 1000, 3),
-            verdict=call.verdict.effect if was_judged else None,
-            step=call.verdict.step if was_judged else None,
+            verdict=call.verdict.effect if call.was_judged else None,
+            step=call.verdict.step if call.was_judged else None,
             rule=call.verdict.rule or None,
             approval=call.approval,
             marks=call.marks,
@@ -131,7 +128,7 @@ def _outcome(call: Call, result: Result | None) -> Outcome:
     if result.refused:
         return "refused"
     if not result.is_error:
-        return "queued" if call.queue else "ok"
+        return "ok" if call.turn else "queued"
     return "invalid" if isinstance(result.error, Invalid | NotFound) and not call.turn else "error"
 
 
@@ -159,21 +156,15 @@ def _password_names(schema: Json) -> set[str]:
             pending += [(name, node[each]) for each in _NESTING if each in node]
             if isinstance(reference := node.get("$ref"), str) and (name, reference) not in followed:
                 followed.add((name, reference))
-                pending.append((name, _referred(reference, schema)))
+                pending.append((name, referred(schema, reference)))
     return names
-
-
-def _referred(reference: str, node: Any) -> Any:
-    for step in reference.split("/")[1:]:
-        node = node.get(step) if isinstance(node, dict) else None
-    return node
 
 
 def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     if isinstance(data, dict):
         return {
             _masked(key, mask, passwords): (
-                MASK if key in passwords or _names_secret(key) else _masked(each, mask, passwords)
+                MASK if key in passwords or is_secret_name(key) else _masked(each, mask, passwords)
             )
             for key, each in data.items()
         }
@@ -184,7 +175,3 @@ def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     # Masked before it is cut, or the start of a secret would show.
     text = without_surrogates(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
     return text if len(data) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(data):,} characters)"
-
-
-def _names_secret(key: str) -> bool:
-    return is_secret_name(key.replace("-", "_")) or bool(_SECRET_HEADER.search(key))

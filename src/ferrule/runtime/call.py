@@ -1,6 +1,6 @@
 """One call on its way through the pipeline. To its tool it is the `Context`."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Coroutine, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -17,7 +17,7 @@ from ferrule.core.verdict import Caller, Mode, Verdict
 from ferrule.runtime.host import Host
 from ferrule.runtime.masking import mask
 from ferrule.runtime.permission import permit
-from ferrule.runtime.scheduler import FairLock, Turn
+from ferrule.runtime.scheduler import Turn
 from ferrule.runtime.taint import Marks, is_tainted
 
 if TYPE_CHECKING:
@@ -55,12 +55,8 @@ class Call:
     """Those that its result added."""
     approval: str | None = None
     """What the person answered, or `grant` if an earlier answer covered it."""
-    queue: "Callable[[Call], Awaitable[Result]] | None" = None
-    """Stores it as a task once it is approved, in place of running it."""
     task: str | None = None
-    """The id of its task."""
-    task_lock: FairLock | None = None
-    """Set for a task's run, which was approved before it was queued. Only tasks take turns on it."""
+    """The id of its task, once it is queued."""
 
     def __init__(
         self, session: "Session", skill: Skill, tool: Tool, arguments: Any, host: Host, parent: "Call | None"
@@ -72,6 +68,10 @@ class Call:
         self.arguments: Json = arguments
         self.host = host
         self.parent = parent
+
+    @property
+    def was_judged(self) -> bool:
+        return self.verdict is not Call.verdict
 
     @property
     def root(self) -> Path:
@@ -152,9 +152,10 @@ class Call:
         return result
 
     async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
-        other = Call(self.session, self.skill, self.tool, to_data(arguments), self.host, self)
         if tool:
-            other = self.session.begin(tool, other.arguments, self.host, self)
+            other = self.session.begin(tool, to_data(arguments), self.host, self)
+        else:
+            other = Call(self.session, self.skill, self.tool, to_data(arguments), self.host, self)
         other.arguments = other.tool.validator.accept(other.arguments)
         await permit(other)
 
@@ -179,6 +180,6 @@ class Call:
             own = arguments if declared is None else {declared: arguments.get(declared)}
             return infer_subjects(own, self.root, self.tool.path_keys)
         found = declared(arguments, self)
-        return (
-            [Subject(found)] if isinstance(found, str) else [found] if isinstance(found, Subject) else found
-        )
+        if isinstance(found, str):
+            return [Subject(found)]
+        return [found] if isinstance(found, Subject) else found

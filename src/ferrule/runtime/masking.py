@@ -11,7 +11,8 @@ from ferrule.core.data import map_leaves
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?(?![A-Z])|CREDENTIAL|(?:^|_|API)KEY(?![A-Z])", re.I
+    r"TOKEN|SECRET|CREDENTIAL|AUTHORIZATION|COOKIE|(?:PASS(?:WORD|WD|PHRASE)?|(?:^|[_-]|API)KEY)(?![A-Z])",
+    re.I,
 )
 _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
@@ -30,7 +31,15 @@ def secret(value: str) -> str:
     return value
 
 
+def secret_header(value: str) -> None:
+    """Have a header's value masked, also without its scheme, such as Bearer."""
+    secret(value)
+    secret(value.partition(" ")[2])
+    secret(value.rpartition(" ")[2])
+
+
 def is_secret_name(name: str) -> bool:
+    """Whether a variable, a flag, a header or a field is named like a credential."""
     return bool(_SECRET_NAME.search(name))
 
 
@@ -54,7 +63,8 @@ def masker() -> Callable[[str], str]:
 
 def mask_data(data: Any) -> Any:
     """`mask` for each string in JSON data."""
-    return map_leaves(lambda leaf: mask(leaf) if isinstance(leaf, str) else leaf, data)
+    hide = masker()
+    return map_leaves(lambda leaf: hide(leaf) if isinstance(leaf, str) else leaf, data)
 
 
 def _mask_record(record: logging.LogRecord) -> bool:

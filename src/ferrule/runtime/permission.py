@@ -82,7 +82,9 @@ async def confirm(call: "Call") -> None:
     tool = call.tool
     if not tool.is_enabled or call.skill in call.session.runtime.withdrawn:
         raise refusal(call, deny("it was withdrawn while the call waited"))
-    if call.task_lock or not (tool.permission or any(rule.subject for rule in call.rules())):
+    if call.task:  # It was judged with its caller at hand, who may be gone by now.
+        return
+    if not (tool.permission or any(rule.subject for rule in call.rules())):
         return
     if not call.approval:
         await permit(call)

@@ -1,28 +1,24 @@
 """The steps of a call, in order. Every interface ends here, and nothing goes round it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
-from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from ferrule.core.content import Text
 from ferrule.core.data import Json, to_data
-from ferrule.core.errors import Refused, ToolError
+from ferrule.core.errors import ToolError
 from ferrule.core.render import to_result
 from ferrule.core.result import Result
 from ferrule.core.verdict import Verdict, deny
 from ferrule.runtime.bounds import bounded, fenced, is_long
 from ferrule.runtime.call import Call
 from ferrule.runtime.host import resolved
-from ferrule.runtime.masking import log, mask, mask_data
+from ferrule.runtime.masking import mask, mask_data
 from ferrule.runtime.permission import confirm, permit, refusal
-from ferrule.runtime.scheduler import LINGER_SECONDS, Turn
+from ferrule.runtime.running import failure, run_handler
+from ferrule.runtime.scheduler import Lock, Turn
 from ferrule.runtime.taint import Mark
-from ferrule.system.eager import Started
-from ferrule.system.threads import in_thread, settle
 
 if TYPE_CHECKING:
     from ferrule.runtime.session import Session
@@ -30,6 +26,28 @@ if TYPE_CHECKING:
 BeforeHook = Callable[[Call], Json | Verdict | Awaitable[Json | Verdict | None] | None]
 AfterHook = Callable[[Call, Result], Result | Awaitable[Result | None] | None]
 Steps = Callable[[Call], Awaitable[Result]]
+Executor = Callable[[Call, Steps], Awaitable[Result]]
+"""`contained`, or an observer such as the audit, which wraps another executor."""
+
+
+async def all_steps(call: Call) -> Result:
+    """A task takes the same steps, with the queue between `permit` and `perform`."""
+    await prepare(call)
+    await permit(call)
+    return await perform(call, call.session.locks[call.skill.lock])
+
+
+def execute(call: Call, steps: Steps = all_steps) -> Awaitable[Result]:
+    """Take a call through its steps, inside the runtime's audit and tracing. Only cancellation raises."""
+    return call.session.runtime.executor(call, steps)
+
+
+async def contained(call: Call, steps: Steps) -> Result:
+    try:
+        result = await steps(call)
+    except (Exception, SystemExit) as error:
+        return failure(error, call.name)
+    return _masked(result) if result.is_error else result
 
 
 async def for_model(call: Call) -> Result:
@@ -48,51 +66,6 @@ async def presented(result: Result, session: "Session", is_structured: bool, as_
     if is_long(result):
         result = await bounded(result, is_structured, session.records("result"), as_link)
     return fenced(result) if result.untrusted else result
-
-
-def execute(call: Call) -> Awaitable[Result]:
-    """The steps, inside the audit and the tracing that the runtime has."""
-    return call.session.runtime.steps(call)
-
-
-async def steps(call: Call) -> Result:
-    """Validate, decide, approve, schedule, run and mark. Only cancellation raises."""
-    session, tool = call.session, call.tool
-    try:
-        if call.task_lock:
-            lock = call.task_lock
-        else:
-            await prepare(call)
-            await permit(call)
-            if call.queue:
-                return await call.queue(call)
-            lock = session.locks[call.skill.lock]
-        parent_turn = call.parent.turn if call.parent else None
-        call.turn = turn = Turn(lock, tool.runs_alongside(call.arguments), parent_turn)
-        is_free = turn.take()
-        if parent_turn and not is_free and turn.could_deadlock(session.locks.nested_waits):
-            async with parent_turn.aside():
-                result = await _in_turn(call, turn, is_free)
-        else:
-            result = await _in_turn(call, turn, is_free)
-        if tool.untrusted or tool.private or result.untrusted or result.private or call.saw_untrusted:
-            result = await _mark(call, result)
-        for hook in session.runtime.after:
-            result = await _apply(hook, call, result)
-    except (Exception, SystemExit) as error:
-        return failure(error, call.name)
-    return _masked(result) if result.is_error else result
-
-
-async def _in_turn(call: Call, turn: Turn, is_free: bool) -> Result:
-    try:
-        if not is_free:
-            await turn.wait(call.session.locks.nested_waits)
-        if call.approval or not is_free:
-            await confirm(call)
-        return await _run(call, turn)
-    finally:
-        turn.end()
 
 
 async def prepare(call: Call) -> None:
@@ -114,77 +87,33 @@ async def prepare(call: Call) -> None:
         call.arguments = to_data(tool.defaults) | call.arguments
 
 
-def failure(error: BaseException, name: str = "") -> Result:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, ToolError):
-        text = str(error)
+async def perform(call: Call, lock: Lock) -> Result:
+    """Schedule, run and mark a call that has been permitted."""
+    session, tool = call.session, call.tool
+    parent_turn = call.parent.turn if call.parent else None
+    call.turn = turn = Turn(lock, tool.runs_alongside(call.arguments), parent_turn)
+    is_free = turn.take()
+    if parent_turn and not is_free and turn.could_deadlock(session.locks.nested_waits):
+        async with parent_turn.aside():
+            result = await _in_turn(call, turn, is_free)
     else:
-        log.error("%s failed", name, exc_info=error)
-        text = f"{name} failed: {type(error).__name__}: {error}"
-    result = Result(mask(text), is_error=True)
-    result.value, result.error, result.refused = result.text, error, isinstance(error, Refused)
+        result = await _in_turn(call, turn, is_free)
+    if tool.untrusted or tool.private or result.untrusted or result.private or call.saw_untrusted:
+        result = await _mark(call, result)
+    for hook in session.runtime.after:
+        result = await _apply(hook, call, result)
     return result
 
 
-async def _attempt(call: Call) -> Result:
-    tool = call.tool
+async def _in_turn(call: Call, turn: Turn, is_free: bool) -> Result:
     try:
-        if tool.blocking:
-            value = await in_thread(tool.handler, call.arguments, call)
-            value = await value if isawaitable(value) else value
-        else:
-            value = await tool.handler(call.arguments, call)
-        return to_result(tool, value)
-    except BaseException as error:
-        is_interrupt = isinstance(error, GeneratorExit) or (
-            isinstance(error, KeyboardInterrupt) and not tool.blocking
-        )
-        if is_interrupt or (call.cancelled and isinstance(error, asyncio.CancelledError)):
-            raise
-        return failure(error, tool.name)
-
-
-async def _run(call: Call, turn: Turn) -> Result:
-    """Wait for the handler no longer than its timeout, even if it ignores being cancelled."""
-    handler = call.session.runtime.starter.start(_attempt(call))
-    if not isinstance(handler, Started):
-        return handler
-    running, limit = call.session.runtime.running, call.tool.timeout
-    running[handler] = call.skill
-    handler.add_done_callback(running.pop)
-    deadline = limit and turn.clock() + limit
-    try:
-        while not handler.done():
-            left = deadline and deadline - turn.clock()
-            if left is not None and left <= 0:
-                hung = " Its thread may still be running." if call.tool.blocking else ""
-                return failure(ToolError(f"{call.name} timed out after {limit:g} s.{hung}"))
-            await _done_within(handler, left and max(left, 0.01))
-        return failure(ToolError(f"{call.name} was stopped.")) if handler.cancelled() else handler.result()
+        if not is_free:
+            await turn.wait(call.session.locks.nested_waits)
+        if call.approval or not is_free:
+            await confirm(call)
+        return await run_handler(call, turn)
     finally:
-        if not handler.done():
-            call.cancelled = call.session.runtime.has_cut_calls = True
-            turn.linger(handler)
-            # A blocking handler stands for its thread, which only notices `cancelled`.
-            if call.tool.blocking:
-                handler.get_loop().call_later(LINGER_SECONDS, handler.cancel)
-            else:
-                handler.cancel()
-
-
-async def _done_within(handler: Started[Result], seconds: float | None) -> None:
-    """A lighter `asyncio.wait`, for one task."""
-    woken = handler.get_loop().create_future()
-    wake = partial(settle, woken)
-    timer = seconds and handler.get_loop().call_later(seconds, wake, None)
-    handler.add_done_callback(wake)
-    try:
-        await woken
-    finally:
-        handler.remove_done_callback(wake)
-        if timer:
-            timer.cancel()
+        turn.end()
 
 
 async def _mark(call: Call, result: Result) -> Result:
@@ -192,7 +121,6 @@ async def _mark(call: Call, result: Result) -> Result:
     untrusted = result.untrusted or tool.holds(tool.untrusted, call.arguments)
     private = result.private or tool.holds(tool.private, call.arguments)
     marks = (Mark("untrusted", skill, _origin(call, result)),) if untrusted else ()
-    call.session.has_marked = True
     call.new_marks += (*marks, *[Mark("private", skill)] * private)
     try:
         await call.session.runtime.state.add_marks(call.session.key, call.new_marks)
@@ -240,6 +168,5 @@ def _masked(result: Result) -> Result:
     content = [
         replace(part, text=mask(part.text)) if isinstance(part, Text) else part for part in result.content
     ]
-    return result.replace(
-        content=content, structured=mask_data(result.structured), value=mask_data(result.value)
-    )
+    structured, value = mask_data([result.structured, result.value])
+    return result.replace(content=content, structured=structured, value=value)

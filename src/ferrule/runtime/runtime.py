@@ -20,9 +20,9 @@ from ferrule.runtime import tracing
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.host import Answerer, Approver, Callbacks
 from ferrule.runtime.lifespans import OpenSkill
-from ferrule.runtime.pipeline import AfterHook, BeforeHook, Steps, steps
+from ferrule.runtime.pipeline import AfterHook, BeforeHook, Executor, contained
 from ferrule.runtime.policy import Policy
-from ferrule.runtime.scheduler import FairLock, Locks, batches
+from ferrule.runtime.scheduler import Lock, Locks, batches
 from ferrule.runtime.session import Session
 from ferrule.runtime.state.memory import State
 from ferrule.system.eager import Starter
@@ -73,17 +73,13 @@ class Runtime:
 
             state = from_url(state)
         self.state = state or State()
-        self.audit: Audit | None = None
-        if audit is not None:
-            from ferrule.runtime import audit as auditing
-
-            self.audit = auditing.Audit(audit)
+        self.audit = None if audit is None else _audit(audit)
         self.run_tasks = run_tasks
         self.is_served = False
         """Set before it opens, by a server or a worker. Only they need the queue of tasks."""
         self.tasks: Tasks | None = None
         self.is_traced = False
-        self.steps: Steps = steps
+        self.executor: Executor = contained
         self._locks: WeakValueDictionary[str, Locks] = WeakValueDictionary()
         self.catalog = Catalog(self.policy)
         if search:
@@ -140,7 +136,7 @@ class Runtime:
         """Sessions of one conversation share these, for as long as any of them is in use."""
         return self._locks.setdefault(conversation, Locks(conversation, self._new_lock))
 
-    def _new_lock(self, conversation: str, name: str) -> FairLock:
+    def _new_lock(self, conversation: str, name: str) -> Lock:
         return self.state.new_lock(conversation, name)  # Workers replace the state after sessions are made.
 
     @property
@@ -213,12 +209,12 @@ class Runtime:
         return self
 
     def _observe(self) -> None:
-        self.steps = partial(self.audit.observe, steps) if self.audit else steps
+        self.executor = partial(self.audit.observe, contained) if self.audit else contained
         self.is_traced = tracing.is_on()  # Only now, since a lifespan may have configured the SDK.
         if self.is_traced:
             from ferrule.runtime import spans
 
-            self.steps = partial(spans.observe, self.steps)
+            self.executor = partial(spans.observe, self.executor)
 
     async def _open_tasks(self) -> None:
         require_extra("tasks", "dbos")
@@ -236,8 +232,8 @@ class Runtime:
             await asyncio.wait(self.running, timeout=WIND_DOWN_SECONDS)
         opened, self.opened = [*reversed(self.opened.values())], {}
         # Skills that started side by side depend on no order among themselves, and may be slow to stop.
-        for batch in batches(bool(each.skill.ready) for each in opened):
-            await asyncio.gather(*(opened[position].close() for position in batch))
+        for batch in batches(opened, lambda each: bool(each.skill.ready)):
+            await asyncio.gather(*(each.close() for each in batch))
         await self.state.close()
         starter, self._starter = self.starter, None
         await starter.close()
@@ -273,3 +269,9 @@ class Runtime:
             return future.result()
         finally:
             future.cancel()
+
+
+def _audit(path: str | os.PathLike[str]) -> "Audit":
+    from ferrule.runtime.audit import Audit
+
+    return Audit(path)

@@ -3,26 +3,38 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
+T = TypeVar("T")
 MAX_TOGETHER = 64
 LINGER_SECONDS = 1
 
 
-def batches(shared: Iterable[bool]) -> list[list[int]]:
-    """The positions of one turn's calls, grouped into what runs together, in order."""
-    result: list[list[int]] = []
-    for together, run in groupby(enumerate(shared), key=lambda pair: pair[1]):
-        positions = [position for position, _ in run]
-        result += [positions] if together else [[position] for position in positions]
-    return result
+def batches(items: Iterable[T], is_shared: Callable[[T], bool]) -> Iterator[list[T]]:
+    """What runs together, in order. Nothing behind an item that runs alone is read until that is done."""
+    for together, neighbours in groupby(items, is_shared):
+        if together:
+            yield [*neighbours]
+        else:
+            yield from ([each] for each in neighbours)
+
+
+class Lock(Protocol):
+    """A reader-writer lock. Those that reach other processes have a `FairLock` inside."""
+
+    def take(self, shared: bool) -> bool:
+        """Take the lock if that needs no wait."""
+
+    async def wait(self, shared: bool) -> None: ...
+
+    def release(self) -> None: ...
 
 
 class FairLock:
-    """A reader-writer lock that serves in order of arrival, so a read never overtakes a write."""
+    """A lock that serves in order of arrival, so a read never overtakes a write."""
 
     def __init__(self) -> None:
         self._holders = 0
@@ -30,7 +42,6 @@ class FairLock:
         self._queue: deque[tuple[bool, asyncio.Future[None]]] = deque()
 
     def take(self, shared: bool) -> bool:
-        """Take the lock if that needs no wait."""
         return not self._queue and self._admit(shared)
 
     async def wait(self, shared: bool) -> None:
@@ -67,14 +78,14 @@ class FairLock:
             self._queue.popleft()
 
 
-class Locks(dict[str, FairLock]):
+class Locks(dict[str, Lock]):
     """One conversation's locks, by name."""
 
-    def __init__(self, conversation: str, new_lock: Callable[[str, str], FairLock]) -> None:
+    def __init__(self, conversation: str, new_lock: Callable[[str, str], Lock]) -> None:
         self.nested_waits: set[Turn] = set()
         self._conversation, self._new_lock = conversation, new_lock
 
-    def __missing__(self, name: str) -> FairLock:
+    def __missing__(self, name: str) -> Lock:
         return self.setdefault(name, self._new_lock(self._conversation, name))
 
 
@@ -88,7 +99,7 @@ class Turn:
     _excused = 0.0
     _inner: FairLock | None = None
 
-    def __init__(self, lock: FairLock, shared: bool, parent: "Turn | None" = None) -> None:
+    def __init__(self, lock: Lock, shared: bool, parent: "Turn | None" = None) -> None:
         self._lock = self._skill_lock = lock
         self._shared = shared
         self._parent = parent
@@ -151,7 +162,7 @@ class Turn:
     def _chain(self) -> list["Turn"]:
         return [*self._parent._chain(), self] if self._parent else [self]
 
-    def _lend(self, lock: FairLock, shared: bool) -> FairLock:
+    def _lend(self, lock: Lock, shared: bool) -> Lock:
         """The lock for a nested call. Under a hold that covers it, it takes turns only with its siblings."""
         for turn in reversed(self._chain()):
             if turn._skill_lock is lock and not turn._over:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from ferrule.core.content import Document, Message
@@ -17,7 +18,8 @@ from ferrule.runtime.call import Call
 from ferrule.runtime.catalog import Entry
 from ferrule.runtime.host import Host
 from ferrule.runtime.permission import judge
-from ferrule.runtime.pipeline import execute, failure, for_model, prepare
+from ferrule.runtime.pipeline import execute, for_model, prepare
+from ferrule.runtime.running import failure
 from ferrule.runtime.scheduler import MAX_TOGETHER, batches
 from ferrule.runtime.state.memory import Records
 from ferrule.runtime.taint import Marks
@@ -33,9 +35,6 @@ _PROSE = (None, "text/plain", "text/markdown")
 
 class Session:
     """A conversation's way to call tools. It has its own marks, grants, stored results and locks."""
-
-    has_marked = False
-    """One of its calls has left a mark."""
 
     def __init__(self, runtime: "Runtime", host: Host, caller: Caller, id: str) -> None:
         self.runtime = runtime
@@ -53,17 +52,15 @@ class Session:
 
     async def run(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
         """Run the calls of one model turn, together where that is safe. Results keep their order."""
-        turn = [*calls]
-        begun = [self._begin(name, arguments) for name, arguments in turn]
         room = asyncio.Semaphore(MAX_TOGETHER)
 
-        async def finish(position: int) -> Result:
-            async with room:  # Begun afresh, since an earlier call may have disabled its tool.
-                is_known = isinstance(begun[position], Call)
-                return await self._finish(self._begin(*turn[position]) if is_known else begun[position])
+        async def finish(call: Call | Result) -> Result:
+            async with room:
+                return await self._finish(call)
 
         results: list[Result] = []
-        for batch in batches(map(_runs_alongside, begun)):
+        # Each call is begun only when its batch is due, since an earlier one may disable its tool.
+        for batch in batches(starmap(self._begin, [*calls]), _runs_alongside):
             results += await asyncio.gather(*map(finish, batch)) if batch[1:] else [await finish(*batch)]
         return results
 
@@ -181,9 +178,10 @@ def _as_data(arguments: Arguments) -> Any:
 
 
 def _runs_alongside(call: Call | Result) -> bool:
+    if isinstance(call, Result):
+        return True
     try:
-        return isinstance(call, Result) or call.tool.runs_alongside(
-            call.tool.validator.accept(call.arguments)
-        )
+        call.arguments = call.tool.validator.accept(call.arguments)
+        return call.tool.runs_alongside(call.arguments)
     except Exception:
         return False  # The pipeline meets the same error, and reports it.

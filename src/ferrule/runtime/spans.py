@@ -1,6 +1,6 @@
 """OpenTelemetry spans. Imported only where an SDK is configured. Arguments and results are never recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 
 from opentelemetry import context, propagate, trace
@@ -9,7 +9,7 @@ import ferrule
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.runtime.call import Call
-from ferrule.runtime.pipeline import Steps
+from ferrule.runtime.pipeline import Executor, Steps
 
 _tracer = trace.get_tracer("ferrule", ferrule.__version__)
 
@@ -46,18 +46,18 @@ def fail(span: trace.Span, kind: str) -> None:
     span.set_status(trace.StatusCode.ERROR)
 
 
-async def observe(steps: Steps, call: Call) -> Result:
+async def observe(inner: Executor, call: Call, steps: Steps) -> Result:
     """A span for each call. One that came over MCP has its request's, and gets no second."""
     if call.host.has_span and not call.parent:
-        return await _described(trace.get_current_span(), steps, call)
+        return await _described(trace.get_current_span(), call, inner(call, steps))
     attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
     with span(f"execute_tool {call.name}", trace.SpanKind.INTERNAL, attributes) as current:
-        return await _described(current, steps, call)
+        return await _described(current, call, inner(call, steps))
 
 
-async def _described(span: trace.Span, steps: Steps, call: Call) -> Result:
-    result = await steps(call)
-    if call.verdict is not Call.verdict:
+async def _described(span: trace.Span, call: Call, outcome: Awaitable[Result]) -> Result:
+    result = await outcome
+    if call.was_judged:
         span.set_attribute("ferrule.verdict", call.verdict.effect)
     if result.is_error:
         fail(span, "tool_error")

@@ -1,19 +1,20 @@
 """The Streamable HTTP transport as an ASGI app: both eras on one endpoint."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from ferrule.core.data import digest
 from ferrule.core.errors import SetupError, ToolError
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.mcp import headers
 from ferrule.mcp.http.auth import METADATA_PATH, Auth
 from ferrule.mcp.http.exchange import Exchange, HttpError, Receive, Scope, Transmit
-from ferrule.mcp.http.gate import Gate
-from ferrule.mcp.http.legacy_sessions import LegacySession, LegacySessions
+from ferrule.mcp.http.gate import Gate, is_network_address
+from ferrule.mcp.http.legacy_sessions import LegacySession, LegacySessions, bequeath, inherit
 from ferrule.mcp.messages import (
     CONVERSATION_KEY,
     INVALID_PARAMS,
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 _PREFLIGHT = b"access-control-request-headers"
 _ANONYMOUS = Caller()
+_ESTATE = "estate"
+"""The conversation that holds, for each caller, the marks of legacy sessions that have ended."""
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
 
 
@@ -53,6 +56,7 @@ class App:
         self._legacy = LegacySessions()
         self._server: Server | None = None
         self._opening = asyncio.Lock()
+        self._has_been_reached = False
         self._session = lru_cache(maxsize=1024)(self._new_session)
 
     @asynccontextmanager
@@ -116,7 +120,10 @@ class App:
                 return await exchange.respond(200)
         if path not in ("/mcp", ""):
             return await self._side_route(path, exchange, server)
-        self._gate.check(given.get(b"host", b""), given.get(b"origin"), (scope.get("server") or ("",))[0])
+        address, port = scope.get("server") or ("", None)
+        self._gate.check(given.get(b"host", b""), given.get(b"origin"), address)
+        if not self._has_been_reached:
+            self._recall_marks(address, port)
         caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
         if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
             body = await exchange.read_body(self.runtime.starter)
@@ -125,7 +132,7 @@ class App:
             return await self._post(exchange, server, caller)
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in given:
             raise HttpError(405, "MCP messages are sent with POST.", [(b"allow", b"POST")])
-        legacy = self._legacy.find(given[b"mcp-session-id"], caller)
+        legacy = await self._find_legacy(given, caller)
         if method == "GET" and not server.stopping.done():
             return await legacy.stream(exchange)
         if method == "DELETE":
@@ -133,6 +140,13 @@ class App:
             with suppress(ToolError):  # With the database down, what the session left expires instead.
                 await self._session(caller, f"session:{legacy.id}").reset()
         return await exchange.respond(200 if method == "DELETE" else 503)
+
+    def _recall_marks(self, address: str, port: int | None) -> None:
+        """Clients know a server by its port, which a mounted app learns only from its first request."""
+        self._has_been_reached = True
+        # A test client's address is a made-up name, and one test must not mark the next.
+        if self.runtime.state.database is None and (is_network_address(address) or address.startswith("/")):
+            self.runtime.state.outlast_restarts(digest([str(self.runtime.root), port or address]))
 
     async def _side_route(self, path: str, exchange: Exchange, server: Server) -> None:
         if path == "/health":
@@ -165,38 +179,53 @@ class App:
                     INVALID_PARAMS, f"Send {VERSION_KEY} in `_meta`, or speak one of {LEGACY}."
                 )
             else:
-                peer = legacy = self._legacy.find(given.get(b"mcp-session-id"), caller)
+                peer = legacy = await self._find_legacy(given, caller)
                 conversation = conversation or f"session:{legacy.id}"
         except ProtocolError as error:
             error.id = message.id
             raise
         session = self._session(caller, conversation)
-        try:
-            return await exchange.answer(server.receive(message, peer, session, exchange.send))
-        finally:
-            peer.is_marked |= session.has_marked
+        return await exchange.answer(server.receive(message, peer, session, exchange.send))
 
     async def _initialize(self, exchange: Exchange, server: Server, caller: Caller, message: Message) -> None:
         legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
-        reply = server.receive(message, legacy, self._session(caller, f"session:{legacy.id}"), exchange.send)
+        session = self._session(caller, f"session:{legacy.id}")
+        with _needing_state():
+            await inherit(session, self._session(caller, _ESTATE))
+        reply = server.receive(message, legacy, session, exchange.send)
         if legacy.version:
             self._legacy.add(legacy)
         await exchange.answer(reply, [(b"mcp-session-id", legacy.id.encode())] if legacy.version else [])
+
+    async def _find_legacy(self, given: dict[bytes, bytes], caller: Caller) -> LegacySession:
+        if b"mcp-session-id" not in given:
+            raise HttpError(400, "Send the Mcp-Session-Id header that `initialize` gave.")
+        id = given[b"mcp-session-id"].decode("latin-1")
+        if legacy := self._legacy.find(id, caller):
+            return legacy
+        with _needing_state():
+            await bequeath(self._session(caller, f"session:{id}"), self._session(caller, _ESTATE))
+        raise HttpError(404, "The session has ended. Start another with `initialize`.")
 
     def _check_headers(self, given: dict[bytes, bytes], message: Message) -> None:
         params = message.params or {}
         if message.id is not None:
             headers.check(given, message, params)
-        entry = (
-            self.runtime.catalog.tools.get(str(params.get("name")))
-            if message.method == "tools/call"
-            else None
-        )
+        is_call = message.method == "tools/call"
+        entry = self.runtime.catalog.tools.get(str(params.get("name"))) if is_call else None
         for name, path in _mirrored(entry.item) if entry else ():
             headers.expect(given, name, headers.value_at(params.get("arguments"), path))
 
     def _new_session(self, caller: Caller, conversation: str) -> Session:
         return self.runtime.session(caller=caller, id=conversation)
+
+
+@contextmanager
+def _needing_state() -> Iterator[None]:
+    try:
+        yield
+    except ToolError as error:
+        raise HttpError(503, str(error)) from None
 
 
 def _bearer(given: dict[bytes, bytes]) -> str | None:

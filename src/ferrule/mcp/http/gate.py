@@ -30,8 +30,7 @@ class Gate:
 
     def _check(self, host: bytes, origin: bytes | None, address: str) -> None:
         """`address` is the one that the request arrived at."""
-        is_network_address = address[:1].isdigit() or ":" in address
-        if not self._has_auth and is_network_address and not is_loopback(address):
+        if not self._has_auth and is_network_address(address) and not is_loopback(address):
             raise HttpError(403, "Serving beyond loopback needs auth.")
         name = _hostname(f"//{host.decode('latin-1')}")
         # A rebound page has no token, so with auth any name will do unless some are listed.
@@ -39,15 +38,17 @@ class Gate:
             raise HttpError(
                 403, "The Host header does not name this server. To add one, use --host or `hosts`."
             )
-        page = None if origin is None else origin.decode("latin-1").lower()
-        if (
-            page is not None
-            and page not in self._origins
-            and not (is_loopback(name) and is_loopback(_hostname(page)))
-        ):
+        if origin is None:
+            return
+        page = origin.decode("latin-1").lower()
+        if page not in self._origins and not (is_loopback(name) and is_loopback(_hostname(page))):
             raise HttpError(
                 403, "Requests from this Origin are not accepted. To add one, use --origin or `origins`."
             )
+
+
+def is_network_address(address: str) -> bool:
+    return address[:1].isdigit() or ":" in address
 
 
 def _hostname(url: str) -> str:

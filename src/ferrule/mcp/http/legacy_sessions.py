@@ -9,10 +9,11 @@ from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
 from ferrule.mcp.http.exchange import Exchange, HttpError
 from ferrule.mcp.request import Peer
-from ferrule.runtime.state import memory as state
+from ferrule.runtime.session import Session
 
 MAX_SESSIONS = 10_000
 IDLE_SECONDS = 24 * 3600
+INHERIT_SECONDS = 15 * 60
 
 
 class LegacySession(Peer):
@@ -60,27 +61,46 @@ class LegacySessions:
         if len(self.all) >= MAX_SESSIONS:
             # Clients seldom end their sessions. Room is made among the caller's own, never another's.
             own = (each for each in self.all.values() if each.owner == session.owner and not each.is_busy)
-            spare = min(own, key=lambda each: each.is_marked, default=None)
+            spare = next(own, None)
             if spare is None:
                 session.close()
                 raise HttpError(503, f"The server already has {MAX_SESSIONS} sessions.")
             self.remove(spare)
         self.all[session.id] = session
 
-    def find(self, id: bytes | None, caller: Caller) -> LegacySession:
-        if id is None:
-            raise HttpError(400, "Send the Mcp-Session-Id header that `initialize` gave.")
-        session = self.all.get(id.decode("latin-1"))
+    def find(self, id: str, caller: Caller) -> LegacySession | None:
+        session = self.all.get(id)
         if session is None or session.owner != caller.id or self._has_expired(session):
-            raise HttpError(404, "The session has ended. Start another with `initialize`.")
+            return None
         session.used = time.monotonic()
-        self.all.move_to_end(session.id)
+        self.all.move_to_end(id)
         return session
 
     def remove(self, session: LegacySession) -> None:
         self.all.pop(session.id).close()
 
     def _has_expired(self, session: LegacySession) -> bool:
-        # Its client would start another, with no marks, while the model still has what was read.
-        limit = state.IDLE_SECONDS if session.is_marked else IDLE_SECONDS
-        return time.monotonic() - session.used > limit and not session.is_busy
+        return time.monotonic() - session.used > IDLE_SECONDS and not session.is_busy
+
+
+async def bequeath(ended: Session, estate: Session) -> None:
+    """Leave the marks of a session that its client has just found gone, after a restart or a long pause.
+
+    That client starts another, while its model still has what was read. Nothing says which of the
+    caller's next sessions that is, so for a while they all inherit.
+    """
+    if marks := await ended.marks():
+        if not await _is_open(estate):
+            await estate.reset()
+        await estate.runtime.state.add_marks(estate.key, marks)
+        await estate.records("estate").put("opened", str(time.time()))
+
+
+async def inherit(new: Session, estate: Session) -> None:
+    if await _is_open(estate):
+        await new.runtime.state.add_marks(new.key, await estate.marks())
+
+
+async def _is_open(estate: Session) -> bool:
+    opened = await estate.records("estate").get("opened")
+    return opened is not None and time.time() - float(opened) < INHERIT_SECONDS

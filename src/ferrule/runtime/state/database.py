@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError, ToolError
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.scheduler import Lock
 from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
@@ -116,7 +116,7 @@ class Database(ABC):
         """Whether another process has ended. Raises `Unavailable`."""
 
     @abstractmethod
-    def new_lock(self, conversation: str, name: str) -> FairLock:
+    def new_lock(self, conversation: str, name: str) -> Lock:
         """A lock that holds across the processes. Each must use only one of a name at a time."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ from ferrule.runtime.scheduler import FairLock
 from ferrule.runtime.state.database import pause
 
 
-class MachineLock(FairLock):
+class MachineLock:
     """Takes turns within this process, and then locks one byte of a file that all the processes have.
 
     A process that waits holds the next byte, the gate, so a stream of reads cannot starve a write.

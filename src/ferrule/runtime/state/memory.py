@@ -1,16 +1,18 @@
-"""What is remembered about each conversation."""
+"""What is remembered about each conversation, in one process."""
 
 import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.scheduler import FairLock, Lock
 from ferrule.runtime.taint import Marks, with_marks
 
 if TYPE_CHECKING:
     from ferrule.runtime.state.database import Database
+    from ferrule.runtime.state.journal import Journal
 
-IDLE_SECONDS = 30 * 24 * 3600
+DAY = 24 * 3600
+IDLE_SECONDS = 30 * DAY
 MAX_RECORD_CHARACTERS = 64_000_000
 _RECORD_OVERHEAD = 500
 
@@ -30,14 +32,26 @@ class State:
         self._marks: OrderedDict[str, tuple[Marks, float]] = OrderedDict()
         self._records: OrderedDict[tuple[str, str], str] = OrderedDict()
         self._size = 0
+        self._journal: Journal | None = None
 
     async def open(self) -> None:
         pass
 
     async def close(self) -> None:
-        pass
+        if self._journal:
+            self._journal.close()
 
-    def new_lock(self, conversation: str, name: str) -> FairLock:
+    def outlast_restarts(self, server: str) -> None:
+        """Take up the marks that an earlier process of a server left, and leave them for the next."""
+        from ferrule.runtime.state.journal import Journal
+
+        self._journal = Journal(server)
+        # The journal's times lag by up to a day.
+        for conversation, mark, used in self._journal.read(time.time() - IDLE_SECONDS - DAY):
+            earlier, _ = self._marks.pop(conversation, ((), used))
+            self._marks[conversation] = with_marks(earlier, (mark,)), min(used + DAY, time.time())
+
+    def new_lock(self, conversation: str, name: str) -> Lock:
         """A lock that reaches as far as the state does."""
         return self.database.new_lock(conversation, name) if self.database else FairLock()
 
@@ -61,7 +75,8 @@ class State:
         self._size += len(value) + _RECORD_OVERHEAD
 
     async def forget(self, conversation: str) -> None:
-        self._marks.pop(conversation, None)
+        if self._marks.pop(conversation, None) and self._journal:
+            self._journal.forget(conversation)
         for key in [key for key in self._records if key[0] == conversation]:
             self._drop(key)
 
@@ -69,9 +84,12 @@ class State:
         now = time.time()
         while self._marks and next(iter(self._marks.values()))[1] < now - IDLE_SECONDS:
             self._marks.popitem(last=False)
-        marks = with_marks(self._marks.pop(conversation, ((), now))[0], new)
+        earlier, used = self._marks.pop(conversation, ((), now))
+        marks = with_marks(earlier, new)
         if marks:
             self._marks[conversation] = marks, now
+        if self._journal and (marks is not earlier or used // DAY != now // DAY):
+            self._journal.write(conversation, marks)
         return marks
 
     def _drop(self, key: tuple[str, str]) -> None:

@@ -82,7 +82,7 @@ class _Hold:
             self._connection.close()  # The other way to free it.
 
 
-class ReplicaLock(FairLock):
+class ReplicaLock:
     """Takes turns within this process, and then with the others. Waiting raises `Unavailable`."""
 
     def __init__(self, keeper: Keeper, number: int) -> None:

@@ -10,12 +10,11 @@ import msgspec
 
 from ferrule.core.errors import SetupError, require_extra
 from ferrule.runtime.state.database import Database, Unavailable
-from ferrule.runtime.state.memory import IDLE_SECONDS, State
+from ferrule.runtime.state.memory import DAY, IDLE_SECONDS, State
 from ferrule.runtime.taint import Mark, Marks, with_marks
 from ferrule.system.threads import in_thread
 
 FORMAT = 1
-DAY = 24 * 3600
 SWEEP_SECONDS = 600
 MAIL_SECONDS = 60
 _TABLES = """

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.scheduler import FairLock, Lock
 from ferrule.runtime.state.database import QUERY_SECONDS, Database, lock_number
 from ferrule.system.disk import user_folder
 from ferrule.system.sqlite import connect
@@ -48,7 +48,7 @@ class Sqlite(Database):
         Path(lock.lock_file).unlink(missing_ok=True)
         return True
 
-    def new_lock(self, conversation: str, name: str) -> FairLock:
+    def new_lock(self, conversation: str, name: str) -> Lock:
         if sys.platform == "win32":  # It has no `--workers`.
             return FairLock()
         from ferrule.runtime.state.machine_lock import MachineLock

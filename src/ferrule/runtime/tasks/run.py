@@ -6,6 +6,7 @@ import os
 import time
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ferrule.core.context import LogLevel
@@ -15,8 +16,9 @@ from ferrule.core.result import Result
 from ferrule.runtime.call import Call
 from ferrule.runtime.host import RemoteHost
 from ferrule.runtime.masking import log
-from ferrule.runtime.pipeline import execute, failure
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.pipeline import execute, perform
+from ferrule.runtime.running import failure
+from ferrule.runtime.scheduler import Lock
 from ferrule.runtime.state.database import patiently
 from ferrule.runtime.taint import Marks
 from ferrule.runtime.tasks.stored import Job, Line, Outcome, created_at
@@ -31,14 +33,14 @@ MAX_TEXT = 1000
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO, "warning": logging.WARNING}
 
 
-class TaskLock(FairLock):
+class TaskLock:
     """A lock across processes that waits out the database's absence, so that no task fails of it.
 
     The queue puts tasks in order. This keeps the next one out until a cancelled one has stopped, and
     gives its turn back to a task that stood aside for a question.
     """
 
-    def __init__(self, lock: FairLock) -> None:
+    def __init__(self, lock: Lock) -> None:
         self._lock = lock
 
     def take(self, shared: bool) -> bool:
@@ -54,7 +56,7 @@ class TaskLock(FairLock):
 class Run(RemoteHost):
     """It is also its call's host: what the tool reports and asks waits here to be stored and polled."""
 
-    def __init__(self, runtime: "Runtime", id: str, job: Job, is_repeat: bool, lock: FairLock) -> None:
+    def __init__(self, runtime: "Runtime", id: str, job: Job, is_repeat: bool, lock: Lock) -> None:
         self.id = id
         self.progress_text = ""
         self.lines: deque[Line] = deque(maxlen=MAX_LINES)
@@ -71,7 +73,6 @@ class Run(RemoteHost):
         except NotFound as error:
             return self._outcome(failure(error), job.marks, crashed=True)
         call.task, call.verdict, call.marks = self.id, job.verdict, job.marks
-        call.task_lock = self._lock
         if time.time() > created_at(self.id) + call.tool.task_ttl:
             return self._outcome(failure(ToolError("It expired in the queue.")), job.marks, crashed=True)
         if self._is_repeat and not call.tool.idempotent:
@@ -79,7 +80,7 @@ class Run(RemoteHost):
         # A state in memory has lost these if the process has restarted.
         await patiently(state.add_marks, session.key, job.marks)
         with self._in_trace():
-            result = await execute(call)
+            result = await execute(call, partial(perform, lock=self._lock))
         crashed = result.error is not None and not isinstance(result.error, ToolError)
         return self._outcome(result, await patiently(session.marks) + call.new_marks, crashed)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, nullcontext, suppress
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -12,8 +13,9 @@ from ferrule.core.errors import NotFound
 from ferrule.core.result import Result
 from ferrule.runtime.call import Call
 from ferrule.runtime.masking import log
-from ferrule.runtime.pipeline import presented
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.permission import permit
+from ferrule.runtime.pipeline import execute, prepare, presented
+from ferrule.runtime.scheduler import FairLock, Lock
 from ferrule.runtime.session import Session
 from ferrule.runtime.state.database import Unavailable
 from ferrule.runtime.state.sqlite import Sqlite, claimed_folder
@@ -79,8 +81,13 @@ class Tasks:
         for each in (closing, *self._chores, *self._runs.values()):
             each.cancel()
 
-    async def submit(self, call: Call, capabilities: Json) -> Task:
-        """Store an admitted call. Once this returns, the task will not be lost."""
+    async def submit(self, call: Call, capabilities: Json) -> Result:
+        """Why a call is not admitted, or else its `Task` as the value. That task will not be lost."""
+        return await execute(call, partial(self._admit, capabilities))
+
+    async def _admit(self, capabilities: Json, call: Call) -> Result:
+        await prepare(call)
+        await permit(call)
         overlaps = call.tool.holds(call.tool.concurrency_safe, call.arguments)
         turn = None if overlaps else digest([call.session.key, call.skill.lock])
         job = Job(
@@ -99,7 +106,7 @@ class Tasks:
             call.task = new_id(call.name)
             task = Task(call.task, call.caller.id, call.tool.task_ttl)
             await _ask(self._engine.enqueue, call.skill, task, job)
-        return task
+        return Result(value=task)
 
     async def find(self, session: Session, id: str, with_outcome: bool = False) -> Task:
         """Raises `NotFound`, which does not tell another caller's task from one that never was."""
@@ -138,7 +145,7 @@ class Tasks:
         finally:
             del self._runs[run]
 
-    def _lock(self, turn: str | None) -> FairLock:
+    def _lock(self, turn: str | None) -> Lock:
         if turn is None:
             return FairLock()
         return self._locks.setdefault(turn, TaskLock(self._database.new_lock(turn, "tasks")))

@@ -8,9 +8,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from ferrule.core.data import Json, preview, scalar_text
+from ferrule.core.data import Json, as_sequence, preview, scalar_text
 from ferrule.core.errors import Invalid
-from ferrule.core.render import as_sequence
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(!?[^\W\d][\w-]*)\s*\}\}")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}

@@ -13,11 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.context import Context
-from ferrule.core.data import Json, preview, to_data, to_text
+from ferrule.core.data import Json, as_sequence, preview, to_data, to_text
 from ferrule.core.errors import DefinitionError, SetupError, ToolError
 from ferrule.core.names import suggest
 from ferrule.core.parameter import JsonType, Parameter
-from ferrule.core.render import as_sequence
 from ferrule.core.result import Result
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool, ToolOptions

@@ -8,10 +8,9 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
-from ferrule.core.data import Json, as_table, to_text
+from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
-from ferrule.core.render import as_sequence
 from ferrule.sources.config.settings import FLAG, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.config.variables import Variables, environment_name
 from ferrule.sources.source import beside

@@ -6,9 +6,8 @@ from typing import Any, get_args
 import msgspec
 
 from ferrule.core.content import Document, Message, Part, Text
-from ferrule.core.data import Json, to_text
+from ferrule.core.data import Json, as_sequence, to_text
 from ferrule.core.errors import DefinitionError
-from ferrule.core.render import as_sequence
 from ferrule.core.result import Result
 from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.headers import mirrored, value_at

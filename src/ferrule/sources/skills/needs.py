@@ -6,8 +6,7 @@ import shutil
 import sys
 from typing import Any
 
-from ferrule.core.data import Json, as_table
-from ferrule.core.render import as_sequence
+from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.sources.skills.folder import SkillFolder
 
 _INSTALLERS = {
