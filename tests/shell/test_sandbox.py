@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from support import program
 
-from ferrule.builtin.shell import survey, toolchains
+from ferrule.builtin.shell import toolchains
 from ferrule.testing import ScriptedApprover
+from ferrule.workspace import survey
 
 
 async def bash(client, command, **flags):
@@ -69,7 +70,7 @@ async def test_it_sees_no_secrets_and_nothing_outside(connect, root, put, monkey
 
 
 async def test_a_remembered_listing_misses_no_new_secret(client, put, monkeypatch):
-    monkeypatch.setattr(survey, "_SETTLED_NS", 0)
+    monkeypatch.setattr(survey, "SETTLED_NS", 0)
     put("app/deep/ca.pem", "-----BEGIN CERTIFICATE-----")
     assert "CERTIFICATE" in (await bash(client, "cat app/deep/ca.pem")).text
     put("app/deep/ca.pem", "-----BEGIN PRIVATE KEY----- hush")

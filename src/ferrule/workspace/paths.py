@@ -5,21 +5,21 @@ A tool gives `may_read` or `may_write` as its permission, and then uses `read` o
 
 import os
 import stat
-from collections.abc import Iterable
-from shlex import quote
-from typing import Any, Final
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule.core.context import Context
 from ferrule.core.errors import Refused, ToolError
 from ferrule.core.result import Result
-from ferrule.core.rule import Rule
 from ferrule.core.subject import Subject
-from ferrule.core.verdict import Verdict, allow, ask, deny
+from ferrule.core.verdict import Verdict, allow, ask
 from ferrule.system.disk import replace_file
 from ferrule.workspace import provenance
+from ferrule.workspace.access import Access, on_every_path
 from ferrule.workspace.sensitive import is_secret, protected
+from ferrule.workspace.survey import HardLinks
 
 MAX_BYTES = 50_000_000
 MAX_PATH = 4096
@@ -27,71 +27,6 @@ MAX_PATH = 4096
 READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 Arguments = dict[str, Any]
-
-
-class Access(Struct, frozen=True):
-    """What the rules say of the workspace's paths. A rule on one tool holds for all that do its job."""
-
-    root: str
-    reading: tuple[Rule, ...]
-    writing: tuple[Rule, ...]
-
-    @classmethod
-    def of(cls, ctx: Context, own_rules: bool = True) -> "Access":
-        """`own_rules` is false for a tool whose rules are not about paths."""
-        reading = ctx.rules("read_file") + (ctx.rules() if own_rules else ())
-        writing = ctx.rules("write_file") + ctx.rules("edit_file")
-        return cls(str(ctx.root), reading and _on_paths(reading), writing and _on_paths(writing))
-
-    def to_read(self, *names: str) -> Verdict:
-        """The verdict on a path, given its spellings relative to the root."""
-        verdict = self.by_rule(self.reading, *names)
-        for name in names if verdict.effect != "deny" else ():
-            if is_secret(name, self.root) and not self._is_opened(names[0]):
-                flag = f"--allow {quote(f'read_file({names[0]})')}"
-                return deny(f"{name} is a secret file. To allow it, the user can pass {flag}")
-        return verdict
-
-    def hides(self, name: str) -> bool:
-        """Whether searches and commands leave a path out, since they cannot stop to ask about each."""
-        return self.to_read(name).effect != "allow"
-
-    def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
-        """What deny and ask rules say of a path, or of a folder above it."""
-        for kind in ("deny", "ask"):
-            for rule in rules:
-                if rule.kind == kind and any(rule.matches(self._subject(name)) for name in names):
-                    return _verdict(rule)
-        return allow()
-
-    def _subject(self, name: str) -> Subject:
-        parts = name.split("/")
-        above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
-        top = os.path.join(self.root, "").replace(os.sep, "/")
-        return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True)
-
-    def _is_opened(self, name: str) -> bool:
-        """A rule opens a secret by naming it. One for a whole folder, such as `**`, is not about secrets."""
-        return any(
-            os.path.basename(rule.subject or "").strip("*") and rule.matches(Subject(name, is_path=True))
-            for rule in self.reading
-            if rule.kind.startswith("allow")
-        )
-
-
-def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
-    return tuple(dict.fromkeys([rule for rule in rules if rule.subject]))
-
-
-def _verdict(rule: Rule) -> Verdict:
-    effect: Final = "deny" if rule.kind == "deny" else "ask"
-    return Verdict(effect, f"the {effect} rule {rule.text} matches", "rule", rule.text)
-
-
-def on_every_path(ctx: Context, writes: bool) -> list[Verdict]:
-    """What deny and ask rules with no path say. They too hold for every tool that does the same job."""
-    rules = ctx.rules("read_file") + (ctx.rules("write_file") + ctx.rules("edit_file") if writes else ())
-    return [_verdict(rule) for rule in rules if rule.restricts and not rule.subject]
 
 
 def strictest(*verdicts: Verdict) -> Verdict:
@@ -153,7 +88,7 @@ def _locate_plainly(path: str, root: str) -> Place | None:
 
 
 def may_read(path: str, ctx: Context) -> Verdict:
-    verdict = Access.of(ctx).to_read(*locate(path, ctx).names)
+    verdict = _to_read(locate(path, ctx), Access.of(ctx))
     general = on_every_path(ctx, writes=False)
     return strictest(*general, verdict) if general else verdict
 
@@ -164,12 +99,20 @@ def may_write(path: str, ctx: Context) -> Verdict:
     verdicts = on_every_path(ctx, writes=True)
     verdicts.append(access.by_rule(access.writing + access.reading, *place.names))
     if os.path.lexists(place.path):
-        verdicts.append(access.to_read(*place.names))
+        verdicts.append(_to_read(place, access))
     for name in place.names:
         if protected(name) or ".git" in name.lower().split("/") or is_secret(name, ctx.root):
             verdicts.append(ask(f"{name} configures programs that run later"))
     verdicts.append(allow() if ctx.mode == "accept_edits" else ask(f"it changes {place.name}"))
     return strictest(*verdicts)
+
+
+def _to_read(place: Place, access: Access) -> Verdict:
+    verdict = access.to_read(*place.names)
+    if verdict.effect == "allow" and (hidden := HardLinks(access).hidden_name(place.name)):
+        verdict = access.to_read(hidden)
+        return replace(verdict, reason=f"{place.name} is a hard link to {hidden}, and {verdict.reason}")
+    return verdict
 
 
 def read(place: Place) -> bytes:

@@ -10,7 +10,9 @@ from msgspec import Meta
 from ferrule import Context, Result, ToolError
 from ferrule.builtin.files import text
 from ferrule.workspace import paths, provenance
-from ferrule.workspace.paths import Access, Place
+from ferrule.workspace.access import Access
+from ferrule.workspace.paths import Place
+from ferrule.workspace.survey import HardLinks
 from ferrule.workspace.walk import compile_pattern, glob_matcher, walk
 
 Limit = Annotated[int, Meta(ge=1, le=100_000)]
@@ -87,7 +89,7 @@ def grep(
     candidates = _candidates(place, globs, include_ignored, ctx)
     if globs and all(map(access.hides, candidates)):
         return Result(f"No files match the glob {' '.join(globs)}")
-    top = os.path.join(ctx.root, "")
+    top, links = os.path.join(ctx.root, ""), HardLinks(access)
     shown: list[str] = []
     notes, origins, room = [], [], limit
     for name in candidates:
@@ -95,7 +97,7 @@ def grep(
             break
         data = _searchable(top + name)
         is_miss = data is not None and not (data and regex.search(data))
-        if is_miss or (name != place.name and access.hides(name)):
+        if is_miss or (name != place.name and (access.hides(name) or links.hidden_name(name))):
             continue
         if data is None:
             notes.append(f"[{name} was not searched: it is unreadable or over {paths.MAX_BYTES:,} bytes.]")

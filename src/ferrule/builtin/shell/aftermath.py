@@ -10,9 +10,9 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from ferrule.builtin.shell.survey import PACKAGE_FOLDERS, Findings, Survey
 from ferrule.workspace import provenance
 from ferrule.workspace.sensitive import protected
+from ferrule.workspace.survey import PACKAGE_FOLDERS, Findings, Survey
 
 MAX_COMPARED = 4000
 _CLOCK_TICK = 0.011  # File times come from a clock that lags by up to this many seconds.

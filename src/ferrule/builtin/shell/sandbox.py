@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 
 from ferrule import ToolError
-from ferrule.builtin.shell.survey import Findings
 from ferrule.builtin.shell.toolchains import (
     SYSTEM,
     private_configuration,
@@ -20,6 +19,7 @@ from ferrule.builtin.shell.toolchains import (
     trusted_program,
 )
 from ferrule.workspace.sensitive import without_credentials
+from ferrule.workspace.survey import Findings
 
 MAX_WORDS = 8900  # bubblewrap takes 9,000.
 SCRATCH = ("--size", str(2**31), "--tmpfs")

@@ -15,10 +15,11 @@ from ferrule import Context, Result, ToolError, Verdict, allow, ask
 from ferrule.builtin.shell import aftermath
 from ferrule.builtin.shell.jobs import Job
 from ferrule.builtin.shell.sandbox import Sandbox
-from ferrule.builtin.shell.survey import Findings, Survey
 from ferrule.builtin.shell.toolchains import trusted_program
 from ferrule.workspace import paths, provenance
-from ferrule.workspace.paths import Access, Arguments
+from ferrule.workspace.access import Access, on_every_path
+from ferrule.workspace.paths import Arguments
+from ferrule.workspace.survey import Findings, Survey, survey_of
 
 TIMEOUT = 120
 MAX_JOBS = 32
@@ -40,7 +41,6 @@ _NETWORK_VARIABLES = (
 class Shell:
     def __init__(self) -> None:
         self.sandbox = Sandbox()
-        self._surveys: dict[Access, Survey] = {}
         self._jobs: dict[str, Job] = {}
 
     async def lifespan(self) -> AsyncIterator[None]:
@@ -56,7 +56,7 @@ class Shell:
 
     def permission(self, arguments: Arguments, ctx: Context) -> Verdict:
         paths.locate(arguments["cwd"], ctx)
-        by_rule = paths.on_every_path(ctx, writes=bool(arguments["write"] or self.sandbox.problem))
+        by_rule = on_every_path(ctx, writes=bool(arguments["write"] or self.sandbox.problem))
         return paths.strictest(*by_rule, self._by_flags(arguments, ctx))
 
     def _by_flags(self, arguments: Arguments, ctx: Context) -> Verdict:
@@ -159,8 +159,7 @@ class Shell:
             del self._jobs[handle]
 
     async def _start(self, job: Job, cwd: str, timeout: float | None, ctx: Context) -> None:
-        access = Access.of(ctx, own_rules=False)
-        survey = self._surveys.setdefault(access, Survey(access))
+        survey = survey_of(Access.of(ctx, own_rules=False))
         # One pipe keeps errors in order with the output.
         words = [
             "bash" if job.confined else shutil.which("bash") or "bash",
