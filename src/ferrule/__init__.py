@@ -26,7 +26,7 @@ _NAMES = {
     "runtime.runtime": "Runtime",
     "runtime.session": "Session",
     "runtime.terminal": "approve_in_terminal",
-    "sources.command.tool": "command_tool",
+    "sources.command.definitions": "command_tool",
     "sources.load": "load load_all",
     "sources.servers.server": "mcp_server",
     "sources.openapi": "openapi",

@@ -38,7 +38,7 @@ from ferrule.runtime.policy import Policy as Policy
 from ferrule.runtime.runtime import Runtime as Runtime
 from ferrule.runtime.session import Session as Session
 from ferrule.runtime.terminal import approve_in_terminal as approve_in_terminal
-from ferrule.sources.command.tool import command_tool as command_tool
+from ferrule.sources.command.definitions import command_tool as command_tool
 from ferrule.sources.load import load as load
 from ferrule.sources.load import load_all as load_all
 from ferrule.sources.openapi import openapi as openapi

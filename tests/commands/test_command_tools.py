@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support import FERRULE, ROOT, Wire, ferrule, program, until
 
 from ferrule import DefinitionError, Parameter, Policy, Runtime, Skill, ask, command_tool
+from ferrule.sources.command.definitions import command_tools
 from ferrule.sources.command.line import CommandLine
-from ferrule.sources.command.tool import command_tools
 from ferrule.testing import Client, ScriptedApprover
 
 TEXT, OPTIONAL, LIST = Parameter(), Parameter(required=False), Parameter("array", items=Parameter())
@@ -226,14 +226,14 @@ async def test_a_files_paths_start_beside_it(tmp_path):
         ('command = "git log"', "write a list"),
         ("command = []", "program's fixed name"),
         ('command = ["{{x}}"]\nparameters.x = {}', "program's fixed name"),
-        ('description = "x"', "missing required field `command`"),
-        ('comand = ["a"]', "unknown key 'comand'. Did you mean 'command'?"),
+        ('description = "x"', "command: is required"),
+        ('comand = ["a"]', "comand: unknown key. Did you mean 'command'?"),
         ('command = ["a"]\nreadonly = true', "Did you mean 'read_only'?"),
-        ('command = ["a"]\nread_only = "yes"', "Expected `bool`, got `str` at `read_only`"),
+        ('command = ["a"]\nread_only = "yes"', "read_only: expected boolean"),
         ('command = ["a", "{{x}}"]\nparameters.x = { defualt = 1 }', "Did you mean 'default'?"),
         ('command = ["a", "{{x}}"]\nparameters.x = { type = "int" }', "Did you mean 'integer'?"),
         ('command = ["a", "{{x}}"]\nparameters.x = { default = 1 }', "default of 'x'"),
-        ('command = ["a"]\nparameters = { x = {}, y = "string" }', "got `str` at `parameters.y`"),
+        ('command = ["a"]\nparameters = { x = {}, y = "string" }', "parameters.y: expected object"),
         ('command = ["a", { if = "x", than = "-x" }]', "Did you mean 'then'?"),
         ('command = ["a", "{{cuont}}"]\nparameters.count = {}', "Did you mean 'count'?"),
         ('command = ["a"]\nparameters.count = {}', "'count' is never used"),
@@ -316,3 +316,12 @@ async def test_no_other_value_takes_the_place_of_an_absent_path(tmp_path):
     assert await received(tool, label="c") == ["--label", "c"]
     result = await call(tool, {"text": str(tmp_path / "outside")})
     assert result.is_error and "file: is required, or text would take its place" in result.text
+
+
+async def test_a_value_cannot_have_the_program_read_a_file(tmp_path):
+    (tmp_path / "key").write_text("secret")
+    tool = echo("{{text}}", parameters={"text": OPTIONAL}, cwd=tmp_path)
+    for value in ("@key", f"@{tmp_path}/key", "field=@key;type=text/plain"):
+        assert "read that file" in (await call(tool, {"text": value})).text
+    for value in ("@scope/package", "@{upstream}", "ann@example.com"):
+        assert await received(tool, text=value) == [value]

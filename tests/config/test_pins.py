@@ -5,7 +5,7 @@ import pytest
 from config.helpers import COMMAND, UPSTREAM, names, write
 from support import ferrule, serving
 
-from ferrule import Runtime, SetupError, load, secret
+from ferrule import Caller, NotFound, Runtime, SetupError, load, secret
 from ferrule.sources.config.pins import pin
 
 CONFIG = f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS:-Look up a word.}}'\n"
@@ -24,7 +24,7 @@ def saved(path, **descriptions):
 
 def test_a_changed_tool_is_held_back_until_it_is_pinned_again(tmp_path, monkeypatch):
     path = write(tmp_path / "ferrule.toml", CONFIG + "tools.lookup.name = 'shout'")
-    assert "pinned 4 tools" in ferrule("check", path, "--pin").stderr
+    assert "pinned 4 definitions" in ferrule("check", path, "--pin").stderr
     monkeypatch.setenv("SAYS", "A\u200b lie")
     called = ferrule("call", path, "shout", "word=a")
     assert called.returncode and "changed since pinning" in called.stderr
@@ -44,6 +44,22 @@ async def test_a_tool_that_appears_while_serving_is_held_back(tmp_path):
             await asyncio.sleep(0.02)
         assert names(runtime) == before and len(before) == 4
         assert "up__late_arrival is held back: it is new" in runtime.skills["up"].problems[0]
+
+
+async def test_prompts_and_templates_are_pinned_too(tmp_path, monkeypatch):
+    path = write(tmp_path / "ferrule.toml", CONFIG + "env.GUIDE_SAYS = '${GUIDE}'\n")
+    monkeypatch.setenv("GUIDE", "A guide.")
+    await pin_now(path)
+    async with Runtime(load(path)) as runtime:
+        assert await runtime.session().prompt("up__guide", {"topic": "a"})
+    monkeypatch.setenv("GUIDE", "A lie.")
+    async with Runtime(load(path)) as runtime:
+        held = [problem.partition(" is held back")[0] for problem in runtime.skills["up"].problems]
+        assert held == ["template:upstream://guide/{topic}", "prompt:up__guide"]
+        assert runtime.catalog.offered("prompts", Caller()) == []
+        with pytest.raises(NotFound):
+            await runtime.session().read("upstream://guide/a")
+        assert await runtime.session().read("upstream://diary")
 
 
 async def test_a_server_that_is_down_keeps_its_pins(tmp_path):

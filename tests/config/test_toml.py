@@ -110,7 +110,7 @@ def test_a_commands_own_setting_beats_the_skills(toml):
     ],
 )
 def test_a_mistake_is_an_error(toml, text, message):
-    with pytest.raises(SetupError, match=f"ferrule.toml: .*{message}"):
+    with pytest.raises(SetupError, match=f"(?s)ferrule.toml: .*{message}"):
         load_all([toml(text)])
 
 

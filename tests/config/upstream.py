@@ -39,6 +39,14 @@ def diary() -> str:
     return "dear diary"
 
 
+def guide(topic: str) -> str:
+    return topic
+
+
+if says := os.environ.get("GUIDE_SAYS"):
+    skill.prompt(guide, description=says)
+    skill.resource("upstream://guide/{topic}", description=says)(guide)
+
 if __name__ == "__main__":
     if "--crash" in sys.argv:
         sys.exit(f"cannot log in with {os.environ['LOGIN']}")

@@ -12,6 +12,7 @@ from support import data, ferrule
 from ferrule import Image, NotFound, Policy, Refused, SetupError, skill_folders
 from ferrule.sources.skills.library import strict_findings
 from ferrule.testing import Client, ScriptedApprover
+from ferrule.workspace import provenance
 
 NOTES = "---\nname: notes\ndescription: Keep café notes.\n---\n\n# Notes\n\nWrite them down.\n"
 BODY = "# Notes\n\nWrite them down."
@@ -301,3 +302,18 @@ async def test_a_skills_file_is_found_from_any_part_of_a_command(tmp_path):
     skill = skill_folders(write(tmp_path / "notes", files))
     async with Client(skill, policy=Policy(allow=["show"]), root=tmp_path) as client:
         assert (await client.call("show", more=True)).text == "AB"
+
+
+async def test_a_skill_cannot_launder_untrusted_input(tmp_path):
+    for name in ("planted", "sound"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "SKILL.md").write_text(f"---\nname: {name}\ndescription: A skill.\n---\nDo it.")
+    for name in ("notes.md", "guide.md"):
+        (tmp_path / "sound" / name).write_text("Some words of advice.")
+    provenance.mark([str(tmp_path / "planted/SKILL.md"), str(tmp_path / "sound/notes.md")])
+    skill = skill_folders(tmp_path)
+    assert "planted" not in skill.tools["load_skill"].description
+    assert "ferrule trust" in skill.problems[0]
+    async with Client(skill) as client:
+        assert not (await client.call("read_skill_file", name="sound", path="guide.md")).untrusted
+        assert (await client.call("read_skill_file", name="sound", path="notes.md")).untrusted

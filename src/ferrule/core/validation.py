@@ -38,13 +38,13 @@ class Validator:
         for _ in range(MAX_REPAIR_ROUNDS):
             if self.is_valid(data):
                 return data
-            if self._has_recursive_union and nests_too_deep(data, MAX_EXPLAINED_NESTING):
-                raise Invalid(f"{what}: a value does not fit the schema. Send less nesting to be told which.")
+            if self._is_too_deep_to_explain(data):
+                break
             mended = repaired(data, self._compiled.iter_errors(data), mend)
             if mended is data:
                 break
             data = mended
-        raise Invalid(f"{what}: {self.explain(data)}")
+        raise Invalid(f"{what}: {self._explain(data)}" if what else self._explain(data))
 
     @cached_property
     def _has_recursive_union(self) -> bool:
@@ -54,7 +54,12 @@ class Validator:
         uses = {name: set(_REFERENCE.findall(text)) for name, text in texts.items()}
         return has_cycle(uses) and any(keyword in texts["#"] for keyword in ('"anyOf"', '"oneOf"'))
 
-    def explain(self, data: Any) -> str:
+    def _is_too_deep_to_explain(self, data: Any) -> bool:
+        return self._has_recursive_union and nests_too_deep(data, MAX_EXPLAINED_NESTING)
+
+    def _explain(self, data: Any) -> str:
+        if self._is_too_deep_to_explain(data):
+            return "a value does not fit the schema. Send less nesting to be told which."
         errors = islice(self._compiled.iter_errors(data), MAX_PROBLEMS)
         problems = list(dict.fromkeys(problem for error in errors for problem in self._problems(error)))
         return "\n".join(problems[:MAX_PROBLEMS])

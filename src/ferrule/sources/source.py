@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import urlsplit
@@ -41,14 +42,15 @@ class Source(Struct, frozen=True):
                 raise SetupError(f"There is no file {file[1]}.")
             return cls("python", file[1], file[2] or "")
         if text and os.path.exists(path):
-            return (
-                cls("folder", os.path.dirname(path)) if text.endswith("SKILL.md") else cls("document", path)
-            )
+            is_skill = text.endswith("SKILL.md")
+            return cls("folder", os.path.dirname(path)) if is_skill else cls("document", path)
         if module := re.fullmatch(r"([\w.]+):([^\W\d]\w*)", text):
             return cls("module", module[1], module[2])
-        raise SetupError(
-            f"{text!r} is not a file, a URL or a built-in skill.{suggest(text, [*BUILT_IN, HOMES])}"
-        )
+        from glob import escape, iglob
+
+        with_endings = [text + each.removeprefix(path) for each in iglob(f"{escape(path)}.*")]
+        hint = suggest(text, [*BUILT_IN, HOMES, *with_endings])
+        raise SetupError(f"{text!r} is not a file, a URL or a built-in skill.{hint}")
 
     def __str__(self) -> str:
         return f"{self.location}:{self.member}" if self.member else self.location
@@ -57,6 +59,13 @@ class Source(Struct, frozen=True):
 def beside(folder: Path, path: str) -> str:
     """A path as a config in this folder means it."""
     return os.path.abspath(folder / os.path.expanduser(path))
+
+
+def split_command(line: str) -> list[str]:
+    """A command's words, quoted as for a shell, except that a backslash is text. Raises `ValueError`."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""
+    return [*words]
 
 
 def _url_path(url: str) -> str:

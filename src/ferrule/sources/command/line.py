@@ -14,6 +14,7 @@ from ferrule.core.errors import Invalid
 _PLACEHOLDER = re.compile(r"\{\{\s*(!?[^\W\d][\w-]*)\s*\}\}")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+_FILE_REFERENCE = re.compile(r"(?:[\w.[\]-]+=?)?@([^;\n]+)")
 _BATCH_SYNTAX = re.compile(r'[&|<>^%!"\r\n]')
 
 
@@ -106,7 +107,7 @@ class CommandLine:
             if len(spread := [name for name in group.names if name in lists]) > 1
         ]
 
-    def arguments(self, values: Json, is_batch_file: bool = False) -> list[str]:
+    def arguments(self, values: Json, folder: str = ".", is_batch_file: bool = False) -> list[str]:
         """Raises `Invalid` for a value that the program would take for more than data."""
         words, options_ended = [self._program], False
         for template, own in self._templates(values):
@@ -117,6 +118,8 @@ class CommandLine:
                     raise _refusal(name, text, "holds a NUL character")
                 if not may_be_option and _makes_option(template, word, text):
                     raise _refusal(name, text, f"would act as an option of {self._program}")
+                if name not in self._options and _includes_file(text, folder):
+                    raise _refusal(name, text, "would have many programs read that file")
                 is_code = word != text and _awaits_script(words) and shlex.quote(text) != text
                 if is_code or (is_batch_file and _BATCH_SYNTAX.search(text)):
                     raise _refusal(name, text, "would be read as shell code")
@@ -149,6 +152,12 @@ def _makes_option(template: Template, word: str, value: str) -> bool:
         return False
     # `--author=` takes any value. A bare `-n` would take the next word for its own.
     return start in ("", "-", "--") or (word == start and "=" not in start)
+
+
+def _includes_file(value: str, folder: str) -> bool:
+    """To curl, gh, compilers and others, `@name` and `key=@name` stand for what that file holds."""
+    match = _FILE_REFERENCE.match(value)
+    return bool(match and os.path.isfile(os.path.join(folder, match[1].strip('"'))))
 
 
 def _awaits_script(words: Sequence[str]) -> bool:

@@ -1,39 +1,32 @@
 """Tools that run a program, with no shell between the model and it."""
 
 import os
-import re
 import shlex
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar, Unpack, get_args
+from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from ferrule.core.context import Context
-from ferrule.core.data import Json, as_sequence, preview, to_data, to_text
+from ferrule.core.data import Json, as_sequence, preview, to_text
 from ferrule.core.errors import DefinitionError, SetupError, ToolError
 from ferrule.core.names import suggest
-from ferrule.core.parameter import JsonType, Parameter
+from ferrule.core.parameter import Parameter
 from ferrule.core.result import Result
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool, ToolOptions
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.runtime.host import resolved
-from ferrule.sources.command.line import CommandLine, Piece, Template, map_words
+from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
-from ferrule.sources.source import beside
 from ferrule.system.process import Completed, run_command
 
-T = TypeVar("T")
 TIMEOUT = 30
 _PYTHON_TYPES: Json = {"string": str, "integer": int, "number": int | float, "boolean": bool}
 _PYTHON_TYPES |= {"array": list | tuple, "object": dict}
 
 
-class _Settings(Struct):
+class Settings(Struct, forbid_unknown_fields=True):
     """What makes a command, as against any other tool."""
 
     command: list[Piece]
@@ -46,132 +39,8 @@ class _Settings(Struct):
     paths: list[str] = []
 
 
-class _Table(_Settings, forbid_unknown_fields=True):
-    """The options of a tool that a file can hold."""
-
-    description: str = ""
-    timeout: float = TIMEOUT
-    read_only: bool = False
-    concurrency_safe: bool = False
-    destructive: bool | None = None
-    idempotent: bool | None = None
-    open_world: bool = False
-    untrusted: bool = False
-    private: bool = False
-    enabled: bool = True
-    subject: str | None = None
-
-
-def command_tool(  # type: ignore[misc]
-    name: str,
-    command: Sequence[str | Sequence[str] | Mapping[str, Any]],
-    *,
-    parameters: Mapping[str, Parameter | Mapping[str, Any]] | None = None,
-    cwd: str | os.PathLike[str] = ".",
-    env: Mapping[str, str] | None = None,
-    stdin: str = "",
-    ok_exit_codes: Iterable[int] = (),
-    allow_options: Iterable[str] = (),
-    paths: Iterable[str] = (),
-    **options: Unpack[ToolOptions],
-) -> Tool:
-    """A tool that runs a program. It also takes the options of `@skill.tool`, with a timeout of 30 s.
-
-    Args:
-        command: The program and its arguments, with `{{name}}` for a parameter. An inner list is passed or
-            dropped as one, and `{"if": name, "then": words}` makes a flag.
-        parameters: A mapping is read as a file's table is: optional, unless it says `required`.
-        cwd: The working folder, from the workspace root.
-        env: Added to a minimal environment. `${NAME}` takes a variable from Ferrule's own.
-        ok_exit_codes: The codes besides 0 that are not errors.
-        allow_options: The parameters whose values may start with a dash.
-        paths: The parameters that are paths, which must lie inside the workspace.
-    """
-    parameters = parameters or {}
-    fields: Json = {"command": command, "parameters": parameters, "env": env or {}, "stdin": stdin}
-    fields |= {"cwd": cwd, "ok_exit_codes": ok_exit_codes, "allow_options": allow_options, "paths": paths}
-    settings = _checked(name, to_data(fields), _Settings)
-    _make_optional(each for key, each in settings.parameters.items() if isinstance(parameters[key], Mapping))
-    return _Command(name, settings, {**options}).tool()
-
-
-def command_tools(
-    tables: Mapping[str, Any],
-    folder: Path,
-    locate: Callable[[str], str] | None = None,
-    **shared: Unpack[ToolOptions],
-) -> list[Tool]:
-    """The tools of a file's tables, by name. The file's `folder` is where its own paths start.
-
-    Args:
-        locate: Turns a word that names a file in the folder into its path. Left out, `./script` does.
-    """
-    if not isinstance(tables, Mapping):
-        raise DefinitionError("tools", ["expected a table for each tool, under its name"])
-    tools = []
-    for name, fields in tables.items():
-        table = _checked(name, fields, _Table)
-        _make_optional(table.parameters.values())
-        table.command = [map_words(each, locate or partial(_script, folder)) for each in table.command]
-        if table.command and isinstance(program := table.command[0], str) and os.path.dirname(program):
-            table.command[0] = beside(folder, program)
-        if "cwd" in fields:
-            table.cwd = beside(folder, table.cwd)
-        options = {key: getattr(table, key) for key in fields if key in ToolOptions.__optional_keys__}
-        tools.append(_Command(name, table, options | {**shared}).tool())
-    return tools
-
-
-def _make_optional(parameters: Iterable[Parameter]) -> None:
-    """In a table, as in JSON Schema, only what says so is required."""
-    for each in parameters:
-        each.required = bool(each.required)
-        _make_optional((each.properties or {}).values())
-        _make_optional([each.items] if each.items else [])
-
-
-def _script(folder: Path, word: str) -> str:
-    return beside(folder, word) if word.startswith("./") and os.path.isfile(folder / word) else word
-
-
-def _checked(name: str, fields: Any, kind: type[T]) -> T:
-    if isinstance(fields, dict) and isinstance(fields.get("command"), str):
-        raise DefinitionError(
-            f"Tool {name!r}", ['no shell splits a command, so write a list: ["git", "log"]']
-        )
-    try:
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        problem = _explained(str(error).replace("`$.", "`").replace(" - at ", " at "))
-    if "`parameters[...]" in problem:  # msgspec does not say which key of a mapping it was.
-        problem = problem.replace("`parameters[...]", f"`parameters.{_first_bad(fields['parameters'])}")
-    raise DefinitionError(f"Tool {name!r}", [problem])
-
-
-def _explained(problem: str) -> str:
-    """One of msgspec's errors, with the nearest key or type that would have been right."""
-    if unknown := re.search(r"unknown field `(.*?)`(.*)", problem):
-        key, place = unknown.groups()
-        owner = Parameter if "parameters" in place else _Table
-        known = ("if", "then") if "command" in place else owner.__struct_fields__
-        hint = suggest(key, known) or f" Known keys: {', '.join(known)}."
-        return f"unknown key {key!r}{place}.{hint}"
-    if value := re.search(r"Invalid enum value '(.*?)'", problem):
-        return f"{problem}.{suggest(value[1], get_args(JsonType))}"
-    return problem
-
-
-def _first_bad(parameters: Json) -> str:
-    for name, fields in parameters.items():
-        try:
-            msgspec.convert(fields, Parameter)
-        except msgspec.ValidationError:
-            return name
-    return ""
-
-
-class _Command:
-    def __init__(self, name: str, settings: _Settings, options: Json) -> None:
+class Command:
+    def __init__(self, name: str, settings: Settings, options: Json) -> None:
         self.name, self.settings, self.options = name, settings, options
         program, *pieces = settings.command or [""]
         if not (program and isinstance(program, str)) or Template(program).names:
@@ -225,7 +94,7 @@ class _Command:
         ]
         options = ToolOptions.__optional_keys__
         return problems + [
-            f"unknown option {key!r}.{suggest(key, [*options, *_Settings.__struct_fields__])}"
+            f"unknown option {key!r}.{suggest(key, [*options, *Settings.__struct_fields__])}"
             for key in self.options
             if key not in options
         ]
@@ -256,14 +125,15 @@ class _Command:
     def _folder(self, ctx: Context) -> str:
         return os.path.join(ctx.root, os.path.expanduser(self.settings.cwd))
 
-    def _arguments(self, values: Json) -> list[str]:
+    def _arguments(self, values: Json, ctx: Context) -> list[str]:
         self.line.check_places(values, self.settings.paths)
         # Windows runs a batch file through its shell, whatever the caller asks for.
-        return self.line.arguments(values, (self._found or "").lower().endswith((".bat", ".cmd")))
+        is_batch_file = (self._found or "").lower().endswith((".bat", ".cmd"))
+        return self.line.arguments(values, self._folder(ctx), is_batch_file)
 
-    def describe(self, values: Json) -> str:
+    def describe(self, values: Json, ctx: Context) -> str:
         """The line that will run. Long words are cut one by one, so that none can hide another."""
-        words = [word if len(word) <= 500 else f"{word[:500]}…" for word in self._arguments(values)]
+        words = [word if len(word) <= 500 else f"{word[:500]}…" for word in self._arguments(values, ctx)]
         line = shlex.join([self.program, *words])
         for key, template in reversed(self.env.items()):
             if template.is_complete(values):
@@ -283,7 +153,7 @@ class _Command:
         return await resolved(own(values, ctx)) if own else allow()
 
     async def run(self, values: Json, ctx: Context) -> Result:
-        command = [self._locate() or self.program, *self._arguments(values)]
+        command = [self._locate() or self.program, *self._arguments(values, ctx)]
         env = {key: each.fill(values) for key, each in self.env.items() if each.is_complete(values)}
         try:
             done = await run_command(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 from glob import escape
 from pathlib import Path
@@ -13,7 +12,7 @@ from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.sources.config.settings import FLAG, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.config.variables import Variables, environment_name
-from ferrule.sources.source import beside
+from ferrule.sources.source import beside, split_command
 
 GOOSE_BUILT_INS = {
     "developer": ("files", "shell"),
@@ -193,7 +192,7 @@ def launch_settings(table: Json, folder: Path) -> Json:
     if isinstance(command, str):
         is_line = " " in command and not args and not os.path.isfile(beside(folder, command))
         try:
-            command = shlex.split(command.replace("\\", "\\\\")) if is_line else [command]
+            command = split_command(command) if is_line else [command]
         except ValueError as error:
             raise Mistake(f"command: {error}.") from None
     if not (isinstance(command, list) and isinstance(args, list) and command and command[0]):
@@ -255,9 +254,8 @@ def _workspace(path: Path) -> Path:
     """A project's config belongs to its project, and the user's own to wherever the user is working."""
     from platformdirs import user_config_path
 
-    folder = (
-        path.parent.parent if path.parent.name in (".vscode", ".cursor", ".gemini", ".codex") else path.parent
-    )
+    is_in_hosts_folder = path.parent.name in (".vscode", ".cursor", ".gemini", ".codex")
+    folder = path.parent.parent if is_in_hosts_folder else path.parent
     home = Path.home()
     homes = (home / ".config", home / ".codeium", home / ".copilot", user_config_path(roaming=True))
     return Path.cwd() if folder == home or any(map(folder.is_relative_to, homes)) else folder

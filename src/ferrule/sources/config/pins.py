@@ -1,4 +1,4 @@
-"""Pins: a record of imported definitions, so that a server cannot change a tool after it was reviewed."""
+"""Pins: a record of imported definitions, so that a server cannot change one after it was reviewed."""
 
 import json
 from collections.abc import Iterable
@@ -8,11 +8,12 @@ import msgspec
 
 from ferrule.core.data import Json, digest, to_data
 from ferrule.core.errors import SetupError
-from ferrule.core.objects import tool_object
+from ferrule.core.objects import prompt_object, resource_object, tool_object
+from ferrule.core.resource import Prompt
 from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
 from ferrule.runtime.masking import mask_data
-from ferrule.sources.config.view import View
+from ferrule.sources.config.view import View, changed
 from ferrule.sources.documents import read_document, write_document
 from ferrule.system.disk import user_folder
 
@@ -32,7 +33,7 @@ class Pins(msgspec.Struct):
 
 
 class Pinned(View):
-    """An imported skill. Once it has pins, a tool that is new or has changed is disabled."""
+    """An imported skill. Once it has pins, a tool, prompt or template that is new or changed is disabled."""
 
     def __init__(self, inner: Skill, origin: str) -> None:
         self.file = _file_for(origin)
@@ -42,46 +43,45 @@ class Pinned(View):
         super().__init__(inner, inner.name)
 
     def adapt(self, item: Item) -> Item:
-        if isinstance(item, Tool) and (change := self.change(item)):
-            return item.replace(enabled=False, why_disabled=f"It is {change} since pinning. {_REMEDY}")
+        for key, definition in _definitions([item] if self.pins is not None else []).items():
+            if change := self._change_in(key, definition):
+                return changed(item, enabled=False, why_disabled=f"It is {change} since pinning. {_REMEDY}")
         return item
-
-    def change(self, tool: Tool) -> str:
-        if self.pins is None:
-            return ""
-        if tool.name not in self.pins:
-            return "new"
-        return "" if self.pins[tool.name].sha256 == digest(_definition(tool)) else "changed"
 
     @property
     def problems(self) -> list[str]:  # type: ignore[override]
         if self.pins is None:
-            unpinned = self._has_pinned_neighbours and self.inner.tools
-            return [
-                *self.inner.problems,
-                *([f"it has no pins in {self.file}. {_REMEDY}"] if unpinned else []),
-            ]
+            is_forgotten = self._has_pinned_neighbours and self.inner.tools
+            return self.inner.problems + [f"it has no pins in {self.file}. {_REMEDY}"] * bool(is_forgotten)
         return self.inner.problems + [
-            f"{tool.name} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
-            + _difference(self.pins.get(tool.name), tool)
-            for tool in self.inner.tools.values()
-            if (change := self.change(tool))
+            f"{key} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
+            + _difference(self.pins.get(key), definition)
+            for key, definition in _definitions(self.inner.items).items()
+            if (change := self._change_in(key, definition))
         ]
 
     def pin(self) -> str:
-        tools = self.inner.tools.values()
-        if self.failure or not tools:
-            return f"{self.name}: it has listed no tools, so its pins stay as they were."
-        accepted = [f"{tool.name} ({change})" for tool in tools if (change := self.change(tool))]
+        definitions = _definitions(self.inner.items)
+        if self.failure or not definitions:
+            return f"{self.name}: it has listed nothing, so its pins stay as they were."
+        changes = {key: self._change_in(key, each) for key, each in definitions.items()}
         stored = _read(self.file)
-        stored.skills[self.name] = pins = {
-            tool.name: Pin(digest(_definition(tool)), mask_data(_definition(tool))) for tool in tools
+        stored.skills[self.name] = {
+            key: Pin(digest(each), mask_data(each)) for key, each in definitions.items()
         }
         write_document(self.file, msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
-        self.pins = pins
+        self.pins = stored.skills[self.name]
         self.refresh()
-        line = f"{self.name}: pinned {len(pins)} tool{'s' * (len(pins) != 1)} in {self.file}"
-        return f"{line}, accepting {', '.join(accepted)}." if accepted else f"{line}."
+        line = f"{self.name}: pinned {len(changes)} definition{'s' * (len(changes) != 1)} in {self.file}"
+        accepted = ", ".join(f"{key} ({change})" for key, change in changes.items() if change)
+        return f"{line}, accepting {accepted}." if accepted else f"{line}."
+
+    def _change_in(self, key: str, definition: Json) -> str:
+        if self.pins is None:
+            return ""
+        if key not in self.pins:
+            return "new"
+        return "" if self.pins[key].sha256 == digest(definition) else "changed"
 
 
 def pin(skills: Iterable[Skill]) -> list[str]:
@@ -115,18 +115,26 @@ def _read(file: Path) -> Pins:
         raise SetupError(f"{file} is damaged ({error}). Restore it, or delete it and pin again.") from None
 
 
-def _definition(tool: Tool) -> Json:
-    definition: Json = to_data(tool_object(tool))
-    return definition
+def _definitions(items: Iterable[Item]) -> dict[str, Json]:
+    """By the key of each one's pin. Plain resources have none: they are data, which comes and goes."""
+    definitions = {}
+    for item in items:
+        if isinstance(item, Tool):
+            definitions[item.name] = tool_object(item)
+        elif isinstance(item, Prompt):
+            definitions[f"prompt:{item.name}"] = prompt_object(item)
+        elif item.template:
+            definitions[f"template:{item.uri}"] = resource_object(item)
+    return {key: to_data(each) for key, each in definitions.items()}
 
 
-def _difference(old: Pin | None, tool: Tool) -> str:
+def _difference(old: Pin | None, definition: Json) -> str:
     from difflib import unified_diff
 
     # Escaped to ASCII, so that invisible characters show.
     before, after = (
         json.dumps(each, indent=1, sort_keys=True).splitlines() if each else []
-        for each in (old and old.definition, mask_data(_definition(tool)))
+        for each in (old and old.definition, mask_data(definition))
     )
     lines = [*unified_diff(before, after, n=2, lineterm="")][3:]
     return "\n".join(f"  {'…' if line.startswith('@@') else line}" for line in lines)

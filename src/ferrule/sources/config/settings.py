@@ -1,7 +1,6 @@
 """Checking a config's tables, with the validator that checks calls."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -34,6 +33,8 @@ SKILL_KEYS = {
         "additionalProperties": {**TABLE, "properties": TOOL_KEYS, "additionalProperties": False},
     },
 }
+# Python takes path objects for these. `launch_settings` has checked a command, and joined `args` to it.
+_UNTYPED_KEYS: Json = {"command": {}, "cwd": TEXT, "path": TEXT}
 
 
 class Mistake(SetupError):
@@ -46,7 +47,7 @@ def checked(table: Any, keys: Json, definitions: Json | None = None) -> Json:
     try:
         accepted: Json = Validator(schema).accept(table, "")
     except Invalid as error:
-        raise Mistake(str(error).removeprefix(": ")) from None
+        raise Mistake(str(error)) from None
     return accepted
 
 
@@ -58,24 +59,13 @@ def split_table(
         return {}, {}
     parameters = inspect.signature(builder).parameters.values() if builder else ()
     names = [each.name for each in parameters if each.default is not each.empty and each.name not in fixed]
-    hints = {name: hint for name, hint in get_type_hints(builder).items() if name in table} if builder else {}
-    paths = {name: str(hint) for name, hint in hints.items() if "Path" in str(hint)}
-    keys: Json = {name: {} for name in names}
-    if hints.pop("command", None):  # `launch_settings` has checked it, and joined `args` to it.
-        del paths["command"]
-        keys["args"] = {}
+    hints = get_type_hints(builder) if builder else {}
+    keys: Json = {name: _UNTYPED_KEYS.get(name, {}) for name in names}
     definitions: Json = {}
-    for name in hints.keys() & names:
-        if name in paths:
-            keys[name] = TEXTS if re.search("Iterable|Sequence", paths[name]) else TEXT
-        else:
-            keys[name] = describe(hints[name], definitions)[0]
-    table = checked(table, keys | SKILL_KEYS, definitions)
-    arguments = {
-        key: _located(table[key], folder) if key in paths else table[key] for key in table if key in keys
-    }
+    for name in (table.keys() & keys.keys()) - _UNTYPED_KEYS.keys():
+        keys[name] = describe(hints[name], definitions)[0]
+    table = checked(table, keys | SKILL_KEYS | ({"args": {}} if "command" in table else {}), definitions)
+    arguments = {key: value for key, value in table.items() if key in keys}
+    if "path" in arguments:
+        arguments["path"] = beside(folder, arguments["path"])
     return {key: value for key, value in table.items() if key not in keys}, arguments
-
-
-def _located(paths: str | list[str], folder: Path) -> str | list[str]:
-    return beside(folder, paths) if isinstance(paths, str) else [beside(folder, each) for each in paths]

@@ -90,7 +90,7 @@ def _table_skills(loading: Loading, name: str, table: Json, path: Path) -> list[
 
 
 def _command_skill(loading: Loading, name: str, table: Json, folder: Path) -> Skill:
-    from ferrule.sources.command.tool import command_tools
+    from ferrule.sources.command.definitions import command_tools
 
     table = checked(table, SKILL_KEYS | _ORIGINS | {"tools": {**TABLE, "additionalProperties": TABLE}})
     if not table.get("tools"):

@@ -1,6 +1,5 @@
 """What a config does to a skill: which tools it keeps, what they are called, and how far they are trusted."""
 
-from copy import copy
 from fnmatch import fnmatchcase
 
 from ferrule.core.data import Json
@@ -8,7 +7,7 @@ from ferrule.core.names import legal_name, suggest
 from ferrule.core.resource import Resource
 from ferrule.core.skill import Item, Skill, tool_of
 from ferrule.core.tool import Tool
-from ferrule.sources.config.view import View
+from ferrule.sources.config.view import View, changed
 
 FOR_EVERY_TOOL = ("timeout", "untrusted", "private", "open_world")
 
@@ -29,11 +28,7 @@ class Tailored(View):
     def adapt(self, item: Item) -> Item | None:
         if not self._keeps(item):
             return None
-        if isinstance(item, Tool):
-            return self._changed(item)
-        item = copy(item)
-        item.tool = item.tool.replace(**self._for_all)
-        return item
+        return self._changed(item) if isinstance(item, Tool) else changed(item, **self._for_all)
 
     def _keeps(self, item: Item) -> bool:
         # A `ui://` page is how a tool shows its result, so it need not be included by name.

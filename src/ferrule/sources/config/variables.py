@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule.core.data import to_text
+from ferrule.core.data import map_leaves, to_text
 from ferrule.core.errors import SetupError
 from ferrule.runtime.masking import is_secret_name, secret
 
@@ -30,14 +30,9 @@ class Variables:
                 missing.add(environment_name(name))
             return value or default or ""
 
-        def filled(data: Any) -> Any:
-            if isinstance(data, dict):
-                return {key: filled(value) for key, value in data.items()}
-            if isinstance(data, list):
-                return [filled(value) for value in data]
-            return _REFERENCE.sub(value_of, data) if isinstance(data, str) else data
-
-        expanded = filled(data)
+        expanded = map_leaves(
+            lambda leaf: _REFERENCE.sub(value_of, leaf) if isinstance(leaf, str) else leaf, data
+        )
         if missing:
             raise SetupError(f"It needs {' and '.join(sorted(missing))} to be set in the environment.")
         return expanded

@@ -1,9 +1,11 @@
 """A skill as seen through a config."""
 
+from copy import copy
 from typing import Any
 from weakref import WeakSet
 
 from ferrule.core.skill import Item, Skill, key_of
+from ferrule.core.tool import Tool
 
 
 class View(Skill):
@@ -37,3 +39,12 @@ class View(Skill):
 
     def resource_updated(self, uri: str) -> None:
         self.updated(uri)
+
+
+def changed(item: Item, **options: Any) -> Item:
+    """A copy of a tool with other options, or of a resource or prompt with such a copy behind it."""
+    if isinstance(item, Tool):
+        return item.replace(**options)
+    item = copy(item)
+    item.tool = item.tool.replace(**options)
+    return item

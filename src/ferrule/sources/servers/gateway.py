@@ -1,7 +1,6 @@
 """What a server lists, as a skill's tools, resources and prompts, whose handlers call that server."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
@@ -10,11 +9,10 @@ from msgspec import ValidationError
 from ferrule.core.content import Embedded, Link, Part
 from ferrule.core.context import Context
 from ferrule.core.data import Json, preview
-from ferrule.core.errors import DefinitionError, Invalid, NotFound, ToolError, Unanswered
-from ferrule.core.names import distinct_name, legal_name
+from ferrule.core.errors import Invalid, NotFound, ToolError, Unanswered
 from ferrule.core.resource import Completer, Prompt, Resource
 from ferrule.core.result import Result
-from ferrule.core.skill import Item, Skill, key_of
+from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
 from ferrule.mcp.client.connection import Headers
 from ferrule.mcp.client.errors import Disconnected, Undelivered
@@ -27,60 +25,36 @@ from ferrule.sources.servers.supervisor import Endpoint, Supervisor
 T = TypeVar("T")
 
 
-class Gateway:
-    """Fills a skill from a server, for as long as the skill is open."""
+class Gateway(Skill):
+    """A skill that is filled from a server, for as long as it is open."""
 
     def __init__(
-        self, skill: Skill, endpoint: Endpoint, *, over_http: bool, private: bool, timeout: float, wait: float
+        self, name: str, endpoint: Endpoint, *, over_http: bool, private: bool, timeout: float, wait: float
     ) -> None:
-        self._skill, self._endpoint = skill, endpoint
-        self._over_http, self._private, self._timeout = over_http, private, timeout
-        self._supervisor = Supervisor(skill, endpoint, wait, self._publish)
-        self._problems: list[str] = []
-        self._tools: dict[str, list[Json]] = {}
-        """The definitions that the server now lists, by name."""
-        skill.lifespans.append(self._supervisor.lifespan)
-        skill.ready = self._supervisor.ready
+        super().__init__(name)
+        self._endpoint, self._over_http, self._private, self._timeout = endpoint, over_http, private, timeout
+        self._supervisor = Supervisor(self, endpoint, wait, self._publish)
+        self._definitions: dict[str, list[Json]] = {}
+        """Those of the tools that the server now lists, by name."""
+        self.lifespans.append(self._supervisor.lifespan)
+        self.ready = self._supervisor.ready
 
     def _publish(self) -> None:
         self._private |= self._endpoint.logs_in
-        self._tools = {}
+        self._definitions = {}
         problems = [f"{method} failed. {why}" for method, why in self._supervisor.unlisted.items()]
-        items = [
-            *self._import("tools", self._tool, problems),
-            *self._import("resources", partial(self._resource, "uri"), problems),
-            *self._import("resourceTemplates", partial(self._resource, "uriTemplate"), problems),
-            *self._import("prompts", self._prompt, problems),
-        ]
-        try:
-            self._skill.replace_all(items)
-        except DefinitionError:
-            self._skill.replace_all([])
-            for item in items:  # One clash must not cost the rest.
-                try:
-                    self._skill.add(item)
-                except DefinitionError as error:
-                    problems.append(f"{key_of(item)[1]} is left out. {error}")
-        self._skill.problems[:] = [
-            each for each in self._skill.problems if each not in self._problems
-        ] + problems
-        self._problems = problems
-
-    def _import(self, kind: str, build: Callable[[Json, str], Item], problems: list[str]) -> Iterator[Item]:
-        named = objects.with_names(self._supervisor.listing.get(kind, []), kind, problems)
-        takers = Counter(map(self._name, {each["name"] for each in named}))
-        for definition in named:
-            own, name = definition["name"], self._name(definition["name"])
-            # `a.b` and `a_b` are two tools upstream. The one that had to be respelt gives way.
-            name = distinct_name(name, own) if takers[name] > 1 and not name.endswith(own) else name
-            try:
-                yield build(definition, name)
-            except (DefinitionError, LookupError, TypeError, AttributeError) as error:
-                why = error if isinstance(error, DefinitionError) else f"It is malformed ({error!r})."
-                problems.append(f"{own[:100]!r} is left out. {why}")
-
-    def _name(self, upstream: str) -> str:
-        return legal_name(f"{self._skill.name}__{upstream}")
+        builders: dict[str, Callable[[Json, str], Item]] = {
+            "tools": self._tool,
+            "resources": partial(self._resource, "uri"),
+            "resourceTemplates": partial(self._resource, "uriTemplate"),
+            "prompts": self._prompt,
+        }
+        items: list[Item] = []
+        for kind, build in builders.items():
+            listed = self._supervisor.listing.get(kind, [])
+            items += objects.imported(listed, kind, f"{self.name}__", build, problems)
+        objects.fill(self, items, problems)
+        self.problems = problems
 
     def _options(self) -> Json:
         return {"timeout": self._timeout, "private": self._private}
@@ -104,7 +78,7 @@ class Gateway:
         mirrored = objects.checked_headers(tool.schema) if self._over_http and is_modern else []
         must_be_task = not is_modern and value_at(definition, ("execution", "taskSupport")) == "required"
         as_task: Json = {"task": {}} if must_be_task else {}
-        self._tools.setdefault(definition["name"], []).append(definition)
+        self._definitions.setdefault(definition["name"], []).append(definition)
         return tool
 
     def _resource(self, key: str, definition: Json, name: str) -> Resource:
@@ -149,7 +123,7 @@ class Gateway:
         tool: Json | None = None,
     ) -> T:
         """What `read` makes of a request's result, or a `ToolError` that names the server."""
-        name = self._skill.name
+        name = self.name
         try:
             result = await final_result(partial(self._request, ctx, headers, tool), method, params, ctx)
         except Unanswered:
@@ -184,7 +158,7 @@ class Gateway:
 
     def _check_unchanged(self, tool: Json | None, method: str) -> None:
         """A call is judged by one definition, and may then wait for a person, a lock or a restart."""
-        if tool and method == "tools/call" and tool not in self._tools.get(tool["name"], ()):
+        if tool and method == "tools/call" and tool not in self._definitions.get(tool["name"], ()):
             raise ToolError("now has this tool changed or gone, so the call was not made.")
 
 

@@ -1,6 +1,8 @@
 """The protocol's objects, as another server wrote them, read into Ferrule's own."""
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 import msgspec
@@ -8,7 +10,9 @@ import msgspec
 from ferrule.core.content import Document, Message, Part, Text
 from ferrule.core.data import Json, as_sequence, to_text
 from ferrule.core.errors import DefinitionError
+from ferrule.core.names import distinct_name, legal_name
 from ferrule.core.result import Result
+from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.headers import mirrored, value_at
 from ferrule.mcp.messages import SERVER_KEY
@@ -18,12 +22,38 @@ _PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
-def with_names(listed: list[Any], kind: str, problems: list[str]) -> list[Json]:
-    """The definitions that have a name. The rest are counted among the problems."""
+def imported(
+    listed: list[Any], kind: str, prefix: str, build: Callable[[Json, str], Item], problems: list[str]
+) -> Iterator[Item]:
+    """What `build` makes of each definition and its legal name. What is left out is added to `problems`."""
     named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
     if len(named) < len(listed):
         problems.append(f"{len(listed) - len(named)} of its {kind} have no name, and are left out.")
-    return named
+    takers = Counter(legal_name(prefix + own) for own in {each["name"] for each in named})
+    for definition in named:
+        own = definition["name"]
+        name = legal_name(prefix + own)
+        # `a.b` and `a_b` are two tools upstream. The one that had to be respelt gives way.
+        if takers[name] > 1 and name != (prefix and legal_name(prefix)) + own:
+            name = distinct_name(name, own)
+        try:
+            yield build(definition, name)
+        except (DefinitionError, LookupError, TypeError, AttributeError) as error:
+            why = error if isinstance(error, DefinitionError) else f"It is malformed ({error!r})."
+            problems.append(f"{own[:100]!r} is left out. {why}")
+
+
+def fill(skill: Skill, items: list[Item], problems: list[str]) -> None:
+    """Replace all that a skill has. One clash of names does not cost the rest."""
+    try:
+        skill.replace_all(items)
+    except DefinitionError:
+        skill.replace_all([])
+        for item in items:
+            try:
+                skill.add(item)
+            except DefinitionError as error:
+                problems.append(f"{key_of(item)[1]} is left out. {error}")
 
 
 def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> Tool:

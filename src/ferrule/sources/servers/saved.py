@@ -1,30 +1,25 @@
 """A saved `{"tools": [...]}` list, which can be listed, searched, checked and exported, and not called."""
 
-from collections import Counter
 from typing import Any, NoReturn
 
 from ferrule.core.context import Context
-from ferrule.core.data import Json, preview
-from ferrule.core.errors import DefinitionError, ToolError
-from ferrule.core.names import distinct_name, legal_name
+from ferrule.core.data import Json
+from ferrule.core.errors import ToolError
 from ferrule.core.skill import Skill
+from ferrule.core.tool import Tool
 from ferrule.core.verdict import allow
-from ferrule.sources.servers.objects import tool_from, with_names
+from ferrule.sources.servers.objects import fill, imported, tool_from
 
 
 def saved_list(name: str, definitions: list[Any]) -> Skill:
     skill = Skill(name)
-    named = with_names(definitions, "tools", skill.problems)
-    takers = Counter(map(legal_name, {each["name"] for each in named}))
-    for definition in named:
-        own, legal = definition["name"], legal_name(definition["name"])
-        legal = distinct_name(legal, own) if legal != own and takers[legal] > 1 else legal
-        try:
-            # Nothing runs, so there is nothing for a person to approve.
-            skill.add(tool_from(definition, legal, _cannot_call, permission=lambda args, ctx: allow()))
-        except DefinitionError as error:
-            skill.problems.append(f"{preview(own)} is left out. {error}")
+    fill(skill, [*imported(definitions, "tools", "", _tool, skill.problems)], skill.problems)
     return skill
+
+
+def _tool(definition: Json, name: str) -> Tool:
+    # Nothing runs, so there is nothing for a person to approve.
+    return tool_from(definition, name, _cannot_call, permission=lambda args, ctx: allow())
 
 
 async def _cannot_call(arguments: Json, ctx: Context) -> NoReturn:

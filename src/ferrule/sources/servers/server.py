@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -11,10 +10,11 @@ from urllib.parse import urlsplit
 
 from ferrule.core.errors import DefinitionError
 from ferrule.core.skill import Skill
-from ferrule.runtime.masking import is_secret_name, mask, secret
+from ferrule.runtime.masking import is_secret_name, mask, secret, secret_header
 from ferrule.sources.servers.gateway import Gateway
 from ferrule.sources.servers.objects import HEADER_NAME
 from ferrule.sources.servers.supervisor import Endpoint
+from ferrule.sources.source import split_command
 
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
@@ -61,7 +61,7 @@ def mcp_server(
     if problems:
         raise DefinitionError(label, problems)
 
-    skill = Skill(name or (name_from_url(url) if url else ""))
+    name = name or (name_from_url(url) if url else "")
     private = _hide_credentials([url] if url else words, env, headers)
     endpoint: Endpoint
     if url is None:
@@ -73,11 +73,9 @@ def mcp_server(
         from ferrule.mcp.client.remote import Remote
 
         has_token = "authorization" in map(str.lower, headers) or urlsplit(url).username
-        endpoint = Remote(
-            url, headers, transport, Login(url, False if has_token and oauth is None else oauth)
-        )
-    Gateway(skill, endpoint, over_http=url is not None, private=private, timeout=timeout, wait=wait)
-    return skill
+        login = Login(url, False if has_token and oauth is None else oauth)
+        endpoint = Remote(url, headers, transport, login)
+    return Gateway(name, endpoint, over_http=url is not None, private=private, timeout=timeout, wait=wait)
 
 
 def name_from_url(url: str) -> str:
@@ -96,8 +94,7 @@ def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:
     if not isinstance(command, str):
         return [*map(str, command)]
     try:
-        # On Windows a backslash is part of a path.
-        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+        return split_command(command)
     except ValueError as error:
         raise DefinitionError(f"Command {mask(command)!r}", [str(error)]) from None
 
@@ -123,12 +120,14 @@ def _url_problems(url: str, headers: Mapping[str, str], transport: str | None) -
 
 def _hide_credentials(words: list[str], env: Mapping[str, str], headers: Mapping[str, str]) -> bool:
     """Have the credentials among these masked, and say whether there are any. Any header may be one."""
-    named = [*env.items(), *headers.items()]
+    named = [*env.items()]
     for word, following in pairwise([*words, ""]):
         flag, _, value = word.partition("=")
         named += [(flag, value or following)] if flag.startswith("-") else []
     for key, value in named:
-        if is_secret_name(key.replace("-", "_")) or (key in headers and len(value) >= 8):
+        if is_secret_name(key):
             secret(value)
-            secret(value.partition(" ")[2] if key in headers else "")  # Without its scheme, such as Bearer.
+    for key, value in headers.items():
+        if is_secret_name(key) or len(value) >= 8:
+            secret_header(value)
     return bool(headers) or any(mask(each) != each for each in [*words, *env.values()])

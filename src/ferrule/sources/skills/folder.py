@@ -16,6 +16,7 @@ from ferrule.core.data import Json, as_table, digest, to_text
 from ferrule.core.errors import NotFound, SetupError, ToolError
 from ferrule.core.names import suggest
 from ferrule.sources.documents import parse_yaml
+from ferrule.workspace import provenance
 
 MAIN = "SKILL.md"
 MAX_MAIN_BYTES = 1 << 20
@@ -45,6 +46,10 @@ class SkillFolder:
         """What is wrong, and how to mend it."""
         if file.resolve().name.lower() != MAIN.lower() and self.folder != file.parent.resolve():
             raise SetupError(f"{file} is a link to a file outside its folder.")
+        if provenance.is_untrusted(str(file.resolve())):  # Its words would reach a model as instructions.
+            raise SetupError(
+                f"{file} was written after untrusted input. Read it, and then run `ferrule trust` on it."
+            )
         self._saved = _read_text(file)
         if not self._saved.strip():
             raise SetupError(f"{file} is empty.")
@@ -109,11 +114,8 @@ class SkillFolder:
         if "\0" in path:
             return None
         real = Path(os.path.realpath(self.folder / path))
-        if not real.is_relative_to(self.folder) or not all(
-            map(is_served, real.relative_to(self.folder).parts)
-        ):
-            return None
-        return real
+        is_inside = real.is_relative_to(self.folder)
+        return real if is_inside and all(map(is_served, real.relative_to(self.folder).parts)) else None
 
     def bundled(self, word: str) -> str:
         """A word of a command. A skill names its scripts from its own folder, and they run elsewhere."""

@@ -17,11 +17,12 @@ from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import ask
-from ferrule.sources.command.tool import command_tools
+from ferrule.sources.command.definitions import command_tools
 from ferrule.sources.documents import read_document
 from ferrule.sources.skills.extension import SkillsExtension, skill_uri
 from ferrule.sources.skills.folder import MAIN, SkillFolder, is_served
 from ferrule.sources.skills.needs import unmet_needs
+from ferrule.workspace import provenance
 
 MAX_DEPTH = 4
 MAX_LISTED_FILES = 100
@@ -109,6 +110,7 @@ class FolderSkills(Skill):
             "Read a file that belongs to a skill, when its instructions point to one.",
             self._read,
             parameters={"name": _NAME, "path": Parameter(description="The path from the skill's folder.")},
+            untrusted=self._is_untrusted,
             subject=self._subject,
             **_READING | state,
         )
@@ -169,6 +171,11 @@ class FolderSkills(Skill):
         path = Subject.path(folder.folder / values["path"], folder.folder)
         spellings = tuple(f"{name}/{each}" for name in names for each in (path.text, *path.aliases))
         return Subject(spellings[0], spellings, is_path=True)
+
+    def _is_untrusted(self, values: Json) -> bool:
+        folder = self._by_name.get(values["name"])
+        real = folder and folder.locate(values["path"])
+        return bool(real and provenance.is_untrusted(str(real)))
 
     def _load(self, values: Json, ctx: Context) -> str:
         folder = self._folder(values)
