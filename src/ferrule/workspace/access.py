@@ -11,7 +11,7 @@ from ferrule.core.context import Context
 from ferrule.core.rule import Rule
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
-from ferrule.workspace.sensitive import is_secret
+from ferrule.workspace.sensitive import is_secret, is_secret_version
 
 
 class Access(Struct, frozen=True):
@@ -41,6 +41,12 @@ class Access(Struct, frozen=True):
         """Whether searches and commands leave a path out, since they cannot stop to ask about each."""
         return self.to_read(name).effect != "allow"
 
+    def hides_version(self, name: str, data: bytes | None) -> bool:
+        """The same for what a file once held, which is None if that is not known."""
+        if self.reading and self.by_rule(self.reading, name).effect != "allow":
+            return True
+        return is_secret_version(name, data) and not self._is_opened(name)
+
     def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
         """What deny and ask rules say of a path, or of a folder above it."""
         for kind in ("deny", "ask"):
@@ -50,6 +56,7 @@ class Access(Struct, frozen=True):
         return allow()
 
     def _subject(self, name: str) -> Subject:
+        name = name.encode(errors="replace").decode()  # A name need not be UTF-8, and a subject must.
         parts = name.split("/")
         above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
         top = os.path.join(self.root, "").replace(os.sep, "/")

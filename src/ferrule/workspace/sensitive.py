@@ -4,6 +4,7 @@ import os
 import re
 from functools import cache
 
+MAX_JUDGED_BYTES = 2_000_000
 # Case is ignored because macOS and Windows ignore it.
 _SECRET = r"""(?xi)
     (?:^|/) (?:
@@ -48,21 +49,28 @@ def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
     path = os.path.join(root, name)
     if os.path.isdir(path):
         return looks_secret(f"{name}/")  # A folder named .env is a virtual environment.
-    return looks_secret(os.path.dirname(name) + "/") or not _is_harmless(path)
-
-
-def _is_harmless(path: str) -> bool:
-    """Many files of these kinds are only certificates or settings, which programs need."""
-    may_be = path.endswith((".pem", ".npmrc")) or is_git_config(path)
-    if not (may_be and os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
+    if not (may_be_harmless(path) and os.path.isfile(path) and os.access(path, os.R_OK)):
+        return True
     with open(path, "rb") as file:
-        data = file.read(2_000_000)
-    if is_git_config(path):
-        return without_credentials(data) == data
-    if path.endswith(".npmrc"):
-        return not re.search(rb"(?i)auth|passw|token|key|@\S+/", data)
-    return b"-----BEGIN " in data and b"PRIVATE KEY" not in data
+        return is_secret_version(name, file.read(MAX_JUDGED_BYTES))
+
+
+def is_secret_version(name: str, data: bytes | None) -> bool:
+    """Whether a file is secret while it has some content, which is None if that is not known."""
+    if not looks_secret(name):
+        return False
+    if data is None or not may_be_harmless(name) or looks_secret(os.path.dirname(name) + "/"):
+        return True
+    if is_git_config(name):
+        return without_credentials(data) != data
+    if name.endswith(".npmrc"):
+        return bool(re.search(rb"(?i)auth|passw|token|key|@\S+/", data))
+    return b"-----BEGIN " not in data or b"PRIVATE KEY" in data
+
+
+def may_be_harmless(name: str) -> bool:
+    """Many files of these kinds are only certificates or settings, which programs need."""
+    return name.endswith((".pem", ".npmrc")) or is_git_config(name)
 
 
 def is_git_config(path: str) -> bool:

@@ -32,6 +32,8 @@ class Findings(Struct):
     """The `objects` folder of each repository."""
     protected: dict[str, str] = {}
     """With where each leads. A link cannot be mounted on, so a command can replace it."""
+    stand_ins: dict[str, str] = {}
+    """What to show in the place of some absolute paths."""
 
 
 class _Folder(Struct):

@@ -12,6 +12,7 @@ PROGRESS_BYTES = 4000
 MAX_UNREAD_BYTES = 2_000_000
 
 _NEEDS_WRITE = re.compile(r"read-?only (file system|database)|EROFS|Device or resource busy", re.IGNORECASE)
+_FROM_GIT = re.compile(r"\bgit\b|^fatal: ", re.MULTILINE)
 _NEEDS_NETWORK = re.compile(
     r"network is unreachable|could not resolve|couldn't connect|failed to connect|connection refused"
     r"|name resolution|name or service not known|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED|dial tcp",
@@ -24,6 +25,8 @@ class Job:
         self.command, self.write, self.network, self.confined = command, write, network, confined
         self.watcher: Context | None = None
         """The call that gets the output as progress."""
+        self.git_notes: list[str] = []
+        """Why it could not have some repositories as they are."""
         self._unread, self._size = Output(MAX_UNREAD_BYTES), 0
         self._unreported, self._reported_at = b"", 0.0
         self._notes: list[str] = []
@@ -88,7 +91,10 @@ class Job:
 
     def _hints(self, output: str, status: int | None) -> list[str]:
         hints, ending = [], output[-20_000:]
-        if _NEEDS_WRITE.search(ending):
+        if self.git_notes and status and not self._stopped and _FROM_GIT.search(ending):
+            hints += [f"{note}." for note in self.git_notes[:3]]
+            hints.append("For the real one, name git in the command and set write=true. The user is asked.")
+        elif _NEEDS_WRITE.search(ending):
             hints.append(
                 "Protected files, and all outside the workspace and /tmp, stay read-only. Try write_file."
                 if self.write

@@ -53,16 +53,7 @@ class Sandbox:
 
     def wrap(self, root: Path, cwd: str, findings: Findings, write: bool, network: bool) -> list[str]:
         """The words to put before a command. Later mounts cover earlier ones."""
-        if root not in self._machine:
-            folders = toolchains(root)
-            private = [*private_configuration(), *secrets_in(folders)]
-            # Each mount takes time, and what this user cannot open needs none.
-            private = [each for each in private if os.access(each, os.R_OK) or os.access(each, os.X_OK)]
-            self._machine[root] = folders, private
-        folders, private = self._machine[root]
-        home = os.path.expanduser("~")
-        words = [self.program, *_ISOLATION, *SCRATCH, "/tmp", *(*SCRATCH, home) * (home != "/")]
-        words += [*_system(), *_bind("--ro-bind-try", folders), *_masks(private)]
+        words = self._machine_words(root)
         if network:
             words += ["--share-net", *_bind("--ro-bind-try", [os.path.realpath("/etc/resolv.conf")])]
         words += _bind("--bind" if write else "--ro-bind", [str(root)])
@@ -76,6 +67,8 @@ class Sandbox:
             words += [*_bind("--bind", sorted(above)), *_bind("--ro-bind", fixed)]
         for path in _resolved(root, findings.git_configs):
             words += ["--ro-bind", self._without_credentials(path), path]
+        for path, stand_in in findings.stand_ins.items():
+            words += ["--ro-bind", stand_in, path]
         words += _masks(hidden)
         if len(words) > MAX_WORDS:
             raise ToolError(
@@ -83,6 +76,30 @@ class Sandbox:
                 "Give a smaller one with --root, or have rules name folders in place of their files."
             )
         return [*words, "--remount-ro", "/", "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+
+    def without_workspace(self, root: Path) -> list[str]:
+        """The start of a command that sees this machine's programs, and only what it adds to them."""
+        # The workspace may be inside one of the system's folders, such as /usr/src.
+        return [*self._machine_words(root), "--tmpfs", str(root)]
+
+    def new_folder(self) -> Path:
+        """A private one, which lasts as long as the sandbox."""
+        from tempfile import mkdtemp
+
+        with self._copying:
+            return Path(mkdtemp(dir=self._copies))
+
+    def _machine_words(self, root: Path) -> list[str]:
+        if root not in self._machine:
+            folders = toolchains(root)
+            private = [*private_configuration(), *secrets_in(folders)]
+            # Each mount takes time, and what this user cannot open needs none.
+            private = [each for each in private if os.access(each, os.R_OK) or os.access(each, os.X_OK)]
+            self._machine[root] = folders, private
+        folders, private = self._machine[root]
+        home = os.path.expanduser("~")
+        words = [self.program, *_ISOLATION, *SCRATCH, "/tmp", *(*SCRATCH, home) * (home != "/")]
+        return [*words, *_system(), *_bind("--ro-bind-try", folders), *_masks(private)]
 
     def _without_credentials(self, git_config: str) -> str:
         """A copy to show in its place, since git does not run without its config."""

@@ -66,6 +66,12 @@ def subjects(line: str, depth: int = 0) -> list[Subject]:
     return [*dict.fromkeys(found)]
 
 
+def runs_git(line: str) -> bool:
+    return "git" in line and any(
+        alias.split(" ")[0] == "git" for subject in subjects(line) for alias in subject.aliases
+    )
+
+
 def _command(node: "Node", depth: int) -> Iterator[Subject]:
     parts = [each for each in node.children if each.type != "file_redirect"]
     spelt = [_word(each) for each in parts]

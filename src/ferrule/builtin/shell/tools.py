@@ -11,10 +11,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ferrule import Context, Result, ToolError, Verdict, allow, ask
+from ferrule import Context, Result, ToolError, Verdict, allow, ask, deny
 from ferrule.builtin.shell import aftermath
+from ferrule.builtin.shell.git_history import Histories
 from ferrule.builtin.shell.jobs import Job
 from ferrule.builtin.shell.sandbox import Sandbox
+from ferrule.builtin.shell.syntax import runs_git, subjects
 from ferrule.builtin.shell.toolchains import trusted_program
 from ferrule.workspace import paths, provenance
 from ferrule.workspace.access import Access, on_every_path
@@ -41,6 +43,7 @@ _NETWORK_VARIABLES = (
 class Shell:
     def __init__(self) -> None:
         self.sandbox = Sandbox()
+        self._histories = Histories(self.sandbox)
         self._jobs: dict[str, Job] = {}
 
     async def lifespan(self) -> AsyncIterator[None]:
@@ -54,10 +57,27 @@ class Shell:
     def is_read_only(self, arguments: Arguments) -> bool:
         return not (arguments["write"] or self.is_networked(arguments))
 
-    def permission(self, arguments: Arguments, ctx: Context) -> Verdict:
+    async def permission(self, arguments: Arguments, ctx: Context) -> Verdict:
         paths.locate(arguments["cwd"], ctx)
         by_rule = on_every_path(ctx, writes=bool(arguments["write"] or self.sandbox.problem))
-        return paths.strictest(*by_rule, self._by_flags(arguments, ctx))
+        verdict = self._by_flags(arguments, ctx)
+        if self._needs_history(arguments) and (concerns := await asyncio.to_thread(self._concerns, ctx)):
+            reason = "; ".join(filter(None, [verdict.reason, f"it can read git's history, and {concerns}"]))
+            verdict = ask(reason)
+            # Like a secret file, history is opened by a person or a rule, and never by a mode.
+            if ctx.mode == "bypass" and not _is_allowed(arguments["command"], ctx):
+                verdict = deny(
+                    f"{reason}. To allow it, the user can pass a rule such as --allow 'bash(git *)'"
+                )
+        return paths.strictest(*by_rule, verdict)
+
+    def _needs_history(self, arguments: Arguments) -> bool:
+        """git can change a repository only if it has the whole of it."""
+        return arguments["write"] and not self.sandbox.problem and runs_git(arguments["command"])
+
+    def _concerns(self, ctx: Context) -> str:
+        survey = _survey(ctx)
+        return "; ".join(self._histories.concerns(survey.access, survey.take()))
 
     def _by_flags(self, arguments: Arguments, ctx: Context) -> Verdict:
         if self.sandbox.problem:
@@ -71,9 +91,12 @@ class Shell:
             return ask("it can change the workspace")
         return allow()
 
-    def describe(self, arguments: Arguments) -> str:
+    def describe(self, arguments: Arguments, ctx: Context) -> str:
         flags = [flag for flag in ("write", "network", "background") if arguments[flag]]
         flags += ["unconfined"] * bool(self.sandbox.problem)
+        # After untrusted input, the prompt gives that as its reason, and must still name the files.
+        if ctx.tainted and self._needs_history(arguments) and (concerns := self._concerns(ctx)):
+            flags.append(f"with git's history: {concerns}")
         return f"running in {arguments['cwd']} ({', '.join(flags) or 'read-only'}):\n{arguments['command']}\n"
 
     async def bash(
@@ -159,7 +182,7 @@ class Shell:
             del self._jobs[handle]
 
     async def _start(self, job: Job, cwd: str, timeout: float | None, ctx: Context) -> None:
-        survey = survey_of(Access.of(ctx, own_rules=False))
+        survey = _survey(ctx)
         # One pipe keeps errors in order with the output.
         words = [
             "bash" if job.confined else shutil.which("bash") or "bash",
@@ -171,6 +194,8 @@ class Shell:
 
         def confine() -> Findings:
             findings = survey.take()
+            if not (job.write and runs_git(job.command)):
+                job.git_notes = self._histories.cover(survey.access, findings)
             words[:0] = self.sandbox.wrap(ctx.root, cwd, findings, job.write, job.network)
             env.update(_git_identity(ctx.root) if job.write and "git" in job.command else {})
             return findings
@@ -184,6 +209,15 @@ class Shell:
             marks = await asyncio.to_thread(aftermath.Provenance, ctx.root, job.command, is_untrusted)
             tidy = partial(_tidy, survey, before, marks)
         await job.start(words, cwd, env, timeout, tidy)
+
+
+def _survey(ctx: Context) -> Survey:
+    return survey_of(Access.of(ctx, own_rules=False))
+
+
+def _is_allowed(command: str, ctx: Context) -> bool:
+    rules = [rule for rule in ctx.rules() if not rule.restricts]
+    return all(any(rule.matches(subject) for rule in rules) for subject in subjects(command))
 
 
 def _tidy(survey: Survey, before: Findings | None, marks: aftermath.Provenance) -> list[str]:
