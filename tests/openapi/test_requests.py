@@ -76,7 +76,7 @@ def app(api):
         ("header", None, None, "a b", "a b"),
         ("header", None, None, LIST, "blue,black"),
         ("header", "simple", True, MAP, "R=1,G=2"),
-        ("cookie", None, None, "a; admin=1", "c=a%3B%20admin%3D1"),
+        ("cookie", None, None, "a; admin=1", "c=a%3B%20admin=1"),
         ("cookie", "form", False, LIST, "c=blue,black"),
         ("cookie", "form", True, MAP, "R=1; G=2"),
     ],
@@ -242,3 +242,49 @@ async def test_a_whole_number_in_a_multipart_field_has_no_point(api, one, call):
     content = {"multipart/form-data": {"schema": {"properties": {"count": {"type": "integer"}}}}}
     await call(one({"requestBody": {"content": content}}, method="post"), {"count": 7.0})
     assert b"\r\n\r\n7\r\n" in api.seen[0].body
+
+
+async def test_a_path_value_cannot_reach_another_operation(api, call):
+    paths = {
+        path: {"get": {"operationId": name}}
+        for name, path in {"op": "/users/{id}", "keys": "/users/{id}/keys", "me": "/users/me"}.items()
+    }
+    document = {"openapi": "3.1.0", "paths": paths}
+    skill = ferrule.openapi("api.json", document=document, base_url=api.url, exclude=["keys"])
+    assert "which is GET /users/{id}/keys" in (await call(skill, {"id": "bob/keys"})).text
+    assert "which is GET /users/me" in (await call(skill, {"id": "me"})).text
+    assert not api.seen
+    await call(skill, {"id": "group/bob"})
+    await call(skill, name="me")
+    assert [each.target for each in api.seen] == ["/users/group%2Fbob", "/users/me"]
+
+
+async def test_a_cookie_is_escaped_only_where_it_must_be(one, call, api):
+    skill = one({"parameters": [{"name": "c", "in": "cookie", "schema": {"type": "string"}}]})
+    for value in ("ann@example.com/a+b==", 'a; admin="1"'):
+        await call(skill, {"c": value})
+    cookies = [each.headers["cookie"] for each in api.seen]
+    assert cookies == ["c=ann@example.com/a+b==", "c=a%3B%20admin=%221%22"]
+
+
+async def test_a_body_that_may_be_left_out_still_has_its_fields_checked(one, call):
+    item = {"type": "object", "properties": {"price": {"type": "number"}}}
+    skill = one(body("application/json", {"anyOf": [item, {"type": "null"}]}, required=False), method="post")
+    assert "prise: unknown key. Did you mean 'price'?" in (await call(skill, {"prise": 3})).text
+
+
+async def test_a_nested_schema_can_extend_a_closed_one(one, call, api):
+    base = {"$ref": "#/components/schemas/Base"}
+    extended = {"allOf": [base, {"properties": {"more": {"type": "integer"}}}]}
+    schemas = {"Base": {"properties": {"id": {}, "child": extended}, "additionalProperties": False}}
+    operation = body("application/json", {"properties": {"item": extended}})
+    skill = one(operation, method="post", root={"components": {"schemas": schemas}})
+    item = {"id": 1, "more": 2, "child": {"more": 3}}
+    assert not (await call(skill, {"item": item})).is_error
+    assert json.loads(api.seen[0].body) == {"item": item}
+    assert "item.child.moer: unknown key" in (await call(skill, {"item": {"child": {"moer": 3}}})).text
+
+
+@pytest.mark.parametrize("filter", ["include", "tags", "methods"])
+def test_an_empty_filter_keeps_nothing(one, filter):
+    assert one({}, **{filter: []}).tools == {}

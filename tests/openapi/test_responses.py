@@ -221,3 +221,16 @@ async def test_servers(api, one, call):
     assert "--base-url, or set `base_url`" in (await call(one({}, base_url=None))).text
     with pytest.raises(SetupError, match="Did you mean 'version'"):
         one({}, root=root, variables={"verison": "v2"})
+
+
+async def test_a_page_does_not_pass_for_the_whole_list(one, call, api):
+    paging = {"Link": '</x?page=2>; rel="next"', "X-Total-Count": "7", "X-Request-Id": "a"}
+    api.replies.append(("[1]", 200, {"Content-Type": "application/json", **paging}))
+    result = await call(one({}))
+    assert result.text == '[1]\n[link: </x?page=2>; rel="next"]\n[x-total-count: 7]'
+    assert result.value == [1]
+
+
+async def test_text_in_an_unstated_encoding_keeps_its_bytes(one, call, api):
+    api.replies.append((b"caf\xe9", 200, {"Content-Type": "text/csv"}))
+    assert (await call(one({}))).value == b"caf\xe9"

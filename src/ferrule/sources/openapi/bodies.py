@@ -13,6 +13,7 @@ from ferrule.sources.openapi.uploads import FILE_SCHEMA, Uploads
 Kind = Literal["json", "form", "multipart", "text", "binary"]
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _PREFERRED: tuple[Kind, ...] = ("json", "form", "multipart", "text", "binary")
+_TEXT_ENDINGS = ("xml", "yaml", "json", "jsonl", "graphql", "encoded")
 _NOT_ONLY_FIELDS = (*UNIONS, "allOf", "patternProperties", "not", "if")
 
 
@@ -21,7 +22,7 @@ class Body:
         self._schemas = schemas
         offers = []
         for media_type, media in node["content"].items():
-            schema = schemas.merged(as_table(media).get("schema"))
+            schema = schemas.merged(_without_null(as_table(as_table(media).get("schema")), node))
             offers.append((_kind(media_type, schema), media_type, schema, as_table(media)))
         self.kind, self.media_type, schema, media = min(
             offers, key=lambda offer: (_PREFERRED.index(offer[0]), offer[1] != "application/json")
@@ -128,6 +129,16 @@ class Body:
         return to_text(value) if is_json and name not in self._files and not self._style(name) else value
 
 
+def _without_null(schema: Json, body: Json) -> Any:
+    """FastAPI spells a body that may be left out as a union with null, which would hide its fields."""
+    others = [each for each in listing(schema.get("anyOf")) if each != {"type": "null"}]
+    return (
+        others[0]
+        if len(others) == 1 and "properties" not in schema and body.get("required") is not True
+        else schema
+    )
+
+
 def _is_binary(schema: Json) -> bool:
     if schema.get("type") == "file" or "binary" in (schema.get("format"), schema.get("contentEncoding")):
         return True
@@ -149,10 +160,7 @@ def _kind(media_type: str, schema: Json) -> Kind:
         return "form"
     if essence == MULTIPART:
         return "multipart"
-    is_text = essence.startswith("text/") or essence.endswith(
-        ("xml", "yaml", "json", "jsonl", "graphql", "encoded")
-    )
-    return "text" if is_text else "binary"
+    return "text" if essence.startswith("text/") or essence.endswith(_TEXT_ENDINGS) else "binary"
 
 
 def swagger_body(parameters: list[Json], consumes: list[str]) -> Json:

@@ -25,6 +25,7 @@ MAX_BYTES = 50_000_000
 MAX_REDIRECTS = 5
 BACKOFF_SECONDS = (0.25, 1.0)
 _TRANSIENT = (429, 502, 503, 504)
+_PAGING = re.compile(r"link|content-range|.*\b(next|total|cursor|continuation)\b.*")
 _CONTROLS = re.compile(r"[\0-\b\n-\x1f\x7f]")
 
 # httpx2 logs each URL, and a URL can hold a key.
@@ -144,12 +145,15 @@ def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
         # 303 and 304 say that the request did what it should.
         failed = not response.is_success and response.status_code not in (303, 304)
         return Result("\n".join(filter(None, [*lines, text, hint])), is_error=failed)
+    # Without these, one page would pass for the whole list.
+    paging = [f"[{name}: {value}]" for name, value in response.headers.items() if _PAGING.fullmatch(name)]
     if "json" in media_type:
         with suppress(msgspec.DecodeError, RecursionError):
-            return Result(text, value=msgspec.json.decode(text))
+            return Result(text, *paging, value=msgspec.json.decode(text))
     if media_type.startswith(("image/", "audio/")) and not media_type.endswith("xml"):
         return Result((Image if media_type.startswith("image/") else Audio)(data, media_type), value=data)
     if media_type.startswith("text/") or not ("\ufffd" in text or "\0" in text):
-        return Result(text)
+        is_garbled = text.count("\ufffd") > data.count("\ufffd".encode())
+        return Result(text, *paging, value=data if is_garbled else text)
     uri = str(response.url.copy_with(query=None, userinfo=b""))
     return Result(Document(uri, blob=data, mime_type=media_type or None), value=data)

@@ -13,7 +13,7 @@ from ferrule.sources.openapi.auth import Auth, chosen
 from ferrule.sources.openapi.bodies import Body, swagger_body
 from ferrule.sources.openapi.schemas import Schemas
 from ferrule.sources.openapi.spec import Unusable, listing
-from ferrule.sources.openapi.styles import Style, escaped, escaped_lightly
+from ferrule.sources.openapi.styles import Style, escaped, escaped_for_cookie, escaped_lightly
 from ferrule.sources.openapi.uploads import Uploads
 
 VARIABLE = re.compile(r"\{([^{}]+)\}")
@@ -142,13 +142,16 @@ class Operation:
         pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": [], "header": []}
         for argument, each in self._parameters.items():
             value = arguments.get(argument)
-            escape = escaped_lightly if each.style.reserved and each.place == "query" else escaped
             if each.place == "path":
                 path_values[each.name] = _path_value(argument, each, value)
             elif value is not None and each.place == "header":
                 pairs["header"].append((each.name, each.style.text(each.name, value, str)))
+            elif value is not None and each.place == "cookie":
+                cookie = each.style.pairs(each.name, value, escaped_for_cookie)
+                pairs["cookie"] += [(name.replace("=", "%3D"), text) for name, text in cookie]
             elif value is not None:
-                pairs[each.place] += each.style.pairs(each.name, value, escape)
+                escape = escaped_lightly if each.style.reserved else escaped
+                pairs["query"] += each.style.pairs(each.name, value, escape)
         for scheme in chosen(self.security):
             # An object's keys become names too, and must not get ahead of the credential.
             others = [pair for pair in pairs.get(scheme.place, ()) if pair[0] != scheme.name]

@@ -28,6 +28,7 @@ class Schemas:
         self.spec = spec
         self._names: dict[int, str] = {}
         self._targets: dict[str, Any] = {}
+        self._extensions: dict[str, Json] = {}
         self._converted: dict[str, tuple[Json, set[str]]] = {}
 
     def standalone(self, raw: Json) -> Json:
@@ -96,9 +97,14 @@ class Schemas:
         if not isinstance(raw, dict):
             return {"not": {}} if raw is False else {}
         node = self._in_force(raw)
+        if "allOf" in node and self._extends_closed_part(node):
+            # A definition is merged. It is known by its text, since merging makes such nodes anew.
+            node = self._extensions.setdefault(to_text(node), node)
+            uses.add(name := self._name(node, "merged"))
+            return {"$ref": f"#/$defs/{name}"}
         schema = _plain_keywords(node)
         if isinstance(ref := node.get("$ref"), str):
-            uses.add(name := self._name(ref))
+            uses.add(name := self._name(self.spec.target(ref), ref.rpartition("/")[2]))
             schema["$ref"] = f"#/$defs/{name}"
         for key in _CHILDREN:
             if isinstance(child := node.get(key), dict):
@@ -142,10 +148,16 @@ class Schemas:
                 names = part["required"]
                 part["required"] = [name for name in names if not self.is_read_only(properties.get(name))]
 
-    def _name(self, ref: str) -> str:
-        target = self.spec.target(ref)
+    def _extends_closed_part(self, node: Json) -> bool:
+        """Taken literally, a closed part of an `allOf` would refuse the properties of the others."""
+        parts: dict[int, Json] = {}
+        self._gather(node, parts, set())
+        closed = {key for key, part in parts.items() if part.get("additionalProperties") is False}
+        return bool(closed) and any("properties" in part and closed - {key} for key, part in parts.items())
+
+    def _name(self, target: Any, wanted: str) -> str:
         if id(target) not in self._names:
-            name = stem = re.sub(r"[^\w.-]+", "_", ref.rpartition("/")[2], flags=re.ASCII) or "schema"
+            name = stem = re.sub(r"[^\w.-]+", "_", wanted, flags=re.ASCII) or "schema"
             number = len(self._targets)
             while name in self._targets:
                 name, number = f"{stem}_{number}", number + 1

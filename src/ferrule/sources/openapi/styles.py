@@ -21,6 +21,11 @@ def escaped_lightly(text: str) -> str:
     return quote(text, safe=":/?@!$'()*,[]=")
 
 
+def escaped_for_cookie(text: str) -> str:
+    """Many servers do not decode a cookie, so only what one cannot hold is escaped."""
+    return quote(text, safe="!#$%&'()*+/:<=>?@[]^`{|}")
+
+
 class Style(Struct, frozen=True):
     name: str
     explode: bool

@@ -1,0 +1,45 @@
+"""Which operation a server would take a request for. Rules judge tools, so it has to be the tool's own."""
+
+import re
+from functools import cached_property
+from urllib.parse import unquote
+
+from ferrule.core.errors import ToolError
+from ferrule.sources.openapi.entries import Entry
+from ferrule.sources.openapi.operation import VARIABLE
+
+
+class Routes:
+    def __init__(self, entries: list[Entry]) -> None:
+        self._entries = entries
+
+    def check(self, own: Entry, target: str) -> None:
+        """Raises `ToolError` if the values in a path make it another operation's, as `bob/keys` can."""
+        # Many servers decode a path before they route it.
+        path, template = unquote(target.partition("?")[0]), _template(own)
+        is_longer = path.count("/") != template.count("/")
+        for other, entry in self._by_shape.get((own.method, path.count("/")), ()):
+            # Of two templates that fit, a server prefers the one that spells more out.
+            if (is_longer or other.count("\0") < template.count("\0")) and _fits(other, path):
+                raise ToolError(f"With these values the path is {path[:200]}, which is {entry.route}.")
+
+    @cached_property
+    def _by_shape(self) -> dict[tuple[str, int], list[tuple[str, Entry]]]:
+        shapes: dict[tuple[str, int], list[tuple[str, Entry]]] = {}
+        for entry in self._entries:
+            template = _template(entry)
+            shapes.setdefault((entry.method, template.count("/")), []).append((template, entry))
+        return shapes
+
+
+def _template(entry: Entry) -> str:
+    """Its path, with a NUL for each variable."""
+    return VARIABLE.sub("\0", "/" + re.split("[?#]", entry.path)[0].removeprefix("/"))
+
+
+def _fits(template: str, path: str) -> bool:
+    for wanted, step in zip(template.split("/"), path.split("/"), strict=True):
+        first, *rest = wanted.split("\0")
+        if not (step.startswith(first) and step.endswith(rest[-1]) if rest else step == first):
+            return False
+    return True
