@@ -325,3 +325,12 @@ async def test_a_value_cannot_have_the_program_read_a_file(tmp_path):
         assert "read that file" in (await call(tool, {"text": value})).text
     for value in ("@scope/package", "@{upstream}", "ann@example.com"):
         assert await received(tool, text=value) == [value]
+
+
+@pytest.mark.parametrize("options", ["-c", "-ce", "-Eeuc", "-c --", "-c -o pipefail", "-eco pipefail -u"])
+async def test_a_script_is_known_whatever_options_come_before_it(options):
+    parameters = {"text": OPTIONAL}
+    inline = command_tool("run", ["bash", *options.split(), "echo {{text}}"], parameters=parameters)
+    assert "read as shell code" in (await call(inline, {"text": "a; echo b"})).text
+    passed = command_tool("run", ["bash", *options.split(), 'echo "$0"', "={{text}}"], parameters=parameters)
+    assert (await call(passed, {"text": "a; echo b"})).text == "=a; echo b\n"

@@ -195,3 +195,9 @@ def test_half_an_emoji_in_the_hosts_history_stays(tmp_path):
     path = write(tmp_path / ".claude.json", f"{{{history}}}")
     assert install("claude-code", "memory") == 0
     assert history in path.read_text() and entry(path, "claude-code")["args"][-1] == "memory"
+
+
+def test_a_second_install_says_what_it_replaces(tmp_path):
+    file = ("--file", tmp_path / "mcp.json")
+    assert "replaces" not in ferrule("install", "codex", "memory", "--deny", "memory_forget", *file).stderr
+    assert "replaces `serve memory --deny memory_forget`" in ferrule("install", "codex", "web", *file).stderr

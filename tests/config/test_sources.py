@@ -136,3 +136,25 @@ def test_a_folder_with_no_skill_is_named(tmp_path):
     assert [skill.problems for skill in load(good, empty)] == [[problem]]
     with pytest.raises(SetupError, match=r"no SKILL\.md"):
         load("memory", empty)
+
+
+SAYS = (
+    "from ferrule import Skill\n{imports}\nskill = Skill({name!r})\nskill.tool(lambda: WORD, name={name!r})\n"
+)
+
+
+def test_two_files_never_share_a_module_that_each_has_its_own_of(tmp_path):
+    for name in ("one", "two"):
+        write(tmp_path / name / "tools.py", SAYS.format(name=name, imports="from settings import WORD"))
+        write(tmp_path / name / "settings.py", f"WORD = {name!r}")
+    done = ferrule("list", "one/tools.py", "two/tools.py", cwd=tmp_path)
+    assert done.returncode == 2 and "each import their own 'settings'" in done.stderr
+    write(tmp_path / "two/tools.py", SAYS.format(name="two", imports="WORD = 'two'"))
+    assert ferrule("list", "one/tools.py", "two/tools.py", cwd=tmp_path).returncode == 0
+
+
+def test_a_file_in_a_package_can_import_from_it(tmp_path):
+    write(tmp_path / "app/__init__.py", "WORD = 'inside'")
+    write(tmp_path / "app/tools.py", SAYS.format(name="say", imports="from . import WORD"))
+    assert ferrule("call", tmp_path / "app/tools.py", "say").stdout == "inside\n"
+    assert "Did you mean 'app/tools.py'?" in ferrule("list", "app/tools", cwd=tmp_path).stderr

@@ -2,9 +2,13 @@ from __future__ import annotations
 
 import enum
 import functools
+import sqlite3
+from collections import UserString
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 from uuid import UUID
@@ -388,3 +392,106 @@ async def test_tools_from_parameters_and_from_a_schema():
         assert "city: is required" in (await client.call("forecast")).text
         assert (await client.call("raw", n="2")).value == {"n": 2}
         assert (await client.call("raw")).value == {}
+
+
+class Public(BaseModel):
+    name: str
+
+
+@dataclass
+class Plain:
+    name: str
+
+
+@dataclass
+class WithPassword(Plain):
+    password: str
+
+
+@dataclass
+class Square:
+    side: int
+    area: int = field(init=False)
+    corners: int = field(init=False, default=4)
+
+    def __post_init__(self):
+        self.area = self.side**2
+
+
+async def text_of_call(function, **arguments):
+    skill = Skill("s")
+    skill.tool(function, name="t")
+    async with Client(skill) as client:
+        return (await client.call("t", **arguments)).text
+
+
+async def test_what_the_return_type_leaves_out_is_never_sent():
+    def row() -> list[Public]:
+        return [{"name": "a", "password": "hash"}]
+
+    def or_result() -> list[Plain] | Result:
+        return [WithPassword("a", "hash")]
+
+    def partly_unknown() -> tuple[Plain, OnlyForTypeCheckers]:  # noqa: F821
+        return WithPassword("a", "hash"), 1
+
+    assert await text_of_call(row) == await text_of_call(or_result) == '[{"name":"a"}]'
+    assert await text_of_call(partly_unknown) == '[{"name":"a"},1]'
+    skill = Skill("s")
+    skill.resource("users://all")(or_result)
+    async with Client(skill) as client:
+        assert (await client.read("users://all"))[0].text == '[{"name":"a"}]'
+
+
+def test_a_partial_hides_its_keywords_under_a_decorator():
+    def query(sql: str, api_key: str): ...
+
+    bound = functools.partial(query, api_key="secret")
+    decorated = functools.wraps(bound)(lambda **keywords: bound(**keywords))
+    assert [*Tool.from_function(decorated, name="query").schema["properties"]] == ["sql"]
+
+
+async def test_a_field_changes_nothing_about_bytes_or_letters():
+    def size(
+        data: Annotated[bytes, Field(description="x")], word: Annotated[str, Field(pattern=r"^\w[\w-]+$")]
+    ):
+        return f"{data!r} {word}"
+
+    assert await text_of_call(size, data="aGk=", word="Zoë-é") == "b'hi' Zoë-é"
+    assert "does not match" in await text_of_call(size, data="aGk=", word="Zoë é")
+
+
+async def test_a_dataclass_sets_its_own_derived_fields():
+    def area(square: Square) -> Square:
+        return square
+
+    assert [*Tool.from_function(area).schema["properties"]["square"]["properties"]] == ["side"]
+    assert await text_of_call(area, square={"side": 3}) == '{"side":3,"area":9,"corners":4}'
+
+
+async def test_a_value_that_can_be_iterated_is_not_always_a_list():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        row = database.execute("SELECT 1 AS a").fetchone()
+    value = [row, ip_network("10.0.0.0/8"), UserString("text"), range(2)]
+    assert await text_of_call(lambda: value) == '[{"a":1},"10.0.0.0/8","text",[0,1]]'
+    assert await text_of_call(lambda: ["a", {"b": 1}, Image(b"", "image/png")]) == 'a\n{"b":1}'
+
+
+def test_the_slips_of_a_port_from_fastmcp_are_named():
+    import fastmcp
+
+    def tool(ctx: fastmcp.Context): ...
+
+    with pytest.raises(DefinitionError, match=r"(?s)from ferrule import Context.*Use read_only"):
+        Tool.from_function(tool, annotations={})
+
+
+async def test_a_prompt_can_give_messages_as_dicts():
+    skill = Skill("s")
+    skill.prompt(lambda: ["a", {"role": "assistant", "content": "b"}], name="p")
+    async with Client(skill) as client:
+        assert [(each.role, each.content.text) for each in await client.prompt("p")] == [
+            ("user", "a"),
+            ("assistant", "b"),
+        ]

@@ -5,13 +5,17 @@ from hypothesis import strategies as st
 
 from ferrule import Caller, DefinitionError, Policy, Subject, Verdict, allow, ask, deny
 from ferrule.core.globs import escape, path_pattern
+from ferrule.core.inference import infer_subjects
 from ferrule.core.rule import Rule
-from ferrule.core.subject import infer_subjects
 from ferrule.runtime.policy import MODES, Facts, decide
 from ferrule.runtime.taint import Mark, gate, with_marks
 
 ALLOW, ASK, DENY = allow(), ask("why"), deny("no")
 LS, RM, HIDDEN = Subject("ls"), Subject("/bin/rm x", ("rm x",)), Subject("$cmd", opaque=True)
+SCHEMA = {
+    "properties": {"typed": {"format": "path"}, "deploy": {"anyOf": [{"$ref": "#/$defs/Deploy"}]}},
+    "$defs": {"Deploy": {"properties": {"to": {"default": "prod"}}}},
+}
 
 
 def effect(policy, facts, caller=Caller()):  # noqa: B008
@@ -90,6 +94,26 @@ def test_path_globs_judge_the_real_path(tmp_path, glob, path, matches):
     assert Rule.parse("allow", f"t({glob})").matches(Subject.path(path, tmp_path.resolve())) == matches
 
 
+@pytest.mark.parametrize(
+    "glob",
+    ["/secrets/**", '"secrets/**"', "path=secrets/**", "docs/**, secrets/**", " secrets/** ", "secrets/"],
+)
+def test_a_deny_rule_holds_however_people_spell_it(tmp_path, glob):
+    rule = Rule.parse("deny", f"t({glob})")
+    assert rule.matches(Subject.path("secrets/a", tmp_path.resolve()))
+    assert not rule.matches(Subject.path("src/a", tmp_path.resolve()))
+
+
+def test_a_deny_rule_reads_claude_codes_spellings():
+    push = Rule.parse("deny", "t(git push:*)")
+    assert [push.matches(Subject(each)) for each in ("git push", "git push -f", "git pull")] == [
+        True,
+        True,
+        False,
+    ]
+    assert Rule.parse("deny", "t(domain:example.com)").matches(Subject.host("https://example.com/a"))
+
+
 @pytest.mark.parametrize("path", ["a.key", "deep/b.PEM", "c.key/inside"])
 def test_a_deny_rule_takes_the_choices_that_a_search_does(tmp_path, path):
     assert Rule.parse("deny", "t(*.{key,pem})").matches(Subject.path(path, tmp_path.resolve()))
@@ -130,10 +154,19 @@ def test_a_denied_file_name_is_denied_under_every_spelling(tmp_path, path):
         ("users", {"table": " users"}, True, False),
         ("1", {"pid": 1.0}, True, True),
         ("plan", {"title": "other", "lines": 3}, False, False),
+        ("docs/**", {"files": {"docs/a": "text"}}, True, True),
+        ("docs/**", {"files": {"src/a": "docs/a"}}, True, False),
+        ("docs/**", {"changes": {"Makefile": "docs/a"}}, True, False),
+        ("docs/**", {"target": "./docs/tax return.pdf"}, True, False),
+        ("docs/**", {"target": "./docs/[id].txt"}, True, False),
+        ("/etc/**", {"target": "file:///etc/a%20b"}, True, False),
+        ("prod", {"deploy": {}}, True, True),
+        ("prod", {"deploy": {"to": "test"}}, False, False),
+        ("to", {"deploy": {"to": "test"}}, False, False),
     ],
 )
 def test_rules_on_a_tool_that_declares_no_subject(tmp_path, glob, arguments, denied, allowed):
-    subjects = infer_subjects(arguments, tmp_path.resolve(), {"typed"})
+    subjects = infer_subjects(arguments, SCHEMA, tmp_path.resolve())
     assert (effect(Policy(deny=[f"tool({glob})"]), Facts(ALLOW, False, subjects)) == "deny") == denied
     assert (effect(Policy(allow=[f"tool({glob})"]), Facts(ASK, False, subjects)) == "allow") == allowed
 

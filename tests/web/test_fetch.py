@@ -250,3 +250,18 @@ def test_the_command_line(site):
     refused = support.ferrule(*words)
     assert refused.returncode == 3 and "--allow 'web_fetch(localhost)'" in refused.stderr
     assert support.ferrule(*words, "--allow", "web_fetch(localhost)").stdout == "home\n"
+
+
+@pytest.mark.parametrize("glob", ["{url}/admin*", "127.0.0.1/admin*", "*admin*"])
+async def test_a_deny_rule_can_give_a_path_and_holds_through_a_redirect(site, glob):
+    site.pages["/door"] = (302, {"Location": "/%61dmin"}, b"")
+    policy = Policy(allow=LOCAL, deny=f"web_fetch({glob.format(url=site.url)})")
+    assert (await fetch(f"{site.url}/admin?a=1", policy)).refused
+    assert (await fetch(f"{site.url}/door", policy)).refused
+    assert (await fetch(site.url, policy)).text == "home"
+    assert [path for _, path in site.seen] == ["/door", "/"]
+
+
+async def test_a_power_does_not_become_another_number(site):
+    site.pages["/"] = (200, HTML, b"<p>10<sup>6</sup> of H<sub>2</sub>O</p>")
+    assert (await fetch(site.url)).text == "10^6^ of H~2~O"

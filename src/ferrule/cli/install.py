@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserve
 from ferrule.cli.output import print_text
 from ferrule.cli.splice import set_in_json, set_in_toml, set_in_yaml
 from ferrule.cli.terminal import report_problems
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.names import is_well_formed, suggest
 from ferrule.core.rule import RuleKind, flag_for
@@ -64,6 +65,9 @@ def run(options: Namespace) -> int:
     else:
         write_document(path, after)
         print(f"Wrote {name!r} to {path}. Restart {options.host} to use it.", file=sys.stderr)
+    if (replaced := _arguments_in(before, path, host, name)) not in ([], entry["args"]):
+        line = mask(shlex.join(map(str, replaced)).partition("ferrule ")[2])
+        print(f"That replaces `{line}`. To have both, install each with its own --name.", file=sys.stderr)
     if variables and not host.forward(variables):
         place = f"{options.host}'s environment, or under {host.env_key!r} in the entry"
         print(f"Your sources read {', '.join(variables)}. Set each in {place}.", file=sys.stderr)
@@ -124,6 +128,11 @@ def _with_entry(data: bytes, path: Path, host: Host, name: str, entry: Json) -> 
     if not _reads_as(edited, path, document | {host.section: servers | {name: new}}):
         raise SetupError(f"{path} cannot be edited safely. Add by hand: {json.dumps({name: new})}")
     return edited
+
+
+def _arguments_in(data: bytes, path: Path, host: Host, name: str) -> list[Any]:
+    servers = as_table(as_table(parse_document(data, str(path))).get(host.section))
+    return [*as_sequence(as_table(servers.get(name)).get("args") or [])]
 
 
 def _merged(old: Json, entry: Json) -> Json:

@@ -40,19 +40,19 @@ def main(words: list[str] | None = None) -> NoReturn:
         sys.stdout.flush()
     except (SetupError, ToolError) as error:
         print(f"ferrule: {mask(str(error))}", file=sys.stderr)
-        status = (
-            USAGE
-            if isinstance(error, SetupError)
-            else NOT_PERMITTED
-            if isinstance(error, Refused)
-            else FAILED
-        )
+        status = _status_of(error)
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 0
     sys.exit(status)
+
+
+def _status_of(error: SetupError | ToolError) -> int:
+    if isinstance(error, SetupError):
+        return USAGE
+    return NOT_PERMITTED if isinstance(error, Refused) else FAILED
 
 
 def _overview(words: list[str]) -> NoReturn:
@@ -66,5 +66,5 @@ def _overview(words: list[str]) -> NoReturn:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"ferrule {ferrule.__version__}")
-    parser.parse_known_args(words[:1] or ["--help"])
+    parser.parse_known_args(["--help"] if words[:1] in ([], ["help"]) else words[:1])
     parser.error(f"unknown command {words[0]!r}.{suggest(words[0], COMMANDS)}")

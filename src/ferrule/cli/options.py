@@ -30,7 +30,7 @@ _RULE_HELP: dict[RuleKind, str] = {
 
 def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
     """The SOURCE argument, and the options that `build_runtime` reads."""
-    parser.add_argument("sources", nargs=1 if one else "*", metavar="SOURCE", help=_SOURCE_HELP)
+    parser.add_argument("sources", nargs=1 if one else "*", default=[], metavar="SOURCE", help=_SOURCE_HELP)
     parser.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
     parser.add_argument(
         "--header", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL source"
@@ -62,7 +62,7 @@ def build_runtime(options: Namespace, **settings: Any) -> Runtime:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("pairs", nargs="*", metavar="key=value", help="repeat a key for a list")
+    parser.add_argument("pairs", nargs="*", default=[], metavar="key=value", help="repeat a key for a list")
     parser.add_argument("--args", metavar="JSON", help="the arguments as an object; - reads it from stdin")
 
 

@@ -1,6 +1,7 @@
 """Python values as JSON data."""
 
 import os
+from collections import UserString
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from gc import get_referents
 from graphlib import CycleError, TopologicalSorter
@@ -20,8 +21,10 @@ def _simplify(value: Any) -> Any:
         return str.__str__(os.fspath(value))
     if hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
+    if hasattr(value, "keys"):  # A mapping, a database's row or a data frame.
+        return {key: value[key] for key in value.keys()}  # noqa: SIM118 (a row iterates over its values)
+    if isinstance(value, UserString) or type(value).__module__ == "ipaddress":  # These iterate too.
+        return str(value)
     if isinstance(value, Iterable):
         return list(value)
     from pydantic_core import to_jsonable_python

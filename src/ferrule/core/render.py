@@ -32,8 +32,13 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     if tool.output_schema is None:
         if tool.render:
             return as_sequence(tool.render(value)), None
-        if isinstance(value, str) or any(isinstance(item, _PARTS) for item in as_sequence(value)):
-            return as_sequence(value), None
+        if isinstance(value, str):
+            return (value,), None
+        if any(isinstance(item, _PARTS) for item in as_sequence(value)):
+            items = as_sequence(value)
+            return [
+                item if isinstance(item, _PARTS | str) else to_text(to_data(item)) for item in items
+            ], None
     try:
         data = tool.dump(value)
         text = to_text(data)
@@ -45,6 +50,7 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     if not tool.output_validator.is_valid(structured):
         # A subclass may have fields, such as a password's hash, that the return type leaves out on purpose.
         what = f"{tool.name} ran, but what it returned does not fit its return type"
+        what += " (NaN and infinity count as null)" * ("null" in text)
         structured = tool.output_validator.accept(structured, what, mend=undeclared)
         text = to_text(structured["result"] if tool.wraps_output else structured)
     return as_sequence(tool.render(value)) if tool.render else (text,), structured

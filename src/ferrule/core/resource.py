@@ -1,11 +1,12 @@
 """Resources and prompts. Each wraps a read-only tool, so that it takes the same checked path."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self, Unpack
 
 from ferrule.core.content import Content, Document, Embedded, Message, Part, text_of, to_part
 from ferrule.core.context import Context
-from ferrule.core.data import Json, as_sequence, to_data, to_text
+from ferrule.core.data import Json, as_sequence, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.result import Result
 from ferrule.core.template import UriTemplate
@@ -72,7 +73,9 @@ class Resource(_Completing):
         **options: Unpack[ToolOptions],
     ) -> Self:
         tool = _reading(Tool.from_function(function, structured=False, **options))
-        resource = cls(uri, tool.replace(render=tool.render or _file_content), mime_type, complete)
+        resource = cls(
+            uri, tool.replace(render=tool.render or partial(_file_content, tool.dump)), mime_type, complete
+        )
         template = resource.template or UriTemplate(uri)
         problems = [] if ":" in uri else ["a URI starts with a scheme, as notes://plan does"]
         problems += [
@@ -121,7 +124,7 @@ class Prompt(_Completing):
 
     def messages(self, result: Result) -> list[Message]:
         # The content is the result's, which a hook may have rewritten; only the roles are the value's.
-        roles: Iterator[Any] = iter([getattr(item, "role", "user") for item in as_sequence(result.value)])
+        roles: Iterator[Any] = (each.role for each in _messages(result.value))
         return [Message(part, next(roles, "user")) for part in result.content]
 
 
@@ -129,14 +132,20 @@ def _reading(tool: Tool) -> Tool:
     return tool.replace(read_only=True, concurrency_safe=True)
 
 
-def _file_content(value: Any) -> list[Content]:
+def _file_content(dump: Callable[[Any], Any], value: Any) -> list[Content]:
     if isinstance(value, bytes):
         return [Document("", blob=value, mime_type="application/octet-stream")]
     items = as_sequence(value)
     if isinstance(value, str) or any(isinstance(item, Part | Document) for item in items):
         return list(items)
-    return [Document("", to_text(to_data(value)), mime_type="application/json")]
+    return [Document("", to_text(dump(value)), mime_type="application/json")]
 
 
 def _message_content(value: Any) -> list[Part]:
-    return [to_part(item.content if isinstance(item, Message) else item) for item in as_sequence(value)]
+    return [to_part(each.content) for each in _messages(value)]
+
+
+def _messages(value: Any) -> list[Message]:
+    """A dict is a message as the vendors' APIs spell one."""
+    items = (Message(**item) if isinstance(item, dict) else item for item in as_sequence(value))
+    return [item if isinstance(item, Message) else Message(item) for item in items]

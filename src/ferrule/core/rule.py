@@ -17,6 +17,8 @@ from ferrule.core.verdict import Caller
 RuleKind = Literal["allow", "ask", "deny", "allow_tainted"]
 
 _SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+))?")
+_LABEL = re.compile(r"^(?:[a-z_]+=|domain:)")
+_LISTING_COMMA = re.compile(r",(?![^{]*\})")
 
 
 class Rule(Struct, frozen=True):
@@ -52,11 +54,8 @@ class Rule(Struct, frozen=True):
         if self.subject is None:
             return True
         if self.restricts:
-            glob = self.subject
-            if subject.is_path:  # As in .gitignore: a name with no slash in any folder, and all below it.
-                glob = f"{'' if '/' in glob else '**/'}{glob.rstrip('/')}/**"
-            match = _compile(glob, subject.is_path, ignore_case=True)
-            return any(map(match, (subject.text, *subject.aliases)))
+            matchers = _generous_matchers(self.subject, subject.is_path)
+            return any(match(each) for match in matchers for each in (subject.text, *subject.aliases))
         # `**` is the workspace. Only a rule that starts at the top reaches outside it.
         is_outside = subject.is_path and os.path.isabs(subject.text)
         if subject.opaque or (is_outside and self.subject[0] in "*?[{"):
@@ -67,6 +66,28 @@ class Rule(Struct, frozen=True):
 def flag_for(kind: RuleKind) -> str:
     """The command line's option for a kind of rule."""
     return f"--{kind.replace('_', '-')}"
+
+
+@lru_cache(maxsize=4096)
+def _generous_matchers(glob: str, is_path: bool) -> list[Callable[[str], object]]:
+    """A restricting rule that silently matched nothing would be a hole, so each likely reading counts."""
+    bare = _LABEL.sub("", glob.strip()).strip("\"'")
+    if is_path:
+        listed = (each.strip(" \"'") for each in _LISTING_COMMA.split(bare))
+        globs = {spelling for each in (glob, *filter(None, listed)) for spelling in _as_in_gitignore(each)}
+    else:
+        globs = {glob, bare or glob}
+        if bare.endswith(":*"):  # As Claude Code spells a command's prefix.
+            globs |= {bare[:-2], f"{bare[:-2]} *"}
+    return [_compile(each, is_path, ignore_case=True) for each in globs]
+
+
+def _as_in_gitignore(glob: str) -> list[str]:
+    """A name with no slash is in any folder, /name may be at the root, and a folder covers what it holds."""
+    glob = glob.rstrip("/")
+    if "/" not in glob:
+        return [f"**/{glob or '*'}/**"]
+    return [f"{glob}/**", f"{glob.removeprefix('/')}/**"]
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from enum import EnumType
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import PurePath
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -18,6 +18,7 @@ Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
 
 _FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time"}
+_BASE64: Any = {"val_json_bytes": "base64", "ser_json_bytes": "base64"}
 
 
 def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tuple[Json, Convert]:
@@ -85,6 +86,9 @@ def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, C
     for each in (schema, *named.values()) if is_closed else ():
         if "properties" in each:
             each.setdefault("additionalProperties", False)
+    for part in () if output else types_within(annotation, fields=True):
+        for name in _derived_fields(part):
+            named.get(part.__name__ + suffix, schema).get("properties", {}).pop(name, None)
     _add_notes(annotation, schema, named, set())
     return schema, named, convert
 
@@ -93,6 +97,8 @@ def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Con
     is_in_use = "pydantic" in sys.modules or "annotated_types" in sys.modules
     if is_in_use and any(map(_is_pydantics, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ignore pydantic's constraints")
+    if not output and any(map(_derived_fields, types_within(annotation, fields=True))):
+        raise TypeError("msgspec would ask for the fields that a dataclass sets for itself")
     template = f"#/$defs/{{name}}{suffix}"
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
 
@@ -101,9 +107,8 @@ def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Con
             return msgspec.convert(data, annotation, str_keys=True, dec_hook=_to_path)
         except msgspec.ValidationError:
             # JSON Schema counts 1.0 as an integer. msgspec's lax mode would also read "2024" as a timestamp.
-            return msgspec.convert(
-                map_leaves(int_if_whole, data), annotation, str_keys=True, dec_hook=_to_path
-            )
+            whole = map_leaves(int_if_whole, data)
+            return msgspec.convert(whole, annotation, str_keys=True, dec_hook=_to_path)
 
     return schema, to_data if output else convert
 
@@ -120,9 +125,10 @@ def _to_path(cls: type, text: str) -> Any:
 
 def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
     import pydantic
+    from pydantic_core import PydanticSerializationError
 
     try:
-        adapter = pydantic.TypeAdapter(annotation)
+        adapter = pydantic.TypeAdapter(annotation, config=_BASE64 if _has_plain_bytes(annotation) else None)
         template = f"#/$defs/{{model}}{suffix}"
         schema = adapter.json_schema(ref_template=template, mode="serialization" if output else "validation")
     except pydantic.PydanticUserError as error:
@@ -130,25 +136,45 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
         raise TypeError(f"{getattr(annotation, '__name__', annotation)} has no JSON form{reason}") from None
 
     def convert(data: Any) -> Any:
+        return validated(adapter.validate_json, msgspec.json.encode(data))
+
+    def validated(validate: Convert, value: Any) -> Any:
         try:
-            return adapter.validate_json(msgspec.json.encode(data))
+            return validate(value)
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             place = "".join(f".{step}" for step in first["loc"])
             raise ValueError(first["msg"] + (place and f" - at `${place}`")) from None
 
+    dumped = partial(adapter.dump_python, mode="json", by_alias=True, fallback=to_data)
+    from_python = partial(adapter.validate_python, from_attributes=True, by_name=True)
+
     def dump(value: Any) -> Any:
-        return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
+        try:
+            return dumped(value, warnings="error")
+        except PydanticSerializationError:
+            # Such as a database's row in place of a model, which would be dumped with all its columns.
+            return dumped(validated(from_python, value), warnings=False)
 
     return schema, dump if output else convert
+
+
+def _has_plain_bytes(annotation: Any) -> bool:
+    """Outside a model, and with no encoding of pydantic's. Those are base64, as they are without pydantic."""
+    parts = [*types_within(annotation, fields=False)]
+    return bytes in parts and not any(type(each).__name__ == "EncodedBytes" for each in parts)
 
 
 def _fields(annotation: Any) -> dict[str, Any]:
     is_model = hasattr(annotation, "__pydantic_validator__")
     has_fields = hasattr(annotation, "__annotations__") and not is_model
-    return (
-        get_type_hints(annotation, include_extras=True) if isinstance(annotation, type) and has_fields else {}
-    )
+    if isinstance(annotation, type) and has_fields:
+        return get_type_hints(annotation, include_extras=True)
+    return {}
+
+
+def _derived_fields(annotation: Any) -> list[str]:
+    return [name for name, each in getattr(annotation, "__dataclass_fields__", {}).items() if not each.init]
 
 
 def _is_pydantics(annotation: Any) -> bool:

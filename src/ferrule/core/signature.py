@@ -3,10 +3,11 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial, reduce
 from math import isfinite
-from types import NoneType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from operator import or_
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from ferrule.core.content import Document, Message, Part
 from ferrule.core.context import Context
@@ -14,8 +15,10 @@ from ferrule.core.data import Json, to_data
 from ferrule.core.docstring import read_docstring
 from ferrule.core.errors import Invalid
 from ferrule.core.parameter import object_schema
+from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
 from ferrule.core.shapes import Convert, describe, inline_root, types_within
+from ferrule.core.validation import Validator
 
 _EMPTY = inspect.Parameter.empty
 _CONTENT = (Result, Document, Message, *get_args(Part))
@@ -56,28 +59,46 @@ class Signature:
             keywords[self._context] = ctx
         return self.function(**keywords)
 
-    def output(self) -> Json:
-        """The fields of a `Tool` that follow from the return type. A type with no schema promises nothing."""
+    def output(self, promised: bool) -> Json:
+        """The fields of a `Tool` that follow from the return type. Data is cut to it, `promised` or not."""
         definitions: Json = {}
         try:
-            annotation = self._resolve(self._returns)
-            if annotation in (Any, str, NoneType) or _mentions(annotation, _CONTENT):
+            annotation, is_known = self._return_type()
+            options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+            data = [each for each in options if not _mentions(each, _CONTENT)]
+            if not data or annotation in (Any, str, NoneType):
                 return {}
-            schema, dump = describe(annotation, definitions, output=True)
-        except (NameError, TypeError):
+            is_all_data = len(data) == len(options)
+            schema, dump = describe(
+                annotation if is_all_data else reduce(or_, data), definitions, output=True
+            )
+        except (AttributeError, NameError, TypeError):
             return {}
         alone = inline_root(schema, definitions)
+        if not (promised and is_known and is_all_data):
+            return {"dump": partial(_cut, dump, cache(lambda: Validator(alone)))}
         if alone.get("type") == "object":
             return {"output_schema": alone, "dump": dump}
         wrapped = inline_root(object_schema({"result": schema}, ["result"]), definitions)
         return {"output_schema": wrapped, "dump": dump, "wraps_output": True}
+
+    def _return_type(self) -> tuple[Any, bool]:
+        """Also whether it is all known. A name that only a type checker imports stands for anything."""
+        unknown: Json = {}
+        while True:
+            try:
+                return self._resolve(self._returns, unknown), not unknown
+            except NameError as error:
+                if not error.name or error.name in unknown:
+                    raise
+                unknown[error.name] = Any
 
     def _input_schema(self, signature: inspect.Signature, notes: dict[str, str]) -> Json:
         properties: Json = {}
         definitions: Json = {}
         required = []
         # What a partial has bound, such as a key or a tenant, is not the model's to see or replace.
-        bound = self.function.keywords if isinstance(self.function, partial) else {}
+        bound = _bound_keywords(self.function)
         for name, parameter in signature.parameters.items():
             try:
                 if name in bound or (annotation := self._annotation(parameter)) is Context:
@@ -106,20 +127,21 @@ class Signature:
         if _mentions(annotation, (Context,)):
             self._context = parameter.name
             return Context
+        if any(map(_is_foreign_context, (annotation, *get_args(annotation)))):
+            raise TypeError("this Context is another library's. Write `from ferrule import Context`")
         return annotation
 
-    def _resolve(self, annotation: Any) -> Any:
+    def _resolve(self, annotation: Any, more_names: Json | None = None) -> Any:
         if annotation is _EMPTY:
             return Any
         if type(annotation) is type:
             return annotation
         # One at a time, so that each name that is missing is reported.
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-        scope = getattr(inspect.unwrap(self._source), "__globals__", {})
+        scope = getattr(underlying(inspect.unwrap(self._source)), "__globals__", {})
         names = {each.__name__: each for each in getattr(self._source, "__type_params__", ())}
-        return get_type_hints(holder, scope, _enclosing_names(self._source) | names, include_extras=True)[
-            "it"
-        ]
+        names = _enclosing_names(self._source) | names | (more_names or {})
+        return get_type_hints(holder, scope, names, include_extras=True)["it"]
 
     def _unpack_field(self, name: str, annotation: Any, default: Any) -> tuple[str, Any, Any]:
         """A parameter's key, type and default, all of which pydantic's `Field` can set."""
@@ -135,7 +157,7 @@ class Signature:
             kept = ("description", "title", "examples", "json_schema_extra", "discriminator")
             notes = {each: getattr(field, each) for each in kept if getattr(field, each) is not None}
             metadata += [*field.metadata, Field(**notes)]
-            key = field.alias or key
+            key = field.validation_alias if isinstance(field.validation_alias, str) else field.alias or key
             if not field.is_required() and default is _EMPTY:
                 self._fallbacks[name] = make = partial(field.get_default, call_default_factory=True)
                 # Any other factory, such as the time, gives a new value for each call.
@@ -150,6 +172,25 @@ def _stated_default(default: Any) -> Json:
     except (TypeError, ValueError):
         return {}
     return {} if isinstance(data, float) and not isfinite(data) else {"default": data}
+
+
+def _cut(dump: Convert, validator: Callable[[], Validator], value: Any) -> Any:
+    """Without the fields that the return type leaves out. No schema was promised, so a misfit passes."""
+    try:
+        return validator().accept(dump(value), mend=undeclared)
+    except ValueError:
+        return to_data(value)
+
+
+def _bound_keywords(function: Any) -> set[str]:
+    """Those of each partial in a function, also under decorators."""
+    function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    return {*function.keywords, *_bound_keywords(function.func)} if isinstance(function, partial) else set()
+
+
+def _is_foreign_context(annotation: Any) -> bool:
+    is_context = getattr(annotation, "__name__", "") == "Context"
+    return is_context and annotation.__module__.startswith(("fastmcp.", "mcp."))
 
 
 def underlying(function: Any) -> Any:

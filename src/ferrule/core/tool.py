@@ -1,7 +1,6 @@
 """The one definition of a tool, which every source builds and every output reads."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self, TypedDict, Unpack
@@ -10,7 +9,7 @@ import msgspec
 
 from ferrule.core.content import Content
 from ferrule.core.context import Context
-from ferrule.core.data import Json, to_data, to_text
+from ferrule.core.data import Json, to_data
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import is_well_formed, legal_name, suggest
 from ferrule.core.parameter import Parameter, parameters_schema
@@ -26,8 +25,12 @@ Subjects = str | Callable[[Json, Context], str | Subject | Sequence[Subject]]
 Describe = Callable[[Json], str] | Callable[[Json, Context], str]
 Render = Callable[[Any], Content | Sequence[Content]]
 
-_PATH_FORMAT = re.compile(r'"format":"(?:file-|directory-)?path"')
 _FLAGS = ("read_only", "concurrency_safe", "open_world", "untrusted", "private")
+_FASTMCP_OPTIONS = {
+    "annotations": " Use read_only, destructive, idempotent and open_world.",
+    "tags": " Tools have no tags. Group them in skills.",
+    **dict.fromkeys(("title", "icons", "meta"), " Put such fields in extra={...}."),
+}
 
 
 class ToolOptions(TypedDict, total=False):
@@ -87,6 +90,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     former_name: str = ""
     """Its name before a config changed it, which deny and ask rules still match."""
 
+    folder: str = ""
+    """Where its relative paths may start, other than at the root. Deny and ask rules try both."""
     enabled: bool | Callable[[], bool] = True
     why_disabled: str = ""
     permission: Permission | None = None
@@ -120,7 +125,7 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         signature = Signature(function)
         known = ToolOptions.__optional_keys__
         problems = signature.problems
-        problems += [f"unknown option {key!r}.{suggest(key, known)}" for key in options if key not in known]
+        problems += [f"unknown option {key!r}.{_hint(key)}" for key in options if key not in known]
         fields: Json = {"name": signature.name, "description": signature.description}
         fields |= {"timeout": None} if options.get("task") else {}  # A long job is what a task is for.
         fields |= {key: value for key, value in options.items() if key in known}
@@ -128,7 +133,7 @@ class Tool(msgspec.Struct, eq=False, dict=True):
             tool = cls(
                 handler=signature.invoke,
                 schema=signature.schema,
-                **(signature.output() if structured else {}),
+                **signature.output(promised=structured),
                 blocking=not inspect.iscoroutinefunction(underlying(function)),
                 **fields,
             )
@@ -198,18 +203,13 @@ class Tool(msgspec.Struct, eq=False, dict=True):
             name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
         }
 
-    @cached_property
-    def path_keys(self) -> frozenset[str]:
-        """The names of the properties, at any depth, that the schema says are paths."""
-        owners = [self.schema, *self.schema.get("$defs", {}).values()]
-        properties = (each.get("properties", {}) for each in owners if isinstance(each, dict))
-        return frozenset(
-            key for each in properties for key in each if _PATH_FORMAT.search(to_text(each[key]))
-        )
-
     def holds(self, flag: Flag, arguments: Json) -> bool:
         """The value of one of this tool's flags for a call."""
         return flag if isinstance(flag, bool) else bool(flag(self.defaults | arguments))
 
     def runs_alongside(self, arguments: Json) -> bool:
         return self.holds(self.read_only, arguments) and self.holds(self.concurrency_safe, arguments)
+
+
+def _hint(option: str) -> str:
+    return _FASTMCP_OPTIONS.get(option) or suggest(option, ToolOptions.__optional_keys__)

@@ -17,6 +17,8 @@ MAX_PROBLEMS = 10
 MAX_REPAIR_ROUNDS = 16
 MAX_EXPLAINED_NESTING = 9
 _REFERENCE = re.compile(r'"\$ref":"(?:[^"]*/)?([^"/]+)"')
+_CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^]\\])*\]|\\.")
+_LETTERS = r"\p{L}\p{M}\p{N}_"
 
 
 class Validator:
@@ -27,7 +29,7 @@ class Validator:
         try:
             # A format is a hint in JSON Schema, and drafts disagree; conversion checks the real type.
             self._compiled = jsonschema_rs.validator_for(
-                schema, offline=True, validate_formats=False, mask="the value"
+                _with_unicode_words(schema), offline=True, validate_formats=False, mask="the value"
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ToolError(f"The schema is not valid: {getattr(error, 'message', error)}") from None
@@ -99,6 +101,23 @@ class Validator:
             f"{_spell([*error.instance_path, key])}: unknown key.{suggest(key, known) or listing}"
             for key in keys[:MAX_PROBLEMS]
         ]
+
+
+def _with_unicode_words(node: Any) -> Any:
+    """To JSON Schema, `\\w` is ASCII. To the Python that most patterns were written for, it is any letter."""
+    if isinstance(node, list):
+        return [*map(_with_unicode_words, node)]
+    if not isinstance(node, dict) or "\\w" not in to_text(node):
+        return node
+    changed = {key: _with_unicode_words(each) for key, each in node.items()}
+    if isinstance(node.get("pattern"), str):
+        changed["pattern"] = _CLASS_OR_ESCAPE.sub(_widened, node["pattern"])
+    return changed
+
+
+def _widened(piece: re.Match[str]) -> str:
+    text = r"[\w]" if piece[0] == r"\w" else piece[0]
+    return re.sub(r"\\.", lambda escape: _LETTERS if escape[0] == r"\w" else escape[0], text)
 
 
 def _wanted_types(branch: "list[ValidationError]", path: list[str | int]) -> list[str]:

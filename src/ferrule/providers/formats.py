@@ -55,6 +55,8 @@ class Format(Struct, frozen=True, eq=False):
 
     def offer(self, runtime: Runtime, caller: Caller | None, strict: bool = True) -> list[Any]:
         """The tools of a runtime, and the one that pages their long results."""
+        if not isinstance(runtime, Runtime):
+            raise TypeError(f"tools() takes a Runtime, not a {type(runtime).__name__}.")
         tools = runtime.tools(caller)
         return self.export([*tools, *runtime.catalog.paging.tools.values()] if tools else [], strict)
 

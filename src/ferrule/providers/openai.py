@@ -98,7 +98,8 @@ async def respond(session: Session, response: Any) -> list[Any]:
         return await _respond_to_items(session, output)
     choice = (field(response, "choices") or [None])[0]
     message = field(choice, "message") if choice else response
-    if message is None or not (choice or field(message, "role")):
+    is_anthropics = field(message, "type") == "message" and field(message, "stop_reason")
+    if message is None or is_anthropics or not (choice or field(message, "role")):
         raise not_a_response(response, "a ChatCompletion, its message or a Response")
     return await _respond_to_message(session, message, field(choice, "finish_reason") == "length")
 

@@ -57,6 +57,8 @@ def not_a_response(response: Any, wanted: str) -> TypeError:
 
 async def run(session: Session, dialect: Dialect, requests: Sequence[Request]) -> list[Result]:
     """A result for each request, in order. One that cannot be read fails alone."""
+    if not isinstance(session, Session):
+        raise TypeError(f"respond() takes runtime.session(), not a {type(session).__name__}.")
     calls, failures = [], {}
     for position, request in enumerate(requests):
         try:

@@ -4,14 +4,16 @@ from collections.abc import Awaitable, Coroutine, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from urllib.parse import unquote
 
 from ferrule.core.context import LogLevel, Record
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import ToolError
+from ferrule.core.inference import infer_subjects
 from ferrule.core.result import Result
 from ferrule.core.rule import Rule
 from ferrule.core.skill import Skill
-from ferrule.core.subject import Subject, infer_subjects
+from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Mode, Verdict
 from ferrule.runtime.host import Host
@@ -55,6 +57,8 @@ class Call:
     """Those that its result added."""
     approval: str | None = None
     """What the person answered, or `grant` if an earlier answer covered it."""
+    uri: str | None = None
+    """That of the resource which it reads."""
     task: str | None = None
     """The id of its task, once it is queued."""
 
@@ -175,11 +179,16 @@ class Call:
         return self.parent.aside() if self.parent else nullcontext()
 
     def subjects(self) -> Sequence[Subject]:
-        declared, arguments = self.tool.subject, self.tool.defaults | self.arguments
-        if not callable(declared):
-            own = arguments if declared is None else {declared: arguments.get(declared)}
-            return infer_subjects(own, self.root, self.tool.path_keys)
-        found = declared(arguments, self)
+        if self.uri is None:
+            return self._own_subjects()
+        return [*self._own_subjects(), Subject(self.uri, (unquote(self.uri),), incidental=True)]
+
+    def _own_subjects(self) -> Sequence[Subject]:
+        tool, arguments = self.tool, self.tool.defaults | self.arguments
+        if not callable(tool.subject):
+            own = arguments if tool.subject is None else {tool.subject: arguments.get(tool.subject)}
+            return infer_subjects(own, tool.schema, self.root, tool.folder)
+        found = tool.subject(arguments, self)
         if isinstance(found, str):
             return [Subject(found)]
         return [found] if isinstance(found, Subject) else found

@@ -30,6 +30,8 @@ class Catalog:
         self.tools: dict[str, Entry[Tool]] = {}
         self.resources: dict[str, Entry[Resource]] = {}
         self.prompts: dict[str, Entry[Prompt]] = {}
+        self.new_names: dict[str, str] = {}
+        """What a config calls each tool that it has renamed."""
         self.listeners: list[Callable[[str, str | None], None]] = []
         """Told the kind of list that changed, or `resources` and the URI of one whose contents did."""
 
@@ -56,6 +58,8 @@ class Catalog:
             del getattr(self, kind)[key]
         for (kind, key), item in zip(keys, added, strict=True):
             getattr(self, kind)[key] = Entry(skill, item)
+            if isinstance(item, Tool) and item.former_name:
+                self.new_names[item.former_name] = item.name
         vars(self).pop("addresses", None)
         for kind in {key_of(item)[0] for item in removed + added} if self.listeners else ():
             self._tell(kind, None)
@@ -85,9 +89,8 @@ class Catalog:
         if entry is None:
             if name in self.paging.tools:
                 return self.paging, self.paging.tools[name], arguments
-            raise NotFound(
-                f"Unknown tool {name[:100]!r}.{suggest(name, (t.name for t in self.listed(caller)))}"
-            )
+            known = (tool.name for tool in self.listed(caller))
+            raise NotFound(f"Unknown tool {name[:100]!r}.{suggest(name, known)}")
         if not entry.item.is_enabled:
             raise NotFound(f"The tool {name!r} is disabled. {entry.item.why_disabled}".strip())
         return entry.skill, entry.item, arguments

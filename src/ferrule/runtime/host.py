@@ -12,6 +12,7 @@ from msgspec import Struct
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Unanswered
+from ferrule.runtime.masking import log
 from ferrule.system.threads import in_thread
 
 Answer = Literal["no", "once", "conversation", "new_conversation"]
@@ -93,10 +94,10 @@ class RemoteHost(Host, ABC):
 
     def can_ask(self, capability: str) -> bool:
         settings = self.capabilities.get(capability)
+        if not isinstance(settings, dict):
+            return False
         # A client that lists modes of elicitation has only those.
-        return isinstance(settings, dict) and (
-            capability != "elicitation" or "form" in settings or not settings
-        )
+        return capability != "elicitation" or "form" in settings or not settings
 
     async def request(self, method: str, params: Json, key: str | None) -> Json:
         capability = method.partition("/")[0]
@@ -154,16 +155,24 @@ class Callbacks(Host):
     async def request(self, method: str, params: Json, key: str | None) -> Json:
         if method != "elicitation/create" or self._answer is None:
             return await super().request(method, params, key)
-        content = await self._put(
-            self._answer, Question(params["message"], params.get("requestedSchema", {}))
-        )
+        question = Question(params["message"], params.get("requestedSchema", {}))
+        content = await self._put(self._answer, question)
         return {"action": "decline"} if content is None else {"action": "accept", "content": content}
 
     async def approve(self, approval: Approval) -> Answer | None:
         if self._approve is None:
             return None
         answer = await self._put(self._approve, approval)
-        return "once" if answer is True else next((each for each in approval.choices if each == answer), "no")
+        if answer is True:
+            return "once"
+        if answer and answer not in [*approval.choices]:
+            log.warning(
+                "approve returned %r, which counts as no. Return a bool or one of %s.",
+                answer,
+                [*approval.choices],
+            )
+            return "no"
+        return answer or "no"
 
     async def _put(self, callback: Callable[[Any], Any], question: Approval | Question) -> Any:
         async with self._floor:

@@ -33,7 +33,9 @@ class Policy:
     ) -> None:
         spelling = "accept_edits" if mode == "acceptEdits" else mode
         if spelling not in MODES:
-            raise DefinitionError(f"Mode {mode!r}", [f"use one of {', '.join(MODES)}.{suggest(mode, MODES)}"])
+            raise DefinitionError(
+                f"Mode {mode!r}", [f"use one of {', '.join(MODES)}.{suggest(str(mode), MODES)}"]
+            )
         self.mode: Mode = spelling
         lists: dict[RuleKind, Iterable[str]]
         lists = {"deny": deny, "ask": ask, "allow": allow, "allow_tainted": allow_tainted}

@@ -177,9 +177,12 @@ class Runtime:
 
     def _check_name(self, skill: Skill) -> None:
         if not isinstance(skill, Skill):
-            raise DefinitionError(
-                f"{skill!r}", ["a runtime takes skills: put a tool in one with @skill.tool"]
+            way = (
+                "ferrule.load gives those of a source"
+                if isinstance(skill, str)
+                else "put a tool in one with @skill.tool"
             )
+            raise DefinitionError(f"{skill!r}", [f"a runtime takes skills: {way}"])
         if skill.name in self.skills:
             raise DefinitionError(f"Skill {skill.name!r}", ["another skill has that name"])
 

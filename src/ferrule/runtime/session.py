@@ -82,7 +82,7 @@ class Session:
     async def read(self, uri: str, host: Host | None = None) -> list[Document]:
         """Read a resource. Raises `ToolError`."""
         entry, arguments = self.runtime.catalog.addresses.find(uri)
-        result = await self._fetch(entry.skill, entry.item.tool, arguments, host)
+        result = await self._fetch(entry.skill, entry.item.tool, arguments, host, uri)
         documents = [entry.item.document(uri, part) for part in result.content]
         for each in documents if result.untrusted else ():
             # A fence would break JSON or HTML for the program that reads it.
@@ -129,8 +129,10 @@ class Session:
     def rules(self, tool: str) -> tuple[Rule, ...]:
         rules = self._rules.get(tool)
         if rules is None:
-            entry = self.runtime.catalog.tools.get(tool)
-            rules = self.runtime.policy.rules_for(tool, self.caller, entry.item.former_name if entry else "")
+            catalog = self.runtime.catalog
+            name = tool if tool in catalog.tools else catalog.new_names.get(tool, tool)
+            entry = catalog.tools.get(name)
+            rules = self.runtime.policy.rules_for(name, self.caller, entry.item.former_name if entry else "")
             if entry:
                 self._rules[tool] = rules
         return rules
@@ -162,8 +164,12 @@ class Session:
     async def _finish(self, call: Call | Result) -> Result:
         return call if isinstance(call, Result) else await for_model(call)
 
-    async def _fetch(self, skill: Skill, tool: Tool, arguments: Arguments, host: Host | None) -> Result:
-        result = await execute(Call(self, skill, tool, _as_data(arguments), host or self.host, None))
+    async def _fetch(
+        self, skill: Skill, tool: Tool, arguments: Arguments, host: Host | None, uri: str | None = None
+    ) -> Result:
+        call = Call(self, skill, tool, _as_data(arguments), host or self.host, None)
+        call.uri = uri
+        result = await execute(call)
         if result.is_error:
             kinds = (kind for kind in (Invalid, NotFound, Refused) if isinstance(result.error, kind))
             raise next(kinds, ToolError)(result.text)

@@ -69,17 +69,19 @@ async def web_fetch(
 
 
 async def _follow(url: str, ctx: Context) -> "Page":
-    """The page at the end of any redirects. Each address is checked, and each new host or port is judged."""
+    """The page at the end of any redirects. Each new host or port is judged, as is a match with a rule."""
     from ferrule.builtin.web import addresses, transfer
 
     target = addresses.parse(url)
     judged = {target.netloc}
+    unmet = [rule for rule in ctx.rules() if not rule.matches(addresses.subject(target))]
     for _ in range(MAX_REDIRECTS + 1):
         page = await transfer.get(target, ctx.rules())
         if page.location is None:
             return page
         target = addresses.parse(page.location, target)
-        if target.netloc not in judged:
+        is_restricted = any(rule.restricts and rule.matches(addresses.subject(target)) for rule in unmet)
+        if target.netloc not in judged or is_restricted:
             try:
                 await ctx.authorize({"url": str(target)})
             except ToolError as error:

@@ -31,7 +31,12 @@ def parse(text: str, base: URL | None = None) -> URL:
 
 
 def subject(url: URL) -> Subject:
-    return Subject(url.raw_host.decode().lower().rstrip("."), aliases=(url.host.rstrip("."),))
+    """The host. A deny or ask rule may also give a scheme, a port or a path."""
+    host = url.raw_host.decode().lower().rstrip(".")
+    hosts = {host, url.host.rstrip("."), f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"}
+    paths = {"", url.path, url.raw_path.decode()}
+    aliases = {start + each + path for start in ("", f"{url.scheme}://") for each in hosts for path in paths}
+    return Subject(host, tuple(aliases))
 
 
 def literal(url: URL) -> list[str]:

@@ -38,6 +38,8 @@ def _markdown(html: str, url: str) -> str:
         base_url=url,
         compact_tables=True,
         extract_metadata=False,
+        sup_symbol="^",  # Or 10<sup>6</sup> would be 106.
+        sub_symbol="~",
         inline_data_media="alt_text_only",
         # The library's own clean-up drops headers and forms, which hold the whole text of some pages.
         preprocessing=PreprocessingOptions(enabled=False),

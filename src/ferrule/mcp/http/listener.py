@@ -85,7 +85,7 @@ def serve_http(
 
 def parse_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not (port.isascii() and port.isdigit() and int(port) < 2**16):
+    if "/" in host or not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise SetupError(f"An address is PORT or HOST:PORT, not {address!r}.")
     return host.strip("[]") or "127.0.0.1", int(port)
 

@@ -13,7 +13,8 @@ from ferrule.core.errors import Invalid
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(!?[^\W\d][\w-]*)\s*\}\}")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
-_SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+# `-c`, alone or in a cluster, and then only more options, some of which take a name.
+_BEFORE_SCRIPT = re.compile(r"\0(?=-[a-zA-Z]*c)(?:[-+][a-zA-Z]*[oO][a-zA-Z]*\0\w+\0|[-+][\w-]*\0)++$")
 _FILE_REFERENCE = re.compile(r"(?:[\w.[\]-]+=?)?@([^;\n]+)")
 _BATCH_SYNTAX = re.compile(r'[&|<>^%!"\r\n]')
 
@@ -162,7 +163,8 @@ def _includes_file(value: str, folder: str) -> bool:
 
 def _awaits_script(words: Sequence[str]) -> bool:
     """Whether the next word is the script of `sh -c`."""
-    return bool(_SCRIPT_OPTION.fullmatch(words[-1])) and not _SHELLS.isdisjoint(map(os.path.basename, words))
+    is_due = _BEFORE_SCRIPT.search("\0".join(["", *words[-20:], ""]))
+    return bool(is_due) and not _SHELLS.isdisjoint(map(os.path.basename, words))
 
 
 def _refusal(name: str, text: str, why: str) -> Invalid:

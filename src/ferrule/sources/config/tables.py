@@ -1,12 +1,14 @@
 """Config files: `ferrule.toml`, and the lists of servers that hosts keep."""
 
+import re
 from pathlib import Path
 from typing import Any, get_args
 
 from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError, SetupError
+from ferrule.core.globs import escape
 from ferrule.core.names import suggest
-from ferrule.core.rule import RuleKind
+from ferrule.core.rule import Rule, RuleKind
 from ferrule.core.skill import Skill
 from ferrule.runtime.policy import Policy, with_rules
 from ferrule.sources.config.hosts import HostConfig, launch_settings
@@ -33,7 +35,10 @@ def config_skills(loading: Loading, document: Any, path: Path) -> list[Skill]:
     try:
         document = checked(document, _FILE_KEYS)
         if "policy" in document:
-            loading.policy = _combined(loading.policy, document["policy"])
+            table = loading.variables.expand(document["policy"])
+            if path.parent.resolve() != Path(loading.root).expanduser().resolve():
+                table |= {kind: _also_beside(path, table.get(kind, [])) for kind in ("deny", "ask")}
+            loading.policy = _combined(loading.policy, table)
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
     skills = []
@@ -106,6 +111,17 @@ def _command_skill(loading: Loading, name: str, table: Json, folder: Path) -> Sk
 
 def _is_command(table: Any) -> bool:
     return isinstance(table, dict) and "command" in table
+
+
+def _also_beside(config: Path, texts: list[str]) -> list[str]:
+    """A rule's path starts at the root. In a file that lies elsewhere, it may mean that file's folder."""
+    folder = escape(config.parent.resolve().as_posix())
+    rules = [Rule.parse("deny", text) for text in texts]
+    return texts + [
+        rule.text.replace(f"({rule.subject})", f"({folder}/{rule.subject.removeprefix('./')})", 1)
+        for rule in rules
+        if rule.subject and re.match(r"[^/~\s:]+/", rule.subject)
+    ]
 
 
 def _combined(earlier: Policy | None, table: Json) -> Policy:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import ValidationError
 
@@ -29,10 +29,11 @@ class Gateway(Skill):
     """A skill that is filled from a server, for as long as it is open."""
 
     def __init__(
-        self, name: str, endpoint: Endpoint, *, over_http: bool, private: bool, timeout: float, wait: float
+        self, name: str, endpoint: Endpoint, *, over_http: bool, wait: float, **options: Any
     ) -> None:
+        """`options` are for each of its tools."""
         super().__init__(name)
-        self._endpoint, self._over_http, self._private, self._timeout = endpoint, over_http, private, timeout
+        self._endpoint, self._over_http, self._options = endpoint, over_http, options
         self._supervisor = Supervisor(self, endpoint, wait, self._publish)
         self._definitions: dict[str, list[Json]] = {}
         """Those of the tools that the server now lists, by name."""
@@ -40,7 +41,7 @@ class Gateway(Skill):
         self.ready = self._supervisor.ready
 
     def _publish(self) -> None:
-        self._private |= self._endpoint.logs_in
+        self._options["private"] |= self._endpoint.logs_in
         self._definitions = {}
         problems = [f"{method} failed. {why}" for method, why in self._supervisor.unlisted.items()]
         builders: dict[str, Callable[[Json, str], Item]] = {
@@ -56,14 +57,11 @@ class Gateway(Skill):
         objects.fill(self, items, problems)
         self.problems = problems
 
-    def _options(self) -> Json:
-        return {"timeout": self._timeout, "private": self._private}
-
     def _finished(self, result: Result, ctx: Context) -> Result:
         for part in result.content:
             _readdress(part, ctx)
         # A server may ask for a login only at a call, when its tools are already listed as not private.
-        result.private = self._endpoint.logs_in and not self._private
+        result.private = self._endpoint.logs_in and not self._options["private"]
         return result
 
     def _tool(self, definition: Json, name: str) -> Tool:
@@ -73,7 +71,7 @@ class Gateway(Skill):
             result = await self._ask("tools/call", params, ctx, objects.result_from, headers, definition)
             return self._finished(result, ctx)
 
-        tool = objects.tool_from(definition, name, call, **self._options())
+        tool = objects.tool_from(definition, name, call, **self._options)
         is_modern = self._endpoint.connection is not None and self._endpoint.connection.version == MODERN
         mirrored = objects.checked_headers(tool.schema) if self._over_http and is_modern else []
         must_be_task = not is_modern and value_at(definition, ("execution", "taskSupport")) == "required"
@@ -87,7 +85,7 @@ class Gateway(Skill):
             return self._finished(result, ctx)
 
         uri, schema = definition[key], {"properties": {"uri": {"type": "string"}}}
-        tool = objects.reader_from(definition, name, read, schema, **self._options())
+        tool = objects.reader_from(definition, name, read, schema, **self._options)
         resource = Resource(uri, tool, definition.get("mimeType"), pass_uri=True)
         resource.follow = self._supervisor.updates.follow
         variables = resource.template.in_path + resource.template.in_query if resource.template else []
@@ -100,7 +98,7 @@ class Gateway(Skill):
             return self._finished(await self._ask("prompts/get", params, ctx, objects.messages_from), ctx)
 
         schema = objects.prompt_schema(definition)
-        tool = objects.reader_from(definition, name, get, schema, **self._options())
+        tool = objects.reader_from(definition, name, get, schema, **self._options)
         reference = {"type": "ref/prompt", "name": definition["name"]}
         return Prompt(tool, self._completers(reference, [*schema["properties"]]))
 

@@ -75,7 +75,10 @@ def mcp_server(
         has_token = "authorization" in map(str.lower, headers) or urlsplit(url).username
         login = Login(url, False if has_token and oauth is None else oauth)
         endpoint = Remote(url, headers, transport, login)
-    return Gateway(name, endpoint, over_http=url is not None, private=private, timeout=timeout, wait=wait)
+    folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
+    return Gateway(
+        name, endpoint, over_http=bool(url), wait=wait, private=private, timeout=timeout, folder=folder
+    )
 
 
 def name_from_url(url: str) -> str:

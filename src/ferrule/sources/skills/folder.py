@@ -31,6 +31,7 @@ _ENTRY_START = re.compile(r"^(?=[\w-]+[ \t]*:)", re.MULTILINE)
 # What YAML readers disagree about, so that hosts refuse it: aliases, tags, infinity and some characters.
 _ADVANCED_YAML = re.compile(r"[:,\[{-][ \t]*+(?:[&*!]|\.(?:inf|nan)\b)", re.IGNORECASE)
 _UNSAFE = re.compile("[\r\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_CUT_DESCRIPTION = re.compile(r"""^description:[ \t]++[^"'|>\n].* #\S""", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9 _.:/-]+")
 _PARAGRAPH = re.compile(r"^[^\s#<`|!\[-].*(?:\n[^\s#].*)*", re.MULTILINE)
 
@@ -194,6 +195,8 @@ class SkillFolder:
             self._note("compatibility is too long", f"Cut it to {MAX_COMPATIBILITY} characters.")
         if not isinstance(self.front.get("metadata", {}), dict):
             self._note("metadata is not a mapping, and is ignored", "Write it as keys and values.")
+        if _CUT_DESCRIPTION.search(self._saved.partition(self.body)[0] if self.body else self._saved):
+            self._note("YAML ends the description at its #", "Put the description in quotes.")
         if not self.body:
             self._note("it has no instructions", "Write them below the front matter.")
 
