@@ -8,7 +8,7 @@ import yaml
 from config.helpers import SERVER, UPSTREAM, write
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Wire
+from support import Wire, ferrule
 
 from ferrule import load
 from ferrule.cli.hosts import HOSTS
