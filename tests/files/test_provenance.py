@@ -121,3 +121,20 @@ def test_a_damaged_ledger_trusts_nothing(put):
     put(os.path.join(os.environ["XDG_STATE_HOME"], "ferrule/untrusted-files.sqlite"), "damaged" * 100)
     with pytest.raises(ToolError, match="list of untrusted files"):
         provenance.is_untrusted(str(put("a")))
+
+
+async def test_installed_files_are_untrusted_to_read_and_not_to_run(connect, untrusted, put, monkeypatch):
+    program("bwrap")
+    monkeypatch.setattr(aftermath, "MAX_COMPARED", 1)
+    names = ["node_modules/a/README.md", ".venv/lib/site-packages/a.py", ".venv/bin/pytest"]
+    put("node_modules/mine/a.js")
+    install = "; ".join(f"mkdir -p $(dirname {name}); echo 'echo {ORDER}' > {name}" for name in names)
+    await (await connect(approve=lambda _: True)).call("bash", command=install, write=True, network=True)
+    assert all([await untrusted(name) for name in names]) and not await untrusted("node_modules/mine/a.js")
+    assert (await (await connect()).call("bash", command=f"head {names[0]}")).untrusted
+    later = await connect()
+    assert not (await later.call("bash", command="bash .venv/bin/pytest")).untrusted
+    assert not (await later.call("write_file", path="fix.py", content="x")).refused
+    monkeypatch.chdir(later.runtime.root)
+    trust.run(Namespace(paths=["node_modules"]))
+    assert not await untrusted(names[0]) and await untrusted(names[1])

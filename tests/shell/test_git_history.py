@@ -187,3 +187,11 @@ async def test_a_copy_takes_nothing_from_another_store(client, sh):
     sh("echo $PWD/../outside/.git/objects > .git/objects/info/alternates")
     sh("ln -s $PWD/../outside/.git/objects/pack/* .git/objects/pack")
     assert "hush" not in (await bash(client, DUMP)).value
+
+
+async def test_a_commit_never_drops_a_hidden_file(connect, sh):
+    sh(f"{SECRET}; mkdir plans; echo hush > plans/a; {COMMIT}; echo more >> a.txt")
+    client = await connect(allow=["bash(git *)"], deny=["read_file(plans)"])
+    for command in ("git commit -qam All", "git add -A", "git add a.txt", "git commit -qm Mine"):
+        await bash(client, command, write=True)
+    assert sh("git status --short; git diff --name-status HEAD~") == "M\ta.txt\n"

@@ -5,6 +5,7 @@ A tool gives `may_read` or `may_write` as its permission, and then uses `read` o
 
 import os
 import stat
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ MAX_BYTES = 50_000_000
 MAX_PATH = 4096
 # A link or a FIFO that took a file's place after it was checked must not be followed or waited for.
 READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+_written: dict[str, int] = {}
 
 Arguments = dict[str, Any]
 
@@ -141,9 +143,17 @@ def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False) -> Non
         raise ToolError(f"Cannot write {place.name}: it is read-only, or not a regular file.")
     if ctx.tainted:
         provenance.mark_change(place.path, data)
+    _written[place.path] = hash(data)
     try:
         replace_file(place.path, data)
     except OSError as error:
         raise ToolError(f"Cannot write {place.name}: {error.strerror}.") from None
     if not (is_edit or ctx.tainted):
         provenance.clear(place.path)
+
+
+def is_as_written(path: str) -> bool:
+    """Whether a file holds just what `write` last put in it, in this process."""
+    with suppress(ToolError):
+        return path in _written and _written[path] == hash(read(Place(path, (path,))))
+    return False

@@ -1,55 +1,102 @@
 """The files that were written after untrusted input, so that an injected note cannot launder itself.
 
 A mark is a path and the checksums of short pieces of what was written. It holds while the file has any of
-those pieces. The ledger outlives conversations and is shared between processes. Paths are absolute.
+those pieces. What a command writes is known only once it ends, so until then a span of time stands for its
+marks. Paths are absolute.
 """
 
-import atexit
 import os
-import threading
+import stat
 import time
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
 from zlib import crc32
 
-from ferrule.core.errors import ToolError
-from ferrule.system.disk import user_folder
+from msgspec import Struct
 
-if TYPE_CHECKING:
-    from sqlite3 import Connection
+from ferrule.workspace.ledger import changing, select
+from ferrule.workspace.survey import PACKAGE_FOLDERS
 
 PIECE_BYTES = 12
 MAX_FILE_BYTES = 100_000
 MAX_BATCH_BYTES = 20_000_000
 REVIEW_SECONDS = 30 * 24 * 3600
-_SCHEMA = """CREATE TABLE IF NOT EXISTS marks (
-    path BLOB, width INTEGER, reviewed REAL, pieces BLOB, PRIMARY KEY (path, width))"""
-_turn = threading.Lock()
+LEASE_NS = 10_000_000_000
+_GENERATED = {".venv", "venv", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *PACKAGE_FOLDERS}
 
 Pieces = tuple[int, set[int]]
 """Their width, and their checksums."""
 _ANYTHING: Pieces = 0, {crc32(b"")}  # For text too long to take apart: every file has the empty piece.
+_INSTALLED: Pieces = -1, set()  # The same for packages and caches, which are many, and can be listed apart.
+
+
+class Span(Struct):
+    """The time in which an untrusted command changes a folder. It outlasts a server that is killed."""
+
+    folder: str
+    since: int
+    until: int = 0
+
+    def renew(self) -> None:
+        """Keep it open. One that is not renewed is closed by whoever next asks about a file."""
+        self.until = time.time_ns() + LEASE_NS
+        with changing() as ledger:
+            ledger.execute("REPLACE INTO spans VALUES (?, ?, ?)", self._row())
+
+    def close(self, spared: Iterable[str] = ()) -> None:
+        """Mark the files that changed in it."""
+        changed, skip = set(self.changed(generated=True)).difference(spared), len(self.folder)
+        installed = {path for path in changed if not _GENERATED.isdisjoint(path[skip:].split(os.sep)[:-1])}
+        mark(changed - installed)
+        _store(dict.fromkeys(installed, _INSTALLED))
+        with changing() as ledger:
+            ledger.execute("DELETE FROM spans WHERE folder = ? AND since = ? AND until = ?", self._row())
+
+    def changed(self, generated: bool) -> Iterator[str]:
+        return (path for path, status in files(self.folder, generated) if self._covers(status))
+
+    def has_changed(self, path: str) -> bool:
+        with suppress(OSError):
+            return path.startswith(os.path.join(self.folder, "")) and self._covers(os.lstat(path))
+        return False
+
+    def _covers(self, status: os.stat_result) -> bool:
+        return stat.S_ISREG(status.st_mode) and self.since <= status.st_ctime_ns <= self.until
+
+    def _row(self) -> tuple[bytes, int, int]:
+        return os.fsencode(self.folder), self.since, self.until
 
 
 def is_untrusted(path: str) -> bool:
-    marks = _select("SELECT width, pieces FROM marks WHERE path = ?", os.fsencode(path))
-    if not marks or not os.path.isfile(path):
-        return False
-    text = _text_of(path)
-    return text is None or any(
-        not set(array("I", pieces)).isdisjoint(_windows(text, width)) for width, pieces in marks
-    )
+    return any(span.has_changed(path) for span in _open_spans()) or _has_mark(path)
 
 
-def marked(folder: str = "") -> list[str]:
-    """The paths under a folder that have a mark, whether or not it still holds."""
-    top = os.fsencode(os.path.join(folder, ""))
-    rows = _select("SELECT DISTINCT path FROM marks WHERE path BETWEEN ? AND ?", top, top + b"\xff" * 2)
-    return [os.fsdecode(path) for (path,) in rows]
+def marked(folder: str = "", generated: bool = True) -> list[str]:
+    """The paths under a folder that have a mark, whether or not it still holds.
+
+    Without `generated`, those that commands wrote in packages and caches are left out.
+    """
+    top = os.path.join(folder, "")
+    spans = [each for each in _open_spans() if each.folder.startswith(folder) or top.startswith(each.folder)]
+    changed = [path for span in spans for path in span.changed(generated) if path.startswith(top)]
+    query = "SELECT path FROM marks WHERE path BETWEEN ? AND ?" + " AND width >= 0" * (not generated)
+    rows = select(query, os.fsencode(top), os.fsencode(top) + b"\xff" * 2)
+    return sorted({*changed, *(os.fsdecode(path) for (path,) in rows)})
+
+
+def files(folder: str, generated: bool) -> Iterator[tuple[str, os.stat_result]]:
+    """The files under a folder that can be marked, with or without those in packages and caches."""
+    waiting = [folder]
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                if entry.is_file(follow_symlinks=False):
+                    with suppress(OSError):
+                        yield entry.path, os.lstat(entry.path)
+                elif entry.is_dir(follow_symlinks=False):
+                    is_skipped = entry.name == ".git" or (entry.name in _GENERATED and not generated)
+                    waiting += [] if is_skipped else [entry.path]
 
 
 def mark(paths: Iterable[str]) -> None:
@@ -70,10 +117,29 @@ def mark_change(path: str, data: bytes) -> None:
 
 
 def clear(*paths: str) -> None:
-    keys = [(key,) for key in map(os.fsencode, paths) if _select("SELECT 1 FROM marks WHERE path = ?", key)]
+    keys = [(key,) for key in map(os.fsencode, paths) if select("SELECT 1 FROM marks WHERE path = ?", key)]
     if keys:
-        with _changing() as ledger:
+        with changing() as ledger:
             ledger.executemany("DELETE FROM marks WHERE path = ?", keys)
+
+
+def _open_spans() -> Iterator[Span]:
+    for folder, since, until in select("SELECT folder, since, until FROM spans"):
+        span = Span(os.fsdecode(folder), since, until)
+        if until < time.time_ns():
+            span.close()
+        else:
+            yield span
+
+
+def _has_mark(path: str) -> bool:
+    marks = dict(select("SELECT width, pieces FROM marks WHERE path = ?", os.fsencode(path)))
+    if not marks or not os.path.isfile(path):
+        return False
+    text = None if _INSTALLED[0] in marks else _text_of(path)
+    return text is None or any(
+        not set(array("I", pieces)).isdisjoint(_windows(text, width)) for width, pieces in marks.items()
+    )
 
 
 def _without_space(data: bytes) -> bytes | None:
@@ -105,7 +171,7 @@ def _store(marks: dict[str, Pieces]) -> None:
     if not marks:
         return
     _review()
-    with _changing() as ledger:
+    with changing() as ledger:
         for path, (width, pieces) in marks.items():
             key = os.fsencode(path), width
             # Earlier pieces stay, since git can bring an earlier version back.
@@ -116,60 +182,8 @@ def _store(marks: dict[str, Pieces]) -> None:
 
 def _review() -> None:
     """Drop old marks that no longer hold. A newer one waits, as its file may only be on another branch."""
-    due = _select("SELECT path FROM marks WHERE reviewed < ? LIMIT 1000", time.time() - REVIEW_SECONDS)
+    due = select("SELECT path FROM marks WHERE reviewed < ? LIMIT 1000", time.time() - REVIEW_SECONDS)
     if due:
-        clear(*(os.fsdecode(path) for (path,) in due if not is_untrusted(os.fsdecode(path))))
-        with _changing() as ledger:
+        clear(*(os.fsdecode(path) for (path,) in due if not _has_mark(os.fsdecode(path))))
+        with changing() as ledger:
             ledger.executemany(f"UPDATE marks SET reviewed = {time.time()} WHERE path = ?", due)
-
-
-def _select(query: str, *values: object) -> list[Any]:
-    """Reading makes no ledger, so it costs one system call until something is marked."""
-    if not os.access(_file(), os.F_OK):
-        return []
-    with _ledger() as ledger:
-        return ledger.execute(query, values).fetchall()
-
-
-@contextmanager
-def _changing() -> "Iterator[Connection]":
-    from ferrule.system.sqlite import transaction
-
-    with _ledger() as ledger, transaction(ledger):
-        yield ledger
-
-
-@contextmanager
-def _ledger() -> "Iterator[Connection]":
-    import sqlite3
-
-    from ferrule.system.sqlite import connect
-
-    file = _file()
-    try:
-        with _turn:
-            if not file.exists():
-                connect(file).close()
-            yield _connection(file, file.stat().st_ino, os.getpid())
-    except (OSError, sqlite3.Error) as error:
-        raise ToolError(f"Cannot use the list of untrusted files, {file}: {error}") from None
-
-
-@cache
-def _connection(file: Path, inode: int, process: int) -> "Connection":
-    """Made anew after a fork, and when the user has deleted the file."""
-    from ferrule.system.sqlite import connect
-
-    ledger = connect(file, wait=10)
-    atexit.register(ledger.close)
-    ledger.execute(_SCHEMA)
-    return ledger
-
-
-def _file() -> Path:
-    return _file_given(os.environ.get("XDG_STATE_HOME") or os.environ.get("HOME"))
-
-
-@cache
-def _file_given(home: str | None) -> Path:
-    return user_folder("state") / "untrusted-files.sqlite"

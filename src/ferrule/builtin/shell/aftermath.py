@@ -2,21 +2,20 @@
 
 import os
 import re
-import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from ferrule.workspace import provenance
+from ferrule.workspace import paths, provenance
+from ferrule.workspace.access import Access
 from ferrule.workspace.sensitive import protected
 from ferrule.workspace.survey import PACKAGE_FOLDERS, Findings, Survey
 
 MAX_COMPARED = 4000
 _CLOCK_TICK = 0.011  # File times come from a clock that lags by up to this many seconds.
-_GENERATED = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *PACKAGE_FOLDERS}
 _ENDING = 20
 # All that `git init` and `git clone` write, and an identity.
 _PLAIN_GIT_SETTING = re.compile(
@@ -28,23 +27,40 @@ _PLAIN_GIT_SETTING = re.compile(
 )
 
 
-def set_aside(survey: Survey, before: Findings) -> Iterator[str]:
+def _set_aside(survey: Survey, before: Findings) -> Iterator[str]:
     """Rename the protected files that a command created: only what exists can be mounted read-only."""
     access = survey.access
     for name, target in survey.take().protected.items():
-        path, match = Path(access.root, name), protected(name)
         if before.protected.get(name) == target or name.endswith(".unapproved"):
             continue
-        if access.by_rule(access.writing, name).effect == "allow":
-            if match and match["git"] and _is_plain_git(path):
-                continue
-            # Hosts and editors read the top of the workspace, not the projects that are cloned into it.
-            if "/" in name and not (match and (match["git"] or match.start() == 0)):
-                continue
         aside = f"{name}.{os.urandom(2).hex()}.unapproved"
         with suppress(FileNotFoundError):
-            path.rename(Path(access.root, aside))
-            yield f"{name} is protected, so it was renamed {aside}. To create it, use write_file."
+            if not _may_stay(access, name):
+                Path(access.root, name).rename(Path(access.root, aside))
+                yield f"{name} is protected, so it was renamed {aside}. To create it, use write_file."
+
+
+def _may_stay(access: Access, name: str) -> bool:
+    path, match = Path(access.root, name), protected(name)
+    if access.by_rule(access.writing, name).effect == "allow":
+        if match and match["git"] and _is_plain_git(path):
+            return True
+        # Hosts and editors read the top of the workspace, not the projects that are cloned into it.
+        if "/" in name and not (match and (match["git"] or match.start() == 0)):
+            return True
+    return _is_approved(path)
+
+
+def _is_approved(path: Path) -> bool:
+    """Whether write_file made all that it holds, while the command ran."""
+    waiting = [path]
+    while waiting:
+        path = waiting.pop()
+        if os.path.isdir(path) and not path.is_symlink() and os.access(path, os.R_OK | os.X_OK):
+            waiting += path.iterdir()
+        elif not paths.is_as_written(str(path)):
+            return False
+    return True
 
 
 def _is_plain_git(path: Path) -> bool:
@@ -56,33 +72,39 @@ def _is_plain_git(path: Path) -> bool:
     return all(_PLAIN_GIT_SETTING.fullmatch(line.strip()) for line in lines)
 
 
-class Provenance:
-    """Keeps the marks on files true across one command that can write."""
+class Aftermath:
+    """Deals with the files of one command that can write. Unconfined, it has no findings from before."""
 
-    def __init__(self, root: Path, command: str, is_untrusted: bool) -> None:
-        self._root, self._is_untrusted = root, is_untrusted
-        self._marked = {path: each for path in provenance.marked(str(root)) if (each := _identity(path))}
-        named = _words(command)
+    def __init__(self, survey: Survey, before: Findings | None, command: str, is_untrusted: bool) -> None:
+        self._survey, self._before, self._root = survey, before, survey.access.root
+        marked = provenance.marked(self._root, generated=False)
+        self._marked = {path: each for path in marked if (each := _identity(path))}
         # A command that names an untrusted file may copy from it.
-        self._sources = {
-            path for path in self._marked if os.path.basename(path) in named and provenance.is_untrusted(path)
-        }
-        self._since = time.time_ns() if is_untrusted or self._sources else None
-        if self._since:
+        sources = set(_named(self._root, marked, command))
+        # A clean command that rewrites an untrusted file leaves it to its own mark.
+        self._spared = set() if is_untrusted else sources
+        self._span = provenance.Span(self._root, time.time_ns()) if is_untrusted or sources else None
+        if self._span:
+            self._span.renew()
             time.sleep(_CLOCK_TICK)
 
-    def update(self) -> None:
+    def keep_up(self) -> list[str]:
+        """To be called every so often while the command runs. It returns notes for the result."""
+        if self._span:
+            self._span.renew()
+        return [*_set_aside(self._survey, self._before)] if self._before else []
+
+    def finish(self) -> list[str]:
         """Mark what an untrusted command changed, and follow the marked files that any command moved."""
-        moved = {identity for path, identity in self._marked.items() if _identity(path) != identity}
-        if not (moved or self._since):
-            return
-        found = set()
-        for path, status in _files(self._root):
-            is_changed = self._since and status.st_ctime_ns >= self._since
-            if is_changed or (status.st_ino, status.st_mtime_ns) in moved:
-                found.add(path)
-        # A clean command that rewrites an untrusted file leaves it to its own mark.
-        provenance.mark(found if self._is_untrusted else found - self._sources)
+        try:
+            return self.keep_up()
+        finally:
+            if moved := {identity for path, identity in self._marked.items() if _identity(path) != identity}:
+                files = provenance.files(self._root, generated=False)
+                found = {path for path, status in files if (status.st_ino, status.st_mtime_ns) in moved}
+                provenance.mark(found - self._spared)
+            if self._span:
+                self._span.close(self._spared)
 
 
 def _identity(path: str) -> tuple[int, int] | None:
@@ -94,33 +116,34 @@ def _identity(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def _files(root: Path) -> Iterator[tuple[str, os.stat_result]]:
-    for parent, folders, files in os.walk(root):
-        folders[:] = set(folders) - _GENERATED
-        for name in files:
-            with suppress(OSError):
-                status = os.lstat(path := f"{parent}{os.sep}{name}")
-                if stat.S_ISREG(status.st_mode):
-                    yield path, status
-
-
-def untrusted_source(root: Path, marked: list[str], command: str, output: str) -> str:
+def untrusted_source(root: str, command: str, output: str) -> str:
     """A marked file that the command names, or that a line of its output seems to be from."""
+    marked = provenance.marked(root, generated=False)
     files = [*islice(filter(os.path.isfile, marked), MAX_COMPARED + 1)]
     if len(files) > MAX_COMPARED:
         return f"over {MAX_COMPARED:,} files that `ferrule trust` lists"
-    named, shown = _words(command), _endings(output)
-    for path in files:
+    source = next(chain(_named(root, files, command), _quoted(files, output)), None)
+    return os.path.relpath(source, root) if source else ""
+
+
+def _named(root: str, marked: list[str], command: str) -> Iterator[str]:
+    """The untrusted files that a command names. One of a package counts only by its whole path."""
+    words = re.split(r"""[\s'"<>|;&()=]+""", command)
+    names = {name for word in words for name in word.split("/")}
+    paths = [path for path in marked if os.path.basename(path) in names]
+    for word in words:
+        if not set(PACKAGE_FOLDERS).isdisjoint(word.split("/")):
+            paths.append(os.path.normpath(os.path.join(root, word)))
+    return filter(provenance.is_untrusted, paths)
+
+
+def _quoted(marked: list[str], output: str) -> Iterator[str]:
+    shown = _endings(output) if marked else frozenset()
+    for path in marked:
         with suppress(OSError):
             endings = _file_endings(path, os.stat(path).st_ctime_ns)
-            is_source = os.path.basename(path) in named or not shown.isdisjoint(endings)
-            if is_source and provenance.is_untrusted(path):
-                return os.path.relpath(path, root)
-    return ""
-
-
-def _words(command: str) -> set[str]:
-    return set(re.split(r"""[\s/'"<>|;&()=]+""", command))
+            if not shown.isdisjoint(endings) and provenance.is_untrusted(path):
+                yield path
 
 
 @lru_cache(maxsize=MAX_COMPARED)

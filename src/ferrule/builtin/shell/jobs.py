@@ -1,12 +1,15 @@
 """A running command: its output, its time limit and its end."""
 
 import asyncio
+import math
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ferrule import Child, Context, Output, Result, ToolError
+from ferrule.builtin.shell.aftermath import Aftermath
 
+WATCH_SECONDS = 1.0
 PROGRESS_SECONDS = 0.1
 PROGRESS_BYTES = 4000
 MAX_UNREAD_BYTES = 2_000_000
@@ -38,29 +41,35 @@ class Job:
         cwd: str,
         env: Mapping[str, str],
         timeout: float | None,
-        tidy: Callable[[], list[str]] | None,
+        aftermath: Aftermath | None,
     ) -> None:
-        """`tidy` runs once the command has ended, however it ended, and gives notes for the result."""
         try:
             self._child = await Child.start(words, self._collect, cwd=cwd, env=env, has_input=False)
         except OSError as error:
             raise ToolError(f"Cannot start {words[0]}: {error.strerror}.") from None
-        self.ended = asyncio.create_task(self._follow(timeout, tidy))
+        self.ended = asyncio.create_task(self._follow(timeout or math.inf, aftermath))
 
     async def stop(self) -> None:
         self._stopped = not self.ended.done()
         self._child.kill()
         await asyncio.wait([self.ended])
 
-    async def _follow(self, timeout: float | None, tidy: Callable[[], list[str]] | None) -> int:
-        finished, _ = await asyncio.wait([self._child.exited], timeout=timeout)
-        if not finished:
-            self._notes.append(f"Timed out after {timeout:g} s. Raise timeout, or set background=true.")
-            self._child.kill()
-        status = await self._child.exited
+    async def _follow(self, timeout: float, aftermath: Aftermath | None) -> int:
+        deadline, exited = time.monotonic() + timeout, self._child.exited
+        try:
+            while not exited.done() and (left := deadline - time.monotonic()) > 0:
+                await asyncio.wait([exited], timeout=min(left, WATCH_SECONDS))
+                if aftermath and not exited.done():
+                    self._notes += await asyncio.to_thread(aftermath.keep_up)
+            if not exited.done():
+                self._notes.append(f"Timed out after {timeout:g} s. Raise timeout, or set background=true.")
+        finally:
+            if not exited.done():
+                self._child.kill()
+        status = await exited
         self._report()
-        if tidy:
-            self._notes += await asyncio.to_thread(tidy)
+        if aftermath:
+            self._notes += await asyncio.to_thread(aftermath.finish)
         return status
 
     def _collect(self, _: int, data: bytes) -> None:

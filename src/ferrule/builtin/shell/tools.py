@@ -5,20 +5,19 @@ import os
 import shutil
 import subprocess
 from collections.abc import AsyncIterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
 from ferrule import Context, Result, ToolError, Verdict, allow, ask, deny
-from ferrule.builtin.shell import aftermath
+from ferrule.builtin.shell.aftermath import Aftermath, untrusted_source
 from ferrule.builtin.shell.git_history import Histories
 from ferrule.builtin.shell.jobs import Job
 from ferrule.builtin.shell.sandbox import Sandbox
 from ferrule.builtin.shell.syntax import runs_git, subjects
 from ferrule.builtin.shell.toolchains import trusted_program
-from ferrule.workspace import paths, provenance
+from ferrule.workspace import paths
 from ferrule.workspace.access import Access, on_every_path
 from ferrule.workspace.paths import Arguments
 from ferrule.workspace.survey import Findings, Survey, survey_of
@@ -133,7 +132,7 @@ class Shell:
             self._jobs[handle] = job
             await ctx.records("job").put(handle, "started")
             started = f"Started {handle}. Read it with job_output, and end it with job_stop."
-            # What it downloads can be read from the workspace before it ends and its files are marked.
+            # Commands can read what it downloads, and not every way of showing a marked file is noticed.
             return Result(started, untrusted=network or not job.confined, origin=command)
         job.watcher = ctx
         await self._start(job, folder.path, timeout or TIMEOUT, ctx)
@@ -201,14 +200,11 @@ class Shell:
             return findings
 
         before = await asyncio.to_thread(confine) if job.confined else None
-        # A job in the background cannot be told from the person, who may create a protected file meanwhile.
-        before = before if job.watcher else None
-        tidy = None
+        aftermath = None
         if job.write or not job.confined:
             is_untrusted = job.network or ctx.tainted or not job.confined
-            marks = await asyncio.to_thread(aftermath.Provenance, ctx.root, job.command, is_untrusted)
-            tidy = partial(_tidy, survey, before, marks)
-        await job.start(words, cwd, env, timeout, tidy)
+            aftermath = await asyncio.to_thread(Aftermath, survey, before, job.command, is_untrusted)
+        await job.start(words, cwd, env, timeout, aftermath)
 
 
 def _survey(ctx: Context) -> Survey:
@@ -220,22 +216,12 @@ def _is_allowed(command: str, ctx: Context) -> bool:
     return all(any(rule.matches(subject) for rule in rules) for subject in subjects(command))
 
 
-def _tidy(survey: Survey, before: Findings | None, marks: aftermath.Provenance) -> list[str]:
-    notes = [*aftermath.set_aside(survey, before)] if before else []
-    marks.update()
-    return notes
-
-
 async def _report(job: Job, ctx: Context) -> Result:
     result = job.read()
     if job.network or not job.confined:
         return result.replace(untrusted=True, origin=job.command)
-    if marked := provenance.marked(str(ctx.root)):
-        origin = await asyncio.to_thread(
-            aftermath.untrusted_source, ctx.root, marked, job.command, result.text
-        )
-        return result.replace(untrusted=bool(origin), origin=origin)
-    return result
+    origin = await asyncio.to_thread(untrusted_source, str(ctx.root), job.command, result.text)
+    return result.replace(untrusted=bool(origin), origin=origin)
 
 
 def _git_identity(root: Path) -> dict[str, str]:
