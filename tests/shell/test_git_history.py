@@ -155,6 +155,8 @@ async def test_a_script_neither_reads_nor_harms_the_repository(client, sh, put):
     result = await bash(client, "bash try.sh", write=True)
     assert "hush" not in result.value and "name git in the command and set write=true" in result.text
     assert sh(f"rm made; {state}") == before
+    assert (await client.call("read_file", path=".git/lfs/a")).refused
+    assert (await client.call("grep", pattern="hush", path=".git/lfs")).text == "No matches."
 
 
 @pytest.mark.parametrize("fault", ["too large", "too slow", "no git", "damaged"])

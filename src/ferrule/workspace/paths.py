@@ -15,11 +15,11 @@ from ferrule.core.context import Context
 from ferrule.core.errors import Refused, ToolError
 from ferrule.core.result import Result
 from ferrule.core.subject import Subject
-from ferrule.core.verdict import Verdict, allow, ask
+from ferrule.core.verdict import Verdict, allow, ask, deny
 from ferrule.system.disk import replace_file
 from ferrule.workspace import provenance
 from ferrule.workspace.access import Access, on_every_path
-from ferrule.workspace.sensitive import is_secret, protected
+from ferrule.workspace.sensitive import is_git_copy, is_secret, protected
 from ferrule.workspace.survey import HardLinks
 
 MAX_BYTES = 50_000_000
@@ -110,6 +110,8 @@ def may_write(path: str, ctx: Context) -> Verdict:
 
 
 def _to_read(place: Place, access: Access) -> Verdict:
+    if is_git_copy(place.name):
+        return deny(f"{place.name} may be git's copy of a secret or denied file")
     verdict = access.to_read(*place.names)
     if verdict.effect == "allow" and (hidden := HardLinks(access).hidden_name(place.name)):
         verdict = access.to_read(hidden)

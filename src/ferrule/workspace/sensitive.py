@@ -5,6 +5,7 @@ import re
 from functools import cache
 
 MAX_JUDGED_BYTES = 2_000_000
+GIT_COPIES = ("lfs", "rr-cache", "lost-found")  # Where git keeps files as they are, without their names.
 # Case is ignored because macOS and Windows ignore it.
 _SECRET = r"""(?xi)
     (?:^|/) (?:
@@ -75,6 +76,12 @@ def may_be_harmless(name: str) -> bool:
 
 def is_git_config(path: str) -> bool:
     return bool(re.search(r"(?:^|/)\.git/(?:modules/.+/)?config$", path))
+
+
+def is_git_copy(name: str) -> bool:
+    return ".git/" in name.lower() and bool(
+        re.search(rf"(?i)(?:^|/)\.git/(?:modules/.+/)?(?:{'|'.join(GIT_COPIES)})/", name)
+    )
 
 
 def without_credentials(git_config: bytes) -> bytes:

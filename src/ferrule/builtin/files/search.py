@@ -12,6 +12,7 @@ from ferrule.builtin.files import text
 from ferrule.workspace import paths, provenance
 from ferrule.workspace.access import Access
 from ferrule.workspace.paths import Place
+from ferrule.workspace.sensitive import is_git_copy
 from ferrule.workspace.survey import HardLinks
 from ferrule.workspace.walk import compile_pattern, glob_matcher, walk
 
@@ -97,7 +98,11 @@ def grep(
             break
         data = _searchable(top + name)
         is_miss = data is not None and not (data and regex.search(data))
-        if is_miss or (name != place.name and (access.hides(name) or links.hidden_name(name))):
+        if (
+            is_miss
+            or is_git_copy(name)
+            or (name != place.name and (access.hides(name) or links.hidden_name(name)))
+        ):
             continue
         if data is None:
             notes.append(f"[{name} was not searched: it is unreadable or over {paths.MAX_BYTES:,} bytes.]")

@@ -13,11 +13,11 @@ from ferrule.builtin.shell.git_search import Search
 from ferrule.builtin.shell.git_store import GitError, Store, lines
 from ferrule.builtin.shell.sandbox import Sandbox
 from ferrule.workspace.access import Access
+from ferrule.workspace.sensitive import GIT_COPIES
 from ferrule.workspace.survey import Findings
 
 MAX_COPY_BYTES = 1_000_000_000
 MAX_REPOSITORIES = 4096
-_OTHER_COPIES = ("lfs", "rr-cache", "lost-found")  # Where else git keeps the content of files.
 
 
 class Cover(Struct):
@@ -85,7 +85,7 @@ class History:
         return Cover(f"{reason}, so it was closed", hidden=[self._name, *self._others()])
 
     def _others(self) -> list[str]:
-        return [os.path.join(os.path.dirname(self._name), each) for each in _OTHER_COPIES]
+        return [os.path.join(os.path.dirname(self._name), each) for each in GIT_COPIES]
 
 
 class Histories:

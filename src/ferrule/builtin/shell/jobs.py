@@ -111,6 +111,8 @@ class Job:
             )
         if not self.network and _NEEDS_NETWORK.search(ending):
             hints.append("There is no network, and localhost is this command's own. Set network=true.")
+        if status and "can only add regular files" in ending:
+            hints.append("git cannot add a secret file or a denied path. Name the files to add.")
         if status and "Permission denied" in ending:
             hints.append("Secret files and denied paths cannot be opened, whatever the flags.")
         if status and not hints and not self._stopped and (status > 1 or output):
