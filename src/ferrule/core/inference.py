@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -37,7 +38,7 @@ def infer_subjects(arguments: Json, schema: Json, root: os.PathLike[str], folder
     numbers: list[Subject] = []
     readings: list[Subject] = []
     likely_paths: list[Subject] = []
-    for kind, value in _Walk(schema).arguments(arguments):
+    for kind, value in dict.fromkeys(_Walk(schema).arguments(arguments)):
         if not isinstance(value, str):
             numbers.append(Subject(to_text(value).removesuffix(".0")))
         elif kind == "command":
@@ -122,5 +123,6 @@ def _stated(parts: list[Json], name: str) -> list[Any]:
     return [as_table(part.get("properties")).get(name, part.get("additionalProperties")) for part in parts]
 
 
+@lru_cache(maxsize=1024)
 def _kind(name: str) -> str | None:
     return _KINDS.get(_WORDS.split(name)[-1].lower())

@@ -16,6 +16,7 @@ from ferrule.core.verdict import Caller
 
 RuleKind = Literal["allow", "ask", "deny", "allow_tainted"]
 
+Matcher = Callable[[str], bool]
 _SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+))?")
 _LABEL = re.compile(r"^(?:[a-z_]+=|domain:)")
 _LISTING_COMMA = re.compile(r",(?![^{]*\})")
@@ -54,13 +55,14 @@ class Rule(Struct, frozen=True):
         if self.subject is None:
             return True
         if self.restricts:
-            matchers = _generous_matchers(self.subject, subject.is_path)
-            return any(match(each) for match in matchers for each in (subject.text, *subject.aliases))
+            return any(
+                map(_generous_matcher(self.subject, subject.is_path), (subject.text, *subject.aliases))
+            )
         # `**` is the workspace. Only a rule that starts at the top reaches outside it.
         is_outside = subject.is_path and os.path.isabs(subject.text)
         if subject.opaque or (is_outside and self.subject[0] in "*?[{"):
             return False
-        return bool(_compile(self.subject, subject.is_path, ignore_case=False)(subject.text))
+        return _exact_matcher(self.subject, subject.is_path)(subject.text)
 
 
 def flag_for(kind: RuleKind) -> str:
@@ -69,7 +71,7 @@ def flag_for(kind: RuleKind) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _generous_matchers(glob: str, is_path: bool) -> list[Callable[[str], object]]:
+def _generous_matcher(glob: str, is_path: bool) -> Matcher:
     """A restricting rule that silently matched nothing would be a hole, so each likely reading counts."""
     bare = _LABEL.sub("", glob.strip()).strip("\"'")
     if is_path:
@@ -79,7 +81,7 @@ def _generous_matchers(glob: str, is_path: bool) -> list[Callable[[str], object]
         globs = {glob, bare or glob}
         if bare.endswith(":*"):  # As Claude Code spells a command's prefix.
             globs |= {bare[:-2], f"{bare[:-2]} *"}
-    return [_compile(each, is_path, ignore_case=True) for each in globs]
+    return _matcher("(?i)" + "|".join(_pattern(each, is_path) for each in sorted(globs)))
 
 
 def _as_in_gitignore(glob: str) -> list[str]:
@@ -91,13 +93,22 @@ def _as_in_gitignore(glob: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _compile(glob: str, is_path: bool, ignore_case: bool) -> Callable[[str], object]:
+def _exact_matcher(glob: str, is_path: bool) -> Matcher:
+    return _matcher(_pattern(glob, is_path))
+
+
+def _pattern(glob: str, is_path: bool) -> str:
+    if not is_path:
+        return text_pattern(glob)
+    glob = os.path.expanduser(glob).replace(os.sep, "/").removeprefix("./")
+    return path_pattern(f"{glob}**" if glob.endswith("/") else glob)
+
+
+def _matcher(pattern: str) -> Matcher:
     import re2
 
-    if is_path:
-        glob = os.path.expanduser(glob).replace(os.sep, "/").removeprefix("./")
-        pattern = path_pattern(f"{glob}**" if glob.endswith("/") else glob)
-    else:
-        pattern = text_pattern(glob)
-    match: Callable[[str], object] = re2.compile(f"(?s{'i' * ignore_case}){pattern}").fullmatch
-    return match
+    # A set says only whether it matches, which takes a third of the time.
+    patterns = re2.Set.FullMatchSet()
+    patterns.Add(f"(?s){pattern}")
+    patterns.Compile()
+    return lambda text: bool(patterns.Match(text))

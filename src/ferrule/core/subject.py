@@ -1,10 +1,13 @@
 """What a call acts on, for the part of a rule that stands in brackets."""
 
 import os
+import re
 from typing import Self
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+
+_PLAIN_NAME = re.compile(r"[^/.~][^/]*")
 
 
 class Subject(Struct, frozen=True):
@@ -24,10 +27,14 @@ class Subject(Struct, frozen=True):
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:
         """A path with its links resolved, relative to the root if it lies inside."""
         prefix = os.path.join(root, "")
+        path = os.fspath(path)
+        if os.name == "posix" and _PLAIN_NAME.fullmatch(path) and not os.path.islink(prefix + path):
+            # Most of a call's strings are not paths at all, and resolving each would cost ten times this.
+            return cls(path, (prefix + path,), is_path=True)
         written = os.path.join(root, os.path.expanduser(path))
         real, plain = os.path.realpath(written), os.path.normpath(written)
         spellings = [os.path.join(each, "").removeprefix(prefix)[:-1] or "." for each in (real, plain)]
-        text, *aliases = (each.replace(os.sep, "/") for each in (*spellings, real, plain))
+        text, *aliases = dict.fromkeys(each.replace(os.sep, "/") for each in (*spellings, real, plain))
         return cls(text, tuple(aliases), is_path=True)
 
     @classmethod
