@@ -1,1 +1,1 @@
-"""What a tool is: definitions, schemas and results. Nothing here does I/O."""
+"""What a tool is: definitions, schemas and results. It opens no file and no socket."""

@@ -2,16 +2,24 @@
 
 import datetime
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from decimal import Decimal
 from enum import EnumType
 from functools import lru_cache, partial
 from pathlib import PurePath
 from types import NoneType
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
+from ferrule.core.annotations import (
+    aliased,
+    derived_fields,
+    fields_of,
+    has_plain_bytes,
+    is_pydantics,
+    types_within,
+)
 from ferrule.core.data import Json, int_if_whole, map_leaves, to_data
 
 Convert = Callable[[Any], Any]
@@ -58,23 +66,6 @@ def inline_root(schema: Json, definitions: Json) -> Json:
     return {**schema, "$defs": definitions} if definitions else schema
 
 
-def types_within(annotation: Any, *, fields: bool) -> Iterator[Any]:
-    """A type and all that it is made of, through aliases and generics, and with `fields` through classes."""
-    found, seen = [annotation], set()
-    for each in found:  # It grows as it is read, which also keeps each id in use.
-        if id(each) not in seen:
-            seen.add(id(each))
-            yield each
-            if type(each) is not type or fields:
-                found += [*get_args(each), *filter(None, [get_origin(each), _aliased(each)])]
-                found += _fields(each).values() if fields else ()
-
-
-def _aliased(annotation: Any) -> Any:
-    """What a `type` statement stands for."""
-    return annotation.__value__ if type(annotation).__name__ == "TypeAliasType" else None
-
-
 def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, Convert]:
     try:
         schema, convert = _with_msgspec(annotation, suffix, output)
@@ -87,7 +78,7 @@ def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, C
         if "properties" in each:
             each.setdefault("additionalProperties", False)
     for part in () if output else types_within(annotation, fields=True):
-        for name in _derived_fields(part):
+        for name in derived_fields(part):
             named.get(part.__name__ + suffix, schema).get("properties", {}).pop(name, None)
     _add_notes(annotation, schema, named, set())
     return schema, named, convert
@@ -95,9 +86,9 @@ def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, C
 
 def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
     is_in_use = "pydantic" in sys.modules or "annotated_types" in sys.modules
-    if is_in_use and any(map(_is_pydantics, types_within(annotation, fields=True))):
+    if is_in_use and any(map(is_pydantics, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ignore pydantic's constraints")
-    if not output and any(map(_derived_fields, types_within(annotation, fields=True))):
+    if not output and any(map(derived_fields, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ask for the fields that a dataclass sets for itself")
     template = f"#/$defs/{{name}}{suffix}"
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
@@ -128,7 +119,7 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
     from pydantic_core import PydanticSerializationError
 
     try:
-        adapter = pydantic.TypeAdapter(annotation, config=_BASE64 if _has_plain_bytes(annotation) else None)
+        adapter = pydantic.TypeAdapter(annotation, config=_BASE64 if has_plain_bytes(annotation) else None)
         template = f"#/$defs/{{model}}{suffix}"
         schema = adapter.json_schema(ref_template=template, mode="serialization" if output else "validation")
     except pydantic.PydanticUserError as error:
@@ -159,29 +150,6 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
     return schema, dump if output else convert
 
 
-def _has_plain_bytes(annotation: Any) -> bool:
-    """Outside a model, and with no encoding of pydantic's. Those are base64, as they are without pydantic."""
-    parts = [*types_within(annotation, fields=False)]
-    return bytes in parts and not any(type(each).__name__ == "EncodedBytes" for each in parts)
-
-
-def _fields(annotation: Any) -> dict[str, Any]:
-    is_model = hasattr(annotation, "__pydantic_validator__")
-    has_fields = hasattr(annotation, "__annotations__") and not is_model
-    if isinstance(annotation, type) and has_fields:
-        return get_type_hints(annotation, include_extras=True)
-    return {}
-
-
-def _derived_fields(annotation: Any) -> list[str]:
-    return [name for name, each in getattr(annotation, "__dataclass_fields__", {}).items() if not each.init]
-
-
-def _is_pydantics(annotation: Any) -> bool:
-    is_metadata = type(annotation).__module__.startswith(("pydantic", "annotated_types"))
-    return is_metadata or hasattr(annotation, "__pydantic_validator__")
-
-
 def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> None:
     """Add what the generators leave out: `Annotated[T, "a description"]`, formats, and choices in order."""
     arguments = [each for each in get_args(annotation) if each not in (NoneType, ...)]
@@ -194,12 +162,12 @@ def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> No
         if notes := [each for each in arguments[1:] if isinstance(each, str)]:
             schema.setdefault("description", notes[-1])
         _add_notes(arguments[0], schema, named, seen)
-    elif alias := _aliased(annotation):
+    elif alias := aliased(annotation):
         _add_notes(alias, schema, named, seen)
     elif "enum" in schema:
         _order_choices(schema, to_data([*annotation] if isinstance(annotation, EnumType) else arguments))
     elif "properties" in schema:
-        for name, each in _fields(get_origin(annotation) or annotation).items():
+        for name, each in fields_of(get_origin(annotation) or annotation).items():
             _add_notes(each, schema["properties"].get(name, {}), named, seen)
     elif len(arguments) == 1:
         _add_notes(arguments[0], schema.get("items") or schema.get("anyOf", [schema])[0], named, seen)

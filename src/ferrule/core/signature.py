@@ -3,25 +3,20 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import partial
 from math import isfinite
-from operator import or_
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from ferrule.core.content import Document, Message, Part
+from ferrule.core.annotations import mentions
 from ferrule.core.context import Context
 from ferrule.core.data import Json, to_data
 from ferrule.core.docstring import read_docstring
 from ferrule.core.errors import Invalid
 from ferrule.core.parameter import object_schema
-from ferrule.core.repair import undeclared
-from ferrule.core.result import Result
-from ferrule.core.shapes import Convert, describe, inline_root, types_within
-from ferrule.core.validation import Validator
+from ferrule.core.returns import output_fields
+from ferrule.core.shapes import Convert, describe, inline_root
 
 _EMPTY = inspect.Parameter.empty
-_CONTENT = (Result, Document, Message, *get_args(Part))
 
 
 class Signature:
@@ -60,27 +55,12 @@ class Signature:
         return self.function(**keywords)
 
     def output(self, promised: bool) -> Json:
-        """The fields of a `Tool` that follow from the return type. Data is cut to it, `promised` or not."""
-        definitions: Json = {}
+        """The fields of a `Tool` that follow from the return type. A type with no schema gives none."""
         try:
             annotation, is_known = self._return_type()
-            options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
-            data = [each for each in options if not _mentions(each, _CONTENT)]
-            if not data or annotation in (Any, str, NoneType):
-                return {}
-            is_all_data = len(data) == len(options)
-            schema, dump = describe(
-                annotation if is_all_data else reduce(or_, data), definitions, output=True
-            )
+            return output_fields(annotation, promised and is_known)
         except (AttributeError, NameError, TypeError):
             return {}
-        alone = inline_root(schema, definitions)
-        if not (promised and is_known and is_all_data):
-            return {"dump": partial(_cut, dump, cache(lambda: Validator(alone)))}
-        if alone.get("type") == "object":
-            return {"output_schema": alone, "dump": dump}
-        wrapped = inline_root(object_schema({"result": schema}, ["result"]), definitions)
-        return {"output_schema": wrapped, "dump": dump, "wraps_output": True}
 
     def _return_type(self) -> tuple[Any, bool]:
         """Also whether it is all known. A name that only a type checker imports stands for anything."""
@@ -124,7 +104,7 @@ class Signature:
         if parameter.name == "self" and parameter.annotation is _EMPTY:
             raise TypeError("register the method of an instance: skill.tool(instance.method)")
         annotation = self._resolve(parameter.annotation)
-        if _mentions(annotation, (Context,)):
+        if mentions(annotation, (Context,)):
             self._context = parameter.name
             return Context
         if any(map(_is_foreign_context, (annotation, *get_args(annotation)))):
@@ -174,14 +154,6 @@ def _stated_default(default: Any) -> Json:
     return {} if isinstance(data, float) and not isfinite(data) else {"default": data}
 
 
-def _cut(dump: Convert, validator: Callable[[], Validator], value: Any) -> Any:
-    """Without the fields that the return type leaves out. No schema was promised, so a misfit passes."""
-    try:
-        return validator().accept(dump(value), mend=undeclared)
-    except ValueError:
-        return to_data(value)
-
-
 def _bound_keywords(function: Any) -> set[str]:
     """Those of each partial in a function, also under decorators."""
     function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
@@ -208,9 +180,3 @@ def _enclosing_names(function: Any) -> dict[str, Any]:
     while frame and frame.f_code.co_qualname != outer:
         frame = frame.f_back
     return dict(frame.f_locals) if frame else {}
-
-
-def _mentions(annotation: Any, classes: tuple[type, ...]) -> bool:
-    if type(annotation) is type:
-        return annotation in classes
-    return any(each in classes for each in types_within(annotation, fields=False))
