@@ -50,9 +50,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     cells = [[_CONTROLS.sub("�", " ".join(cell.split())) for cell in row] for row in rows]
     widths = [max(len(row[column]) for row in (headings, *cells)) for column in range(len(headings))]
     if not sys.stdout.isatty():
-        lines = (
-            "  ".join(map(str.ljust, row, (min(each, 60) for each in widths))) for row in (headings, *cells)
-        )
+        widths = [min(each, 60) for each in widths]
+        lines = ("  ".join(map(str.ljust, row, widths)) for row in (headings, *cells))
         return print_text("\n".join(map(str.rstrip, lines)))
     from rich.console import Console
     from rich.table import Column, Table

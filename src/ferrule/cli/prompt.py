@@ -3,12 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from ferrule.cli.options import (
-    DONE,
-    add_arguments,
-    add_sources,
-    read_arguments,
-)
+from ferrule.cli.options import DONE, add_arguments, add_sources, read_arguments
 from ferrule.cli.output import print_json, print_part, print_text
 from ferrule.cli.terminal import in_session
 from ferrule.core.content import Message, to_part

@@ -112,9 +112,8 @@ def _page(name: str, groups: list[Group]) -> str:
         "description": description[: MAX_DESCRIPTION - 1] + "…" * (len(description) >= MAX_DESCRIPTION),
         "compatibility": "Needs a shell and the ferrule command.",
     }
-    head = (
-        f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=10_000)}---\n\n# {name}\n\n"
-    )
+    front_matter = yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=10_000)
+    head = f"---\n{front_matter}---\n\n# {name}\n\n"
     # The fullest listing that keeps the page as short as the specification advises.
     for listing in (_in_full, _in_brief, _by_name):
         sections = (

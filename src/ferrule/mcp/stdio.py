@@ -17,6 +17,7 @@ from ferrule.system.threads import settle
 MAX_UNSENT_BYTES = 8 * 2**20
 BUSY_CALLS = 256
 GRACE_SECONDS = 1.5
+_DISPENSABLE = ("notifications/progress", "notifications/message")
 
 
 async def serve_stdio(runtime: Runtime) -> None:
@@ -68,10 +69,7 @@ class _Output(asyncio.Protocol):
 
     def send(self, message: Json) -> None:
         """Write at once, since the tool may keep the loop busy. A client that is behind misses progress."""
-        if not self.blocked or message.get("method") not in (
-            "notifications/progress",
-            "notifications/message",
-        ):
+        if not self.blocked or message.get("method") not in _DISPENSABLE:
             self.add(message)
             self.flush()
 

@@ -57,11 +57,17 @@ def _bridge(fd: int, inward: bool) -> socket.socket:
     """A socket that a thread joins to a file, a terminal or a Windows pipe, which a loop cannot watch."""
     ours, theirs = socket.socketpair()
 
-    def copy() -> None:
-        with theirs, suppress(OSError), open(fd, "rb" if inward else "wb", 0 if inward else -1) as file:
-            while data := file.read(CHUNK) if inward else theirs.recv(CHUNK):
-                theirs.sendall(data) if inward else (file.write(data), file.flush())
+    def copy_in() -> None:
+        with theirs, suppress(OSError), open(fd, "rb", 0) as file:
+            while data := file.read(CHUNK):
+                theirs.sendall(data)
+
+    def copy_out() -> None:
+        with theirs, suppress(OSError), open(fd, "wb") as file:
+            while data := theirs.recv(CHUNK):
+                file.write(data)
+                file.flush()
 
     # The exit waits for the last of the output, and not for more input.
-    threading.Thread(target=copy, daemon=inward).start()
+    threading.Thread(target=copy_in if inward else copy_out, daemon=inward).start()
     return ours

@@ -139,12 +139,5 @@ class Suspended:
 
 def _binding(request: Request) -> str:
     params = request.params
-    return digest(
-        [
-            request.session.key,
-            request.method,
-            params.get("name"),
-            params.get("uri"),
-            params.get("arguments") or {},
-        ]
-    )
+    target = params.get("name"), params.get("uri"), params.get("arguments") or {}
+    return digest([request.session.key, request.method, *target])

@@ -8,25 +8,14 @@ from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Declaration, Format
-from ferrule.providers.schemas import Dialect
+from ferrule.providers.schemas import COMMON_FORMATS, Dialect
 from ferrule.providers.turns import PDF, Request, field, not_a_response, run, unpack
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
 MAX_FILE_BYTES = 3_900_000  # An image may have 5 MiB, in base64.
 _KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-_STRICT_FORMATS = (
-    "date-time",
-    "time",
-    "date",
-    "duration",
-    "email",
-    "hostname",
-    "uri",
-    "ipv4",
-    "ipv6",
-    "uuid",
-)
+_STRICT_FORMATS = (*COMMON_FORMATS, "uri")
 
 
 def _keeps_strictly(keyword: str, value: Any) -> bool:

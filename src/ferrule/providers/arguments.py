@@ -68,9 +68,8 @@ class _Restorer:
         elif isinstance(value, dict):
             given: dict[Any, Any] = {self._names_of(shape).get(key, key): each for key, each in value.items()}
             count = len(shape.required - given.keys())
-            count += (
-                0 if shape.others and shape.others.options else len(given.keys() - shape.properties.keys())
-            )
+            if not (shape.others and shape.others.options):
+                count += len(given.keys() - shape.properties.keys())
             inner = [
                 (shape.properties.get(name, shape.others), each)
                 for name, each in given.items()

@@ -10,24 +10,14 @@ from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Declaration, Format
-from ferrule.providers.schemas import Dialect
-from ferrule.providers.turns import (
-    PDF,
-    Attachment,
-    Request,
-    caption,
-    field,
-    not_a_response,
-    run,
-    unpack,
-)
+from ferrule.providers.schemas import COMMON_FORMATS, Dialect
+from ferrule.providers.turns import PDF, Attachment, Request, caption, field, not_a_response, run, unpack
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
 MAX_FILE_BYTES = 15_000_000  # A data URL may have 20 Mi characters.
 _STRICT_KEYWORDS = {"enum", "pattern", "minItems", "maxItems", "multipleOf"}
 _STRICT_KEYWORDS |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
-_STRICT_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
 def _keeps(keyword: str, value: Any) -> bool:
@@ -35,7 +25,7 @@ def _keeps(keyword: str, value: Any) -> bool:
 
 
 def _keeps_strictly(keyword: str, value: Any) -> bool:
-    is_known = value in _STRICT_FORMATS if keyword == "format" else keyword in _STRICT_KEYWORDS
+    is_known = value in COMMON_FORMATS if keyword == "format" else keyword in _STRICT_KEYWORDS
     return is_known and _keeps(keyword, value)
 
 
@@ -137,9 +127,8 @@ async def _respond_to_items(session: Session, items: list[Any]) -> list[Json]:
     outputs = []
     for request, result in zip(requests, await run(session, _STRICT, requests), strict=True):
         text, attachments = _unpack(result)
-        output = (
-            [{"type": "input_text", "text": text}, *map(_input_part, attachments)] if attachments else text
-        )
+        files = [*map(_input_part, attachments)]
+        output = [{"type": "input_text", "text": text}, *files] if files else text
         outputs.append({"type": "function_call_output", "call_id": request.id, "output": output})
     return outputs
 

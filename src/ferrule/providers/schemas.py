@@ -15,6 +15,8 @@ from ferrule.providers.shapes import BOUNDS, Option, Reader, Shape, Slot, type_o
 
 MAX_INLINE_DEPTH = 16
 MAX_REPEATED_ENUM = 16
+COMMON_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+"""Those that every strict mode takes."""
 _ANNOTATIONS = ("default", "examples", "deprecated")
 
 

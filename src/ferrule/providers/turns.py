@@ -112,11 +112,11 @@ def unpack(result: Result, types: Container[str], max_bytes: int) -> tuple[str, 
     noted = "\n".join(notes)
     noted = noted if len(noted) <= MAX_TEXT else f"{noted[:MAX_TEXT]}\n[More links and files are left out.]"
     text = "\n".join(filter(None, [result.text, fence(noted) if noted and result.untrusted else noted]))
-    if not text.strip():
-        text = (
-            "The call failed." if result.is_error else "See the attached." if attachments else "(no output)"
-        )
-    return text, attachments
+    if text.strip():
+        return text, attachments
+    if result.is_error:
+        return "The call failed.", attachments
+    return "See the attached." if attachments else "(no output)", attachments
 
 
 def caption(request: Request) -> str:

@@ -30,9 +30,8 @@ async def bounded(result: Result, is_structured: bool, store: Record, as_link: b
     """Keep the whole text for paging, and show its two ends."""
     text, id = result.text, os.urandom(8).hex()
     await store.put(id, ("U" if result.untrusted else "T") + text)
-    omitted = (
-        f"[{len(text) - HEAD - TAIL:,} of {len(text):,} characters left out. {_onward(id, HEAD, as_link)}]"
-    )
+    count = len(text) - HEAD - TAIL
+    omitted = f"[{count:,} of {len(text):,} characters left out. {_onward(id, HEAD, as_link)}]"
     content: list[Part] = [Text(f"{text[:HEAD]}\n\n{omitted}\n\n{text[-TAIL:]}")]
     content += [part for part in result.content if text_of(part) is None]
     if as_link:

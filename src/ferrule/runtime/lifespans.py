@@ -42,10 +42,10 @@ class OpenSkill:
             async with AsyncExitStack() as stack:
                 for lifespan in self.skill.lifespans:
                     manager = lifespan()
-                    is_async = hasattr(manager, "__aenter__")
-                    state = (
-                        await stack.enter_async_context(manager) if is_async else stack.enter_context(manager)
-                    )
+                    if hasattr(manager, "__aenter__"):
+                        state = await stack.enter_async_context(manager)
+                    else:
+                        state = stack.enter_context(manager)
                     self.state = self.state if state is None else state
                 self._opened.set()
                 await self._closing.wait()

@@ -177,12 +177,8 @@ class Runtime:
 
     def _check_name(self, skill: Skill) -> None:
         if not isinstance(skill, Skill):
-            way = (
-                "ferrule.load gives those of a source"
-                if isinstance(skill, str)
-                else "put a tool in one with @skill.tool"
-            )
-            raise DefinitionError(f"{skill!r}", [f"a runtime takes skills: {way}"])
+            problem = "a runtime takes skills: put a tool in one with @skill.tool, or use ferrule.load"
+            raise DefinitionError(f"{skill!r}", [problem])
         if skill.name in self.skills:
             raise DefinitionError(f"Skill {skill.name!r}", ["another skill has that name"])
 

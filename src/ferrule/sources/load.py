@@ -197,6 +197,6 @@ class Loading:
             skills = [Pinned(skill, str(entry.config or origin)) for skill in skills]
         if entry.name and len(skills) == 1 and (tailoring or entry.name != skills[0].name):
             return [Tailored(skills[0], entry.name, tailoring, is_alone=True)]
-        return (
-            [Tailored(each, each.name, tailoring, is_alone=False) for each in skills] if tailoring else skills
-        )
+        if tailoring:
+            return [Tailored(each, each.name, tailoring, is_alone=False) for each in skills]
+        return skills

@@ -188,11 +188,9 @@ def _amount(summary: Summary, channel: str, stacked: bool) -> Spec:
         axis |= {"tickMinStep": 1, "format": ",.12~r"}
     amount = {"field": "y", "type": "quantitative", "title": summary.y_title, "stack": None, "axis": axis}
     # The records come stacked, since Vega's own stacking fails on a label such as "constructor".
-    return (
-        {channel: amount | {"field": "top"}, f"{channel}2": {"field": "base"}}
-        if stacked
-        else {channel: amount}
-    )
+    if stacked:
+        return {channel: amount | {"field": "top"}, f"{channel}2": {"field": "base"}}
+    return {channel: amount}
 
 
 def _position(summary: Summary) -> Spec:

@@ -90,9 +90,8 @@ def figure(value: float) -> str:
 def summarise(plan: Plan) -> Summary:
     rows, notes = _long_form(plan)
     units = {each.unit for each in plan.measures}
-    y_title = (
-        plan.measures[0].title if len(plan.measures) == 1 else " ".join(["value", *units][: 3 - len(units)])
-    )
+    shared_unit = [*units] if len(units) == 1 else []
+    y_title = plan.measures[0].title if len(plan.measures) == 1 else " ".join(["value", *shared_unit])
     series_title = plan.series.title if plan.series else ""
     x_title = plan.x.title
     if plan.is_wide:
@@ -198,9 +197,8 @@ def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
         labels = summary.marks[field]
         # By what is drawn: a label with many rows has a large sum, whatever its mean.
         aggregate = summary.plan.aggregate or summary.plan.usual_aggregate
-        size = (
-            pl.len().alias("y") if summary.plan.kind == "scatter" else getattr(pl.col("y"), aggregate)().abs()
-        )
+        is_scatter = summary.plan.kind == "scatter"
+        size = pl.len().alias("y") if is_scatter else getattr(pl.col("y"), aggregate)().abs()
         sizes = summary.marks.group_by(field, maintain_order=True).agg(size)
         ranked = sizes.sort("y", descending=True, maintain_order=True)[field]
         kept = ranked if len(ranked) <= most else ranked[: most - 1]

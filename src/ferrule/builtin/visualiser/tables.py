@@ -76,9 +76,9 @@ def from_json(data: Any) -> Table:
 
 def _parse_json(text: str) -> Any:
     is_json_lines = re.match(r"\s*\{[^\n]*\}\s*\n\s*\{", text)
-    return (
-        [json.loads(line) for line in text.split("\n") if line.strip()] if is_json_lines else json.loads(text)
-    )
+    if is_json_lines:
+        return [json.loads(line) for line in text.split("\n") if line.strip()]
+    return json.loads(text)
 
 
 def _record(value: Any, name: str = "") -> dict[str, Any]:

@@ -89,9 +89,8 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
     logged = 0
     while True:
         # A short task should not take a whole interval, so the first looks come sooner.
-        await asyncio.sleep(
-            min(max(task.get("pollIntervalMs") or 1000, 20) / 1000, 0.05 * 2 ** min(polls, 12))
-        )
+        interval = max(task.get("pollIntervalMs") or 1000, 20) / 1000
+        await asyncio.sleep(min(interval, 0.05 * 2 ** min(polls, 12)))
         polls += 1
         task = await _task_state(request, handle)
         status, message = task.get("status"), task.get("statusMessage")
@@ -108,9 +107,8 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
         if message and message != said:
             said = message
             ctx.progress(polls, None, message)
-        if asked := {
-            key: each for key, each in (task.get("inputRequests") or {}).items() if key not in answered
-        }:
+        requests = task.get("inputRequests") or {}
+        if asked := {key: each for key, each in requests.items() if key not in answered}:
             answered.update(asked)
             await request("tasks/update", handle | {"inputResponses": await _answers(asked, ctx)})
 

@@ -66,9 +66,8 @@ class StdioConnection(Connection):
         if cwd and not cwd.is_dir():
             raise Unreachable(f"cannot start: its folder {cwd} does not exist.")
         # On Windows this also finds `npx.cmd` for `npx`.
-        path = (
-            name if os.path.dirname(name) else shutil.which(name, path=minimal_environment(env).get("PATH"))
-        )
+        folders = minimal_environment(env).get("PATH")
+        path = name if os.path.dirname(name) else shutil.which(name, path=folders)
         if path is None:
             raise Unreachable(f"cannot start: there is no program {name!r} on the PATH.")
         try:

@@ -16,10 +16,8 @@ from ferrule.runtime.masking import log, secret
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 KEYS_FRESH_SECONDS = 600
 KEYS_RETRY_SECONDS = 5
-_ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)] + [
-    "EdDSA",
-    "Ed25519",
-]
+_ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+_ALGORITHMS += ["EdDSA", "Ed25519"]
 
 
 class Auth(Protocol):

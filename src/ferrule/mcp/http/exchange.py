@@ -113,9 +113,8 @@ class Exchange:
 
     async def answer(self, reply: Json | asyncio.Future[Json] | None, headers: Headers = ()) -> None:
         if isinstance(reply, dict) and not self._queue:
-            status = (
-                _MODERN_STATUS.get(reply["error"]["code"], 400) if self.modern and "error" in reply else 200
-            )
+            has_status = self.modern and "error" in reply
+            status = _MODERN_STATUS.get(reply["error"]["code"], 400) if has_status else 200
             return await self.respond(status, reply, headers)
         if reply is None:
             return await self.respond(202)

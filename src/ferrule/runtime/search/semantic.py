@@ -40,9 +40,8 @@ def _cached_vectors(texts: list[str]) -> list[Any]:
     keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
     with closing(connect(user_folder("cache") / "vectors-1.sqlite")) as store:
         store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
-        rows = (
-            store.execute("SELECT key, vector FROM vectors WHERE key = ?", [key]).fetchone() for key in keys
-        )
+        query = "SELECT key, vector FROM vectors WHERE key = ?"
+        rows = (store.execute(query, [key]).fetchone() for key in keys)
         known = dict(filter(None, rows))
         new = {key: _embed(text).tobytes() for key, text in zip(keys, texts, strict=True) if key not in known}
         with transaction(store):

@@ -66,10 +66,8 @@ def openapi(
     urls = (server["url"] for each in entries for server in servers_of(file, each.node, each.item))
     check_known("server variable", variables, (found for url in urls for found in VARIABLE.findall(str(url))))
     private = auth.has_credentials or bool(headers) or "@" in urlsplit(base_url or "").netloc
-    routes, filters = (
-        Routes(entries),
-        {"tags": tags, "methods": methods, "include": include, "exclude": exclude},
-    )
+    routes = Routes(entries)
+    filters = {"tags": tags, "methods": methods, "include": include, "exclude": exclude}
     for entry in selected(entries, filters, skill.problems):
         try:
             operation = Operation(entry.path, entry.item, entry.node, schemas, auth, headers)

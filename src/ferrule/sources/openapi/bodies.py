@@ -132,20 +132,16 @@ class Body:
 def _without_null(schema: Json, body: Json) -> Any:
     """FastAPI spells a body that may be left out as a union with null, which would hide its fields."""
     others = [each for each in listing(schema.get("anyOf")) if each != {"type": "null"}]
-    return (
-        others[0]
-        if len(others) == 1 and "properties" not in schema and body.get("required") is not True
-        else schema
-    )
+    is_optional = body.get("required") is not True
+    return others[0] if is_optional and len(others) == 1 and "properties" not in schema else schema
 
 
 def _is_binary(schema: Json) -> bool:
     if schema.get("type") == "file" or "binary" in (schema.get("format"), schema.get("contentEncoding")):
         return True
     media_type = str(schema.get("contentMediaType", "text/"))
-    return (
-        not schema.get("contentEncoding") and not media_type.startswith("text/") and "json" not in media_type
-    )
+    is_text = media_type.startswith("text/") or "json" in media_type
+    return not is_text and not schema.get("contentEncoding")
 
 
 def _kind(media_type: str, schema: Json) -> Kind:

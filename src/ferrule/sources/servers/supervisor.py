@@ -185,10 +185,8 @@ class Supervisor:
 
     def _fail(self, error: Exception) -> None:
         failure = mask(_explain(error))
-        if (
-            self._is_announced
-            and failure.partition("\n")[0] != (self._skill.failure or "").partition("\n")[0]
-        ):
+        is_news = failure.partition("\n")[0] != (self._skill.failure or "").partition("\n")[0]
+        if self._is_announced and is_news:
             log.warning("%s: %s", self._skill.name, failure)
         self._skill.failure = failure
 

@@ -159,9 +159,8 @@ class SkillFolder:
             except ValueError:
                 front[key] = _one_line(value)
                 unread.append(key)
-        mend = (
-            f"Put the value of {' and '.join(unread)} in quotes." if unread else "Write `key: value` lines."
-        )
+        keys = " and ".join(unread)
+        mend = f"Put the value of {keys} in quotes." if keys else "Write `key: value` lines."
         self._note("the front matter is not valid YAML", mend)
         return front
 
