@@ -398,6 +398,24 @@ class Public(BaseModel):
     name: str
 
 
+class Team(BaseModel):
+    members: list[Public] = []
+
+
+class Signed(Public):
+    @pydantic.model_serializer(mode="wrap")
+    def sign(self, dump):
+        return dump(self) | {"signed": True}
+
+
+class Holder(BaseModel):
+    held: pydantic.SerializeAsAny[Public]
+
+
+class Named(Public):
+    nickname: str
+
+
 @dataclass
 class Plain:
     name: str
@@ -435,12 +453,40 @@ async def test_what_the_return_type_leaves_out_is_never_sent():
     def partly_unknown() -> tuple[Plain, OnlyForTypeCheckers]:  # noqa: F821
         return WithPassword("a", "hash"), 1
 
+    def lazily() -> list[Public]:
+        return (each for each in row())
+
+    def filled_later() -> Team:
+        team = Team()
+        team.members += row()
+        return team
+
+    def misfit() -> Public | Result:
+        return {"name": None, "password": "hash"}
+
+    assert await text_of_call(lazily) == '[{"name":"a"}]'
+    assert await text_of_call(filled_later) == '{"members":[{"name":"a"}]}'
+    assert (
+        await text_of_call(misfit)
+        == "What it returned does not fit its return type: name: expected string, got null."
+    )
     assert await text_of_call(row) == await text_of_call(or_result) == '[{"name":"a"}]'
     assert await text_of_call(partly_unknown) == '[{"name":"a"},1]'
     skill = Skill("s")
     skill.resource("users://all")(or_result)
     async with Client(skill) as client:
         assert (await client.read("users://all"))[0].text == '[{"name":"a"}]'
+
+
+async def test_what_a_models_own_serializer_adds_is_kept():
+    def signed() -> Signed:
+        return Signed(name="a")
+
+    def held() -> Holder:
+        return Holder(held=Named(name="a", nickname="b"))
+
+    assert await text_of_call(signed) == '{"name":"a","signed":true}'
+    assert await text_of_call(held) == '{"held":{"name":"a","nickname":"b"}}'
 
 
 def test_a_partial_hides_its_keywords_under_a_decorator():

@@ -181,3 +181,30 @@ async def test_a_rewrite_does_not_garble_another_encoding(client, put):
     result = await client.call("write_file", path="menu.txt", content="caf\ufffd\n")
     assert "not UTF-8" in result.text and file.read_bytes() == b"caf\xe9\nth\xe9\n"
     assert not (await client.call("write_file", path="menu.txt", content="café\n")).is_error
+
+
+async def test_a_file_is_replaced_only_once_all_of_it_has_been_read(client, put):
+    put("a.txt", "one\ntwo\nthree\nfour\n")
+
+    async def replacing():
+        return (await client.call("write_file", path="a.txt", content="new\n")).text
+
+    await client.call("read_file", path="a.txt", limit=2)
+    await client.call("read_file", path="a.txt", offset=4)
+    assert "Read on at offset 3" in await replacing()
+    assert not (await client.call("edit_file", path="a.txt", old_string="one", new_string="1")).is_error
+    assert "Read on at offset 3" in await replacing()
+    await client.call("read_file", path="a.txt", offset=3)
+    await client.call("read_file", path="a.txt", limit=1)
+    assert await replacing() == "Wrote 4 bytes to a.txt."
+
+
+async def test_a_write_that_cannot_be_meant_says_why(client, put):
+    put("a.txt", "one\r\n")
+    assert "names a folder" in (await client.call("write_file", path="new/", content="")).text
+    assert (
+        "one of its folders is a file" in (await client.call("write_file", path="a.txt/b", content="")).text
+    )
+    await client.call("read_file", path="a.txt")
+    edit = await client.call("edit_file", path="a.txt", old_string="\r\n", new_string="\n")
+    assert "but for line ends" in edit.text

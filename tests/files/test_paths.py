@@ -6,7 +6,9 @@ import sys
 import pytest
 from support import program
 
+from ferrule import Policy, Runtime, load
 from ferrule.testing import ScriptedApprover
+from ferrule.workspace.access import Access
 
 KEY = "-----BEGIN PRIVATE KEY-----\nhush\n"
 
@@ -172,3 +174,22 @@ async def test_an_approved_search_is_not_emptied_by_a_rule_with_no_path(connect,
     put("a.txt")
     client = await connect(approve=lambda _: True, ask=["read_file"])
     assert (await client.call("grep", pattern="text")).text == "a.txt:1:text"
+
+
+@pytest.mark.parametrize("name", [".env~", "#.env#", ".env copy", "secrets.yaml.bak", "a.tfstate.backup"])
+async def test_an_editors_copy_of_a_secret_is_secret(client, put, name):
+    put(name, "KEY=1")
+    assert (await client.call("read_file", path=name)).refused
+
+
+@pytest.mark.parametrize(
+    ("glob", "opens"),
+    [("**/*.*", False), ("*.json", False), ("credentials.json", True), ("*credentials.json", True)],
+)
+def test_a_rule_opens_a_secret_only_by_its_kind_of_name(tmp_path, glob, opens):
+    access = Access(str(tmp_path), Policy(allow=f"read_file({glob})").rules, ())
+    assert access.hides("credentials.json") != opens
+
+
+def test_a_rule_on_paths_means_something_without_its_tool():
+    assert Runtime(load("shell"), policy=Policy(deny="read_file(secrets/**)")).troubles() == []

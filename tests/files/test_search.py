@@ -106,3 +106,8 @@ async def test_grep_is_capped_and_takes_any_pattern(client, put):
     assert "pattern is not valid: missing )" in (await client.call("grep", pattern="(")).text
     assert (await client.call("grep", pattern="(", literal=True, path="b.txt")).text == "b.txt:1:x ("
     assert "glob '{a' is not valid" in (await client.call("glob", pattern="{a")).text
+
+
+async def test_a_dot_matches_a_byte_of_another_encoding(client, put):
+    put("a.txt", b"caf\xe9 au lait\n")
+    assert (await client.call("grep", pattern="caf.*lait")).text == "a.txt:1:caf\ufffd au lait"

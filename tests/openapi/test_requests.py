@@ -259,6 +259,17 @@ async def test_a_path_value_cannot_reach_another_operation(api, call):
     assert [each.target for each in api.seen] == ["/users/group%2Fbob", "/users/me"]
 
 
+async def test_a_template_with_an_ending_is_told_from_one_without(api, call):
+    paths = {
+        "/pulls/{id}": {"get": {"operationId": "op"}},
+        "/pulls/{id}.{kind}": {"get": {"operationId": "diff"}},
+    }
+    skill = ferrule.openapi("api.json", document={"openapi": "3.1.0", "paths": paths}, base_url=api.url)
+    assert "which is GET /pulls/{id}.{kind}" in (await call(skill, {"id": "1.diff"})).text
+    await call(skill, {"id": "1", "kind": "diff"}, name="diff")
+    assert [each.target for each in api.seen] == ["/pulls/1.diff"]
+
+
 async def test_a_cookie_is_escaped_only_where_it_must_be(one, call, api):
     skill = one({"parameters": [{"name": "c", "in": "cookie", "schema": {"type": "string"}}]})
     for value in ("ann@example.com/a+b==", 'a; admin="1"'):

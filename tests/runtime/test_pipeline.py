@@ -420,3 +420,18 @@ def test_synchronous_programs():
     assert events == ["open a", "close a"]
     with pytest.raises(RuntimeError, match="with Runtime"):
         session.call_sync("a")
+
+
+def redact_in_place(call, result):
+    result.value["ssn"] = "***"
+
+
+@pytest.mark.parametrize(
+    "hook", [redact_in_place, lambda call, result: result.replace(value=result.value | {"ssn": "***"})]
+)
+async def test_a_value_that_a_hook_redacts_is_redacted_for_the_model(hook):
+    skill = Skill("s")
+    skill.tool(lambda: {"ssn": "123"}, name="person")
+    async with Client(skill, after=[hook]) as client:
+        result = await client.call("person")
+    assert (result.text, result.structured) == ('{"ssn":"***"}', {"ssn": "***"})

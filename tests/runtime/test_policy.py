@@ -104,6 +104,14 @@ def test_a_deny_rule_holds_however_people_spell_it(tmp_path, glob):
     assert not rule.matches(Subject.path("src/a", tmp_path.resolve()))
 
 
+def test_the_folders_above_the_root_are_no_part_of_a_path_inside_it(tmp_path):
+    root = tmp_path.resolve() / "data/project"
+    by_name, from_the_top = Rule.parse("deny", "t(data/)"), Rule.parse("deny", f"t({root.parent}/)")
+    paths = [Subject.path(each, root) for each in ("a", "src/a", "src/data/a", "../other/a", "caf\udce9")]
+    assert [*map(by_name.matches, paths)] == [False, False, True, True, False]
+    assert all(map(from_the_top.matches, paths))
+
+
 def test_a_deny_rule_reads_claude_codes_spellings():
     push = Rule.parse("deny", "t(git push:*)")
     assert [push.matches(Subject(each)) for each in ("git push", "git push -f", "git pull")] == [
@@ -160,6 +168,8 @@ def test_a_denied_file_name_is_denied_under_every_spelling(tmp_path, path):
         ("docs/**", {"target": "./docs/tax return.pdf"}, True, False),
         ("docs/**", {"target": "./docs/[id].txt"}, True, False),
         ("/etc/**", {"target": "file:///etc/a%20b"}, True, False),
+        ("docs/**", {"path": "docs/a", "content_type": "text/plain", "branch": "fix/it"}, True, True),
+        ("docs/**", {"text": "https://example.com：8080", "link": "file://[x"}, False, False),
         ("prod", {"deploy": {}}, True, True),
         ("prod", {"deploy": {"to": "test"}}, False, False),
         ("to", {"deploy": {"to": "test"}}, False, False),

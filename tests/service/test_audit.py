@@ -162,3 +162,21 @@ def test_log_shows_a_table_and_names_a_line_that_it_cannot_read(trail):
     assert "deny by write(.env)" in run.stdout and len(run.stdout.splitlines()) == 11
     assert run.returncode == 1 and "line 1" in run.stderr
     assert ferrule("log", trail.with_name("absent")).returncode == 2
+
+
+async def test_arguments_that_are_refused_midway_get_a_line(tmp_path):
+    skill = Skill("s")
+
+    @skill.tool
+    async def visit(ctx: Context, place: str) -> None:
+        await ctx.authorize({"place": "vault"})
+
+    async with Runtime(skill, policy=Policy(deny="visit(vault)"), audit=tmp_path / "audit") as runtime:
+        await runtime.session().call("visit", {"place": "hall"})
+    inner, outer = map(json.loads, (tmp_path / "audit").read_text().splitlines())
+    assert (inner["arguments"], inner["rule"], inner["parent"]) == (
+        {"place": "vault"},
+        "visit(vault)",
+        "visit",
+    )
+    assert inner["outcome"] == outer["outcome"] == "refused"

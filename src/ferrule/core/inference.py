@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ _WORDS = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])")
 _SLASHES = re.compile(r"[/\\]")
 _ONE_WORD = re.compile(r"[^\s[\]]+")
 _COULD_BE_A_PLACE = re.compile(r"[^\n\0]{1,4096}")
+_FILE_URL = re.compile(r"^file:(?://[^/]*|(?=/))", re.IGNORECASE)
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 # By the last word of an argument's name.
 _KINDS = {
@@ -24,6 +25,9 @@ _KINDS = {
     **dict.fromkeys(("folder", "cwd", "src", "dst", "dest"), "path"),
     **dict.fromkeys(("url", "urls", "host", "hostname"), "host"),
     **dict.fromkeys(("command", "cmd"), "command"),
+    # These often hold a slash, and are no path for all that.
+    **dict.fromkeys(("type", "mimetype", "branch", "ref", "repo", "repository", "model", "timezone"), "text"),
+    **dict.fromkeys(("content", "contents", "text", "body", "message", "data", "base64"), "text"),
 }
 
 
@@ -43,15 +47,15 @@ def infer_subjects(arguments: Json, schema: Json, root: os.PathLike[str], folder
             numbers.append(Subject(to_text(value).removesuffix(".0")))
         elif kind == "command":
             named.append(Subject(value.strip(), opaque=bool(_SHELL_SYNTAX.search(value))))
-        elif kind:
+        elif kind in ("path", "host"):
             named.append(Subject.host(value) if kind == "host" else _path(value, root, folder))
         else:
             strings.append(Subject(value, (value.strip(),), opaque=".." in _SLASHES.split(value)))
             if _COULD_BE_A_PLACE.fullmatch(value):
                 is_word = _ONE_WORD.fullmatch(value)
-                is_url = is_word and "://" in value and not _is_file_url(value)
+                is_url = is_word and "://" in value and not _FILE_URL.match(value)
                 readings.append(Subject.host(value) if is_url else _path(value, root, folder))
-                if is_word and not is_url and "/" in readings[-1].text:
+                if is_word and not (is_url or kind) and "/" in readings[-1].text:
                     likely_paths.append(readings[-1])
     if any(each.is_path for each in named):  # Beside one path, what looks like another probably is.
         named += likely_paths
@@ -60,12 +64,8 @@ def infer_subjects(arguments: Json, schema: Json, root: os.PathLike[str], folder
     return main + [replace(each, incidental=True, opaque=False) for each in rest]
 
 
-def _is_file_url(value: str) -> bool:
-    return value[:6].lower() == "file:/"
-
-
 def _path(value: str, root: os.PathLike[str], folder: str) -> Subject:
-    path = unquote(urlsplit(value).path) if _is_file_url(value) else value
+    path = unquote(_FILE_URL.sub("", value)) if _FILE_URL.match(value) else value
     subject = Subject.path(path, root)
     if not folder:
         return subject

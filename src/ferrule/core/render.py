@@ -32,8 +32,8 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     if tool.output_schema is None:
         if tool.render:
             return as_sequence(tool.render(value)), None
-        if isinstance(value, str):
-            return (value,), None
+        if value is None or isinstance(value, str):
+            return () if value is None else (value,), None
         if any(isinstance(item, _PARTS) for item in as_sequence(value)):
             items = as_sequence(value)
             return [
@@ -42,6 +42,8 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     try:
         data = tool.dump(value)
         text = to_text(data)
+    except ToolError:
+        raise
     except (TypeError, ValueError) as error:
         raise ToolError(f"{tool.name} ran, but what it returned has no JSON form: {error}") from None
     if tool.output_schema is None:

@@ -8,7 +8,7 @@ from typing import Any, Union, get_args, get_origin
 
 from ferrule.core.annotations import mentions
 from ferrule.core.content import Document, Message, Part
-from ferrule.core.data import Json, to_data
+from ferrule.core.data import Json, to_text
 from ferrule.core.parameter import object_schema
 from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
@@ -29,7 +29,8 @@ def output_fields(annotation: Any, promised: bool) -> Json:
     schema, dump = describe(annotation if is_all_data else reduce(or_, data), definitions, output=True)
     alone = inline_root(schema, definitions)
     if not (promised and is_all_data):
-        return {"dump": partial(_cut, dump, cache(lambda: Validator(alone)))}
+        has_fields = '"properties"' in to_text(alone)
+        return {"dump": partial(_cut, dump, cache(lambda: Validator(alone)))} if has_fields else {}
     if alone.get("type") == "object":
         return {"output_schema": alone, "dump": dump}
     wrapped = inline_root(object_schema({"result": schema}, ["result"]), definitions)
@@ -37,8 +38,4 @@ def output_fields(annotation: Any, promised: bool) -> Json:
 
 
 def _cut(dump: Convert, validator: Callable[[], Validator], value: Any) -> Any:
-    """Without the fields that the return type leaves out. No schema was promised, so a misfit passes."""
-    try:
-        return validator().accept(dump(value), mend=undeclared)
-    except ValueError:
-        return to_data(value)
+    return validator().accept(dump(value), "What it returned does not fit its return type", undeclared)

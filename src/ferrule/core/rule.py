@@ -55,9 +55,7 @@ class Rule(Struct, frozen=True):
         if self.subject is None:
             return True
         if self.restricts:
-            return any(
-                map(_generous_matcher(self.subject, subject.is_path), (subject.text, *subject.aliases))
-            )
+            return _reaches(self.subject, subject)
         # `**` is the workspace. Only a rule that starts at the top reaches outside it.
         is_outside = subject.is_path and os.path.isabs(subject.text)
         if subject.opaque or (is_outside and self.subject[0] in "*?[{"):
@@ -70,13 +68,25 @@ def flag_for(kind: RuleKind) -> str:
     return f"--{kind.replace('_', '-')}"
 
 
+def _reaches(glob: str, subject: Subject) -> bool:
+    match = _generous_matcher(glob, subject.is_path)
+    if not subject.is_path or os.path.isabs(subject.text):
+        return any(map(match, (subject.text, *subject.aliases)))
+    # The names of the folders above the root are no part of a path inside it.
+    match_from_top = _generous_matcher(glob, is_path=True, from_top=True)
+    return match(subject.text) or any(
+        (match_from_top if os.path.isabs(each) else match)(each) for each in subject.aliases
+    )
+
+
 @lru_cache(maxsize=4096)
-def _generous_matcher(glob: str, is_path: bool) -> Matcher:
+def _generous_matcher(glob: str, is_path: bool, from_top: bool = False) -> Matcher:
     """A restricting rule that silently matched nothing would be a hole, so each likely reading counts."""
     bare = _LABEL.sub("", glob.strip()).strip("\"'")
     if is_path:
         listed = (each.strip(" \"'") for each in _LISTING_COMMA.split(bare))
         globs = {spelling for each in (glob, *filter(None, listed)) for spelling in _as_in_gitignore(each)}
+        globs = {each for each in globs if not from_top or os.path.isabs(os.path.expanduser(each))}
     else:
         globs = {glob, bare or glob}
         if bare.endswith(":*"):  # As Claude Code spells a command's prefix.
@@ -111,4 +121,5 @@ def _matcher(pattern: str) -> Matcher:
     patterns = re2.Set.FullMatchSet()
     patterns.Add(f"(?s){pattern}")
     patterns.Compile()
-    return lambda text: bool(patterns.Match(text))
+    # A file's name need not be UTF-8.
+    return lambda text: bool(patterns.Match(text.encode(errors="replace")))

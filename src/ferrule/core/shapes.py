@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from decimal import Decimal
 from enum import EnumType
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import PurePath
 from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
@@ -69,14 +69,9 @@ def inline_root(schema: Json, definitions: Json) -> Json:
 def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, Convert]:
     try:
         schema, convert = _with_msgspec(annotation, suffix, output)
-        is_closed = True
     except (TypeError, RecursionError):
         schema, convert = _with_pydantic(annotation, suffix, output)
-        is_closed = not output  # Pydantic itself leaves out what the return type does not declare.
     named = {name + suffix: each for name, each in schema.pop("$defs", {}).items()}
-    for each in (schema, *named.values()) if is_closed else ():
-        if "properties" in each:
-            each.setdefault("additionalProperties", False)
     for part in () if output else types_within(annotation, fields=True):
         for name in derived_fields(part):
             named.get(part.__name__ + suffix, schema).get("properties", {}).pop(name, None)
@@ -92,6 +87,7 @@ def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Con
         raise TypeError("msgspec would ask for the fields that a dataclass sets for itself")
     template = f"#/$defs/{{name}}{suffix}"
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
+    _close(schema)
 
     def convert(data: Any) -> Any:
         try:
@@ -116,7 +112,6 @@ def _to_path(cls: type, text: str) -> Any:
 
 def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
     import pydantic
-    from pydantic_core import PydanticSerializationError
 
     try:
         adapter = pydantic.TypeAdapter(annotation, config=_BASE64 if has_plain_bytes(annotation) else None)
@@ -127,27 +122,36 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
         raise TypeError(f"{getattr(annotation, '__name__', annotation)} has no JSON form{reason}") from None
 
     def convert(data: Any) -> Any:
-        return validated(adapter.validate_json, msgspec.json.encode(data))
-
-    def validated(validate: Convert, value: Any) -> Any:
         try:
-            return validate(value)
+            return adapter.validate_json(msgspec.json.encode(data))
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             place = "".join(f".{step}" for step in first["loc"])
             raise ValueError(first["msg"] + (place and f" - at `${place}`")) from None
 
-    dumped = partial(adapter.dump_python, mode="json", by_alias=True, fallback=to_data)
-    from_python = partial(adapter.validate_python, from_attributes=True, by_name=True)
-
     def dump(value: Any) -> Any:
-        try:
-            return dumped(value, warnings="error")
-        except PydanticSerializationError:
-            # Such as a database's row in place of a model, which would be dumped with all its columns.
-            return dumped(validated(from_python, value), warnings=False)
+        return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
 
+    if not (output and _chooses_its_keys(adapter.core_schema)):
+        _close(schema)
     return schema, dump if output else convert
+
+
+def _chooses_its_keys(node: Any) -> bool:
+    """Whether a serializer in pydantic's core schema may add keys to a model, as `SerializeAsAny` does."""
+    if isinstance(node, list | tuple):
+        return any(map(_chooses_its_keys, node))
+    if not isinstance(node, dict):
+        return False
+    is_model = node.get("type") in ("model", "dataclass", "typed-dict", "definition-ref")
+    return (is_model and "serialization" in node) or any(map(_chooses_its_keys, node.values()))
+
+
+def _close(schema: Json) -> None:
+    """So that a misspelt argument is an error, and a result is cut to its fields."""
+    for each in (schema, *schema.get("$defs", {}).values()):
+        if "properties" in each:
+            each.setdefault("additionalProperties", False)
 
 
 def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> None:

@@ -38,6 +38,7 @@ class Skill:
         description: What the set is for. Hosts show it to the model as the server's instructions.
         lock: Skills that name the same lock take turns with each other, as a skill does with itself.
         needs_token: The skill acts as the user on this machine, so HTTP needs auth even on loopback.
+        heeds: Other tools whose rules its own follow, so that such a rule means something without them.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Skill:
         *,
         lock: str | None = None,
         needs_token: bool = False,
+        heeds: Iterable[str] = (),
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise DefinitionError("Skill", ["it needs a name"])
@@ -55,6 +57,7 @@ class Skill:
         self.description = description
         self.lock = lock or name
         self.needs_token = needs_token
+        self.heeds = tuple(heeds)
         self.tools: dict[str, Tool] = {}
         self.resources: dict[str, Resource] = {}
         self.prompts: dict[str, Prompt] = {}

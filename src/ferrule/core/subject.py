@@ -40,7 +40,10 @@ class Subject(Struct, frozen=True):
     @classmethod
     def host(cls, url: str) -> Self:
         """The host of a URL, in lower case."""
-        host = (urlsplit(url if "//" in url else f"//{url}").hostname or "").rstrip(".")
+        try:
+            host = (urlsplit(url if "//" in url else f"//{url}").hostname or "").rstrip(".")
+        except ValueError:
+            host = ""
         # URL parsers disagree about backslashes, escapes and Unicode, so the tool might reach another host.
         is_plain = host.isascii() and "%" not in host and "\\" not in url
         return cls(host, (url,), opaque=not (host and is_plain))

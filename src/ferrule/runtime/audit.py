@@ -87,6 +87,9 @@ class Audit:
             task=call.task,
         )
 
+    def record_refusal(self, call: Call) -> None:
+        self.record(call, Result().replace(refused=True))
+
     def record_unknown(self, session: "Session", name: str, arguments: Any) -> None:
         self._write(session, name[:100], arguments, set(), outcome="invalid")
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from ferrule.core.context import LogLevel, Record
 from ferrule.core.data import Json, to_data
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import Refused, ToolError
 from ferrule.core.inference import infer_subjects
 from ferrule.core.result import Result
 from ferrule.core.rule import Rule
@@ -161,7 +161,12 @@ class Call:
         else:
             other = Call(self.session, self.skill, self.tool, to_data(arguments), self.host, self)
         other.arguments = other.tool.validator.accept(other.arguments)
-        await permit(other)
+        try:
+            await permit(other)
+        except Refused:
+            if self.session.runtime.audit:
+                self.session.runtime.audit.record_refusal(other)
+            raise
 
     def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
         return self.session.rules(tool or self.name)

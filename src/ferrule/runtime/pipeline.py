@@ -143,25 +143,39 @@ def _origin(call: Call, result: Result) -> str:
 
 async def _apply(hook: AfterHook, call: Call, result: Result) -> Result:
     """A hook can rewrite a result and add marks. It cannot take marks away."""
-    changed: Any = await resolved(hook(call, result))
-    if changed is None or changed is result:
+    value = _snapshot(result.value)
+    answer: Any = await resolved(hook(call, result))
+    if isinstance(answer, Verdict):
+        raise refusal(call, answer)
+    answer = result if answer is None else answer
+    changed = answer if isinstance(answer, Result) else to_result(call.tool, answer)
+    # Whichever of the content and the value is left as it was would still show what the other has redacted.
+    has_new_value, has_new_content = _snapshot(changed.value) != value, changed.content != result.content
+    if has_new_value and not has_new_content:
+        changed = changed.replace(content=[], structured=None)
+    elif has_new_content and not has_new_value:
+        changed = changed.replace(value=None, structured=None)
+    elif changed is result:
         return result
-    if isinstance(changed, Verdict):
-        raise refusal(call, changed)
-    if isinstance(changed, Result) and changed.value is result.value and changed.content != result.content:
-        changed = changed.replace(structured=None, value=None)  # They would still show what was redacted.
-    if isinstance(changed, Result) and changed.value is None and changed.structured is None:
+    if changed.value is None and changed.structured is None:
         # Clients accept only an error without the structured content that a tool promises.
-        changed = changed.replace(
-            value=changed.text, is_error=changed.is_error or bool(call.tool.output_schema)
-        )
+        is_error = changed.is_error or bool(call.tool.output_schema)
+        changed = changed.replace(value=changed.text, is_error=is_error)
     else:
         changed = to_result(call.tool, changed)
     if changed.untrusted > result.untrusted or changed.private > result.private:
         changed = await _mark(call, changed)
-    return changed.replace(  # type: ignore[no-any-return]
+    return changed.replace(
         untrusted=changed.untrusted or result.untrusted, private=changed.private or result.private
     )
+
+
+def _snapshot(value: Any) -> Any:
+    """What shows whether a hook has changed a value in place."""
+    try:
+        return to_data(value)
+    except (TypeError, ValueError):
+        return id(value)
 
 
 def _masked(result: Result) -> Result:

@@ -107,6 +107,7 @@ class Runtime:
             return lines
         tools = [tool_of(item) for skill in self.skills.values() for item in skill.items]
         names = {name for tool in tools for name in (tool.name, tool.former_name) if name}
+        names.update(*(skill.heeds for skill in self.skills.values()))
         return lines + [
             f"The {rule.kind} rule {rule.text} names no tool that is loaded.{suggest(rule.tool, names)}"
             for rule in self.policy.rules

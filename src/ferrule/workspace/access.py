@@ -11,7 +11,7 @@ from ferrule.core.context import Context
 from ferrule.core.rule import Rule
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
-from ferrule.workspace.sensitive import is_secret, is_secret_version
+from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
 
 
 class Access(Struct, frozen=True):
@@ -56,19 +56,25 @@ class Access(Struct, frozen=True):
         return allow()
 
     def _subject(self, name: str) -> Subject:
-        name = name.encode(errors="replace").decode()  # A name need not be UTF-8, and a subject must.
         parts = name.split("/")
         above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
         top = os.path.join(self.root, "").replace(os.sep, "/")
         return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True)
 
     def _is_opened(self, name: str) -> bool:
-        """A rule opens a secret by naming it. One for a whole folder, such as `**`, is not about secrets."""
+        """A rule opens a secret by naming it. One such as `**` or `*.json` is not about secrets."""
         return any(
-            os.path.basename(rule.subject or "").strip("*") and rule.matches(Subject(name, is_path=True))
+            _names_secrets(rule.subject or "") and rule.matches(Subject(name, is_path=True))
             for rule in self.reading
             if rule.kind.startswith("allow")
         )
+
+
+def _names_secrets(glob: str) -> bool:
+    last = os.path.basename(glob)
+    if "*" not in last:
+        return bool(last)
+    return any(looks_secret(last.replace("*", filler)) for filler in ("", "x"))
 
 
 def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ferrule.core.context import Context
 from ferrule.core.errors import Refused, ToolError
 from ferrule.core.result import Result
+from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, ask, deny
 from ferrule.system.disk import replace_file
@@ -29,6 +30,12 @@ READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "
 _written: dict[str, int] = {}
 
 Arguments = dict[str, Any]
+
+
+def new_skill(name: str, description: str) -> Skill:
+    """One that works on the workspace as the user, in turn with its kind, and under their rules."""
+    heeds = ("read_file", "write_file", "edit_file")
+    return Skill(name, description, lock="workspace", needs_token=True, heeds=heeds)
 
 
 def strictest(*verdicts: Verdict) -> Verdict:
@@ -148,6 +155,8 @@ def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False) -> Non
     _written[place.path] = hash(data)
     try:
         replace_file(place.path, data)
+    except (FileExistsError, NotADirectoryError):
+        raise ToolError(f"Cannot write {place.name}: one of its folders is a file.") from None
     except OSError as error:
         raise ToolError(f"Cannot write {place.name}: {error.strerror}.") from None
     if not (is_edit or ctx.tainted):

@@ -8,13 +8,14 @@ MAX_JUDGED_BYTES = 2_000_000
 GIT_COPIES = ("lfs", "rr-cache", "lost-found")  # Where git keeps files as they are, without their names.
 # Case is ignored because macOS and Windows ignore it.
 _SECRET = r"""(?xi)
-    (?:^|/) (?:
-        \.env (?: [._-] (?!(?:[^/]*[._-])?(?:example|sample|template|dist|defaults)$) [^/]* )? $
-      | [^/]+ \. (?:env|key|pem|p8|p12|pfx|ppk|jks|keystore|kdbx|tfstate|tfstate\.backup) $
-      | id_(?:rsa|dsa|ecdsa|ed25519) (?![^/]*\.pub$) [^/]* $
-      | (?: \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials | \.htpasswd | \.vault-token
+    (?:^|/) \#? (?:
+        (?: \.env (?: [._-] (?!(?:[^/]*[._-])?(?:example|sample|template|dist|defaults)$) [^/]* )?
+          | [^/]+ \. (?:env|key|pem|p8|p12|pfx|ppk|jks|keystore|kdbx|tfstate)
+          | id_(?:rsa|dsa|ecdsa|ed25519) (?![^/]*\.pub$) [^/]*
+          | \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials | \.htpasswd | \.vault-token
           | \.?credentials\.(?:json|toml) | secrets\.(?:json|toml|ya?ml) | \.docker/config\.json
-          | \.git/(?:modules/.+/)?config ) $
+          | \.git/(?:modules/.+/)?config
+        ) (?: [~\#] | \.(?:bak|backup|old|orig|save|swp) | \ copy(?:\ \d+)? )? $  # Or a copy of one.
       | (?: \.ssh | \.gnupg | \.aws | \.azure | \.kube | \.config/(?:gcloud|gh) ) (?:/|$)
     )
 """

@@ -9,7 +9,7 @@ from ferrule.workspace import paths
 
 def skill() -> Skill:
     description = "Read, search and change the files of the workspace. Read a file before you change it."
-    files = Skill("files", description, lock="workspace", needs_token=True)
+    files = paths.new_skill("files", description)
     for reader in (content.read_file, search.list_files, search.glob, search.grep):
         files.tool(
             reader, read_only=True, concurrency_safe=True, private=True, subject="path", permission=_may_read

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from ferrule import Context, Image, Result, ToolError
 from ferrule.builtin.files import text
+from ferrule.builtin.files.seen import Seen
 from ferrule.workspace import paths
 from ferrule.workspace.paths import Arguments, Place
 
@@ -35,12 +36,17 @@ async def read_file(ctx: Context, path: str, offset: Positive = 1, limit: Positi
     """
     place = paths.locate(path, ctx)
 
-    def look() -> tuple[str | Image, str]:
+    def look() -> tuple[str | Image, int | None, str]:
         data = paths.read(place)
-        return _image(place, data) or text.page(_as_text(place, data), offset, limit), _fingerprint(data)
+        if image := _image(place, data):
+            return image, None, _fingerprint(data)
+        return *text.page(_as_text(place, data), offset, limit), _fingerprint(data)
 
-    content, fingerprint = await _run(place, look)
-    await ctx.files_read.put(place.path, fingerprint)
+    content, onward, fingerprint = await _run(place, look)
+    seen = Seen(fingerprint, onward)
+    if isinstance(content, str) and (onward or offset > 1):
+        seen = seen.after(await Seen.of(place, ctx), offset)
+    await seen.keep(place, ctx)
     return place.result(content)
 
 
@@ -51,8 +57,10 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
         path: Relative to the workspace.
         content: The whole text of the file.
     """
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. To make one, write a file in it.")
     place = paths.locate(path, ctx)
-    known = await ctx.files_read.get(place.path)
+    known = await Seen.of(place, ctx)
 
     def write() -> bytes:
         old = paths.read(place) if os.path.lexists(place.path) else b""
@@ -61,6 +69,11 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
             raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
         if old:
             _check_known(place, old, known)
+        if old and known and known.unread_from:
+            raise ToolError(
+                f"This would replace lines of {place.name} that you have not read. "
+                f"Read on at offset {known.unread_from}, or use edit_file."
+            )
         if text.would_garble(old, content):
             raise ToolError(
                 f"{place.name} has bytes that are not UTF-8, shown as \ufffd, and this would lose them. "
@@ -70,7 +83,7 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
         return new
 
     new = await _run_alone(place, write)
-    await ctx.files_read.put(place.path, _fingerprint(new))
+    await Seen(_fingerprint(new)).keep(place, ctx)
     return f"Wrote {len(new):,} bytes to {place.name}."
 
 
@@ -90,7 +103,7 @@ async def edit_file(
         replace_all: Replace every occurrence.
     """
     place = paths.locate(path, ctx)
-    known = await ctx.files_read.get(place.path)
+    known = await Seen.of(place, ctx)
 
     def edit() -> tuple[str, int]:
         old = _as_text(place, paths.read(place))
@@ -105,7 +118,7 @@ async def edit_file(
         fingerprint, count = await _run_alone(place, edit)
     except ToolError as error:
         return place.result(str(error), is_error=True)
-    await ctx.files_read.put(place.path, fingerprint)
+    await Seen(fingerprint, known.unread_from if known else None).keep(place, ctx)
     return Result(f"Edited {place.name}: {count:,} replacement{'s' * (count > 1)}.")
 
 
@@ -136,10 +149,10 @@ def _fingerprint(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _check_known(place: Place, data: bytes, known: str | None) -> None:
+def _check_known(place: Place, data: bytes, known: Seen | None) -> None:
     if known is None:
         raise ToolError(f"Read {place.name} with read_file before you change it.")
-    if known != _fingerprint(data):
+    if known.fingerprint != _fingerprint(data):
         raise ToolError(f"{place.name} has changed since you read it. Read it again.")
 
 

@@ -98,11 +98,7 @@ def grep(
             break
         data = _searchable(top + name)
         is_miss = data is not None and not (data and regex.search(data))
-        if (
-            is_miss
-            or is_git_copy(name)
-            or (name != place.name and (access.hides(name) or links.hidden_name(name)))
-        ):
+        if is_miss or (name != place.name and _is_withheld(name, access, links)):
             continue
         if data is None:
             notes.append(f"[{name} was not searched: it is unreadable or over {paths.MAX_BYTES:,} bytes.]")
@@ -120,6 +116,10 @@ def grep(
             break
     lines = shown[1:] if shown[:1] == ["--"] else shown or ["No matches."]
     return Result("\n".join(lines + notes), untrusted=bool(origins), origin=" ".join(origins[:3]))
+
+
+def _is_withheld(name: str, access: Access, links: HardLinks) -> bool:
+    return is_git_copy(name) or access.hides(name) or bool(links.hidden_name(name))
 
 
 def _candidates(place: Place, globs: list[str], include_ignored: bool, ctx: Context) -> list[str]:
@@ -155,7 +155,8 @@ def _searchable(path: str) -> bytes | None:
             os.close(descriptor)
     except OSError:
         return None
-    return text.plain_text(data)
+    # No pattern matches a byte that is not UTF-8, not even a dot.
+    return text.plain_text(data if data.isascii() else data.decode(errors="replace").encode())
 
 
 def _matching_lines(regex: Any, data: bytes) -> Iterator[tuple[int, int]]:

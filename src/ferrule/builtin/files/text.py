@@ -47,22 +47,20 @@ def _labels(first: int, count: int) -> list[str]:
     return [f"\n{number}\t" for number in range(first, first + count)]
 
 
-def page(data: bytes, offset: int, limit: int) -> str:
-    """Numbered lines, ending with where to go on if there are more."""
+def page(data: bytes, offset: int, limit: int) -> tuple[str, int | None]:
+    """Numbered lines, and the number of the next if there are more."""
     lines = lines_of(data)
     if not lines:
-        return "[The file is empty.]"
+        return "[The file is empty.]", None
     if offset > len(lines):
         raise ToolError(f"The file has only {len(lines):,} lines.")
     shown = numbered(lines[offset - 1 : offset - 1 + min(limit, PAGE_BYTES)], offset)
     if len(shown) > PAGE_BYTES and (end := shown.find("\n", PAGE_BYTES)) > 0:
         shown = shown[:end]
     last = offset + shown.count("\n")
-    return (
-        shown
-        if last == len(lines)
-        else f"{shown}\n[{len(lines):,} lines in all. Go on at offset {last + 1}.]"
-    )
+    if last == len(lines):
+        return shown, None
+    return f"{shown}\n[{len(lines):,} lines in all. Go on at offset {last + 1}.]", last + 1
 
 
 def would_garble(old: bytes, content: str) -> bool:
@@ -87,7 +85,8 @@ def replace(data: bytes, old_string: str, new_string: str, everywhere: bool) -> 
         return edited.replace(b"\n", b"\r"), count
     plain, old, new = _with_lf(data), _with_lf(old_string.encode()), _with_lf(new_string.encode())
     if old == new:
-        raise ToolError("old_string and new_string are the same.")
+        but = " but for line ends, and a file keeps its own" * (old_string != new_string)
+        raise ToolError(f"old_string and new_string are the same{but}.")
     starts = _find(plain, old, everywhere)
     # Only the part that differs is rewritten, so the lines around it keep their own endings.
     head, tail = _shared_ends(old, new)

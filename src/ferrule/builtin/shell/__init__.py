@@ -3,11 +3,12 @@
 from ferrule import Skill
 from ferrule.builtin.shell.syntax import subjects
 from ferrule.builtin.shell.tools import Shell
+from ferrule.workspace import paths
 
 
 def skill() -> Skill:
     shell = Shell()
-    commands = Skill("shell", "Run commands in the workspace.", lock="workspace", needs_token=True)
+    commands = paths.new_skill("shell", "Run commands in the workspace.")
     commands.lifespan(shell.lifespan)
     commands.tool(
         shell.bash,

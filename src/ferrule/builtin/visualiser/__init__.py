@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrule import Skill, require_extra
 from ferrule.builtin.visualiser import page, saving, tools
+from ferrule.workspace import paths
 
 
 class Apps:
@@ -20,7 +21,7 @@ class Apps:
 def skill() -> Skill:
     require_extra("visualiser", "vl_convert", "polars", "bs4")
     description = "Draw charts of tables. Use them where a picture explains better than text."
-    visualiser = Skill("visualiser", description, lock="workspace", needs_token=True)
+    visualiser = paths.new_skill("visualiser", description)
     visualiser.tool(
         tools.visualise,
         read_only=lambda arguments: not arguments.get("save_to"),

@@ -1,7 +1,9 @@
 """Which operation a server would take a request for. Rules judge tools, so it has to be the tool's own."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import cached_property
+from glob import escape
 from urllib.parse import unquote
 
 from ferrule.core.errors import ToolError
@@ -20,7 +22,7 @@ class Routes:
         is_longer = path.count("/") != template.count("/")
         for other, entry in self._by_shape.get((own.method, path.count("/")), ()):
             # Of two templates that fit, a server prefers the one that spells more out.
-            if (is_longer or other.count("\0") < template.count("\0")) and _fits(other, path):
+            if (is_longer or _spelt_out(other) > _spelt_out(template)) and _fits(other, path):
                 raise ToolError(f"With these values the path is {path[:200]}, which is {entry.route}.")
 
     @cached_property
@@ -37,9 +39,10 @@ def _template(entry: Entry) -> str:
     return VARIABLE.sub("\0", "/" + re.split("[?#]", entry.path)[0].removeprefix("/"))
 
 
+def _spelt_out(template: str) -> int:
+    return len(template) - template.count("\0")
+
+
 def _fits(template: str, path: str) -> bool:
-    for wanted, step in zip(template.split("/"), path.split("/"), strict=True):
-        first, *rest = wanted.split("\0")
-        if not (step.startswith(first) and step.endswith(rest[-1]) if rest else step == first):
-            return False
-    return True
+    globs = escape(template).replace("\0", "?*").split("/")
+    return all(map(fnmatchcase, path.split("/"), globs))
