@@ -64,9 +64,8 @@ class Job:
             if not exited.done():
                 self._notes.append(f"Timed out after {timeout:g} s. Raise timeout, or set background=true.")
         finally:
-            if not exited.done():
-                self._child.kill()
-        status = await exited
+            self._child.kill()
+            status = await asyncio.shield(exited)  # Also when cancelled, or its pipes would stay open.
         self._report()
         if aftermath:
             self._notes += await asyncio.to_thread(aftermath.finish)
