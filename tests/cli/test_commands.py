@@ -136,6 +136,27 @@ def test_a_person_at_a_terminal(words, typed, status, shown):
     assert shown in screen
 
 
+def test_an_answer_typed_twice_approves_one_call():
+    script = (
+        "import ferrule\n"
+        "skill = ferrule.Skill('test')\n"
+        "skill.tool(lambda: 'ran', name='wipe')\n"
+        "with ferrule.Runtime(skill, policy=ferrule.Policy(ask='wipe')) as runtime:\n"
+        "    session = runtime.session(approve=ferrule.approve_in_terminal)\n"
+        "    print([session.call_sync('wipe').is_error for _ in range(2)])\n"
+    )
+    ours, theirs = pty.openpty()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], stdin=theirs, **pipes) as process:
+        for typed in (b"y\ny\n", b"n\n"):
+            while process.stderr.read(1) not in b">":
+                pass
+            os.write(ours, typed)
+        assert process.stdout.read() == b"[False, True]\n"
+    os.close(ours)
+    os.close(theirs)
+
+
 def test_serving_imports_nothing_that_it_does_not_need():
     command = [sys.executable, "-X", "importtime", "-m", "ferrule", "serve", UNRULY]
     log = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr

@@ -84,6 +84,11 @@ def test_an_exported_api_keeps_its_base_url(tmp_path):
     assert " --base-url=http://127.0.0.1:8000/v2 " in (tmp_path / "api" / "SKILL.md").read_text()
 
 
+def test_a_rule_is_exported_as_it_was_written(tmp_path):
+    ferrule("export", "skill", "web", "--deny", "web_fetch(*?key=*)", cwd=tmp_path)
+    assert "'--deny=web_fetch(*?key=*)'" in (tmp_path / "web" / "SKILL.md").read_text()
+
+
 def test_a_skill_is_replaced_only_when_forced(tmp_path):
     page = tmp_path / "desk" / "SKILL.md"
     page.parent.mkdir()

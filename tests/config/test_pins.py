@@ -62,6 +62,16 @@ async def test_prompts_and_templates_are_pinned_too(tmp_path, monkeypatch):
         assert await runtime.session().read("upstream://diary")
 
 
+@pytest.mark.parametrize(("port", "path", "kept"), [(1, "/a", ["api__op"]), (2, "/a", []), (1, "/b", [])])
+async def test_an_api_is_pinned_with_its_host_and_paths(tmp_path, port, path, kept):
+    def api(port, path):
+        servers, paths = [{"url": f"http://127.0.0.1:{port}"}], {path: {"get": {"operationId": "op"}}}
+        return write(tmp_path / "api.json", {"openapi": "3.1.0", "servers": servers, "paths": paths})
+
+    await pin_now(api(1, "/a"))
+    assert names(Runtime(load(api(port, path)))) == kept
+
+
 async def test_a_server_that_is_down_keeps_its_pins(tmp_path):
     path = write(tmp_path / "ferrule.toml", CONFIG)
     await pin_now(path)

@@ -143,13 +143,22 @@ SAYS = (
 )
 
 
-def test_two_files_never_share_a_module_that_each_has_its_own_of(tmp_path):
+@pytest.mark.parametrize(
+    ("imports", "module"),
+    [
+        ("import os, settings\nWORD = settings.WORD", "settings.py"),
+        ("from lib.words import WORD", "lib/words.py"),
+    ],
+)
+def test_two_files_never_share_a_module_that_each_has_its_own_of(tmp_path, imports, module):
     for name in ("one", "two"):
-        write(tmp_path / name / "tools.py", SAYS.format(name=name, imports="from settings import WORD"))
-        write(tmp_path / name / "settings.py", f"WORD = {name!r}")
+        write(tmp_path / name / "tools.py", SAYS.format(name=name, imports=imports))
+        write(tmp_path / name / module, f"WORD = {name!r}")
     done = ferrule("list", "one/tools.py", "two/tools.py", cwd=tmp_path)
-    assert done.returncode == 2 and "each import their own 'settings'" in done.stderr
-    write(tmp_path / "two/tools.py", SAYS.format(name="two", imports="WORD = 'two'"))
+    assert done.returncode == 2 and "imports its own" in done.stderr
+    write(tmp_path / "two/tools.py", SAYS.format(name="two", imports="import types\nWORD = 'two'"))
+    for name in ("one", "two"):
+        write(tmp_path / name / "types.py", "")
     assert ferrule("list", "one/tools.py", "two/tools.py", cwd=tmp_path).returncode == 0
 
 
@@ -158,3 +167,20 @@ def test_a_file_in_a_package_can_import_from_it(tmp_path):
     write(tmp_path / "app/tools.py", SAYS.format(name="say", imports="from . import WORD"))
     assert ferrule("call", tmp_path / "app/tools.py", "say").stdout == "inside\n"
     assert "Did you mean 'app/tools.py'?" in ferrule("list", "app/tools", cwd=tmp_path).stderr
+
+
+def test_a_file_that_stands_alone_does_not_run_the_package_around_it(tmp_path):
+    write(tmp_path / "app/__init__.py", "import missing")
+    path = write(tmp_path / "app/tools.v2.py", SAYS.format(name="say", imports="WORD = 'alone'"))
+    assert ferrule("call", path, "say").stdout == "alone\n"
+
+
+def test_the_policy_of_a_script_is_never_dropped_unseen(tmp_path):
+    script = SAYS.format(name="say", imports="import ferrule\nWORD = 'said'")
+    script += "if __name__ == '__main__':\n    ferrule.serve(skill, policy=ferrule.Policy(deny='say'))\n"
+    path = write(tmp_path / "guarded.py", script)
+    refused = ferrule("call", path, "say")
+    assert (
+        refused.returncode == 2 and "with policy=, which only `python guarded.py` applies" in refused.stderr
+    )
+    assert ferrule("call", f"{path}:skill", "say").stdout == "said\n"

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule import ToolError
+from ferrule import Tool, ToolError
 from ferrule.core.data import nests_too_deep
+from ferrule.core.errors import Invalid
 from ferrule.core.template import UriTemplate
 from ferrule.core.validation import Validator
 
@@ -136,3 +137,17 @@ def test_nesting_is_counted_exactly(depth, limit):
 )
 def test_uri_templates(template, uri, variables):
     assert UriTemplate(template).match(uri) == variables
+
+
+def test_patterns_are_read_as_their_authors_meant():
+    for pattern in (r"^[\w-.]+$", r"^[\w-_]+$"):
+        assert Validator({"pattern": pattern}).is_valid("é-b")
+    with pytest.raises(Invalid, match=r'does not match "\^\\w\+\$"'):
+        Validator({"pattern": r"^\w+$"}).accept("a b")
+
+
+def test_a_pattern_that_does_not_compile_stops_only_a_tool_of_ones_own():
+    tool = Tool("t", "", print, {"properties": {"a": {"pattern": r"^{\w+}$"}}})
+    assert tool.replace(imported=True).validator.is_valid({"a": "{b}"})
+    with pytest.raises(ToolError, match="not valid at properties/a/pattern"):
+        tool.validator.is_valid({})

@@ -239,14 +239,15 @@ async def test_the_marks_of_an_ended_legacy_session_pass_to_the_next(monkeypatch
 
 
 @contextmanager
-def restarting(port, **options):
-    """A client of a server that is killed afterwards."""
+def restarting(port, *words, **options):
+    """A client of a server. One that is a single process is killed afterwards."""
     with (
-        serving(UNRULY, port=port, **options) as server,
+        serving(UNRULY, *words, port=port, **options) as server,
         httpx2.Client(base_url=server.url.removesuffix("/mcp")) as client,
     ):
         yield client
-        server.kill()
+        if not words:
+            server.kill()
 
 
 def test_a_restart_does_not_forget_the_marks():
@@ -267,6 +268,25 @@ def test_a_restart_does_not_forget_the_marks():
         assert "after untrusted input" in text(refused)
         with restarting(0) as other_server:
             assert join(other_server, "one") == "a"
+
+
+@pytest.mark.parametrize("before", [(), ("--workers", "2")])
+def test_the_marks_outlast_a_change_of_sources_and_workers(before):
+    with restarting(0, *before) as client:
+        port = client.base_url.port
+        post(client, "resources/read", uri="web://page")
+    with restarting(port, "memory", *(() if before else ("--workers", "2"))) as client:
+        assert "after untrusted input" in text(call(client, "join", {"words": []}))
+
+
+async def test_a_list_of_tokens_has_one_reading():
+    tokens = Tokens.from_text("Ann Lee:first-token, bo: second-token\n")
+    assert [(await tokens.identify(each)).id for each in ("first-token", "second-token")] == ["Ann Lee", "bo"]
+    with pytest.raises(exchange.HttpError):
+        await tokens.identify("Ann")
+    for unclear in ("ann:first-token bo:second-token", "first-token second-token"):
+        with pytest.raises(api.SetupError, match="commas"):
+            Tokens.from_text(unclear)
 
 
 def test_a_server_that_cannot_write_its_marks_keeps_them_in_memory():

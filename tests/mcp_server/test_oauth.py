@@ -12,6 +12,7 @@ from support import FIXTURES, serving
 
 from ferrule import OAuth, SetupError
 from ferrule.mcp.http import auth
+from ferrule.mcp.http.exchange import HttpError
 
 AUDIENCE = "https://tools.example/mcp"
 
@@ -29,9 +30,9 @@ def issuer():
                 "/.well-known/openid-configuration": metadata,
                 "/keys": KeySet(server.keys).as_dict(private=False),
             }
-            self.send_response(200 if self.path in pages else 404)
+            self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps(pages.get(self.path)).encode())
+            self.wfile.write(json.dumps(pages[self.path]).encode() if self.path in pages else b"<h1>Log in")
 
     def token(key=None, algorithm="ES256", **changes):
         claims = {
@@ -132,3 +133,9 @@ async def test_a_new_key_is_fetched(issuer, monkeypatch):
     assert (await checker.identify(issuer.token(issuer.keys[1]))).id == "ann"
     with pytest.raises(SetupError, match="https"):
         OAuth("http://issuer.example", AUDIENCE)
+
+
+async def test_an_issuer_that_is_spelt_otherwise_is_told_how(issuer, caplog):
+    with pytest.raises(HttpError):
+        await OAuth(f"{issuer.url}/", AUDIENCE).identify(issuer.token())
+    assert f"It calls itself '{issuer.url}'" in caplog.text

@@ -42,6 +42,21 @@ def save(session, key, content, **options):
     assert not session.call_sync("memory_upsert", {"key": key, "content": content, **options}).is_error
 
 
+def test_a_key_finds_its_own_note_first(runtime):
+    session, languages = runtime.session(), ["C++", "C#", "C"]
+    for key in languages:
+        save(session, key, "a language")
+    assert [keys(session, key)[0] for key in languages] == languages
+
+
+def test_a_restart_of_the_database_costs_no_call(runtime, database):
+    session = runtime.session()
+    save(session, "before", "kept")
+    database.stop()
+    database.start()
+    assert keys(session, "kept") == ["before"]
+
+
 def test_save_find_replace_list_and_forget(runtime):
     session = runtime.session()
     save(session, "tests", "Run the tests with make test", category="commands", tags=["ci"])

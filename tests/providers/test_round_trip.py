@@ -12,6 +12,7 @@ from support import data
 import ferrule
 from ferrule import Tool
 from ferrule.cli.export import FORMATS
+from ferrule.providers import openai
 from ferrule.providers.arguments import restore
 
 each_vendor = pytest.mark.parametrize("vendor", [CHAT, ANTHROPIC, GEMINI], ids=repr)
@@ -136,3 +137,10 @@ def test_on_real_servers_tools(vendor, real_tools):
         shape = jsonschema_rs.validator_for(without_bounds(tool.schema), validate_formats=False)
         for _, restored in round_trips(vendor, tool, Random(tool.name))[1]:
             shape.validate(restored)
+
+
+def test_a_null_is_kept_where_the_model_was_free_to_leave_it_out():
+    optional = {"type": ["string", "null"], "default": None}
+    schema = {"type": "object", "properties": {"title": optional, "note": optional}}
+    assert restore(schema, openai.CHAT.strict, {"title": None}) == {"title": None}
+    assert restore(schema, openai.CHAT.strict, {"title": None, "note": "a"}) == {"note": "a"}

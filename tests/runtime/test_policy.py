@@ -57,6 +57,12 @@ def test_the_order_of_decisions(policy, facts, expected):
     assert effect(policy, facts) == expected
 
 
+@pytest.mark.parametrize("by", ["*@contractor.example", "scope:role:*", "ann,bo@*"])
+def test_a_deny_rule_finds_its_caller(by):
+    policy, bo = Policy(deny=f"tool by {by}"), Caller("Bo@Contractor.example", frozenset({"role:guest"}))
+    assert [effect(policy, Facts(ALLOW, False), each) for each in (bo, Caller("cy"))] == ["deny", "allow"]
+
+
 def test_rules_see_the_caller():
     policy = Policy(allow=["tool by *@example.com", "tool by scope:admin"])
     callers = [Caller("ann@example.com"), Caller("bo", frozenset({"admin"})), Caller("scope:admin")]

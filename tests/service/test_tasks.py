@@ -182,6 +182,18 @@ def test_tasks_outlive_a_stdio_server(tmp_path, stop):
         assert "after untrusted input" in text(wire.call("write", name="tainted"))
 
 
+def test_a_task_that_waited_is_refused_by_a_new_deny_rule(tmp_path):
+    command = *FERRULE, "serve", TOOLS, "--root", tmp_path
+    with Wire(*command, capabilities=TASKS) as wire:
+        handle = wire.call("again", name="again", release="go")
+        until(lambda: ledger(tmp_path, "again"))
+        wire.process.kill()
+    (tmp_path / "go").touch()
+    with Wire(*command, "--deny", "again", capabilities=TASKS) as wire:
+        result = until(lambda: wire.ask("tasks/get", taskId=handle["taskId"])["result"].get("result"), 30)
+    assert "deny rule" in text(result) and len(ledger(tmp_path, "again")) == 1
+
+
 def test_servers_that_run_side_by_side_keep_their_own_tasks_and_delete_expired_ones(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     source = tmp_path / "quick.py"

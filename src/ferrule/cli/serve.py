@@ -1,6 +1,5 @@
 """Serve sources over MCP: on stdio, or with --http on Streamable HTTP."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
@@ -55,10 +54,8 @@ def run(options: Namespace) -> int:
 def _auth(options: Namespace) -> "Auth | None":
     from ferrule.mcp.http.auth import OAuth, Tokens
 
-    tokens = options.token or os.environ.get("FERRULE_TOKEN", "").replace(",", " ").split()
     if options.issuer or options.audience or options.scope:
         if options.token or not (options.issuer and options.audience):
             raise SetupError("OAuth takes both --issuer and --audience, and no --token.")
         return OAuth(options.issuer, options.audience, scopes=options.scope)
-    pairs = (each.rpartition(":") for each in tokens)
-    return Tokens({token: caller or None for caller, _, token in pairs}) if tokens else None
+    return Tokens.from_text(",".join(options.token or ()))

@@ -71,7 +71,7 @@ def write_skill(options: Namespace) -> Path:
     try:
         (folder / DEFINITIONS).parent.mkdir(parents=True, exist_ok=True)
         (folder / DEFINITIONS).write_text(mask(definitions), encoding="utf-8")
-        (folder / "SKILL.md").write_text(mask(_page(name, groups)), encoding="utf-8")
+        (folder / "SKILL.md").write_text(_page(name, groups), encoding="utf-8")
     except OSError as error:
         raise SetupError(f"{folder} cannot be written: {error.strerror}.") from None
     return folder
@@ -106,7 +106,9 @@ def _slug(text: str) -> str:
 def _page(name: str, groups: list[Group]) -> str:
     purposes = [summary(skill.description).rstrip(".") for group in groups for skill in group.skills]
     names = ", ".join(tool.name for group in groups for tool in group.tools)
-    description = ". ".join([*filter(None, purposes), f"Use when a task needs one of these tools: {names}."])
+    description = mask(
+        ". ".join([*filter(None, purposes), f"Use when a task needs one of these tools: {names}."])
+    )
     front = {
         "name": name,
         "description": description[: MAX_DESCRIPTION - 1] + "…" * (len(description) >= MAX_DESCRIPTION),
@@ -117,7 +119,8 @@ def _page(name: str, groups: list[Group]) -> str:
     # The fullest listing that keeps the page as short as the specification advises.
     for listing in (_in_full, _in_brief, _by_name):
         sections = (
-            f"\n## Tools\n\n    {each.command} key=value...\n\n{listing(each.tools)}\n" for each in groups
+            f"\n## Tools\n\n    {each.command} key=value...\n\n{mask(listing(each.tools))}\n"
+            for each in groups
         )
         page = head + USAGE + "".join(sections)
         if page.count("\n") <= MAX_LINES:

@@ -46,9 +46,12 @@ class Rule(Struct, frozen=True):
             return False
         if self.caller is None:
             return True
-        if self.caller.startswith("scope:"):
-            return self.caller.removeprefix("scope:") in caller.scopes
-        return fnmatchcase(caller.id, self.caller)
+        fold: Callable[[str], str] = str.lower if self.restricts else str
+        for glob in fold(self.caller).split(","):
+            names = caller.scopes if glob.startswith("scope:") else [caller.id]
+            if any(fnmatchcase(fold(name), glob.removeprefix("scope:")) for name in names):
+                return True
+        return False
 
     def matches(self, subject: Subject) -> bool:
         """Whether the rule reaches a subject: generously if it restricts, and strictly if it permits."""

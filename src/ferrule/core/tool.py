@@ -13,6 +13,7 @@ from ferrule.core.data import Json, to_data
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import is_well_formed, legal_name, suggest
 from ferrule.core.parameter import Parameter, parameters_schema
+from ferrule.core.patterns import compiles, map_patterns
 from ferrule.core.signature import Signature, underlying
 from ferrule.core.subject import Subject
 from ferrule.core.validation import Validator
@@ -87,6 +88,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
 
     source_name: str = ""
     """What its source called it, before any prefix or change."""
+    route: str = ""
+    """Where its source says that calls go. It is pinned with the definition."""
     former_name: str = ""
     """Its name before a config changed it, which deny and ask rules still match."""
 
@@ -190,6 +193,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
 
     @cached_property
     def validator(self) -> Validator:
+        if self.imported:  # A pattern in another dialect is left for the tool's own server to check.
+            return Validator(map_patterns(lambda pattern: pattern if compiles(pattern) else "", self.schema))
         return Validator(self.schema)
 
     @cached_property

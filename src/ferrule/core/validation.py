@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.core.data import Json, has_cycle, nests_too_deep, preview, to_text
 from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.names import suggest
+from ferrule.core.patterns import LETTERS, map_patterns, with_any_letters
 from ferrule.core.repair import Mend, branches_of, mistyped, repaired
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ MAX_PROBLEMS = 10
 MAX_REPAIR_ROUNDS = 16
 MAX_EXPLAINED_NESTING = 9
 _REFERENCE = re.compile(r'"\$ref":"(?:[^"]*/)?([^"/]+)"')
-_CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^]\\])*\]|\\.")
-_LETTERS = r"\p{L}\p{M}\p{N}_"
 
 
 class Validator:
@@ -29,10 +28,12 @@ class Validator:
         try:
             # A format is a hint in JSON Schema, and drafts disagree; conversion checks the real type.
             self._compiled = jsonschema_rs.validator_for(
-                _with_unicode_words(schema), offline=True, validate_formats=False, mask="the value"
+                map_patterns(with_any_letters, schema), offline=True, validate_formats=False, mask="the value"
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise ToolError(f"The schema is not valid: {getattr(error, 'message', error)}") from None
+            place = "/".join(map(str, getattr(error, "instance_path", ())))
+            problem = f"{place and f' at {place}'}: {getattr(error, 'message', error)}"
+            raise ToolError(f"The schema is not valid{problem}") from None
         self.is_valid = self._compiled.is_valid
 
     def accept(self, data: Any, what: str = "Invalid arguments", mend: Mend = mistyped) -> Any:
@@ -85,7 +86,8 @@ class Validator:
             problem = f"expected one of {preview(kind['options'], 500)}, got {preview(error.instance)}."
             problem += suggest(error.instance, names) if isinstance(error.instance, str) else ""
         else:
-            problem = f"{error.message[:500]} (got {preview(error.instance)})."
+            message = error.message.replace(f"[{LETTERS}]", r"\w").replace(LETTERS, r"\w")
+            problem = f"{message[:500]} (got {preview(error.instance)})."
         return [f"{_spell(path)}: {problem}" if path else problem]
 
     def _unknown_keys(self, error: "ValidationError", keys: list[str]) -> list[str]:
@@ -101,23 +103,6 @@ class Validator:
             f"{_spell([*error.instance_path, key])}: unknown key.{suggest(key, known) or listing}"
             for key in keys[:MAX_PROBLEMS]
         ]
-
-
-def _with_unicode_words(node: Any) -> Any:
-    """To JSON Schema, `\\w` is ASCII. To the Python that most patterns were written for, it is any letter."""
-    if isinstance(node, list):
-        return [*map(_with_unicode_words, node)]
-    if not isinstance(node, dict) or "\\w" not in to_text(node):
-        return node
-    changed = {key: _with_unicode_words(each) for key, each in node.items()}
-    if isinstance(node.get("pattern"), str):
-        changed["pattern"] = _CLASS_OR_ESCAPE.sub(_widened, node["pattern"])
-    return changed
-
-
-def _widened(piece: re.Match[str]) -> str:
-    text = r"[\w]" if piece[0] == r"\w" else piece[0]
-    return re.sub(r"\\.", lambda escape: _LETTERS if escape[0] == r"\w" else escape[0], text)
 
 
 def _wanted_types(branch: "list[ValidationError]", path: list[str | int]) -> list[str]:

@@ -26,16 +26,15 @@ class _Restorer:
         if isinstance(value, list):
             return [self._fill(shape.items, each) for each in value]
         names, restored = self._names_of(shape), {}
+        # A strict schema has the model send every key. If it left one out, it meant the nulls that it sent.
+        was_strict = self.dialect.all_required and len(value) >= len(shape.properties)
         for key, each in value.items():
             # A model that gives both spellings keeps both, so that neither value is lost unseen.
             name = names[key] if key in names and names[key] not in value else key
             slot = shape.properties.get(name)
-            if each is not None or not slot or name in shape.required or not self._drops_null(slot):
+            if each is not None or not slot or name in shape.required or not _drops_null(slot, was_strict):
                 restored[name] = self._fill(slot or shape.others, each)
         return restored
-
-    def _drops_null(self, slot: Slot) -> bool:
-        return null_is_absence(slot) if self.dialect.all_required else not slot.takes("null")
 
     def _fill(self, slot: Slot | None, value: Any) -> Any:
         if slot is None:
@@ -79,3 +78,7 @@ class _Restorer:
             options = slot.options if slot else ()
             count += min((self._misfits(option.shape, each, depth - 1) for option in options), default=0)
         return count
+
+
+def _drops_null(slot: Slot, was_strict: bool) -> bool:
+    return null_is_absence(slot) if was_strict else not slot.takes("null")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 MAX_TEXT = 2000
 _LONGEST_SECRET = 10_000
+_SHORT_NAMES = ("pwd", "auth")
 _NESTING = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
 Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
 
@@ -165,10 +166,13 @@ def _password_names(schema: Json) -> set[str]:
 
 def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     if isinstance(data, dict):
+        hidden = {
+            key for key in data if key in passwords or key.lower() in _SHORT_NAMES or is_secret_name(key)
+        }
+        if is_secret_name(str(data.get("name"))[:200]):  # A header or a variable, as a name and a value.
+            hidden.add("value")
         return {
-            _masked(key, mask, passwords): (
-                MASK if key in passwords or is_secret_name(key) else _masked(each, mask, passwords)
-            )
+            _masked(key, mask, passwords): MASK if key in hidden else _masked(each, mask, passwords)
             for key, each in data.items()
         }
     if isinstance(data, list | tuple):

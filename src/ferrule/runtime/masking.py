@@ -11,13 +11,14 @@ from ferrule.core.data import map_leaves
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|CREDENTIAL|AUTHORIZATION|COOKIE|(?:PASS(?:WORD|WD|PHRASE)?|(?:^|[_-]|API)KEY)(?![A-Z])",
+    r"TOKEN|SECRET|CREDENTIAL|AUTHORIZATION|COOKIE|(?:PASS(?:WORD|WD|PHRASE)?|(?:^|[_-]|API|(?-i:[a-z](?=K)))KEY)(?![A-Z])",
     re.I,
 )
 _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
     r"|(://)[^/\s:@]+(?=@)"  # scheme://token@
     r"|((?:[?&;_-](?:key|sig|signature)|token|apikey|secret|password|;pwd)=)[^&;\s'\"]+"
+    r'|("(?:password|secret|(?:access_?|refresh_?)?token|api_?key)"\s*:\s*")[^"]+'  # In JSON text.
     r"|(\bBearer |\bAuthorization\W{1,4}Basic )[\w.~+/=-]{12,}",
     re.I,
 )

@@ -92,6 +92,15 @@ async def confirm(call: "Call") -> None:
         raise refusal(call, verdict)
 
 
+def check_not_denied(call: "Call") -> None:
+    """For a task, which was permitted under the policy of the process that queued it. Raises `Refused`."""
+    rules = call.rules()
+    facts = Facts(_ALLOW, call.tool.holds(call.tool.read_only, call.arguments))
+    facts.subjects = call.subjects() if any(rule.subject for rule in rules) else ()
+    if (verdict := decide(call.mode, rules, facts)).effect == "deny":
+        raise refusal(call, verdict)
+
+
 def refusal(call: "Call", verdict: Verdict) -> Refused:
     call.verdict = verdict
     return Refused(f"{call.name} is not permitted: {verdict.reason.removesuffix('.')}.")

@@ -121,7 +121,7 @@ class Runtime:
         answer: Answerer | None = None,
         progress: Callable[[float, float | None, str | None], object] | None = None,
         log: Callable[[str, LogLevel], object] | None = None,
-        caller: Caller | None = None,
+        caller: Caller | str | None = None,
         id: str | None = None,
     ) -> Session:
         """Start a conversation, or with `id`, go on with one.
@@ -131,7 +131,8 @@ class Runtime:
             answer: Puts a tool's `Question` to the person, and returns the fields or None.
         """
         host = Callbacks(approve, answer, progress, log)
-        return Session(self, host, caller or Caller(), os.urandom(16).hex() if id is None else id)
+        caller = Caller(caller) if isinstance(caller, str) else caller or Caller()
+        return Session(self, host, caller, os.urandom(16).hex() if id is None else id)
 
     def locks(self, conversation: str) -> Locks:
         """Sessions of one conversation share these, for as long as any of them is in use."""

@@ -58,11 +58,12 @@ class _Tools:
         from ferrule.builtin.memory.store import open_store
 
         with self._lock:
+            if self._store and not self._store.is_connected():
+                self.close()
             self._store = self._store or open_store(self._path, ctx.database)
             try:
                 yield self._store
             except self._store.errors as error:
-                self.close()  # The next call connects afresh.
                 raise ToolError(f"The memory store failed: {error}") from None
 
     def memory_upsert(

@@ -36,7 +36,9 @@ def search(store: Store, query: str, within: Within, limit: int) -> list[Note]:
     average = sum(counts.total() for _, counts in counted) / max(len(notes), 1)
 
     def score(pair: tuple[Note, Counter[str]]) -> float:
-        counts = pair[1]
+        note, counts = pair
+        if note.key.casefold() == query.strip().casefold():  # Words alone cannot tell C++ from C#.
+            return math.inf
         damping = 0.3 + 0.9 * counts.total() / average
         return sum(weight * counts[term] / (counts[term] + damping) for term, weight in rarity.items())
 

@@ -71,6 +71,14 @@ class Store(ABC):
             self.close()
             raise ToolError(f"The notes are in format {found[0]}, which needs a newer Ferrule.")
 
+    def is_connected(self) -> bool:
+        """A database that has restarted has dropped the connection."""
+        try:
+            self._run("SELECT 1")
+        except self.errors:
+            return False
+        return True
+
     def close(self) -> None:
         self._connection.close()
 

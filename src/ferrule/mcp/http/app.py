@@ -145,7 +145,7 @@ class App:
         """Clients know a server by its port, which a mounted app learns only from its first request."""
         self._has_been_reached = True
         # A test client's address is a made-up name, and one test must not mark the next.
-        if self.runtime.state.database is None and (is_network_address(address) or address.startswith("/")):
+        if is_network_address(address) or address.startswith("/"):
             self.runtime.state.outlast_restarts(digest([str(self.runtime.root), port or address]))
 
     async def _side_route(self, path: str, exchange: Exchange, server: Server) -> None:

@@ -1,10 +1,12 @@
 """Who is calling over HTTP: static bearer tokens, or an OAuth resource server's checks."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from hashlib import sha256
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 from urllib.parse import urlsplit
 
 from ferrule.core.data import Json
@@ -12,6 +14,9 @@ from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
 from ferrule.mcp.http.exchange import HttpError, is_loopback
 from ferrule.runtime.masking import log, secret
+
+if TYPE_CHECKING:
+    import httpx2
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 KEYS_FRESH_SECONDS = 600
@@ -48,6 +53,16 @@ class Tokens:
             hashed = sha256(secret(token).encode()).digest()
             name = caller or f"token-{sha256(hashed).hexdigest()[:8]}"
             self._callers[hashed] = Caller(name) if isinstance(name, str) else name
+
+    @classmethod
+    def from_text(cls, text: str) -> Self | None:
+        """Those of a list such as `ann:TOKEN1,TOKEN2`, if it has any."""
+        entries = [each.strip().rpartition(":") for each in re.split(r"[,\n]", text) if each.strip()]
+        if any(":" in caller or len(token.split()) > 1 for caller, _, token in entries):
+            raise SetupError("Write tokens as CALLER:TOKEN, with commas between them.")
+        return (
+            cls({token.strip(): caller.strip() or None for caller, _, token in entries}) if entries else None
+        )
 
     async def identify(self, token: str | None) -> Caller:
         if token is None:
@@ -138,14 +153,18 @@ class OAuth:
         from joserfc.jwk import KeySet
 
         async with httpx2.AsyncClient(timeout=5) as client:
-            for url in () if self._jwks_url else _metadata_urls(self._issuer):
-                response = await client.get(url)
-                if response.is_success and response.json().get("issuer") == self._issuer:
-                    self._jwks_url = _secure(response.json()["jwks_uri"])
-                    break
-            if not self._jwks_url:
-                raise SetupError("It publishes no metadata under its own name.")
+            self._jwks_url = self._jwks_url or await self._discover(client)
             return KeySet.import_key_set((await client.get(self._jwks_url)).raise_for_status().json())
+
+    async def _discover(self, client: "httpx2.AsyncClient") -> str:
+        problem = "It publishes no metadata."
+        for url in _metadata_urls(self._issuer):
+            with suppress(ValueError, LookupError, TypeError):  # Such as a login page in its place.
+                metadata = (await client.get(url)).json()
+                if metadata["issuer"] == self._issuer:
+                    return _secure(metadata["jwks_uri"])
+                problem = f"It calls itself {metadata['issuer']!r}, so give exactly that as the issuer."
+        raise SetupError(problem)
 
 
 def _metadata_urls(issuer: str) -> list[str]:

@@ -67,6 +67,7 @@ def serve_http(
     if workers > 1 and sys.platform == "win32":
         raise SetupError("Windows cannot fork workers. Run several replicas with --state instead.")
     host, port = parse_address(address)
+    auth = auth or Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
     if auth is None and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
     token = None

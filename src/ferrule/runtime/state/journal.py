@@ -34,6 +34,11 @@ class Journal:
             rows = self._run(query, self._server)
         return [(name, msgspec.json.decode(mark, type=Mark), used) for name, mark, used in rows]
 
+    def marks_of(self, conversation: str, since: float) -> Marks:
+        query = "SELECT mark FROM marks WHERE server = ? AND conversation = ? AND used >= ? ORDER BY rowid"
+        rows = self._run(query, self._server, conversation, since)
+        return tuple(msgspec.json.decode(mark, type=Mark) for (mark,) in rows)
+
     def write(self, conversation: str, marks: Marks) -> None:
         for mark in map(msgspec.json.encode, marks):
             self._run("REPLACE INTO marks VALUES (?, ?, ?, ?)", self._server, conversation, mark, time.time())

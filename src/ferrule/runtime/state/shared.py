@@ -10,6 +10,7 @@ import msgspec
 
 from ferrule.core.errors import SetupError, require_extra
 from ferrule.runtime.state.database import Database, Unavailable
+from ferrule.runtime.state.journal import Journal
 from ferrule.runtime.state.memory import DAY, IDLE_SECONDS, State
 from ferrule.runtime.taint import Mark, Marks, with_marks
 from ferrule.system.threads import in_thread
@@ -49,6 +50,7 @@ class SharedState(State):
         self.database: Database = database
         self.url = url
         self._query = database.query
+        self._journal: Journal | None = None
         self._next_reads: dict[str, asyncio.Task[Marks]] = {}
         self._reads: dict[str, asyncio.Task[Marks]] = {}
 
@@ -68,7 +70,12 @@ class SharedState(State):
 
     async def close(self) -> None:
         self._sweeper.cancel()
+        await super().close()
         await self.database.close()
+
+    def outlast_restarts(self, server: str) -> None:
+        """Workers share a file that is chosen by their skills, and the next process may have others."""
+        self._journal = None if self.url else Journal(server)
 
     async def marks(self, conversation: str) -> Marks:
         """Calls that arrive together share a read, but never one that began before they arrived."""
@@ -84,7 +91,9 @@ class SharedState(State):
             await asyncio.wait([earlier])
         self._reads[conversation] = self._next_reads.pop(conversation)
         try:
-            return await self._read(_name(conversation))
+            marks = await self._read(_name(conversation))
+            kept = self._journal.marks_of(conversation, time.time() - IDLE_SECONDS) if self._journal else ()
+            return with_marks(marks, kept)
         finally:
             del self._reads[conversation]
 
@@ -101,7 +110,10 @@ class SharedState(State):
 
     async def add_marks(self, conversation: str, marks: Marks) -> None:
         known = await self.marks(conversation) if marks else ()
-        for mark in map(msgspec.json.encode, with_marks(known, marks)[len(known) :]):
+        new = with_marks(known, marks)[len(known) :]
+        if self._journal:
+            self._journal.write(conversation, new)
+        for mark in map(msgspec.json.encode, new):
             row = _name(conversation), _name(mark.decode()), mark, time.time(), _marks_expiry()
             await self._query("INSERT INTO ferrule_marks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
 
@@ -122,6 +134,8 @@ class SharedState(State):
         )
 
     async def forget(self, conversation: str) -> None:
+        if self._journal:
+            self._journal.forget(conversation)
         for table in ("ferrule_records", "ferrule_marks"):
             await self._query(f"DELETE FROM {table} WHERE conversation = ?", _name(conversation))
 

@@ -6,7 +6,6 @@ import os
 import time
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING
 
 from ferrule.core.context import LogLevel
@@ -16,6 +15,7 @@ from ferrule.core.result import Result
 from ferrule.runtime.call import Call
 from ferrule.runtime.host import RemoteHost
 from ferrule.runtime.masking import log
+from ferrule.runtime.permission import check_not_denied
 from ferrule.runtime.pipeline import execute, perform
 from ferrule.runtime.running import failure
 from ferrule.runtime.scheduler import Lock
@@ -80,9 +80,13 @@ class Run(RemoteHost):
         # A state in memory has lost these if the process has restarted.
         await patiently(state.add_marks, session.key, job.marks)
         with self._in_trace():
-            result = await execute(call, partial(perform, lock=self._lock))
+            result = await execute(call, self._steps)
         crashed = result.error is not None and not isinstance(result.error, ToolError)
         return self._outcome(result, await patiently(session.marks) + call.new_marks, crashed)
+
+    async def _steps(self, call: Call) -> Result:
+        check_not_denied(call)
+        return await perform(call, self._lock)
 
     def _outcome(self, result: Result, marks: Marks, crashed: bool) -> Outcome:
         parts = result.content, result.structured, result.meta, result.is_error, result.untrusted

@@ -120,7 +120,7 @@ def _definitions(items: Iterable[Item]) -> dict[str, Json]:
     definitions = {}
     for item in items:
         if isinstance(item, Tool):
-            definitions[item.name] = tool_object(item)
+            definitions[item.name] = tool_object(item) | ({"route": item.route} if item.route else {})
         elif isinstance(item, Prompt):
             definitions[f"prompt:{item.name}"] = prompt_object(item)
         elif item.template:

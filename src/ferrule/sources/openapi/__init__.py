@@ -77,7 +77,18 @@ def openapi(
         except (TypeError, ValueError, AttributeError, LookupError, RecursionError) as error:
             skill.problems.append(f"{entry.route} is skipped: it is malformed ({error})")
         else:
-            skill.add(_tool(entry, operation, routes, server.rstrip("/"), private, timeout))
+            route = entry.route if base_url else f"{entry.route} at {server}"
+            skill.add(
+                _tool(
+                    entry,
+                    operation,
+                    routes,
+                    server.rstrip("/"),
+                    route=route,
+                    private=private,
+                    timeout=timeout,
+                )
+            )
     return skill
 
 
@@ -88,12 +99,10 @@ def _is_base_url(text: str) -> bool:
         return False
 
 
-def _tool(
-    entry: Entry, operation: Operation, routes: Routes, server: str, private: bool, timeout: float | None
-) -> Tool:
+def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **options: Any) -> Tool:
     method = entry.method
     # A retry needs time to be answered in, and the last response says more than a timeout does.
-    retry_within = 0.8 * (timeout or 60) if method in IDEMPOTENT else 0
+    retry_within = 0.8 * (options["timeout"] or 60) if method in IDEMPOTENT else 0
 
     async def call(arguments: Json, ctx: Context) -> Result:
         if unset := VARIABLE.findall(server):
@@ -123,11 +132,10 @@ def _tool(
         destructive=True if method == "DELETE" else None,
         idempotent=method in IDEMPOTENT,
         untrusted=True,
-        private=private,
         imported=True,
-        timeout=timeout,
         blocking=False,
         source_name=str(entry.node.get("operationId") or ""),
+        **options,
     )
 
 

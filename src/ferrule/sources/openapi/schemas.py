@@ -1,12 +1,10 @@
 """The schemas of every OpenAPI version, with their common mistakes, as compact JSON Schema 2020-12."""
 
 import re
-from functools import cache
 from typing import Any
 
 from ferrule.core.data import Json, as_table, to_data, to_text
-from ferrule.core.errors import ToolError
-from ferrule.core.validation import Validator
+from ferrule.core.patterns import compiles
 from ferrule.sources.openapi.spec import Spec, listing
 
 UNIONS = ("oneOf", "anyOf")
@@ -216,14 +214,9 @@ def _plain_keywords(node: Json) -> Json:
     return schema
 
 
-@cache
 def _is_pattern(pattern: str) -> bool:
-    """A pattern in another dialect, or between slashes, would make the whole tool uncallable."""
-    try:
-        Validator({"pattern": pattern})
-    except ToolError:
-        return False
-    return not re.fullmatch(r"/\^.*|/.*\$/[a-z]*", pattern)
+    """One in another dialect, or between slashes, would only mislead the model."""
+    return compiles(pattern) and not re.fullmatch(r"/\^.*|/.*\$/[a-z]*", pattern)
 
 
 def _mend_enum(schema: Json) -> None:
