@@ -105,7 +105,20 @@ async def test_what_is_left_out_is_said(client):
     rows = table(team=["a", "b", None, "Total"], wins=[1, None, 3, 4], fans=[900, 800, 700, 2400])
     result = await drawn(client, rows=rows)
     assert values(result) == {"a": 1, "(blank)": 3}
-    assert "Not drawn: fans. Left out 1 blank value. Left out the last row, 'Total'." in result.text
+    assert (
+        "Not drawn: fans. Left out 1 blank value, at 'b'. Left out 1 row of totals: 'Total'." in result.text
+    )
+    rows = table(day=["2024-01-05", "2024-01-06", None], shop="aab", n=[1, None, 3])
+    result = await drawn(client, rows=rows, series="shop")
+    assert "Left out 2 blank values, at '2024-01-06, a', '(blank), b'." in result.text
+
+
+async def test_the_caller_can_overrule_the_reading(client):
+    rows = table(film=["Alien", "Heat", "Total Recall"], takings=[10, 16, 26])
+    assert "totals: 'Total Recall'." in (await drawn(client, rows=rows)).text
+    assert values(await drawn(client, rows=rows, keep_totals=True))["Total Recall"] == 26
+    rows = table(part=["2003-01", "2003-02"], n=[1, 2])
+    assert values(await drawn(client, rows=rows, labels=["part"])) == {"2003-01": 1, "2003-02": 2}
 
 
 @pytest.mark.parametrize(
@@ -119,7 +132,7 @@ async def test_what_is_left_out_is_said(client):
 )
 async def test_totals_are_not_counted_twice(client, labels, figures):
     result = await drawn(client, rows=table(item=labels, cost=figures))
-    assert values(result) == {"a": 10, "b": 20, "c": 3} and " of totals." in result.text
+    assert values(result) == {"a": 10, "b": 20, "c": 3} and " of totals: " in result.text
 
 
 async def test_only_what_adds_up_is_a_total(client):
@@ -226,6 +239,7 @@ async def test_a_hundred_thousand_rows(client, tmp_path):
         ({"rows": SALES, "kind": "radar", "x": "region", "y": "sales"}, "three or more"),
         ({"rows": table(a="xy", b=[1, -1]), "kind": "donut"}, "cannot show negative"),
         ({"rows": table(a="xy", b=[1, 1]), "kind": "sankey"}, "second column of labels"),
+        ({"rows": SALES, "labels": ["moth"]}, "no column 'moth' for labels. The columns are 'month'"),
         ({"path": "absent.csv"}, "No such file"),
         ({"path": "sales.csv", "save_to": "chart.py"}, ".png or .svg or .html"),
     ],

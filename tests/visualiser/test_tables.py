@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from ferrule import ToolError
 from ferrule.builtin.visualiser.columns import typed
 from ferrule.builtin.visualiser.tables import read_table
+from ferrule.builtin.visualiser.totals import without_totals
 
 CLEAN = "day,city,sales\n2024-01-05,Zürich,1250.5\n2024-02-14,Köln,-3\n2024-03-21,Zürich,12400\n"
 DAYS = [datetime(2024, 1, 5), datetime(2024, 2, 14), datetime(2024, 3, 21)]
@@ -18,9 +20,11 @@ COLUMNS = VALUES | {"day": [str(each.date()) for each in DAYS]}
 RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
 
 
-def read(content, name="table.csv", decimal=None, day_first=None):
+def read(content, name="table.csv", decimal=None, day_first=None, labels=()):
     table = read_table(name, content if isinstance(content, bytes) else content.encode())
-    columns = typed(table, decimal, day_first)
+    columns, _ = without_totals(
+        table, partial(typed, decimal=decimal, day_first=day_first, labels=labels), None
+    )
     for column in columns:
         if column.problem:
             raise ToolError(column.problem)
@@ -68,6 +72,20 @@ def test_json_shapes(text):
     assert read(text, "table.json") == VALUES
 
 
+def test_json_as_pandas_saves_it():
+    def by_key(*keys):
+        return json.dumps({name: dict(zip(keys, cells, strict=True)) for name, cells in COLUMNS.items()})
+
+    assert read(by_key(0, 1, 5), "t.json") == VALUES | {"index": [0, 1, 5]}
+    assert read(by_key(*"abc"), "t.json") == VALUES | {"index": list("abc")}
+    assert read('{"n": {"1704412800000": 5}}', "t.json") == {"date": DAYS[:1], "n": [5]}
+    assert read(json.dumps({"n": dict(enumerate(range(2100)))}), "t.json")["n"] == list(range(2100))
+    split = '{"columns": ["n"], "index": ["a", "b"], "data": [[5], [7]]}'
+    assert read(split, "t.json") == {"index": ["a", "b"], "n": [5, 7]}
+    assert read('{"a": {"t": "x", "n": 5}, "b": {"t": "y", "n": 7}}', "t.json")["n"] == [5, 7]
+    assert read('{"NO": {"2020": 1, "2021": 2}}', "t.json")["name"] == ["NO"]
+
+
 def test_a_short_windows_file_keeps_its_letters():
     assert read("item,cost\nRent,£1200.00\nFood,£45\n".encode("cp1252"))["cost"] == [1200, 45]
     assert read("navn;n\nTromsø;1\nBodø;2\n".encode("cp1252"))["navn"] == ["Tromsø", "Bodø"]
@@ -75,15 +93,46 @@ def test_a_short_windows_file_keeps_its_letters():
 
 def test_no_row_of_data_is_taken_for_a_header_or_a_comment():
     assert read("name,,city\nAl,x,Rome\nBo,y,Oslo\n")["city"] == ["Rome", "Oslo"]
+    assert read("name,team,\nAl,red,x\nBo,red,y\n")["name"] == ["Al", "Bo"]
+    assert read("name,team,,\nAl,red,x,p\nBo,red,y,q\n")["name"] == ["Al", "Bo"]
     assert read("# of pets,answer\nfew,yes\nmany,no\n")["answer"] == ["yes", "no"]
     assert read("2024-01-05,a\n2024-02-14,b\n")["column 1"] == DAYS[:2]
     assert read("colour,n,note\n#fff,1\nred,3,y\n")["n"] == [1, 3]
+
+
+@pytest.mark.parametrize("title", ["Staff,,", "Staff, by team\n", "# Staff, by team", "Saved,2024-04-01,"])
+def test_a_title_above_text(title):
+    assert read(f"{title}\nname,team,city\nAl,red,Rome\nBo,red,Oslo\n")["name"] == ["Al", "Bo"]
+
+
+def test_lines_that_are_left_out_are_named():
+    table = read_table("t.csv", b"Sales\na,b,c\nx,1,2\n# y,3\nz,4,5\nThe end\n")
+    assert table.notes == ["Left out as titles or remarks: 'Sales', '# y 3', 'The end'."]
 
 
 def test_labels_that_look_like_numbers_or_dates_stay_apart():
     assert read("version,n\n3.1,1\n3.10,2\n")["version"] == ["3.1", "3.10"]
     assert read("app_version,n\n1.2.10,1\n1.2.11,2\n")["app_version"] == ["1.2.10", "1.2.11"]
     assert column("12345678901234567", "12345678901234568") == ["12345678901234567", "12345678901234568"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{year}-{(year + 1) % 100:02}" for year in range(2003, 2011)],
+        [f"{year}/{(year + 1) % 100:02}" for year in range(1999, 2016)],
+        ["192.168.100.200", "172.217.169.110", "localhost"],
+    ],
+)
+def test_seasons_and_addresses_are_labels(cells):
+    assert column(*cells) == cells
+
+
+def test_months_and_large_numbers_are_not_labels():
+    assert column("2003-04", "2003-05") == [datetime(2003, 4, 1), datetime(2003, 5, 1)]
+    assert column("1.200.000.000", "3.450.100.200") == [1.2e9, 3450100200]
+    assert read("week,n\n2024-01,1\n2024-02,2\n")["week"] == ["2024-01", "2024-02"]
+    assert column("1.10", "1.1", labels=["cell"]) == ["1.10", "1.1"]
 
 
 def test_unusual_headers():
@@ -157,6 +206,9 @@ def test_what_is_ambiguous_needs_an_option():
         ("t.csv", "a,b\n", "no rows"),
         ("t.csv", "a,b\nx,1\ny,2\nz,about 3\n", "row 3 has 'about 3', which is not a number"),
         ("t.csv", "a,b\n2024-01-01,1\n2024-01-02,1\n2024-02-30,1\n", "'2024-02-30', which is not a date"),
+        ("t.csv", "a,b\n1/15/65,1\n3/15/70,2\n", "'1/15/65' could be in the 1900s or the 2000s"),
+        ("t.csv", "a,b\nx,1\nTotal,1\ny,2\nz,3\nw,some\n", "row 5 has 'some'"),
+        ("t.csv", "name,team\nAl,red\nBo,red,blue\nCy,red\n", "Row 2 has 3 cells"),
         ("t.csv", "a,b\nx,$1\ny,€2\n", "mixes units"),
         ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 2 has 3 cells"),
         ("t.csv", 'a,b\nx,1\n"y,2\nz,3\n', "never closed"),

@@ -1,19 +1,21 @@
 """What each column holds: numbers, dates or text, however they are spelled."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.tables import Table
+from ferrule.builtin.visualiser.tables import Table, quoted
 
 _MISSING = r"(?i)^(n/?a|n\.a\.|nan|null|none|nil|[-–—?.]+|#n/a|#div/0!|#value!|#ref!|\\n|-?inf(inity)?)$"  # noqa: RUF001
 _UNIT = (
     r"(?:US|R)?\p{Sc}|%|\b(?:USD|EUR|GBP|CHF|JPY)\b| (?:[kcm]?m|[km]?g|m?s|min|h|m?l|°[CF]|k?Wh?|[kKMGT]B)$"
 )
 _NUMBER = r"^[+-]?((\d+|[1-9]\d{0,2}(G\d{2,3})*G\d{3})(D\d*)?|D\d+)([eE][+-]?\d{1,2})?$"
+_IP_ADDRESS = r"^((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.|$)){4}$"
 _TIME = (
     r"(?:t|,? +(?:at )?|^)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
     r" ?(?:z|utc|gmt)?(?:(?<sign>[+-])(?<ahead>\d\d):?(?<part>\d\d)?)?$"
@@ -42,6 +44,8 @@ class Column(Struct, eq=False):
     unit: str = ""
     problem: str = ""
     """Why the values cannot be trusted. It matters only if the column is drawn."""
+    cells: pl.Series = field(default_factory=pl.Series)
+    """The values as they were written."""
 
     @property
     def title(self) -> str:
@@ -51,24 +55,35 @@ class Column(Struct, eq=False):
         return _is_named(self.name, words)
 
 
-def typed(table: Table, decimal: str | None, day_first: bool | None) -> list[Column]:
+def typed(
+    table: Table, decimal: str | None, day_first: bool | None, labels: Sequence[str] = ()
+) -> list[Column]:
     """The columns that hold anything."""
     cleaned = [each for each in map(_cleaned, table.columns) if each.count()]
     if not cleaned:
         raise ToolError("The table has no values.")
-    readings = {each.name: _readings(each) for each in cleaned if each.dtype == pl.String}
+    names = [each.name for each in table.columns]
+    if unknown := [name for name in labels if name not in names]:
+        raise ToolError(f"There is no column {unknown[0]!r} for labels. The columns are {quoted(names)}.")
+    texts = [each for each in cleaned if each.dtype == pl.String and each.name not in labels]
+    readings = {each.name: _readings(each) for each in texts}
     # A column that can be read only one way settles those that could be read both ways.
     settled = {next(iter(each)) for each in readings.values() if len(each) == 1}
     usual = settled.pop() if len(settled) == 1 else None
     columns = []
     for cells in cleaned:
-        if cells.dtype != pl.String:
+        if cells.name in labels:
+            column = Column(cells.name, "text", cells.cast(pl.String))
+        elif cells.dtype != pl.String:
             column = Column(cells.name, "number", cells)
         elif by_mark := readings[cells.name]:
             column = _numbers(cells, by_mark, decimal or usual, table.delimiter)
         else:
             column = _dates(cells, day_first) or Column(cells.name, "text", cells)
-        columns.append(_as_date(column) if column.kind == "number" else column)
+        if column.kind == "number":
+            column = _as_date(column)
+        column.cells = cells.cast(pl.String)
+        columns.append(column)
     return columns
 
 
@@ -85,17 +100,18 @@ def _cleaned(cells: pl.Series) -> pl.Series:
     return cells.replace("", None)
 
 
-def _present(cells: pl.Series) -> pl.Series:
+def present(cells: pl.Series) -> pl.Series:
     """Without the usual marks for a missing value. Among text they stay: NA is also Namibia."""
     return cells.set(cells.str.contains(_MISSING).fill_null(False), None)
 
 
 def _readings(cells: pl.Series) -> dict[str, pl.Series]:
     """A column as numbers, for each decimal mark that reads the most cells. Empty if it is not numbers."""
-    cells = _present(cells)
+    cells = present(cells)
     # Codes such as 02134, account numbers that a float would round, and versions, where 3.10 is not 3.1.
     is_code = cells.str.contains(r"^0\d{2,}$").any() or cells.str.contains(r"^\d{16,}$").all()
-    if is_code or _is_named(cells.name, "version$"):
+    is_address = cells.str.contains(_IP_ADDRESS).sum() * 2 > cells.count()
+    if is_code or is_address or _is_named(cells.name, "version$"):
         return {}
     sample = cells.drop_nulls().gather_every(max(1, cells.count() // 100))
     return _by_mark(cells) if _by_mark(sample) else {}
@@ -134,9 +150,9 @@ def _numbers(cells: pl.Series, readings: dict[str, pl.Series], mark: str | None,
 def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
     if not cells.drop_nulls().head(200).str.contains(r"\d{4}|\d[-/.]\w+[-/.]\d").any():
         return None
-    if _is_named(cells.name, "version$"):
+    if _is_named(cells.name, "version$") or _are_other_periods(present(cells)):
         return None
-    text = _present(cells).str.to_lowercase()
+    text = present(cells).str.to_lowercase()
     days = text.str.replace(_TIME, "").str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
     days = days.str.replace(r"(\d)(st|nd|rd|th)\b", "$1").str.replace(r"\bsept\b", "sep")
     days = days.str.replace_all(r"[-/., ]+", "-")
@@ -158,8 +174,23 @@ def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
                 f"In column {cells.name!r}, {cells.drop_nulls()[0]!r} could start with the year. "
                 "Write the years in full, or if they come last, pass day_first=true or day_first=false."
             )
+    # From 40 to 69, a year is as likely to be a birth as the end of a loan.
+    unclear = cells.filter(days.str.contains(r"^\d\d?-\w+-[4-6]\d$"))
+    if len(unclear):
+        problem = (
+            f"In column {cells.name!r}, {unclear[0]!r} could be in the 1900s or the 2000s. "
+            "Write the years in full."
+        )
     values = ((by_day if day_first else by_month) + _time_of_day(text)).alias(cells.name)
     return Column(cells.name, "date", values, problem=problem or _stray(cells, values, "a date"))
+
+
+def _are_other_periods(cells: pl.Series) -> bool:
+    """Seasons, fiscal years and weeks such as 2003-04, which are written like months."""
+    year, part = cells.str.extract_groups(r"^(\d{4})[-/](\d\d)$").struct.unnest().cast(pl.Int64)
+    if year.count() <= cells.count() * 0.6:
+        return False
+    return ((year + 1) % 100 == part).all() or _is_named(cells.name, "week|quarter|semester")
 
 
 def _may_start_with_year(text: pl.Series, days: pl.Series, otherwise: pl.Series) -> bool:
@@ -209,8 +240,11 @@ def _as_date(column: Column) -> Column:
 
 
 def _stray(cells: pl.Series, values: pl.Series, expected: str) -> str:
-    strays = (values.is_null() & _present(cells).is_not_null()).arg_true()
+    strays = (values.is_null() & present(cells).is_not_null()).arg_true()
     if strays.is_empty():
         return ""
     value = cells[strays[0]][:60]
-    return f"In column {cells.name!r}, row {strays[0] + 1} has {value!r}, which is not {expected}."
+    return (
+        f"In column {cells.name!r}, row {strays[0] + 1} has {value!r}, which is not {expected}. "
+        "If the column is text, name it in labels."
+    )

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from ferrule import ToolError
 from ferrule.builtin.visualiser.columns import Column
-from ferrule.builtin.visualiser.tables import TOTAL
 
 MAX_SERIES = 10
+# "Sum" counts only at the start, since Dim Sum is a dish.
+TOTAL = "(sub-?)?(totals?|^sum|summe|gesamt|insgesamt|totale|totaal)"
 _PERIODS = "year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step"
 _NOT_ADDITIVE = (
     "avg|average|mean|median|rate|ratio|percent|pct|price|score|rating|age|temp|temperature|humidity|speed"
@@ -75,7 +76,7 @@ def choose(
         measures = []
     elif not measures:
         measures = _measures(kind, free)[: 1 if series else None]
-        passed_over = [each for each in _quantities(free) if each not in measures]
+        passed_over = [each for each in quantities_of(free) if each not in measures]
     if not series and len(measures) < 2 and (is_open or kind in ("heatmap", "sankey")):
         series = _series(kind, x, [each for each in free if each not in measures])
     return _checked(Plan(kind, x, measures, series, aggregate, passed_over), columns)
@@ -103,7 +104,7 @@ def is_period(column: Column) -> bool:
     return column.is_named(f"^(fiscal )?({_PERIODS})$") and bool((column.values % 1 == 0).all())
 
 
-def _quantities(columns: list[Column]) -> list[Column]:
+def quantities_of(columns: list[Column]) -> list[Column]:
     numbers = [each for each in columns if each.kind == "number" and not is_period(each)]
     numbers = [each for each in numbers if not each.is_named("id|zip|code") and each.name != "#"]
     return [each for each in numbers if not each.is_named("^(index|no|column 1)$")] or numbers
@@ -127,7 +128,7 @@ def _distinct(column: Column) -> int:
 
 
 def _kind(free: list[Column], x: Column | None, measures: list[Column], series: Column | None) -> str:
-    quantities, texts = measures or _quantities(free), _texts(free)
+    quantities, texts = measures or quantities_of(free), _texts(free)
     if x:
         if x.kind == "text":
             return "bar"
@@ -148,7 +149,7 @@ def _kind(free: list[Column], x: Column | None, measures: list[Column], series: 
 
 def _x(kind: str, free: list[Column]) -> Column:
     periods = sorted(filter(is_period, free), key=lambda each: (_distinct(each) < 2, each.kind != "date"))
-    quantities, texts = _quantities(free), _texts(free)
+    quantities, texts = quantities_of(free), _texts(free)
     if kind == "histogram":
         candidates = quantities
     elif kind == "scatter":
@@ -162,7 +163,7 @@ def _x(kind: str, free: list[Column]) -> Column:
 
 def _measures(kind: str, free: list[Column]) -> list[Column]:
     """The first quantity, with the others if they are of a size to share its axis."""
-    quantities = _quantities(free)
+    quantities = quantities_of(free)
     if quantities and not quantities[0].is_named(TOTAL):  # A total would be stacked on its own parts.
         quantities = [each for each in quantities if not each.is_named(f"^(grand )?{TOTAL}")]
     if _are_years(kind, quantities):

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from ferrule import ToolError
 from ferrule.builtin.visualiser.plan import MAX_SERIES, Plan
+from ferrule.builtin.visualiser.tables import quoted
 
 MAX_POINTS = 3000
 MAX_STEPS = 800
@@ -147,8 +148,23 @@ def _long_form(plan: Plan) -> tuple[pl.DataFrame, list[str]]:
     kept = rows.with_columns(pl.col(pl.String).fill_null("(blank)")).drop_nulls()
     if kept.is_empty():
         raise ToolError(f"No row has a value in each of {', '.join(each.name for each in plan.columns)}.")
-    blanks = rows.height - kept.height
-    return kept, [f"Left out {blanks:,} blank value{'s' * (blanks > 1)}."] if blanks else []
+    blanks = rows.filter(pl.any_horizontal(pl.exclude(pl.String).is_null()))
+    if not (count := blanks.height):
+        return kept, []
+    labels = pl.concat_str(
+        pl.col("x").fill_null("(blank)"),
+        pl.col("series").replace("", None),
+        separator=", ",
+        ignore_nulls=True,
+    )
+    names = blanks.with_columns(map(_as_text, blanks)).select(labels).to_series()
+    return kept, [f"Left out {count:,} blank value{'s' * (count > 1)}, at {quoted(names)}."]
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Float64:
+        return values.cast(pl.String).str.strip_suffix(".0")
+    return _date_labels(values) if values.dtype == pl.Datetime else values
 
 
 def _aggregated(summary: Summary, aggregate: str) -> Summary:

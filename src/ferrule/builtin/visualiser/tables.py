@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from io import StringIO
 from itertools import islice
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 from bs4.dammit import UnicodeDammit
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule import ToolError
 
@@ -22,8 +23,7 @@ _SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W{0,3}\d[\d.,' ]*\W{0,3}")
 _DECIMAL_COMMAS_ALONE = re.compile(r"[^,\n]+\n(\s*-?\d++(,\d+)?)++\s*")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
-TOTAL = "(sub-?)?(totals?|sum|summe|gesamt|insgesamt|totale|totaal)"
-_CLOSING_TOTAL = re.compile(rf"(grand )?{TOTAL}\W*", re.IGNORECASE)
+_ROW_KEY = re.compile(r"\d+|\d{4}-\d\d-\d\d.*")
 
 Rows = list[list[str]]
 
@@ -33,6 +33,13 @@ class Table(Struct):
     """Text, or numbers where JSON had them."""
     delimiter: str = ""
     notes: list[str] = []
+
+
+def quoted(labels: Iterable[str]) -> str:
+    """The labels of rows, for a note that names them."""
+    distinct = list(dict.fromkeys(labels))
+    shown = ", ".join(repr(each[:40]) for each in distinct[:10])
+    return f"{shown} and {len(distinct) - 10:,} more" if len(distinct) > 10 else shown
 
 
 def read_table(name: str, data: bytes) -> Table:
@@ -54,7 +61,8 @@ def from_json(data: Any) -> Table:
         lists = {key: value for key, value in data.items() if isinstance(value, list) and value}
         tables = [key for key, value in lists.items() if isinstance(value[0], dict | list)]
         if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):
-            return from_json([data["columns"], *data["data"]])
+            table = from_json([data["columns"], *data["data"]])
+            return _indexed(table, data.get("index"))
         if len(tables) > 1:
             raise ToolError(f"The JSON holds several tables: {', '.join(tables[:10])}. Give just one.")
         if tables:
@@ -63,6 +71,11 @@ def from_json(data: Any) -> Table:
             raise ToolError("The JSON's lists differ in length, so they are not the columns of one table.")
         if lists:
             return _table(list(lists), list(lists.values()))
+        if _are_columns(list(data.values())):
+            keys = list(dict.fromkeys(key for column in data.values() for key in column))
+            _require_size(len(keys), len(data))
+            columns = [[each.get(key) for key in keys] for each in data.values()]
+            return _indexed(_table(list(data), columns), keys)
         return from_json([{"name": key} | _record(value) for key, value in data.items()])
     if not isinstance(data, list):
         raise ToolError("The JSON is a single value, not a table.")
@@ -72,6 +85,30 @@ def from_json(data: Any) -> Table:
     names = list(dict.fromkeys(name for record in records for name in record))
     _require_size(len(records), len(names))
     return _table(names, [[record.get(name) for record in records] for name in names])
+
+
+def _are_columns(objects: list[Any]) -> bool:
+    """Whether objects are columns with a key for each row, as pandas saves them, and not records."""
+    if not objects or not all(isinstance(each, dict) for each in objects):
+        return False
+    if any(isinstance(cell, dict) for each in objects for cell in each.values()):
+        return False
+    keys = {key for each in objects for key in each}
+    are_years = all(re.fullmatch(r"(19|20)\d\d", key) for key in keys)
+    if all(map(_ROW_KEY.fullmatch, keys)) and not are_years:
+        return True
+    # Records that hold both text and numbers each hold both. Columns hold one or the other.
+    holds_text = [{isinstance(cell, str) for cell in each.values() if cell is not None} for each in objects]
+    return {True} in holds_text and {False} in holds_text and {True, False} not in holds_text
+
+
+def _indexed(table: Table, index: Any) -> Table:
+    """With the labels that pandas saves apart from the columns. It writes dates as milliseconds."""
+    if not isinstance(index, list) or len(index) != len(table.columns[0]):
+        return table
+    name = "date" if all(re.fullmatch(r"\d{12,13}", str(each)) for each in index) else "index"
+    name = _unique([*(each.name for each in table.columns), name])[-1]
+    return replace(table, columns=[_series(name, index), *table.columns])
 
 
 def _parse_json(text: str) -> Any:
@@ -129,13 +166,16 @@ def _from_rows(rows: Rows, delimiter: str) -> Table:
     notes = []
     start = _header_position(rows)
     header, body = rows[start], rows[start + 1 :]
+    footer: Rows = []
     while body and _is_footer(body, len(header)):
-        if line := " ".join(body.pop()).strip():
-            notes.append(f"Left out the closing line {line[:40]!r}.")
+        footer.append(body.pop())
     if _is_data(header):
         header, body = [""] * len(header), [header, *body]
         notes.append("The first row is data, so the columns are numbered.")
     width = len(header)
+    comments = [row for row in body if any(row) and _is_comment(row, width)]
+    if remarks := [" ".join(row).strip() for row in rows[:start] + comments + footer[::-1] if _filled(row)]:
+        notes.append(f"Left out as titles or remarks: {quoted(remarks)}.")
     body = [row for row in body if any(row) and row != header and not _is_comment(row, width)]
     _require_size(len(body), width)
     for number, row in enumerate(body, 1):
@@ -147,7 +187,7 @@ def _from_rows(rows: Rows, delimiter: str) -> Table:
                 )
             row[:] = (row + [""] * width)[:width]
     table = _table(header, [[row[position] for row in body] for position in range(width)])
-    return Table(table.columns, delimiter, notes[:3] + table.notes)
+    return Table(table.columns, delimiter, notes)
 
 
 def _header_position(rows: Rows) -> int:
@@ -161,13 +201,22 @@ def _header_position(rows: Rows) -> int:
         widest = max(below, key=_filled, default=[])
         # An index column, as pandas saves it, has no name.
         is_lone = filled == 1 and not is_one_column and not (len(row) == 2 and not row[0])
-        # Above figures, a row that has none is the header. Above text, only a short row can be passed over.
         is_slight = filled < _filled(widest) or row[0].startswith("#")
-        is_short = len(row) < len(widest) or not row[-1].strip()
-        is_above_header = widest and not _is_data(widest) and (is_short or any(map(_is_data, below)))
+        # Above figures, a row that has none is the header. Above text, any row could be.
+        is_above_header = (
+            widest and not _is_data(widest) and (any(map(_is_data, below)) or _is_title(row, below))
+        )
         if not is_lone and not (is_slight and is_above_header):
             return position
     return next(iter(counts))
+
+
+def _is_title(row: list[str], below: Rows) -> bool:
+    """Whether a row is more than a header that leaves a column unnamed."""
+    widest = max(below, key=_filled)
+    is_apart = not all(map(_filled, below[: below.index(widest)]))
+    is_short = _filled(row) * 2 < _filled(widest)
+    return is_apart or is_short or _is_comment(row, len(widest)) or any(_is_data([cell]) for cell in row)
 
 
 def _is_data(row: Sequence[str]) -> bool:
@@ -193,14 +242,7 @@ def _is_footer(body: Rows, width: int) -> bool:
 def _table(names: Sequence[str], columns: Sequence[list[Any]]) -> Table:
     height = len(columns[0]) if columns else 0
     _require_size(height, len(names))
-    notes = []
-    labels = next((each for each in columns if each[-1] not in (None, "")), [""])
-    label = str(labels[-1]).strip()
-    if height > 2 and _CLOSING_TOTAL.fullmatch(label) and labels.count(labels[-1]) == 1:
-        height -= 1
-        notes.append(f"Left out the last row, {label!r}.")
-    series = [_series(name, cells[:height]) for name, cells in zip(_unique(names), columns, strict=True)]
-    return Table(series, notes=notes)
+    return Table([_series(name, cells) for name, cells in zip(_unique(names), columns, strict=True)])
 
 
 def _series(name: str, cells: list[Any]) -> pl.Series:

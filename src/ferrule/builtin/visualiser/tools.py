@@ -1,5 +1,6 @@
 """The visualiser's tool. Its libraries are imported at the first call."""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -27,6 +28,8 @@ def visualise(
     title: Annotated[str, Meta(max_length=200)] | None = None,
     decimal: Literal[".", ","] | None = None,
     day_first: bool | None = None,
+    labels: list[str] | None = None,
+    keep_totals: bool | None = None,
     save_to: str | None = None,
     overwrite: bool = False,
 ) -> Result:
@@ -43,6 +46,8 @@ def visualise(
         title: The heading. Left out, it says what is drawn.
         decimal: The mark that starts a fraction, where the table leaves it in doubt.
         day_first: Whether 01/02/2024 is in February, where the table leaves it in doubt.
+        labels: Columns to read as text, though they look like numbers or dates.
+        keep_totals: Whether to draw rows that look like totals. Left out, those that add up are not drawn.
         save_to: Also save the chart in the workspace, as .png, .svg or an interactive .html.
         overwrite: Replace the file at `save_to`, if there is one.
     """
@@ -56,7 +61,8 @@ def visualise(
     answer = source.result if source else Result
     try:
         table = tables.read_table(source.name, paths.read(source)) if source else tables.from_json(rows)
-        typed, notes = totals.without_totals(columns.typed(table, decimal, day_first))
+        read = partial(columns.typed, decimal=decimal, day_first=day_first, labels=labels or ())
+        typed, notes = totals.without_totals(table, read, keep_totals)
         chosen = plan.choose(typed, kind, x, _names(y), series, aggregate)
         chart = drawing.draw(chosen, title)
     except ToolError as error:
