@@ -140,9 +140,21 @@ async def test_streams_and_exit_codes():
     assert (await call(command_tool("quiet", ["true"]))).text == "[no output]"
 
 
+async def test_a_command_does_not_hand_its_credentials_to_the_model():
+    script = 'echo "> Authorization: $API_TOKEN" >&2; echo "$API_TOKEN $PAGE_TOKEN"'
+    env = {"API_TOKEN": "0f3a-77c1-90ff", "PAGE_TOKEN": "{{page}}"}
+    tool = command_tool("verbose", ["sh", "-c", script], parameters={"page": TEXT}, env=env)
+    result = await call(tool, {"page": "the-second-page"})
+    assert result.value == {
+        "stdout": "*** the-second-page\n",
+        "stderr": "> Authorization: ***\n",
+        "exit_code": 0,
+    }
+
+
 async def test_folder_environment_and_stdin(tmp_path, monkeypatch):
     (tmp_path / "sub").mkdir()
-    monkeypatch.setenv("MY_TOKEN", "{{who}}-hunter2")
+    monkeypatch.setenv("MY_TOKEN", "{{who}}-h2")
     tool = command_tool(
         "run",
         ["sh", "-c", 'pwd; echo "$WHO $TOKEN ${UNSET-unset} ${MY_TOKEN-unset}"; cat'],
@@ -154,7 +166,7 @@ async def test_folder_environment_and_stdin(tmp_path, monkeypatch):
     )
     approver = ScriptedApprover("once")
     result = await call(tool, {"who": "${MY_TOKEN}"}, root=tmp_path, approve=approver)
-    assert result.text == f"{tmp_path}/sub\n${{MY_TOKEN}} {{{{who}}}}-hunter2 unset unset\nto ${{MY_TOKEN}}"
+    assert result.text == f"{tmp_path}/sub\n${{MY_TOKEN}} {{{{who}}}}-h2 unset unset\nto ${{MY_TOKEN}}"
     assert "hunter2" not in repr(approver.asked)
     assert '< "to ${MY_TOKEN}" (in sub)' in repr(approver.asked)
     assert "sub" in (await call(tool, {"who": ""}, root=tmp_path / "sub", policy=Policy("bypass"))).text

@@ -139,6 +139,18 @@ async def test_a_child_gets_only_a_minimal_environment_and_what_is_configured(mo
     assert (seen["REGION"], seen["PATH"], seen.get("CLOUD_SECRET")) == ("north", os.environ["PATH"], None)
 
 
+async def test_a_server_does_not_hand_its_credentials_to_the_model():
+    plain_values = {
+        "TOKEN_URL": "https://id.example/token",
+        "PROJECT_KEY": "0f3a-77c1-90de",
+        "PASSWORD": "demo",
+    }
+    credentials = {"API_KEY": "0f3a-77c1-90ff", "PGPASSWORD": 'quo"ted-and-long'}
+    async with opened(plain(env=plain_values | credentials)) as session:
+        seen = await answer_of(session, "up__environment")
+    assert seen.items() >= (plain_values | dict.fromkeys(credentials, "***")).items()
+
+
 async def test_a_timeout_cancels_upstream_and_keeps_the_server(tmp_path):
     skill = plain(state=tmp_path, timeout=0.05)
     async with opened(skill) as session:

@@ -88,7 +88,8 @@ def test_a_misspelt_scheme_is_named(one):
 async def test_a_key_reaches_neither_the_model_nor_the_log(api, keyed, call, caplog):
     caplog.set_level(logging.INFO, "httpx2")
     api.replies += [(f"bad key {KEY}", 403), ('{"next": "/x?k=k3y%2Fof%2Bthe-api"}', 200, JSON)]
-    texts = [(await call(keyed)).text, (await call(keyed)).text, caplog.text]
+    api.replies += [(json.dumps({"headers": {"x-key": KEY}}), 200, JSON)]
+    texts = [*[(await call(keyed)).text for _ in range(3)], caplog.text]
     assert api.seen[0].target == "/x?k=k3y%2Fof%2Bthe-api"
     assert all("***" in text and "k3y" not in text for text in texts)
 

@@ -19,6 +19,7 @@ from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.runtime.host import resolved
 from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
+from ferrule.sources.credentials import Credentials
 from ferrule.system.process import Completed, run_command
 
 TIMEOUT = 30
@@ -161,6 +162,8 @@ class Command:
             )
         except (OSError, ValueError) as error:
             raise ToolError(f"{self.program} could not be started: {error}") from None
+        credentials = Credentials((key, env[key]) for key, each in self.env.items() if not each.names)
+        done.stdout, done.stderr = map(credentials.hidden_in, (done.stdout, done.stderr))
         return self._result(done)
 
     def _result(self, done: Completed) -> Result:

@@ -1,6 +1,7 @@
 """The operations of an OpenAPI or Swagger file, as a skill."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from ferrule.core.result import Result
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.runtime.masking import is_secret_name, secret_header
+from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.auth import Auth
 from ferrule.sources.openapi.entries import IDEMPOTENT, READS, Entry, check_known, entries_of, selected
 from ferrule.sources.openapi.operation import VARIABLE, Operation
@@ -60,12 +62,12 @@ def openapi(
     file = Spec(spec, document, headers)
     name = name or Path(urlsplit(file.uri).path if file.is_remote else spec).stem or "api"
     skill = Skill(name, str(as_table(file.root.get("info")).get("title") or ""))
-    skill.lifespan(_connections)
     schemas, auth = Schemas(file), Auth(file, name, credentials)
+    skill.lifespan(partial(_connections, Credentials(headers.items(), auth.values)))
     entries = entries_of(file, name, skill.problems)
     urls = (server["url"] for each in entries for server in servers_of(file, each.node, each.item))
     check_known("server variable", variables, (found for url in urls for found in VARIABLE.findall(str(url))))
-    private = auth.has_credentials or bool(headers) or "@" in urlsplit(base_url or "").netloc
+    private = bool(auth.values or headers) or "@" in urlsplit(base_url or "").netloc
     routes = Routes(entries)
     filters = {"tags": tags, "methods": methods, "include": include, "exclude": exclude}
     for entry in selected(entries, filters, skill.problems):
@@ -142,18 +144,20 @@ def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **opt
 class _Connections:
     """Listing tools should not pay for importing an HTTP client."""
 
-    opened: "Client | None" = None
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self.opened: Client | None = None
 
     def client(self) -> "Client":
         if self.opened is None:
             from ferrule.sources.openapi.client import Client
 
-            self.opened = Client()
+            self.opened = Client(self._credentials)
         return self.opened
 
 
-async def _connections() -> AsyncIterator[_Connections]:
-    connections = _Connections()
+async def _connections(credentials: Credentials) -> AsyncIterator[_Connections]:
+    connections = _Connections(credentials)
     try:
         yield connections
     finally:

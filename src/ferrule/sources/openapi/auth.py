@@ -42,7 +42,7 @@ class Auth:
             known = suggest(name, self.schemes) or f" It has: {', '.join(self.schemes) or 'none'}."
             raise SetupError(f"The API {skill!r} has no security scheme {name!r}.{known}")
         self._undeclared = self._scheme("Authorization", {"type": "apiKey"})
-        self.has_credentials = any(each.value for each in (*self.schemes.values(), self._undeclared))
+        self.values = [each.value for each in (*self.schemes.values(), self._undeclared) if each.value]
 
     def _scheme(self, name: str, node: Json) -> Scheme:
         # The prefix keeps a file from naming a variable that was set for something else.

@@ -16,6 +16,7 @@ from ferrule.core.content import Audio, Document, Image
 from ferrule.core.errors import ToolError
 from ferrule.core.result import Result
 from ferrule.runtime.masking import MASK, log
+from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.auth import Scheme, advice, chosen
 from ferrule.sources.openapi.operation import Request
 from ferrule.sources.openapi.styles import escaped
@@ -33,7 +34,8 @@ logging.getLogger("httpx2").filters += log.filters
 
 
 class Client:
-    def __init__(self) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
         # Callers share the connections, so one caller's cookies must not be kept for the next.
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
         self.http = httpx2.AsyncClient(cookies=no_cookies)
@@ -58,7 +60,7 @@ class Client:
             response, data = await self._retrying(outgoing, keys, time.monotonic() + retry_within)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"The request to {server} failed: {str(error) or type(error).__name__}") from None
-        data = _without_keys(data, keys)
+        data = self._credentials.hidden_in_bytes(_without_keys(data, keys))
         response.headers = httpx2.Headers(
             [(name, _without_keys(value, keys)) for name, value in response.headers.raw]
         )

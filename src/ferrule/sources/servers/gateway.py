@@ -19,6 +19,7 @@ from ferrule.mcp.client.errors import Disconnected, Undelivered
 from ferrule.mcp.client.results import final_result
 from ferrule.mcp.headers import encode_value, value_at
 from ferrule.mcp.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND, MODERN, ProtocolError
+from ferrule.sources.credentials import Credentials
 from ferrule.sources.servers import objects
 from ferrule.sources.servers.supervisor import Endpoint, Supervisor
 
@@ -29,11 +30,19 @@ class Gateway(Skill):
     """A skill that is filled from a server, for as long as it is open."""
 
     def __init__(
-        self, name: str, endpoint: Endpoint, *, over_http: bool, wait: float, **options: Any
+        self,
+        name: str,
+        endpoint: Endpoint,
+        credentials: Credentials,
+        *,
+        over_http: bool,
+        wait: float,
+        **options: Any,
     ) -> None:
         """`options` are for each of its tools."""
         super().__init__(name)
         self._endpoint, self._over_http, self._options = endpoint, over_http, options
+        self._credentials = credentials
         self._supervisor = Supervisor(self, endpoint, wait, self._publish)
         self._definitions: dict[str, list[Json]] = {}
         """Those of the tools that the server now lists, by name."""
@@ -134,7 +143,7 @@ class Gateway(Skill):
             doubt = "\nThe call was not repeated. It may have taken effect." if may_have_run else ""
             raise ToolError(f"The server {name!r} {error}{doubt}") from None
         try:
-            return read(result)
+            return read(self._credentials.hidden_in(result))
         except (LookupError, TypeError, AttributeError, ValidationError):
             said = preview(result, 2000)
             raise ToolError(f"The server {name!r} gave an answer that is not as MCP has it: {said}") from None

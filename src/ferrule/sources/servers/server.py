@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from ferrule.core.errors import DefinitionError
 from ferrule.core.skill import Skill
 from ferrule.runtime.masking import is_secret_name, mask, secret, secret_header
+from ferrule.sources.credentials import Credentials
 from ferrule.sources.servers.gateway import Gateway
 from ferrule.sources.servers.objects import HEADER_NAME
 from ferrule.sources.servers.supervisor import Endpoint
@@ -62,7 +63,10 @@ def mcp_server(
         raise DefinitionError(label, problems)
 
     name = name or (name_from_url(url) if url else "")
-    private = _hide_credentials([url] if url else words, env, headers)
+    settings = [*env.items(), *_flags(words)]
+    _mask_in_errors(settings, headers)
+    private = bool(headers) or any(mask(each) != each for each in [url or "", *words, *env.values()])
+    credentials = Credentials([*settings, *headers.items()])
     endpoint: Endpoint
     if url is None:
         from ferrule.mcp.client.stdio import Program
@@ -77,7 +81,14 @@ def mcp_server(
         endpoint = Remote(url, headers, transport, login)
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
     return Gateway(
-        name, endpoint, over_http=bool(url), wait=wait, private=private, timeout=timeout, folder=folder
+        name,
+        endpoint,
+        credentials,
+        over_http=bool(url),
+        wait=wait,
+        private=private,
+        timeout=timeout,
+        folder=folder,
     )
 
 
@@ -121,16 +132,17 @@ def _url_problems(url: str, headers: Mapping[str, str], transport: str | None) -
     return problems
 
 
-def _hide_credentials(words: list[str], env: Mapping[str, str], headers: Mapping[str, str]) -> bool:
-    """Have the credentials among these masked, and say whether there are any. Any header may be one."""
-    named = [*env.items()]
+def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
     for word, following in pairwise([*words, ""]):
         flag, _, value = word.partition("=")
-        named += [(flag, value or following)] if flag.startswith("-") else []
-    for key, value in named:
-        if is_secret_name(key):
+        if flag.startswith("-"):
+            yield flag, value or following
+
+
+def _mask_in_errors(settings: list[tuple[str, str]], headers: Mapping[str, str]) -> None:
+    for name, value in settings:
+        if is_secret_name(name):
             secret(value)
-    for key, value in headers.items():
-        if is_secret_name(key) or len(value) >= 8:
+    for name, value in headers.items():
+        if is_secret_name(name) or len(value) >= 8:  # Any header may be a credential.
             secret_header(value)
-    return bool(headers) or any(mask(each) != each for each in [*words, *env.values()])

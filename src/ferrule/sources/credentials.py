@@ -1,0 +1,37 @@
+"""Keeping a source's credentials out of its results. Programs and services do echo what they are sent."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ferrule.core.data import map_leaves
+from ferrule.runtime.masking import MASK
+
+MIN_LENGTH = 12
+# Errors are masked on suspicion. A result must not be garbled, so TOKEN_URL and PROJECT_KEY do not count.
+_NAME = re.compile(r"(?:TOKEN|SECRET|PASSWORD|AUTHORIZATION|(?:API|ACCESS|SECRET|PRIVATE)[_-]?KEY)$", re.I)
+
+
+class Credentials:
+    def __init__(self, named: Iterable[tuple[str, str]], certain: Iterable[str] = ()) -> None:
+        """`named` are variables, flags or headers, of which some may be credentials."""
+        values = [*certain, *(value for name, value in named if _NAME.search(name))]
+        bare = {re.sub(r"^\w+ ", "", value.strip()) for value in values}  # Without a scheme, such as Bearer.
+        spellings = bare | {json.dumps(each)[1:-1] for each in bare}
+        self._values = sorted((each for each in spellings if len(each) >= MIN_LENGTH), key=len, reverse=True)
+
+    def hidden_in_bytes(self, data: bytes) -> bytes:
+        for value in self._values:
+            data = data.replace(value.encode(), MASK.encode())
+        return data
+
+    def hidden_in(self, data: Any) -> Any:
+        """Text, or JSON data."""
+        return map_leaves(self._hidden_in_leaf, data) if self._values else data
+
+    def _hidden_in_leaf(self, leaf: Any) -> Any:
+        if isinstance(leaf, str):
+            for value in self._values:
+                leaf = leaf.replace(value, MASK)
+        return leaf
