@@ -29,6 +29,13 @@ def test_yaml_has_the_types_of_json_and_text_keys():
     assert parse_yaml(text) == expected
 
 
+def test_a_schema_for_strings_keeps_the_spelling_of_its_numbers():
+    text = "enum: [1.10, 2.0, 1e3, v1]\ndefault: 1.10\nmaxLength: 9.0\ntype: "
+    as_text = {"enum": ["1.10", "2.0", "1e3", "v1"], "default": "1.10", "maxLength": 9, "type": "string"}
+    assert parse_yaml(f"{text}string") == as_text
+    assert parse_yaml(f"{text}number")["enum"] == [1.1, 2, 1000, "v1"]
+
+
 def test_yaml_merges_let_own_keys_win():
     text = "a: &a {x: 1, y: 1}\nb: &b {x: 2, z: 2}\nc: {y: 3, <<: [*a, *b]}"
     assert parse_yaml(text)["c"] == {"x": 1, "y": 3, "z": 2}

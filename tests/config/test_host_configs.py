@@ -137,7 +137,7 @@ extensions:
             assert [tool.timeout for tool in skills["local"].tools.values()] == [300]
             assert skills["remote"].tools["remote__lookup"].timeout == 5000
     assert "part of Goose" in skills["todo"].failure
-    assert seen["env"].items() >= {"COUNTRY": "NO", "GOOSE_TEST_TOKEN": "sesame-sesame-sesame"}.items()
+    assert seen["env"].items() >= {"COUNTRY": "NO", "GOOSE_TEST_TOKEN": "***"}.items()
 
 
 @pytest.mark.parametrize(

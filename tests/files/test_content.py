@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from unittest import mock
 
 import pytest
 from hypothesis import assume, given
@@ -208,3 +209,13 @@ async def test_a_write_that_cannot_be_meant_says_why(client, put):
     await client.call("read_file", path="a.txt")
     edit = await client.call("edit_file", path="a.txt", old_string="\r\n", new_string="\n")
     assert "but for line ends" in edit.text
+
+
+@given(st.text("aé\r\n", min_size=1), st.integers(1, 5), st.integers(1, 12))
+def test_the_pages_of_a_file_hold_each_line_once(content, limit, size):
+    shown, offset = [], 1
+    with mock.patch.object(text, "PAGE_BYTES", size):
+        while offset:
+            page, offset = text.page(content.encode(), offset, limit)
+            shown += page.split("\n")[: -1 if offset else None]
+    assert shown == [f"{n}\t{line}" for n, line in enumerate(text.lines_of(content.encode()), 1)]

@@ -23,6 +23,7 @@ _WORDS = {
 # A leading zero, as in a postcode, is kept as text.
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,400})|0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
+_OF_THE_TYPE = {"enum", "const", "default"}
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 
 
@@ -43,6 +44,8 @@ class _Reader:
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         """Each one's value, size and height."""
         self.size = self.aliased = self.deepest = 0
+        self.spellings: dict[int, tuple[float, str]] = {}
+        """Of each float by its id, which is unique while the float is kept."""
 
     def document(self) -> Any:
         found = None
@@ -85,7 +88,10 @@ class _Reader:
         if type(event) is yaml.ScalarEvent:
             self.size += len(event.value)
             is_plain = event.tag in _TYPED_TAGS if event.tag else not event.style
-            return _scalar(event.value) if is_plain else event.value
+            value = _scalar(event.value) if is_plain else event.value
+            if type(value) is float:
+                self.spellings[id(value)] = value, event.value
+            return value
         self.reach(event, depth + 1)
         if type(event) is yaml.MappingStartEvent:
             return self.mapping(depth + 1)
@@ -109,7 +115,15 @@ class _Reader:
                 if not isinstance(merged, dict):
                     raise _fault(event, "<< merges only mappings")
                 mapping.update({name: each for name, each in merged.items() if name not in mapping})
+        if self.spellings and mapping.get("type") == "string":
+            mapping |= {key: self.as_spelt(mapping[key]) for key in mapping.keys() & _OF_THE_TYPE}
         return mapping
+
+    def as_spelt(self, value: Any) -> Any:
+        """In a schema for strings, an unquoted 1.10 is a version, and not the number 1.1."""
+        if isinstance(value, list):
+            return [self.spellings.get(id(each), (None, each))[1] for each in value]
+        return self.spellings.get(id(value), (None, value))[1]
 
 
 def _scalar(text: str) -> Any:

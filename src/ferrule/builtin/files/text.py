@@ -3,9 +3,11 @@
 import re
 from bisect import bisect_left
 from codecs import BOM_UTF8
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from functools import lru_cache
+from io import BytesIO
+from itertools import islice
 
 from ferrule import ToolError
 
@@ -49,18 +51,28 @@ def _labels(first: int, count: int) -> list[str]:
 
 def page(data: bytes, offset: int, limit: int) -> tuple[str, int | None]:
     """Numbered lines, and the number of the next if there are more."""
-    lines = lines_of(data)
-    if not lines:
+    plain = plain_text(data)
+    if not plain:
         return "[The file is empty.]", None
-    if offset > len(lines):
-        raise ToolError(f"The file has only {len(lines):,} lines.")
-    shown = numbered(lines[offset - 1 : offset - 1 + min(limit, PAGE_BYTES)], offset)
+    stream = BytesIO(plain)  # Only the page is decoded and split.
+    deque(islice(stream, offset - 1), maxlen=0)
+    if not (text := (stream.read(PAGE_BYTES) + stream.readline()).decode(errors="replace")):
+        raise ToolError(f"The file has only {_line_count(plain):,} lines.")
+    lines = text.removesuffix("\n").split("\n")
+    shown = numbered(lines[:limit], offset)
     if len(shown) > PAGE_BYTES and (end := shown.find("\n", PAGE_BYTES)) > 0:
         shown = shown[:end]
-    last = offset + shown.count("\n")
-    if last == len(lines):
+    count = shown.count("\n") + 1
+    if count == len(lines) and not stream.read(1):
         return shown, None
-    return f"{shown}\n[{len(lines):,} lines in all. Go on at offset {last + 1}.]", last + 1
+    return (
+        f"{shown}\n[{_line_count(plain):,} lines in all. Go on at offset {offset + count}.]",
+        offset + count,
+    )
+
+
+def _line_count(plain: bytes) -> int:
+    return plain.count(b"\n") + (not plain.endswith(b"\n"))
 
 
 def would_garble(old: bytes, content: str) -> bool:
