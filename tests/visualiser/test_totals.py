@@ -82,3 +82,7 @@ def test_a_doubtful_row_stays_until_the_caller_says(lines, label):
     assert len(figures) == 3 and f"Kept what may be totals: {label!r}" in note
     assert read(lines, keep=False) == (figures[:2], f"Left out 1 row of totals: {label!r}.")
     assert read(lines, keep=True) == (figures, "")
+
+
+def test_a_column_may_be_named_like_a_pattern():
+    assert read("^a$,*,n / x,y,2 / z,w,4") == ([2, 4], "")

@@ -23,6 +23,8 @@ _SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"(?!(19|20)\d\d$)\W{0,3}\d[\d.,' ]*\W{0,3}")
 _DECIMAL_COMMAS_ALONE = re.compile(r"[^,\n]+\n(\s*-?\d++(,\d+)?)++\s*")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
+# Polars takes such a name for a choice of columns.
+_SELECTOR = re.compile(r"\*|\^.*\$")
 _ROW_KEY = re.compile(r"\d+|\d{4}-\d\d-\d\d.*")
 
 Rows = list[list[str]]
@@ -259,7 +261,7 @@ def _unique(names: Sequence[str]) -> list[str]:
     for number, written in enumerate(names, 1):
         name = " ".join("".join(each if each.isprintable() else " " for each in written).split())
         name = name or f"column {number}"
-        while name in taken:
+        while name in taken or _SELECTOR.fullmatch(name):
             name = f"{name} ({number})"
         taken[name] = None
     return list(taken)
