@@ -435,3 +435,14 @@ async def test_a_value_that_a_hook_redacts_is_redacted_for_the_model(hook):
     async with Client(skill, after=[hook]) as client:
         result = await client.call("person")
     assert (result.text, result.structured) == ('{"ssn":"***"}', {"ssn": "***"})
+
+
+async def test_another_librarys_habit_is_told_what_a_context_has():
+    async def chatty(ctx: Context) -> None:
+        await ctx.info("Begun")
+
+    skill = Skill("test")
+    skill.tool(chatty)
+    async with Runtime(skill) as runtime:
+        result = await runtime.session().call("chatty")
+    assert re.search(r"a Context has no 'info'\. It has .* log, ", result.text)

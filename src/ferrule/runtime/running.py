@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from inspect import isawaitable
 
+from ferrule.core.context import Context
 from ferrule.core.errors import Refused, ToolError
 from ferrule.core.render import to_result
 from ferrule.core.result import Result
@@ -12,6 +13,8 @@ from ferrule.runtime.masking import log, mask
 from ferrule.runtime.scheduler import LINGER_SECONDS, Turn
 from ferrule.system.eager import Started
 from ferrule.system.threads import in_thread, settle
+
+_CONTEXT_NAMES = ", ".join(name for name in dir(Context) if not name.startswith("_"))
 
 
 async def run_handler(call: Call, turn: Turn) -> Result:
@@ -50,6 +53,8 @@ def failure(error: BaseException, name: str = "") -> Result:
     else:
         log.error("%s failed", name, exc_info=error)
         text = f"{name} failed: {type(error).__name__}: {error}"
+        if isinstance(error, AttributeError) and isinstance(error.obj, Call):
+            text = f"{name} failed: a Context has no {error.name!r}. It has {_CONTEXT_NAMES}."
     result = Result(mask(text), is_error=True)
     result.value, result.error, result.refused = result.text, error, isinstance(error, Refused)
     return result
