@@ -197,3 +197,16 @@ async def test_a_commit_never_drops_a_hidden_file(connect, sh):
     for command in ("git commit -qam All", "git add -A", "git add a.txt", "git commit -qm Mine"):
         await bash(client, command, write=True)
     assert sh("git status --short; git diff --name-status HEAD~") == "M\ta.txt\n"
+
+
+async def test_a_worktree_out_of_sight_is_not_pruned(connect, sh):
+    sh("git worktree add -q ../beside; git worktree add -q inside; rm -r inside")
+    sh("touch -d '200 days ago' .git/worktrees/beside/*")
+    await bash(await connect("accept_edits"), "git worktree prune; git gc -q", write=True)
+    assert sh("ls .git/worktrees; cd ../beside; git status --short") == "beside\n"
+
+
+async def test_a_checkout_that_leaves_a_protected_file_behind_is_an_error(connect, sh):
+    sh(f"echo old > .gitlab-ci.yml; {COMMIT}; git checkout -qb next; echo new > .gitlab-ci.yml; {COMMIT}")
+    result = await bash(await connect("accept_edits"), "git checkout -q -", write=True)
+    assert result.is_error and "could not change the protected '.gitlab-ci.yml'" in result.text

@@ -37,7 +37,10 @@ def _set_aside(survey: Survey, before: Findings) -> Iterator[str]:
         with suppress(FileNotFoundError):
             if not _may_stay(access, name):
                 Path(access.root, name).rename(Path(access.root, aside))
-                yield f"{name} is protected, so it was renamed {aside}. To create it, use write_file."
+                yield (
+                    f"{name} is protected, so it was renamed {aside}. To create it, use write_file. "
+                    "If git tracks it, do not commit its absence."
+                )
 
 
 def _may_stay(access: Access, name: str) -> bool:

@@ -16,6 +16,10 @@ MAX_UNREAD_BYTES = 2_000_000
 
 _NEEDS_WRITE = re.compile(r"read-?only (file system|database)|EROFS|Device or resource busy", re.IGNORECASE)
 _FROM_GIT = re.compile(r"\bgit\b|^fatal: ", re.MULTILINE)
+# git takes this for a warning, and moves to the other commit all the same.
+_HALF_DONE = re.compile(
+    r"unable to (?:unlink(?: old)?|create file) (.+): (?:Read-only|Device or resource busy)"
+)
 _NEEDS_NETWORK = re.compile(
     r"network is unreachable|could not resolve|couldn't connect|failed to connect|connection refused"
     r"|name resolution|name or service not known|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED|dial tcp",
@@ -93,15 +97,24 @@ class Job:
             notes = ["Still running." if status is None else "Stopped."]
         else:
             notes = [f"Exit status {status}."] * bool(status or not output)
-        notes += [*self._notes, *self._hints(output, status)] if self.confined else self._notes
+        notes += self._notes
+        if left := _HALF_DONE.findall(output[-20_000:]) if self.confined and self.write else []:
+            notes.append(
+                f"git could not change the protected {', '.join(left[:10])}, so the files do not match HEAD. "
+                "Do not commit that difference. Switch back, or have the user run git restore."
+            )
+        elif self.confined:
+            notes += self._hints(output, status)
         text = "\n".join(filter(None, [output.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
-        return Result(text, is_error=bool(status) and not self._stopped)
+        return Result(text, is_error=bool(status or left) and not self._stopped)
 
     def _hints(self, output: str, status: int | None) -> list[str]:
         hints, ending = [], output[-20_000:]
         if self.git_notes and status and not self._stopped and _FROM_GIT.search(ending):
             hints += [f"{note}." for note in self.git_notes[:3]]
             hints.append("For the real one, name git in the command and set write=true. The user is asked.")
+        elif status and "fatal: not a git repository" in ending:
+            hints.append("git sees only a .git folder that is inside the workspace, whatever the flags.")
         elif _NEEDS_WRITE.search(ending):
             hints.append(
                 "Protected files, and all outside the workspace and /tmp, stay read-only. Try write_file."

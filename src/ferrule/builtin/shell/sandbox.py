@@ -59,7 +59,7 @@ class Sandbox:
         words += _bind("--bind" if write else "--ro-bind", [str(root)])
         hidden = _resolved(root, findings.hidden)
         if write:
-            fixed = _resolved(root, findings.protected)
+            fixed = _resolved(root, [*findings.protected, *_outside_worktrees(root, findings.git_stores)])
             # A mount point cannot be renamed. Otherwise `mv .git old` would make room for a new .git/hooks.
             above = {
                 str(each) for path in hidden + fixed for each in Path(path).parents if root in each.parents
@@ -119,6 +119,15 @@ class Sandbox:
         folder = mkdtemp(prefix="ferrule-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder
+
+
+def _outside_worktrees(root: Path, stores: Iterable[str]) -> Iterator[str]:
+    """git's records of the worktrees that a command cannot see, which git would take for gone, and delete."""
+    for store in stores:
+        for link in (root / store).parent.glob("worktrees/*/gitdir"):
+            place = os.fsdecode(link.read_bytes().strip()) if link.is_file() else ""
+            if root not in Path(os.path.realpath(link.parent / place)).parents:
+                yield str(link.parent)
 
 
 def _system() -> Iterator[str]:
