@@ -16,7 +16,7 @@ from uuid import UUID
 import msgspec
 import pydantic
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr, model_validator
 from typing_extensions import TypeAliasType
 
 from ferrule import Audio, Context, DefinitionError, Image, Parameter, Result, Skill, Tool
@@ -468,7 +468,7 @@ async def test_what_the_return_type_leaves_out_is_never_sent():
     assert await text_of_call(filled_later) == '{"members":[{"name":"a"}]}'
     assert (
         await text_of_call(misfit)
-        == "What it returned does not fit its return type: name: expected string, got null."
+        == "What it returned does not fit its return type: name: Input should be a valid string"
     )
     assert await text_of_call(row) == await text_of_call(or_result) == '[{"name":"a"}]'
     assert await text_of_call(partly_unknown) == '[{"name":"a"},1]'
@@ -476,6 +476,35 @@ async def test_what_the_return_type_leaves_out_is_never_sent():
     skill.resource("users://all")(or_result)
     async with Client(skill) as client:
         assert (await client.read("users://all"))[0].text == '[{"name":"a"}]'
+
+
+class Account(BaseModel):
+    user_id: int = Field(alias="userId")
+    key: SecretStr
+    balance: float = 0
+    kind: str = "plain"
+
+
+class Doubled(BaseModel):
+    count: int
+
+    @model_validator(mode="after")
+    def double(self):
+        self.count *= 2
+        return self
+
+
+async def test_a_row_goes_through_its_model_and_an_instance_does_not_again():
+    def rows() -> dict[str, list[Account]]:
+        return {"rows": ({"user_id": 1, "key": "hush", "balance": Decimal("1.5")} for _ in range(1))}
+
+    def built() -> list[Doubled]:
+        return (Doubled(count=each) for each in (1, 2))
+
+    assert (
+        await text_of_call(rows) == '{"rows":[{"userId":1,"key":"**********","balance":1.5,"kind":"plain"}]}'
+    )
+    assert await text_of_call(built) == '[{"count":2},{"count":4}]'
 
 
 async def test_what_a_models_own_serializer_adds_is_kept():

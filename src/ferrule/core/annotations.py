@@ -22,9 +22,7 @@ def aliased(annotation: Any) -> Any:
 
 
 def fields_of(annotation: Any) -> dict[str, Any]:
-    is_model = hasattr(annotation, "__pydantic_validator__")
-    has_fields = hasattr(annotation, "__annotations__") and not is_model
-    if isinstance(annotation, type) and has_fields:
+    if isinstance(annotation, type) and hasattr(annotation, "__annotations__") and not is_model(annotation):
         return get_type_hints(annotation, include_extras=True)
     return {}
 
@@ -35,7 +33,11 @@ def derived_fields(annotation: Any) -> list[str]:
 
 def is_pydantics(annotation: Any) -> bool:
     is_metadata = type(annotation).__module__.startswith(("pydantic", "annotated_types"))
-    return is_metadata or hasattr(annotation, "__pydantic_validator__")
+    return is_metadata or is_model(annotation)
+
+
+def is_model(annotation: Any) -> bool:
+    return isinstance(annotation, type) and hasattr(annotation, "__pydantic_validator__")
 
 
 def has_plain_bytes(annotation: Any) -> bool:

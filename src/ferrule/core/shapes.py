@@ -2,7 +2,7 @@
 
 import datetime
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from enum import EnumType
 from functools import lru_cache
@@ -17,14 +17,17 @@ from ferrule.core.annotations import (
     derived_fields,
     fields_of,
     has_plain_bytes,
+    is_model,
     is_pydantics,
     types_within,
 )
-from ferrule.core.data import Json, int_if_whole, map_leaves, to_data
+from ferrule.core.data import Json, as_sequence, int_if_whole, map_leaves, to_data
+from ferrule.core.errors import Invalid
 
 Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
 
+MISFIT = "What it returned does not fit its return type"
 _FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time"}
 _BASE64: Any = {"val_json_bytes": "base64", "ser_json_bytes": "base64"}
 
@@ -125,16 +128,29 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
         try:
             return adapter.validate_json(msgspec.json.encode(data))
         except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            place = "".join(f".{step}" for step in first["loc"])
-            raise ValueError(first["msg"] + (place and f" - at `${place}`")) from None
+            place, problem = _first_fault(error)
+            raise ValueError(problem + (place and f" - at `$.{place}`")) from None
+
+    models = tuple(filter(is_model, types_within(annotation, fields=True)))
 
     def dump(value: Any) -> Any:
+        value = [*value] if isinstance(value, Iterator) else value
+        # A row in a model's place would miss its defaults and serializers, such as SecretStr's.
+        if models and not all(isinstance(each, models) for each in as_sequence(value)):
+            try:
+                value = adapter.validate_python(value, from_attributes=True, by_name=True)
+            except pydantic.ValidationError as error:
+                raise Invalid(": ".join(filter(None, [MISFIT, *_first_fault(error)]))) from None
         return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
 
     if not (output and _chooses_its_keys(adapter.core_schema)):
         _close(schema)
     return schema, dump if output else convert
+
+
+def _first_fault(error: Any) -> tuple[str, str]:
+    first = error.errors()[0]
+    return ".".join(map(str, first["loc"])), first["msg"]
 
 
 def _chooses_its_keys(node: Any) -> bool:
@@ -143,8 +159,8 @@ def _chooses_its_keys(node: Any) -> bool:
         return any(map(_chooses_its_keys, node))
     if not isinstance(node, dict):
         return False
-    is_model = node.get("type") in ("model", "dataclass", "typed-dict", "definition-ref")
-    return (is_model and "serialization" in node) or any(map(_chooses_its_keys, node.values()))
+    has_keys = node.get("type") in ("model", "dataclass", "typed-dict", "definition-ref")
+    return (has_keys and "serialization" in node) or any(map(_chooses_its_keys, node.values()))
 
 
 def _close(schema: Json) -> None:
