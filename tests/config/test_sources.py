@@ -175,6 +175,12 @@ def test_a_file_that_stands_alone_does_not_run_the_package_around_it(tmp_path):
     assert ferrule("call", path, "say").stdout == "alone\n"
 
 
+def test_a_script_that_never_serves_has_no_policy_to_lose(tmp_path):
+    script = SAYS.format(name="reserve", imports="import ferrule\nWORD = 'said'")
+    script += "def observe():\n    ferrule.Runtime(skill, policy=ferrule.Policy(mode='bypass'))\n"
+    assert ferrule("call", write(tmp_path / "hotel.py", script), "reserve").stdout == "said\n"
+
+
 def test_the_policy_of_a_script_is_never_dropped_unseen(tmp_path):
     script = SAYS.format(name="say", imports="import ferrule\nWORD = 'said'")
     script += "if __name__ == '__main__':\n    ferrule.serve(skill, policy=ferrule.Policy(deny='say'))\n"

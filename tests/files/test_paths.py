@@ -65,6 +65,22 @@ async def test_a_secret_is_unreadable_until_a_rule_names_it(connect, root, put, 
 
 
 @pytest.mark.parametrize(
+    ("name", "naming", "wide"),
+    [
+        ("tests/a.key", "tests/*.{pem,key}", "tests/*.*"),
+        ("config/secrets.yaml", "config/secrets.*", "config/*.{yaml,json}"),
+        ("a/credentials.json", "**/credentials*", "**/*.json"),
+        (".kube/a.yaml", ".kube/*.yaml", "*/*.yaml"),
+    ],
+)
+async def test_a_glob_opens_a_secret_only_if_it_is_about_secrets(connect, put, name, naming, wide):
+    put(name, KEY)
+    for glob in (naming, wide):
+        client = await connect(allow=[f"read_file({glob})"])
+        assert (await client.call("read_file", path=name)).is_error == (glob == wide)
+
+
+@pytest.mark.parametrize(
     "name",
     [
         ".npmrc",

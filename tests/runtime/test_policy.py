@@ -116,6 +116,13 @@ def test_the_folders_above_the_root_are_no_part_of_a_path_inside_it(tmp_path):
     paths = [Subject.path(each, root) for each in ("a", "src/a", "src/data/a", "../other/a", "caf\udce9")]
     assert [*map(by_name.matches, paths)] == [False, False, True, True, False]
     assert all(map(from_the_top.matches, paths))
+    for glob in (
+        "**/project/src/**",
+        "**/DATA/project/src",
+        f"{{{root}/src,/x}}/**",
+        "data/, **/project/src/",
+    ):
+        assert [*map(Rule.parse("deny", f"t({glob})").matches, paths[:2])] == [False, True]
 
 
 def test_a_deny_rule_reads_claude_codes_spellings():

@@ -184,8 +184,13 @@ async def test_arguments_that_are_refused_midway_get_a_line(tmp_path):
 
 async def test_credentials_are_known_in_the_shapes_that_they_come_in(skill, tmp_path):
     arguments = {"privateKey": "hush", "pwd": "hush", "body": '{"password": "hush"}', "monkey": "seen"}
+    arguments |= {
+        "issueKey": "seen-1",
+        "key": "reports/2026/seen.csv",
+        "stripe_key": "sk_hush4eC39HqLyjWDarj",
+    }
     arguments["headers"] = [{"name": "X-Api-Key", "value": "hush"}, {"name": "Accept", "value": "seen"}]
     async with Runtime(skill, audit=tmp_path / "audit") as runtime:
         await runtime.session().call("anything", arguments)
     line = (tmp_path / "audit").read_text()
-    assert (line.count("hush"), line.count("seen")) == (0, 2)
+    assert (line.count("hush"), line.count("seen")) == (0, 4)

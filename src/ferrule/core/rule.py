@@ -73,28 +73,35 @@ def flag_for(kind: RuleKind) -> str:
 
 def _reaches(glob: str, subject: Subject) -> bool:
     match = _generous_matcher(glob, subject.is_path)
-    if not subject.is_path or os.path.isabs(subject.text):
+    if not subject.root or os.path.isabs(subject.text):
         return any(map(match, (subject.text, *subject.aliases)))
-    # The names of the folders above the root are no part of a path inside it.
-    match_from_top = _generous_matcher(glob, is_path=True, from_top=True)
+    match_from_top = _generous_matcher(glob, True, subject.root)
     return match(subject.text) or any(
         (match_from_top if os.path.isabs(each) else match)(each) for each in subject.aliases
     )
 
 
 @lru_cache(maxsize=4096)
-def _generous_matcher(glob: str, is_path: bool, from_top: bool = False) -> Matcher:
-    """A restricting rule that silently matched nothing would be a hole, so each likely reading counts."""
+def _generous_matcher(glob: str, is_path: bool, root: str = "") -> Matcher:
+    """A restricting rule that silently matched nothing would be a hole, so each likely reading counts.
+
+    With a root, it is for the absolute spellings of the paths inside that.
+    """
     bare = _LABEL.sub("", glob.strip()).strip("\"'")
     if is_path:
         listed = (each.strip(" \"'") for each in _LISTING_COMMA.split(bare))
         globs = {spelling for each in (glob, *filter(None, listed)) for spelling in _as_in_gitignore(each)}
-        globs = {each for each in globs if not from_top or os.path.isabs(os.path.expanduser(each))}
+        globs = {each for each in globs if not (root and _meets_by_chance(each, root))}
     else:
         globs = {glob, bare or glob}
         if bare.endswith(":*"):  # As Claude Code spells a command's prefix.
             globs |= {bare[:-2], f"{bare[:-2]} *"}
     return _matcher("(?i)" + "|".join(_pattern(each, is_path) for each in sorted(globs)))
+
+
+def _meets_by_chance(glob: str, root: str) -> bool:
+    """A rule on `data/` is not about all of a project that lies in /data."""
+    return glob.startswith("*") and _matcher(f"(?i){_pattern(glob, True)}")(root.replace(os.sep, "/"))
 
 
 def _as_in_gitignore(glob: str) -> list[str]:

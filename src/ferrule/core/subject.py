@@ -22,6 +22,8 @@ class Subject(Struct, frozen=True):
     """What it really is cannot be known: no allow rule covers it, and any deny rule might."""
     incidental: bool = False
     """Only deny and ask rules look at it."""
+    root: str = ""
+    """What a path is relative to."""
 
     @classmethod
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:
@@ -30,12 +32,12 @@ class Subject(Struct, frozen=True):
         path = os.fspath(path)
         if os.name == "posix" and _PLAIN_NAME.fullmatch(path) and not os.path.islink(prefix + path):
             # Most of a call's strings are not paths at all, and resolving each would cost ten times this.
-            return cls(path, (prefix + path,), is_path=True)
+            return cls(path, (prefix + path,), is_path=True, root=prefix)
         written = os.path.join(root, os.path.expanduser(path))
         real, plain = os.path.realpath(written), os.path.normpath(written)
         spellings = [os.path.join(each, "").removeprefix(prefix)[:-1] or "." for each in (real, plain)]
         text, *aliases = dict.fromkeys(each.replace(os.sep, "/") for each in (*spellings, real, plain))
-        return cls(text, tuple(aliases), is_path=True)
+        return cls(text, tuple(aliases), is_path=True, root=prefix)
 
     @classmethod
     def host(cls, url: str) -> Self:

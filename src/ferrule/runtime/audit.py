@@ -1,6 +1,7 @@
 """The audit trail: a line of JSON for each call."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from ferrule.core.errors import Invalid, NotFound, SetupError
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 from ferrule.runtime.call import Call
-from ferrule.runtime.masking import MASK, is_secret_name, log, masker
+from ferrule.runtime.masking import MASK, is_credential_name, is_secret_name, log, masker
 from ferrule.runtime.pipeline import Executor, Steps
 from ferrule.runtime.taint import Marks
 
@@ -25,6 +26,7 @@ FORMAT = 1
 MAX_TEXT = 2000
 _LONGEST_SECRET = 10_000
 _SHORT_NAMES = ("pwd", "auth")
+_RANDOM_TEXT = re.compile(r"(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{16}")
 _NESTING = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
 Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
 
@@ -164,12 +166,17 @@ def _password_names(schema: Json) -> set[str]:
     return names
 
 
+def _is_secret(name: str, value: Any) -> bool:
+    if name.lower().endswith("key") and not is_credential_name(name):
+        # That of an issue or a note says what was changed. Only its look tells it from a service's.
+        return isinstance(value, str) and bool(_RANDOM_TEXT.search(value[:MAX_TEXT]))
+    return name.lower() in _SHORT_NAMES or is_secret_name(name)
+
+
 def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     if isinstance(data, dict):
-        hidden = {
-            key for key in data if key in passwords or key.lower() in _SHORT_NAMES or is_secret_name(key)
-        }
-        if is_secret_name(str(data.get("name"))[:200]):  # A header or a variable, as a name and a value.
+        hidden = {key for key, each in data.items() if key in passwords or _is_secret(key, each)}
+        if _is_secret(str(data.get("name"))[:200], data.get("value")):  # A header or a variable.
             hidden.add("value")
         return {
             _masked(key, mask, passwords): MASK if key in hidden else _masked(each, mask, passwords)

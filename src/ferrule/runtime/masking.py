@@ -11,8 +11,11 @@ from ferrule.core.data import map_leaves
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|CREDENTIAL|AUTHORIZATION|COOKIE|(?:PASS(?:WORD|WD|PHRASE)?|(?:^|[_-]|API|(?-i:[a-z](?=K)))KEY)(?![A-Z])",
+    r"TOKEN|SECRET|CREDENTIAL|AUTHORIZATION|COOKIE|(?:PASS(?:WORD|WD|PHRASE)?|(?:^|[_-]|API)KEY)(?![A-Z])",
     re.I,
+)
+_CREDENTIAL_NAME = re.compile(
+    r"(?:TOKEN|SECRET|PASSWORD|AUTHORIZATION|(?:API|ACCESS|SECRET|PRIVATE)[_-]?KEY)$", re.I
 )
 _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
@@ -40,8 +43,13 @@ def secret_header(value: str) -> None:
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, a flag, a header or a field is named like a credential."""
-    return bool(_SECRET_NAME.search(name))
+    """Whether a variable, a flag, a header or a field may hold a credential, by its name."""
+    return bool(_SECRET_NAME.search(name)) or is_credential_name(name)
+
+
+def is_credential_name(name: str) -> bool:
+    """Whether it surely is one, as TOKEN_URL and PROJECT_KEY are not."""
+    return bool(_CREDENTIAL_NAME.search(name))
 
 
 def mask(text: str) -> str:

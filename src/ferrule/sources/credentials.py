@@ -6,17 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from ferrule.core.data import map_leaves
-from ferrule.runtime.masking import MASK
+from ferrule.runtime.masking import MASK, is_credential_name
 
 MIN_LENGTH = 12
-# Errors are masked on suspicion. A result must not be garbled, so TOKEN_URL and PROJECT_KEY do not count.
-_NAME = re.compile(r"(?:TOKEN|SECRET|PASSWORD|AUTHORIZATION|(?:API|ACCESS|SECRET|PRIVATE)[_-]?KEY)$", re.I)
 
 
 class Credentials:
     def __init__(self, named: Iterable[tuple[str, str]], certain: Iterable[str] = ()) -> None:
         """`named` are variables, flags or headers, of which some may be credentials."""
-        values = [*certain, *(value for name, value in named if _NAME.search(name))]
+        # Errors are masked on suspicion, but a result must not be garbled.
+        values = [*certain, *(value for name, value in named if is_credential_name(name))]
         bare = {re.sub(r"^\w+ ", "", value.strip()) for value in values}  # Without a scheme, such as Bearer.
         spellings = bare | {json.dumps(each)[1:-1] for each in bare}
         self._values = sorted((each for each in spellings if len(each) >= MIN_LENGTH), key=len, reverse=True)

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
@@ -21,13 +22,12 @@ _folders: set[Path] = set()
 
 def check_no_guard_is_lost(path: Path) -> None:
     """Only a file's skills are taken. What it gives its own `serve`, often under `__main__`, never runs."""
-    if not any(word in path.read_bytes() for word in (b"serve(", b"asgi(")):
+    if not re.search(rb"\b(?:serve|asgi)\(", path.read_bytes()):
         return
-    calls = [node for node in _nodes(path) if isinstance(node, ast.Call)]
-    serving = [call for call in calls if ast.unparse(call.func).rpartition(".")[2] in _SERVING]
-    if guards := sorted(
-        {f"{each.arg}=" for call in serving for each in call.keywords if each.arg in _GUARDS}
-    ):
+    calls = (node for node in _nodes(path) if isinstance(node, ast.Call))
+    serving = (call for call in calls if ast.unparse(call.func).rpartition(".")[2] in _SERVING)
+    given = {each.arg for call in serving for each in call.keywords}
+    if guards := [f"{name}=" for name in _GUARDS if name in given]:
         raise SetupError(
             f"{path} serves its skills with {' and '.join(guards)}, which only `python {path.name}` applies. "
             f"To take a skill without that, name it: {path.name}:NAME."

@@ -1,6 +1,7 @@
 """What the rules, and the names of secrets, say of the workspace's paths."""
 
 import os
+import re
 from collections.abc import Iterable
 from shlex import quote
 from typing import Final
@@ -12,6 +13,9 @@ from ferrule.core.rule import Rule
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
+
+_CHOICES = re.compile(r"\{([^{}]*)\}")
+_FILLERS = ("", "x", "json", ".json")
 
 
 class Access(Struct, frozen=True):
@@ -59,7 +63,7 @@ class Access(Struct, frozen=True):
         parts = name.split("/")
         above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
         top = os.path.join(self.root, "").replace(os.sep, "/")
-        return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True)
+        return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True, root=top)
 
     def _is_opened(self, name: str) -> bool:
         """A rule opens a secret by naming it. One such as `**` or `*.json` is not about secrets."""
@@ -71,10 +75,11 @@ class Access(Struct, frozen=True):
 
 
 def _names_secrets(glob: str) -> bool:
-    last = os.path.basename(glob)
-    if "*" not in last:
-        return bool(last)
-    return any(looks_secret(last.replace("*", filler)) for filler in ("", "x"))
+    if "*" not in os.path.basename(glob):
+        return bool(os.path.basename(glob))
+    choices = ",".join(_CHOICES.findall(glob)).split(",")
+    names = [choice.join(_CHOICES.split(glob)[::2]) for choice in choices]
+    return any(looks_secret(name.replace("*", filler)) for name in names for filler in _FILLERS)
 
 
 def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
