@@ -172,6 +172,24 @@ async def test_git_works_with_the_users_identity(connect, root, put, monkeypatch
     assert not [*root.rglob("*.unapproved")]
 
 
+@pytest.mark.parametrize("ignore", [".config/git/ignore", "my-ignore"])
+async def test_git_sees_the_files_as_its_user_does(connect, root, put, monkeypatch, ignore):
+    program("git")
+    settings = "[core]\nautocrlf = input\n" + "excludesFile = ~/my-ignore\n" * (ignore == "my-ignore")
+    monkeypatch.setenv("HOME", str(put("../home/.gitconfig", settings).parent))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    put(f"../home/{ignore}", "*.dump\n")
+    put("prod.dump")
+    put("windows.txt", "a\r\n")
+    private = put("../home/private", "hush")
+    client = await connect()
+    await bash(client, "git init -q; git add -A", write=True)
+    with (root / ".git/config").open("a") as config:
+        config.write(f"[core]\nattributesFile = {private}\n")
+    seen = await bash(client, "git ls-files --eol windows.txt prod.dump; cat ~/.config/git/*")
+    assert seen.text.split() == ["i/lf", "w/crlf", "attr/", "windows.txt", "*.dump"]
+
+
 async def test_taint_follows_files_through_commands(connect, put):
     put("clean.txt", "nothing to see in this file\n")
     first = await connect(approve=lambda _: True)

@@ -3,9 +3,7 @@
 import asyncio
 import os
 import shutil
-import subprocess
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
@@ -13,10 +11,10 @@ from msgspec import Meta
 from ferrule import Context, Result, ToolError, Verdict, allow, ask, deny
 from ferrule.builtin.shell.aftermath import Aftermath, untrusted_source
 from ferrule.builtin.shell.git_history import Histories
+from ferrule.builtin.shell.git_settings import GitSettings
 from ferrule.builtin.shell.jobs import Job
 from ferrule.builtin.shell.sandbox import Sandbox
 from ferrule.builtin.shell.syntax import runs_git, subjects
-from ferrule.builtin.shell.toolchains import trusted_program
 from ferrule.workspace import paths
 from ferrule.workspace.access import Access, on_every_path
 from ferrule.workspace.paths import Arguments
@@ -195,8 +193,11 @@ class Shell:
             findings = survey.take()
             if not (job.write and runs_git(job.command)):
                 job.git_notes = self._histories.cover(survey.access, findings)
+            if job.write or "git" in job.command:
+                settings = GitSettings(ctx.root)
+                env.update(settings.environment())
+                findings.stand_ins |= settings.stand_ins()
             words[:0] = self.sandbox.wrap(ctx.root, cwd, findings, job.write, job.network)
-            env.update(_git_identity(ctx.root) if job.write and "git" in job.command else {})
             return findings
 
         before = await asyncio.to_thread(confine) if job.confined else None
@@ -222,14 +223,3 @@ async def _report(job: Job, ctx: Context) -> Result:
         return result.replace(untrusted=True, origin=job.command)
     origin = await asyncio.to_thread(untrusted_source, str(ctx.root), job.command, result.text)
     return result.replace(untrusted=bool(origin), origin=origin)
-
-
-def _git_identity(root: Path) -> dict[str, str]:
-    """The name and address for commits. The rest of the user's git config may hold tokens, and stays out."""
-    identity: dict[str, str] = {}
-    for key in ("name", "email") if (git := trusted_program("git")) else ():
-        words = [str(git), "config", f"user.{key}"]
-        answer = subprocess.run(words, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-        if value := os.fsdecode(answer.stdout.strip()):
-            identity |= {f"GIT_{role}_{key.upper()}": value for role in ("AUTHOR", "COMMITTER")}
-    return identity
