@@ -468,7 +468,7 @@ async def test_what_the_return_type_leaves_out_is_never_sent():
     assert await text_of_call(filled_later) == '{"members":[{"name":"a"}]}'
     assert (
         await text_of_call(misfit)
-        == "What it returned does not fit its return type: name: Input should be a valid string"
+        == "t ran, but what it returned does not fit its return type: name: Input should be a valid string"
     )
     assert await text_of_call(row) == await text_of_call(or_result) == '[{"name":"a"}]'
     assert await text_of_call(partly_unknown) == '[{"name":"a"},1]'

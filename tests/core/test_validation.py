@@ -140,8 +140,8 @@ def test_uri_templates(template, uri, variables):
 
 
 def test_patterns_are_read_as_their_authors_meant():
-    for pattern in (r"^[\w-.]+$", r"^[\w-_]+$"):
-        assert Validator({"pattern": pattern}).is_valid("é-b")
+    for pattern in (r"^[\w-.]+$", r"^[\w-_]+$", r"^\w[\w-]{0,254}$", r"^[\w+=,.@-]{1,2048}$"):
+        assert [*map(Validator({"pattern": pattern}).is_valid, ("é-b", "名前", "a b", "a;"))] == [1, 1, 0, 0]
     with pytest.raises(Invalid, match=r'does not match "\^\\w\+\$"'):
         Validator({"pattern": r"^\w+$"}).accept("a b")
 

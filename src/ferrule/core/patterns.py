@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ferrule.core.data import to_text
 
-LETTERS = r"\p{L}\p{M}\p{N}_"
+_LETTERS = r"\p{L}\p{M}\p{N}_"
+# The engine copies a class for each count of a repeat, and a copy of Unicode's letters takes 0.5 ms.
+_LETTERS_ROUGHLY = r"0-9A-Za-z\u00c0-\u1fff\u3040-\ud7ff_"
+_LONG_REPEAT = re.compile(r"\{\d*,?\d\d+,?\}")
 _CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^]\\])*\]|\\.")
 
 
@@ -25,12 +28,19 @@ def map_patterns(change: Callable[[str], str], node: Any) -> Any:
 
 def with_any_letters(pattern: str) -> str:
     r"""To JSON Schema, `\w` is ASCII. To Python it is any letter."""
-    return _CLASS_OR_ESCAPE.sub(_widened, pattern)
+    letters = _LETTERS_ROUGHLY if _LONG_REPEAT.search(pattern) else _LETTERS
+    return _CLASS_OR_ESCAPE.sub(partial(_widened, {r"\w": letters, r"\w-": rf"{letters}\-"}), pattern)
 
 
-def _widened(piece: re.Match[str]) -> str:
+def as_written(message: str) -> str:
+    """A message that quotes a pattern, without the work of `with_any_letters`."""
+    for letters in (_LETTERS, _LETTERS_ROUGHLY):
+        message = message.replace(f"[{letters}]", r"\w").replace(letters, r"\w")
+    return message
+
+
+def _widened(escapes: dict[str, str], piece: re.Match[str]) -> str:
     text = r"[\w]" if piece[0] == r"\w" else piece[0]
-    escapes = {r"\w": LETTERS, r"\w-": rf"{LETTERS}\-"}
     return re.sub(r"\\w-|\\.", lambda escape: escapes.get(escape[0], escape[0]), text)
 
 

@@ -5,11 +5,12 @@ from typing import Any
 
 from ferrule.core.content import Content, Document, Part, to_part
 from ferrule.core.data import as_sequence, to_data, to_text
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
+_MISFIT = "ran, but what it returned does not fit its return type"
 _PARTS = Part | Document
 
 
@@ -42,6 +43,8 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     try:
         data = tool.dump(value)
         text = to_text(data)
+    except Invalid as error:
+        raise ToolError(f"{tool.name} {_MISFIT}: {error}") from None
     except ToolError:
         raise
     except (TypeError, ValueError) as error:
@@ -51,8 +54,7 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     structured = {"result": data} if tool.wraps_output else data
     if not tool.output_validator.is_valid(structured):
         # A subclass may have fields, such as a password's hash, that the return type leaves out on purpose.
-        what = f"{tool.name} ran, but what it returned does not fit its return type"
-        what += " (NaN and infinity count as null)" * ("null" in text)
+        what = f"{tool.name} {_MISFIT}" + " (NaN and infinity count as null)" * ("null" in text)
         structured = tool.output_validator.accept(structured, what, mend=undeclared)
         text = to_text(structured["result"] if tool.wraps_output else structured)
     return as_sequence(tool.render(value)) if tool.render else (text,), structured

@@ -12,7 +12,7 @@ from ferrule.core.data import Json, to_text
 from ferrule.core.parameter import object_schema
 from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
-from ferrule.core.shapes import MISFIT, Convert, describe, inline_root
+from ferrule.core.shapes import Convert, describe, inline_root
 from ferrule.core.validation import Validator
 
 _CONTENT = (Result, Document, Message, *get_args(Part))
@@ -38,4 +38,4 @@ def output_fields(annotation: Any, promised: bool) -> Json:
 
 
 def _cut(dump: Convert, validator: Callable[[], Validator], value: Any) -> Any:
-    return validator().accept(dump(value), MISFIT, undeclared)
+    return validator().accept(dump(value), "", undeclared)

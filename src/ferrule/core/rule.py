@@ -41,6 +41,10 @@ class Rule(Struct, frozen=True):
     def restricts(self) -> bool:
         return self.kind in ("deny", "ask")
 
+    @property
+    def names_many(self) -> bool:
+        return "*" in self.tool or "?" in self.tool
+
     def applies_to(self, tool: str, caller: Caller) -> bool:
         if not fnmatchcase(tool, self.tool):
             return False

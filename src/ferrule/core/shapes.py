@@ -27,7 +27,6 @@ from ferrule.core.errors import Invalid
 Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
 
-MISFIT = "What it returned does not fit its return type"
 _FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time"}
 _BASE64: Any = {"val_json_bytes": "base64", "ser_json_bytes": "base64"}
 
@@ -140,7 +139,7 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
             try:
                 value = adapter.validate_python(value, from_attributes=True, by_name=True)
             except pydantic.ValidationError as error:
-                raise Invalid(": ".join(filter(None, [MISFIT, *_first_fault(error)]))) from None
+                raise Invalid(": ".join(filter(None, _first_fault(error)))) from None
         return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
 
     if not (output and _chooses_its_keys(adapter.core_schema)):

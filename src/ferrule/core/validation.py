@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.core.data import Json, has_cycle, nests_too_deep, preview, to_text
 from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.names import suggest
-from ferrule.core.patterns import LETTERS, map_patterns, with_any_letters
+from ferrule.core.patterns import as_written, map_patterns, with_any_letters
 from ferrule.core.repair import Mend, branches_of, mistyped, repaired
 
 if TYPE_CHECKING:
@@ -86,8 +86,7 @@ class Validator:
             problem = f"expected one of {preview(kind['options'], 500)}, got {preview(error.instance)}."
             problem += suggest(error.instance, names) if isinstance(error.instance, str) else ""
         else:
-            message = error.message.replace(f"[{LETTERS}]", r"\w").replace(LETTERS, r"\w")
-            problem = f"{message[:500]} (got {preview(error.instance)})."
+            problem = f"{as_written(error.message)[:500]} (got {preview(error.instance)})."
         return [f"{_spell(path)}: {problem}" if path else problem]
 
     def _unknown_keys(self, error: "ValidationError", keys: list[str]) -> list[str]:

@@ -44,14 +44,19 @@ class Policy:
             for kind, texts in lists.items()
             for text in sorted({texts} if isinstance(texts, str) else set(texts))
         )
+        self._by_tool: dict[str, list[Rule]] = {}
+        for rule in self.rules:
+            self._by_tool.setdefault("*" if rule.names_many else rule.tool, []).append(rule)
 
     def texts(self, kind: RuleKind) -> list[str]:
         return [rule.text for rule in self.rules if rule.kind == kind]
 
     def rules_for(self, tool: str, caller: Caller, former_name: str = "") -> tuple[Rule, ...]:
+        names = dict.fromkeys((tool, former_name, "*"))
         return tuple(
             rule
-            for rule in self.rules
+            for name in names
+            for rule in self._by_tool.get(name, ())
             if rule.applies_to(tool, caller)
             or (former_name and rule.restricts and rule.applies_to(former_name, caller))
         )

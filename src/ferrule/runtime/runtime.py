@@ -111,7 +111,9 @@ class Runtime:
         return lines + [
             f"The {rule.kind} rule {rule.text} names no tool that is loaded.{suggest(rule.tool, names)}"
             for rule in self.policy.rules
-            if rule.restricts and not any(fnmatchcase(name, rule.tool) for name in names)
+            if rule.restricts
+            and rule.tool not in names
+            and not any(fnmatchcase(name, rule.tool) for name in names)
         ]
 
     def session(
