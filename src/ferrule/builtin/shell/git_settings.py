@@ -27,7 +27,7 @@ class GitSettings:
 
     def stand_ins(self) -> dict[str, str]:
         """The user's files of ignored names and of attributes, by where git looks in an empty home."""
-        home = Path(os.path.expanduser("~"))
+        home = Path(os.path.abspath(os.path.expanduser("~")))
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git")
         # A repository's own config must not choose which file from outside is shown.
         named = {key: os.path.expanduser(value) for scope, key, value in self._entries if scope == "global"}
