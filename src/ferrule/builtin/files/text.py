@@ -65,10 +65,8 @@ def page(data: bytes, offset: int, limit: int) -> tuple[str, int | None]:
     count = shown.count("\n") + 1
     if count == len(lines) and not stream.read(1):
         return shown, None
-    return (
-        f"{shown}\n[{_line_count(plain):,} lines in all. Go on at offset {offset + count}.]",
-        offset + count,
-    )
+    onward = offset + count
+    return f"{shown}\n[{_line_count(plain):,} lines in all. Go on at offset {onward}.]", onward
 
 
 def _line_count(plain: bytes) -> int:
