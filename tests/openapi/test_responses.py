@@ -94,6 +94,11 @@ async def test_a_key_reaches_neither_the_model_nor_the_log(api, keyed, call, cap
     assert all("***" in text and "k3y" not in text for text in texts)
 
 
+async def test_a_key_that_a_header_echoes_is_masked_too(api, keyed, call):
+    api.replies += [("[]", 200, JSON | {"x-next-cursor": f"2:{KEY}"})]
+    assert (await call(keyed)).text == "[]\n[x-next-cursor: 2:***]"
+
+
 async def test_credentials_follow_a_redirect_on_their_host_alone(api, other_api, keyed, call):
     api.replies += [("", 307, {"location": "/y"}), ("", 302, {"location": f"{other_api.url}/z"})]
     result = await call(keyed)

@@ -60,11 +60,14 @@ class Client:
             response, data = await self._retrying(outgoing, keys, time.monotonic() + retry_within)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"The request to {server} failed: {str(error) or type(error).__name__}") from None
-        data = self._credentials.hidden_in_bytes(_without_keys(data, keys))
         response.headers = httpx2.Headers(
-            [(name, _without_keys(value, keys)) for name, value in response.headers.raw]
+            [(name, self._concealed(value, keys)) for name, value in response.headers.raw]
         )
-        return _result(response, data, advice(security) if response.status_code in (401, 403) else "")
+        hint = advice(security) if response.status_code in (401, 403) else ""
+        return _result(response, self._concealed(data, keys), hint)
+
+    def _concealed(self, data: bytes, keys: list[Scheme]) -> bytes:
+        return self._credentials.hidden_in_bytes(_without_keys(data, keys))
 
     async def _retrying(
         self, request: httpx2.Request, keys: list[Scheme], deadline: float
