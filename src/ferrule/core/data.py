@@ -99,6 +99,11 @@ def map_leaves(change: Callable[[Any], Any], data: Any) -> Any:
     return [map_leaves(change, each) for each in data] if isinstance(data, list | tuple) else change(data)
 
 
+def map_strings(change: Callable[[str], str], data: Any) -> Any:
+    """A copy of JSON data with each string changed. Keys stay."""
+    return map_leaves(lambda leaf: change(leaf) if isinstance(leaf, str) else leaf, data)
+
+
 def preview(data: Any, limit: int = 80) -> str:
     """The start of some JSON data, to quote in a message."""
     text = msgspec.json.encode(data).decode()

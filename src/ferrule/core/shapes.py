@@ -130,7 +130,7 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
             place, problem = _first_fault(error)
             raise ValueError(problem + (place and f" - at `$.{place}`")) from None
 
-    models = tuple(filter(is_model, types_within(annotation, fields=True)))
+    models = tuple(filter(is_model, types_within(annotation, fields=True))) if output else ()
 
     def dump(value: Any) -> Any:
         value = [*value] if isinstance(value, Iterator) else value

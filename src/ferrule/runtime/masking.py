@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from ferrule.core.data import map_leaves
+from ferrule.core.data import map_strings
 
 MASK = "***"
 _SECRET_NAME = re.compile(
@@ -72,8 +72,7 @@ def masker() -> Callable[[str], str]:
 
 def mask_data(data: Any) -> Any:
     """`mask` for each string in JSON data."""
-    hide = masker()
-    return map_leaves(lambda leaf: hide(leaf) if isinstance(leaf, str) else leaf, data)
+    return map_strings(masker(), data)
 
 
 def _mask_record(record: logging.LogRecord) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ferrule.core.data import map_leaves
+from ferrule.core.data import map_strings
 from ferrule.runtime.masking import MASK, is_credential_name
 
 MIN_LENGTH = 12
@@ -27,10 +27,9 @@ class Credentials:
 
     def hidden_in(self, data: Any) -> Any:
         """Text, or JSON data."""
-        return map_leaves(self._hidden_in_leaf, data) if self._values else data
+        return map_strings(self._hidden_in_text, data) if self._values else data
 
-    def _hidden_in_leaf(self, leaf: Any) -> Any:
-        if isinstance(leaf, str):
-            for value in self._values:
-                leaf = leaf.replace(value, MASK)
-        return leaf
+    def _hidden_in_text(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return text

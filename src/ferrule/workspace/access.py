@@ -70,7 +70,7 @@ class Access(Struct, frozen=True):
         return any(
             _names_secrets(rule.subject or "") and rule.matches(Subject(name, is_path=True))
             for rule in self.reading
-            if rule.kind.startswith("allow")
+            if not rule.restricts
         )
 
 

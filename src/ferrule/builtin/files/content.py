@@ -26,7 +26,9 @@ _IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"G
 _changing = threading.Lock()
 
 
-async def read_file(ctx: Context, path: str, offset: Positive = 1, limit: Positive = 2000) -> Result:
+async def read_file(
+    ctx: Context, path: str, offset: Positive = 1, limit: Positive = text.PAGE_LINES
+) -> Result:
     """Read a text file as numbered lines, or look at a PNG, JPEG, GIF or WebP image.
 
     Args:

@@ -98,18 +98,20 @@ class Job:
         else:
             notes = [f"Exit status {status}."] * bool(status or not output)
         notes += self._notes
-        if left := _HALF_DONE.findall(output[-20_000:]) if self.confined and self.write else []:
+        ending = output[-20_000:]
+        left = _HALF_DONE.findall(ending) if self.confined and self.write else []
+        if left:
             notes.append(
                 f"git could not change the protected {', '.join(left[:10])}, so the files do not match HEAD. "
                 "Do not commit that difference. Switch back, or have the user run git restore."
             )
         elif self.confined:
-            notes += self._hints(output, status)
+            notes += self._hints(ending, status)
         text = "\n".join(filter(None, [output.removesuffix("\n"), *(f"[{note}]" for note in notes)]))
         return Result(text, is_error=bool(status or left) and not self._stopped)
 
-    def _hints(self, output: str, status: int | None) -> list[str]:
-        hints, ending = [], output[-20_000:]
+    def _hints(self, ending: str, status: int | None) -> list[str]:
+        hints = []
         if self.git_notes and status and not self._stopped and _FROM_GIT.search(ending):
             hints += [f"{note}." for note in self.git_notes[:3]]
             hints.append("For the real one, name git in the command and set write=true. The user is asked.")
@@ -127,7 +129,7 @@ class Job:
             hints.append("git cannot add a secret file or a denied path. Name the files to add.")
         if status and "Permission denied" in ending:
             hints.append("Secret files and denied paths cannot be opened, whatever the flags.")
-        if status and not hints and not self._stopped and (status > 1 or output):
+        if status and not hints and not self._stopped and (status > 1 or ending):
             unset = [f"{flag}=true" for flag in ("write", "network") if not getattr(self, flag)]
             hints += [f"It ran confined, without {' or '.join(unset)}."] * bool(unset)
         return hints

@@ -58,7 +58,8 @@ class Shell:
         paths.locate(arguments["cwd"], ctx)
         by_rule = on_every_path(ctx, writes=bool(arguments["write"] or self.sandbox.problem))
         verdict = self._by_flags(arguments, ctx)
-        if self._needs_history(arguments) and (concerns := await asyncio.to_thread(self._concerns, ctx)):
+        needs_history = self._needs_history(arguments["command"], arguments["write"])
+        if needs_history and (concerns := await asyncio.to_thread(self._concerns, ctx)):
             reason = "; ".join(filter(None, [verdict.reason, f"it can read git's history, and {concerns}"]))
             verdict = ask(reason)
             # Like a secret file, history is opened by a person or a rule, and never by a mode.
@@ -68,9 +69,9 @@ class Shell:
                 )
         return paths.strictest(*by_rule, verdict)
 
-    def _needs_history(self, arguments: Arguments) -> bool:
+    def _needs_history(self, command: str, write: bool) -> bool:
         """git can change a repository only if it has the whole of it."""
-        return arguments["write"] and not self.sandbox.problem and runs_git(arguments["command"])
+        return write and not self.sandbox.problem and runs_git(command)
 
     def _concerns(self, ctx: Context) -> str:
         survey = _survey(ctx)
@@ -92,7 +93,8 @@ class Shell:
         flags = [flag for flag in ("write", "network", "background") if arguments[flag]]
         flags += ["unconfined"] * bool(self.sandbox.problem)
         # After untrusted input, the prompt gives that as its reason, and must still name the files.
-        if ctx.tainted and self._needs_history(arguments) and (concerns := self._concerns(ctx)):
+        names_files = ctx.tainted and self._needs_history(arguments["command"], arguments["write"])
+        if names_files and (concerns := self._concerns(ctx)):
             flags.append(f"with git's history: {concerns}")
         return f"running in {arguments['cwd']} ({', '.join(flags) or 'read-only'}):\n{arguments['command']}\n"
 
@@ -191,7 +193,7 @@ class Shell:
 
         def confine() -> Findings:
             findings = survey.take()
-            if not (job.write and runs_git(job.command)):
+            if not self._needs_history(job.command, job.write):
                 job.git_notes = self._histories.cover(survey.access, findings)
             if job.write or "git" in job.command:
                 settings = GitSettings(ctx.root)

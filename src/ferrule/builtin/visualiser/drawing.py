@@ -6,6 +6,7 @@ from ferrule.builtin.visualiser import charts, layouts, page, renderer, sankey
 from ferrule.builtin.visualiser.plan import Plan
 from ferrule.builtin.visualiser.style import Spec, finished
 from ferrule.builtin.visualiser.summary import Summary, summarise
+from ferrule.builtin.visualiser.tables import printable
 
 PIXEL_RATIO = 1.6
 _IN_VEGA = {"treemap": layouts.treemap, "radar": layouts.radar, "sankey": sankey.sankey}
@@ -26,8 +27,7 @@ class Drawing(Struct):
 def draw(plan: Plan, title: str | None) -> Drawing:
     summary = summarise(plan)
     subject = _subject(summary)
-    title = title or subject[0].upper() + subject[1:]
-    title = "".join(each if each.isprintable() else " " for each in title)
+    title = printable(title or subject[0].upper() + subject[1:])
     # Specs are only ever built here, with their data inline. The empty list is a second lock on that door.
     if plan.kind in _IN_VEGA:
         spec = finished(_IN_VEGA[plan.kind](summary), "vega", title)

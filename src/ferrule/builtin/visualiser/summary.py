@@ -20,6 +20,7 @@ MAX_POINTS = 3000
 MAX_STEPS = 800
 MAX_DAYS = 120
 _MOST_LABELS = {"bar": 30, "donut": 8, "radar": 16, "heatmap": 40, "treemap": 60, "sankey": 20}
+_UNSIGNED_KINDS = ("donut", "treemap", "sankey", "radar")
 _SECONDS = {
     "second": 1,
     "minute": 60,
@@ -100,7 +101,7 @@ def summarise(plan: Plan) -> Summary:
         x_title, series_title = "year", x_title
     summary = Summary(plan, rows, x_title, y_title.strip(), series_title, notes)
     is_tidy = rows.select("x", "series").n_unique() == rows.height
-    if plan.kind in ("donut", "treemap", "sankey", "radar") and (rows["y"] < 0).any():
+    if plan.kind in _UNSIGNED_KINDS and (rows["y"] < 0).any():
         raise ToolError(
             f"A {plan.kind} chart cannot show negative values, and {y_title} has some. Use a bar chart."
         )
@@ -175,7 +176,7 @@ def _aggregated(summary: Summary, aggregate: str) -> Summary:
         summary.y_title = "count"
     elif (marks["rows"] > 1).any():
         summary.y_title = f"{aggregate} of {summary.y_title}"
-    if summary.plan.kind in ("donut", "treemap", "sankey", "radar") and not marks["y"].sum():
+    if summary.plan.kind in _UNSIGNED_KINDS and not marks["y"].sum():
         raise ToolError(f"Every value of {summary.y_title} is zero, so there is nothing to draw.")
     return summary
 

@@ -44,6 +44,10 @@ def quoted(labels: Iterable[str]) -> str:
     return f"{shown} and {len(distinct) - 10:,} more" if len(distinct) > 10 else shown
 
 
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
 def read_table(name: str, data: bytes) -> Table:
     # Libraries that guess among all encodings take a short table's £ for Ł, and its ø for ų.
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
@@ -259,7 +263,7 @@ def _series(name: str, cells: list[Any]) -> pl.Series:
 def _unique(names: Sequence[str]) -> list[str]:
     taken: dict[str, None] = {}
     for number, written in enumerate(names, 1):
-        name = " ".join("".join(each if each.isprintable() else " " for each in written).split())
+        name = " ".join(printable(written).split())
         name = name or f"column {number}"
         while name in taken or _SELECTOR.fullmatch(name):
             name = f"{name} ({number})"

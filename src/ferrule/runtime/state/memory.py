@@ -27,12 +27,12 @@ class State:
     url: str | None = None
     """The database that replicas share, if there is one."""
     database: "Database | None" = None
+    _journal: "Journal | None" = None
 
     def __init__(self) -> None:
         self._marks: OrderedDict[str, tuple[Marks, float]] = OrderedDict()
         self._records: OrderedDict[tuple[str, str], str] = OrderedDict()
         self._size = 0
-        self._journal: Journal | None = None
 
     async def open(self) -> None:
         pass

@@ -50,7 +50,6 @@ class SharedState(State):
         self.database: Database = database
         self.url = url
         self._query = database.query
-        self._journal: Journal | None = None
         self._next_reads: dict[str, asyncio.Task[Marks]] = {}
         self._reads: dict[str, asyncio.Task[Marks]] = {}
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule.core.data import map_leaves, to_text
+from ferrule.core.data import map_strings, to_text
 from ferrule.core.errors import SetupError
 from ferrule.runtime.masking import is_secret_name, secret
 
@@ -30,9 +30,7 @@ class Variables:
                 missing.add(environment_name(name))
             return value or default or ""
 
-        expanded = map_leaves(
-            lambda leaf: _REFERENCE.sub(value_of, leaf) if isinstance(leaf, str) else leaf, data
-        )
+        expanded = map_strings(lambda text: _REFERENCE.sub(value_of, text), data)
         if missing:
             raise SetupError(f"It needs {' and '.join(sorted(missing))} to be set in the environment.")
         return expanded
