@@ -16,11 +16,12 @@ import atheris
 with atheris.instrument_imports(include=["ferrule"]):
     import ferrule
     from ferrule.builtin.shell.syntax import subjects
+    from ferrule.core.masking import mask
     from ferrule.core.template import UriTemplate
-    from ferrule.mcp import messages, suspended  # noqa: F401
-    from ferrule.mcp.request import Peer
-    from ferrule.mcp.server import Server
-    from ferrule.runtime.masking import mask
+    from ferrule.mcp.protocol import messages
+    from ferrule.mcp.server import suspended  # noqa: F401
+    from ferrule.mcp.server.request import Peer
+    from ferrule.mcp.server.server import Server
     from ferrule.sources import openapi, yaml_data  # noqa: F401
     from ferrule.sources.command.line import CommandLine
     from ferrule.sources.config import tables  # noqa: F401

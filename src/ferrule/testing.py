@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from ferrule.core.content import Document, Message
 from ferrule.core.data import Json, to_data
-from ferrule.core.objects import tool_object
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
-from ferrule.runtime.host import Answer, Approval, Approver, Question
+from ferrule.mcp.protocol.objects import tool_object
+from ferrule.runtime.callbacks import Answer, Approval, Approver, Question
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Arguments
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from ferrule import Tool, ToolError
 from ferrule.core.data import nests_too_deep
 from ferrule.core.errors import Invalid
+from ferrule.core.schema.validation import Validator
 from ferrule.core.template import UriTemplate
-from ferrule.core.validation import Validator
 
 ADDRESS = {"type": "object", "properties": {"street": {"type": "string"}, "floor": {"type": "integer"}}}
 VALIDATOR = Validator(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ferrule import DefinitionError, Runtime, mcp_server
 from ferrule.core.data import to_data
-from ferrule.core.objects import result_object, tool_object
+from ferrule.mcp.protocol.objects import result_object, tool_object
 from ferrule.sources.servers.objects import result_from, tool_from
 
 FORM = {"message": "Size?", "requestedSchema": {"type": "object", "properties": {"n": {"type": "integer"}}}}

@@ -7,7 +7,7 @@ from gateway.upstream import SERVERS, listening, opened, patient_source, plain
 from support import FERRULE, LEGACY, PATH, TOOLS, Wire, program
 
 from ferrule import Image, Link, NotFound, Policy, Runtime, ToolError, mcp_server
-from ferrule.core.objects import tool_object
+from ferrule.mcp.protocol.objects import tool_object
 
 
 def sample_command(library, folder):

@@ -18,8 +18,8 @@ from support import FIXTURES, LEGACY, ferrule, serving, until
 
 import ferrule as api
 from ferrule import Context, SetupError, Skill, Tokens, ask
-from ferrule.mcp import suspended
-from ferrule.mcp.http import exchange, legacy_sessions
+from ferrule.mcp.server import suspended
+from ferrule.mcp.server.http import exchange, legacy_sessions
 
 UNRULY = FIXTURES / "unruly.py"
 ASKS = {"elicitation": {}}

@@ -11,8 +11,8 @@ from mcp_server.web import call, text
 from support import FIXTURES, serving
 
 from ferrule import OAuth, SetupError
-from ferrule.mcp.http import auth
-from ferrule.mcp.http.exchange import HttpError
+from ferrule.mcp.server.http import auth
+from ferrule.mcp.server.http.exchange import HttpError
 
 AUDIENCE = "https://tools.example/mcp"
 

@@ -12,7 +12,7 @@ from support import FERRULE, Wire, ferrule
 from ferrule import Caller, Policy, Runtime, Skill
 from ferrule.builtin import memory
 from ferrule.builtin.memory import ranking
-from ferrule.runtime.state.memory import State
+from ferrule.runtime.store.memory import State
 from ferrule.workspace import provenance
 
 

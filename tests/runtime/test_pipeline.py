@@ -24,9 +24,9 @@ from ferrule import (
     ask,
     deny,
 )
-from ferrule.runtime.masking import mask
-from ferrule.runtime.state import memory as state
-from ferrule.runtime.taint import Mark
+from ferrule.core.masking import mask
+from ferrule.policy.taint import Mark
+from ferrule.runtime.store import memory as state
 from ferrule.testing import Client, ScriptedApprover
 
 

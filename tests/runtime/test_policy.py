@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Caller, DefinitionError, Policy, Subject, Verdict, allow, ask, deny
-from ferrule.core.globs import escape, path_pattern
-from ferrule.core.inference import infer_subjects
-from ferrule.core.rule import Rule
-from ferrule.runtime.policy import MODES, Facts, decide
-from ferrule.runtime.taint import Mark, gate, with_marks
+from ferrule.policy.globs import escape, path_pattern
+from ferrule.policy.policy import MODES, Facts, decide
+from ferrule.policy.rules import Rule
+from ferrule.policy.subjects import infer_subjects
+from ferrule.policy.taint import Mark, gate, with_marks
 
 ALLOW, ASK, DENY = allow(), ask("why"), deny("no")
 LS, RM, HIDDEN = Subject("ls"), Subject("/bin/rm x", ("rm x",)), Subject("$cmd", opaque=True)

@@ -1,7 +1,7 @@
 import time
 
-from ferrule.runtime.state.memory import DAY, State
-from ferrule.runtime.taint import Mark
+from ferrule.policy.taint import Mark
+from ferrule.runtime.store.memory import DAY, State
 
 MARKS = (Mark("untrusted", "web", "example.com"), Mark("private", "files"))
 

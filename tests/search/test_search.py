@@ -61,7 +61,7 @@ async def test_the_inner_tool_is_what_is_judged(skills):
 
 
 async def test_semantic_search_finds_what_shares_no_word(skills):
-    from ferrule.runtime.search import semantic
+    from ferrule.ext.search import semantic
 
     try:
         semantic._model()

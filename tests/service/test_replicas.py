@@ -28,7 +28,7 @@ from service.postgres import postgres
 from support import FERRULE, LEGACY, ferrule, serving, until
 
 from ferrule import Runtime, SetupError, Skill
-from ferrule.runtime.state.database import lock_number
+from ferrule.runtime.store.database import lock_number
 
 
 @pytest.fixture(scope="module")
@@ -271,7 +271,7 @@ def test_the_database_is_stopped_and_started_under_load(site, mode):
 def test_a_server_with_a_running_task_stops_while_the_database_is_down(tmp_path):
     source = tmp_path / "hasty.py"
     source.write_text(
-        f"{TOOLS.read_text()}\nimport ferrule.runtime.tasks.service as service\nservice.DRAIN_SECONDS = 1\n"
+        f"{TOOLS.read_text()}\nimport ferrule.ext.tasks.service as service\nservice.DRAIN_SECONDS = 1\n"
     )
     with postgres() as database, serving(source, "--root", tmp_path, "--state", database.url) as server:
         Conversation(server.url, TASKS).call("once", name="stranded", release="never")

@@ -198,7 +198,7 @@ def test_servers_that_run_side_by_side_keep_their_own_tasks_and_delete_expired_o
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     source = tmp_path / "quick.py"
     source.write_text(
-        "import ferrule, ferrule.runtime.tasks.service as service\n"
+        "import ferrule, ferrule.ext.tasks.service as service\n"
         "service.EXPIRE_SECONDS = 0.1\n"
         "skill = ferrule.Skill('quick')\n"
         "skill.tool(lambda: 1, name='one', task='required', task_ttl=1)\n"

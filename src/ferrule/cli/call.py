@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from ferrule.cli.options import DONE, FAILED, NOT_PERMITTED, add_call, add_service, read_call
 from ferrule.cli.output import print_json, print_part
 from ferrule.cli.terminal import in_session
-from ferrule.core.objects import result_object
+from ferrule.mcp.protocol.objects import result_object
 from ferrule.runtime.bounds import fenced
 
 

@@ -14,13 +14,13 @@ from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime,
 from ferrule.cli.output import print_json, print_table, print_text
 from ferrule.core.data import to_data, to_text
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import mask, mask_data
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
+from ferrule.policy.policy import Policy
 from ferrule.providers.formats import Losses
-from ferrule.runtime.masking import mask, mask_data
-from ferrule.runtime.policy import Policy
 from ferrule.runtime.runtime import Runtime
 from ferrule.sources.config.pins import pin
 from ferrule.sources.skills.library import strict_findings

@@ -16,9 +16,9 @@ from ferrule.cli.splice import set_in_json, set_in_toml, set_in_yaml
 from ferrule.cli.terminal import report_problems
 from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import mask
 from ferrule.core.names import is_well_formed, suggest
-from ferrule.core.rule import RuleKind, flag_for
-from ferrule.runtime.masking import mask
+from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.sources.config.hosts import runs_ferrule
 from ferrule.sources.documents import parse_document, write_document
 from ferrule.sources.load import Entry, Loading

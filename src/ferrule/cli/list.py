@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from ferrule.cli.options import DONE, add_sources
 from ferrule.cli.output import print_json, print_table, print_text, summary
 from ferrule.cli.terminal import in_session
-from ferrule.core.objects import prompt_object, resource_object, tool_object
 from ferrule.core.resource import Prompt, Resource
 from ferrule.core.tool import Tool
+from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
 from ferrule.runtime.session import Session
 
 

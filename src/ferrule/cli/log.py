@@ -16,7 +16,7 @@ from ferrule.cli.output import print_table, print_text
 from ferrule.core.data import preview, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Effect
-from ferrule.runtime.audit import FORMAT, Entry, Outcome
+from ferrule.ext.audit import FORMAT, Entry, Outcome
 
 _HEADINGS = "time", "caller", "tool", "verdict", "outcome", "ms", "marks", "arguments"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}

@@ -9,7 +9,7 @@ from typing import NoReturn
 import ferrule
 from ferrule.cli.options import FAILED, NOT_PERMITTED, USAGE
 from ferrule.core.errors import Refused, SetupError, ToolError
-from ferrule.runtime.masking import mask
+from ferrule.core.masking import mask
 
 COMMANDS = {
     "list": "show the tools, resources and prompts of some sources",

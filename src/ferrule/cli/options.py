@@ -11,8 +11,8 @@ import msgspec
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
-from ferrule.core.rule import RuleKind, flag_for
-from ferrule.runtime.policy import MODES, Policy, with_rules
+from ferrule.policy.policy import MODES, Policy, with_rules
+from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.runtime.runtime import Runtime
 from ferrule.sources.load import load_all
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
 from ferrule.core.errors import SetupError
-from ferrule.mcp import streams
-from ferrule.mcp.serving import serve
+from ferrule.mcp.server import streams
+from ferrule.serving import serve
 
 if TYPE_CHECKING:
-    from ferrule.mcp.http.auth import Auth
+    from ferrule.mcp.server.http.auth import Auth
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def run(options: Namespace) -> int:
 
 
 def _auth(options: Namespace) -> "Auth | None":
-    from ferrule.mcp.http.auth import OAuth, Tokens
+    from ferrule.mcp.server.http.auth import OAuth, Tokens
 
     if options.issuer or options.audience or options.scope:
         if options.token or not (options.issuer and options.audience):

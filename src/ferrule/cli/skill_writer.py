@@ -14,12 +14,12 @@ from ferrule.cli.output import summary
 from ferrule.cli.terminal import in_session
 from ferrule.core.data import preview, to_text
 from ferrule.core.errors import SetupError
-from ferrule.core.objects import tool_object
-from ferrule.core.rule import RuleKind, flag_for
+from ferrule.core.masking import mask
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
+from ferrule.mcp.protocol.objects import tool_object
+from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.providers.shapes import Reader, Slot
-from ferrule.runtime.masking import mask
 from ferrule.runtime.session import Session
 from ferrule.sources.load import DEFAULT
 from ferrule.sources.source import Source

@@ -10,12 +10,12 @@ from ferrule.cli.options import build_runtime, stdout_reserved
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import log, mask
+from ferrule.ext.terminal import answer_in_terminal, approve_in_terminal
 from ferrule.runtime.call import ONE_SHOT
-from ferrule.runtime.host import Answer, Approval, Question
-from ferrule.runtime.masking import log, mask
+from ferrule.runtime.callbacks import Answer, Approval, Question
 from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
-from ferrule.runtime.terminal import answer_in_terminal, approve_in_terminal
 from ferrule.system import loop
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from contextlib import suppress
 from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
 from ferrule.core.errors import SetupError
 from ferrule.runtime.runtime import Runtime
-from ferrule.runtime.state.shared import SharedState
-from ferrule.runtime.state.sqlite import Sqlite, local_folder
+from ferrule.runtime.store.shared import SharedState
+from ferrule.runtime.store.sqlite import Sqlite, local_folder
 from ferrule.system import loop
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, Protocol, TypeVar, overload
 
 from ferrule.core.data import Json
 from ferrule.core.result import Result
-from ferrule.core.rule import Rule
 from ferrule.core.verdict import Caller, Mode
+from ferrule.policy.rules import Rule
 
 T = TypeVar("T")
 LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]

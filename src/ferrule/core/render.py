@@ -6,8 +6,8 @@ from typing import Any
 from ferrule.core.content import Content, Document, Part, to_part
 from ferrule.core.data import as_sequence, to_data, to_text
 from ferrule.core.errors import Invalid, ToolError
-from ferrule.core.repair import undeclared
 from ferrule.core.result import Result
+from ferrule.core.schema.repair import undeclared
 from ferrule.core.tool import Tool
 
 _MISFIT = "ran, but what it returned does not fit its return type"

@@ -12,11 +12,11 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import is_well_formed, legal_name, suggest
-from ferrule.core.parameter import Parameter, parameters_schema
-from ferrule.core.patterns import compiles, map_patterns
-from ferrule.core.signature import Signature, underlying
+from ferrule.core.schema.parameter import Parameter, parameters_schema
+from ferrule.core.schema.patterns import compiles, map_patterns
+from ferrule.core.schema.signature import Signature, underlying
+from ferrule.core.schema.validation import Validator
 from ferrule.core.subject import Subject
-from ferrule.core.validation import Validator
 from ferrule.core.verdict import Verdict
 
 Flag = bool | Callable[[Json], bool]

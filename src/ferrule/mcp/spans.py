@@ -3,11 +3,11 @@
 from opentelemetry.trace import SpanKind
 
 from ferrule.core.data import Json
-from ferrule.mcp.messages import MODERN
-from ferrule.mcp.methods import Method
-from ferrule.mcp.request import Request
+from ferrule.core.masking import mask
+from ferrule.mcp.protocol.messages import MODERN
+from ferrule.mcp.server.methods import Method
+from ferrule.mcp.server.request import Request
 from ferrule.runtime import spans
-from ferrule.runtime.masking import mask
 
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 

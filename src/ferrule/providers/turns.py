@@ -15,7 +15,7 @@ from ferrule.core.tool import Tool
 from ferrule.providers.arguments import restore
 from ferrule.providers.schemas import Dialect
 from ferrule.runtime.bounds import MAX_TEXT, fence
-from ferrule.runtime.running import failure
+from ferrule.runtime.handler import failure
 from ferrule.runtime.session import Session
 
 PDF = "application/pdf"

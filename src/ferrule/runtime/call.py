@@ -9,18 +9,18 @@ from urllib.parse import unquote
 from ferrule.core.context import LogLevel, Record
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import Refused, ToolError
-from ferrule.core.inference import infer_subjects
+from ferrule.core.masking import mask
 from ferrule.core.result import Result
-from ferrule.core.rule import Rule
 from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Mode, Verdict
-from ferrule.runtime.host import Host
-from ferrule.runtime.masking import mask
-from ferrule.runtime.permission import permit
+from ferrule.policy.rules import Rule
+from ferrule.policy.subjects import infer_subjects
+from ferrule.policy.taint import Marks, is_tainted
+from ferrule.runtime.approvals import permit
+from ferrule.runtime.callbacks import Host
 from ferrule.runtime.scheduler import Turn
-from ferrule.runtime.taint import Marks, is_tainted
 
 if TYPE_CHECKING:
     from ferrule.runtime.session import Session
@@ -140,7 +140,7 @@ class Call:
         return self.host.can_ask(capability)
 
     async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any:
-        from ferrule.runtime.questions import Form
+        from ferrule.runtime.forms import Form
 
         form = Form(answer)
         params = {"message": message, "requestedSchema": form.schema}

@@ -12,9 +12,9 @@ from ferrule.core.resource import Prompt, Resource
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
+from ferrule.policy.policy import Policy
 from ferrule.runtime.addresses import Addresses, prefix_of
 from ferrule.runtime.bounds import paging_skill
-from ferrule.runtime.policy import Policy
 
 ItemT = TypeVar("ItemT", bound=Item)
 

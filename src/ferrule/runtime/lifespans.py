@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import log, mask
 from ferrule.core.skill import Skill
-from ferrule.runtime.masking import log, mask
 
 
 class OpenSkill:

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from ferrule.core.content import Text
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import ToolError
+from ferrule.core.masking import mask, mask_data
 from ferrule.core.render import to_result
 from ferrule.core.result import Result
 from ferrule.core.verdict import Verdict, deny
+from ferrule.policy.taint import Mark
+from ferrule.runtime.approvals import confirm, permit, refusal
 from ferrule.runtime.bounds import bounded, fenced, is_long
 from ferrule.runtime.call import Call
-from ferrule.runtime.host import resolved
-from ferrule.runtime.masking import mask, mask_data
-from ferrule.runtime.permission import confirm, permit, refusal
-from ferrule.runtime.running import failure, run_handler
+from ferrule.runtime.callbacks import resolved
+from ferrule.runtime.handler import failure, run_handler
 from ferrule.runtime.scheduler import Lock, Turn
-from ferrule.runtime.taint import Mark
 
 if TYPE_CHECKING:
     from ferrule.runtime.session import Session

@@ -16,21 +16,21 @@ from ferrule.core.names import suggest
 from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
+from ferrule.policy.policy import Policy
 from ferrule.runtime import tracing
+from ferrule.runtime.callbacks import Answerer, Approver, Callbacks
 from ferrule.runtime.catalog import Catalog
-from ferrule.runtime.host import Answerer, Approver, Callbacks
 from ferrule.runtime.lifespans import OpenSkill
 from ferrule.runtime.pipeline import AfterHook, BeforeHook, Executor, contained
-from ferrule.runtime.policy import Policy
 from ferrule.runtime.scheduler import Lock, Locks, batches
 from ferrule.runtime.session import Session
-from ferrule.runtime.state.memory import State
+from ferrule.runtime.store.memory import State
 from ferrule.system.eager import Starter
 from ferrule.system.loop import new_loop
 
 if TYPE_CHECKING:
-    from ferrule.runtime.audit import Audit
-    from ferrule.runtime.tasks.service import Tasks
+    from ferrule.ext.audit import Audit
+    from ferrule.ext.tasks.service import Tasks
 
 T = TypeVar("T")
 REMOVE_SECONDS = 10
@@ -69,7 +69,7 @@ class Runtime:
             raise SetupError(f"The root {root} is not a folder.")
         self.before, self.after = list(before), list(after)
         if isinstance(state, str):
-            from ferrule.runtime.state.shared import from_url
+            from ferrule.runtime.store.shared import from_url
 
             state = from_url(state)
         self.state = state or State()
@@ -83,7 +83,7 @@ class Runtime:
         self._locks: WeakValueDictionary[str, Locks] = WeakValueDictionary()
         self.catalog = Catalog(self.policy)
         if search:
-            from ferrule.runtime.search.catalog import SearchCatalog
+            from ferrule.ext.search.catalog import SearchCatalog
 
             self.catalog = SearchCatalog(self.policy, None if search is True else search)
         self.skills: dict[str, Skill] = {}
@@ -221,7 +221,7 @@ class Runtime:
 
     async def _open_tasks(self) -> None:
         require_extra("tasks", "dbos")
-        from ferrule.runtime.tasks.service import Tasks
+        from ferrule.ext.tasks.service import Tasks
 
         self.tasks = Tasks(self)
         await self.tasks.open()
@@ -275,6 +275,6 @@ class Runtime:
 
 
 def _audit(path: str | os.PathLike[str]) -> "Audit":
-    from ferrule.runtime.audit import Audit
+    from ferrule.ext.audit import Audit
 
     return Audit(path)

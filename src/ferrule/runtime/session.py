@@ -9,20 +9,20 @@ from ferrule.core.content import Document, Message
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError
 from ferrule.core.result import Result
-from ferrule.core.rule import Rule
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Verdict
+from ferrule.policy.rules import Rule
+from ferrule.policy.taint import Marks
+from ferrule.runtime.approvals import judge
 from ferrule.runtime.bounds import fence
 from ferrule.runtime.call import Call
+from ferrule.runtime.callbacks import Host
 from ferrule.runtime.catalog import Entry
-from ferrule.runtime.host import Host
-from ferrule.runtime.permission import judge
+from ferrule.runtime.handler import failure
 from ferrule.runtime.pipeline import execute, for_model, prepare
-from ferrule.runtime.running import failure
 from ferrule.runtime.scheduler import MAX_TOGETHER, batches
-from ferrule.runtime.state.memory import Records
-from ferrule.runtime.taint import Marks
+from ferrule.runtime.store.memory import Records
 
 if TYPE_CHECKING:
     from ferrule.runtime.runtime import Runtime

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ferrule.core.data import map_strings
-from ferrule.runtime.masking import MASK, is_credential_name
+from ferrule.core.masking import MASK, is_credential_name
 
 MIN_LENGTH = 12
 

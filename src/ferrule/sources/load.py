@@ -11,7 +11,7 @@ from msgspec import Struct
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
-from ferrule.runtime.policy import Policy
+from ferrule.policy.policy import Policy
 from ferrule.sources.config.settings import Mistake, split_table
 from ferrule.sources.config.tailored import Tailored
 from ferrule.sources.config.variables import Variables

@@ -11,7 +11,7 @@ from ferrule.core.data import as_sequence
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
-from ferrule.mcp.serving import LOADING_SOURCE
+from ferrule.serving import LOADING_SOURCE
 from ferrule.sources.script import check_no_guard_is_lost, run_file
 
 

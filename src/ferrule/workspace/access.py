@@ -9,9 +9,9 @@ from typing import Final
 from msgspec import Struct
 
 from ferrule.core.context import Context
-from ferrule.core.rule import Rule
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
+from ferrule.policy.rules import Rule
 from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
 
 _CHOICES = re.compile(r"\{([^{}]*)\}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from ferrule.core.context import Context
 from ferrule.core.errors import ToolError
-from ferrule.core.globs import path_pattern
+from ferrule.policy.globs import path_pattern
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 

@@ -12,13 +12,13 @@ import ferrule
 from ferrule.core.context import Context
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError
-from ferrule.mcp import messages
+from ferrule.core.masking import log
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.errors import Disconnected, Undelivered
-from ferrule.mcp.messages import MODERN, Message, ProtocolError, RequestId, notification
-from ferrule.mcp.request import LOG_LEVELS
-from ferrule.runtime.masking import log
-from ferrule.runtime.tracing import trace_meta
+from ferrule.mcp.protocol import messages
+from ferrule.mcp.protocol.messages import MODERN, Message, ProtocolError, RequestId, notification
+from ferrule.mcp.protocol.trace import trace_meta
+from ferrule.mcp.server.request import LOG_LEVELS
 from ferrule.system.threads import settle
 
 CLIENT = {"name": "ferrule", "version": ferrule.__version__}

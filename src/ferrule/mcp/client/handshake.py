@@ -8,8 +8,8 @@ from ferrule.core.errors import ToolError
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import CLIENT, Connection
 from ferrule.mcp.client.errors import Rejected
-from ferrule.mcp.messages import LEGACY, MODERN, UNSUPPORTED_VERSION, ProtocolError, notification
-from ferrule.mcp.subscriptions import KINDS
+from ferrule.mcp.protocol.messages import LEGACY, MODERN, UNSUPPORTED_VERSION, ProtocolError, notification
+from ferrule.mcp.server.subscriptions import KINDS
 
 MAX_RELISTEN_SECONDS = 30
 

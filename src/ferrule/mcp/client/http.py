@@ -9,11 +9,12 @@ import httpx2
 
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError
+from ferrule.core.masking import log, mask
 from ferrule.mcp.client.connection import CLIENT, Connection, Delivery, Headers
 from ferrule.mcp.client.errors import Disconnected, Rejected, Unauthorized, Undelivered, Unreachable
 from ferrule.mcp.client.oauth import Login
-from ferrule.mcp.headers import NAMED_BY, encode_value
-from ferrule.mcp.messages import (
+from ferrule.mcp.protocol.headers import NAMED_BY, encode_value
+from ferrule.mcp.protocol.messages import (
     MAX_MESSAGE_BYTES,
     MODERN,
     ProtocolError,
@@ -22,7 +23,6 @@ from ferrule.mcp.messages import (
     encode,
     too_large,
 )
-from ferrule.runtime.masking import log, mask
 from ferrule.system.downloads import read_at_most
 
 CONNECT_SECONDS = 10

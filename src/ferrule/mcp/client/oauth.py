@@ -7,9 +7,9 @@ import httpx2
 import msgspec
 
 from ferrule.core.errors import SetupError, require_extra
+from ferrule.core.masking import secret
 from ferrule.core.names import suggest
 from ferrule.mcp.client.errors import Unauthorized, Unreachable
-from ferrule.runtime.masking import secret
 from ferrule.system.disk import user_folder
 
 if TYPE_CHECKING:

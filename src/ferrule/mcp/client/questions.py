@@ -5,8 +5,8 @@ from contextlib import suppress
 from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError, Unanswered
-from ferrule.core.validation import Validator
-from ferrule.mcp.messages import METHOD_NOT_FOUND, ProtocolError
+from ferrule.core.schema.validation import Validator
+from ferrule.mcp.protocol.messages import METHOD_NOT_FOUND, ProtocolError
 
 KINDS = ("elicitation", "sampling", "roots")
 _METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")

@@ -9,11 +9,11 @@ import msgspec
 from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError, Unanswered
+from ferrule.ext.tasks.stored import Line
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import Connection, error_from
 from ferrule.mcp.client.errors import Disconnected, Rejected, Unreachable
-from ferrule.mcp.messages import TASK_LOG_KEY, ProtocolError
-from ferrule.runtime.tasks.stored import Line
+from ferrule.mcp.protocol.messages import TASK_LOG_KEY, ProtocolError
 
 Request = Callable[[str, Json], Awaitable[Json]]
 MAX_ROUNDS = 100

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError
+from ferrule.core.masking import mask
 from ferrule.mcp.client.connection import Connection, Headers
 from ferrule.mcp.client.errors import Disconnected, Unreachable
 from ferrule.mcp.client.handshake import initialize, negotiate
-from ferrule.mcp.messages import Lines, ProtocolError, decode, encode, leading_id
-from ferrule.runtime.masking import mask
+from ferrule.mcp.protocol.messages import Lines, ProtocolError, decode, encode, leading_id
 from ferrule.system.process import Child, minimal_environment
 
 PROBE_SECONDS = 3

@@ -8,7 +8,7 @@ from functools import partial
 from ferrule.core.errors import ToolError
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.handshake import listen
-from ferrule.mcp.messages import MODERN, ProtocolError
+from ferrule.mcp.protocol.messages import MODERN, ProtocolError
 
 OVERLAP_SECONDS = 1
 

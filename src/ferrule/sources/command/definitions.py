@@ -10,10 +10,10 @@ import msgspec
 
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import DefinitionError, Invalid
-from ferrule.core.parameter import Parameter
-from ferrule.core.shapes import describe, inline_root
+from ferrule.core.schema.parameter import Parameter
+from ferrule.core.schema.shapes import describe, inline_root
+from ferrule.core.schema.validation import Validator
 from ferrule.core.tool import Tool, ToolOptions
-from ferrule.core.validation import Validator
 from ferrule.sources.command.line import map_words
 from ferrule.sources.command.tool import TIMEOUT, Command, Settings
 from ferrule.sources.source import beside

@@ -11,12 +11,12 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, as_sequence, preview, to_text
 from ferrule.core.errors import DefinitionError, SetupError, ToolError
 from ferrule.core.names import suggest
-from ferrule.core.parameter import Parameter
 from ferrule.core.result import Result
+from ferrule.core.schema.parameter import Parameter
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool, ToolOptions
 from ferrule.core.verdict import Verdict, allow, deny
-from ferrule.runtime.host import resolved
+from ferrule.runtime.callbacks import resolved
 from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.credentials import Credentials

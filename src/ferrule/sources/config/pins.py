@@ -8,11 +8,11 @@ import msgspec
 
 from ferrule.core.data import Json, digest, to_data
 from ferrule.core.errors import SetupError
-from ferrule.core.objects import prompt_object, resource_object, tool_object
+from ferrule.core.masking import mask_data
 from ferrule.core.resource import Prompt
 from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
-from ferrule.runtime.masking import mask_data
+from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
 from ferrule.sources.config.view import View, changed
 from ferrule.sources.documents import read_document, write_document
 from ferrule.system.disk import user_folder

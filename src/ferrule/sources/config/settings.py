@@ -7,8 +7,8 @@ from typing import Any, get_type_hints
 
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, SetupError
-from ferrule.core.shapes import describe
-from ferrule.core.validation import Validator
+from ferrule.core.schema.shapes import describe
+from ferrule.core.schema.validation import Validator
 from ferrule.sources.source import beside
 
 TEXT, FLAG, TABLE = {"type": "string"}, {"type": "boolean"}, {"type": "object"}

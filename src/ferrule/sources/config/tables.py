@@ -6,11 +6,11 @@ from typing import Any, get_args
 
 from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError, SetupError
-from ferrule.core.globs import escape
 from ferrule.core.names import suggest
-from ferrule.core.rule import Rule, RuleKind
 from ferrule.core.skill import Skill
-from ferrule.runtime.policy import Policy, with_rules
+from ferrule.policy.globs import escape
+from ferrule.policy.policy import Policy, with_rules
+from ferrule.policy.rules import Rule, RuleKind
 from ferrule.sources.config.hosts import HostConfig, launch_settings
 from ferrule.sources.config.settings import SKILL_KEYS, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.config.tailored import FOR_EVERY_TOOL, Tailored

@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrule.core.data import map_strings, to_text
 from ferrule.core.errors import SetupError
-from ferrule.runtime.masking import is_secret_name, secret
+from ferrule.core.masking import is_secret_name, secret
 
 _REFERENCE = re.compile(r"\$(\$?)\{(?:env:)?((?:input:[\w.-]+)|[A-Za-z_]\w*|/)(?::-([^{}]*))?\}")
 

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError, ToolError
+from ferrule.core.masking import is_secret_name, secret_header
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
-from ferrule.runtime.masking import is_secret_name, secret_header
 from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.auth import Auth
 from ferrule.sources.openapi.entries import IDEMPOTENT, READS, Entry, check_known, entries_of, selected

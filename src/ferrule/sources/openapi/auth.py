@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import secret
 from ferrule.core.names import suggest
-from ferrule.runtime.masking import secret
 from ferrule.sources.openapi.spec import Spec, Unusable, listing
 
 _TOKEN_NAMES = ("token", "access_token", "oauth_token")

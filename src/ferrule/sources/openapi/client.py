@@ -14,8 +14,8 @@ import msgspec
 from ferrule import __version__
 from ferrule.core.content import Audio, Document, Image
 from ferrule.core.errors import ToolError
+from ferrule.core.masking import MASK, log
 from ferrule.core.result import Result
-from ferrule.runtime.masking import MASK, log
 from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.auth import Scheme, advice, chosen
 from ferrule.sources.openapi.operation import Request

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ferrule.core.data import Json, as_table, to_data, to_text
-from ferrule.core.patterns import compiles
+from ferrule.core.schema.patterns import compiles
 from ferrule.sources.openapi.spec import Spec, listing
 
 UNIONS = ("oneOf", "anyOf")

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from ferrule.core.data import Json, as_table, at_pointer
 from ferrule.core.errors import SetupError
-from ferrule.runtime.masking import mask
+from ferrule.core.masking import mask
 from ferrule.sources.documents import parse_document, read_document
 
 MAX_BYTES = 100_000_000

@@ -17,8 +17,8 @@ from ferrule.core.tool import Tool
 from ferrule.mcp.client.connection import Headers
 from ferrule.mcp.client.errors import Disconnected, Undelivered
 from ferrule.mcp.client.results import final_result
-from ferrule.mcp.headers import encode_value, value_at
-from ferrule.mcp.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND, MODERN, ProtocolError
+from ferrule.mcp.protocol.headers import encode_value, value_at
+from ferrule.mcp.protocol.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND, MODERN, ProtocolError
 from ferrule.sources.credentials import Credentials
 from ferrule.sources.servers import objects
 from ferrule.sources.servers.supervisor import Endpoint, Supervisor

@@ -14,8 +14,8 @@ from ferrule.core.names import distinct_name, legal_name
 from ferrule.core.result import Result
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
-from ferrule.mcp.headers import mirrored, value_at
-from ferrule.mcp.messages import SERVER_KEY
+from ferrule.mcp.protocol.headers import mirrored, value_at
+from ferrule.mcp.protocol.messages import SERVER_KEY
 
 _PASSED_ON = ("title", "icons", "annotations", "size", "_meta")
 _PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in get_args(Part)}

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from ferrule.core.errors import DefinitionError
+from ferrule.core.masking import is_secret_name, mask, secret, secret_header
 from ferrule.core.skill import Skill
-from ferrule.runtime.masking import is_secret_name, mask, secret, secret_header
 from ferrule.sources.credentials import Credentials
 from ferrule.sources.servers.gateway import Gateway
 from ferrule.sources.servers.objects import HEADER_NAME

@@ -8,13 +8,13 @@ from typing import Protocol
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError, ToolError
+from ferrule.core.masking import log, mask
 from ferrule.core.skill import Skill
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.errors import Unauthorized, Unreachable
 from ferrule.mcp.client.results import all_pages
 from ferrule.mcp.client.updates import Updates
-from ferrule.mcp.messages import METHOD_NOT_FOUND, ProtocolError
-from ferrule.runtime.masking import log, mask
+from ferrule.mcp.protocol.messages import METHOD_NOT_FOUND, ProtocolError
 
 START_SECONDS = 600
 """A first start may download the server, or wait for a login."""

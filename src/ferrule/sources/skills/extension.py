@@ -11,8 +11,8 @@ from ferrule.core.errors import NotFound, ToolError
 from ferrule.sources.skills.folder import MAIN, MAX_BYTES, MAX_FILES, SkillFolder
 
 if TYPE_CHECKING:
-    from ferrule.mcp.methods import Method
-    from ferrule.mcp.request import Request
+    from ferrule.mcp.server.methods import Method
+    from ferrule.mcp.server.request import Request
 
 
 def skill_uri(folder: SkillFolder, path: str = MAIN) -> str:
@@ -32,7 +32,7 @@ class SkillsExtension:
         }
 
     async def list_skills(self, request: "Request") -> Json:
-        from ferrule.mcp.methods import page
+        from ferrule.mcp.server.methods import page
 
         result = page(request, "skills", [*self.folders], lambda slug: {"slug": slug})
         slugs, result["skills"] = [each["slug"] for each in result["skills"]], []
@@ -42,7 +42,7 @@ class SkillsExtension:
         return result
 
     async def get_skill(self, request: "Request") -> Json:
-        from ferrule.mcp.methods import cacheable
+        from ferrule.mcp.server.methods import cacheable
 
         folder, path = self._resolve(request)
         if path != MAIN:
@@ -50,7 +50,7 @@ class SkillsExtension:
         return cacheable(request, {"skill": await _entry(request, folder)})
 
     async def read_directory(self, request: "Request") -> Json:
-        from ferrule.mcp.methods import page
+        from ferrule.mcp.server.methods import page
 
         folder, path = self._resolve(request)
         prefix, children = path and f"{path}/", {}

@@ -11,8 +11,8 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import DefinitionError, NotFound, SetupError
 from ferrule.core.names import legal_name, suggest
-from ferrule.core.parameter import Parameter
 from ferrule.core.resource import Resource
+from ferrule.core.schema.parameter import Parameter
 from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool

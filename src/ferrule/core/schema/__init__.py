@@ -1,0 +1,1 @@
+"""Signatures as JSON Schemas, and the validation of data against them."""

@@ -1,0 +1,204 @@
+"""A Python type as a JSON Schema, and the way from valid JSON back to that type."""
+
+import datetime
+import sys
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from enum import EnumType
+from functools import lru_cache
+from pathlib import PurePath
+from types import NoneType
+from typing import Annotated, Any, get_args, get_origin
+
+import msgspec
+
+from ferrule.core.data import Json, as_sequence, int_if_whole, map_leaves, to_data
+from ferrule.core.errors import Invalid
+from ferrule.core.schema.annotations import (
+    aliased,
+    derived_fields,
+    fields_of,
+    has_plain_bytes,
+    is_model,
+    is_pydantics,
+    types_within,
+)
+
+Convert = Callable[[Any], Any]
+"""Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
+
+_FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time"}
+_BASE64: Any = {"val_json_bytes": "base64", "ser_json_bytes": "base64"}
+
+
+def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tuple[Json, Convert]:
+    """The schema of a type, and its converter: from JSON data, or for `output`, to it.
+
+    Its named parts are added to `definitions`, the `$defs`.
+    """
+    try:
+        hash(annotation)
+    except TypeError:
+        schema, named, convert = _generate(annotation, "", output)
+    else:
+        shared, convert = _remembered(annotation, repr(annotation), output)
+        schema, named = to_data(shared)
+    if any(definitions.get(name, each) != each for name, each in named.items()):
+        # Two classes of one name.
+        schema, named, convert = _generate(annotation, str(len(definitions)), output)
+    definitions.update(named)
+    return schema, convert
+
+
+@lru_cache(maxsize=1024)
+def _remembered(annotation: Any, spelling: str, output: bool) -> tuple[list[Json], Convert]:
+    """Most tools share most of their types. The spelling tells apart equal unions in another order."""
+    schema, named, convert = _generate(annotation, "", output)
+    return [schema, named], convert
+
+
+def inline_root(schema: Json, definitions: Json) -> Json:
+    """A schema that stands alone, with a type at its root as MCP requires."""
+    if "$ref" in schema:
+        reference, rest = schema["$ref"], {key: value for key, value in schema.items() if key != "$ref"}
+        name = reference.rpartition("/")[2]
+        schema = definitions[name] | rest
+        if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
+            definitions = {key: value for key, value in definitions.items() if key != name}
+    return {**schema, "$defs": definitions} if definitions else schema
+
+
+def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, Convert]:
+    try:
+        schema, convert = _with_msgspec(annotation, suffix, output)
+    except (TypeError, RecursionError):
+        schema, convert = _with_pydantic(annotation, suffix, output)
+    named = {name + suffix: each for name, each in schema.pop("$defs", {}).items()}
+    for part in () if output else types_within(annotation, fields=True):
+        for name in derived_fields(part):
+            named.get(part.__name__ + suffix, schema).get("properties", {}).pop(name, None)
+    _add_notes(annotation, schema, named, set())
+    return schema, named, convert
+
+
+def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
+    is_in_use = "pydantic" in sys.modules or "annotated_types" in sys.modules
+    if is_in_use and any(map(is_pydantics, types_within(annotation, fields=True))):
+        raise TypeError("msgspec would ignore pydantic's constraints")
+    if not output and any(map(derived_fields, types_within(annotation, fields=True))):
+        raise TypeError("msgspec would ask for the fields that a dataclass sets for itself")
+    template = f"#/$defs/{{name}}{suffix}"
+    schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
+    _close(schema)
+
+    def convert(data: Any) -> Any:
+        try:
+            return msgspec.convert(data, annotation, str_keys=True, dec_hook=_to_path)
+        except msgspec.ValidationError:
+            # JSON Schema counts 1.0 as an integer. msgspec's lax mode would also read "2024" as a timestamp.
+            whole = map_leaves(int_if_whole, data)
+            return msgspec.convert(whole, annotation, str_keys=True, dec_hook=_to_path)
+
+    return schema, to_data if output else convert
+
+
+def _path_schema(cls: type) -> Json:
+    if not (isinstance(cls, type) and issubclass(cls, PurePath)):
+        raise TypeError(f"msgspec has no schema for {cls}")
+    return {"type": "string", "format": "path"}
+
+
+def _to_path(cls: type, text: str) -> Any:
+    return cls(text)
+
+
+def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
+    import pydantic
+
+    try:
+        adapter = pydantic.TypeAdapter(annotation, config=_BASE64 if has_plain_bytes(annotation) else None)
+        template = f"#/$defs/{{model}}{suffix}"
+        schema = adapter.json_schema(ref_template=template, mode="serialization" if output else "validation")
+    except pydantic.PydanticUserError as error:
+        reason = f": {error.message}" if error.code == "typed-dict-version" else ""
+        raise TypeError(f"{getattr(annotation, '__name__', annotation)} has no JSON form{reason}") from None
+
+    def convert(data: Any) -> Any:
+        try:
+            return adapter.validate_json(msgspec.json.encode(data))
+        except pydantic.ValidationError as error:
+            place, problem = _first_fault(error)
+            raise ValueError(problem + (place and f" - at `$.{place}`")) from None
+
+    models = tuple(filter(is_model, types_within(annotation, fields=True))) if output else ()
+
+    def dump(value: Any) -> Any:
+        value = [*value] if isinstance(value, Iterator) else value
+        # A row in a model's place would miss its defaults and serializers, such as SecretStr's.
+        if models and not all(isinstance(each, models) for each in as_sequence(value)):
+            try:
+                value = adapter.validate_python(value, from_attributes=True, by_name=True)
+            except pydantic.ValidationError as error:
+                raise Invalid(": ".join(filter(None, _first_fault(error)))) from None
+        return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
+
+    if not (output and _chooses_its_keys(adapter.core_schema)):
+        _close(schema)
+    return schema, dump if output else convert
+
+
+def _first_fault(error: Any) -> tuple[str, str]:
+    first = error.errors()[0]
+    return ".".join(map(str, first["loc"])), first["msg"]
+
+
+def _chooses_its_keys(node: Any) -> bool:
+    """Whether a serializer in pydantic's core schema may add keys to a model, as `SerializeAsAny` does."""
+    if isinstance(node, list | tuple):
+        return any(map(_chooses_its_keys, node))
+    if not isinstance(node, dict):
+        return False
+    has_keys = node.get("type") in ("model", "dataclass", "typed-dict", "definition-ref")
+    return (has_keys and "serialization" in node) or any(map(_chooses_its_keys, node.values()))
+
+
+def _close(schema: Json) -> None:
+    """So that a misspelt argument is an error, and a result is cut to its fields."""
+    for each in (schema, *schema.get("$defs", {}).values()):
+        if "properties" in each:
+            each.setdefault("additionalProperties", False)
+
+
+def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> None:
+    """Add what the generators leave out: `Annotated[T, "a description"]`, formats, and choices in order."""
+    arguments = [each for each in get_args(annotation) if each not in (NoneType, ...)]
+    if "$ref" in schema and get_origin(annotation) is not Annotated:
+        if schema["$ref"] in seen or hasattr(annotation, "model_fields"):
+            return
+        seen.add(schema["$ref"])
+        schema = named[schema["$ref"].rpartition("/")[2]]
+    if get_origin(annotation) is Annotated:
+        if notes := [each for each in arguments[1:] if isinstance(each, str)]:
+            schema.setdefault("description", notes[-1])
+        _add_notes(arguments[0], schema, named, seen)
+    elif alias := aliased(annotation):
+        _add_notes(alias, schema, named, seen)
+    elif "enum" in schema:
+        _order_choices(schema, to_data([*annotation] if isinstance(annotation, EnumType) else arguments))
+    elif "properties" in schema:
+        for name, each in fields_of(get_origin(annotation) or annotation).items():
+            _add_notes(each, schema["properties"].get(name, {}), named, seen)
+    elif len(arguments) == 1:
+        _add_notes(arguments[0], schema.get("items") or schema.get("anyOf", [schema])[0], named, seen)
+    elif annotation is Decimal and schema.get("type") == "string":
+        schema["anyOf"] = [{"type": schema.pop("type")}, {"type": "number"}]
+    elif isinstance(annotation, type) and annotation in _FORMATS:
+        schema.setdefault("format", _FORMATS[annotation])
+
+
+def _order_choices(schema: Json, declared: list[Any]) -> None:
+    if len(declared) == len(schema["enum"]) and all(each in schema["enum"] for each in declared):
+        schema["enum"] = declared
+    for kind, name in ((str, "string"), (int, "integer")):
+        if all(type(each) is kind for each in schema["enum"]):
+            schema.setdefault("type", name)

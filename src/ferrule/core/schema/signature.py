@@ -1,0 +1,182 @@
+"""A Python function as a tool's description, schemas and handler."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from math import isfinite
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from ferrule.core.context import Context
+from ferrule.core.data import Json, to_data
+from ferrule.core.errors import Invalid
+from ferrule.core.schema.annotations import mentions
+from ferrule.core.schema.docstring import read_docstring
+from ferrule.core.schema.parameter import object_schema
+from ferrule.core.schema.returns import output_fields
+from ferrule.core.schema.shapes import Convert, describe, inline_root
+
+_EMPTY = inspect.Parameter.empty
+
+
+class Signature:
+    """What a function takes and gives. `problems` lists why it cannot be a tool."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.problems: list[str] = []
+        self._converters: dict[str, tuple[str, Any, Convert]] = {}
+        self._fallbacks: dict[str, Callable[[], Any]] = {}
+        self._context: str | None = None
+        self._source = source = underlying(function)
+        self.name: str = getattr(source, "__name__", "") or type(function).__name__
+        if source is getattr(function, "__call__", None):  # noqa: B004
+            self.name = type(function).__name__
+        if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
+            self.problems.append("a generator cannot be a tool: return a value, and use ctx.progress()")
+        self.description, notes = read_docstring(inspect.getdoc(source) or "")
+        signature = inspect.signature(function)
+        self._returns = signature.return_annotation
+        self.schema = self._input_schema(signature, notes)
+
+    def invoke(self, arguments: Json, ctx: Context) -> Any:
+        keywords = {}
+        for key, value in arguments.items():
+            name, annotation, convert = self._converters[key]
+            try:
+                keywords[name] = value if type(value) is annotation else convert(value)
+            except ValueError as error:
+                problem, _, place = str(error).partition(" - at `$")
+                raise Invalid(f"Invalid arguments: {key}{place[:-1]}: {problem}") from None
+        if self._fallbacks:
+            keywords |= {name: make() for name, make in self._fallbacks.items() if name not in keywords}
+        if self._context:
+            keywords[self._context] = ctx
+        return self.function(**keywords)
+
+    def output(self, promised: bool) -> Json:
+        """The fields of a `Tool` that follow from the return type. A type with no schema gives none."""
+        try:
+            annotation, is_known = self._return_type()
+            return output_fields(annotation, promised and is_known)
+        except (AttributeError, NameError, TypeError):
+            return {}
+
+    def _return_type(self) -> tuple[Any, bool]:
+        """Also whether it is all known. A name that only a type checker imports stands for anything."""
+        unknown: Json = {}
+        while True:
+            try:
+                return self._resolve(self._returns, unknown), not unknown
+            except NameError as error:
+                if not error.name or error.name in unknown:
+                    raise
+                unknown[error.name] = Any
+
+    def _input_schema(self, signature: inspect.Signature, notes: dict[str, str]) -> Json:
+        properties: Json = {}
+        definitions: Json = {}
+        required = []
+        # What a partial has bound, such as a key or a tenant, is not the model's to see or replace.
+        bound = _bound_keywords(self.function)
+        for name, parameter in signature.parameters.items():
+            try:
+                if name in bound or (annotation := self._annotation(parameter)) is Context:
+                    continue
+                key, annotation, default = self._unpack_field(name, annotation, parameter.default)
+                schema, convert = describe(annotation, definitions)
+            except (NameError, TypeError, ValueError) as error:
+                self.problems.append(f"parameter {name!r}: {error}")
+                continue
+            if default is not _EMPTY:
+                schema |= _stated_default(default)
+            elif name not in self._fallbacks:
+                required.append(key)
+            if notes.get(name):
+                schema.setdefault("description", notes[name])
+            properties[key] = schema
+            self._converters[key] = name, annotation, convert
+        return inline_root(object_schema(properties, required), definitions)
+
+    def _annotation(self, parameter: inspect.Parameter) -> Any:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"is {parameter.kind.description}, but arguments arrive by name")
+        if parameter.name == "self" and parameter.annotation is _EMPTY:
+            raise TypeError("register the method of an instance: skill.tool(instance.method)")
+        annotation = self._resolve(parameter.annotation)
+        if mentions(annotation, (Context,)):
+            self._context = parameter.name
+            return Context
+        if any(map(_is_foreign_context, (annotation, *get_args(annotation)))):
+            raise TypeError("this Context is another library's. Write `from ferrule import Context`")
+        return annotation
+
+    def _resolve(self, annotation: Any, more_names: Json | None = None) -> Any:
+        if annotation is _EMPTY:
+            return Any
+        if type(annotation) is type:
+            return annotation
+        # One at a time, so that each name that is missing is reported.
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        scope = getattr(underlying(inspect.unwrap(self._source)), "__globals__", {})
+        names = {each.__name__: each for each in getattr(self._source, "__type_params__", ())}
+        names = _enclosing_names(self._source) | names | (more_names or {})
+        return get_type_hints(holder, scope, names, include_extras=True)["it"]
+
+    def _unpack_field(self, name: str, annotation: Any, default: Any) -> tuple[str, Any, Any]:
+        """A parameter's key, type and default, all of which pydantic's `Field` can set."""
+        base, *metadata = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+        fields = [each for each in (*metadata, default) if type(each).__name__ == "FieldInfo"]
+        if not fields:
+            return name, annotation, default
+        from pydantic import Field
+
+        key, metadata = name, [each for each in metadata if each not in fields]
+        default = _EMPTY if default is fields[-1] else default
+        for field in fields:
+            kept = ("description", "title", "examples", "json_schema_extra", "discriminator")
+            notes = {each: getattr(field, each) for each in kept if getattr(field, each) is not None}
+            metadata += [*field.metadata, Field(**notes)]
+            key = field.validation_alias if isinstance(field.validation_alias, str) else field.alias or key
+            if not field.is_required() and default is _EMPTY:
+                self._fallbacks[name] = make = partial(field.get_default, call_default_factory=True)
+                # Any other factory, such as the time, gives a new value for each call.
+                default = make() if field.default_factory in (None, list, dict, set) else _EMPTY
+        return key, Annotated[base, *metadata], default
+
+
+def _stated_default(default: Any) -> Json:
+    """Nothing, for a default that JSON cannot spell, such as a sentinel or infinity."""
+    try:
+        data = to_data(default)
+    except (TypeError, ValueError):
+        return {}
+    return {} if isinstance(data, float) and not isfinite(data) else {"default": data}
+
+
+def _bound_keywords(function: Any) -> set[str]:
+    """Those of each partial in a function, also under decorators."""
+    function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    return {*function.keywords, *_bound_keywords(function.func)} if isinstance(function, partial) else set()
+
+
+def _is_foreign_context(annotation: Any) -> bool:
+    is_context = getattr(annotation, "__name__", "") == "Context"
+    return is_context and annotation.__module__.startswith(("fastmcp.", "mcp."))
+
+
+def underlying(function: Any) -> Any:
+    """The function that does the work of a partial or of a callable object."""
+    while isinstance(function, partial):
+        function = function.func
+    is_plain = inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__")
+    return function if is_plain else function.__call__
+
+
+def _enclosing_names(function: Any) -> dict[str, Any]:
+    """The local names around a nested function, which its postponed annotations may use."""
+    outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
+    frame = sys._getframe() if outer else None
+    while frame and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}

@@ -1,0 +1,1 @@
+"""Optional features. Each is built on the runtime's public seams alone."""

@@ -1,0 +1,191 @@
+"""The audit trail: a line of JSON for each call."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from ferrule.core.data import Json, referred, without_surrogates
+from ferrule.core.errors import Invalid, NotFound, SetupError
+from ferrule.core.masking import MASK, is_credential_name, is_secret_name, log, masker
+from ferrule.core.result import Result
+from ferrule.core.tool import Tool
+from ferrule.policy.taint import Marks
+from ferrule.runtime.call import Call
+from ferrule.runtime.pipeline import Executor, Steps
+
+if TYPE_CHECKING:
+    from ferrule.runtime.session import Session
+
+FORMAT = 1
+MAX_TEXT = 2000
+_LONGEST_SECRET = 10_000
+_SHORT_NAMES = ("pwd", "auth")
+_RANDOM_TEXT = re.compile(r"(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{16}")
+_NESTING = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
+Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    version: int
+    time: datetime
+    """When the call ended."""
+    caller: str
+    conversation: str
+    tool: str
+    arguments: Any
+    outcome: Outcome
+    duration_ms: float = 0
+    verdict: str | None = None
+    step: str | None = None
+    rule: str | None = None
+    approval: str | None = None
+    marks: Marks = ()
+    """The conversation's, when the call was judged."""
+    untrusted: bool = False
+    private: bool = False
+    parent: str | None = None
+    task: str | None = None
+
+
+class Audit:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._is_mid_line = False
+        self._passwords: dict[str, tuple[Tool, set[str]]] = {}
+        try:
+            self._append(b"")
+        except OSError as error:
+            raise SetupError(f"Cannot write the audit file {path}: {error.strerror}") from None
+
+    async def observe(self, inner: Executor, call: Call, steps: Steps) -> Result:
+        started, result = monotonic(), None
+        try:
+            result = await inner(call, steps)
+            return result
+        finally:
+            self.record(call, result, monotonic() - started)
+
+    def record(self, call: Call, result: Result | None, seconds: float = 0) -> None:
+        self._write(
+            call.session,
+            call.name,
+            call.arguments,
+            self._passwords_of(call.tool),
+            outcome=_outcome(call, result),
+            duration_ms=round(seconds * 1000, 3),
+            verdict=call.verdict.effect if call.was_judged else None,
+            step=call.verdict.step if call.was_judged else None,
+            rule=call.verdict.rule or None,
+            approval=call.approval,
+            marks=call.marks,
+            untrusted=bool(result and result.untrusted),
+            private=bool(result and result.private),
+            parent=call.parent and call.parent.name,
+            task=call.task,
+        )
+
+    def record_refusal(self, call: Call) -> None:
+        self.record(call, Result().replace(refused=True))
+
+    def record_unknown(self, session: "Session", name: str, arguments: Any) -> None:
+        self._write(session, name[:100], arguments, set(), outcome="invalid")
+
+    def _passwords_of(self, tool: Tool) -> set[str]:
+        known = self._passwords.get(tool.name)
+        if known is None or known[0] is not tool:
+            known = self._passwords[tool.name] = tool, _password_names(tool.schema)
+        return known[1]
+
+    def _write(
+        self, session: "Session", tool: str, arguments: Any, passwords: set[str], **fields: Any
+    ) -> None:
+        try:
+            entry = Entry(
+                version=FORMAT,
+                time=datetime.now(UTC),
+                caller=session.caller.id,
+                conversation=session.id,
+                tool=without_surrogates(tool),
+                arguments=_masked(_by_name(arguments), masker(), passwords),
+                **fields,
+            )
+            self._append(msgspec.json.encode(entry) + b"\n")
+        except (OSError, ValueError, RecursionError) as error:
+            log.error("A call of %s is missing from the audit file: %s", tool, error)
+
+    def _append(self, line: bytes) -> None:
+        # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
+        with open(self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            line = b"\n" + line if self._is_mid_line else line
+            self._is_mid_line = file.write(line) < len(line)
+        if self._is_mid_line:
+            raise OSError("there was room for only part of its line")
+
+
+def _outcome(call: Call, result: Result | None) -> Outcome:
+    if result is None:
+        return "cancelled"
+    if result.refused:
+        return "refused"
+    if not result.is_error:
+        return "ok" if call.turn else "queued"
+    return "invalid" if isinstance(result.error, Invalid | NotFound) and not call.turn else "error"
+
+
+def _by_name(arguments: Any) -> Json | None:
+    if isinstance(arguments, str):  # As a model wrote them, in a call that was not valid.
+        with suppress(ValueError, RecursionError):
+            arguments = msgspec.json.decode(arguments)
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _password_names(schema: Json) -> set[str]:
+    """The fields, at any depth, that a schema calls passwords, such as pydantic's `SecretStr`."""
+    names: set[str] = set()
+    pending: list[tuple[str, Any]] = [("", schema)]
+    followed: set[tuple[str, str]] = set()
+    while pending:
+        name, node = pending.pop()
+        if isinstance(node, list):
+            pending += [(name, each) for each in node]
+        elif isinstance(node, dict):
+            if node.get("format") == "password":
+                names.add(name)
+            if isinstance(properties := node.get("properties"), dict):
+                pending += properties.items()
+            pending += [(name, node[each]) for each in _NESTING if each in node]
+            if isinstance(reference := node.get("$ref"), str) and (name, reference) not in followed:
+                followed.add((name, reference))
+                pending.append((name, referred(schema, reference)))
+    return names
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    if name.lower().endswith("key") and not is_credential_name(name):
+        # That of an issue or a note says what was changed. Only its look tells it from a service's.
+        return isinstance(value, str) and bool(_RANDOM_TEXT.search(value[:MAX_TEXT]))
+    return name.lower() in _SHORT_NAMES or is_secret_name(name)
+
+
+def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
+    if isinstance(data, dict):
+        hidden = {key for key, each in data.items() if key in passwords or _is_secret(key, each)}
+        if _is_secret(str(data.get("name"))[:200], data.get("value")):  # A header or a variable.
+            hidden.add("value")
+        return {
+            _masked(key, mask, passwords): MASK if key in hidden else _masked(each, mask, passwords)
+            for key, each in data.items()
+        }
+    if isinstance(data, list | tuple):
+        return [_masked(each, mask, passwords) for each in data]
+    if not isinstance(data, str):
+        return data
+    # Masked before it is cut, or the start of a secret would show.
+    text = without_surrogates(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
+    return text if len(data) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(data):,} characters)"

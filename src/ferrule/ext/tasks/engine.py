@@ -1,0 +1,203 @@
+"""The queue: DBOS, on SQLite or PostgreSQL alike. Every method blocks."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
+from dbos import error as dbos_errors
+from sqlalchemy.exc import SQLAlchemyError
+
+from ferrule.core.data import Json, to_text
+from ferrule.core.errors import SetupError
+from ferrule.core.masking import log
+from ferrule.core.skill import Skill
+from ferrule.ext.tasks.stored import FORMAT, Job, Line, Outcome, Status, Task
+from ferrule.runtime.store.database import Database
+
+ERRORS = SQLAlchemyError, dbos_errors.DBOSException
+RUNNING_PER_QUEUE = 64
+MAX_RESTARTS = 5
+POLL_SECONDS = 0.25
+_NAME, _SCHEMA, _VERSION = "ferrule", "ferrule_tasks", f"format-{FORMAT}"
+_STATUS: dict[str, Status] = {
+    "ENQUEUED": "working",
+    "PENDING": "working",
+    "SUCCESS": "completed",
+    "CANCELLED": "cancelled",
+}
+_in_use = threading.Lock()
+
+Runner = Callable[[str, Job, bool], Awaitable[Outcome]]
+"""Runs a job, given its task's id and whether an earlier run of it had begun."""
+
+
+class Engine:
+    def __init__(self, database: Database, skills: Iterable[Skill], runner: Runner | None) -> None:
+        """With no runner, this process only adds to the queue."""
+        if not _in_use.acquire(blocking=False):
+            raise SetupError("Only one server in a process can have tasks, since DBOS runs once in each.")
+        queues = {_queue(skill, in_turn): in_turn for skill in skills for in_turn in (False, True)}
+        self._database, self._served = database, [*queues] if runner else []
+        try:
+            self._launch(database, runner)
+            for name, in_turn in queues.items():
+                DBOS.register_queue(
+                    name,
+                    worker_concurrency=RUNNING_PER_QUEUE,
+                    partition_concurrency=1 if in_turn else None,
+                    polling_interval_sec=POLL_SECONDS,
+                )
+            # Unlike DBOS itself, the client fails at once when the database is down.
+            self._client = DBOSClient(
+                system_database_url=database.url,
+                dbos_system_schema=_SCHEMA,
+                application_name=_NAME,
+                serializer=DBOSPortableJSONSerializer(),
+                retry_connection_errors=False,
+            )
+        except ERRORS as error:
+            _shut_down(0)
+            raise SetupError(f"Cannot keep tasks in {database.url}: {error}") from None
+
+    def _launch(self, database: Database, runner: Runner | None) -> None:
+        logger = logging.getLogger("dbos")
+        logger.handlers, logger.propagate = [_Masked()], False
+        DBOS(
+            config={
+                "name": _NAME,
+                "system_database_url": database.url,
+                "dbos_system_schema": _SCHEMA,
+                "application_version": _VERSION,
+                "executor_id": database.process,
+                "serializer": DBOSPortableJSONSerializer(),  # The default, pickle, would run what it reads.
+                "use_listen_notify": False,
+                "sys_db_pool_size": 5,
+                "log_level": "ERROR",
+            }
+        )
+
+        @DBOS.workflow(name="task", max_recovery_attempts=MAX_RESTARTS)
+        async def task(job: str) -> str:
+            running = asyncio.current_task()
+            assert runner and running and DBOS.workflow_id
+            running.add_done_callback(lambda _: self._wake(*self._served))  # The next in turn can start.
+            attempt = os.urandom(8).hex()
+            # A step's value is recorded before it returns, and every later run gets that first value.
+            first = await DBOS.run_step_async({"name": "begin"}, lambda: attempt)
+            outcome = await runner(DBOS.workflow_id, msgspec.json.decode(job, type=Job), first != attempt)
+            return to_text(outcome)
+
+        DBOS.listen_queues(self._served)
+        DBOS.launch()
+
+    def close(self, seconds: int) -> None:
+        """Take no more tasks, and give those that are running some time to finish."""
+        _shut_down(seconds)
+        self._client.destroy()
+
+    def enqueue(self, skill: Skill, task: Task, job: Job) -> None:
+        queue = _queue(skill, in_turn=job.turn is not None)
+        options: Any = {
+            "workflow_name": "task",
+            "workflow_id": task.id,
+            "queue_name": queue,
+            "queue_partition_key": job.turn,
+            "app_version": _VERSION,
+            "authenticated_user": job.tool,  # A field that can be searched on SQLite too, as expiry needs.
+            "attributes": _encoded({"caller": task.caller, "ttl": task.ttl}),
+        }
+        self._client.enqueue(options, to_text(job))
+        if queue in self._served:
+            self._wake(queue)
+
+    async def let_others_pass(self, id: str) -> None:
+        """Give a running task a partition of its own. DBOS has no call for that. This one does not block."""
+        schema = f"{_SCHEMA}." if self._database.url.startswith("postgresql") else ""
+        await self._database.query(
+            f"UPDATE {schema}workflow_status SET queue_partition_key = ? WHERE workflow_uuid = ?", id, id
+        )
+
+    def _wake(self, *queues: str) -> None:
+        with suppress(dbos_errors.DBOSException):  # It has shut down.
+            for each in queues:
+                DBOS.wake_queue(each)
+
+    def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
+        return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
+
+    def report(self, id: str, progress: str, lines: list[Line], questions: Json) -> None:
+        self._note(id, {"progress": progress, "log": lines, "questions": questions})
+
+    def answer(self, id: str, answers: Json) -> None:
+        self._note(id, {f"answer:{key}": each for key, each in answers.items()})
+
+    def cancel(self, id: str) -> None:
+        self._client.cancel_workflow(id)
+
+    def busy_processes(self) -> set[str]:
+        return {each.executor_id for each in self._list(status="PENDING") if each.executor_id}
+
+    def recover(self, process: str) -> None:
+        """Queue again the tasks that a process was running when it ended."""
+        DBOS.recover_workflows([process])
+
+    def delete_expired(self, tool: str, ttl: float) -> None:
+        before = datetime.fromtimestamp(max(0, time.time() - ttl), UTC).isoformat()
+        old = map(_task, self._list(user=tool, end_time=before, limit=10_000))
+        if expired := [each.id for each in old if each.has_expired]:
+            self._client.delete_workflows(expired)
+
+    def _list(self, load_output: bool = False, **filters: Any) -> list[WorkflowStatus]:
+        return self._client.list_workflows(load_input=False, load_output=load_output, **filters)
+
+    def _note(self, id: str, fields: Json) -> None:
+        with suppress(dbos_errors.DBOSNonExistentWorkflowError):  # The task has been deleted.
+            self._client.update_workflow_attributes(id, _encoded(fields), merge=True)
+
+
+class _Masked(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        if not isinstance(error, dbos_errors.DBOSAwaitedWorkflowCancelledError):
+            log.log(record.levelno, "Tasks: %s %s", record.getMessage(), error or "")
+
+
+def _shut_down(seconds: int) -> None:
+    DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=seconds)
+    _in_use.release()
+
+
+def _queue(skill: Skill, in_turn: bool) -> str:
+    return f"turns:{skill.lock}" if in_turn else f"skill:{skill.name}"
+
+
+def _encoded(fields: Json) -> Json:
+    """As JSON text, since PostgreSQL's own JSON cannot hold a NUL."""
+    return {key: msgspec.json.encode(value).decode() for key, value in fields.items()}
+
+
+def _task(row: WorkflowStatus) -> Task:
+    fields = {key: msgspec.json.decode(value) for key, value in (row.attributes or {}).items()}
+    answers = {key.removeprefix("answer:"): each for key, each in fields.items() if key.startswith("answer:")}
+    task = Task(row.workflow_id, fields["caller"], fields["ttl"], (row.updated_at or 0) / 1000)
+    task.log = msgspec.convert(fields.get("log", []), list[Line])
+    task.status = _STATUS.get(row.status, "failed")
+    if row.status == "PENDING":
+        task.process, task.progress, task.answers = row.executor_id, fields.get("progress", ""), answers
+        task.questions = {
+            key: each for key, each in fields.get("questions", {}).items() if key not in answers
+        }
+        task.status = "input_required" if task.questions else "working"
+    if row.output is not None:
+        task.outcome = msgspec.json.decode(row.output, type=Outcome)
+        task.status = "failed" if task.outcome.crashed else "completed"
+        task.log = task.outcome.log
+    return task

@@ -1,0 +1,56 @@
+"""Approvals and questions at a terminal. Prompts go to stderr, since stdout is for data."""
+
+import sys
+
+from ferrule.core.data import Json
+from ferrule.runtime.callbacks import Answer, Approval, Question
+
+_KEYS: dict[Answer, str] = {"no": "n", "once": "y", "conversation": "a", "new_conversation": "r"}
+_BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
+_has_asked = False
+
+
+def approve_in_terminal(approval: Approval) -> Answer:
+    """For `runtime.session(approve=...)`. Anything but a listed key is a no."""
+    _drop_stray_keys()
+    menu = "\n".join(f"  {_KEYS[answer]}  {label}" for answer, label in approval.choices.items())
+    typed = (_read(f"\n{approval.text}\n\n{menu}\n> ") or "").strip().lower()
+    return next((answer for answer in approval.choices if typed.replace("yes", "y") == _KEYS[answer]), "no")
+
+
+def answer_in_terminal(question: Question) -> Json | None:
+    """For `runtime.session(answer=...)`. What is typed is repaired into the field's type."""
+    print(f"\n{question.message}", file=sys.stderr)
+    answers: Json = {}
+    for name, field in question.schema.get("properties", {}).items():
+        hint = "/".join(field.get("enum", ["y", "n"] * (field["type"] == "boolean"))) or field["type"]
+        typed = _read(f"  {field.get('description') or field.get('title') or name} ({hint}): ")
+        if typed is None:
+            return None
+        if typed.strip() and field["type"] == "boolean":
+            answers[name] = _BOOLEANS.get(typed.strip().lower(), typed)
+        elif typed:
+            answers[name] = [each.strip() for each in typed.split(",")] if field["type"] == "array" else typed
+    return answers
+
+
+def _drop_stray_keys() -> None:
+    """An answer that was typed twice must not approve the next call, which its person has not seen."""
+    global _has_asked
+    if _has_asked and sys.stdin.isatty():
+        if sys.platform == "win32":
+            import msvcrt
+
+            while msvcrt.kbhit():
+                msvcrt.getwch()
+        else:
+            import termios
+
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    _has_asked = True
+
+
+def _read(prompt: str) -> str | None:
+    print(prompt, end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    return line.rstrip("\r\n") if line else None

@@ -1,0 +1,1 @@
+"""An MCP server over a runtime, with its stdio and HTTP transports."""

@@ -1,0 +1,246 @@
+"""The Streamable HTTP transport as an ASGI app: both eras on one endpoint."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from ferrule.core.data import digest
+from ferrule.core.errors import SetupError, ToolError
+from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller
+from ferrule.mcp.protocol import headers
+from ferrule.mcp.protocol.messages import (
+    CONVERSATION_KEY,
+    INVALID_PARAMS,
+    LEGACY,
+    VERSION_KEY,
+    Message,
+    ProtocolError,
+    decode,
+)
+from ferrule.mcp.server.http.auth import METADATA_PATH, Auth
+from ferrule.mcp.server.http.exchange import Exchange, HttpError, Receive, Scope, Transmit
+from ferrule.mcp.server.http.gate import Gate, is_network_address
+from ferrule.mcp.server.http.legacy_sessions import LegacySession, LegacySessions, bequeath, inherit
+from ferrule.mcp.server.request import Peer
+from ferrule.mcp.server.server import Server
+from ferrule.runtime.runtime import Runtime
+from ferrule.runtime.session import Session
+
+if TYPE_CHECKING:
+    from ferrule.mcp.server.http.siblings import Siblings
+
+_PREFLIGHT = b"access-control-request-headers"
+_ANONYMOUS = Caller()
+_ESTATE = "estate"
+"""The conversation that holds, for each caller, the marks of legacy sessions that have ended."""
+_LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
+
+
+class App:
+    """Answers at `/mcp`, and at `/` so that it can be mounted at `/mcp`. `/health` needs no token."""
+
+    def __init__(
+        self, runtime: Runtime, auth: Auth | None, hosts: Iterable[str], origins: Iterable[str]
+    ) -> None:
+        if not auth and (local := [skill.name for skill in runtime.skills.values() if skill.needs_token]):
+            raise SetupError(f"Over HTTP, {' and '.join(local)} can be served only with auth.")
+        self.runtime = runtime
+        runtime.is_served = True
+        self.siblings: Siblings | None = None
+        """The other workers, if this process is one of several."""
+        self._auth = auth
+        self._gate = Gate(auth is not None, hosts, origins)
+        self._legacy = LegacySessions()
+        self._server: Server | None = None
+        self._opening = asyncio.Lock()
+        self._has_been_reached = False
+        self._session = lru_cache(maxsize=1024)(self._new_session)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For the app that mounts this one: `Starlette(lifespan=mcp.lifespan)`. It closes the skills."""
+        await self._open()
+        try:
+            yield
+        finally:
+            self.stop_streams()
+            self._server = None
+            for session in [*self._legacy.all.values()]:
+                self._legacy.remove(session)
+            await self.runtime.__aexit__()
+
+    def stop_streams(self) -> None:
+        """End the responses that would never end, so that a graceful stop waits only for calls."""
+        if self._server:
+            self._server.stop()
+        for session in self._legacy.all.values():
+            session.end_stream()
+
+    async def __call__(self, scope: Scope, receive: Receive, transmit: Transmit) -> None:
+        if scope["type"] != "http":
+            return await self._live(receive, transmit) if scope["type"] == "lifespan" else None
+        exchange = Exchange(scope, receive, transmit)
+        try:
+            await self._route(scope, exchange)
+        except HttpError as error:
+            await exchange.respond(error.status, error.response(), error.headers)
+        except ProtocolError as error:
+            await exchange.respond(400, error.response())
+        return None
+
+    async def _live(self, receive: Receive, transmit: Transmit) -> None:
+        await receive()
+        try:
+            async with self.lifespan():
+                await transmit({"type": "lifespan.startup.complete"})
+                await receive()
+        except SetupError as error:
+            return await transmit({"type": "lifespan.startup.failed", "message": str(error)})
+        return await transmit({"type": "lifespan.shutdown.complete"})
+
+    async def _open(self) -> Server:
+        async with self._opening:  # A mounted app gets no lifespan events, so the first request opens it.
+            self._server = self._server or Server(await self.runtime.__aenter__())
+            return self._server
+
+    async def _route(self, scope: Scope, exchange: Exchange) -> None:
+        server = self._server or await self._open()
+        path, method, given = scope["path"], scope["method"], exchange.headers
+        path = path.removeprefix(scope.get("root_path", "")).rstrip("/")
+        if not self.runtime.starter.is_here():
+            raise HttpError(
+                500, "The app has moved to another event loop. Give its `lifespan` to the outer app."
+            )
+        if b"origin" in given and (cors := self._gate.cors(given[b"origin"], given.get(_PREFLIGHT, b""))):
+            exchange.always_send(cors)
+            if method == "OPTIONS":
+                return await exchange.respond(200)
+        if path not in ("/mcp", ""):
+            return await self._side_route(path, exchange, server)
+        address, port = scope.get("server") or ("", None)
+        self._gate.check(given.get(b"host", b""), given.get(b"origin"), address)
+        if not self._has_been_reached:
+            self._recall_marks(address, port)
+        caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
+        if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
+            body = await exchange.read_body(self.runtime.starter)
+            return await self.siblings.forward(owner, method, exchange, body)
+        if method == "POST":
+            return await self._post(exchange, server, caller)
+        if method not in ("GET", "DELETE") or b"mcp-session-id" not in given:
+            raise HttpError(405, "MCP messages are sent with POST.", [(b"allow", b"POST")])
+        legacy = await self._find_legacy(given, caller)
+        if method == "GET" and not server.stopping.done():
+            return await legacy.stream(exchange)
+        if method == "DELETE":
+            self._legacy.remove(legacy)
+            with suppress(ToolError):  # With the database down, what the session left expires instead.
+                await self._session(caller, f"session:{legacy.id}").reset()
+        return await exchange.respond(200 if method == "DELETE" else 503)
+
+    def _recall_marks(self, address: str, port: int | None) -> None:
+        """Clients know a server by its port, which a mounted app learns only from its first request."""
+        self._has_been_reached = True
+        # A test client's address is a made-up name, and one test must not mark the next.
+        if is_network_address(address) or address.startswith("/"):
+            self.runtime.state.outlast_restarts(digest([str(self.runtime.root), port or address]))
+
+    async def _side_route(self, path: str, exchange: Exchange, server: Server) -> None:
+        if path == "/health":
+            is_stopping = server.stopping.done()
+            return await exchange.respond(
+                503 if is_stopping else 200, {"status": "stopping" if is_stopping else "ok"}
+            )
+        if path.startswith(METADATA_PATH) and self._auth and self._auth.metadata:
+            return await exchange.respond(200, self._auth.metadata)
+        raise HttpError(404, "The MCP endpoint is /mcp.")
+
+    async def _post(self, exchange: Exchange, server: Server, caller: Caller) -> None:
+        given = exchange.headers
+        _check_media_types(given.get(b"content-type", b""), given.get(b"accept", b"*/*"))
+        message = decode(await exchange.read_body(self.runtime.starter))
+        params = message.params or {}
+        meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+        conversation = f"host:{meta[CONVERSATION_KEY]}"[:300] if CONVERSATION_KEY in meta else ""
+        try:
+            if VERSION_KEY in meta:
+                exchange.modern = True
+                self._check_headers(given, message)
+                peer = Peer(exchange.send)
+            elif message.method == "initialize":
+                return await self._initialize(exchange, server, caller, message)
+            elif given.get(b"mcp-protocol-version") not in _LEGACY_HEADERS:
+                if message.id is None and b"mcp-session-id" not in given:
+                    return await exchange.answer(None)
+                raise ProtocolError(
+                    INVALID_PARAMS, f"Send {VERSION_KEY} in `_meta`, or speak one of {LEGACY}."
+                )
+            else:
+                peer = legacy = await self._find_legacy(given, caller)
+                conversation = conversation or f"session:{legacy.id}"
+        except ProtocolError as error:
+            error.id = message.id
+            raise
+        session = self._session(caller, conversation)
+        return await exchange.answer(server.receive(message, peer, session, exchange.send))
+
+    async def _initialize(self, exchange: Exchange, server: Server, caller: Caller, message: Message) -> None:
+        legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
+        session = self._session(caller, f"session:{legacy.id}")
+        with _needing_state():
+            await inherit(session, self._session(caller, _ESTATE))
+        reply = server.receive(message, legacy, session, exchange.send)
+        if legacy.version:
+            self._legacy.add(legacy)
+        await exchange.answer(reply, [(b"mcp-session-id", legacy.id.encode())] if legacy.version else [])
+
+    async def _find_legacy(self, given: dict[bytes, bytes], caller: Caller) -> LegacySession:
+        if b"mcp-session-id" not in given:
+            raise HttpError(400, "Send the Mcp-Session-Id header that `initialize` gave.")
+        id = given[b"mcp-session-id"].decode("latin-1")
+        if legacy := self._legacy.find(id, caller):
+            return legacy
+        with _needing_state():
+            await bequeath(self._session(caller, f"session:{id}"), self._session(caller, _ESTATE))
+        raise HttpError(404, "The session has ended. Start another with `initialize`.")
+
+    def _check_headers(self, given: dict[bytes, bytes], message: Message) -> None:
+        params = message.params or {}
+        if message.id is not None:
+            headers.check(given, message, params)
+        is_call = message.method == "tools/call"
+        entry = self.runtime.catalog.tools.get(str(params.get("name"))) if is_call else None
+        for name, path in _mirrored(entry.item) if entry else ():
+            headers.expect(given, name, headers.value_at(params.get("arguments"), path))
+
+    def _new_session(self, caller: Caller, conversation: str) -> Session:
+        return self.runtime.session(caller=caller, id=conversation)
+
+
+@contextmanager
+def _needing_state() -> Iterator[None]:
+    try:
+        yield
+    except ToolError as error:
+        raise HttpError(503, str(error)) from None
+
+
+def _bearer(given: dict[bytes, bytes]) -> str | None:
+    scheme, _, token = given.get(b"authorization", b"").decode("latin-1").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+@lru_cache(maxsize=64)
+def _check_media_types(content_type: bytes, accept: bytes) -> None:
+    if content_type.partition(b";")[0].strip().lower() != b"application/json":
+        raise HttpError(415, "The Content-Type must be application/json.")
+    if not any(each in accept.lower() for each in (b"application/json", b"text/event-stream", b"*/*")):
+        raise HttpError(406, "The client must accept application/json and text/event-stream.")
+
+
+@lru_cache(maxsize=4096)
+def _mirrored(tool: Tool) -> list[tuple[bytes, tuple[str, ...]]]:
+    return [(f"mcp-param-{name}".lower().encode(), path) for name, path in headers.mirrored(tool.schema)]

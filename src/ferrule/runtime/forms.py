@@ -1,0 +1,66 @@
+"""A typed question to the user, as one of MCP's forms."""
+
+from typing import Any
+
+from ferrule.core.data import Json, to_text
+from ferrule.core.errors import ToolError, Unanswered
+from ferrule.core.schema.parameter import object_schema
+from ferrule.core.schema.shapes import Convert, describe, inline_root
+from ferrule.core.schema.validation import Validator
+
+_FIELD_TYPES = ("string", "boolean", "integer", "number")
+_FORMATS = ("email", "uri", "date", "date-time")
+
+
+class Form:
+    """The form that asks for a type or a JSON Schema. A single value goes in a field named `value`."""
+
+    def __init__(self, answer: Any) -> None:
+        definitions: Json = {}
+        self._convert: Convert
+        schema, self._convert = (
+            (answer, lambda data: data) if isinstance(answer, dict) else describe(answer, definitions)
+        )
+        whole = inline_root(schema, definitions)
+        self._single = "properties" not in whole
+        if self._single:
+            whole = inline_root(object_schema({"value": schema}, ["value"]), definitions)
+        self._validator = Validator(whole)
+        fields = {
+            name: _field(name, each, whole.get("$defs", {})) for name, each in whole["properties"].items()
+        }
+        self.schema = {"type": "object", "properties": fields, "required": whole.get("required", [])}
+
+    def read(self, response: Json) -> Any:
+        if response.get("action") != "accept":
+            raise Unanswered("The user did not answer the question.")
+        data = self._validator.accept(response.get("content") or {}, "The user's answer does not fit")
+        try:
+            return self._convert(data["value"] if self._single else data)
+        except ValueError as error:
+            raise ToolError(f"The user's answer does not fit: {error}") from None
+
+
+def _field(name: str, schema: Json, definitions: Json) -> Json:
+    """A field in the few flat shapes that hosts can draw: no references, and no null."""
+    field = {key: value for key, value in schema.items() if value is not None}
+    if "$ref" in field:
+        return _field(name, definitions[field.pop("$ref").rpartition("/")[2]] | field, definitions)
+    branches = [each for each in field.get("anyOf", ()) if each.get("type") != "null"]
+    if len(branches) == 1 and "const" not in branches[0]:
+        del field["anyOf"]
+        return _field(name, branches[0] | field, definitions)
+    if "enum" in field:
+        # Choices have to be strings. Repair turns "2" back into 2.
+        field |= {"type": "string", "enum": [*map(to_text, field["enum"])]}
+        field |= {"default": to_text(field["default"])} if "default" in field else {}
+    if field.get("format") not in _FORMATS:
+        field.pop("format", None)
+    if field.get("type") == "array":
+        items = field.get("items", {})
+        field["items"] = items if "anyOf" in items else _field(name, items, definitions)
+        if "enum" in field["items"] or "anyOf" in field["items"]:
+            return field
+    if field.get("type") not in _FIELD_TYPES:
+        raise TypeError(f"A question cannot ask for {name!r}: hosts take text, numbers, booleans and choices")
+    return field

@@ -1,0 +1,166 @@
+"""What is remembered about each conversation, in a database that processes share."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from hashlib import sha256
+
+import msgspec
+
+from ferrule.core.errors import SetupError, require_extra
+from ferrule.policy.taint import Mark, Marks, with_marks
+from ferrule.runtime.store.database import Database, Unavailable
+from ferrule.runtime.store.journal import Journal
+from ferrule.runtime.store.memory import DAY, IDLE_SECONDS, State
+from ferrule.system.threads import in_thread
+
+FORMAT = 1
+SWEEP_SECONDS = 600
+MAIL_SECONDS = 60
+_TABLES = """
+CREATE TABLE IF NOT EXISTS ferrule_format (name TEXT PRIMARY KEY, version INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS ferrule_marks (
+    conversation TEXT, key TEXT, mark BYTEA NOT NULL, added FLOAT NOT NULL, expires FLOAT NOT NULL,
+    PRIMARY KEY (conversation, key));
+CREATE TABLE IF NOT EXISTS ferrule_records (
+    conversation TEXT, key TEXT, value BYTEA NOT NULL, expires FLOAT NOT NULL,
+    PRIMARY KEY (conversation, key));
+CREATE TABLE IF NOT EXISTS ferrule_mail (
+    address TEXT, id TEXT, body BYTEA NOT NULL, expires FLOAT NOT NULL, PRIMARY KEY (address, id))
+"""
+
+
+def from_url(url: str) -> "SharedState":
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise SetupError("The state is a URL such as postgresql://user@host/database.")
+    require_extra("postgres", "psycopg")
+    from ferrule.runtime.store.postgres import Postgres
+
+    try:
+        return SharedState(Postgres(url), url)
+    except ValueError as error:
+        raise SetupError(f"The state's URL cannot be read: {error}") from None
+
+
+class SharedState(State):
+    """Nothing is cached, so each method raises `Unavailable` while the database is down."""
+
+    def __init__(self, database: Database, url: str | None = None) -> None:
+        self.database: Database = database
+        self.url = url
+        self._query = database.query
+        self._next_reads: dict[str, asyncio.Task[Marks]] = {}
+        self._reads: dict[str, asyncio.Task[Marks]] = {}
+
+    async def open(self) -> None:
+        await self.database.open()
+        try:
+            with self.database.setting_up():
+                await in_thread(self.database.create, _TABLES)
+            await self._query("INSERT INTO ferrule_format VALUES ('state', ?) ON CONFLICT DO NOTHING", FORMAT)
+            [(found,)] = await self._query("SELECT version FROM ferrule_format WHERE name = 'state'")
+            if found != FORMAT:
+                raise SetupError(f"The stored state has format {found}, and this Ferrule reads {FORMAT}.")
+        except BaseException:
+            await self.database.close()
+            raise
+        self._sweeper = asyncio.create_task(self._sweep())
+
+    async def close(self) -> None:
+        self._sweeper.cancel()
+        await super().close()
+        await self.database.close()
+
+    def outlast_restarts(self, server: str) -> None:
+        """Workers share a file that is chosen by their skills, and the next process may have others."""
+        self._journal = None if self.url else Journal(server)
+
+    async def marks(self, conversation: str) -> Marks:
+        """Calls that arrive together share a read, but never one that began before they arrived."""
+        read = self._next_reads.get(conversation)
+        if read is None:
+            read = self._next_reads[conversation] = asyncio.create_task(self._read_in_turn(conversation))
+            read.add_done_callback(lambda _: read.cancelled() or read.exception())  # Its callers may be gone.
+        return await asyncio.shield(read)
+
+    async def _read_in_turn(self, conversation: str) -> Marks:
+        """One read at a time, so that calls reach the scheduler in the order in which they came."""
+        if earlier := self._reads.get(conversation):
+            await asyncio.wait([earlier])
+        self._reads[conversation] = self._next_reads.pop(conversation)
+        try:
+            marks = await self._read(_name(conversation))
+            kept = self._journal.marks_of(conversation, time.time() - IDLE_SECONDS) if self._journal else ()
+            return with_marks(marks, kept)
+        finally:
+            del self._reads[conversation]
+
+    async def _read(self, name: str) -> Marks:
+        rows = await self._query(
+            "SELECT mark, expires FROM ferrule_marks WHERE conversation = ? ORDER BY added", name
+        )
+        # Marks are kept a day longer than they must be, so a busy conversation costs one write a day.
+        if any(expires < time.time() + IDLE_SECONDS for _, expires in rows):
+            await self._query(
+                "UPDATE ferrule_marks SET expires = ? WHERE conversation = ?", _marks_expiry(), name
+            )
+        return tuple(msgspec.json.decode(mark, type=Mark) for mark, _ in rows)
+
+    async def add_marks(self, conversation: str, marks: Marks) -> None:
+        known = await self.marks(conversation) if marks else ()
+        new = with_marks(known, marks)[len(known) :]
+        if self._journal:
+            self._journal.write(conversation, new)
+        for mark in map(msgspec.json.encode, new):
+            row = _name(conversation), _name(mark.decode()), mark, time.time(), _marks_expiry()
+            await self._query("INSERT INTO ferrule_marks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
+
+    async def get(self, conversation: str, key: str) -> str | None:
+        rows = await self._query(
+            "SELECT value FROM ferrule_records WHERE conversation = ? AND key = ?",
+            _name(conversation),
+            _name(key),
+        )
+        return rows[0][0].decode(errors="surrogatepass") if rows else None
+
+    async def put(self, conversation: str, key: str, value: str) -> None:
+        expires = time.time() + (DAY if key.startswith("result:") else IDLE_SECONDS)
+        await self._query(
+            "INSERT INTO ferrule_records VALUES (?, ?, ?, ?) ON CONFLICT (conversation, key)"
+            " DO UPDATE SET value = excluded.value, expires = excluded.expires",
+            *(_name(conversation), _name(key), value.encode(errors="surrogatepass"), expires),
+        )
+
+    async def forget(self, conversation: str) -> None:
+        if self._journal:
+            self._journal.forget(conversation)
+        for table in ("ferrule_records", "ferrule_marks"):
+            await self._query(f"DELETE FROM {table} WHERE conversation = ?", _name(conversation))
+
+    async def post(self, address: str, body: bytes) -> None:
+        """Leave a message for another process."""
+        id = f"{time.monotonic_ns():020}-{os.urandom(8).hex()}"
+        row = address, id, body, time.time() + MAIL_SECONDS
+        await self._query("INSERT INTO ferrule_mail VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
+
+    async def collect(self, address: str) -> list[bytes]:
+        """Take the messages for an address, each sender's in order."""
+        rows = await self._query("DELETE FROM ferrule_mail WHERE address = ? RETURNING id, body", address)
+        return [body for _, body in sorted(rows)]
+
+    async def _sweep(self) -> None:
+        while True:
+            for table in ("ferrule_marks", "ferrule_records", "ferrule_mail"):
+                with suppress(Unavailable):
+                    await self._query(f"DELETE FROM {table} WHERE expires < ?", time.time())
+            await asyncio.sleep(SWEEP_SECONDS)
+
+
+def _marks_expiry() -> float:
+    return time.time() + IDLE_SECONDS + DAY
+
+
+def _name(text: str) -> str:
+    """Clients choose these, and an index takes neither long text nor a NUL."""
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()
