@@ -3,7 +3,9 @@
 WORKLOAD_EXTRA_TOOLS=N adds N more tools, each with its own signature.
 """
 
+import asyncio
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +35,18 @@ def add_sync(a: int, b: int) -> int:
     return a + b
 
 
+async def add_waiting(a: int, b: int) -> int:
+    """Add two integers after 20 ms, as a tool that asks a database or an API does."""
+    await asyncio.sleep(0.02)
+    return a + b
+
+
+def add_blocking(a: int, b: int) -> int:
+    """Add two integers after blocking for 20 ms."""
+    time.sleep(0.02)
+    return a + b
+
+
 async def invoice(items: list[Item]) -> Invoice:
     """Total an order."""
     return Invoice(items, sum(item.quantity * item.price for item in items))
@@ -55,5 +69,5 @@ def _extra(index: int) -> Callable[..., Any]:
     return scope[f"lookup_{index}"]
 
 
-TOOLS = [add, add_sync, invoice, measure]
+TOOLS = [add, add_sync, add_waiting, add_blocking, invoice, measure]
 TOOLS += [_extra(index) for index in range(int(os.environ.get("WORKLOAD_EXTRA_TOOLS", "0")))]

@@ -14,7 +14,7 @@ def inside_workspace(args: dict[str, str], ctx: Context) -> ferrule.Verdict:
     return allow() if is_inside else ask("the file is outside the workspace")
 
 
-@words.tool(read_only=True, concurrency_safe=True, permission=inside_workspace)
+@words.tool(read_only=True, permission=inside_workspace)
 def top_words(ctx: Context, path: str, limit: int = 10) -> dict[str, int]:
     """Count the most common words of four letters or more in a text file.
 

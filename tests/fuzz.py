@@ -4,6 +4,7 @@ A parser may refuse its input with its own error. Any other exception is a findi
 current folder. Nothing that is parsed is run.
 """
 
+import asyncio
 import json
 import logging
 import sys
@@ -20,7 +21,7 @@ with atheris.instrument_imports(include=["ferrule"]):
     from ferrule.core.template import UriTemplate
     from ferrule.mcp.protocol import messages
     from ferrule.mcp.server import suspended  # noqa: F401
-    from ferrule.mcp.server.request import Peer
+    from ferrule.mcp.server.connection import Connection
     from ferrule.mcp.server.server import Server
     from ferrule.sources import openapi, yaml_data  # noqa: F401
     from ferrule.sources.command.line import CommandLine
@@ -59,16 +60,28 @@ async def opened():
 SERVER = LOOP.run_until_complete(opened())
 
 
+class CheckedStream:
+    def send(self, message):
+        messages.encode(message)
+
+    def finish(self, response):
+        sent = json.loads(messages.encode(response or {}))
+        assert sent.get("error", {}).get("code") != messages.INTERNAL_ERROR, sent
+
+
 def fuzz_messages(data):
     async def answer():
-        peer = Peer(messages.encode)
+        stream = CheckedStream()
+        connection = Connection(stream.send)
         for line in messages.Lines().feed(data + b"\n"):
             with suppress(messages.ProtocolError):
-                reply = SERVER.receive(messages.decode(line), peer, SERVER.runtime.session(), peer.send)
-                if isinstance(reply, dict):
-                    sent = json.loads(messages.encode(reply))
-                    assert sent.get("error", {}).get("code") != messages.INTERNAL_ERROR, sent
-        peer.close()
+                if SERVER.receive(messages.decode(line), connection, SERVER.runtime.session(), stream):
+                    await asyncio.sleep(0)
+        for request in list(connection.running.values()):
+            await asyncio.wait([request.task], timeout=0.01)
+            if request.task.done():
+                request.task.result()
+        connection.close()
 
     LOOP.run_until_complete(answer())
 

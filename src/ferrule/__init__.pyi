@@ -1,4 +1,5 @@
 from ferrule import testing as testing
+from ferrule.assembly import Runtime as Runtime
 from ferrule.core.content import Audio as Audio
 from ferrule.core.content import Document as Document
 from ferrule.core.content import Image as Image
@@ -19,6 +20,7 @@ from ferrule.core.schema.parameter import Parameter as Parameter
 from ferrule.core.skill import Skill as Skill
 from ferrule.core.subject import Subject as Subject
 from ferrule.core.tool import Tool as Tool
+from ferrule.core.transform import Transform as Transform
 from ferrule.core.verdict import Caller as Caller
 from ferrule.core.verdict import Verdict as Verdict
 from ferrule.core.verdict import allow as allow
@@ -33,8 +35,8 @@ from ferrule.policy.rules import Rule as Rule
 from ferrule.providers import anthropic as anthropic
 from ferrule.providers import gemini as gemini
 from ferrule.providers import openai as openai
+from ferrule.runtime.call import Call as Call
 from ferrule.runtime.callbacks import Approval as Approval
-from ferrule.runtime.runtime import Runtime as Runtime
 from ferrule.runtime.session import Session as Session
 from ferrule.serving import asgi as asgi
 from ferrule.serving import serve as serve

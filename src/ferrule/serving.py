@@ -1,13 +1,19 @@
-"""The two ways to put skills on the wire."""
+"""The two ways to put skills on the wire, with the extensions that a server needs."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ferrule.core.errors import SetupError
-from ferrule.core.skill import Skill
-from ferrule.runtime.runtime import Runtime
+from ferrule.assembly import Runtime
+from ferrule.core.errors import SetupError, require_extra
+from ferrule.core.skill import Extension, Skill
+from ferrule.mcp.protocol.trace import is_tracing_on
+from ferrule.mcp.server.server import RequestMiddleware, Server
+from ferrule.runtime.store.memory import MemoryStore
+from ferrule.runtime.store.protocol import Store
 from ferrule.system.loop import run
 
 if TYPE_CHECKING:
@@ -27,6 +33,7 @@ def serve(
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
     workers: int = 1,
+    run_tasks: bool = True,
     **options: Any,
 ) -> None:
     """Serve over MCP until stopped: on stdio, or with `http=PORT` or `"HOST:PORT"` on Streamable HTTP.
@@ -36,22 +43,29 @@ def serve(
         hosts: More names that the Host header may give.
         origins: Web origins that may call.
         workers: How many processes share the port.
-        options: For the `Runtime`, such as `policy` and `root`.
+        run_tasks: False leaves the tasks that this server queues to `ferrule worker`.
+        options: For the `Runtime`, such as `policy`, `root` and `middleware`.
     """
     if workers < 1 or (workers > 1 and http is None):
         raise SetupError("The number of workers is at least 1, and more than 1 needs HTTP.")
+    if workers > 1 and sys.platform == "win32":
+        raise SetupError("Windows cannot fork workers. Run several replicas with --state instead.")
     if LOADING_SOURCE.get():
         return
     runtime = _runtime(skills, options)
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
         if http is None:
             from ferrule.mcp.server.stdio import serve_stdio
 
-            run(serve_stdio(runtime))
-        else:
-            from ferrule.mcp.server.http.listener import serve_http
+            run(serve_stdio(partial(open_server, runtime, run_tasks=run_tasks)))
+            return
+        from ferrule.mcp.server.http.listener import serve_http
 
-            serve_http(runtime, str(http), auth, hosts, origins, workers)
+        store = None
+        if workers > 1 and isinstance(runtime.store, MemoryStore):
+            store = _store_for_workers(runtime, stack)
+        opener = partial(open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True)
+        serve_http(runtime, opener, str(http), auth, hosts, origins, workers)
 
 
 def asgi(
@@ -60,12 +74,51 @@ def asgi(
     auth: "Auth | None" = None,
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
+    run_tasks: bool = True,
     **options: Any,
 ) -> "App":
-    """The HTTP server as an ASGI app, to run or to mount. The arguments are `serve`'s."""
+    """Return the HTTP server as an ASGI app, to run or to mount. The arguments are `serve`'s."""
     from ferrule.mcp.server.http.app import App
 
-    return App(_runtime(skills, options), auth, hosts, origins)
+    runtime = _runtime(skills, options)
+    return App(runtime, partial(open_server, runtime, run_tasks=run_tasks), auth, hosts, origins)
+
+
+@asynccontextmanager
+async def open_server(
+    runtime: Runtime, *, store: Store | None = None, run_tasks: bool = True, drain_tasks: bool = False
+) -> AsyncIterator[Server]:
+    """Open a runtime, and a task queue if it has tools for one, and yield the MCP server over them."""
+    async with AsyncExitStack() as stack:
+        await runtime.open(store)
+        stack.push_async_callback(runtime.close)
+        extensions: list[Extension] = []
+        if any(entry.item.task for entry in runtime.catalog.tools.values()):
+            require_extra("tasks", "dbos")
+            from ferrule.ext.tasks.extension import TasksExtension
+            from ferrule.ext.tasks.service import TaskQueue
+
+            queue = TaskQueue(runtime, run_tasks)
+            await queue.open()
+            stack.push_async_callback(queue.close, drain=drain_tasks)
+            extensions.append(TasksExtension(queue))
+        middleware: RequestMiddleware | None = None
+        if is_tracing_on():
+            from ferrule.ext.tracing import flush_spans, trace_request
+
+            middleware = trace_request
+            stack.callback(flush_spans)
+        server = Server(runtime, extensions, middleware)
+        stack.callback(server.close)
+        yield server
+
+
+def _store_for_workers(runtime: Runtime, stack: ExitStack) -> Store:
+    """Workers share their conversations through a SQLite file that no other running server has."""
+    from ferrule.runtime.store.sql import SqlStore
+    from ferrule.runtime.store.sqlite import Sqlite, claimed_folder
+
+    return SqlStore(Sqlite(stack.enter_context(claimed_folder(runtime.root, runtime.skills))))
 
 
 def _runtime(skills: Servable, options: dict[str, Any]) -> Runtime:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from ferrule.assembly import Runtime
 from ferrule.core.content import Document, Message
 from ferrule.core.data import Json, to_data
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
 from ferrule.mcp.protocol.objects import tool_object
 from ferrule.runtime.callbacks import Answer, Approval, Approver, Question
-from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Arguments
 
 
@@ -54,11 +54,11 @@ class Client:
         )
 
     async def __aenter__(self) -> Self:
-        await self.runtime.__aenter__()
+        await self.runtime.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.runtime.__aexit__()
+        await self.runtime.close()
 
     def tools(self) -> dict[str, Json]:
         """The MCP tool objects that a host would get, by name."""

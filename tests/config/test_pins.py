@@ -7,6 +7,7 @@ from support import ferrule, serving
 
 from ferrule import Caller, NotFound, Runtime, SetupError, load, secret
 from ferrule.sources.config.pins import pin
+from ferrule.system.disk import user_folder
 
 CONFIG = f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS:-Look up a word.}}'\n"
 
@@ -56,7 +57,7 @@ async def test_prompts_and_templates_are_pinned_too(tmp_path, monkeypatch):
     async with Runtime(load(path)) as runtime:
         held = [problem.partition(" is held back")[0] for problem in runtime.skills["up"].problems]
         assert held == ["template:upstream://guide/{topic}", "prompt:up__guide"]
-        assert runtime.catalog.offered("prompts", Caller()) == []
+        assert runtime.catalog.list_prompts(Caller()) == []
         with pytest.raises(NotFound):
             await runtime.session().read("upstream://guide/a")
         assert await runtime.session().read("upstream://diary")
@@ -84,8 +85,13 @@ async def test_a_server_that_is_down_keeps_its_pins(tmp_path):
 
 async def test_a_url_is_pinned_in_the_users_data_folder():
     with serving(UPSTREAM) as server:
-        assert "/data/ferrule/pins/" in (await pin_now(server.url))[0]
-        assert len(load(server.url)[0].pins) == 4
+        data_folder = user_folder("data") / "pins"
+        assert str(data_folder) in (await pin_now(server.url))[0]
+        assert [
+            len(skill)
+            for file in data_folder.glob("*.pins")
+            for skill in json.loads(file.read_text())["skills"].values()
+        ] == [4]
 
 
 async def test_the_configs_own_changes_need_no_new_pin(tmp_path):

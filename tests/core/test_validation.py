@@ -87,13 +87,16 @@ def test_refusals_name_the_cause(sent, message):
     assert len(str(raised.value)) < 1000
 
 
-def test_a_deep_mistake_in_a_recursive_union_is_refused_without_a_search():
+def test_a_deep_mistake_in_a_recursive_union_is_named_or_repaired():
     branch = {"type": "array", "items": {"$ref": "#/$defs/Tree"}}
     tree = {"anyOf": [branch | {"maxItems": size} for size in (1, 2, 3)] + [{"type": "integer"}]}
     validator = Validator({"$ref": "#/$defs/Tree", "$defs": {"Tree": tree}})
     assert validator.accept([["1"]]) == [[1]]
-    with pytest.raises(ToolError, match="less nesting"):
-        validator.accept(json.loads("[" * 12 + "true" + "]" * 12))
+    assert validator.accept(json.loads("[" * 100 + '"1"' + "]" * 100)) == json.loads(
+        "[" * 100 + "1" + "]" * 100
+    )
+    with pytest.raises(ToolError, match=r"(\[0\]){100}: expected array or integer, got true"):
+        validator.accept(json.loads("[" * 100 + "true" + "]" * 100))
 
 
 def test_no_reference_is_fetched(tmp_path):

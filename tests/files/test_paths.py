@@ -208,4 +208,4 @@ def test_a_rule_opens_a_secret_only_by_its_kind_of_name(tmp_path, glob, opens):
 
 
 def test_a_rule_on_paths_means_something_without_its_tool():
-    assert Runtime(load("shell"), policy=Policy(deny="read_file(secrets/**)")).troubles() == []
+    assert Runtime(load("shell"), policy=Policy(deny="read_file(secrets/**)")).warnings() == []

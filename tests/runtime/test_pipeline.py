@@ -24,8 +24,8 @@ from ferrule import (
     ask,
     deny,
 )
+from ferrule.core.marks import Mark
 from ferrule.core.masking import mask
-from ferrule.policy.taint import Mark
 from ferrule.runtime.store import memory as state
 from ferrule.testing import Client, ScriptedApprover
 
@@ -304,7 +304,7 @@ async def test_a_tool_that_calls_tools_goes_through_every_check(world):
 
 
 async def test_marks_outlast_a_pause_and_go_after_thirty_idle_days(monkeypatch):
-    store, now, marks = state.State(), time.time(), (Mark("untrusted", "web"),)
+    store, now, marks = state.MemoryStore(), time.time(), (Mark("untrusted", "web"),)
     await store.add_marks("conversation", marks)
     for days, expected in [(29, marks), (58, marks), (89, ())]:
         monkeypatch.setattr(state.time, "time", lambda days=days: now + days * 86400)
@@ -348,7 +348,7 @@ async def test_a_rule_follows_a_renamed_tool_and_a_misspelt_one_is_reported(skil
     async with Client(skill, policy=Policy(deny=["a__*"], ask=["helo"])) as client:
         assert (await client.call("hello")).refused
         assert client.tools() == {}
-        assert client.runtime.troubles() == [
+        assert client.runtime.warnings() == [
             "The ask rule helo names no tool that is loaded. Did you mean 'hello'?"
         ]
 

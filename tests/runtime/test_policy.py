@@ -4,11 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Caller, DefinitionError, Policy, Subject, Verdict, allow, ask, deny
+from ferrule.core.marks import Mark
+from ferrule.policy.decide import Facts, decide
 from ferrule.policy.globs import escape, path_pattern
-from ferrule.policy.policy import MODES, Facts, decide
+from ferrule.policy.policy import MODES
 from ferrule.policy.rules import Rule
 from ferrule.policy.subjects import infer_subjects
-from ferrule.policy.taint import Mark, gate, with_marks
+from ferrule.policy.taint import gate, with_marks
 
 ALLOW, ASK, DENY = allow(), ask("why"), deny("no")
 LS, RM, HIDDEN = Subject("ls"), Subject("/bin/rm x", ("rm x",)), Subject("$cmd", opaque=True)

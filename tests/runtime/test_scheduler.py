@@ -5,14 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Context, Skill, allow, ask, deny
-from ferrule.runtime.scheduler import MAX_TOGETHER, FairLock, batches
+from ferrule.runtime.locks import FairLock
+from ferrule.runtime.scheduler import batches
+from ferrule.runtime.session import MAX_TOGETHER
 from ferrule.testing import Client
 
 
 def traced():
     skill, events = Skill("s"), []
 
-    @skill.tool(read_only=lambda args: args["name"][0] == "r", concurrency_safe=True)
+    @skill.tool(read_only=lambda args: args["name"][0] == "r")
     async def step(name: str) -> str:
         events.append(f"+{name}")
         await asyncio.sleep(0.01)
@@ -38,7 +40,7 @@ def test_the_lock_is_fair_and_exclusive_whoever_is_cancelled(plans):
     lock, inside, entered = FairLock(), [], []
 
     async def hold(number, shared, steps):
-        await lock.wait(shared)
+        await lock.acquire(shared)
         inside.append(shared)
         try:
             assert all(inside) or len(inside) == 1
@@ -63,7 +65,7 @@ def test_the_lock_is_fair_and_exclusive_whoever_is_cancelled(plans):
     assert all(
         (entered.index(each) < entered.index(write)) == (each < write) for write in writes for each in entered
     )
-    assert lock.take(False)
+    assert lock.acquire_nowait(False)
 
 
 async def test_a_turn_and_single_calls_keep_the_same_order():

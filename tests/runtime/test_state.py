@@ -1,14 +1,15 @@
 import time
 
-from ferrule.policy.taint import Mark
-from ferrule.runtime.store.memory import DAY, State
+from ferrule.core.marks import Mark
+from ferrule.runtime.store.memory import MemoryStore
+from ferrule.runtime.store.protocol import DAY
 
 MARKS = (Mark("untrusted", "web", "example.com"), Mark("private", "files"))
 
 
 async def after_a_restart(conversation, forget=False):
-    state = State()
-    state.outlast_restarts("server")
+    state = MemoryStore()
+    state.keep_marks_across_restarts("server")
     marks = await state.marks(conversation)
     if forget:
         await state.forget(conversation)
@@ -17,8 +18,8 @@ async def after_a_restart(conversation, forget=False):
 
 
 async def test_kept_marks_last_while_they_are_in_use_and_until_they_are_forgotten(monkeypatch):
-    state, start = State(), time.time()
-    state.outlast_restarts("server")
+    state, start = MemoryStore(), time.time()
+    state.keep_marks_across_restarts("server")
     for conversation in ("busy", "idle", "reset"):
         await state.add_marks(conversation, MARKS)
     assert await after_a_restart("reset", forget=True) == MARKS

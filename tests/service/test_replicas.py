@@ -119,7 +119,9 @@ async def test_a_call_that_gives_up_waiting_leaves_no_lock(site):
         session = a.session(id="one")
 
         def locks_become(count):
-            return asyncio.to_thread(until, lambda: advisory_locks(site, session.key, "turns") == count)
+            return asyncio.to_thread(
+                until, lambda: advisory_locks(site, session.conversation.key, "turns") == count
+            )
 
         holder = asyncio.create_task(session.call("stay"))
         await entered.wait()
@@ -302,7 +304,7 @@ async def test_a_stored_format_of_another_version_is_refused(site):
         connection.execute("CREATE DATABASE newer")
     url = site.database.url.removesuffix("postgres") + "newer"
     async with Runtime(state=url) as runtime:
-        await runtime.state.database.query("UPDATE ferrule_format SET version = 2")
+        await runtime.store.database.query("UPDATE ferrule_format SET version = 2")
     with pytest.raises(SetupError, match="format 2"):
         await Runtime(state=url).__aenter__()
 

@@ -53,5 +53,5 @@ def test_a_server_that_uses_none_of_this_imports_none_of_it():
     command = [sys.executable, "-X", "importtime", "-m", "ferrule", "serve", ROOT / "examples/wordcount.py"]
     imported = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
     assert "ferrule.mcp.server.server" in imported
-    for name in ("opentelemetry", "dbos", "psycopg", "sqlite3", "runtime.audit", "runtime.tasks"):
+    for name in ("opentelemetry", "dbos", "psycopg", "sqlite3", "ext.audit", "ext.tasks"):
         assert name not in imported

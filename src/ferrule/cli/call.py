@@ -20,7 +20,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    result = in_session(options, lambda session: session.call(*read_call(options, session.runtime))).whole
+    result = in_session(
+        options, lambda session: session.call(*read_call(options, session.runtime.catalog))
+    ).whole
     result = fenced(result) if options.fence and result.untrusted else result
     if options.json:
         print_json(result_object(result))

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from ferrule.assembly import Runtime
 from ferrule.cli.advice import LEVELS, Finding, tool_findings
 from ferrule.cli.export import FORMATS
 from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
@@ -21,7 +22,6 @@ from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.policy.policy import Policy
 from ferrule.providers.formats import Losses
-from ferrule.runtime.runtime import Runtime
 from ferrule.sources.config.pins import pin
 from ferrule.sources.skills.library import strict_findings
 from ferrule.system import loop

@@ -14,7 +14,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    verdict = in_session(options, lambda session: session.explain(*read_call(options, session.runtime)))
+    verdict = in_session(
+        options, lambda session: session.explain(*read_call(options, session.runtime.catalog))
+    )
     if options.json:
         print_json(to_data(verdict))
     else:

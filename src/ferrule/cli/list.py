@@ -44,7 +44,7 @@ def run(options: Namespace) -> int:
 
 async def _offered(session: Session) -> tuple[list[Tool], list[Resource], list[Prompt]]:
     catalog, caller = session.runtime.catalog, session.caller
-    return catalog.listed(caller), catalog.offered("resources", caller), catalog.offered("prompts", caller)
+    return catalog.list_tools(caller), catalog.list_resources(caller), catalog.list_prompts(caller)
 
 
 def _parameters(tool: Tool) -> str:

@@ -17,7 +17,7 @@ from ferrule import Skill, ToolError
 skill = Skill("{name}", "Greet people")
 
 
-@skill.tool(read_only=True, concurrency_safe=True)
+@skill.tool(read_only=True)
 def greet(name: str, shout: bool = False) -> str:
     """Write a greeting for one person. Fails if the name is blank.
 

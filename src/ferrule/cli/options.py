@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
+from ferrule.assembly import Runtime
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.policy.policy import MODES, Policy, with_rules
 from ferrule.policy.rules import RuleKind, flag_for
-from ferrule.runtime.runtime import Runtime
+from ferrule.runtime.catalog import Catalog
 from ferrule.sources.load import load_all
 
 DONE, FAILED, USAGE, NOT_PERMITTED = 0, 1, 2, 3
@@ -73,9 +74,9 @@ def add_call(parser: ArgumentParser) -> None:
     add_arguments(parser)
 
 
-def read_call(options: Namespace, runtime: Runtime) -> tuple[str, Json]:
+def read_call(options: Namespace, catalog: Catalog) -> tuple[str, Json]:
     """The tool and its arguments. A person may leave out an imported tool's `skill__`."""
-    tools = runtime.catalog.tools
+    tools = catalog.tools
     fitting = [name for name in tools if name.endswith(f"__{options.tool}")]
     name = fitting[0] if len(fitting) == 1 and options.tool not in tools else options.tool
     return name, read_arguments(options, tools[name].item.schema if name in tools else {})

@@ -41,7 +41,8 @@ def run(options: Namespace) -> int:
         streams.claim()  # Before any source is imported, since it may print.
     auth = _auth(options) if options.http else None
     serve(
-        build_runtime(options, search=options.ranking or options.search, run_tasks=not options.queue_only),
+        build_runtime(options, search=options.ranking or options.search),
+        run_tasks=not options.queue_only,
         http=options.http,
         auth=auth,
         hosts=options.host,

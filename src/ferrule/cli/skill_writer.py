@@ -94,7 +94,7 @@ def _group(source: Source, options: Namespace, flags: list[str]) -> Group:
     command = shlex.join(["ferrule", "call", "--fence", *flags, str(source), "TOOL"])
 
     async def describe(session: Session) -> Group:
-        return Group(command, [*session.runtime.skills.values()], session.runtime.tools())
+        return Group(command, [*session.runtime.catalog.skills.values()], session.runtime.tools())
 
     return in_session(Namespace(**vars(options) | {"sources": [str(source)]}), describe)
 

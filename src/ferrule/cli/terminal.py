@@ -6,15 +6,16 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from ferrule.assembly import Runtime
 from ferrule.cli.options import build_runtime, stdout_reserved
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.ext.terminal import answer_in_terminal, approve_in_terminal
-from ferrule.runtime.call import ONE_SHOT
 from ferrule.runtime.callbacks import Answer, Approval, Question
-from ferrule.runtime.runtime import Runtime
+from ferrule.runtime.conversation import ONE_SHOT
+from ferrule.runtime.errors import error_result
 from ferrule.runtime.session import Session
 from ferrule.system import loop
 
@@ -49,7 +50,7 @@ async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]]) -
 def report_problems(runtime: Runtime) -> None:
     """Say what the sources left out. If none of them works, that is the command's failure."""
     skills = runtime.skills.values()
-    lines = "\n".join(runtime.troubles())
+    lines = "\n".join(runtime.warnings())
     if skills and all(skill.failure for skill in skills):
         raise SetupError(lines)
     if lines:
@@ -58,7 +59,7 @@ def report_problems(runtime: Runtime) -> None:
 
 def _without_tracebacks(record: logging.LogRecord) -> bool:
     """The error result already says what failed."""
-    return record.funcName != "failure"
+    return record.funcName != error_result.__name__
 
 
 class _Screen:

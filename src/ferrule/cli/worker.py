@@ -6,11 +6,12 @@ import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
+from ferrule.assembly import Runtime
 from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
 from ferrule.core.errors import SetupError
-from ferrule.runtime.runtime import Runtime
-from ferrule.runtime.store.shared import SharedState
+from ferrule.runtime.store.sql import SqlStore
 from ferrule.runtime.store.sqlite import Sqlite, local_folder
+from ferrule.serving import open_server
 from ferrule.system import loop
 
 
@@ -21,20 +22,20 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     runtime = build_runtime(options)
-    runtime.is_served = True
+    store = None
     if not options.state:
-        runtime.state = SharedState(Sqlite(local_folder(runtime)))
-    loop.run(_work(runtime))
+        store = SqlStore(Sqlite(local_folder(runtime.root, runtime.skills)))
+    loop.run(_work(runtime, store))
     return DONE
 
 
-async def _work(runtime: Runtime) -> None:
+async def _work(runtime: Runtime, store: SqlStore | None) -> None:
     stopping = asyncio.Event()
     with suppress(NotImplementedError):  # Windows.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-    async with runtime:
-        if runtime.tasks is None:
+    async with open_server(runtime, store=store, drain_tasks=True):
+        skills = {entry.skill.name: None for entry in runtime.catalog.tools.values() if entry.item.task}
+        if not skills:
             raise SetupError("These sources have no tool with task=True, so there is nothing to run.")
-        print(f"Running the tasks of {', '.join(runtime.tasks.skills)}", file=sys.stderr, flush=True)
+        print(f"Running the tasks of {', '.join(skills)}", file=sys.stderr, flush=True)
         await stopping.wait()
-        await runtime.tasks.close(drain=True)

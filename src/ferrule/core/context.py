@@ -103,8 +103,11 @@ class Context(Protocol):
     def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
         """The policy's rules that apply to this caller and to this tool, or to another."""
 
-    def aside(self) -> AbstractAsyncContextManager[None]:
+    def paused(self) -> AbstractAsyncContextManager[None]:
         """Let other calls run, and stop the timeout's clock, during a long wait for someone else."""
+
+    def aside(self) -> AbstractAsyncContextManager[None]:
+        """Do the same as `paused`."""
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Await from a blocking tool: `ctx.wait(ctx.ask("Which one?"))`."""

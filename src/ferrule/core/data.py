@@ -5,13 +5,15 @@ from collections import UserString
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from gc import get_referents
 from graphlib import CycleError, TopologicalSorter
+from operator import length_hint
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 
 Json = dict[str, Any]
 MAX_NESTING = 128
+LARGE_VALUES = 2000
+LARGE_CHARACTERS = 32_000
 
 
 def _simplify(value: Any) -> Any:
@@ -67,23 +69,6 @@ def without_surrogates(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def at_pointer(node: Any, steps: Iterable[str]) -> Any:
-    """Where the steps of a JSON Pointer lead. Raises `LookupError`, `TypeError` or `ValueError`."""
-    for step in steps:
-        key = step.replace("~1", "/").replace("~0", "~")
-        node = node[int(key) if isinstance(node, list) else key]
-    return node
-
-
-def referred(schema: Json, reference: str) -> Any:
-    """What a `$ref` within a schema leads to, or None."""
-    address, *steps = unquote(reference).split("/")
-    try:
-        return at_pointer(schema, steps) if address == "#" else None
-    except (LookupError, TypeError, ValueError):
-        return None
-
-
 def has_cycle(graph: Mapping[Any, Iterable[Any]]) -> bool:
     try:
         TopologicalSorter(graph).prepare()
@@ -115,6 +100,19 @@ def digest(data: Any) -> str:
     from hashlib import sha256
 
     return sha256(msgspec.json.encode(data, order="sorted")).hexdigest()
+
+
+def is_large(data: Any) -> bool:
+    """Return whether JSON data has enough values or text that checking it could take milliseconds."""
+    values = characters = 0
+    level = [data]
+    while level:
+        values += len(level)
+        characters += sum(map(length_hint, level))
+        if values > LARGE_VALUES or characters > LARGE_CHARACTERS:
+            return True
+        level = get_referents(*level)
+    return False
 
 
 def nests_too_deep(data: Any, limit: int = MAX_NESTING) -> bool:

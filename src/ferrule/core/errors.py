@@ -15,6 +15,10 @@ class NotFound(ToolError, LookupError):
     """No tool, resource or prompt has that name."""
 
 
+class UnknownTool(NotFound):
+    """A call names a tool that does not exist, or that is disabled."""
+
+
 class Refused(ToolError):
     """The policy or the person did not permit a call."""
 

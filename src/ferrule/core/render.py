@@ -6,8 +6,7 @@ from typing import Any
 from ferrule.core.content import Content, Document, Part, to_part
 from ferrule.core.data import as_sequence, to_data, to_text
 from ferrule.core.errors import Invalid, ToolError
-from ferrule.core.result import Result
-from ferrule.core.schema.repair import undeclared
+from ferrule.core.result import Result, copy_result
 from ferrule.core.tool import Tool
 
 _MISFIT = "ran, but what it returned does not fit its return type"
@@ -21,11 +20,13 @@ def to_result(tool: Tool, returned: Any) -> Result:
         return Result(*content, value=returned, structured=structured)
     value = returned.structured if returned.value is None else returned.value
     if value is None and (returned.is_error or tool.output_schema is None):
-        return returned.replace(value=returned.text)
+        return copy_result(returned, value=returned.text)
     if returned.is_error or returned.structured is not None:
-        return returned.replace(value=value, content=returned.content or [to_part(to_text(to_data(value)))])
+        return copy_result(
+            returned, value=value, content=returned.content or [to_part(to_text(to_data(value)))]
+        )
     content, structured = _express(tool, value)
-    return returned.replace(content=returned.content or [*map(to_part, content)], structured=structured)
+    return copy_result(returned, content=returned.content or [*map(to_part, content)], structured=structured)
 
 
 def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
@@ -55,6 +56,6 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
     if not tool.output_validator.is_valid(structured):
         # A subclass may have fields, such as a password's hash, that the return type leaves out on purpose.
         what = f"{tool.name} {_MISFIT}" + " (NaN and infinity count as null)" * ("null" in text)
-        structured = tool.output_validator.accept(structured, what, mend=undeclared)
+        structured = tool.output_validator.accept(structured, what, repair="unknown_keys")
         text = to_text(structured["result"] if tool.wraps_output else structured)
     return as_sequence(tool.render(value)) if tool.render else (text,), structured

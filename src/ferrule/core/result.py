@@ -1,9 +1,16 @@
-"""What a call gives back."""
+"""The result of a call."""
 
 from typing import Any
 
 from ferrule.core.content import Content, Part, text_of, to_part
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_sequence
+from ferrule.core.marks import Marks
+from ferrule.core.names import suggest
+
+_REPLACEABLE = (
+    *("text", "content", "value", "structured"),
+    *("is_error", "refused", "error", "untrusted", "private", "origin", "meta"),
+)
 
 
 class Result:
@@ -23,7 +30,14 @@ class Result:
     error: BaseException | None = None
     """The exception behind an error result, for Python callers. Its text is not masked."""
 
-    _whole: "Result | None" = None
+    marks: Marks = ()
+    """The taint marks that this result brings to a conversation. The runtime sets them."""
+
+    checksums: dict[str, int] | None = None
+    """Checksums of the content, value and structured content, which show what middleware has changed."""
+
+    original: "Result | None" = None
+    """The result that this one is a shortened or fenced copy of."""
 
     def __init__(
         self,
@@ -36,7 +50,7 @@ class Result:
         origin: str = "",
         meta: Json | None = None,
     ) -> None:
-        self.content: list[Part] = [*map(to_part, content)]
+        self.content: list[Part] = [to_part(part) for part in content]
         self.value = value
         self.structured = structured
         self.is_error = is_error
@@ -53,14 +67,37 @@ class Result:
     @property
     def whole(self) -> "Result":
         """This result before it was bounded and fenced."""
-        return self._whole or self
+        return self.original or self
 
     def replace(self, **changes: Any) -> "Result":
-        """A changed copy. The runtime never alters a result, since a tool may return the same one twice."""
-        changed = object.__new__(Result)
-        changed.__dict__ = self.__dict__ | changes
-        return changed
+        """Return a changed copy. `text` replaces the text parts of the content, and keeps the others.
+
+        The content, the value and the structured content are three forms of one answer. Replacing one
+        discards the others, which would still show what was removed, and the runtime makes them again.
+        """
+        for key in changes:
+            if key not in _REPLACEABLE:
+                raise TypeError(f"Result.replace() has no field {key!r}.{suggest(key, _REPLACEABLE)}")
+        if "text" in changes:
+            if "content" in changes:
+                raise TypeError("Result.replace() takes either text or content.")
+            other_parts = [part for part in self.content if text_of(part) is None]
+            changes["content"] = [changes.pop("text"), *other_parts]
+        if "content" in changes:
+            changes["content"] = [to_part(part) for part in as_sequence(changes["content"])]
+        empty_forms: Json = {"content": [], "value": None, "structured": None}
+        has_several_forms = self.value is not None or self.structured is not None
+        if has_several_forms and changes.keys() & empty_forms.keys():
+            changes = empty_forms | changes | {"original": None}
+        return copy_result(self, **changes)
 
     def __repr__(self) -> str:
         flags = [f", {flag}=True" for flag in ("is_error", "untrusted", "private") if getattr(self, flag)]
         return f"Result({self.text[:200]!r}{''.join(flags)})"
+
+
+def copy_result(result: Result, **fields: Any) -> Result:
+    """Copy a result with exactly these fields changed. A tool may return one result twice."""
+    copy = object.__new__(Result)
+    copy.__dict__ = result.__dict__ | fields
+    return copy

@@ -1,18 +1,21 @@
 """A named set of tools, resources and prompts that open and close together."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Protocol, TypeVar, Unpack, overload
+from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 from weakref import WeakSet
+
+from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError
 from ferrule.core.resource import Completer, Prompt, Resource
-from ferrule.core.tool import Tool, ToolOptions
+from ferrule.core.tool import Flag, Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 Item = Tool | Resource | Prompt
+ItemT = TypeVar("ItemT", bound=Item)
 
 
 class Watcher(Protocol):
@@ -27,7 +30,7 @@ class Extension(Protocol):
 
     id: str
     settings: Json
-    methods: Mapping[str, Callable[[Any], Coroutine[Any, Any, Json]]]
+    methods: Mapping[str, Callable[[Any], Awaitable[Json]]]
     """Each takes the server's `Request` and gives its result."""
 
 
@@ -36,9 +39,10 @@ class Skill:
 
     Args:
         description: What the set is for. Hosts show it to the model as the server's instructions.
+        concurrency_safe: The default for its tools. True lets all their calls overlap, writers too.
         lock: Skills that name the same lock take turns with each other, as a skill does with itself.
         needs_token: The skill acts as the user on this machine, so HTTP needs auth even on loopback.
-        heeds: Other tools whose rules its own follow, so that such a rule means something without them.
+        follows_rules_of: Other tools whose rules its own tools obey, also when those are not loaded.
     """
 
     def __init__(
@@ -47,17 +51,21 @@ class Skill:
         description: str = "",
         items: Iterable[Item] = (),
         *,
+        concurrency_safe: bool | None = None,
         lock: str | None = None,
         needs_token: bool = False,
-        heeds: Iterable[str] = (),
+        follows_rules_of: Iterable[str] = (),
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise DefinitionError("Skill", ["it needs a name"])
+        if not isinstance(concurrency_safe, bool | None):
+            raise DefinitionError(f"Skill {name!r}", ["concurrency_safe must be True or False"])
         self.name = name
         self.description = description
+        self.concurrency_safe = concurrency_safe
         self.lock = lock or name
         self.needs_token = needs_token
-        self.heeds = tuple(heeds)
+        self.follows_rules_of = tuple(follows_rules_of)
         self.tools: dict[str, Tool] = {}
         self.resources: dict[str, Resource] = {}
         self.prompts: dict[str, Prompt] = {}
@@ -136,11 +144,19 @@ class Skill:
         return [*self.tools.values(), *self.resources.values(), *self.prompts.values()]
 
     @property
-    def troubles(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Its failure and its problems, as lines for a person."""
         return [
             f"{self.name}: {each}" for each in dict.fromkeys(filter(None, [self.failure, *self.problems]))
         ]
+
+    def concurrency_flag(self, tool: Tool) -> Flag:
+        """Return the flag that says whether the calls of one of its tools may overlap with others."""
+        if tool.concurrency_safe is not None:
+            return tool.concurrency_safe
+        if self.concurrency_safe is not None:
+            return self.concurrency_safe
+        return tool.read_only
 
     def add(self, *items: Item) -> None:
         self._change([], list(items))
@@ -178,6 +194,13 @@ class Skill:
 
     def __repr__(self) -> str:
         return f"<Skill {self.name!r} with {len(self.tools)} tools>"
+
+
+class Entry(Struct, Generic[ItemT], frozen=True):
+    """An Entry is a tool, resource or prompt together with the skill that offers it."""
+
+    skill: Skill
+    item: ItemT
 
 
 def tool_of(item: Item) -> Tool:

@@ -76,7 +76,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     """From what the handler returns to the data that the output schema describes."""
 
     read_only: Flag = False
-    concurrency_safe: Flag = False
+    concurrency_safe: Flag | None = None
+    """Its calls may overlap with others. Left out, its skill decides, or else it is `read_only`."""
     destructive: bool | None = None
     idempotent: bool | None = None
     open_world: Flag = False
@@ -153,7 +154,7 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         problems = [
             f"{flag} must be True, False or a function"
             for flag in (*_FLAGS, "enabled")
-            if not isinstance(getattr(self, flag), bool) and not callable(getattr(self, flag))
+            if not _is_flag(getattr(self, flag)) and (flag, getattr(self, flag)) != ("concurrency_safe", None)
         ]
         problems += [
             f"{option} must be a function"
@@ -212,8 +213,9 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         """The value of one of this tool's flags for a call."""
         return flag if isinstance(flag, bool) else bool(flag(self.defaults | arguments))
 
-    def runs_alongside(self, arguments: Json) -> bool:
-        return self.holds(self.read_only, arguments) and self.holds(self.concurrency_safe, arguments)
+
+def _is_flag(value: object) -> bool:
+    return isinstance(value, bool) or callable(value)
 
 
 def _hint(option: str) -> str:

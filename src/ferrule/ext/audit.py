@@ -6,21 +6,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
-from ferrule.core.data import Json, referred, without_surrogates
+from ferrule.core.data import Json, without_surrogates
 from ferrule.core.errors import Invalid, NotFound, SetupError
+from ferrule.core.marks import Marks
 from ferrule.core.masking import MASK, is_credential_name, is_secret_name, log, masker
 from ferrule.core.result import Result
+from ferrule.core.schema.refs import referred
 from ferrule.core.tool import Tool
-from ferrule.policy.taint import Marks
-from ferrule.runtime.call import Call
-from ferrule.runtime.pipeline import Executor, Steps
-
-if TYPE_CHECKING:
-    from ferrule.runtime.session import Session
+from ferrule.runtime.call import Call, CallNext, CallRecord
 
 FORMAT = 1
 MAX_TEXT = 2000
@@ -54,6 +51,8 @@ class Entry(msgspec.Struct, kw_only=True):
 
 
 class Audit:
+    """An Audit is middleware that appends a line to a file when each call ends."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
         self._is_mid_line = False
@@ -63,61 +62,47 @@ class Audit:
         except OSError as error:
             raise SetupError(f"Cannot write the audit file {path}: {error.strerror}") from None
 
-    async def observe(self, inner: Executor, call: Call, steps: Steps) -> Result:
-        started, result = monotonic(), None
+    async def __call__(self, call: Call, call_next: CallNext) -> Result:
+        started = monotonic()
+        result = None
         try:
-            result = await inner(call, steps)
+            result = await call_next(call)
             return result
         finally:
-            self.record(call, result, monotonic() - started)
+            await call.compute(self._write, call, result, monotonic() - started)
 
-    def record(self, call: Call, result: Result | None, seconds: float = 0) -> None:
-        self._write(
-            call.session,
-            call.name,
-            call.arguments,
-            self._passwords_of(call.tool),
-            outcome=_outcome(call, result),
-            duration_ms=round(seconds * 1000, 3),
-            verdict=call.verdict.effect if call.was_judged else None,
-            step=call.verdict.step if call.was_judged else None,
-            rule=call.verdict.rule or None,
-            approval=call.approval,
-            marks=call.marks,
-            untrusted=bool(result and result.untrusted),
-            private=bool(result and result.private),
-            parent=call.parent and call.parent.name,
-            task=call.task,
-        )
-
-    def record_refusal(self, call: Call) -> None:
-        self.record(call, Result().replace(refused=True))
-
-    def record_unknown(self, session: "Session", name: str, arguments: Any) -> None:
-        self._write(session, name[:100], arguments, set(), outcome="invalid")
+    def _write(self, call: Call, result: Result | None, seconds: float) -> None:
+        record = call.record
+        verdict = record.verdict
+        try:
+            entry = Entry(
+                version=FORMAT,
+                time=datetime.now(UTC),
+                caller=call.caller.id,
+                conversation=call.conversation.id,
+                tool=without_surrogates(call.name),
+                arguments=_masked(_by_name(record.arguments), masker(), self._passwords_of(call.tool)),
+                outcome=_outcome(record, result),
+                duration_ms=round(seconds * 1000, 3),
+                verdict=verdict.effect if verdict else None,
+                step=verdict.step if verdict else None,
+                rule=verdict.rule if verdict and verdict.rule else None,
+                approval=record.approval,
+                marks=record.marks,
+                untrusted=bool(result and result.untrusted),
+                private=bool(result and result.private),
+                parent=call.parent.name if call.parent else None,
+                task=record.notes.get("task"),
+            )
+            self._append(msgspec.json.encode(entry) + b"\n")
+        except (OSError, ValueError, RecursionError) as error:
+            log.error("A call of %s is missing from the audit file: %s", call.name, error)
 
     def _passwords_of(self, tool: Tool) -> set[str]:
         known = self._passwords.get(tool.name)
         if known is None or known[0] is not tool:
             known = self._passwords[tool.name] = tool, _password_names(tool.schema)
         return known[1]
-
-    def _write(
-        self, session: "Session", tool: str, arguments: Any, passwords: set[str], **fields: Any
-    ) -> None:
-        try:
-            entry = Entry(
-                version=FORMAT,
-                time=datetime.now(UTC),
-                caller=session.caller.id,
-                conversation=session.id,
-                tool=without_surrogates(tool),
-                arguments=_masked(_by_name(arguments), masker(), passwords),
-                **fields,
-            )
-            self._append(msgspec.json.encode(entry) + b"\n")
-        except (OSError, ValueError, RecursionError) as error:
-            log.error("A call of %s is missing from the audit file: %s", tool, error)
 
     def _append(self, line: bytes) -> None:
         # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
@@ -128,14 +113,16 @@ class Audit:
             raise OSError("there was room for only part of its line")
 
 
-def _outcome(call: Call, result: Result | None) -> Outcome:
+def _outcome(record: CallRecord, result: Result | None) -> Outcome:
     if result is None:
         return "cancelled"
     if result.refused:
         return "refused"
     if not result.is_error:
-        return "ok" if call.turn else "queued"
-    return "invalid" if isinstance(result.error, Invalid | NotFound) and not call.turn else "error"
+        return "ok" if record.has_started else "queued"
+    if not record.has_started and isinstance(result.error, Invalid | NotFound):
+        return "invalid"
+    return "error"
 
 
 def _by_name(arguments: Any) -> Json | None:

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from ferrule.core.data import Json, as_table, referred, to_text
+from ferrule.core.data import Json, as_table, to_text
+from ferrule.core.schema.refs import referred
 from ferrule.core.subject import Subject
 
 _SHELL_SYNTAX = re.compile(r"[;&|$`<>()\n]")

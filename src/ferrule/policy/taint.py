@@ -1,20 +1,10 @@
 """What a conversation has taken in, and the gate that follows from it. Pure functions."""
 
 from functools import lru_cache
-from typing import Literal
 
-from msgspec import Struct
+from ferrule.core.marks import MarkKind, Marks
 
 ORIGINS_PER_SKILL = 16
-
-
-class Mark(Struct, frozen=True):
-    kind: Literal["untrusted", "private"]
-    skill: str
-    origin: str = ""
-
-
-Marks = tuple[Mark, ...]
 
 
 def with_marks(marks: Marks, new: Marks) -> Marks:
@@ -28,8 +18,8 @@ def with_marks(marks: Marks, new: Marks) -> Marks:
     return marks
 
 
-def is_tainted(marks: Marks) -> bool:
-    return any(mark.kind == "untrusted" for mark in marks)
+def has_mark(marks: Marks, kind: MarkKind) -> bool:
+    return any(mark.kind == kind for mark in marks)
 
 
 @lru_cache(maxsize=256)

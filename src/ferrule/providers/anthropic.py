@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ferrule.assembly import Runtime
 from ferrule.core.content import Image
 from ferrule.core.data import Json
 from ferrule.core.result import Result
@@ -10,7 +11,6 @@ from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import COMMON_FORMATS, Dialect
 from ferrule.providers.turns import PDF, Request, field, not_a_response, run, unpack
-from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
 MAX_FILE_BYTES = 3_900_000  # An image may have 5 MiB, in base64.

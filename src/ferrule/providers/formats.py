@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field, json
 
+from ferrule.assembly import Runtime
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.tool import Tool
@@ -14,7 +15,6 @@ from ferrule.core.verdict import Caller
 from ferrule.providers.schemas import Dialect, NotStrict, write
 from ferrule.providers.shapes import Reader
 from ferrule.providers.sizes import measure
-from ferrule.runtime.runtime import Runtime
 
 Losses = dict[str, list[str]]
 """By the name of the tool."""

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
+from ferrule.assembly import Runtime
 from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import Dialect
 from ferrule.providers.turns import PDF, Request, caption, field, not_a_response, run, unpack
-from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
 MAX_FILE_BYTES = 14_000_000  # A request may have 20 MB, with its files in base64.

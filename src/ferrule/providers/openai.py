@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from ferrule.assembly import Runtime
 from ferrule.core.content import Image
 from ferrule.core.data import Json
 from ferrule.core.result import Result
@@ -12,7 +13,6 @@ from ferrule.core.verdict import Caller
 from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import COMMON_FORMATS, Dialect
 from ferrule.providers.turns import PDF, Attachment, Request, caption, field, not_a_response, run, unpack
-from ferrule.runtime.runtime import Runtime
 from ferrule.runtime.session import Session
 
 MAX_FILE_BYTES = 15_000_000  # A data URL may have 20 Mi characters.

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from msgspec import Struct, json
 
-from ferrule.core.data import Json, referred
+from ferrule.core.data import Json
+from ferrule.core.schema.refs import referred
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000

@@ -15,7 +15,7 @@ from ferrule.core.tool import Tool
 from ferrule.providers.arguments import restore
 from ferrule.providers.schemas import Dialect
 from ferrule.runtime.bounds import MAX_TEXT, fence
-from ferrule.runtime.handler import failure
+from ferrule.runtime.errors import error_result
 from ferrule.runtime.session import Session
 
 PDF = "application/pdf"
@@ -64,7 +64,7 @@ async def run(session: Session, dialect: Dialect, requests: Sequence[Request]) -
         try:
             calls.append((request.name, _arguments(session, dialect, request)))
         except Invalid as error:
-            failures[position] = failure(error)
+            failures[position] = error_result(error)
     results = iter(await session.run(calls))
     return [failures.get(position) or next(results) for position in range(len(requests))]
 

@@ -1,1 +1,1 @@
-"""The one path that every call takes: validate, decide, approve, schedule, run, bound, mark."""
+"""The one path that every call takes. Start with pipeline.py."""

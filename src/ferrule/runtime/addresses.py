@@ -5,19 +5,15 @@ while nothing else answers to it.
 """
 
 from copy import copy
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound
 from ferrule.core.resource import Resource
-from ferrule.core.skill import Skill
-
-if TYPE_CHECKING:
-    from ferrule.runtime.catalog import Entry
+from ferrule.core.skill import Entry, Skill
 
 SERVERS = "ferrule://servers/"
-Match = tuple["Entry[Resource]", Json]
+Match = tuple[Entry[Resource], Json]
 
 
 def prefix_of(skill: Skill, resource: Resource) -> str:
@@ -27,7 +23,7 @@ def prefix_of(skill: Skill, resource: Resource) -> str:
 class Addresses:
     """Resources by prefix, which is empty for all that are not imported. Made anew when they change."""
 
-    def __init__(self, entries: "list[Entry[Resource]]") -> None:
+    def __init__(self, entries: list[Entry[Resource]]) -> None:
         self._exact: dict[str, dict[str, Entry[Resource]]] = {"": {}}
         self._templates: dict[str, list[Entry[Resource]]] = {}
         for entry in entries:
@@ -56,7 +52,7 @@ class Addresses:
         is_taken = any(uri in self._exact[each] or self._match(each, uri) for each in others)
         return own + uri if is_taken or uri.startswith(SERVERS) else uri
 
-    def listed(self, entry: "Entry[Resource]") -> Resource:
+    def listed(self, entry: Entry[Resource]) -> Resource:
         """A resource under the URI that hosts are given for it."""
         resource = entry.item
         if resource.tool.imported:
@@ -64,7 +60,7 @@ class Addresses:
             resource.uri = self.address(entry.skill, resource.uri)
         return resource
 
-    def named(self, uri: str) -> "Entry[Resource]":
+    def named(self, uri: str) -> Entry[Resource]:
         """The resource that is listed under a URI or a template. Raises `NotFound`."""
         named, bare = self._split(uri)
         for prefix in [named] if named else self._exact:

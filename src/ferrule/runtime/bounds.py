@@ -10,7 +10,7 @@ from ferrule.core.content import Embedded, Link, Part, Text, text_of
 from ferrule.core.context import Context, Record
 from ferrule.core.errors import ToolError
 from ferrule.core.resource import Resource
-from ferrule.core.result import Result
+from ferrule.core.result import Result, copy_result
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 
@@ -26,7 +26,14 @@ def is_long(result: Result) -> bool:
     return size > MAX_TEXT
 
 
-async def bounded(result: Result, is_structured: bool, store: Record, as_link: bool) -> Result:
+async def for_model(result: Result, store: Record, has_output_schema: bool, as_link: bool) -> Result:
+    """Bound a result and fence it. Raises `ToolError` if a long one cannot be stored."""
+    if is_long(result):
+        result = await _bounded(result, has_output_schema, store, as_link)
+    return fenced(result) if result.untrusted else result
+
+
+async def _bounded(result: Result, is_structured: bool, store: Record, as_link: bool) -> Result:
     """Keep the whole text for paging, and show its two ends."""
     text, id = result.text, os.urandom(8).hex()
     await store.put(id, ("U" if result.untrusted else "T") + text)
@@ -38,11 +45,12 @@ async def bounded(result: Result, is_structured: bool, store: Record, as_link: b
         content.append(Link(_uri(id, HEAD), "The rest of this result", mime_type="text/plain"))
     # A client rejects a result that lacks the structured content which its tool promised.
     structured = result.structured if is_structured else None
-    return result.replace(content=content, structured=structured, _whole=result)
+    return copy_result(result, content=content, structured=structured, original=result)
 
 
 def fenced(result: Result) -> Result:
-    return result.replace(content=[_fence_part(part) for part in result.content], _whole=result.whole)
+    content = [_fence_part(part) for part in result.content]
+    return copy_result(result, content=content, original=result.whole)
 
 
 def fence(text: str) -> str:
@@ -91,5 +99,5 @@ async def result_page(ctx: Context, id: str, offset: Annotated[int, Meta(ge=0)] 
 
 
 def paging_skill() -> Skill:
-    tool = Tool.from_function(read_result, read_only=True, concurrency_safe=True)
+    tool = Tool.from_function(read_result, read_only=True)
     return Skill("ferrule", items=[tool, Resource.from_function(result_page, PAGE_URI)])

@@ -1,199 +1,119 @@
-"""One call on its way through the pipeline. To its tool it is the `Context`."""
+"""The values that pass through the pipeline."""
 
-from collections.abc import Awaitable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
-from urllib.parse import unquote
+from typing import Any, TypeVar
 
-from ferrule.core.context import LogLevel, Record
-from ferrule.core.data import Json, to_data
-from ferrule.core.errors import Refused, ToolError
-from ferrule.core.masking import mask
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from ferrule.core.context import Context
+from ferrule.core.data import Json, is_large, to_data
+from ferrule.core.marks import Marks
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
-from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool
-from ferrule.core.verdict import Caller, Mode, Verdict
-from ferrule.policy.rules import Rule
-from ferrule.policy.subjects import infer_subjects
-from ferrule.policy.taint import Marks, is_tainted
-from ferrule.runtime.approvals import permit
-from ferrule.runtime.callbacks import Host
-from ferrule.runtime.scheduler import Turn
-
-if TYPE_CHECKING:
-    from ferrule.runtime.session import Session
+from ferrule.core.verdict import Caller, Verdict
+from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.locks import Lock
+from ferrule.runtime.slot import Slot
+from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
-ONE_SHOT = "command-line"
-"""The id of a conversation that a command holds for one call."""
 
 
-class _Done:
-    def __await__(self) -> Generator[None, None, None]:
-        yield from ()
+class CallRecord(Struct):
+    """A CallRecord is what has become of a call so far. The audit and tracing read it when the call ends."""
 
-
-_DONE = _Done()
-
-
-def _number(value: float) -> float:
-    """One that JSON can carry, which numpy's are not."""
-    return value if type(value) is int else float(value)
-
-
-class Call:
-    """Hooks get one of these: `name`, `arguments`, `tool`, `skill`, and all that a `Context` has."""
-
-    cancelled = False
-    verdict = Verdict("deny", "the call was not judged")
+    arguments: Any
+    """The arguments as last validated, or as they arrived if they were never valid."""
+    verdict: Verdict | None = None
     marks: Marks = ()
-    """The conversation's, when the call was judged."""
-    turn: Turn | None = None
-    saw_untrusted = False
-    """A tool that this one called gave an untrusted result."""
-    new_marks: Marks = ()
-    """Those that its result added."""
+    """The conversation's marks when the call was last judged."""
     approval: str | None = None
-    """What the person answered, or `grant` if an earlier answer covered it."""
+    """What the person answered, or `grant` if an earlier answer covered the call."""
+    has_started: bool = False
+    """The call passed every check, and went on to its middleware and its handler."""
+    stored_marks: Marks = ()
+    """The marks that this call has already added to its conversation."""
+    nested_marks: Marks = ()
+    """The marks on the results of the tools that this call has called."""
+    notes: Json = field(default_factory=dict)
+    """What an extension adds to the call's audit line."""
+
+
+class Call(Struct, frozen=True, eq=False):
+    """A Call is one request to run a tool. Middleware gets one, and passes it or a `replace`d copy on."""
+
+    name: str
+    arguments: Any
+    """JSON data, which is an object once the call is validated."""
+    skill: Skill
+    tool: Tool
+    conversation: Conversation
+    client: ClientCallbacks
+    lock: Lock | None
+    """The lock that the call takes turns on, if it takes turns."""
+    is_large: bool
+    """Checking the arguments would hold up other calls, so it is done in a thread."""
+    record: CallRecord
+    new_context: Callable[["Call"], Context]
+    parent: "Call | None" = None
+    """The call whose tool made this one."""
+    slot: Slot | None = None
+    """The innermost slot that this call or one above it has entered."""
     uri: str | None = None
-    """That of the resource which it reads."""
-    task: str | None = None
-    """The id of its task, once it is queued."""
-
-    def __init__(
-        self, session: "Session", skill: Skill, tool: Tool, arguments: Any, host: Host, parent: "Call | None"
-    ) -> None:
-        self.session = session
-        self.skill = skill
-        self.tool = tool
-        self.name = tool.name
-        self.arguments: Json = arguments
-        self.host = host
-        self.parent = parent
-
-    @property
-    def was_judged(self) -> bool:
-        return self.verdict is not Call.verdict
-
-    @property
-    def root(self) -> Path:
-        return self.session.runtime.root
-
-    @property
-    def mode(self) -> Mode:
-        return self.session.runtime.policy.mode
+    """The URI of the resource that the call reads."""
 
     @property
     def caller(self) -> Caller:
-        return self.session.caller
+        return self.conversation.caller
 
     @property
-    def conversation(self) -> str:
-        return self.session.id
+    def context(self) -> Context:
+        """A context like the one that the tool gets, with which to log, ask or call other tools."""
+        return self.new_context(self)
 
     @property
-    def is_one_shot(self) -> bool:
-        return self.session.id == ONE_SHOT
+    def depth(self) -> int:
+        """How many calls lie above this one."""
+        return self.parent.depth + 1 if self.parent else 0
 
-    @property
-    def tainted(self) -> bool:
-        return self.saw_untrusted or is_tainted(self.marks)
+    def replace(self, *, arguments: Any) -> "Call":
+        """Return the same call with other arguments, which are validated and judged before they run."""
+        arguments = to_data(arguments)
+        return replace(self, arguments=arguments, is_large=is_large(arguments))
 
-    @property
-    def state(self) -> Any:
-        opened = self.session.runtime.opened.get(self.skill.name)
-        return opened and opened.state
+    def in_slot(self, slot: Slot) -> "Call":
+        return replace(self, slot=slot)
 
-    @property
-    def database(self) -> str | None:
-        return self.session.runtime.state.url
+    def is_concurrency_safe(self) -> bool:
+        return self.tool.holds(self.skill.concurrency_flag(self.tool), self.arguments)
 
-    @property
-    def files_read(self) -> Record:
-        return self.records("file")
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        """Hold no lock, and stop the timeout's clock, during a long wait for someone else."""
+        return self.slot.paused() if self.slot else nullcontext()
 
-    def records(self, kind: str) -> Record:
-        return self.session.records(kind)
+    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run a function whose cost grows with the call's arguments, in a thread if those are large."""
+        if self.is_large:
+            return await in_thread(function, *arguments)
+        return function(*arguments)
 
-    def progress(
-        self, done: float, total: float | None = None, message: str | None = None
-    ) -> Awaitable[None]:
-        if not self.cancelled:
-            self.session.runtime.starter.soon(
-                self.host.progress, _number(done), total and _number(total), message and mask(message)
-            )
-        return _DONE
 
-    def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
-        if level not in get_args(LogLevel):
-            raise ValueError(f"A log level is one of {', '.join(get_args(LogLevel))}.")
-        if not self.cancelled:
-            self.session.runtime.starter.soon(self.host.log, mask(str(message)), level)
-        return _DONE
+class ApprovedCall(Struct, frozen=True):
+    """An ApprovedCall is the plain data that says a call may run. It can be stored and resumed elsewhere."""
 
-    def address(self, uri: str) -> str:
-        return self.session.runtime.catalog.addresses.address(self.skill, uri)
+    tool: str
+    arguments: Json
+    caller: Caller
+    conversation: str
+    verdict: Verdict
+    """A verdict of `ask` means that a person approved the call."""
+    marks: Marks
+    """The conversation's marks when the call was approved."""
 
-    def can_ask(self, capability: str = "elicitation") -> bool:
-        return self.host.can_ask(capability)
 
-    async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any:
-        from ferrule.runtime.forms import Form
-
-        form = Form(answer)
-        params = {"message": message, "requestedSchema": form.schema}
-        return form.read(await self.request("elicitation/create", params, key=key))
-
-    async def request(self, method: str, params: Json | None = None, *, key: str | None = None) -> Json:
-        async with self.aside():
-            return await self.host.request(method, params or {}, key)
-
-    async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        result = await self.session.call_within(self, tool, arguments)
-        self.saw_untrusted |= result.untrusted
-        return result
-
-    async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
-        if tool:
-            other = self.session.begin(tool, to_data(arguments), self.host, self)
-        else:
-            other = Call(self.session, self.skill, self.tool, to_data(arguments), self.host, self)
-        other.arguments = other.tool.validator.accept(other.arguments)
-        try:
-            await permit(other)
-        except Refused:
-            if self.session.runtime.audit:
-                self.session.runtime.audit.record_refusal(other)
-            raise
-
-    def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
-        return self.session.rules(tool or self.name)
-
-    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        if self.cancelled:
-            coroutine.close()
-            raise ToolError("The call was cancelled.")
-        return self.session.runtime.wait(coroutine)
-
-    def aside(self) -> AbstractAsyncContextManager[None]:
-        """Hold no lock, and stop the timeout's clock, while a person decides."""
-        if self.turn:
-            return self.turn.aside()
-        return self.parent.aside() if self.parent else nullcontext()
-
-    def subjects(self) -> Sequence[Subject]:
-        if self.uri is None:
-            return self._own_subjects()
-        return [*self._own_subjects(), Subject(self.uri, (unquote(self.uri),), incidental=True)]
-
-    def _own_subjects(self) -> Sequence[Subject]:
-        tool, arguments = self.tool, self.tool.defaults | self.arguments
-        if not callable(tool.subject):
-            own = arguments if tool.subject is None else {tool.subject: arguments.get(tool.subject)}
-            return infer_subjects(own, tool.schema, self.root, tool.folder)
-        found = tool.subject(arguments, self)
-        if isinstance(found, str):
-            return [Subject(found)]
-        return [found] if isinstance(found, Subject) else found
+CallNext = Callable[[Call], Awaitable[Result]]
+Middleware = Callable[[Call, CallNext], Awaitable[Result]]

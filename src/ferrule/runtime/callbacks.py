@@ -1,9 +1,7 @@
-"""The other end of a call: whoever sees its progress and answers its questions."""
+"""The client of a call: whoever sees its progress and answers its questions."""
 
 import asyncio
 import inspect
-import os
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
@@ -13,6 +11,7 @@ from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Unanswered
 from ferrule.core.masking import log
+from ferrule.system.tasks import maybe_await
 from ferrule.system.threads import in_thread
 
 Answer = Literal["no", "once", "conversation", "new_conversation"]
@@ -53,13 +52,11 @@ Approver = Callable[[Approval], Answer | bool | Awaitable[Answer | bool]]
 Answerer = Callable[[Question], Json | Awaitable[Json | None] | None]
 
 
-class Host:
-    """A host with nobody behind it. Transports and callbacks override what they can do."""
+class ClientCallbacks:
+    """ClientCallbacks are the way back to the client of a call. This base class has nobody behind it."""
 
     reads_resources = False
     """It pages a long result through a resource link, and not through the `read_result` tool."""
-    has_span = False
-    """When tracing is on, it has already opened a span for its call."""
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         pass
@@ -78,58 +75,8 @@ class Host:
         return None
 
 
-class RemoteHost(Host, ABC):
-    """An MCP client. What it can be asked follows from its capabilities, and an approval is a form."""
-
-    reads_resources = True
-    missing_capability: str | None = None
-
-    @property
-    @abstractmethod
-    def capabilities(self) -> Json: ...
-
-    @abstractmethod
-    async def put(self, method: str, params: Json, key: str | None) -> Json:
-        """Get a request to the client, and its answer back."""
-
-    def can_ask(self, capability: str) -> bool:
-        settings = self.capabilities.get(capability)
-        if not isinstance(settings, dict):
-            return False
-        # A client that lists modes of elicitation has only those.
-        return capability != "elicitation" or "form" in settings or not settings
-
-    async def request(self, method: str, params: Json, key: str | None) -> Json:
-        capability = method.partition("/")[0]
-        by_url = params.get("mode") == "url"
-        if not ("url" in (self.capabilities.get(capability) or ()) if by_url else self.can_ask(capability)):
-            self.missing_capability = capability
-            raise Unanswered(f"This call needs {capability}, which the client does not offer.")
-        return await self.put(method, params, key)
-
-    async def approve(self, approval: Approval) -> Answer | None:
-        if not self.can_ask("elicitation"):
-            return None
-        # Declining the form is the no.
-        choices = {answer: label for answer, label in approval.choices.items() if answer != "no"}
-        field = {"type": "string", "title": "Allow", "enum": [*choices], "enumNames": [*choices.values()]}
-        schema = {"type": "object", "properties": {"allow": field | {"default": "once"}}}
-        # A key that cannot be guessed, so that no answer can be sent ahead of the question.
-        key = f"approval-{os.urandom(8).hex()}"
-        try:
-            response = await self.request(
-                "elicitation/create", {"message": approval.text, "requestedSchema": schema}, key
-            )
-        except Unanswered:
-            return None
-        content: Any = response.get("content") or {}
-        if response.get("action") != "accept" or not isinstance(content, dict):
-            return "no"
-        return next((answer for answer in choices if answer == content.get("allow", "once")), "no")
-
-
-class Callbacks(Host):
-    """A host made of a program's own functions. Questions are put one at a time."""
+class FunctionCallbacks(ClientCallbacks):
+    """FunctionCallbacks call a program's own functions. They put its questions one at a time."""
 
     def __init__(
         self,
@@ -138,8 +85,11 @@ class Callbacks(Host):
         progress: Callable[[float, float | None, str | None], object] | None = None,
         log: Callable[[str, LogLevel], object] | None = None,
     ) -> None:
-        self._approve, self._answer, self._progress, self._log = approve, answer, progress, log
-        self._floor = asyncio.Lock()
+        self._approve = approve
+        self._answer = answer
+        self._progress = progress
+        self._log = log
+        self._one_at_a_time = asyncio.Lock()
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if self._progress:
@@ -156,30 +106,26 @@ class Callbacks(Host):
         if method != "elicitation/create" or self._answer is None:
             return await super().request(method, params, key)
         question = Question(params["message"], params.get("requestedSchema", {}))
-        content = await self._put(self._answer, question)
+        content = await self._ask(self._answer, question)
         return {"action": "decline"} if content is None else {"action": "accept", "content": content}
 
     async def approve(self, approval: Approval) -> Answer | None:
         if self._approve is None:
             return None
-        answer = await self._put(self._approve, approval)
+        answer = await self._ask(self._approve, approval)
         if answer is True:
             return "once"
-        if answer and answer not in [*approval.choices]:
+        if answer and answer not in list(approval.choices):
             log.warning(
                 "approve returned %r, which counts as no. Return a bool or one of %s.",
                 answer,
-                [*approval.choices],
+                list(approval.choices),
             )
             return "no"
         return answer or "no"
 
-    async def _put(self, callback: Callable[[Any], Any], question: Approval | Question) -> Any:
-        async with self._floor:
-            is_async = inspect.iscoroutinefunction(callback)
-            return await resolved(callback(question) if is_async else await in_thread(callback, question))
-
-
-async def resolved(value: Any) -> Any:
-    """What a user's function gave, whether it is async or not."""
-    return await value if inspect.isawaitable(value) else value
+    async def _ask(self, callback: Callable[[Any], Any], question: Approval | Question) -> Any:
+        async with self._one_at_a_time:
+            if inspect.iscoroutinefunction(callback):
+                return await callback(question)
+            return await maybe_await(await in_thread(callback, question))

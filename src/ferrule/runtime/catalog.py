@@ -1,39 +1,44 @@
 """Everything that a runtime offers, by name."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+from weakref import WeakSet
 
-from msgspec import Struct
-
-from ferrule.core.errors import DefinitionError, NotFound
+from ferrule.core.errors import DefinitionError, NotFound, UnknownTool
 from ferrule.core.names import suggest
 from ferrule.core.resource import Prompt, Resource
-from ferrule.core.skill import Item, Skill, key_of
+from ferrule.core.skill import Entry, Item, Skill, key_of
 from ferrule.core.tool import Tool
+from ferrule.core.transform import Route, Toolset, Transform, TransformedSkill
 from ferrule.core.verdict import Caller
 from ferrule.policy.policy import Policy
+from ferrule.policy.rules import Rule
 from ferrule.runtime.addresses import Addresses, prefix_of
 from ferrule.runtime.bounds import paging_skill
 
-ItemT = TypeVar("ItemT", bound=Item)
-
-
-class Entry(Struct, Generic[ItemT], frozen=True):
-    skill: Skill
-    item: ItemT
+Listener = Callable[[str, str | None], None]
+"""A Listener gets the kind of list that changed, or `resources` and the URI of one that was updated."""
 
 
 class Catalog:
-    def __init__(self, policy: Policy) -> None:
+    """A Catalog indexes the tools, resources and prompts of some skills, and follows their changes."""
+
+    def __init__(self, policy: Policy, transforms: Iterable[Transform] = ()) -> None:
         self.policy = policy
+        self.skills: dict[str, Skill] = {}
         self.tools: dict[str, Entry[Tool]] = {}
         self.resources: dict[str, Entry[Resource]] = {}
         self.prompts: dict[str, Entry[Prompt]] = {}
-        self.new_names: dict[str, str] = {}
-        """What a config calls each tool that it has renamed."""
-        self.listeners: list[Callable[[str, str | None], None]] = []
-        """Told the kind of list that changed, or `resources` and the URI of one whose contents did."""
+        self.listeners: list[Listener] = []
+        self._transforms = tuple(transforms)
+        self._names_by_former_name: dict[str, str] = {}
+        self._removed_skills: WeakSet[Skill] = WeakSet()
+        self._cached_rules = lru_cache(maxsize=16_384)(self._find_rules)
+        self.toolset: Toolset = _AllTools(self)
+        """What a model is shown and can call, after the transforms."""
+        for transform in self._transforms:
+            self.toolset = transform.wrap(self.toolset)
 
     @cached_property
     def paging(self) -> Skill:
@@ -42,67 +47,145 @@ class Catalog:
 
     @cached_property
     def addresses(self) -> Addresses:
-        pages = [Entry(self.paging, each) for each in self.paging.resources.values()]
+        pages = [Entry(self.paging, resource) for resource in self.paging.resources.values()]
         return Addresses([*pages, *self.resources.values()])
 
+    @cached_property
+    def tool_list(self) -> Sequence[Tool]:
+        return [entry.item for entry in list(self.tools.values())]  # A thread may be reading it.
+
+    def check_new(self, skill: Skill) -> None:
+        """Raise `DefinitionError` unless this is a skill with a name that is free."""
+        if not isinstance(skill, Skill):
+            problem = "a runtime takes skills: put a tool in one with @skill.tool, or use ferrule.load"
+            raise DefinitionError(f"{skill!r}", [problem])
+        if skill.name in self.skills:
+            raise DefinitionError(f"Skill {skill.name!r}", ["another skill has that name"])
+
+    def add(self, skill: Skill) -> None:
+        self.check_new(skill)
+        if self._transforms:
+            skill = TransformedSkill(skill, self._transforms)
+        self.skill_changed(skill, [], skill.items)
+        skill.watchers.add(self)
+        self._removed_skills.discard(skill)
+        self.skills[skill.name] = skill
+
+    def remove(self, name: str) -> Skill:
+        skill = self.skills.pop(name)
+        skill.watchers.discard(self)
+        self.skill_changed(skill, skill.items, [])
+        self._removed_skills.add(skill)
+        return skill
+
     def skill_changed(self, skill: Skill, removed: list[Item], added: list[Item]) -> None:
-        keys = [_key(skill, item) for item in added]
-        for kind, key in keys:
-            entry = getattr(self, kind).get(key)
-            owner = entry.skill.name if entry and entry.skill is not skill else None
-            if owner or (kind, key) == ("tools", "read_result"):
-                problem = f"both {owner or 'Ferrule itself'!r} and {skill.name!r} have {kind} of that name"
-                raise DefinitionError(f"Clash over {key!r}", [problem])
+        added_keys = [_key(skill, item) for item in added]
+        for kind, key in added_keys:
+            self._check_no_clash(skill, kind, key)
         for item in removed:
             kind, key = _key(skill, item)
             del getattr(self, kind)[key]
-        for (kind, key), item in zip(keys, added, strict=True):
+        for (kind, key), item in zip(added_keys, added, strict=True):
             getattr(self, kind)[key] = Entry(skill, item)
             if isinstance(item, Tool) and item.former_name:
-                self.new_names[item.former_name] = item.name
+                self._names_by_former_name[item.former_name] = item.name
         vars(self).pop("addresses", None)
-        for kind in {key_of(item)[0] for item in removed + added} if self.listeners else ():
-            self._tell(kind, None)
+        vars(self).pop("tool_list", None)
+        self._cached_rules.cache_clear()
+        if self.listeners:
+            for kind in {key_of(item)[0] for item in removed + added}:
+                self._notify(kind, None)
 
     def resource_updated(self, uri: str) -> None:
-        self._tell("resources", uri)
+        self._notify("resources", uri)
 
-    def _tell(self, kind: str, uri: str | None) -> None:
-        for listener in [*self.listeners]:
-            listener(kind, uri)
+    def rules(self, tool_name: str, caller: Caller) -> tuple[Rule, ...]:
+        """Return the rules for a caller's calls of a tool, under its present or its former name."""
+        if not self.policy.rules:
+            return ()
+        return self._cached_rules(tool_name, caller)
+
+    def is_available(self, skill: Skill, tool: Tool) -> bool:
+        """Return whether a tool that was called a while ago can still run."""
+        return tool.is_enabled and skill not in self._removed_skills
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
+        """Return whether a caller is shown a tool: it is enabled, and not denied outright."""
         return tool.is_enabled and not (self.policy.rules and self.policy.hides(tool, caller))
 
-    def offered(self, kind: str, caller: Caller) -> list[Any]:
-        """The `resources` or `prompts` that a caller is shown."""
-        entries = [entry for entry in getattr(self, kind).values() if self.offers(entry.item.tool, caller)]
-        return [self.addresses.listed(entry) if kind == "resources" else entry.item for entry in entries]
+    def list_tools(self, caller: Caller) -> list[Tool]:
+        return [tool for tool in self.toolset.tools if self.toolset.offers(tool, caller)]
 
-    def listed(self, caller: Caller) -> list[Tool]:
-        """The tools that a model is shown."""
-        return [entry.item for entry in self.tools.values() if self.offers(entry.item, caller)]
+    def list_resources(self, caller: Caller) -> list[Resource]:
+        entries = [entry for entry in self.resources.values() if self.offers(entry.item.tool, caller)]
+        return [self.addresses.listed(entry) for entry in entries]
 
-    def route(self, name: str, arguments: Any, caller: Caller) -> tuple[Skill, Tool, Any]:
-        """The tool that a model's call is really for, and its arguments."""
-        entry = self.tools.get(name)
-        if entry is None:
-            if name in self.paging.tools:
-                return self.paging, self.paging.tools[name], arguments
-            known = (tool.name for tool in self.listed(caller))
-            raise NotFound(f"Unknown tool {name[:100]!r}.{suggest(name, known)}")
-        if not entry.item.is_enabled:
-            raise NotFound(f"The tool {name!r} is disabled. {entry.item.why_disabled}".strip())
-        return entry.skill, entry.item, arguments
+    def list_prompts(self, caller: Caller) -> list[Prompt]:
+        return [entry.item for entry in self.prompts.values() if self.offers(entry.item.tool, caller)]
 
     def prompt(self, name: str, caller: Caller) -> Entry[Prompt]:
+        """Find a prompt. Raises `NotFound`."""
         entry = self.prompts.get(name)
         if entry is None or not entry.item.tool.is_enabled:
-            known = (each.name for each in self.offered("prompts", caller))
-            raise NotFound(f"Unknown prompt {name[:100]!r}.{suggest(name, known)}")
+            known_names = (prompt.name for prompt in self.list_prompts(caller))
+            raise NotFound(f"Unknown prompt {name[:100]!r}.{suggest(name, known_names)}")
         return entry
+
+    def _check_no_clash(self, skill: Skill, kind: str, key: str) -> None:
+        entry = getattr(self, kind).get(key)
+        if (kind, key) == ("tools", "read_result"):
+            owner = "Ferrule itself"
+        elif entry and entry.skill is not skill:
+            owner = entry.skill.name
+        else:
+            return
+        problem = f"both {owner!r} and {skill.name!r} have {kind} of that name"
+        raise DefinitionError(f"Clash over {key!r}", [problem])
+
+    def _find_rules(self, name: str, caller: Caller) -> tuple[Rule, ...]:
+        if name not in self.tools:
+            name = self._names_by_former_name.get(name, name)
+        former_name = self.tools[name].item.former_name if name in self.tools else ""
+        return self.policy.rules_for(name, caller, former_name)
+
+    def _notify(self, kind: str, uri: str | None) -> None:
+        for listener in list(self.listeners):
+            listener(kind, uri)
+
+
+class _AllTools:
+    """The toolset that shows each of a catalog's tools as it is."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self._catalog.tool_list
+
+    def offers(self, tool: Tool, caller: Caller) -> bool:
+        return self._catalog.offers(tool, caller)
+
+    def route(self, name: str, arguments: Any, caller: Caller) -> Route:
+        catalog = self._catalog
+        entry = catalog.tools.get(name)
+        if entry is None:
+            if name in catalog.paging.tools:
+                return catalog.paging, catalog.paging.tools[name], arguments
+            known_names = (tool.name for tool in catalog.list_tools(caller))
+            raise UnknownTool(f"Unknown tool {name[:100]!r}.{suggest(name, known_names)}")
+        if not entry.item.is_enabled:
+            raise UnknownTool(f"The tool {name!r} is disabled. {entry.item.why_disabled}".strip())
+        return entry.skill, entry.item, arguments
+
+
+def placeholder_route(arguments: Any) -> Route:
+    """Return a route for a call that has none, so that observers can be shown it. Its tool never runs."""
+    return Skill("unknown"), Tool("unknown", "", lambda arguments, ctx: None, enabled=False), arguments
 
 
 def _key(skill: Skill, item: Item) -> tuple[str, str]:
     kind, key = key_of(item)
-    return kind, prefix_of(skill, item) + key if isinstance(item, Resource) else key
+    if isinstance(item, Resource):
+        return kind, prefix_of(skill, item) + key
+    return kind, key

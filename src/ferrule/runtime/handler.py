@@ -1,92 +1,123 @@
 """Running a tool's handler, so that whatever it does becomes a result, and on time."""
 
 import asyncio
-from functools import partial
+from collections.abc import Callable
 from inspect import isawaitable
 
-from ferrule.core.context import Context
-from ferrule.core.errors import Refused, ToolError
-from ferrule.core.masking import log, mask
+from ferrule.core.errors import ToolError
 from ferrule.core.render import to_result
 from ferrule.core.result import Result
+from ferrule.core.skill import Skill
 from ferrule.runtime.call import Call
-from ferrule.runtime.scheduler import LINGER_SECONDS, Turn
-from ferrule.system.eager import Started
-from ferrule.system.threads import in_thread, settle
+from ferrule.runtime.context import CallContext
+from ferrule.runtime.errors import error_result
+from ferrule.runtime.slot import LINGER_SECONDS, Slot
+from ferrule.system.tasks import start_task, wait_until_done
+from ferrule.system.threads import in_thread
 
-_CONTEXT_NAMES = ", ".join(name for name in dir(Context) if not name.startswith("_"))
 
+class HandlerRunner:
+    """A HandlerRunner gives each handler a task of its own, and keeps track of those that still run."""
 
-async def run_handler(call: Call, turn: Turn) -> Result:
-    """Wait for the handler no longer than its timeout, even if it ignores being cancelled."""
-    handler = call.session.runtime.starter.start(_attempt(call))
-    if not isinstance(handler, Started):
-        return handler
-    running, limit = call.session.runtime.running, call.tool.timeout
-    running[handler] = call.skill
-    handler.add_done_callback(running.pop)
-    deadline = limit and turn.clock() + limit
-    try:
-        while not handler.done():
-            left = deadline and deadline - turn.clock()
-            if left is not None and left <= 0:
-                hung = " Its thread may still be running." if call.tool.blocking else ""
-                return failure(ToolError(f"{call.name} timed out after {limit:g} s.{hung}"))
-            await _done_within(handler, left and max(left, 0.01))
-        return failure(ToolError(f"{call.name} was stopped.")) if handler.cancelled() else handler.result()
-    finally:
-        if not handler.done():
-            call.cancelled = call.session.runtime.has_cut_calls = True
-            turn.linger(handler)
-            # A blocking handler stands for its thread, which only notices `cancelled`.
-            if call.tool.blocking:
-                handler.get_loop().call_later(LINGER_SECONDS, handler.cancel)
-            else:
+    def __init__(self, new_context: Callable[[Call], CallContext]) -> None:
+        self._new_context = new_context
+        self.has_abandoned_calls = False
+        """Some handler was cancelled or timed out, so its thread or its child process may live on."""
+        self._loop = asyncio.get_running_loop()
+        self._running: dict[asyncio.Future[Result], Skill] = {}
+
+    async def run(self, call: Call, slot: Slot) -> Result:
+        """Wait for the handler no longer than its timeout, even if it ignores being cancelled."""
+        context = self._new_context(call)
+        handler = start_task(_invoke(call, context), self._loop)
+        if handler.done():
+            result = handler.result()
+        else:
+            result = await self._supervise(handler, call, context, slot)
+        if context.marking and not context.marking.done():
+            await asyncio.wait([context.marking])  # Notifications come before the result.
+        return result
+
+    async def finish(self, skill: Skill, seconds: float) -> None:
+        """Give a skill's running handlers some time to end, and then cancel them."""
+        current = asyncio.current_task()
+        handlers = [task for task, owner in self._running.items() if owner is skill and task is not current]
+        if handlers:
+            _, late_handlers = await asyncio.wait(handlers, timeout=seconds)
+            for handler in late_handlers:
                 handler.cancel()
 
+    async def cancel_all(self, seconds: float) -> None:
+        """Cancel every running handler, and give them some time to wind down."""
+        for handler in self._running:
+            handler.cancel()
+        if self._running:
+            await asyncio.wait(self._running, timeout=seconds)
 
-def failure(error: BaseException, name: str = "") -> Result:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, ToolError):
-        text = str(error)
-    else:
-        log.error("%s failed", name, exc_info=error)
-        text = f"{name} failed: {type(error).__name__}: {error}"
-        if isinstance(error, AttributeError) and isinstance(error.obj, Call):
-            text = f"{name} failed: a Context has no {error.name!r}. It has {_CONTEXT_NAMES}."
-    result = Result(mask(text), is_error=True)
-    result.value, result.error, result.refused = result.text, error, isinstance(error, Refused)
-    return result
+    async def _supervise(
+        self, handler: asyncio.Task[Result], call: Call, context: CallContext, slot: Slot
+    ) -> Result:
+        self._running[handler] = call.skill
+        handler.add_done_callback(self._running.pop)
+        try:
+            if not await _ends_in_time(handler, call.tool.timeout, slot):
+                return error_result(_timeout_error(call))
+            if handler.cancelled():
+                return error_result(ToolError(f"{call.name} was stopped."))
+            return handler.result()
+        finally:
+            if not handler.done():
+                self._abandon(handler, call, context, slot)
+
+    def _abandon(self, handler: asyncio.Task[Result], call: Call, context: CallContext, slot: Slot) -> None:
+        self.has_abandoned_calls = True
+        context.cancelled = True
+        slot.linger(handler)
+        if call.tool.blocking:
+            # The task stands for a thread, which cannot be stopped and only notices `cancelled`.
+            self._loop.call_later(LINGER_SECONDS, handler.cancel)
+        else:
+            handler.cancel()
 
 
-async def _attempt(call: Call) -> Result:
+async def _invoke(call: Call, context: CallContext) -> Result:
     tool = call.tool
     try:
-        if tool.blocking:
-            value = await in_thread(tool.handler, call.arguments, call)
-            value = await value if isawaitable(value) else value
+        if context.cancelled:  # On Python 3.11 a call can be given up before its task has begun.
+            raise asyncio.CancelledError
+        if tool.blocking or call.is_large:
+            # An async function only converts its arguments in the thread, and then runs on the loop.
+            value = await in_thread(tool.handler, call.arguments, context)
+            if isawaitable(value):
+                value = await value
         else:
-            value = await tool.handler(call.arguments, call)
+            value = await tool.handler(call.arguments, context)
+        if call.is_large:
+            return await in_thread(to_result, tool, value)
         return to_result(tool, value)
     except BaseException as error:
-        is_interrupt = isinstance(error, GeneratorExit) or (
-            isinstance(error, KeyboardInterrupt) and not tool.blocking
-        )
-        if is_interrupt or (call.cancelled and isinstance(error, asyncio.CancelledError)):
+        is_our_cancellation = context.cancelled and isinstance(error, asyncio.CancelledError)
+        is_interrupt = isinstance(error, KeyboardInterrupt) and not tool.blocking
+        if is_our_cancellation or is_interrupt or isinstance(error, GeneratorExit):
             raise
-        return failure(error, tool.name)
+        return error_result(error, tool.name)
 
 
-async def _done_within(handler: Started[Result], seconds: float | None) -> None:
-    """A lighter `asyncio.wait`, for one task."""
-    woken = handler.get_loop().create_future()
-    wake = partial(settle, woken)
-    timer = seconds and handler.get_loop().call_later(seconds, wake, None)
-    handler.add_done_callback(wake)
-    try:
-        await woken
-    finally:
-        handler.remove_done_callback(wake)
-        if timer:
-            timer.cancel()
+async def _ends_in_time(handler: asyncio.Task[Result], timeout: float | None, slot: Slot) -> bool:
+    if timeout is None:
+        await wait_until_done(handler, None)
+        return True
+    deadline = slot.clock() + timeout
+    while not handler.done():
+        remaining = deadline - slot.clock()  # The clock stands still while the call waits for a person.
+        if remaining <= 0:
+            return False
+        await wait_until_done(handler, max(remaining, 0.01))
+    return True
+
+
+def _timeout_error(call: Call) -> ToolError:
+    message = f"{call.name} timed out after {call.tool.timeout:g} s."
+    if call.tool.blocking:
+        message += " Its thread may still be running."
+    return ToolError(message)

@@ -1,185 +1,66 @@
-"""Which calls run together: read-only, concurrency-safe neighbours. Any other call runs alone."""
+"""Which calls run together, and which take turns."""
 
-import asyncio
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import groupby
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
+
+from ferrule.core.masking import log
+from ferrule.core.result import Result
+from ferrule.runtime.call import Call, CallNext
+from ferrule.runtime.slot import Slot
 
 T = TypeVar("T")
-MAX_TOGETHER = 64
-LINGER_SECONDS = 1
+SLOW_WAIT_SECONDS = 1
+_NESTED_WAIT_LOCK = "\0nested"  # No skill's lock has this name.
 
 
-def batches(items: Iterable[T], is_shared: Callable[[T], bool]) -> Iterator[list[T]]:
-    """What runs together, in order. Nothing behind an item that runs alone is read until that is done."""
-    for together, neighbours in groupby(items, is_shared):
-        if together:
-            yield [*neighbours]
-        else:
-            yield from ([each] for each in neighbours)
-
-
-class Lock(Protocol):
-    """A reader-writer lock. Those that reach other processes have a `FairLock` inside."""
-
-    def take(self, shared: bool) -> bool:
-        """Take the lock if that needs no wait."""
-
-    async def wait(self, shared: bool) -> None: ...
-
-    def release(self) -> None: ...
-
-
-class FairLock:
-    """A lock that serves in order of arrival, so a read never overtakes a write."""
+class Scheduler:
+    """A Scheduler gives each call a slot. Concurrency-safe calls share their skill's lock."""
 
     def __init__(self) -> None:
-        self._holders = 0
-        self._shared = False
-        self._queue: deque[tuple[bool, asyncio.Future[None]]] = deque()
+        self._reported_skills: set[str] = set()
 
-    def take(self, shared: bool) -> bool:
-        return not self._queue and self._admit(shared)
+    def slot(self, call: Call) -> Slot:
+        """Return the slot for a call whose arguments are valid."""
+        return Slot(call.lock, call.is_concurrency_safe(), call.slot, partial(self._wait, call))
 
-    async def wait(self, shared: bool) -> None:
-        if self.take(shared):
-            return
-        ticket = asyncio.get_running_loop().create_future()
-        self._queue.append((shared, ticket))
+    async def keep_place(self, call: Call, call_next: CallNext) -> Result:
+        """Take a large call's slot before it is checked in a thread, so that no later call overtakes it."""
+        is_always_safe = call.skill.concurrency_flag(call.tool) is True
+        async with Slot(call.lock, is_always_safe, call.slot, partial(self._wait, call)) as slot:
+            return await call_next(call.in_slot(slot))
+
+    async def _wait(self, call: Call, slot: Slot) -> None:
+        started = time.monotonic()
         try:
-            await ticket
-        except asyncio.CancelledError:
-            self._holders -= not ticket.cancelled()
-            self._wake()
-            raise
-
-    def release(self) -> None:
-        self._holders -= 1
-        if self._queue:
-            self._wake()
-
-    def _admit(self, shared: bool) -> bool:
-        if self._holders and not (shared and self._shared and self._holders < MAX_TOGETHER):
-            return False
-        self._holders += 1
-        self._shared = shared
-        return True
-
-    def _wake(self) -> None:
-        while self._queue:
-            shared, ticket = self._queue[0]
-            if not ticket.cancelled():
-                if not self._admit(shared):
-                    return
-                ticket.set_result(None)
-            self._queue.popleft()
-
-
-class Locks(dict[str, Lock]):
-    """One conversation's locks, by name."""
-
-    def __init__(self, conversation: str, new_lock: Callable[[str, str], Lock]) -> None:
-        self.nested_waits: set[Turn] = set()
-        self._conversation, self._new_lock = conversation, new_lock
-
-    def __missing__(self, name: str) -> Lock:
-        return self.setdefault(name, self._new_lock(self._conversation, name))
-
-
-class Turn:
-    """One call's hold on a lock, and the clock that its timeout runs on."""
-
-    _held = False
-    _over = False
-    _away = 0
-    _stopped_at = 0.0
-    _excused = 0.0
-    _inner: FairLock | None = None
-
-    def __init__(self, lock: Lock, shared: bool, parent: "Turn | None" = None) -> None:
-        self._lock = self._skill_lock = lock
-        self._shared = shared
-        self._parent = parent
-
-    def take(self) -> bool:
-        if self._parent:
-            self._lock = self._parent._lend(self._skill_lock, self._shared)
-        self._held = self._lock.take(self._shared)
-        return self._held
-
-    def could_deadlock(self, nested_waits: set["Turn"]) -> bool:
-        """Whether a nested call cannot safely wait while those above it keep their locks."""
-        return bool(nested_waits) or any(each._lock is self._lock for each in self._chain()[:-1])
-
-    async def wait(self, nested_waits: set["Turn"]) -> None:
-        if self._parent:
-            nested_waits.add(self)
-        try:
-            await self._acquire()
+            if slot.parent:
+                await slot.acquire_nested(call.conversation.lock(_NESTED_WAIT_LOCK))
+            else:
+                await slot.acquire()
         finally:
-            nested_waits.discard(self)
+            seconds = time.monotonic() - started
+            if seconds > SLOW_WAIT_SECONDS and call.skill.name not in self._reported_skills:
+                self._reported_skills.add(call.skill.name)
+                log.warning("%s", _slow_wait_advice(call, seconds))
 
-    def end(self) -> None:
-        self._over = True
-        self._release()
 
-    def linger(self, handler: asyncio.Future[Any]) -> None:
-        """Keep the lock for a writer that was given up on while it winds down, but not for one that hangs."""
-        if self._held and not self._shared:
-            self._held = False
-            remnant = Turn(self._lock, shared=False)
-            remnant._held = True
-            handler.add_done_callback(lambda _: remnant.end())
-            handler.get_loop().call_later(LINGER_SECONDS, remnant.end)
+def _slow_wait_advice(call: Call, seconds: float) -> str:
+    skill = call.skill.name
+    return (
+        f"A call of {call.name} waited {seconds:.1f} s for its turn, because one conversation's calls to "
+        f"the skill {skill!r} take turns. To let a tool's calls overlap, give it read_only=True if it only "
+        "reads, or concurrency_safe=True. For the whole skill, write Skill(..., concurrency_safe=True), or "
+        f"concurrency_safe = true under [skills.{skill}] in the config."
+    )
 
-    def clock(self) -> float:
-        """Seconds, which stand still while the call is aside."""
-        return (self._stopped_at if self._away else time.monotonic()) - self._excused
 
-    @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
-        """Let others run, and stop the clock, while this call and those above it wait for a person."""
-        chain = self._chain()
-        for turn in chain:
-            if not turn._away:
-                turn._stopped_at = time.monotonic()
-                turn._release()
-            turn._away += 1
-        try:
-            yield
-        finally:
-            for turn in chain:
-                turn._away -= 1
-                if not turn._away:
-                    turn._excused += time.monotonic() - turn._stopped_at
-            for turn in chain:
-                if not (turn._away or turn._over):
-                    await turn._acquire()
-
-    def _chain(self) -> list["Turn"]:
-        return [*self._parent._chain(), self] if self._parent else [self]
-
-    def _lend(self, lock: Lock, shared: bool) -> Lock:
-        """The lock for a nested call. Under a hold that covers it, it takes turns only with its siblings."""
-        for turn in reversed(self._chain()):
-            if turn._skill_lock is lock and not turn._over:
-                if turn._shared and not shared:
-                    return turn._lock
-                turn._inner = turn._inner or FairLock()
-                return turn._inner
-        return lock
-
-    async def _acquire(self) -> None:
-        await self._lock.wait(self._shared)
-        if self._held or self._over or self._away:
-            self._lock.release()
+def batches(items: Iterable[T], runs_together: Callable[[T], bool]) -> Iterator[list[T]]:
+    """Group the neighbours that run together. Nothing behind a lone item is read until that is done."""
+    for together, neighbours in groupby(items, runs_together):
+        if together:
+            yield list(neighbours)
         else:
-            self._held = True
-
-    def _release(self) -> None:
-        if self._held:
-            self._held = False
-            self._lock.release()
+            for item in neighbours:
+                yield [item]

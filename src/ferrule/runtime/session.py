@@ -1,67 +1,92 @@
-"""One conversation."""
+"""A session: the way in which one conversation calls tools, reads resources and gets prompts."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
-from itertools import starmap
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
 from ferrule.core.content import Document, Message
-from ferrule.core.data import Json, to_data
+from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError
+from ferrule.core.marks import Marks
 from ferrule.core.result import Result
-from ferrule.core.skill import Skill
+from ferrule.core.skill import Entry, Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Verdict
-from ferrule.policy.rules import Rule
-from ferrule.policy.taint import Marks
-from ferrule.runtime.approvals import judge
-from ferrule.runtime.bounds import fence
+from ferrule.runtime.bounds import fence, for_model, is_long
 from ferrule.runtime.call import Call
-from ferrule.runtime.callbacks import Host
-from ferrule.runtime.catalog import Entry
-from ferrule.runtime.handler import failure
-from ferrule.runtime.pipeline import execute, for_model, prepare
-from ferrule.runtime.scheduler import MAX_TOGETHER, batches
-from ferrule.runtime.store.memory import Records
+from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.catalog import Catalog
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.dispatcher import Dispatcher, as_json_arguments
+from ferrule.runtime.errors import error_result, withheld
+from ferrule.runtime.scheduler import batches
+from ferrule.runtime.store.protocol import Store
 
-if TYPE_CHECKING:
-    from ferrule.runtime.runtime import Runtime
-
+T = TypeVar("T")
 Arguments = Mapping[str, Any] | str | None
-"""By name, or as the JSON text that a model wrote."""
+"""A call's arguments by name, or as the JSON text that a model wrote."""
 
-_PROSE = (None, "text/plain", "text/markdown")
+MAX_TOGETHER = 64
+"""How many calls of one model turn run at once."""
+_PROSE_TYPES = (None, "text/plain", "text/markdown")
+
+
+class SessionOwner(Protocol):
+    """A SessionOwner is the part of a runtime that a session needs."""
+
+    catalog: Catalog
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def dispatcher(self) -> Dispatcher: ...
+
+    def tools(self, caller: Caller | None = None) -> list[Tool]: ...
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T: ...
 
 
 class Session:
-    """A conversation's way to call tools. It has its own marks, grants, stored results and locks."""
+    """A Session calls tools for one conversation, which has its own marks, grants and stored results."""
 
-    def __init__(self, runtime: "Runtime", host: Host, caller: Caller, id: str) -> None:
+    def __init__(
+        self, runtime: SessionOwner, client: ClientCallbacks, caller: Caller, id: str, is_ordered: bool
+    ) -> None:
         self.runtime = runtime
-        self.host = host
+        self.client = client
         self.caller = caller
         self.id = id
-        self.key = f"{len(caller.id)}:{caller.id}:{id}"
-        """Its name in the state. No choice of id reaches another caller's."""
-        self.locks = runtime.locks(self.key)
-        self._rules: dict[str, tuple[Rule, ...]] = {}
+        self._is_ordered = is_ordered
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        # A session can be made before its runtime opens, and the store is settled only then.
+        return Conversation(self.runtime.store, self.caller, self.id, self._is_ordered)
 
     async def call(self, name: str, arguments: Arguments = None) -> Result:
         """Call a tool. A failure or a refusal is a result with `is_error`, not an exception."""
-        return await self._finish(self._begin(name, arguments))
+        try:
+            call, error = self._route(name, arguments)
+        except ToolError as invalid:
+            return error_result(invalid)
+        return await self.submit(call, error)
 
     async def run(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
         """Run the calls of one model turn, together where that is safe. Results keep their order."""
-        room = asyncio.Semaphore(MAX_TOGETHER)
+        capacity = asyncio.Semaphore(MAX_TOGETHER)
 
-        async def finish(call: Call | Result) -> Result:
-            async with room:
-                return await self._finish(call)
+        async def call_when_free(name: str, arguments: Arguments) -> Result:
+            async with capacity:
+                return await self.call(name, arguments)
 
         results: list[Result] = []
-        # Each call is begun only when its batch is due, since an earlier one may disable its tool.
-        for batch in batches(starmap(self._begin, [*calls]), _runs_alongside):
-            results += await asyncio.gather(*map(finish, batch)) if batch[1:] else [await finish(*batch)]
+        for batch in batches(list(calls), self._runs_with_neighbours):
+            if len(batch) == 1:
+                results.append(await self.call(*batch[0]))
+            else:
+                results += await asyncio.gather(*(call_when_free(*call) for call in batch))
         return results
 
     def call_sync(self, name: str, arguments: Arguments = None) -> Result:
@@ -70,124 +95,121 @@ class Session:
     def run_sync(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
         return self.runtime.wait(self.run(calls))
 
-    async def explain(self, name: str, arguments: Arguments = None) -> Verdict:
-        """The verdict that a call would get, without running it. Raises `ToolError` if it is not valid."""
-        call = self.begin(name, _as_data(arguments), self.host)
+    async def submit(self, call: Call, error: ToolError | None = None) -> Result:
+        """Make a call that `Dispatcher.route` gave, and return its result as a model should see it."""
+        dispatcher = self.runtime.dispatcher
+        if error:
+            return await dispatcher.report(call, error)
+        result = await dispatcher.submit(call)
+        if not (result.untrusted or is_long(result)):
+            return result
+        stored_results = self.conversation.records("result")
+        has_output_schema = bool(call.tool.output_schema)
         try:
-            await prepare(call)
-        except Refused:
-            return call.verdict
-        return await judge(call)
+            return await for_model(result, stored_results, has_output_schema, call.client.reads_resources)
+        except ToolError as cause:
+            return error_result(withheld(call.name, cause))
 
-    async def read(self, uri: str, host: Host | None = None) -> list[Document]:
+    async def explain(self, name: str, arguments: Arguments = None) -> Verdict:
+        """Return the verdict that a call would get, without running it. Raises `ToolError`."""
+        call, error = self._route(name, arguments)
+        if error:
+            raise error
+        return await self.runtime.dispatcher.explain(call)
+
+    async def read(self, uri: str, client: ClientCallbacks | None = None) -> list[Document]:
         """Read a resource. Raises `ToolError`."""
         entry, arguments = self.runtime.catalog.addresses.find(uri)
-        result = await self._fetch(entry.skill, entry.item.tool, arguments, host, uri)
+        result = await self._fetch(entry.skill, entry.item.tool, arguments, client, uri)
         documents = [entry.item.document(uri, part) for part in result.content]
-        for each in documents if result.untrusted else ():
+        for document in documents:
             # A fence would break JSON or HTML for the program that reads it.
-            each.text = fence(each.text) if each.text and each.mime_type in _PROSE else each.text
+            if result.untrusted and document.text and document.mime_type in _PROSE_TYPES:
+                document.text = fence(document.text)
         return documents
 
-    async def follow(self, uri: str, changed: Callable[[], None]) -> Callable[[], None] | None:
+    async def follow(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None] | None:
         """Have a resource's server report its updates, until the function that this returns is called.
 
         That tells the server the URI, so it is done only where a read would be allowed unasked.
         """
+        dispatcher = self.runtime.dispatcher
         try:
             entry, arguments = self.runtime.catalog.addresses.find(uri)
+            resource = entry.item
+            if resource.follow is None:
+                return None
+            route = entry.skill, resource.tool, arguments
+            verdict = await dispatcher.explain(
+                dispatcher.new_call(route, self.conversation, self.client, uri=uri)
+            )
         except ToolError:
             return None
-        resource = entry.item
-        if resource.follow:
-            verdict = await judge(Call(self, entry.skill, resource.tool, arguments, self.host, None))
-            if verdict.effect == "allow":
-                return resource.follow(arguments["uri"], changed)
-        return None
+        if verdict.effect != "allow":
+            return None
+        return resource.follow(arguments["uri"], on_update)
 
-    async def prompt(self, name: str, arguments: Arguments = None, host: Host | None = None) -> list[Message]:
+    async def prompt(
+        self, name: str, arguments: Arguments = None, client: ClientCallbacks | None = None
+    ) -> list[Message]:
         """Render a prompt. Raises `ToolError`."""
         entry = self.runtime.catalog.prompt(name, self.caller)
-        return entry.item.messages(await self._fetch(entry.skill, entry.item.tool, arguments, host))
+        return entry.item.messages(await self._fetch(entry.skill, entry.item.tool, arguments, client))
 
     async def complete(self, entry: Entry[Any], argument: str, typed: str, others: Json) -> list[str]:
-        """Values for an argument of a prompt or of a resource template. Raises `ToolError`."""
+        """Return values for an argument of a prompt or of a resource template. Raises `ToolError`."""
         arguments = {"typed": typed, "others": others}
         result = await self._fetch(entry.skill, entry.item.completer(argument), arguments, None)
-        return [str(each) for each in result.value or ()]
+        return [str(value) for value in result.value or ()]
 
     async def marks(self) -> Marks:
-        return await self.runtime.state.marks(self.key)
+        return await self.conversation.marks()
 
     async def reset(self) -> None:
         """Forget the marks and grants, because the model's context has been emptied."""
-        await self.runtime.state.forget(self.key)
+        await self.conversation.forget()
 
-    def records(self, kind: str) -> Records:
-        return Records(self.runtime.state, self.key, kind)
-
-    def rules(self, tool: str) -> tuple[Rule, ...]:
-        rules = self._rules.get(tool)
-        if rules is None:
-            catalog = self.runtime.catalog
-            name = tool if tool in catalog.tools else catalog.new_names.get(tool, tool)
-            entry = catalog.tools.get(name)
-            rules = self.runtime.policy.rules_for(name, self.caller, entry.item.former_name if entry else "")
-            if entry:
-                self._rules[tool] = rules
-        return rules
-
-    def begin(self, name: str, arguments: Any, host: Host, parent: Call | None = None) -> Call:
-        """A call, ready for the pipeline. Raises `NotFound`."""
-        try:
-            skill, tool, arguments = self.runtime.catalog.route(name, arguments, self.caller)
-        except ToolError:
-            if self.runtime.audit:
-                self.runtime.audit.record_unknown(self, name, arguments)
-            raise
-        return Call(self, skill, tool, arguments, host, parent)
-
-    async def call_within(self, parent: Call, name: str, arguments: Arguments) -> Result:
-        call = self._begin(name, arguments, parent)
-        return call if isinstance(call, Result) else await execute(call)
-
-    def _begin(self, name: str, arguments: Arguments, parent: Call | None = None) -> Call | Result:
-        if not self.runtime.starter.is_here():
+    def _route(self, name: str, arguments: Arguments) -> tuple[Call, ToolError | None]:
+        dispatcher = self.runtime.dispatcher
+        if not dispatcher.loop.is_current():
             raise RuntimeError(
                 "The runtime runs on another loop. Use `async with Runtime(...)`, or call_sync."
             )
-        try:
-            return self.begin(name, _as_data(arguments), parent.host if parent else self.host, parent)
-        except ToolError as error:
-            return failure(error)
+        return dispatcher.route(name, as_json_arguments(arguments), self.conversation, self.client)
 
-    async def _finish(self, call: Call | Result) -> Result:
-        return call if isinstance(call, Result) else await for_model(call)
+    def _runs_with_neighbours(self, request: tuple[str, Arguments]) -> bool:
+        """Return whether a call of a model turn is both read-only and concurrency-safe."""
+        try:
+            call, error = self._route(*request)
+            if error:
+                return True
+            flags = call.tool.read_only, call.skill.concurrency_flag(call.tool)
+            if not any(callable(flag) for flag in flags):
+                return all(flags)
+            if call.is_large:  # Finding out would mean validating it on the loop.
+                return False
+            arguments = call.tool.validator.accept(call.arguments)
+            return all(call.tool.holds(flag, arguments) for flag in flags)
+        except Exception:
+            return False  # The pipeline meets the same error, and reports it.
 
     async def _fetch(
-        self, skill: Skill, tool: Tool, arguments: Arguments, host: Host | None, uri: str | None = None
+        self,
+        skill: Skill,
+        tool: Tool,
+        arguments: Arguments,
+        client: ClientCallbacks | None,
+        uri: str | None = None,
     ) -> Result:
-        call = Call(self, skill, tool, _as_data(arguments), host or self.host, None)
-        call.uri = uri
-        result = await execute(call)
-        if result.is_error:
-            kinds = (kind for kind in (Invalid, NotFound, Refused) if isinstance(result.error, kind))
-            raise next(kinds, ToolError)(result.text)
-        return result
-
-
-def _as_data(arguments: Arguments) -> Any:
-    try:
-        return to_data(arguments or {})
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ToolError(f"Invalid arguments: they have no JSON form: {error}") from None
-
-
-def _runs_alongside(call: Call | Result) -> bool:
-    if isinstance(call, Result):
-        return True
-    try:
-        call.arguments = call.tool.validator.accept(call.arguments)
-        return call.tool.runs_alongside(call.arguments)
-    except Exception:
-        return False  # The pipeline meets the same error, and reports it.
+        """Call the tool behind a resource or a prompt, and raise its error."""
+        dispatcher = self.runtime.dispatcher
+        route = skill, tool, as_json_arguments(arguments)
+        result = await dispatcher.submit(
+            dispatcher.new_call(route, self.conversation, client or self.client, uri=uri)
+        )
+        if not result.is_error:
+            return result
+        for kind in (Invalid, NotFound, Refused):
+            if isinstance(result.error, kind):
+                raise kind(result.text)
+        raise ToolError(result.text)

@@ -11,9 +11,10 @@ from msgspec import Struct
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
+from ferrule.core.transform import TransformedSkill
 from ferrule.policy.policy import Policy
 from ferrule.sources.config.settings import Mistake, split_table
-from ferrule.sources.config.tailored import Tailored
+from ferrule.sources.config.transforms import configured
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.source import BUILT_IN, HOMES, Source
 
@@ -192,11 +193,12 @@ class Loading:
         built = builder(*given, **arguments, **fixed)
         skills: list[Skill] = built if isinstance(built, list) else [built]
         if origin is not None:
-            from ferrule.sources.config.pins import Pinned
+            from ferrule.sources.config.pins import Pinning
 
-            skills = [Pinned(skill, str(entry.config or origin)) for skill in skills]
+            pins_origin = str(entry.config or origin)
+            skills = [TransformedSkill(skill, [Pinning(skill.name, pins_origin)]) for skill in skills]
         if entry.name and len(skills) == 1 and (tailoring or entry.name != skills[0].name):
-            return [Tailored(skills[0], entry.name, tailoring, is_alone=True)]
+            return [configured(skills[0], entry.name, tailoring, is_alone=True)]
         if tailoring:
-            return [Tailored(each, each.name, tailoring, is_alone=False) for each in skills]
+            return [configured(each, each.name, tailoring, is_alone=False) for each in skills]
         return skills

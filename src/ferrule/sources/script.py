@@ -15,7 +15,7 @@ from types import ModuleType
 from ferrule.core.errors import SetupError
 
 _SERVING = ("serve", "asgi", "Runtime")
-_GUARDS = ("policy", "auth", "before", "after", "audit")
+_GUARDS = ("policy", "auth", "middleware", "before", "after", "transforms", "audit")
 _folders: set[Path] = set()
 """Those of the files that this process has run."""
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -37,3 +38,52 @@ def run(main: Coroutine[Any, Any, T]) -> T:
                 each.cancel()
             loop.run_until_complete(asyncio.wait(left, timeout=0.2))
         loop.close()
+
+
+class LoopHandle:
+    """A LoopHandle reaches the loop on which it was made, from any thread."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+
+    def is_current(self) -> bool:
+        """Return whether the caller is running on this loop."""
+        try:
+            return asyncio.get_running_loop() is self.loop
+        except RuntimeError:
+            return False
+
+    def call(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Call a function on the loop's thread: at once if this is that thread, and otherwise soon."""
+        if self.is_current():
+            function(*arguments)
+        else:
+            self.loop.call_soon_threadsafe(function, *arguments)
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the loop from another thread, and wait for its result."""
+        if self.is_current():
+            coroutine.close()
+            raise RuntimeError("Blocking calls need `with Runtime(...)`. In async code, use await.")
+        future = asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+class LoopThread:
+    """A LoopThread runs an event loop in the background of a synchronous program."""
+
+    def __init__(self) -> None:
+        self._loop = new_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="ferrule-loop", daemon=True)
+        self._thread.start()
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()

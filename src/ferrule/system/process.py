@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 
 from ferrule.system.pipes import PipedProcess
-from ferrule.system.threads import settle
+from ferrule.system.tasks import settle
 
 if TYPE_CHECKING:
     import psutil

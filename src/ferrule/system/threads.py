@@ -5,6 +5,7 @@ threads are made on demand, reused while there is work, and left behind at exit.
 """
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +13,16 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from ferrule.system.tasks import settle
+
 T = TypeVar("T")
 IDLE_SECONDS = 30
 
 _idle: list[SimpleQueue[Any]] = []
+"""The inboxes of the threads that wait for work."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # A forked child has none of its parent's threads.
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
@@ -52,9 +59,3 @@ def _run(
     _idle.append(inbox)
     with suppress(RuntimeError):  # The loop closed while the function ran.
         future.get_loop().call_soon_threadsafe(settle, future, outcome)
-
-
-def settle(future: asyncio.Future[T], value: T) -> None:
-    """Give a future its result, unless whoever waited for it has gone."""
-    if not future.done():
-        future.set_result(value)

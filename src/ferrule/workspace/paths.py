@@ -34,8 +34,8 @@ Arguments = dict[str, Any]
 
 def new_skill(name: str, description: str) -> Skill:
     """One that works on the workspace as the user, in turn with its kind, and under their rules."""
-    heeds = ("read_file", "write_file", "edit_file")
-    return Skill(name, description, lock="workspace", needs_token=True, heeds=heeds)
+    file_tools = ("read_file", "write_file", "edit_file")
+    return Skill(name, description, lock="workspace", needs_token=True, follows_rules_of=file_tools)
 
 
 def strictest(*verdicts: Verdict) -> Verdict:

@@ -144,7 +144,7 @@ class Input:
 def tools() -> list[Tool]:
     hands = Input()
     return [
-        Tool.from_function(screenshot, read_only=True, concurrency_safe=True, private=True, untrusted=True),
+        Tool.from_function(screenshot, read_only=True, private=True, untrusted=True),
         *(_acting(each, "mouse") for each in (hands.click, hands.move, hands.drag, hands.scroll)),
         # The person approves the whole text, however long.
         _acting(hands.type_text, "keyboard", describe=lambda arguments: f"type {arguments['text']!r}"),

@@ -11,9 +11,7 @@ def skill() -> Skill:
     description = "Read, search and change the files of the workspace. Read a file before you change it."
     files = paths.new_skill("files", description)
     for reader in (content.read_file, search.list_files, search.glob, search.grep):
-        files.tool(
-            reader, read_only=True, concurrency_safe=True, private=True, subject="path", permission=_may_read
-        )
+        files.tool(reader, read_only=True, private=True, subject="path", permission=_may_read)
     writer = partial(files.tool, destructive=True, subject="path", permission=_may_write)
     writer(content.write_file, describe=content.describe_write)
     writer(content.edit_file, describe=content.describe_edit)

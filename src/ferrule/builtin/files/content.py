@@ -4,8 +4,9 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Annotated, TypeVar
 
 from msgspec import Meta
@@ -62,9 +63,8 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. To make one, write a file in it.")
     place = paths.locate(path, ctx)
-    known = await Seen.of(place, ctx)
 
-    def write() -> bytes:
+    def write(known: Seen | None) -> bytes:
         old = paths.read(place) if os.path.lexists(place.path) else b""
         new = text.in_style_of(old, content)
         if old and ctx.is_one_shot and known is None:
@@ -84,8 +84,9 @@ async def write_file(ctx: Context, path: str, content: str) -> str:
         paths.write(place, new, ctx)
         return new
 
-    new = await _run_alone(place, write)
-    await Seen(_fingerprint(new)).keep(place, ctx)
+    async with _locked(place):
+        new = await _run(place, partial(write, await Seen.of(place, ctx)))
+        await Seen(_fingerprint(new)).keep(place, ctx)
     return f"Wrote {len(new):,} bytes to {place.name}."
 
 
@@ -105,9 +106,8 @@ async def edit_file(
         replace_all: Replace every occurrence.
     """
     place = paths.locate(path, ctx)
-    known = await Seen.of(place, ctx)
 
-    def edit() -> tuple[str, int]:
+    def edit(known: Seen | None) -> tuple[str, int]:
         old = _as_text(place, paths.read(place))
         # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
         if known or not ctx.is_one_shot:
@@ -116,11 +116,13 @@ async def edit_file(
         paths.write(place, new, ctx, is_edit=True)
         return _fingerprint(new), count
 
-    try:
-        fingerprint, count = await _run_alone(place, edit)
-    except ToolError as error:
-        return place.result(str(error), is_error=True)
-    await Seen(fingerprint, known.unread_from if known else None).keep(place, ctx)
+    async with _locked(place):
+        known = await Seen.of(place, ctx)
+        try:
+            fingerprint, count = await _run(place, partial(edit, known))
+        except ToolError as error:
+            return place.result(str(error), is_error=True)
+        await Seen(fingerprint, known.unread_from if known else None).keep(place, ctx)
     return Result(f"Edited {place.name}: {count:,} replacement{'s' * (count > 1)}.")
 
 
@@ -181,12 +183,14 @@ async def _run(place: Place, work: Callable[[], T]) -> T:
     return work() if is_small else await asyncio.to_thread(work)
 
 
-async def _run_alone(place: Place, work: Callable[[], T]) -> T:
-    """Keep other conversations and processes out between a file's check and its replacement."""
+@asynccontextmanager
+async def _locked(place: Place) -> AsyncIterator[None]:
+    """Keep every other call and process out, from a file's check until its new fingerprint is stored."""
     for _ in range(LOCK_SECONDS * 100):
         with ExitStack() as stack:
             if _lock(os.path.dirname(place.path), stack):
-                return await _run(place, work)
+                yield
+                return
         await asyncio.sleep(0.01)
     raise ToolError(f"Another process holds a lock on the folder of {place.name}.")
 

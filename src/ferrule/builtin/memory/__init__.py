@@ -29,7 +29,7 @@ def skill(path: str | os.PathLike[str] | None = None) -> Skill:
     memory.tool(tools.memory_upsert, idempotent=True)
     memory.tool(tools.memory_forget, destructive=True, idempotent=True)
     for reader in (tools.memory_search, tools.memory_list, tools.memory_export):
-        memory.tool(reader, read_only=True, concurrency_safe=True, private=True)
+        memory.tool(reader, read_only=True, private=True)
     memory.tool(tools.memory_import_goose, idempotent=True, permission=_may_import)
     return memory
 

@@ -13,7 +13,6 @@ def skill() -> Skill:
     commands.tool(
         shell.bash,
         read_only=shell.is_read_only,
-        concurrency_safe=True,
         open_world=shell.is_networked,
         private=True,
         permission=shell.permission,
@@ -23,5 +22,5 @@ def skill() -> Skill:
     )
     # Whoever could start a job can stop it, in any mode.
     for each in (shell.job_output, shell.job_stop):
-        commands.tool(each, read_only=True, concurrency_safe=True, private=True)
+        commands.tool(each, read_only=True, private=True)
     return commands

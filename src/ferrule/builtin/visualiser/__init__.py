@@ -25,7 +25,6 @@ def skill() -> Skill:
     visualiser.tool(
         tools.visualise,
         read_only=lambda arguments: not arguments.get("save_to"),
-        concurrency_safe=True,
         private=lambda arguments: bool(arguments.get("path")),
         permission=saving.permission,
         subject=saving.subjects,

@@ -20,7 +20,6 @@ def skill() -> Skill:
     web.tool(
         web_fetch,
         read_only=True,
-        concurrency_safe=True,
         open_world=True,
         untrusted=True,
         subject=_host,

@@ -1,91 +1,196 @@
-"""Mending data that fails its schema, only where the schema leaves one reading."""
+"""Finding the faults in data that fails its schema, and mending those that leave one reading.
+
+jsonschema-rs says quickly whether data is valid. Its list of errors is another matter: it tries every
+branch of every union at every level, and builds them all at once. This walk visits each value once for
+each subschema, and stops after a few problems, so its cost stays in step with the data.
+"""
 
 from collections.abc import Callable, Iterable
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import msgspec
+from msgspec import Struct
 
-from ferrule.core.data import nests_too_deep, to_data
+from ferrule.core.data import Json, nests_too_deep
+from ferrule.core.schema.keywords import LocalKeywords
+from ferrule.core.schema.problems import (
+    MAX_PROBLEMS,
+    Problem,
+    library_problem,
+    plain_problem,
+    unknown_key,
+    wrong_type,
+)
+from ferrule.core.schema.refs import referred
 
-if TYPE_CHECKING:
-    from jsonschema_rs import ValidationError
-
-Fixes = dict[tuple[str | int, ...], Any]
-Mend = Callable[["ValidationError"], Fixes]
-_OMIT = object()
-_TYPES = {
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"number"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
-
-
-def repaired(data: Any, errors: "Iterable[ValidationError]", mend: Mend) -> Any:
-    """A mended copy of the data, or the data itself if none of the errors can be mended."""
-    fixes = {path: value for error in errors for path, value in mend(error).items()}
-    if not fixes:
-        return data
-    holder = [to_data(data)]
-    for path, value in fixes.items():
-        *steps, last = (0, *path)
-        parent: Any = holder
-        for step in steps:
-            parent = parent[step]
-        if value is _OMIT:
-            del parent[last]
-        else:
-            parent[last] = value
-    return holder[0]
+Repair = Literal["types", "unknown_keys", "none"]
+"""What to mend. `types` reads JSON that was sent as text, and drops a null that stands for an omitted
+property. `unknown_keys` drops the keys that a closed object does not declare."""
 
 
-def branches_of(error: "ValidationError") -> "list[list[ValidationError]]":
-    """The errors of each branch, if this is a union that no branch satisfied."""
-    branches = getattr(error.kind, "context", [])
-    return branches if all(branches) else []
+class Reading(Struct):
+    """A Reading is a value as one subschema takes it."""
+
+    value: Any
+    repairs: int = 0
+    problems: list[Problem] = []
+    wanted_types: list[str] = []
+    """The subschema's types, if the value is of none of them."""
 
 
-def mistyped(error: "ValidationError") -> Fixes:
-    """Drop a null that stands for an omitted parameter, and read JSON that was sent as text."""
-    path = tuple(error.instance_path)
-    if error.instance is None:
-        # In a map the null is an entry, and dropping it would lose data.
-        steps = pairwise(map(str, error.evaluation_path))
-        return {path: _OMIT} if path and ("properties", str(path[-1])) in steps else {}
-    if branches_of(error):
-        readings = _readings(error, mistyped)
-        return readings[0] if readings and all(each == readings[0] for each in readings) else {}
-    if not isinstance(error.instance, str):
-        return {}
+class Walk:
+    """A Walk reads one piece of data against a schema. The data itself is never altered."""
+
+    def __init__(self, root: Json, keywords: Callable[[Json], LocalKeywords], repair: Repair) -> None:
+        self._root = root
+        self._keywords = keywords
+        self._repair = repair
+        self._seen: dict[tuple[str, int], tuple[Any, Reading]] = {}
+
+    @cached_property
+    def _strict(self) -> "Walk":
+        return self if self._repair == "none" else Walk(self._root, self._keywords, "none")
+
+    def read(self, schema: Any, value: Any) -> Reading:
+        if schema is False:
+            return Reading(value, problems=[plain_problem("no value is allowed here.")])
+        if not isinstance(schema, dict):
+            return Reading(value)
+        keywords = self._keywords(schema)
+        reading = Reading(value)
+        if self._repair == "types" and isinstance(value, str) and not keywords.validator.is_valid(value):
+            reading = _read_json_text(value, keywords)
+        if not keywords.has_type(reading.value):
+            return Reading(value, problems=[wrong_type(keywords.types, value)], wanted_types=keywords.types)
+        if isinstance(reading.value, dict):
+            self._read_object(schema, keywords, reading)
+        elif isinstance(reading.value, list | tuple):
+            self._read_array(schema, reading)
+        self._apply_subschemas(schema, reading)
+        if not keywords.validator.is_valid(reading.value):
+            reading.problems.append(library_problem(partial(keywords.validator.iter_errors, reading.value)))
+        return reading
+
+    def _read_object(self, schema: Json, keywords: LocalKeywords, reading: Reading) -> None:
+        properties = schema.get("properties", {})
+        additional = schema.get("additionalProperties", True)
+        mended = {}
+        for key, value in reading.value.items():
+            if len(reading.problems) >= MAX_PROBLEMS:
+                return
+            if "propertyNames" in schema:
+                name_problems = self._strict.read(schema["propertyNames"], key).problems
+                reading.problems += [problem.inside(key) for problem in name_problems]
+            subschemas = [subschema for matches, subschema in keywords.key_patterns if matches(key)]
+            if key in properties:
+                subschemas.append(properties[key])
+            if not subschemas and additional is False:
+                if self._repair == "unknown_keys":
+                    reading.repairs += 1
+                else:
+                    reading.problems.append(unknown_key(key, properties))
+                continue
+            member = Reading(value)
+            for subschema in subschemas or [additional]:
+                _merge(member, self.read(subschema, member.value))
+            # In a map a null is an entry, and dropping it would lose data.
+            if member.problems and value is None and key in properties and self._repair == "types":
+                reading.repairs += 1
+                continue
+            mended[key] = member.value
+            _add_member(reading, key, member)
+        if reading.repairs:
+            reading.value = mended
+
+    def _read_array(self, schema: Json, reading: Reading) -> None:
+        leading, rest = schema.get("prefixItems", []), schema.get("items", True)
+        if isinstance(rest, list):  # Drafts before 2020-12 spell a tuple this way.
+            leading, rest = rest, schema.get("additionalItems", True)
+        mended = []
+        for index, value in enumerate(reading.value):
+            if len(reading.problems) >= MAX_PROBLEMS:
+                return
+            member = self.read(leading[index] if index < len(leading) else rest, value)
+            mended.append(member.value)
+            _add_member(reading, index, member)
+        if reading.repairs:
+            reading.value = mended
+
+    def _apply_subschemas(self, schema: Json, reading: Reading) -> None:
+        """Apply the subschemas that look at the same value."""
+        if isinstance(schema.get("$ref"), str):
+            _merge(reading, self._read_reference(schema["$ref"], reading.value))
+        for part in schema.get("allOf", ()):
+            _merge(reading, self.read(part, reading.value))
+        for keyword in ("anyOf", "oneOf"):
+            if keyword in schema:
+                _merge(reading, self._read_union(schema[keyword], reading.value, keyword == "oneOf"))
+        if "if" in schema:
+            consequence = "else" if self._strict.read(schema["if"], reading.value).problems else "then"
+            _merge(reading, self.read(schema.get(consequence), reading.value))
+        for key, part in schema.get("dependentSchemas", {}).items():
+            if isinstance(reading.value, dict) and key in reading.value:
+                _merge(reading, self.read(part, reading.value))
+
+    def _read_reference(self, reference: str, value: Any) -> Reading:
+        """Every recursion passes through a reference, so remembering these keeps the walk linear."""
+        key = reference, id(value)
+        if key not in self._seen:
+            # The value is kept so that its id stays its own. The first entry ends a circle of references.
+            self._seen[key] = value, Reading(value)
+            self._seen[key] = value, self.read(referred(self._root, reference), value)
+        return self._seen[key][1]
+
+    def _read_union(self, branches: list[Any], value: Any, must_fit_one: bool) -> Reading:
+        readings = [self.read(branch, value) for branch in branches]
+        fitting = [reading for reading in readings if not reading.problems]
+        exact = [reading for reading in fitting if not reading.repairs]
+        if must_fit_one and len(exact) > 1:
+            return Reading(value, problems=[plain_problem("it fits more than one of the choices in oneOf.")])
+        if exact:
+            return exact[0]
+        if not fitting:
+            return _closest(readings, value)
+        if self._repair == "unknown_keys":
+            return min(fitting, key=lambda reading: reading.repairs)
+        if all(reading.value == fitting[0].value for reading in fitting[1:]):
+            return fitting[0]
+        return self._strict._read_union(branches, value, must_fit_one)  # It has two readings, so refuse it.
+
+
+def _closest(readings: Iterable[Reading], value: Any) -> Reading:
+    """Return the failure of the branch of a union that the value was most likely meant for."""
+    of_right_type = [reading for reading in readings if not reading.wanted_types]
+    if of_right_type:
+        return min(of_right_type, key=lambda reading: len(reading.problems))
+    types = [name for reading in readings for name in reading.wanted_types]
+    return Reading(value, problems=[wrong_type(types, value)], wanted_types=types)
+
+
+def _merge(reading: Reading, other: Reading) -> None:
+    reading.value = other.value
+    reading.repairs += other.repairs
+    reading.problems += other.problems[: MAX_PROBLEMS - len(reading.problems)]
+    reading.wanted_types = reading.wanted_types or other.wanted_types
+
+
+def _add_member(reading: Reading, step: str | int, member: Reading) -> None:
+    reading.repairs += member.repairs
+    for problem in member.problems:
+        reading.problems.append(problem.inside(step))
+
+
+def _read_json_text(text: str, keywords: LocalKeywords) -> Reading:
+    """Read a string as JSON, if that gives a type or a choice that the subschema asks for."""
     try:
-        parsed = msgspec.json.decode(error.instance)
-    except (msgspec.DecodeError, RecursionError):
-        return {}
-    return {path: parsed} if _is_wanted(parsed, error) and not nests_too_deep(parsed) else {}
-
-
-def undeclared(error: "ValidationError") -> Fixes:
-    """Drop the keys that a closed object does not declare."""
-    if error.kind.name == "additionalProperties":
-        return {(*error.instance_path, key): _OMIT for key in error.kind.as_dict()["unexpected"]}
-    return min(_readings(error, undeclared), key=len, default={})
-
-
-def _readings(error: "ValidationError", mend: Mend) -> list[Fixes]:
-    """The fixes for each branch of a union that can be mended whole."""
-    branches = ([*map(mend, branch)] for branch in branches_of(error))
-    return [
-        {path: value for each in fixes for path, value in each.items()} for fixes in branches if all(fixes)
-    ]
-
-
-def _is_wanted(parsed: Any, error: "ValidationError") -> bool:
-    kind = error.kind.as_dict()
-    options = [kind["expected_value"]] if "expected_value" in kind else kind.get("options", [])
-    types = _TYPES.get(type(parsed), set())
-    if isinstance(parsed, float) and parsed.is_integer() and abs(parsed) < 2**53:
-        types = _TYPES[int]
-    return not types.isdisjoint(kind.get("types", ())) or (bool(types) and parsed in options)
+        parsed = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return Reading(text)
+    is_rounded = isinstance(parsed, float) and abs(parsed) >= 2**53 and "number" not in keywords.types
+    if isinstance(parsed, str) or is_rounded or nests_too_deep(parsed):
+        return Reading(text)
+    has_wanted_type = keywords.types and not keywords.has_type(text) and keywords.has_type(parsed)
+    if has_wanted_type or parsed in keywords.choices:
+        return Reading(parsed, repairs=1)
+    return Reading(text)

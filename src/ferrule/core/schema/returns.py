@@ -11,7 +11,6 @@ from ferrule.core.data import Json, to_text
 from ferrule.core.result import Result
 from ferrule.core.schema.annotations import mentions
 from ferrule.core.schema.parameter import object_schema
-from ferrule.core.schema.repair import undeclared
 from ferrule.core.schema.shapes import Convert, describe, inline_root
 from ferrule.core.schema.validation import Validator
 
@@ -38,4 +37,4 @@ def output_fields(annotation: Any, promised: bool) -> Json:
 
 
 def _cut(dump: Convert, validator: Callable[[], Validator], value: Any) -> Any:
-    return validator().accept(dump(value), "", undeclared)
+    return validator().accept(dump(value), "", repair="unknown_keys")

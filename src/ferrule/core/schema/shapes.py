@@ -23,6 +23,7 @@ from ferrule.core.schema.annotations import (
     is_pydantics,
     types_within,
 )
+from ferrule.core.schema.refs import has_recursive_union
 
 Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
@@ -115,17 +116,24 @@ def _to_path(cls: type, text: str) -> Any:
 def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
     import pydantic
 
+    config = _BASE64 if has_plain_bytes(annotation) else None
     try:
-        adapter = pydantic.TypeAdapter(annotation, config=_BASE64 if has_plain_bytes(annotation) else None)
+        adapter = pydantic.TypeAdapter(annotation, config=config)
         template = f"#/$defs/{{model}}{suffix}"
         schema = adapter.json_schema(ref_template=template, mode="serialization" if output else "validation")
     except pydantic.PydanticUserError as error:
         reason = f": {error.message}" if error.code == "typed-dict-version" else ""
         raise TypeError(f"{getattr(annotation, '__name__', annotation)} has no JSON form{reason}") from None
 
+    validator: Any = adapter
+    if not output and has_recursive_union(schema):
+        from ferrule.core.schema.unions import linear_validator
+
+        validator = linear_validator(adapter.core_schema, config, _close)
+
     def convert(data: Any) -> Any:
         try:
-            return adapter.validate_json(msgspec.json.encode(data))
+            return validator.validate_json(msgspec.json.encode(data))
         except pydantic.ValidationError as error:
             place, problem = _first_fault(error)
             raise ValueError(problem + (place and f" - at `$.{place}`")) from None
@@ -148,8 +156,11 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
 
 
 def _first_fault(error: Any) -> tuple[str, str]:
-    first = error.errors()[0]
-    return ".".join(map(str, first["loc"])), first["msg"]
+    from ferrule.core.schema.unions import TAG_PREFIX
+
+    first = error.errors(include_input=False)[0]
+    steps = [str(step) for step in first["loc"] if not str(step).startswith(TAG_PREFIX)]
+    return ".".join(steps), first["msg"]
 
 
 def _chooses_its_keys(node: Any) -> bool:

@@ -17,9 +17,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import SetupError
+from ferrule.core.marks import Marks
 from ferrule.core.masking import log
 from ferrule.core.skill import Skill
-from ferrule.ext.tasks.stored import FORMAT, Job, Line, Outcome, Status, Task
+from ferrule.ext.tasks.stored import FORMAT, Job, Outcome, Status, Task
+from ferrule.mcp.protocol.messages import LogLine
 from ferrule.runtime.store.database import Database
 
 ERRORS = SQLAlchemyError, dbos_errors.DBOSException
@@ -133,8 +135,8 @@ class Engine:
     def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
         return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
 
-    def report(self, id: str, progress: str, lines: list[Line], questions: Json) -> None:
-        self._note(id, {"progress": progress, "log": lines, "questions": questions})
+    def report(self, id: str, progress: str, lines: list[LogLine], questions: Json, marks: Marks) -> None:
+        self._note(id, {"progress": progress, "log": lines, "questions": questions, "marks": marks})
 
     def answer(self, id: str, answers: Json) -> None:
         self._note(id, {f"answer:{key}": each for key, each in answers.items()})
@@ -188,7 +190,8 @@ def _task(row: WorkflowStatus) -> Task:
     fields = {key: msgspec.json.decode(value) for key, value in (row.attributes or {}).items()}
     answers = {key.removeprefix("answer:"): each for key, each in fields.items() if key.startswith("answer:")}
     task = Task(row.workflow_id, fields["caller"], fields["ttl"], (row.updated_at or 0) / 1000)
-    task.log = msgspec.convert(fields.get("log", []), list[Line])
+    task.log = msgspec.convert(fields.get("log", []), list[LogLine])
+    task.marks = msgspec.convert(fields.get("marks", []), Marks)
     task.status = _STATUS.get(row.status, "failed")
     if row.status == "PENDING":
         task.process, task.progress, task.answers = row.executor_id, fields.get("progress", ""), answers
@@ -200,4 +203,5 @@ def _task(row: WorkflowStatus) -> Task:
         task.outcome = msgspec.json.decode(row.output, type=Outcome)
         task.status = "failed" if task.outcome.crashed else "completed"
         task.log = task.outcome.log
+        task.marks = task.outcome.marks
     return task

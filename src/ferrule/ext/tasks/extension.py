@@ -1,10 +1,11 @@
-"""The tasks extension: a handle in place of a result, and the methods that follow it."""
+"""MCP's tasks extension: a handle in place of a result, and the methods that follow it."""
 
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from ferrule.core.data import Json, to_data
-from ferrule.ext.tasks.service import Tasks
+from ferrule.ext.tasks.service import TaskQueue
 from ferrule.ext.tasks.stored import Task
 from ferrule.mcp.protocol.messages import (
     INTERNAL_ERROR,
@@ -14,54 +15,60 @@ from ferrule.mcp.protocol.messages import (
     ProtocolError,
 )
 from ferrule.mcp.protocol.objects import result_object
-from ferrule.mcp.server.request import Request
-from ferrule.runtime.call import Call
+from ferrule.mcp.server.methods import finish_call, route_call
+from ferrule.mcp.server.request import Method, Request
 
 
-def is_wanted(tasks: Tasks, request: Request, call: Call) -> bool:
-    """Whether a call of a task tool is queued. A client that cannot follow a task waits instead."""
-    if call.tool.task == "required":
+class TasksExtension:
+    id = TASKS
+
+    def __init__(self, queue: TaskQueue) -> None:
+        self._queue = queue
+        self.settings: Json = {}
+        self.methods: Mapping[str, Method] = {
+            "tools/call": self.call_tool,
+            "tasks/get": self.get,
+            "tasks/update": self.update,
+            "tasks/cancel": self.cancel,
+        }
+
+    async def call_tool(self, request: Request) -> Json:
+        """Queue a call of a task tool. A client that cannot follow a task waits for the result instead."""
+        call, error = route_call(request)
+        if call.tool.task == "required":
+            _check_capability(request)
+        if not (call.tool.task and _takes_tasks(request) and call.skill.name in self._queue.skills):
+            return await finish_call(request, call, error)
+        result = await self._queue.submit(call, request.capabilities)
+        if result.is_error:
+            return request.tool_result(result)
+        return {"resultType": "task", **_task_object(result.value)}
+
+    async def get(self, request: Request) -> Json:
+        task = await self._find(request, with_outcome=True)
+        await self._queue.mark_reader(request.session, task)
+        fields = _task_object(task)
+        if task.status == "input_required":
+            fields["inputRequests"] = task.questions
+        elif task.status == "completed":
+            result = await self._queue.result(request.session, task)
+            fields["result"] = result_object(result) | {"resultType": "complete"}
+        elif task.status == "failed":
+            text = (await self._queue.result(request.session, task)).text
+            fields |= {"statusMessage": text, "error": {"code": INTERNAL_ERROR, "message": text}}
+        return fields
+
+    async def update(self, request: Request) -> Json:
+        await self._queue.answer(await self._find(request), request.input_responses())
+        return {}
+
+    async def cancel(self, request: Request) -> Json:
+        await self._queue.cancel(await self._find(request))
+        return {}
+
+    async def _find(self, request: Request, with_outcome: bool = False) -> Task:
         _check_capability(request)
-    return _takes_tasks(request) and call.skill.name in tasks.skills
-
-
-async def start(tasks: Tasks, request: Request, call: Call) -> Json:
-    result = await tasks.submit(call, request.capabilities)
-    if result.is_error:
-        return request.tool_result(result)
-    return {"resultType": "task", **_task_object(result.value)}
-
-
-async def get(tasks: Tasks, request: Request) -> Json:
-    task = await _find(tasks, request, with_outcome=True)
-    fields = _task_object(task)
-    if task.status == "input_required":
-        return fields | {"inputRequests": task.questions}
-    if task.status == "completed":
-        result = await tasks.result(request.session, task)
-        return fields | {"result": result_object(result) | {"resultType": "complete"}}
-    if task.status == "failed":
-        text = (await tasks.result(request.session, task)).text
-        return fields | {"statusMessage": text, "error": {"code": INTERNAL_ERROR, "message": text}}
-    return fields
-
-
-async def update(tasks: Tasks, request: Request) -> Json:
-    await tasks.answer(await _find(tasks, request), request.answers())
-    return {}
-
-
-async def cancel(tasks: Tasks, request: Request) -> Json:
-    await tasks.cancel(await _find(tasks, request))
-    return {}
-
-
-METHODS = {"tasks/get": get, "tasks/update": update, "tasks/cancel": cancel}
-
-
-async def _find(tasks: Tasks, request: Request, with_outcome: bool = False) -> Task:
-    _check_capability(request)
-    return await tasks.find(request.session, request.param("taskId", str), with_outcome)
+        return await self._queue.find(request.session, request.param("taskId", str), with_outcome)
 
 
 def _takes_tasks(request: Request) -> bool:

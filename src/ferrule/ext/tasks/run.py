@@ -6,26 +6,26 @@ import os
 import time
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json, without_surrogates
-from ferrule.core.errors import NotFound, ToolError, Unanswered
+from ferrule.core.errors import ToolError, Unanswered
+from ferrule.core.marks import Marks
 from ferrule.core.masking import log
 from ferrule.core.result import Result
-from ferrule.ext.tasks.stored import Job, Line, Outcome, created_at
-from ferrule.policy.taint import Marks
-from ferrule.runtime.approvals import check_not_denied
-from ferrule.runtime.call import Call
-from ferrule.runtime.callbacks import RemoteHost
-from ferrule.runtime.handler import failure
-from ferrule.runtime.pipeline import execute, perform
-from ferrule.runtime.scheduler import Lock
+from ferrule.ext.tasks.stored import Job, Outcome, created_at
+from ferrule.mcp.protocol.messages import LogLine
+from ferrule.mcp.protocol.trace import is_tracing_on
+from ferrule.mcp.server.callbacks import McpCallbacks
+from ferrule.policy.taint import with_marks
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.errors import error_result
+from ferrule.runtime.locks import Lock
+from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.store.database import patiently
-from ferrule.system.threads import settle
-
-if TYPE_CHECKING:
-    from ferrule.runtime.runtime import Runtime
+from ferrule.system.tasks import settle
 
 QUESTION_SECONDS = 3600
 MAX_LINES = 100
@@ -43,68 +43,85 @@ class TaskLock:
     def __init__(self, lock: Lock) -> None:
         self._lock = lock
 
-    def take(self, shared: bool) -> bool:
-        return self._lock.take(shared)
+    def acquire_nowait(self, shared: bool) -> bool:
+        return self._lock.acquire_nowait(shared)
 
-    async def wait(self, shared: bool) -> None:
-        await patiently(self._lock.wait, shared)
+    async def acquire(self, shared: bool) -> None:
+        await patiently(self._lock.acquire, shared)
 
     def release(self) -> None:
         self._lock.release()
 
 
-class Run(RemoteHost):
-    """It is also its call's host: what the tool reports and asks waits here to be stored and polled."""
+class TaskConversation(Conversation):
+    """A task's conversation waits out the database's absence, and remembers every mark that it has seen."""
 
-    def __init__(self, runtime: "Runtime", id: str, job: Job, is_repeat: bool, lock: Lock) -> None:
+    seen_marks: Marks = ()
+
+    async def marks(self) -> Marks:
+        marks = await patiently(super().marks)
+        self.seen_marks = with_marks(self.seen_marks, marks)
+        return marks
+
+    async def add_marks(self, marks: Marks) -> None:
+        self.seen_marks = with_marks(self.seen_marks, marks)
+        await patiently(super().add_marks, marks)
+
+
+class Run(McpCallbacks):
+    """A Run is also its call's client: what the tool reports and asks waits here to be stored and polled."""
+
+    def __init__(self, runtime: BaseRuntime, id: str, job: Job, is_repeat: bool, lock: Lock | None) -> None:
         self.id = id
         self.progress_text = ""
-        self.lines: deque[Line] = deque(maxlen=MAX_LINES)
+        self.lines: deque[LogLine] = deque(maxlen=MAX_LINES)
         self.questions: Json = {}
         self.holds_up_queue = job.turn is not None
-        self._runtime, self._job, self._is_repeat, self._lock = runtime, job, is_repeat, lock
+        # Stored tasks do not say whether their calls take turns, but only an unnamed conversation's do not.
+        is_ordered = bool(job.conversation)
+        self.conversation = TaskConversation(runtime.store, job.caller, job.conversation, is_ordered)
+        self._runtime = runtime
+        self._job = job
+        self._is_repeat = is_repeat
+        self._lock = lock
         self._answers: dict[str, asyncio.Future[Json]] = {}
 
     async def outcome(self) -> Outcome:
-        job, state = self._job, self._runtime.state
-        session = self._runtime.session(caller=job.caller, id=job.conversation)
-        try:
-            call = session.begin(job.tool, job.arguments, self)
-        except NotFound as error:
-            return self._outcome(failure(error), job.marks, crashed=True)
-        call.task, call.verdict, call.marks = self.id, job.verdict, job.marks
-        if time.time() > created_at(self.id) + call.tool.task_ttl:
-            return self._outcome(failure(ToolError("It expired in the queue.")), job.marks, crashed=True)
-        if self._is_repeat and not call.tool.idempotent:
-            return self._outcome(self._interrupted(call), job.marks, crashed=True)
-        # A state in memory has lost these if the process has restarted.
-        await patiently(state.add_marks, session.key, job.marks)
+        job, dispatcher = self._job, self._runtime.dispatcher
+        call, error = dispatcher.route(job.tool, job.arguments, self.conversation, self)
+        call = replace(call, lock=self._lock)  # Ordinary calls never wait for a task.
+        call.record.notes["task"] = self.id
+        if not error and time.time() > created_at(self.id) + call.tool.task_ttl:
+            return self._outcome(error_result(ToolError("It expired in the queue.")), crashed=True)
+        if not error and self._is_repeat and not call.tool.idempotent:
+            problem = "its process stopped. It may have done some of its work, so it was not run again"
+            error = ToolError(f"{call.name} was interrupted: {problem}.")
+        if error:
+            return self._outcome(await dispatcher.report(call, error), crashed=True)
+        await self.conversation.add_marks(job.marks)  # A store in memory has lost these after a restart.
         with self._in_trace():
-            result = await execute(call, self._steps)
+            result = await dispatcher.resume(call, job)
         crashed = result.error is not None and not isinstance(result.error, ToolError)
-        return self._outcome(result, await patiently(session.marks) + call.new_marks, crashed)
+        return self._outcome(result, crashed)
 
-    async def _steps(self, call: Call) -> Result:
-        check_not_denied(call)
-        return await perform(call, self._lock)
-
-    def _outcome(self, result: Result, marks: Marks, crashed: bool) -> Outcome:
-        parts = result.content, result.structured, result.meta, result.is_error, result.untrusted
-        return Outcome(*parts, marks, crashed, [*self.lines])
-
-    def _interrupted(self, call: Call) -> Result:
-        problem = "its process stopped. It may have done some of its work, so it was not run again"
-        result = failure(ToolError(f"{call.name} was interrupted: {problem}."))
-        if self._runtime.audit:
-            self._runtime.audit.record(call, result)
-        return result
+    def _outcome(self, result: Result, crashed: bool) -> Outcome:
+        return Outcome(
+            result.content,
+            result.structured,
+            result.meta,
+            result.is_error,
+            result.untrusted,
+            marks=with_marks(self._job.marks, self.conversation.seen_marks),
+            crashed=crashed,
+            log=list(self.lines),
+        )
 
     def _in_trace(self) -> AbstractContextManager[None]:
-        if not self._runtime.is_traced:
+        if not is_tracing_on():
             return nullcontext()
-        from ferrule.ext.tracing import continuing
+        from ferrule.ext.tracing import continue_trace
 
-        return continuing(self._job.trace)
+        return continue_trace(self._job.trace)
 
     @property
     def capabilities(self) -> Json:
@@ -116,9 +133,9 @@ class Run(RemoteHost):
 
     def log(self, message: str, level: LogLevel) -> None:
         log.log(_LEVELS.get(level, logging.ERROR), "Task of %s: %s", self._job.tool, message)
-        self.lines.append(Line(self.lines[-1].number + 1 if self.lines else 1, level, _storable(message)))
+        self.lines.append(LogLine(self.lines[-1].number + 1 if self.lines else 1, level, _storable(message)))
 
-    async def put(self, method: str, params: Json, key: str | None) -> Json:
+    async def send_request(self, method: str, params: Json, key: str | None) -> Json:
         key = f"{key or 'question'}-{os.urandom(8).hex()}"  # A task never uses a key twice.
         self.questions[key] = {"method": method, "params": params}
         self._answers[key] = asyncio.get_running_loop().create_future()
@@ -129,7 +146,7 @@ class Run(RemoteHost):
         finally:
             del self.questions[key], self._answers[key]
 
-    def take(self, answers: Json) -> None:
+    def take_answers(self, answers: Json) -> None:
         for key in answers.keys() & self._answers.keys():
             settle(self._answers[key], answers[key])
 

@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, nullcontext, suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
+
+from msgspec.structs import asdict
 
 from ferrule.core.data import Json, digest
 from ferrule.core.errors import NotFound
@@ -16,17 +18,16 @@ from ferrule.ext.tasks.engine import ERRORS, Engine
 from ferrule.ext.tasks.run import Run, TaskLock
 from ferrule.ext.tasks.stored import ID, Job, Outcome, Task, new_id
 from ferrule.mcp.protocol.trace import trace_meta
-from ferrule.runtime.approvals import permit
+from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
-from ferrule.runtime.pipeline import execute, prepare, presented
-from ferrule.runtime.scheduler import FairLock, Lock
+from ferrule.runtime.locks import Lock
+from ferrule.runtime.pipeline import validate
+from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
-from ferrule.runtime.store.database import Unavailable
+from ferrule.runtime.store.database import Database, Unavailable
+from ferrule.runtime.store.sql import SqlStore
 from ferrule.runtime.store.sqlite import Sqlite, claimed_folder
 from ferrule.system.threads import in_thread
-
-if TYPE_CHECKING:
-    from ferrule.runtime.runtime import Runtime
 
 T = TypeVar("T")
 ENGINE_SECONDS = 10
@@ -36,8 +37,11 @@ EXPIRE_SECONDS = 60
 DRAIN_SECONDS = 10
 
 
-class Tasks:
-    def __init__(self, runtime: "Runtime") -> None:
+class TaskQueue:
+    """A TaskQueue stores the approved calls of an open runtime. With `run_tasks`, it also runs them."""
+
+    def __init__(self, runtime: BaseRuntime, run_tasks: bool) -> None:
+        self._run_tasks = run_tasks
         self.skills = [
             name for name, skill in runtime.skills.items() if any(each.task for each in skill.tools.values())
         ]
@@ -52,13 +56,15 @@ class Tasks:
     async def open(self) -> None:
         runtime, self._loop = self._runtime, asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            database = runtime.state.database
-            if database is None:
-                database = Sqlite(stack.enter_context(claimed_folder(runtime)))
+            database: Database
+            if isinstance(runtime.store, SqlStore):
+                database = runtime.store.database
+            else:
+                database = Sqlite(stack.enter_context(claimed_folder(runtime.root, runtime.skills)))
                 await database.open()
                 stack.push_async_callback(database.close)
             self._database = database
-            runner = self._from_engine if runtime.run_tasks else None
+            runner = self._from_engine if self._run_tasks else None
             skills = [runtime.skills[name] for name in self.skills]
             self._engine = await in_thread(Engine, database, skills, runner)
             stack.push_async_callback(self._close_engine)
@@ -82,29 +88,20 @@ class Tasks:
             each.cancel()
 
     async def submit(self, call: Call, capabilities: Json) -> Result:
-        """Why a call is not admitted, or else its `Task` as the value. That task will not be lost."""
-        return await execute(call, partial(self._admit, capabilities))
+        """Return why a call is not admitted, or else its `Task` as the value. That task will not be lost."""
+        return await self._runtime.dispatcher.submit(call, partial(self._admit, capabilities))
 
     async def _admit(self, capabilities: Json, call: Call) -> Result:
-        await prepare(call)
-        await permit(call)
-        overlaps = call.tool.holds(call.tool.concurrency_safe, call.arguments)
-        turn = None if overlaps else digest([call.session.key, call.skill.lock])
-        job = Job(
-            call.name,
-            call.arguments,
-            call.caller,
-            call.conversation,
-            call.verdict,
-            call.marks,
-            capabilities,
-            trace_meta(),
-            turn,
-        )
+        call = await validate(call)
+        approved = await self._runtime.dispatcher.pipeline.authorize(call)
+        turn = None
+        if call.conversation.is_ordered and not call.is_concurrency_safe():
+            turn = digest([call.conversation.key, call.skill.lock])
+        job = Job(**asdict(approved), capabilities=capabilities, trace=trace_meta(), turn=turn)
         # Those that arrive together are stored in the order in which they came.
         async with self._arrivals.setdefault(turn, asyncio.Lock()) if turn else nullcontext():
-            call.task = new_id(call.name)
-            task = Task(call.task, call.caller.id, call.tool.task_ttl)
+            task = Task(new_id(call.name), call.caller.id, call.tool.task_ttl)
+            call.record.notes["task"] = task.id
             await _ask(self._engine.enqueue, call.skill, task, job)
         return Result(value=task)
 
@@ -115,14 +112,18 @@ class Tasks:
                 return task
         raise NotFound(f"There is no task {id[:100]!r}, or it has expired.")
 
+    async def mark_reader(self, session: Session, task: Task) -> None:
+        """Mark a conversation that is about to be shown a task's progress, log, questions or result."""
+        await session.conversation.add_marks(task.marks)
+
     async def result(self, session: Session, task: Task) -> Result:
-        """A finished task's result, fit for a model. It marks the conversation that reads it."""
+        """Return a finished task's result as a model should see it."""
         if task.outcome is None:
             return Result(f"{task.tool} was interrupted too often, or could not be run.", is_error=True)
-        await self._runtime.state.add_marks(session.key, task.outcome.marks)
         entry = self._runtime.catalog.tools.get(task.tool)
-        is_structured = entry is None or entry.item.output_schema is not None
-        return await presented(task.outcome.result(), session, is_structured, as_link=True)
+        has_output_schema = entry is None or entry.item.output_schema is not None
+        stored_results = session.conversation.records("result")
+        return await for_model(task.outcome.result(), stored_results, has_output_schema, as_link=True)
 
     async def answer(self, task: Task, answers: Json) -> None:
         if wanted := {key: each for key, each in answers.items() if key in task.questions}:
@@ -145,9 +146,9 @@ class Tasks:
         finally:
             del self._runs[run]
 
-    def _lock(self, turn: str | None) -> Lock:
+    def _lock(self, turn: str | None) -> Lock | None:
         if turn is None:
-            return FairLock()
+            return None
         return self._locks.setdefault(turn, TaskLock(self._database.new_lock(turn, "tasks")))
 
     async def _tend(self) -> None:
@@ -166,10 +167,11 @@ class Tasks:
                 await self._exchange(run, task)
 
     async def _exchange(self, run: Run, task: Task) -> None:
-        run.take(task.answers)
+        run.take_answers(task.answers)
         unanswered, lines = run.questions.keys() - task.answers, [*run.lines]
         if (run.progress_text, lines, unanswered) != (task.progress, task.log, {*task.questions}):
-            await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions))
+            marks = run.conversation.seen_marks
+            await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions), marks)
         if unanswered and run.holds_up_queue:  # No task waits while a person decides on another.
             await self._engine.let_others_pass(run.id)
             run.holds_up_queue = False

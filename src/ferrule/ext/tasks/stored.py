@@ -8,11 +8,11 @@ from typing import Literal
 from msgspec import Struct
 
 from ferrule.core.content import Part
-from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
+from ferrule.core.marks import Marks
 from ferrule.core.result import Result
-from ferrule.core.verdict import Caller, Verdict
-from ferrule.policy.taint import Marks
+from ferrule.mcp.protocol.messages import LogLine
+from ferrule.runtime.call import ApprovedCall
 
 FORMAT = 1
 """A process takes only the tasks of its own format from the queue."""
@@ -30,28 +30,14 @@ def created_at(id: str) -> float:
     return int(id[:_STAMP], 16) / 1e9
 
 
-class Job(Struct):
-    """A call that has been validated, judged and approved."""
+class Job(ApprovedCall, frozen=True):
+    """A Job is a queued `ApprovedCall`, with what its run needs to know of the request."""
 
-    tool: str
-    arguments: Json
-    caller: Caller
-    conversation: str
-    verdict: Verdict
-    marks: Marks
     capabilities: Json
     """The client's, which say what it can be asked."""
     trace: Json
     turn: str | None
     """Tasks with the same one run singly, in order."""
-
-
-class Line(Struct):
-    """One `ctx.log`."""
-
-    number: int
-    level: LogLevel
-    data: str
 
 
 class Outcome(Struct):
@@ -65,7 +51,7 @@ class Outcome(Struct):
     marks: Marks
     crashed: bool
     """The tool did not report a failure of its own: it raised something unexpected, or was interrupted."""
-    log: list[Line]
+    log: list[LogLine]
 
     def result(self) -> Result:
         return Result(
@@ -88,10 +74,12 @@ class Task(Struct):
     process: str | None = None
     """The process that is running it."""
     progress: str = ""
-    log: list[Line] = []
+    log: list[LogLine] = []
     questions: Json = {}
     """Those that still have no answer."""
     answers: Json = {}
+    marks: Marks = ()
+    """The marks that come with its progress, its log and its questions."""
     outcome: Outcome | None = None
 
     @property

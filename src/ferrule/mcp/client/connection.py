@@ -16,10 +16,9 @@ from ferrule.core.masking import log
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.errors import Disconnected, Undelivered
 from ferrule.mcp.protocol import messages
-from ferrule.mcp.protocol.messages import MODERN, Message, ProtocolError, RequestId, notification
+from ferrule.mcp.protocol.messages import LOG_LEVELS, MODERN, Message, ProtocolError, RequestId, notification
 from ferrule.mcp.protocol.trace import trace_meta
-from ferrule.mcp.server.request import LOG_LEVELS
-from ferrule.system.threads import settle
+from ferrule.system.tasks import settle
 
 CLIENT = {"name": "ferrule", "version": ferrule.__version__}
 Headers = Mapping[str, str]

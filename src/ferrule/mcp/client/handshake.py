@@ -8,8 +8,14 @@ from ferrule.core.errors import ToolError
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import CLIENT, Connection
 from ferrule.mcp.client.errors import Rejected
-from ferrule.mcp.protocol.messages import LEGACY, MODERN, UNSUPPORTED_VERSION, ProtocolError, notification
-from ferrule.mcp.server.subscriptions import KINDS
+from ferrule.mcp.protocol.messages import (
+    LEGACY,
+    LIST_KINDS,
+    MODERN,
+    UNSUPPORTED_VERSION,
+    ProtocolError,
+    notification,
+)
 
 MAX_RELISTEN_SECONDS = 30
 
@@ -55,7 +61,7 @@ async def _discover(connection: Connection, may_retry: bool = True) -> bool:
     if not _lists_modern(result, "supportedVersions"):
         return False
     connection.capabilities = _capabilities(result)
-    changing = [kind for kind in KINDS if connection.capabilities.get(kind, {}).get("listChanged")]
+    changing = [kind for kind in LIST_KINDS if connection.capabilities.get(kind, {}).get("listChanged")]
     if changing:
         connection.spawn(listen(connection, {f"{kind}ListChanged": True for kind in changing}))
     return True

@@ -9,11 +9,10 @@ import msgspec
 from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError, Unanswered
-from ferrule.ext.tasks.stored import Line
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import Connection, error_from
 from ferrule.mcp.client.errors import Disconnected, Rejected, Unreachable
-from ferrule.mcp.protocol.messages import TASK_LOG_KEY, ProtocolError
+from ferrule.mcp.protocol.messages import TASK_LOG_KEY, LogLine, ProtocolError
 
 Request = Callable[[str, Json], Awaitable[Json]]
 MAX_ROUNDS = 100
@@ -71,7 +70,7 @@ async def _with_task(
 ) -> Json:
     """A task is meant to take long, so the call's timeout stands still and other calls may run."""
     try:
-        async with ctx.aside():
+        async with ctx.paused():
             return await wait(request, task, ctx)
     except (asyncio.CancelledError, Unanswered):
         with suppress(ToolError, ProtocolError, TimeoutError):
@@ -113,10 +112,10 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
             await request("tasks/update", handle | {"inputResponses": await _answers(asked, ctx)})
 
 
-def _log_lines(task: Json) -> list[Line]:
+def _log_lines(task: Json) -> list[LogLine]:
     """Those that a Ferrule server keeps of a task."""
     with suppress(KeyError, TypeError, msgspec.ValidationError):
-        return msgspec.convert(task["_meta"][TASK_LOG_KEY], list[Line])
+        return msgspec.convert(task["_meta"][TASK_LOG_KEY], list[LogLine])
     return []
 
 

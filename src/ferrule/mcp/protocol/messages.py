@@ -1,15 +1,18 @@
 """JSON-RPC messages and the protocol's constants, for the server and the client."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
+from ferrule.core.context import LogLevel
 from ferrule.core.data import MAX_NESTING, Json, nests_too_deep
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 MAX_MESSAGE_BYTES = 32 * 2**20
+LIST_KINDS = ("tools", "resources", "prompts")
+LOG_LEVELS: tuple[str, ...] = get_args(LogLevel)
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
@@ -44,6 +47,14 @@ class Message(msgspec.Struct, gc=False):
     params: Json | None = None
     result: Json | None = None
     error: Json | None = None
+
+
+class LogLine(msgspec.Struct):
+    """A LogLine is one `ctx.log` of a task, as `tasks/get` gives it under `TASK_LOG_KEY`."""
+
+    number: int
+    level: LogLevel
+    data: str
 
 
 class ProtocolError(Exception):

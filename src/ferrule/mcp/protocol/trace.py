@@ -1,11 +1,11 @@
-"""Whether OpenTelemetry is in use. Until a program configures an SDK, none of it is imported."""
+"""Trace context in `_meta`. Until a program configures an OpenTelemetry SDK, none of it is imported."""
 
 import sys
 
 from ferrule.core.data import Json
 
 
-def is_on() -> bool:
+def is_tracing_on() -> bool:
     if "opentelemetry.trace" not in sys.modules:
         return False
     from opentelemetry import trace
@@ -14,9 +14,9 @@ def is_on() -> bool:
 
 
 def trace_meta() -> Json:
-    """The `_meta` keys that carry the current trace to another process."""
+    """Return the `_meta` keys that carry the current trace to another process."""
     carrier: Json = {}
-    if "ferrule.ext.tracing" in sys.modules:
+    if is_tracing_on():
         from opentelemetry.propagate import inject
 
         inject(carrier)

@@ -1,25 +1,28 @@
 """The protocol's methods. Each only translates: the checks are the runtime's."""
 
-from collections.abc import Callable, Coroutine, Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrule.core.data import Json
-from ferrule.core.errors import NotFound, ToolError
+from ferrule.core.errors import NotFound, ToolError, UnknownTool
+from ferrule.core.skill import Entry
 from ferrule.mcp.protocol.messages import (
     INVALID_PARAMS,
     LEGACY,
     LEGACY_RESOURCE_NOT_FOUND,
+    LIST_KINDS,
+    LOG_LEVELS,
     MODERN,
+    SUBSCRIPTION_KEY,
     ProtocolError,
     notification,
 )
 from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
-from ferrule.mcp.server import subscriptions
-from ferrule.mcp.server.request import LOG_LEVELS, Request
-from ferrule.runtime.handler import failure
-from ferrule.runtime.pipeline import for_model
+from ferrule.mcp.server.request import Method, Request
+from ferrule.mcp.server.subscriptions import Subscription
+from ferrule.runtime.call import Call
 
-Method = Callable[[Request], Coroutine[Any, Any, Json]]
 PAGE_SIZE = 1000
 MAX_COMPLETIONS = 100
 
@@ -29,19 +32,18 @@ async def discover(request: Request) -> Json:
 
 
 async def initialize(request: Request) -> Json:
-    peer, wanted = request.peer, request.param("protocolVersion", str)
-    peer.capabilities = request.param("capabilities", dict, {})
-    peer.version = wanted if wanted in LEGACY else LEGACY[0]
-    peer.subscription = peer.subscription or subscriptions.Subscription(
-        request.session,
-        lambda method, params: peer.send(notification(method, params)),
-        subscriptions.KINDS,
-    )
-    return {
-        "protocolVersion": peer.version,
-        "serverInfo": request.server.info,
-        **request.server.description(),
-    }
+    connection = request.connection
+    wanted_version = request.param("protocolVersion", str)
+    connection.capabilities = request.param("capabilities", dict, {})
+    connection.version = wanted_version if wanted_version in LEGACY else LEGACY[0]
+
+    def notify(method: str, params: Json) -> None:
+        connection.send(notification(method, params))
+
+    if connection.subscription is None:
+        connection.subscription = Subscription(request.session, notify, LIST_KINDS)
+    server = request.server
+    return {"protocolVersion": connection.version, "serverInfo": server.info, **server.description()}
 
 
 async def ping(request: Request) -> Json:
@@ -49,37 +51,46 @@ async def ping(request: Request) -> Json:
 
 
 async def set_log_level(request: Request) -> Json:
-    request.peer.log_level = checked_log_level(request.params.get("level"))
+    request.connection.log_level = checked_log_level(request.params.get("level"))
     return {}
 
 
 async def list_tools(request: Request) -> Json:
-    return page(request, "tools", request.session.runtime.tools(request.session.caller), tool_object)
+    session = request.session
+    return page(request, "tools", session.runtime.tools(session.caller), tool_object)
 
 
 async def call_tool(request: Request) -> Json:
-    name, arguments = request.param("name", str), request.params.get("arguments")
-    try:
-        call = request.session.begin(name, {} if arguments is None else arguments, request)
-    except NotFound:
-        raise  # An unknown tool is an error of the request. The rest is for the model to read.
-    except ToolError as error:
-        return request.tool_result(failure(error))
-    if call.tool.task and (queue := call.session.runtime.tasks):
-        from ferrule.ext.tasks import tasks
+    return await finish_call(request, *route_call(request))
 
-        if tasks.is_wanted(queue, request, call):
-            return await tasks.start(queue, request, call)
-    return request.tool_result(await for_model(call))
+
+def route_call(request: Request) -> tuple[Call, ToolError | None]:
+    """Return the call that a `tools/call` request makes, and the reason if it cannot be made."""
+    session = request.session
+    arguments = request.params.get("arguments")
+    if arguments is None:
+        arguments = {}
+    return session.runtime.dispatcher.route(
+        request.param("name", str), arguments, session.conversation, request
+    )
+
+
+async def finish_call(request: Request, call: Call, error: ToolError | None) -> Json:
+    result = await request.session.submit(call, error)
+    if isinstance(error, UnknownTool):
+        raise error  # That is an error of the request. Any other is for the model to read.
+    return request.tool_result(result)
 
 
 async def list_resources(request: Request) -> Json:
-    resources = [each for each in _offered(request, "resources") if not each.template]
-    return page(request, "resources", resources, resource_object)
+    resources = request.session.runtime.catalog.list_resources(request.session.caller)
+    plain_resources = [resource for resource in resources if not resource.template]
+    return page(request, "resources", plain_resources, resource_object)
 
 
-async def list_templates(request: Request) -> Json:
-    templates = [each for each in _offered(request, "resources") if each.template]
+async def list_resource_templates(request: Request) -> Json:
+    resources = request.session.runtime.catalog.list_resources(request.session.caller)
+    templates = [resource for resource in resources if resource.template]
     return page(request, "resourceTemplates", templates, resource_object)
 
 
@@ -92,26 +103,65 @@ async def read_resource(request: Request) -> Json:
         raise ProtocolError(code, str(error), {"uri": uri}) from None
 
 
+async def subscribe(request: Request) -> Json:
+    if request.connection.subscription:
+        await request.connection.subscription.watch([request.param("uri", str)])
+    return {}
+
+
+async def unsubscribe(request: Request) -> Json:
+    if request.connection.subscription:
+        request.connection.subscription.unwatch(request.param("uri", str))
+    return {}
+
+
+async def listen(request: Request) -> Json:
+    """Stream changes to a modern client, until it cancels the request or the server stops."""
+    wanted = request.param("notifications", dict, {})
+    kinds = [kind for kind in LIST_KINDS if wanted.get(f"{kind}ListChanged") is True]
+    uris = wanted.get("resourceSubscriptions") or []
+    meta = {"_meta": {SUBSCRIPTION_KEY: request.id}}
+
+    def notify(method: str, params: Json) -> None:
+        request.notify(method, params | meta)
+
+    subscription = Subscription(request.session, notify, kinds)
+    try:
+        await subscription.watch(uris if isinstance(uris, list) else [uris])
+        agreed: Json = {f"{kind}ListChanged": True for kind in kinds}
+        if uris:
+            agreed["resourceSubscriptions"] = sorted(subscription.uris)
+        notify("notifications/subscriptions/acknowledged", {"notifications": agreed})
+        await asyncio.shield(request.server.stopping)
+    finally:
+        subscription.close()
+    return dict(meta)
+
+
 async def list_prompts(request: Request) -> Json:
-    return page(request, "prompts", _offered(request, "prompts"), prompt_object)
+    prompts = request.session.runtime.catalog.list_prompts(request.session.caller)
+    return page(request, "prompts", prompts, prompt_object)
 
 
 async def get_prompt(request: Request) -> Json:
-    name, arguments = request.param("name", str), request.param("arguments", dict, {})
+    name = request.param("name", str)
+    arguments = request.param("arguments", dict, {})
     return {"messages": await request.session.prompt(name, arguments, request)}
 
 
 async def complete(request: Request) -> Json:
-    session, catalog = request.session, request.session.runtime.catalog
-    reference, argument = request.param("ref", dict), request.param("argument", dict)
+    session = request.session
+    reference = request.param("ref", dict)
+    argument = request.param("argument", dict)
+    entry: Entry[Any]
     if reference.get("type") == "ref/prompt":
-        entry: Any = catalog.prompt(str(reference.get("name")), session.caller)
+        entry = session.runtime.catalog.prompt(str(reference.get("name")), session.caller)
     else:
-        entry = catalog.addresses.named(str(reference.get("uri")))
+        entry = session.runtime.catalog.addresses.named(str(reference.get("uri")))
     others = request.param("context", dict, {}).get("arguments") or {}
     values = await session.complete(entry, str(argument.get("name")), str(argument.get("value", "")), others)
-    more = len(values) > MAX_COMPLETIONS
-    return {"completion": {"values": values[:MAX_COMPLETIONS], "total": len(values), "hasMore": more}}
+    has_more = len(values) > MAX_COMPLETIONS
+    return {"completion": {"values": values[:MAX_COMPLETIONS], "total": len(values), "hasMore": has_more}}
 
 
 def checked_log_level(level: Any) -> str:
@@ -121,43 +171,45 @@ def checked_log_level(level: Any) -> str:
 
 
 def cacheable(request: Request, result: Json) -> Json:
-    # What is offered depends on the caller, and can change at any time.
-    return result | {"ttlMs": 0, "cacheScope": "private"} if request.modern else result
+    """Add the modern era's cache hints. What is offered depends on the caller, and can change at any time."""
+    if request.modern:
+        return result | {"ttlMs": 0, "cacheScope": "private"}
+    return result
 
 
 def page(request: Request, key: str, items: Sequence[Any], to_object: Callable[[Any], Json]) -> Json:
+    """Return the page of a list that the request's cursor asks for."""
     cursor = request.param("cursor", str, "0") or "0"
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
         raise ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave.")
-    end = int(cursor) + PAGE_SIZE
-    result: Json = {key: [*map(to_object, items[int(cursor) : end])]}
-    return cacheable(request, result | {"nextCursor": str(end)} if end < len(items) else result)
+    start = int(cursor)
+    end = start + PAGE_SIZE
+    result: Json = {key: [to_object(item) for item in items[start:end]]}
+    if end < len(items):
+        result["nextCursor"] = str(end)
+    return cacheable(request, result)
 
 
-def _offered(request: Request, kind: str) -> list[Any]:
-    return request.session.runtime.catalog.offered(kind, request.session.caller)
-
-
-_SHARED: dict[str, Method] = {
+_COMMON_METHODS: dict[str, Method] = {
     "tools/list": list_tools,
     "tools/call": call_tool,
     "resources/list": list_resources,
-    "resources/templates/list": list_templates,
+    "resources/templates/list": list_resource_templates,
     "resources/read": read_resource,
     "prompts/list": list_prompts,
     "prompts/get": get_prompt,
     "completion/complete": complete,
 }
 MODERN_METHODS: dict[str, Method] = {
-    **_SHARED,
+    **_COMMON_METHODS,
     "server/discover": discover,
-    "subscriptions/listen": subscriptions.listen,
+    "subscriptions/listen": listen,
 }
 LEGACY_METHODS: dict[str, Method] = {
-    **_SHARED,
+    **_COMMON_METHODS,
     "initialize": initialize,
     "ping": ping,
     "logging/setLevel": set_log_level,
-    "resources/subscribe": subscriptions.subscribe,
-    "resources/unsubscribe": subscriptions.unsubscribe,
+    "resources/subscribe": subscribe,
+    "resources/unsubscribe": unsubscribe,
 }

@@ -1,106 +1,134 @@
-"""One request from a client, and the way back to that client while it runs."""
+"""One request from a client, from its arrival to its response."""
 
 import asyncio
 import os
-from typing import TYPE_CHECKING, TypeVar, get_args
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
 
-from ferrule.core.content import Audio, Link, Text
+from ferrule.core.content import Audio, Link, Part, Text
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswered
 from ferrule.core.masking import log, mask
-from ferrule.core.result import Result
+from ferrule.core.result import Result, copy_result
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import (
+    INTERNAL_ERROR,
     INVALID_PARAMS,
+    LOG_LEVELS,
     Message,
     ProtocolError,
     RequestId,
-    Send,
     notification,
 )
 from ferrule.mcp.protocol.objects import result_object
-from ferrule.runtime.callbacks import RemoteHost
+from ferrule.mcp.server.callbacks import McpCallbacks
+from ferrule.mcp.server.connection import Connection, ResponseStream
 from ferrule.runtime.session import Session
 
-if TYPE_CHECKING:
-    from ferrule.mcp.server.server import Server
-    from ferrule.mcp.server.subscriptions import Subscription
-
 T = TypeVar("T")
-LOG_LEVELS: tuple[str, ...] = get_args(LogLevel)
 QUESTION_SECONDS = 15 * 60
+Method = Callable[["Request"], Awaitable[Json]]
+"""A Method handles one kind of request, and returns its result."""
 
 
-class Peer:
-    """What lasts between one client's requests: the stdio process, or a legacy HTTP session."""
+class RequestOwner(Protocol):
+    """A RequestOwner is the part of the server that a request needs."""
 
-    version: str | None = None
-    """Set by the legacy handshake."""
-    log_level: str | None = "info"
-    subscription: "Subscription | None" = None
+    info: Json
+    result_meta: Json
+    stopping: asyncio.Future[None]
 
-    def __init__(self, send: Send) -> None:
-        self.send = send
-        self.capabilities: Json = {}
-        self.running: dict[RequestId, asyncio.Future[Json]] = {}
-        self.asked: dict[RequestId, asyncio.Future[Message]] = {}
+    def description(self) -> Json: ...
 
-    def close(self) -> None:
-        for reply in [*self.running.values()]:
-            reply.cancel()
-        if self.subscription:
-            self.subscription.close()
+    async def require_input(self, request: "Request", key: str | None, question: Json) -> Json: ...
 
 
-class Request(RemoteHost):
-    has_span = True
-    task: asyncio.Future[Json]
-    reply: asyncio.Future[Json] | None = None
-    """The response to the wire request that the client now waits on, if it could not be given at once."""
-    _progress = float("-inf")
+class Request(McpCallbacks):
+    """A Request is also the client of the call that it makes: progress, logs and questions go through it."""
 
-    def __init__(self, server: "Server", message: Message, peer: Peer, session: Session, send: Send) -> None:
-        self.server, self.peer, self.session, self.send = server, peer, session, send
-        self.id, self.method = message.id, message.method or ""
-        self.params = params = message.params or {}
-        meta = params.get("_meta")
+    task: asyncio.Task[None] | None = None
+    """The task that works on the request."""
+    _last_progress = float("-inf")
+
+    def __init__(
+        self,
+        server: RequestOwner,
+        id: RequestId,
+        message: Message,
+        connection: Connection,
+        session: Session,
+        stream: ResponseStream,
+    ) -> None:
+        self.server = server
+        self.id = id
+        self.method = message.method or ""
+        self.params = message.params or {}
+        self.connection = connection
+        self.session = session
+        self.stream: ResponseStream | None = stream
+        """Where the response goes. This is None once the client has had one."""
+        meta = self.params.get("_meta")
         self.meta: Json = meta if isinstance(meta, dict) else {}
         self.modern = messages.VERSION_KEY in self.meta
+        connection.running[id] = self
+
+    @property
+    def capabilities(self) -> Json:
+        return self.meta[messages.CAPABILITIES_KEY] if self.modern else self.connection.capabilities
 
     def param(self, name: str, kind: type[T], default: T | None = None) -> T:
         value = self.params.get(name)
-        value = default if value is None else value
+        if value is None:
+            value = default
         if not isinstance(value, kind):
             raise ProtocolError(INVALID_PARAMS, f"{self.method} needs `{name}`, of type {kind.__name__}.")
         return value
 
-    def answers(self) -> Json:
-        answers = self.param("inputResponses", dict, {})
-        if not all(isinstance(each, dict) for each in answers.values()):
+    def input_responses(self) -> Json:
+        responses = self.param("inputResponses", dict, {})
+        if not all(isinstance(response, dict) for response in responses.values()):
             raise ProtocolError(INVALID_PARAMS, "Each of `inputResponses` must be an object.")
-        return answers
-
-    @property
-    def capabilities(self) -> Json:
-        return self.meta[messages.CAPABILITIES_KEY] if self.modern else self.peer.capabilities
+        return responses
 
     def tool_result(self, result: Result) -> Json:
+        """Return a call's result as this client's revision of the protocol spells it."""
         if not self.modern:
-            return result_object(_for_version(result, self.peer.version or ""))
+            return result_object(_for_legacy_version(result, self.connection.version or ""))
         if result.is_error and self.missing_capability:
             raise ToolError(result.text)  # The modern era has an error code for this.
         return result_object(result)
 
-    def response(self, result: Json) -> Json:
+    def respond(self, result: Json) -> None:
         if self.modern:
             result.setdefault("resultType", "complete")
-            own = self.server.result_meta
-            result["_meta"] = result["_meta"] | own if "_meta" in result else own
-        return {"jsonrpc": "2.0", "id": self.id, "result": result}
+            server_meta = self.server.result_meta
+            result["_meta"] = result["_meta"] | server_meta if "_meta" in result else server_meta
+        self.finish({"jsonrpc": "2.0", "id": self.id, "result": result})
 
-    def error_response(self, error: BaseException) -> Json:
-        return self.protocol_error(error).response(self.id)
+    def fail(self, error: BaseException) -> None:
+        self.finish(self.protocol_error(error).response(self.id))
+
+    def cancel(self) -> None:
+        self.finish(None)
+        if self.task:
+            self.task.cancel()
+
+    def finish(self, response: Json | None) -> None:
+        """Send the response, unless the client has had one."""
+        stream, self.stream = self.stream, None
+        if stream:
+            if self.connection.running.get(self.id) is self:
+                del self.connection.running[self.id]
+            stream.finish(response)
+
+    def take_over(self, retry: "Request") -> None:
+        """Answer a retry in its place. The client sends one after a result of `input_required`."""
+        self.id = retry.id
+        self.meta = retry.meta
+        self.connection = retry.connection
+        self.stream, retry.stream = retry.stream, None
+        self.connection.running[self.id] = self
 
     def protocol_error(self, error: BaseException) -> ProtocolError:
         if self.missing_capability and self.modern:
@@ -108,78 +136,68 @@ class Request(RemoteHost):
             return ProtocolError(messages.MISSING_CAPABILITY, mask(str(error)), required)
         if isinstance(error, ProtocolError):
             return error
+        if isinstance(error, Invalid | NotFound | Refused):
+            return ProtocolError(INVALID_PARAMS, mask(str(error)))
         if isinstance(error, ToolError):
-            is_clients = isinstance(error, Invalid | NotFound | Refused)
-            return ProtocolError(INVALID_PARAMS if is_clients else messages.INTERNAL_ERROR, mask(str(error)))
+            return ProtocolError(INTERNAL_ERROR, mask(str(error)))
         log.error("%s failed", self.method, exc_info=error)
-        return ProtocolError(messages.INTERNAL_ERROR, mask(f"{type(error).__name__}: {error}"))
-
-    def follow(self) -> asyncio.Future[Json]:
-        """The response to come. Cancelling it cancels the work."""
-        self.reply = reply = self.task.get_loop().create_future()
-        reply.add_done_callback(lambda _: reply.cancelled() and self.task.cancel())
-        self.task.add_done_callback(self._deliver)
-        return reply
-
-    def _deliver(self, task: asyncio.Future[Json]) -> None:
-        error = None if task.cancelled() else task.exception()
-        if self.reply is None or self.reply.done():
-            return
-        if task.cancelled():
-            self.reply.cancel()
-        else:
-            self.reply.set_result(self.error_response(error) if error else self.response(task.result()))
+        return ProtocolError(INTERNAL_ERROR, mask(f"{type(error).__name__}: {error}"))
 
     def notify(self, method: str, params: Json) -> None:
-        if self.reply is None or not self.reply.done():
-            self.send(notification(method, params))
+        if self.stream:
+            self.stream.send(notification(method, params))
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         token = self.meta.get("progressToken")
-        if token is not None and done > self._progress:  # The protocol wants it to rise every time.
-            self._progress = done
-            fields = {"progressToken": token, "progress": done, "total": total, "message": message}
-            self.notify(
-                "notifications/progress", {key: each for key, each in fields.items() if each is not None}
-            )
+        if token is None or done <= self._last_progress:  # The protocol wants it to rise every time.
+            return
+        self._last_progress = done
+        fields = {"progressToken": token, "progress": done, "total": total, "message": message}
+        params = {name: value for name, value in fields.items() if value is not None}
+        self.notify("notifications/progress", params)
 
     def log(self, message: str, level: LogLevel) -> None:
-        wanted = self.meta.get(messages.LOG_LEVEL_KEY) if self.modern else self.peer.log_level
+        wanted = self.meta.get(messages.LOG_LEVEL_KEY) if self.modern else self.connection.log_level
         if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
             self.notify("notifications/message", {"level": level, "data": message})
 
-    async def put(self, method: str, params: Json, key: str | None) -> Json:
+    async def send_request(self, method: str, params: Json, key: str | None) -> Json:
         if self.modern:
-            return await self.server.suspended.ask(self, key, {"method": method, "params": params})
-        return await self._ask_live(method, params)
+            return await self.server.require_input(self, key, {"method": method, "params": params})
+        return await self._send_legacy_request(method, params)
 
-    async def _ask_live(self, method: str, params: Json) -> Json:
+    async def _send_legacy_request(self, method: str, params: Json) -> Json:
+        if self.stream is None:
+            raise Unanswered("The request has ended, so its client cannot be asked.")
         id = os.urandom(8).hex()
-        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
-        self.peer.asked[id] = answer
-        self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        response: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self.connection.asked[id] = response
+        self.stream.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         try:
-            message = await asyncio.wait_for(answer, QUESTION_SECONDS)
+            message = await asyncio.wait_for(response, QUESTION_SECONDS)
         except TimeoutError:
             raise Unanswered("The question was not answered in time.") from None
         finally:
-            del self.peer.asked[id]
-            if answer.cancelled():
+            del self.connection.asked[id]
+            if response.cancelled():
                 self.notify("notifications/cancelled", {"requestId": id})
         if message.result is None:
             raise Unanswered(f"The client could not answer: {(message.error or {}).get('message')}")
         return message.result
 
 
-def _for_version(result: Result, version: str) -> Result:
+def _for_legacy_version(result: Result, version: str) -> Result:
     """Older revisions know fewer kinds of content, and their clients reject the rest."""
     if not isinstance(result.structured, dict | None):
-        result = result.replace(structured=None)
+        result = copy_result(result, structured=None)
     if version >= "2025-06-18":
         return result
-    content = [
-        Text(f"{part.name}: {part.uri}") if isinstance(part, Link) else part for part in result.content
-    ]
-    if version < "2025-03-26":
-        content = [Text("[audio left out]") if isinstance(part, Audio) else part for part in content]
-    return result.replace(content=content)
+    return copy_result(result, content=[_part_for_version(part, version) for part in result.content])
+
+
+def _part_for_version(part: Part, version: str) -> Part:
+    if isinstance(part, Link):
+        return Text(f"{part.name}: {part.uri}")
+    if isinstance(part, Audio) and version < "2025-03-26":
+        return Text("[audio left out]")
+    return part

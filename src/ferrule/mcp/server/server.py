@@ -1,145 +1,177 @@
 """An MCP server over a runtime: messages in, responses out, for any transport."""
 
 import asyncio
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 import ferrule
 from ferrule.core.data import Json
 from ferrule.core.masking import log
+from ferrule.core.skill import Extension
 from ferrule.mcp.protocol import messages
-from ferrule.mcp.protocol.messages import INVALID_PARAMS, MODERN, Message, ProtocolError, Send
-from ferrule.mcp.server.methods import LEGACY_METHODS, MODERN_METHODS, Method, checked_log_level
-from ferrule.mcp.server.request import Peer, Request
-from ferrule.runtime.runtime import Runtime
+from ferrule.mcp.protocol.messages import INVALID_PARAMS, MODERN, Message, ProtocolError
+from ferrule.mcp.server.connection import Connection, ResponseStream
+from ferrule.mcp.server.methods import LEGACY_METHODS, MODERN_METHODS, checked_log_level
+from ferrule.mcp.server.request import Method, Request
+from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
-from ferrule.system.eager import Started
-from ferrule.system.threads import settle
+from ferrule.system.tasks import settle, start_task
 
 if TYPE_CHECKING:
-    from ferrule.mcp.server.suspended import Suspended
+    from ferrule.mcp.server.suspended import SuspendedRequests
 
 MAX_RUNNING = 10_000
-Reply = Json | asyncio.Future[Json] | None
+RequestMiddleware = Callable[[Request, Method], Awaitable[Json]]
+OpenServer = Callable[[], AbstractAsyncContextManager["Server"]]
+"""An OpenServer opens a runtime, and gives a transport the server for it."""
 
 
 class Server:
-    """Make it inside the open runtime's loop."""
+    """A Server answers the MCP messages that a transport gives it. Make it once its runtime is open.
 
-    def __init__(self, runtime: Runtime) -> None:
+    Args:
+        extensions: MCP extensions of the server's own. Their methods replace the standard ones.
+        middleware: A function round each request.
+    """
+
+    def __init__(
+        self,
+        runtime: BaseRuntime,
+        extensions: Iterable[Extension] = (),
+        middleware: RequestMiddleware | None = None,
+    ) -> None:
         self.runtime = runtime
-        skills = [*runtime.skills.values()]
-        self.info = {
-            "name": skills[0].name if len(skills) == 1 else "ferrule",
-            "version": ferrule.__version__,
-        }
-        self.result_meta = {messages.SERVER_KEY: self.info}
-        self.stopping: asyncio.Future[None] = runtime.starter.loop.create_future()
-        self._start = runtime.starter.start
-        self._suspended: Suspended | None = None
-        self._traced = None
-        if runtime.is_traced:
-            from ferrule.mcp.spans import traced
-
-            self._traced = traced
-        for line in runtime.troubles():
+        self._loop = asyncio.get_running_loop()
+        skills = list(runtime.skills.values())
+        server_name = skills[0].name if len(skills) == 1 else "ferrule"
+        self.info: Json = {"name": server_name, "version": ferrule.__version__}
+        self.result_meta: Json = {messages.SERVER_KEY: self.info}
+        self.stopping: asyncio.Future[None] = self._loop.create_future()
+        self._extensions = list(extensions)
+        self._middleware = middleware
+        self._modern_methods = dict(MODERN_METHODS)
+        self._legacy_methods = dict(LEGACY_METHODS)
+        for extension in self._extensions:
+            self._modern_methods.update(extension.methods)
+            # The legacy era has no extensions, but a standard method must behave the same in both.
+            for name in extension.methods.keys() & LEGACY_METHODS.keys():
+                self._legacy_methods[name] = extension.methods[name]
+        self._suspended: SuspendedRequests | None = None
+        for line in runtime.warnings():
             log.warning("%s", line)
 
-    @property
-    def suspended(self) -> "Suspended":
-        """Made at the first question, which most servers never ask."""
-        if self._suspended is None:
-            from ferrule.mcp.server.suspended import Suspended
-
-            self._suspended = Suspended(self)
-        return self._suspended
+    def receive(
+        self, message: Message, connection: Connection, session: Session, stream: ResponseStream
+    ) -> bool:
+        """Start work on a message. Return whether it is a request, which ends in `stream.finish`."""
+        if message.method is None or message.id is None:
+            _handle_notification_or_response(message, connection)
+            return False
+        request = Request(self, message.id, message, connection, session, stream)
+        task = start_task(self._serve(request), self._loop)
+        if not task.done():
+            request.task = task
+        return True
 
     def description(self) -> Json:
-        skills = self.runtime.skills.values()
-        changing = {"listChanged": True}
+        """Return the capabilities and the instructions, as `initialize` and `server/discover` give them."""
         capabilities: Json = {
-            "tools": changing,
-            "prompts": changing,
-            "resources": changing | {"subscribe": True},
+            "tools": {"listChanged": True},
+            "prompts": {"listChanged": True},
+            "resources": {"listChanged": True, "subscribe": True},
+            "completions": {},
+            "logging": {},
         }
-        capabilities |= {"completions": {}, "logging": {}}
-        extensions = {each.id: each.settings for skill in skills for each in skill.extensions}
-        if self.runtime.tasks:
-            extensions[messages.TASKS] = {}
+        extensions = [*self._skill_extensions(), *self._extensions]
         if extensions:
-            capabilities["extensions"] = extensions
-        # An imported server's own words would reach the model as instructions, unfenced.
-        own = [skill for skill in skills if not any(tool.imported for tool in skill.tools.values())]
-        notes = "\n".join(f"{skill.name}: {skill.description}" for skill in own if skill.description)
-        return {"capabilities": capabilities} | ({"instructions": notes} if notes else {})
+            capabilities["extensions"] = {extension.id: extension.settings for extension in extensions}
+        description: Json = {"capabilities": capabilities}
+        if instructions := self._instructions():
+            description["instructions"] = instructions
+        return description
 
-    def receive(self, message: Message, peer: Peer, session: Session, send: Send) -> Reply:
-        """The response, or a future for it, or None if the message wants none.
-
-        `send` takes what belongs to this request meanwhile: progress, logs and live questions.
-        """
-        if message.method is None or message.id is None:
-            return self._note(message, peer)
-        request = Request(self, message, peer, session, send)
-        try:
-            method = self._method(request)
-            if "requestState" in request.params and request.modern:
-                reply = self.suspended.resume(request)
-            else:
-                outcome = self._start(self._traced(method, request) if self._traced else method(request))
-                if not isinstance(outcome, Started):
-                    return request.response(outcome)
-                request.task = outcome
-                reply = request.follow()
-        except Exception as error:
-            return request.error_response(error)
-        id = message.id
-        peer.running[id] = reply
-        reply.add_done_callback(lambda _: peer.running.get(id) is reply and peer.running.pop(id))
-        return reply
+    async def require_input(self, request: Request, key: str | None, question: Json) -> Json:
+        """Answer a modern request with `input_required`, and return the response in the client's retry."""
+        return await self._suspended_requests().ask(request, key, question)
 
     def stop(self) -> None:
         """End what would wait for ever: streams of changes, and calls that wait for a retry."""
         settle(self.stopping, None)
         if self._suspended:
+            self._suspended.cancel_all()
+
+    def close(self) -> None:
+        self.stop()
+        if self._suspended:
             self._suspended.close()
 
-    def _method(self, request: Request) -> Method:
-        meta = request.meta
+    async def _serve(self, request: Request) -> None:
+        try:
+            method = self._method_for(request)
+            if "requestState" in request.params and request.modern:
+                await self._suspended_requests().resume(request)
+            elif self._middleware:
+                request.respond(await self._middleware(request, method))
+            else:
+                request.respond(await method(request))
+        except Exception as error:
+            request.fail(error)
+        except asyncio.CancelledError:
+            request.finish(None)
+            raise
+
+    def _method_for(self, request: Request) -> Method:
         if request.modern:
-            if meta[messages.VERSION_KEY] != MODERN:
-                data = {"supported": [MODERN], "requested": meta[messages.VERSION_KEY]}
-                raise ProtocolError(messages.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-            if not isinstance(meta.get(messages.CAPABILITIES_KEY), dict):
-                raise ProtocolError(INVALID_PARAMS, f"`_meta` needs {messages.CAPABILITIES_KEY}.")
-            if messages.LOG_LEVEL_KEY in meta:
-                checked_log_level(meta[messages.LOG_LEVEL_KEY])
-        elif not request.peer.version and request.method not in ("initialize", "ping"):
-            raise ProtocolError(
-                INVALID_PARAMS, f"Put {messages.VERSION_KEY} in `_meta`, or `initialize` first."
-            )
-        if len(request.peer.running) >= MAX_RUNNING:
+            _check_meta(request.meta)
+        elif not request.connection.version and request.method not in ("initialize", "ping"):
+            problem = f"Put {messages.VERSION_KEY} in `_meta`, or `initialize` first."
+            raise ProtocolError(INVALID_PARAMS, problem)
+        if len(request.connection.running) > MAX_RUNNING:
             raise ProtocolError(messages.INTERNAL_ERROR, f"{MAX_RUNNING} requests are already running.")
-        methods = MODERN_METHODS if request.modern else LEGACY_METHODS
-        return methods.get(request.method) or self._extended(request)
-
-    def _extended(self, request: Request) -> Method:
-        if self.runtime.tasks and request.modern:
-            from ferrule.ext.tasks import tasks
-
-            if request.method in tasks.METHODS:
-                return partial(tasks.METHODS[request.method], self.runtime.tasks)
-        for skill in self.runtime.skills.values():
-            for extension in skill.extensions:
-                if request.method in extension.methods:
-                    return extension.methods[request.method]
+        methods = self._modern_methods if request.modern else self._legacy_methods
+        if request.method in methods:
+            return methods[request.method]
+        for extension in self._skill_extensions():
+            if request.method in extension.methods:
+                return extension.methods[request.method]
         raise ProtocolError(messages.METHOD_NOT_FOUND, f"Method not found: {request.method[:100]}")
 
-    def _note(self, message: Message, peer: Peer) -> Reply:
-        if message.method is None and message.id in peer.asked:
-            settle(peer.asked[message.id], message)
-        elif message.method == "notifications/cancelled":
-            id = (message.params or {}).get("requestId")
-            if isinstance(id, int | str) and id in peer.running:
-                peer.running[id].cancel()
-        return None
+    def _skill_extensions(self) -> list[Extension]:
+        return [extension for skill in self.runtime.skills.values() for extension in skill.extensions]
+
+    def _instructions(self) -> str:
+        lines = []
+        for skill in self.runtime.skills.values():
+            # An imported server's own words would reach the model as instructions, unfenced.
+            is_imported = any(tool.imported for tool in skill.tools.values())
+            if skill.description and not is_imported:
+                lines.append(f"{skill.name}: {skill.description}")
+        return "\n".join(lines)
+
+    def _suspended_requests(self) -> "SuspendedRequests":
+        """These are made at the first question, which most servers never ask."""
+        if self._suspended is None:
+            from ferrule.mcp.server.suspended import SuspendedRequests
+
+            self._suspended = SuspendedRequests(self.runtime, self.receive)
+        return self._suspended
+
+
+def _check_meta(meta: Json) -> None:
+    if meta[messages.VERSION_KEY] != MODERN:
+        data = {"supported": [MODERN], "requested": meta[messages.VERSION_KEY]}
+        raise ProtocolError(messages.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+    if not isinstance(meta.get(messages.CAPABILITIES_KEY), dict):
+        raise ProtocolError(INVALID_PARAMS, f"`_meta` needs {messages.CAPABILITIES_KEY}.")
+    if messages.LOG_LEVEL_KEY in meta:
+        checked_log_level(meta[messages.LOG_LEVEL_KEY])
+
+
+def _handle_notification_or_response(message: Message, connection: Connection) -> None:
+    if message.method is None and message.id in connection.asked:
+        settle(connection.asked[message.id], message)
+    elif message.method == "notifications/cancelled":
+        id = (message.params or {}).get("requestId")
+        if isinstance(id, int | str) and id in connection.running:
+            connection.running[id].cancel()

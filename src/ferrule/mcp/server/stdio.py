@@ -4,46 +4,51 @@ import asyncio
 import os
 import signal
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from ferrule.core.data import Json
 from ferrule.mcp.protocol.messages import Lines, ProtocolError, decode, encode
 from ferrule.mcp.server import streams
-from ferrule.mcp.server.request import Peer
-from ferrule.mcp.server.server import Server
-from ferrule.runtime.runtime import Runtime
-from ferrule.system.threads import settle
+from ferrule.mcp.server.connection import Connection
+from ferrule.mcp.server.server import OpenServer, Server
+from ferrule.system.tasks import settle
 
 MAX_UNSENT_BYTES = 8 * 2**20
-BUSY_CALLS = 256
+BURST_REQUESTS = 256
+"""How many requests that do not finish at once are started before the reader pauses."""
+BURST_PAUSE_SECONDS = 0.05
 GRACE_SECONDS = 1.5
 _DISPENSABLE = ("notifications/progress", "notifications/message")
 
 
-async def serve_stdio(runtime: Runtime) -> None:
+async def serve_stdio(open_server: OpenServer) -> None:
     streams.claim()
-    runtime.is_served = True
-    async with runtime:
-        connection = _Connection(Server(runtime))
-        await streams.connect(connection, connection.output)
+    async with open_server() as server:
+        handlers = server.runtime.dispatcher.pipeline.handlers
+        reader = _Reader(server)
+        await streams.connect(reader, reader.writer)
         with suppress(NotImplementedError, RuntimeError, ValueError):  # Windows, or not the main thread.
-            runtime.starter.loop.add_signal_handler(signal.SIGTERM, settle, connection.ended, None)
-        await connection.finish()
-    if runtime.has_cut_calls:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, settle, reader.ended, None)
+        await reader.run_until_client_leaves()
+    if handlers.has_abandoned_calls:
         from ferrule.system.process import kill_descendants
 
         kill_descendants(os.getpid())  # A thread cannot be stopped, but the program that it waits for can.
 
 
-class _Output(asyncio.Protocol):
-    """Gathers the answers to a burst into one write."""
+class _Writer(asyncio.Protocol):
+    """The response stream of every request. It gathers the responses that are ready into one write."""
 
-    def __init__(self, connection: "_Connection") -> None:
-        self.blocked = False
-        self.closed = connection.loop.create_future()
-        self._connection = connection
+    def __init__(self, on_flush: Callable[[], None], ended: asyncio.Future[None]) -> None:
+        self.is_blocked = False
+        self._loop = asyncio.get_running_loop()
+        self.closed = self._loop.create_future()
+        self._on_flush = on_flush
+        self._ended = ended
         self._lines: list[bytes] = []
         self._size = 0
+        self._is_flush_due = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport: asyncio.WriteTransport = transport  # type: ignore[assignment]
@@ -51,27 +56,27 @@ class _Output(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         settle(self.closed, None)
-        settle(self._connection.ended, None)
+        settle(self._ended, None)
 
     def pause_writing(self) -> None:
-        self.blocked = True
+        self.is_blocked = True
 
     def resume_writing(self) -> None:
-        self.blocked = False
-        self._connection.loop.call_soon(self._connection.work)
-
-    def add(self, message: Json) -> None:
-        line = encode(message)
-        self._lines.append(line)
-        self._size += len(line)
-        if self._size > streams.CHUNK:
-            self.flush()
+        self.is_blocked = False
+        self._loop.call_soon(self._on_flush)
 
     def send(self, message: Json) -> None:
         """Write at once, since the tool may keep the loop busy. A client that is behind misses progress."""
-        if not self.blocked or message.get("method") not in _DISPENSABLE:
-            self.add(message)
+        if not self.is_blocked or message.get("method") not in _DISPENSABLE:
+            self._add(message)
             self.flush()
+
+    def finish(self, response: Json | None) -> None:
+        if response is not None:
+            self._add(response)
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            self._loop.call_soon(self._flush_responses)
 
     def flush(self) -> None:
         lines, self._lines, self._size = self._lines, [], 0
@@ -79,81 +84,95 @@ class _Output(asyncio.Protocol):
             self._transport.write(b"\n".join([*lines, b""]))
 
     def close(self) -> None:
+        self.flush()
         self._transport.close()
 
+    def _add(self, message: Json) -> None:
+        line = encode(message)
+        self._lines.append(line)
+        self._size += len(line)
+        if self._size > streams.CHUNK:
+            self.flush()
 
-class _Connection(asyncio.Protocol):
+    def _flush_responses(self) -> None:
+        self._is_flush_due = False
+        self.flush()
+        self._on_flush()
+
+
+class _Reader(asyncio.Protocol):
+    """Hands each line to the server while the client reads its responses, and pauses when it does not."""
+
     def __init__(self, server: Server) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.ended: asyncio.Future[None] = self.loop.create_future()
-        self.output = _Output(self)
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[None] = self._loop.create_future()
+        self.writer = _Writer(self._on_flush, self.ended)
         self._server = server
         self._session = server.runtime.session()
-        self._peer = Peer(self.output.send)
+        self._connection = Connection(self.writer.send)
         self._lines = Lines()
         self._backlog: deque[bytes | ProtocolError] = deque()
-        self._throttle: asyncio.TimerHandle | None = None
-        self._paused = False
+        self._next_burst: asyncio.TimerHandle | None = None
+        self._is_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport: asyncio.ReadTransport = transport  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         self._backlog += self._lines.feed(data)
-        self.work()
+        self._start_burst()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.data_received(b"\n")
         settle(self.ended, None)
 
-    def work(self) -> None:
-        """Take on requests while the client reads its answers, and stop reading when it does not."""
-        backlog, output, peer, receive = self._backlog, self.output, self._peer, self._server.receive
-        busy = len(peer.running) + BUSY_CALLS
-        while backlog and not output.blocked and len(peer.running) < busy:
-            line = backlog.popleft()
-            try:
-                if isinstance(line, ProtocolError):
-                    raise line
-                reply = receive(decode(line), peer, self._session, peer.send) if line.strip() else None
-            except ProtocolError as error:
-                reply = error.response()
-            if isinstance(reply, dict):
-                output.add(reply)
-            elif reply:
-                reply.add_done_callback(self._answer)
-        output.flush()
-        if backlog and not output.blocked and not self._throttle:
-            # Slowed and not stopped: the backlog may hold the cancellations that running calls wait for.
-            self._throttle = self.loop.call_later(0.05, self._go_on)
-        self._pause(bool(backlog) or output.blocked)
-
-    def _go_on(self) -> None:
-        if self._throttle:
-            self._throttle.cancel()
-            self._throttle = None
-            self.work()
-
-    def _pause(self, paused: bool) -> None:
-        if paused != self._paused and not self._transport.is_closing():
-            self._paused = paused
-            (self._transport.pause_reading if paused else self._transport.resume_reading)()
-
-    def _answer(self, reply: asyncio.Future[Json]) -> None:
-        if not reply.cancelled():
-            self.output.send(reply.result())
-        if len(self._peer.running) < BUSY_CALLS:
-            self._go_on()
-
-    async def finish(self) -> None:
+    async def run_until_client_leaves(self) -> None:
         """Wait for the client to leave, and give its calls a moment to end."""
         try:
             await self.ended
             self._server.stop()
-            if self._peer.running:
-                await asyncio.wait(self._peer.running.values(), timeout=GRACE_SECONDS)
+            deadline = self._loop.time() + GRACE_SECONDS
+            while self._connection.running and self._loop.time() < deadline:
+                await asyncio.sleep(0.01)
         finally:
-            self._peer.close()
+            self._connection.close()
             await asyncio.sleep(0)
-            self.output.close()
-        await asyncio.wait([self.output.closed], timeout=GRACE_SECONDS / 3)
+            self.writer.close()
+        await asyncio.wait([self.writer.closed], timeout=GRACE_SECONDS / 3)
+
+    def _start_burst(self) -> None:
+        if self._next_burst:
+            self._next_burst.cancel()
+            self._next_burst = None
+        running = self._connection.running
+        limit = len(running) + BURST_REQUESTS
+        while self._backlog and not self.writer.is_blocked and len(running) < limit:
+            self._receive(self._backlog.popleft())
+        self.writer.flush()
+        if self._backlog and not self.writer.is_blocked:
+            # Slowed and not stopped: the backlog may hold the cancellations that running calls wait for.
+            self._next_burst = self._loop.call_later(BURST_PAUSE_SECONDS, self._start_burst)
+        self._set_paused(bool(self._backlog) or self.writer.is_blocked)
+
+    def _receive(self, line: bytes | ProtocolError) -> None:
+        try:
+            if isinstance(line, ProtocolError):
+                raise line
+            if line.strip():
+                self._server.receive(decode(line), self._connection, self._session, self.writer)
+        except ProtocolError as error:
+            self.writer.finish(error.response())
+
+    def _on_flush(self) -> None:
+        has_room = self._next_burst is None or len(self._connection.running) < BURST_REQUESTS
+        if self._is_paused and has_room:
+            self._start_burst()
+
+    def _set_paused(self, is_paused: bool) -> None:
+        if is_paused == self._is_paused or self._transport.is_closing():
+            return
+        self._is_paused = is_paused
+        if is_paused:
+            self._transport.pause_reading()
+        else:
+            self._transport.resume_reading()

@@ -1,143 +1,147 @@
 """Questions in the modern era, where the server answers `input_required` and the client retries.
 
-The call waits in memory meanwhile, so the code before a question runs once. The state that the client
-carries names the waiting call. It is sealed, bound to the caller and the request, and good once.
-With a shared state it also names the process, so that any replica can relay the retry there.
+The call waits in memory meanwhile, so the code before a question runs once. The `requestState` that the
+client carries names the waiting call. It is signed, bound to the caller and the request, and good once.
+With a shared store it also names the process, so that any replica can relay the retry there.
 """
 
 import asyncio
 import os
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 
 from ferrule.core.data import Json, digest
 from ferrule.core.errors import Unanswered
 from ferrule.mcp.protocol.messages import INVALID_PARAMS, ProtocolError
+from ferrule.mcp.server.relay import Receive, Relay
 from ferrule.mcp.server.request import QUESTION_SECONDS, Request
-from ferrule.system.threads import settle
-
-if TYPE_CHECKING:
-    from ferrule.mcp.server.relay import Relay
-    from ferrule.mcp.server.server import Server
+from ferrule.runtime.runtime import BaseRuntime
+from ferrule.runtime.store.sql import SqlStore
+from ferrule.system.tasks import settle
 
 MAX_PER_CALLER = 1000
 
 
 class _Waiting:
-    """A call and its open questions."""
+    """A request and its open questions."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
-        self.asked = 0
+        self.question_count = 0
         self.ticket = ""
         self.expiry: asyncio.TimerHandle | None = None
 
 
-class Suspended:
-    def __init__(self, server: "Server") -> None:
+class SuspendedRequests:
+    """SuspendedRequests are the requests whose calls have asked a question, until those calls end."""
+
+    def __init__(self, runtime: BaseRuntime, receive: Receive) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._signer = URLSafeTimedSerializer(os.urandom(32), salt="request-state")
+        self._by_request: dict[Request, _Waiting] = {}
+        self._by_ticket: dict[str, _Waiting] = {}
+        self._count_by_caller: Counter[str] = Counter()
         self._relay: Relay | None = None
-        if server.runtime.state.database:
-            from ferrule.mcp.server import relay
-
-            self._relay = relay.Relay(server)
-        self._prefix = f"{self._relay.address}~" if self._relay else ""
-        self._seal = URLSafeTimedSerializer(os.urandom(32), salt="request-state")
-        self._calls: dict[Request, _Waiting] = {}
-        self._tickets: dict[str, _Waiting] = {}
-        self._per_caller: Counter[str] = Counter()
-
-    @property
-    def is_waiting(self) -> bool:
-        return bool(self._tickets)
+        self._prefix = ""
+        if isinstance(runtime.store, SqlStore):
+            self._relay = Relay(runtime, runtime.store, receive, is_waiting=lambda: bool(self._by_ticket))
+            self._prefix = f"{self._relay.address}~"
 
     async def ask(self, request: Request, key: str | None, question: Json) -> Json:
         sent_ahead = request.params.get("inputResponses")
         if isinstance(sent_ahead, dict) and isinstance(sent_ahead.get(key), dict):
             return sent_ahead.pop(key)  # type: ignore[no-any-return]
-        waiting = self._calls.get(request) or self._admit(request)
-        waiting.asked += 1
-        key = key if key and key not in waiting.questions else f"question-{waiting.asked}"
-        answer = asyncio.get_running_loop().create_future()
+        waiting = self._by_request.get(request) or self._admit(request)
+        waiting.question_count += 1
+        if not key or key in waiting.questions:
+            key = f"question-{waiting.question_count}"
+        answer: asyncio.Future[Json] = self._loop.create_future()
         waiting.questions[key] = question, answer
-        # On the loop's next turn, so that questions asked side by side go out together.
-        answer.get_loop().call_soon(self._suspend, waiting)
+        # Not at once, so that questions asked side by side go out together.
+        self._loop.call_soon(self._suspend, waiting)
         try:
-            return await answer  # type: ignore[no-any-return]
+            return await answer
         finally:
             del waiting.questions[key]
 
-    def resume(self, retry: Request) -> asyncio.Future[Json]:
-        """Hand a retry's answers to the call that waits for them, and return its next response."""
-        answers = retry.answers()
+    async def resume(self, retry: Request) -> None:
+        """Hand a retry's answers to the call that waits for them, which then responds to the retry."""
+        answers = retry.input_responses()
         state = retry.param("requestState", str)
         owner = state.partition("~")[0]
         if self._relay and self._relay.is_elsewhere(owner):
-            return asyncio.ensure_future(self._relay.forward(retry, owner))
+            await self._relay.forward(retry, owner)
+            return
         waiting = self._redeem(retry, state.removeprefix(self._prefix))
-        request = waiting.request
-        request.id, request.meta, request.send = retry.id, retry.meta, retry.send
+        waiting.request.take_over(retry)
         for key, (_, answer) in waiting.questions.items():
             if key in answers:
                 settle(answer, answers[key])
-        request.task.get_loop().call_soon(self._suspend, waiting)
-        return request.follow()
+        self._loop.call_soon(self._suspend, waiting)
+
+    def cancel_all(self) -> None:
+        for request in list(self._by_request):
+            request.cancel()
 
     def close(self) -> None:
-        for request in self._calls:
-            request.task.cancel()
+        if self._relay:
+            self._relay.close()
 
     def _admit(self, request: Request) -> _Waiting:
         caller = request.session.caller.id
-        if self._per_caller[caller] >= MAX_PER_CALLER:
+        if self._count_by_caller[caller] >= MAX_PER_CALLER:
             raise Unanswered(f"{MAX_PER_CALLER} calls are already waiting for answers.")
-        self._per_caller[caller] += 1
-        self._calls[request] = waiting = _Waiting(request)
-        # The request has its task only once its first step is over.
-        asyncio.get_running_loop().call_soon(
-            lambda: request.task.add_done_callback(lambda _: self._leave(request))
-        )
+        self._count_by_caller[caller] += 1
+        waiting = self._by_request[request] = _Waiting(request)
+        self._loop.call_soon(self._remove_when_done, waiting)  # An eager task is not known until it waits.
         return waiting
 
-    def _leave(self, request: Request) -> None:
-        del self._calls[request]
-        self._per_caller -= Counter([request.session.caller.id])
+    def _remove_when_done(self, waiting: _Waiting) -> None:
+        if waiting.request.task:
+            waiting.request.task.add_done_callback(lambda _: self._remove(waiting))
+        else:
+            self._remove(waiting)
+
+    def _remove(self, waiting: _Waiting) -> None:
+        del self._by_request[waiting.request]
+        self._by_ticket.pop(waiting.ticket, None)
+        if waiting.expiry:
+            waiting.expiry.cancel()
+        self._count_by_caller -= Counter([waiting.request.session.caller.id])
 
     def _suspend(self, waiting: _Waiting) -> None:
+        """Respond with the questions that are still open, if the client is waiting for a response."""
         request = waiting.request
-        unanswered = {
+        questions = {
             key: question for key, (question, answer) in waiting.questions.items() if not answer.done()
         }
-        if not unanswered or request.reply is None or request.reply.done():
+        if not questions or request.stream is None:
             return
         waiting.ticket = os.urandom(16).hex()
-        waiting.expiry = request.task.get_loop().call_later(QUESTION_SECONDS, self._expire, waiting)
-        self._tickets[waiting.ticket] = waiting
-        state = self._prefix + self._seal.dumps([waiting.ticket, _binding(request)])
-        result = {"resultType": "input_required", "inputRequests": unanswered, "requestState": state}
-        request.reply.set_result(request.response(result))
+        waiting.expiry = self._loop.call_later(QUESTION_SECONDS, request.cancel)
+        self._by_ticket[waiting.ticket] = waiting
+        state = self._prefix + self._signer.dumps([waiting.ticket, _binding(request)])
+        request.respond({"resultType": "input_required", "inputRequests": questions, "requestState": state})
 
-    def _expire(self, waiting: _Waiting) -> None:
-        del self._tickets[waiting.ticket]
-        waiting.request.task.cancel()
-
-    def _redeem(self, retry: Request, sealed: str) -> _Waiting:
+    def _redeem(self, retry: Request, signed_state: str) -> _Waiting:
         try:
-            ticket, binding = self._seal.loads(sealed, max_age=QUESTION_SECONDS)
+            ticket, binding = self._signer.loads(signed_state, max_age=QUESTION_SECONDS)
         except BadData:
             raise ProtocolError(INVALID_PARAMS, "The request state is not valid, or has expired.") from None
         if binding != _binding(retry):
             raise ProtocolError(INVALID_PARAMS, "The request state belongs to another request or caller.")
-        waiting = self._tickets.pop(ticket, None)
-        if waiting is None or waiting.expiry is None or waiting.request.task.cancelled():
+        waiting = self._by_ticket.pop(ticket, None)
+        task = waiting.request.task if waiting else None
+        if waiting is None or task is None or task.done():
             raise ProtocolError(INVALID_PARAMS, "The request state has been used, or has expired.")
-        waiting.expiry.cancel()
+        if waiting.expiry:
+            waiting.expiry.cancel()
         return waiting
 
 
 def _binding(request: Request) -> str:
     params = request.params
     target = params.get("name"), params.get("uri"), params.get("arguments") or {}
-    return digest([request.session.key, request.method, *target])
+    return digest([request.session.conversation.key, request.method, *target])

@@ -1,1 +1,1 @@
-"""What is remembered about each conversation: in one process, or in a database that several share."""
+"""What is remembered about each conversation. protocol.py is the interface; the rest implement it."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError, ToolError
-from ferrule.runtime.scheduler import Lock
+from ferrule.runtime.locks import Lock
 from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
@@ -55,20 +55,9 @@ class Database(ABC):
 
     async def open(self) -> None:
         self.process = os.urandom(7).hex()
-        self._is_open = True
-        self._idle: list[Any] = []
-        self._room = asyncio.Semaphore(CONNECTIONS)
+        self._capacity = asyncio.Semaphore(CONNECTIONS)
         with self.setting_up():
-            await in_thread(self._announce)
-
-    async def close(self) -> None:
-        self._is_open = False
-        self._close_idle()
-
-    def _close_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+            await in_thread(self._open)
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
@@ -80,32 +69,13 @@ class Database(ABC):
     async def query(self, statement: str, *values: object) -> list[Any]:
         """The rows of one statement, with `?` for each value. Raises `Unavailable`."""
         try:
-            async with asyncio.timeout(QUERY_SECONDS), self._room:
-                return await in_thread(self._query, self._in_dialect(statement), values)
+            async with asyncio.timeout(QUERY_SECONDS), self._capacity:
+                return await in_thread(self._query, statement, values)
         except (self.errors, TimeoutError) as error:
             raise Unavailable from error
 
-    def _query(self, statement: str, values: tuple[object, ...]) -> list[Any]:
-        while True:
-            try:
-                connection, was_idle = self._idle.pop(), True
-            except IndexError:
-                connection, was_idle = self._connect(), False
-            try:
-                cursor = connection.execute(statement, values)
-                rows = cursor.fetchall() if cursor.description else []
-            except self.errors:
-                connection.close()
-                if not was_idle:  # An idle one may just be from before the database restarted.
-                    raise
-            else:
-                self._idle.append(connection)
-                if not self._is_open:
-                    self._close_idle()
-                return rows
-
-    def _in_dialect(self, statement: str) -> str:
-        return statement
+    @abstractmethod
+    async def close(self) -> None: ...
 
     @abstractmethod
     def create(self, tables: str) -> None:
@@ -120,9 +90,9 @@ class Database(ABC):
         """A lock that holds across the processes. Each must use only one of a name at a time."""
 
     @abstractmethod
-    def _announce(self) -> None:
-        """Take a lock that is held for as long as this process lives."""
+    def _open(self) -> None:
+        """Connect, and take a lock that is held for as long as this process lives. It blocks."""
 
     @abstractmethod
-    def _connect(self) -> Any:
-        """A connection that commits each statement."""
+    def _query(self, statement: str, values: tuple[object, ...]) -> list[Any]:
+        """Run one statement, commit it, and return its rows. It blocks."""

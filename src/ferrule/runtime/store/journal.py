@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from ferrule.core.marks import Mark, Marks
 from ferrule.core.masking import log
-from ferrule.policy.taint import Mark, Marks
 from ferrule.system.disk import user_folder
 from ferrule.system.sqlite import connect
 

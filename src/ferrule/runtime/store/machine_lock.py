@@ -5,7 +5,7 @@ import fcntl
 from time import monotonic
 from typing import BinaryIO
 
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.locks import FairLock
 from ferrule.runtime.store.database import pause
 
 
@@ -21,16 +21,16 @@ class MachineLock:
         self._file, self._byte = file, byte
         self._inside = 0
 
-    def take(self, shared: bool) -> bool:
-        if not self._local.take(shared):
+    def acquire_nowait(self, shared: bool) -> bool:
+        if not self._local.acquire_nowait(shared):
             return False
         if self._enter(shared):
             return True
         self._give_up()
         return False
 
-    async def wait(self, shared: bool) -> None:
-        await self._local.wait(shared)
+    async def acquire(self, shared: bool) -> None:
+        await self._local.acquire(shared)
         since = monotonic()
         try:
             while not self._enter(shared):

@@ -3,36 +3,31 @@
 import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
-from ferrule.policy.taint import Marks, with_marks
-from ferrule.runtime.scheduler import FairLock, Lock
+from ferrule.core.marks import Marks
+from ferrule.policy.taint import with_marks
+from ferrule.runtime.locks import FairLock, Lock
+from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS
 
 if TYPE_CHECKING:
-    from ferrule.runtime.store.database import Database
     from ferrule.runtime.store.journal import Journal
 
-DAY = 24 * 3600
-IDLE_SECONDS = 30 * DAY
 MAX_RECORD_CHARACTERS = 64_000_000
 _RECORD_OVERHEAD = 500
 
 
-class State:
-    """Conversations' marks and records, in this process's memory.
-
-    Records (grants, stored results, files read) may be forgotten, which costs at most a prompt or a
-    second read. Forgetting marks would open the gate, so they go only when their conversation is long idle.
-    """
+class MemoryStore:
+    """A MemoryStore is the `Store` of a single process."""
 
     url: str | None = None
-    """The database that replicas share, if there is one."""
-    database: "Database | None" = None
     _journal: "Journal | None" = None
 
     def __init__(self) -> None:
         self._marks: OrderedDict[str, tuple[Marks, float]] = OrderedDict()
         self._records: OrderedDict[tuple[str, str], str] = OrderedDict()
         self._size = 0
+        self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
 
     async def open(self) -> None:
         pass
@@ -41,8 +36,7 @@ class State:
         if self._journal:
             self._journal.close()
 
-    def outlast_restarts(self, server: str) -> None:
-        """Take up the marks that an earlier process of a server left, and leave them for the next."""
+    def keep_marks_across_restarts(self, server: str) -> None:
         from ferrule.runtime.store.journal import Journal
 
         self._journal = Journal(server)
@@ -51,9 +45,8 @@ class State:
             earlier, _ = self._marks.pop(conversation, ((), used))
             self._marks[conversation] = with_marks(earlier, (mark,)), min(used + DAY, time.time())
 
-    def new_lock(self, conversation: str, name: str) -> Lock:
-        """A lock that reaches as far as the state does."""
-        return self.database.new_lock(conversation, name) if self.database else FairLock()
+    def lock(self, conversation: str, name: str) -> Lock:
+        return self._locks.setdefault((conversation, name), FairLock())
 
     async def marks(self, conversation: str) -> Marks:
         return self._touch(conversation, ()) if conversation in self._marks else ()
@@ -95,16 +88,3 @@ class State:
     def _drop(self, key: tuple[str, str]) -> None:
         if key in self._records:
             self._size -= len(self._records.pop(key)) + _RECORD_OVERHEAD
-
-
-class Records:
-    """One kind of record, for one conversation."""
-
-    def __init__(self, state: State, conversation: str, kind: str) -> None:
-        self._state, self._conversation, self._kind = state, conversation, kind
-
-    async def get(self, key: str) -> str | None:
-        return await self._state.get(self._conversation, f"{self._kind}:{key}")
-
-    async def put(self, key: str, value: str) -> None:
-        await self._state.put(self._conversation, f"{self._kind}:{key}", value)

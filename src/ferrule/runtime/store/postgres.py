@@ -7,18 +7,28 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import psycopg
+from psycopg_pool import ConnectionPool
 
 from ferrule.core.masking import log, secret
-from ferrule.runtime.store.database import QUERY_SECONDS, Database, lock_number
-from ferrule.runtime.store.replica_lock import Keeper, ReplicaLock
+from ferrule.runtime.store.database import CONNECTIONS, QUERY_SECONDS, Database, lock_number
+from ferrule.runtime.store.replica_lock import LockConnection, ReplicaLock
+from ferrule.system.threads import in_thread
 
-KEEPERS = 3
+LOCK_CONNECTIONS = 3
 CHECK_SECONDS = 0.5
+POOL_SECONDS = 2
+"""How long the pool tries to connect. Its pauses grow, so a longer time would delay recovery."""
 GRACE_CHECKS = 7
 """A living process loses its lock when the database restarts, and has this many checks to take it again."""
 _SET_UP_LOCK = -0x66657272756C65  # Negative, so it is no process's.
 # Either end notices within half a minute that the other's machine has vanished.
 _KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+_OPTIONS: dict[str, Any] = {
+    "autocommit": True,
+    "connect_timeout": QUERY_SECONDS,
+    "tcp_user_timeout": 30_000,
+    **_KEEPALIVES,
+}
 
 
 class Postgres(Database):
@@ -30,9 +40,9 @@ class Postgres(Database):
 
     async def close(self) -> None:
         self._closing.set()
-        for each in self._keepers:
-            each.close()
-        await super().close()
+        for connection in self._lock_connections:
+            connection.close()
+        await in_thread(self._pool.close, CHECK_SECONDS)
 
     def create(self, tables: str) -> None:
         with self._connect() as connection, connection.transaction():
@@ -49,14 +59,27 @@ class Postgres(Database):
 
     def new_lock(self, conversation: str, name: str) -> ReplicaLock:
         number = lock_number(conversation, name)
-        return ReplicaLock(self._keepers[number // 2 % KEEPERS], number)
+        return ReplicaLock(self._lock_connections[number // 2 % LOCK_CONNECTIONS], number)
 
-    def _announce(self) -> None:
-        self._keepers = [Keeper(self._locked_connection) for _ in range(KEEPERS)]
+    def _open(self) -> None:
+        presence = self._locked_connection()
+        self._is_away = False
+        self._pool = ConnectionPool(
+            self.url,
+            kwargs=_OPTIONS,
+            min_size=1,
+            max_size=CONNECTIONS,
+            timeout=POOL_SECONDS,
+            reconnect_timeout=POOL_SECONDS,
+            open=True,
+        )
+        self._lock_connections = [LockConnection(self._locked_connection) for _ in range(LOCK_CONNECTIONS)]
         self._closing = threading.Event()
         # A thread of its own, so that a tool which keeps the loop busy does not make the process look dead.
-        arguments = self._locked_connection(), self._closing
-        threading.Thread(target=self._stay, args=arguments, name="ferrule-presence", daemon=True).start()
+        arguments = presence, self._closing
+        threading.Thread(
+            target=self._keep_presence, args=arguments, name="ferrule-presence", daemon=True
+        ).start()
 
     def _locked_connection(self) -> Any:
         """One to keep locks on. The others take this process for alive while any of these is open."""
@@ -70,27 +93,35 @@ class Postgres(Database):
             raise
         return connection
 
-    def _stay(self, connection: Any, closing: threading.Event) -> None:
+    def _keep_presence(self, connection: Any, closing: threading.Event) -> None:
         while not closing.wait(CHECK_SECONDS):
             if connection.closed:
                 with suppress(psycopg.Error):
                     connection = self._locked_connection()
+                    self._is_away = False
                     log.warning("The shared database is back.")
                 continue
             try:
                 connection.execute("SELECT 1")
             except psycopg.Error as error:
+                self._is_away = True
                 log.warning("The shared database is away: %s", " ".join(str(error).split()))
                 connection.close()
         connection.close()
 
-    def _in_dialect(self, statement: str) -> str:
-        return statement.replace("?", "%s")
+    def _query(self, statement: str, values: tuple[object, ...]) -> list[Any]:
+        if self._is_away:
+            raise psycopg.OperationalError("the database is away")
+        try:
+            return self._query_once(statement, values)
+        except psycopg.OperationalError:
+            self._pool.check()  # Its connections may just be from before the database restarted.
+            return self._query_once(statement, values)
+
+    def _query_once(self, statement: str, values: tuple[object, ...]) -> list[Any]:
+        with self._pool.connection() as connection:
+            cursor = connection.execute(statement.replace("?", "%s"), values)
+            return cursor.fetchall() if cursor.description else []
 
     def _connect(self) -> Any:
-        options: dict[str, Any] = {
-            "connect_timeout": QUERY_SECONDS,
-            "tcp_user_timeout": 30_000,
-            **_KEEPALIVES,
-        }
-        return psycopg.connect(self.url, autocommit=True, **options)
+        return psycopg.connect(self.url, **_OPTIONS)

@@ -9,48 +9,48 @@ from typing import Any
 
 import psycopg
 
-from ferrule.runtime.scheduler import FairLock
+from ferrule.runtime.locks import FairLock
 from ferrule.runtime.store.database import QUERY_SECONDS, Unavailable, pause
 
 LEASE_SECONDS = 0.02
 """For this long, calls that wait here come in under one hold. Then the other replicas get their chance."""
 
 
-class Keeper:
-    """A connection that keeps locks, and a thread that runs its statements in the order given."""
+class LockConnection:
+    """A LockConnection is a connection that holds locks, with a thread that runs its statements in order."""
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect = connect
         self._connection: Any = None
         self._thread = ThreadPoolExecutor(1, "ferrule-locks")
 
-    async def ask(self, question: Callable[[Any], bool]) -> bool:
+    async def run(self, action: Callable[[Any], bool]) -> bool:
         try:
             async with asyncio.timeout(QUERY_SECONDS):
-                return await asyncio.wrap_future(self._thread.submit(self._ask, question))
+                return await asyncio.wrap_future(self._thread.submit(self._run, action))
         except (psycopg.Error, TimeoutError) as error:
             raise Unavailable from error
 
-    def tell(self, action: Callable[[], None]) -> None:
+    def run_later(self, action: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # It has closed, which frees every lock.
             self._thread.submit(action)
 
     def close(self) -> None:
-        self.tell(lambda: self._connection and self._connection.close())
+        self.run_later(lambda: self._connection and self._connection.close())
         self._thread.shutdown(wait=False)
 
-    def _ask(self, question: Callable[[Any], bool]) -> bool:
+    def _run(self, action: Callable[[Any], bool]) -> bool:
         if self._connection:
             try:
-                return question(self._connection)
+                return action(self._connection)
             except psycopg.Error:  # It may just be from before the database restarted.
                 self._connection.close()
         self._connection = self._connect()
-        return question(self._connection)
+        return action(self._connection)
 
 
 class _Hold:
-    """One taking of an advisory lock. Its methods run in the keeper's thread.
+    """One taking of an advisory lock. Its methods run in the thread of a `LockConnection`.
 
     A replica that waits holds the next number, the gate, so that a busy one cannot starve it.
     """
@@ -85,22 +85,23 @@ class _Hold:
 class ReplicaLock:
     """Takes turns within this process, and then with the others. Waiting raises `Unavailable`."""
 
-    def __init__(self, keeper: Keeper, number: int) -> None:
-        self._keeper, self._number = keeper, number
+    def __init__(self, connection: LockConnection, number: int) -> None:
+        self._connection = connection
+        self._number = number
         self._local = FairLock()
         self._entering = asyncio.Lock()
         self._hold: _Hold | None = None
         self._waiting = self._inside = 0
 
-    def take(self, shared: bool) -> bool:
-        is_taken = self._covers(shared) and self._local.take(shared)
+    def acquire_nowait(self, shared: bool) -> bool:
+        is_taken = self._covers(shared) and self._local.acquire_nowait(shared)
         self._inside += is_taken
         return is_taken
 
-    async def wait(self, shared: bool) -> None:
+    async def acquire(self, shared: bool) -> None:
         self._waiting += 1
         try:
-            await self._local.wait(shared)
+            await self._local.acquire(shared)
             try:
                 async with self._entering:  # Readers that come in together need only one hold.
                     if not self._covers(shared):
@@ -127,10 +128,10 @@ class ReplicaLock:
             self._end_hold()
         hold, since = _Hold(self._number, shared), monotonic()
         try:
-            while not await self._keeper.ask(hold.attempt):
+            while not await self._connection.run(hold.attempt):
                 await pause(since)
         except BaseException:
-            self._keeper.tell(hold.end)
+            self._connection.run_later(hold.end)
             raise
         self._end_hold()  # Readers that are still inside go on under the new one.
         self._hold = hold
@@ -141,5 +142,5 @@ class ReplicaLock:
 
     def _end_hold(self) -> None:
         if self._hold:
-            self._keeper.tell(self._hold.end)
+            self._connection.run_later(self._hold.end)
             self._hold = None

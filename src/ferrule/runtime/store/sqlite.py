@@ -2,23 +2,22 @@
 
 import sqlite3
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError
-from ferrule.runtime.scheduler import FairLock, Lock
+from ferrule.runtime.locks import FairLock, Lock
 from ferrule.runtime.store.database import QUERY_SECONDS, Database, lock_number
 from ferrule.system.disk import user_folder
 from ferrule.system.sqlite import connect
-
-if TYPE_CHECKING:
-    from ferrule.runtime.runtime import Runtime
+from ferrule.system.threads import in_thread
 
 
 class Sqlite(Database):
@@ -29,8 +28,8 @@ class Sqlite(Database):
         self.url = f"sqlite:///{self._file}"
 
     async def close(self) -> None:
-        await super().close()
-        self._turns.close()
+        await in_thread(self._disconnect)
+        self._lock_file.close()
         self._presence.release()
         Path(self._presence.lock_file).unlink(missing_ok=True)
 
@@ -53,24 +52,33 @@ class Sqlite(Database):
             return FairLock()
         from ferrule.runtime.store.machine_lock import MachineLock
 
-        return MachineLock(self._turns, lock_number(conversation, name))
+        return MachineLock(self._lock_file, lock_number(conversation, name))
 
     def _lock(self, name: str) -> FileLock:
         return FileLock(self._folder / f"{name}.lock", blocking=False, thread_local=False)
 
-    def _announce(self) -> None:
-        self._connect().close()  # A file that is no database is found out now.
+    def _open(self) -> None:
+        self._connection = self._connect()
+        self._querying = threading.Lock()
         self._presence = self._lock(self.process)
         self._presence.acquire()
-        self._turns = (self._folder / "turns.lock").open("a+b")
+        self._lock_file = (self._folder / "turns.lock").open("a+b")
+
+    def _query(self, statement: str, values: tuple[object, ...]) -> list[Any]:
+        with self._querying:
+            return self._connection.execute(statement, values).fetchall()
+
+    def _disconnect(self) -> None:
+        with self._querying:
+            self._connection.close()
 
     def _connect(self) -> sqlite3.Connection:
         return connect(self._file, QUERY_SECONDS)
 
 
-def local_folder(runtime: "Runtime", number: int = 0) -> Path:
+def local_folder(root: Path, skill_names: Iterable[str], number: int = 0) -> Path:
     """Where a server of these skills and this root keeps its database."""
-    name = digest([str(runtime.root), sorted(runtime.skills)])[:16]
+    name = digest([str(root), sorted(skill_names)])[:16]
     folder = user_folder("state") / "servers" / f"{name}-{number}"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,14 +88,14 @@ def local_folder(runtime: "Runtime", number: int = 0) -> Path:
 
 
 @contextmanager
-def claimed_folder(runtime: "Runtime") -> Iterator[Path]:
+def claimed_folder(root: Path, skill_names: Iterable[str]) -> Iterator[Path]:
     """The first folder that no running server has, so a restart finds its own again.
 
     Servers that run side by side get one each: their credentials or policies may differ.
     """
     with ExitStack() as stack:
         for number in count():
-            folder = local_folder(runtime, number)
+            folder = local_folder(root, skill_names, number)
             with suppress(Timeout):
                 stack.enter_context(FileLock(folder / "server.lock", blocking=False, thread_local=False))
                 break

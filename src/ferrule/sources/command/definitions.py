@@ -27,7 +27,7 @@ class _Table(Settings):
     description: str = ""
     timeout: float = TIMEOUT
     read_only: bool = False
-    concurrency_safe: bool = False
+    concurrency_safe: bool | None = None
     destructive: bool | None = None
     idempotent: bool | None = None
     open_world: bool = False

@@ -16,11 +16,11 @@ from ferrule.core.schema.parameter import Parameter
 from ferrule.core.subject import Subject
 from ferrule.core.tool import Tool, ToolOptions
 from ferrule.core.verdict import Verdict, allow, deny
-from ferrule.runtime.callbacks import resolved
 from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.credentials import Credentials
 from ferrule.system.process import Completed, run_command
+from ferrule.system.tasks import maybe_await
 
 TIMEOUT = 30
 _PYTHON_TYPES: Json = {"string": str, "integer": int, "number": int | float, "boolean": bool}
@@ -151,7 +151,7 @@ class Command:
             if os.path.isabs(subject.text):
                 return deny(f"{subject.text} is outside the workspace")
         own = self.options.get("permission")
-        return await resolved(own(values, ctx)) if own else allow()
+        return await maybe_await(own(values, ctx)) if own else allow()
 
     async def run(self, values: Json, ctx: Context) -> Result:
         command = [self._locate() or self.program, *self._arguments(values, ctx)]

@@ -1,7 +1,7 @@
 """Pins: a record of imported definitions, so that a server cannot change one after it was reviewed."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,8 +12,8 @@ from ferrule.core.masking import mask_data
 from ferrule.core.resource import Prompt
 from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
+from ferrule.core.transform import Transform, TransformedSkill, with_options
 from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
-from ferrule.sources.config.view import View, changed
 from ferrule.sources.documents import read_document, write_document
 from ferrule.system.disk import user_folder
 
@@ -32,66 +32,75 @@ class Pins(msgspec.Struct):
     skills: dict[str, dict[str, Pin]]
 
 
-class Pinned(View):
-    """An imported skill. Once it has pins, a tool, prompt or template that is new or changed is disabled."""
+class Pinning(Transform):
+    """Pinning disables the tools, prompts and templates of a pinned skill that are new or have changed."""
 
-    def __init__(self, inner: Skill, origin: str) -> None:
-        self.file = _file_for(origin)
-        stored = _read(self.file).skills
-        self.pins = stored.get(inner.name)
+    def __init__(self, skill_name: str, origin: str) -> None:
+        self._skill_name = skill_name
+        self._file = _file_for(origin)
+        stored = _read(self._file).skills
+        self._pins = stored.get(skill_name)
         self._has_pinned_neighbours = bool(stored)
-        super().__init__(inner, inner.name)
 
-    def adapt(self, item: Item) -> Item:
-        for key, definition in _definitions([item] if self.pins is not None else []).items():
+    def apply(self, item: Item) -> Item:
+        if self._pins is None:
+            return item
+        for key, definition in _definitions([item]).items():
             if change := self._change_in(key, definition):
-                return changed(item, enabled=False, why_disabled=f"It is {change} since pinning. {_REMEDY}")
+                return with_options(
+                    item, enabled=False, why_disabled=f"It is {change} since pinning. {_REMEDY}"
+                )
         return item
 
-    @property
-    def problems(self) -> list[str]:  # type: ignore[override]
-        if self.pins is None:
-            is_forgotten = self._has_pinned_neighbours and self.inner.tools
-            return self.inner.problems + [f"it has no pins in {self.file}. {_REMEDY}"] * bool(is_forgotten)
-        return self.inner.problems + [
+    def problems(self, items: Sequence[Item]) -> list[str]:
+        if self._pins is None:
+            if self._has_pinned_neighbours and any(isinstance(item, Tool) for item in items):
+                return [f"it has no pins in {self._file}. {_REMEDY}"]
+            return []
+        return [
             f"{key} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
-            + _difference(self.pins.get(key), definition)
-            for key, definition in _definitions(self.inner.items).items()
+            + _difference(self._pins.get(key), definition)
+            for key, definition in _definitions(items).items()
             if (change := self._change_in(key, definition))
         ]
 
-    def pin(self) -> str:
-        definitions = _definitions(self.inner.items)
-        if self.failure or not definitions:
-            return f"{self.name}: it has listed nothing, so its pins stay as they were."
-        changes = {key: self._change_in(key, each) for key, each in definitions.items()}
-        stored = _read(self.file)
-        stored.skills[self.name] = {
-            key: Pin(digest(each), mask_data(each)) for key, each in definitions.items()
+    def pin(self, skill: Skill) -> str:
+        """Record the present definitions of the skill that this transforms, and return a line to print."""
+        name = self._skill_name
+        definitions = _definitions(skill.items)
+        if skill.failure or not definitions:
+            return f"{name}: it has listed nothing, so its pins stay as they were."
+        changes = {key: self._change_in(key, definition) for key, definition in definitions.items()}
+        stored = _read(self._file)
+        pins = {
+            key: Pin(digest(definition), mask_data(definition)) for key, definition in definitions.items()
         }
-        write_document(self.file, msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
-        self.pins = stored.skills[self.name]
-        self.refresh()
-        line = f"{self.name}: pinned {len(changes)} definition{'s' * (len(changes) != 1)} in {self.file}"
+        stored.skills[name] = pins
+        write_document(self._file, msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
+        self._pins = pins
+        noun = "definition" if len(pins) == 1 else "definitions"
+        line = f"{name}: pinned {len(pins)} {noun} in {self._file}"
         accepted = ", ".join(f"{key} ({change})" for key, change in changes.items() if change)
         return f"{line}, accepting {accepted}." if accepted else f"{line}."
 
     def _change_in(self, key: str, definition: Json) -> str:
-        if self.pins is None:
+        if self._pins is None:
             return ""
-        if key not in self.pins:
+        if key not in self._pins:
             return "new"
-        return "" if self.pins[key].sha256 == digest(definition) else "changed"
+        return "" if self._pins[key].sha256 == digest(definition) else "changed"
 
 
 def pin(skills: Iterable[Skill]) -> list[str]:
-    """Record the present definitions of open skills. Returns lines to print."""
+    """Record the present definitions of open skills, and return lines to print."""
     lines = []
     for skill in skills:
-        while isinstance(skill, View) and not isinstance(skill, Pinned):
+        while isinstance(skill, TransformedSkill):
+            for transform in skill.transforms:
+                if isinstance(transform, Pinning):
+                    lines.append(transform.pin(skill.inner))
+                    skill.refresh()
             skill = skill.inner
-        if isinstance(skill, Pinned):
-            lines.append(skill.pin())
     return lines or ["Nothing was pinned: no source is an MCP server, an OpenAPI file or a tool list."]
 
 

@@ -16,11 +16,11 @@ TEXTS = {"type": "array", "items": TEXT}
 _SHARED = {
     "description": TEXT,
     "timeout": {"type": "number", "exclusiveMinimum": 0},
-    **dict.fromkeys(("untrusted", "private", "open_world"), FLAG),
+    **dict.fromkeys(("untrusted", "private", "open_world", "concurrency_safe"), FLAG),
 }
 TOOL_KEYS = {
     **_SHARED,
-    **dict.fromkeys(("read_only", "concurrency_safe", "destructive", "idempotent"), FLAG),
+    **dict.fromkeys(("read_only", "destructive", "idempotent"), FLAG),
     "name": {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"},
 }
 SKILL_KEYS = {

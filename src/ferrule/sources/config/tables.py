@@ -13,7 +13,7 @@ from ferrule.policy.policy import Policy, with_rules
 from ferrule.policy.rules import Rule, RuleKind
 from ferrule.sources.config.hosts import HostConfig, launch_settings
 from ferrule.sources.config.settings import SKILL_KEYS, TABLE, TEXT, TEXTS, Mistake, checked
-from ferrule.sources.config.tailored import FOR_EVERY_TOOL, Tailored
+from ferrule.sources.config.transforms import FOR_EVERY_TOOL, configured
 from ferrule.sources.load import Entry, Loading
 from ferrule.sources.source import BUILT_IN, HOMES, Source
 
@@ -104,7 +104,7 @@ def _command_skill(loading: Loading, name: str, table: Json, folder: Path) -> Sk
     tables = {tool: shared | each for tool, each in table.pop("tools").items()}
     loading.variables.note([each.get("env") for each in tables.values()])
     try:
-        return Tailored(Skill(name, "", command_tools(tables, folder)), name, table, is_alone=True)
+        return configured(Skill(name, "", command_tools(tables, folder)), name, table, is_alone=True)
     except SetupError as error:
         raise Mistake(str(error)) from None
 

@@ -130,7 +130,6 @@ def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **opt
         call,
         operation.schema,
         read_only=method in READS,
-        concurrency_safe=method in READS,
         destructive=True if method == "DELETE" else None,
         idempotent=method in IDEMPOTENT,
         untrusted=True,

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ferrule.core.data import Json, as_table, at_pointer
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
+from ferrule.core.schema.refs import at_pointer
 from ferrule.sources.documents import parse_document, read_document
 
 MAX_BYTES = 100_000_000

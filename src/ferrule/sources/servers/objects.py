@@ -70,7 +70,6 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
         schema,
         output_schema=_object(definition, "outputSchema") or None,
         read_only=read_only,
-        concurrency_safe=read_only,
         destructive=None if read_only else stated.get("destructiveHint"),
         idempotent=stated.get("idempotentHint"),
         open_world=is_open,

@@ -11,8 +11,7 @@ from ferrule.core.errors import NotFound, ToolError
 from ferrule.sources.skills.folder import MAIN, MAX_BYTES, MAX_FILES, SkillFolder
 
 if TYPE_CHECKING:
-    from ferrule.mcp.server.methods import Method
-    from ferrule.mcp.server.request import Request
+    from ferrule.mcp.server.request import Method, Request
 
 
 def skill_uri(folder: SkillFolder, path: str = MAIN) -> str:

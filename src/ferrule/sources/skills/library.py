@@ -28,7 +28,7 @@ MAX_DEPTH = 4
 MAX_LISTED_FILES = 100
 _HOMES = (".agents/skills", ".claude/skills", ".goose/skills")
 _NAME = Parameter(description="The skill's name.")
-_READING: Json = {"read_only": True, "concurrency_safe": True}
+_READING: Json = {"read_only": True}
 
 
 def usual_homes(project: str | os.PathLike[str] = ".") -> list[Path]:

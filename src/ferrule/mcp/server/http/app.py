@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -20,21 +20,27 @@ from ferrule.mcp.protocol.messages import (
     ProtocolError,
     decode,
 )
+from ferrule.mcp.server.connection import Connection
 from ferrule.mcp.server.http.auth import METADATA_PATH, Auth
 from ferrule.mcp.server.http.exchange import Exchange, HttpError, Receive, Scope, Transmit
 from ferrule.mcp.server.http.gate import Gate, is_network_address
-from ferrule.mcp.server.http.legacy_sessions import LegacySession, LegacySessions, bequeath, inherit
-from ferrule.mcp.server.request import Peer
-from ferrule.mcp.server.server import Server
-from ferrule.runtime.runtime import Runtime
+from ferrule.mcp.server.http.legacy_sessions import (
+    LegacySession,
+    LegacySessions,
+    carry_over_taint,
+    inherit_taint,
+)
+from ferrule.mcp.server.server import OpenServer, Server
+from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
+from ferrule.system.ticker import Ticker
 
 if TYPE_CHECKING:
     from ferrule.mcp.server.http.siblings import Siblings
 
 _PREFLIGHT = b"access-control-request-headers"
 _ANONYMOUS = Caller()
-_ESTATE = "estate"
+_CARRIED_OVER = "estate"
 """The conversation that holds, for each caller, the marks of legacy sessions that have ended."""
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
 
@@ -43,12 +49,18 @@ class App:
     """Answers at `/mcp`, and at `/` so that it can be mounted at `/mcp`. `/health` needs no token."""
 
     def __init__(
-        self, runtime: Runtime, auth: Auth | None, hosts: Iterable[str], origins: Iterable[str]
+        self,
+        runtime: BaseRuntime,
+        open_server: OpenServer,
+        auth: Auth | None,
+        hosts: Iterable[str],
+        origins: Iterable[str],
     ) -> None:
         if not auth and (local := [skill.name for skill in runtime.skills.values() if skill.needs_token]):
             raise SetupError(f"Over HTTP, {' and '.join(local)} can be served only with auth.")
         self.runtime = runtime
-        runtime.is_served = True
+        self._open_server = open_server
+        self._exit_stack = AsyncExitStack()
         self.siblings: Siblings | None = None
         """The other workers, if this process is one of several."""
         self._auth = auth
@@ -70,7 +82,7 @@ class App:
             self._server = None
             for session in [*self._legacy.all.values()]:
                 self._legacy.remove(session)
-            await self.runtime.__aexit__()
+            await self._exit_stack.aclose()
 
     def stop_streams(self) -> None:
         """End the responses that would never end, so that a graceful stop waits only for calls."""
@@ -82,9 +94,10 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, transmit: Transmit) -> None:
         if scope["type"] != "http":
             return await self._live(receive, transmit) if scope["type"] == "lifespan" else None
-        exchange = Exchange(scope, receive, transmit)
+        server = self._server or await self._open()
+        exchange = Exchange(scope, receive, transmit, self._ticker)
         try:
-            await self._route(scope, exchange)
+            await self._route(scope, exchange, server)
         except HttpError as error:
             await exchange.respond(error.status, error.response(), error.headers)
         except ProtocolError as error:
@@ -103,14 +116,15 @@ class App:
 
     async def _open(self) -> Server:
         async with self._opening:  # A mounted app gets no lifespan events, so the first request opens it.
-            self._server = self._server or Server(await self.runtime.__aenter__())
+            if self._server is None:
+                self._ticker = Ticker()
+                self._server = await self._exit_stack.enter_async_context(self._open_server())
             return self._server
 
-    async def _route(self, scope: Scope, exchange: Exchange) -> None:
-        server = self._server or await self._open()
+    async def _route(self, scope: Scope, exchange: Exchange, server: Server) -> None:
         path, method, given = scope["path"], scope["method"], exchange.headers
         path = path.removeprefix(scope.get("root_path", "")).rstrip("/")
-        if not self.runtime.starter.is_here():
+        if asyncio.get_running_loop() is not self._ticker.loop:
             raise HttpError(
                 500, "The app has moved to another event loop. Give its `lifespan` to the outer app."
             )
@@ -126,7 +140,7 @@ class App:
             self._recall_marks(address, port)
         caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
         if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
-            body = await exchange.read_body(self.runtime.starter)
+            body = await exchange.read_body()
             return await self.siblings.forward(owner, method, exchange, body)
         if method == "POST":
             return await self._post(exchange, server, caller)
@@ -146,7 +160,7 @@ class App:
         self._has_been_reached = True
         # A test client's address is a made-up name, and one test must not mark the next.
         if is_network_address(address) or address.startswith("/"):
-            self.runtime.state.outlast_restarts(digest([str(self.runtime.root), port or address]))
+            self.runtime.store.keep_marks_across_restarts(digest([str(self.runtime.root), port or address]))
 
     async def _side_route(self, path: str, exchange: Exchange, server: Server) -> None:
         if path == "/health":
@@ -161,7 +175,7 @@ class App:
     async def _post(self, exchange: Exchange, server: Server, caller: Caller) -> None:
         given = exchange.headers
         _check_media_types(given.get(b"content-type", b""), given.get(b"accept", b"*/*"))
-        message = decode(await exchange.read_body(self.runtime.starter))
+        message = decode(await exchange.read_body())
         params = message.params or {}
         meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
         conversation = f"host:{meta[CONVERSATION_KEY]}"[:300] if CONVERSATION_KEY in meta else ""
@@ -169,33 +183,41 @@ class App:
             if VERSION_KEY in meta:
                 exchange.modern = True
                 self._check_headers(given, message)
-                peer = Peer(exchange.send)
+                connection = Connection(exchange.send)
             elif message.method == "initialize":
                 return await self._initialize(exchange, server, caller, message)
             elif given.get(b"mcp-protocol-version") not in _LEGACY_HEADERS:
                 if message.id is None and b"mcp-session-id" not in given:
-                    return await exchange.answer(None)
+                    return await exchange.respond(202)
                 raise ProtocolError(
                     INVALID_PARAMS, f"Send {VERSION_KEY} in `_meta`, or speak one of {LEGACY}."
                 )
             else:
-                peer = legacy = await self._find_legacy(given, caller)
+                connection = legacy = await self._find_legacy(given, caller)
                 conversation = conversation or f"session:{legacy.id}"
         except ProtocolError as error:
             error.id = message.id
             raise
-        session = self._session(caller, conversation)
-        return await exchange.answer(server.receive(message, peer, session, exchange.send))
+        if not server.receive(message, connection, self._session(caller, conversation), exchange):
+            return await exchange.respond(202)
+        try:
+            return await exchange.deliver()
+        finally:
+            if not exchange.has_response and message.id in connection.running:  # The client has gone.
+                connection.running[message.id].cancel()
 
     async def _initialize(self, exchange: Exchange, server: Server, caller: Caller, message: Message) -> None:
         legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
         session = self._session(caller, f"session:{legacy.id}")
         with _needing_state():
-            await inherit(session, self._session(caller, _ESTATE))
-        reply = server.receive(message, legacy, session, exchange.send)
-        if legacy.version:
-            self._legacy.add(legacy)
-        await exchange.answer(reply, [(b"mcp-session-id", legacy.id.encode())] if legacy.version else [])
+            await inherit_taint(session, self._session(caller, _CARRIED_OVER))
+        if not server.receive(message, legacy, session, exchange):
+            return await exchange.respond(202)
+        response = await exchange.wait_for_response()
+        if not legacy.version:
+            return await exchange.respond(200, response)
+        self._legacy.add(legacy)
+        return await exchange.respond(200, response, [(b"mcp-session-id", legacy.id.encode())])
 
     async def _find_legacy(self, given: dict[bytes, bytes], caller: Caller) -> LegacySession:
         if b"mcp-session-id" not in given:
@@ -204,7 +226,9 @@ class App:
         if legacy := self._legacy.find(id, caller):
             return legacy
         with _needing_state():
-            await bequeath(self._session(caller, f"session:{id}"), self._session(caller, _ESTATE))
+            await carry_over_taint(
+                self._session(caller, f"session:{id}"), self._session(caller, _CARRIED_OVER)
+            )
         raise HttpError(404, "The session has ended. Start another with `initialize`.")
 
     def _check_headers(self, given: dict[bytes, bytes], message: Message) -> None:
@@ -217,7 +241,8 @@ class App:
             headers.expect(given, name, headers.value_at(params.get("arguments"), path))
 
     def _new_session(self, caller: Caller, conversation: str) -> Session:
-        return self.runtime.session(caller=caller, id=conversation)
+        # Requests that name no conversation may come from any number of clients, so they never take turns.
+        return self.runtime.session(caller=caller, id=conversation, ordered=bool(conversation))
 
 
 @contextmanager

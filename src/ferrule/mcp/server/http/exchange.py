@@ -10,7 +10,8 @@ from typing import Any
 from ferrule.core.data import Json
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import MAX_MESSAGE_BYTES, ProtocolError, encode, too_large
-from ferrule.system.eager import Started, Starter
+from ferrule.system.tasks import settle
+from ferrule.system.ticker import Ticker
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
@@ -21,8 +22,8 @@ BODY_SECONDS = 10
 SLOWEST_BYTES_PER_SECOND = 100_000
 KEEP_ALIVE_SECONDS = 15
 MAX_QUEUED = 1000
-_JSON = (b"content-type", b"application/json")
-_SSE = [
+_JSON_HEADER = (b"content-type", b"application/json")
+_SSE_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
@@ -33,7 +34,8 @@ _MODERN_STATUS = {messages.METHOD_NOT_FOUND: 404, messages.INTERNAL_ERROR: 200}
 class HttpError(ProtocolError):
     def __init__(self, status: int, message: str, headers: Headers = ()) -> None:
         super().__init__(messages.INTERNAL_ERROR if status >= 500 else messages.INVALID_REQUEST, message)
-        self.status, self.headers = status, headers
+        self.status = status
+        self.headers = headers
 
 
 @lru_cache(maxsize=256)
@@ -46,53 +48,55 @@ def is_loopback(host: str) -> bool:
 
 
 class Exchange:
+    """An Exchange reads one HTTP request, and is the `ResponseStream` of the MCP request in it.
+
+    Most exchanges are over in milliseconds, so what guards a slow one starts only at the ticker's next tick.
+    """
+
     modern = False
     """Errors have an HTTP status of their own only in the modern era. Legacy clients expect 200."""
-    received = 0
+    _received_bytes = 0
+    _is_finished = False
+    _response: Json | None = None
     _queue: deque[Json] | None = None
-    _wake: asyncio.Event | None = None
+    _waiter: asyncio.Future[None] | None = None
+    _watcher: asyncio.Task[None] | None = None
+    _is_too_slow = False
 
-    def __init__(self, scope: Scope, receive: Receive, transmit: Transmit) -> None:
+    def __init__(self, scope: Scope, receive: Receive, transmit: Transmit, ticker: Ticker) -> None:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.receive, self.transmit = receive, transmit
+        self.receive = receive
+        self.transmit = transmit
+        self._ticker = ticker
 
-    async def read_body(self, starter: Starter) -> bytes:
-        """Most bodies arrive with their headers, and need no timer."""
-        body = starter.start(self._read())
-        if not isinstance(body, Started):
-            return body
-        start = starter.loop.time()
+    @property
+    def has_response(self) -> bool:
+        return self._response is not None
+
+    async def read_body(self) -> bytes:
+        """Return the request's body. Raises `HttpError` if it is too large or too slow."""
+        task = asyncio.current_task()
+        assert task
+        self._ticker.start(self, self._enforce_body_deadline, task)
         try:
-            while not body.done():
-                left = start + BODY_SECONDS + self.received / SLOWEST_BYTES_PER_SECOND - starter.loop.time()
-                if left <= 0:
-                    raise HttpError(408, "The body arrived too slowly.", [(b"connection", b"close")])
-                await asyncio.wait([body], timeout=left)
-            return body.result()
+            return await self._read_body()
+        except asyncio.CancelledError:
+            if self._is_too_slow and not task.uncancel():
+                raise HttpError(408, "The body arrived too slowly.", [(b"connection", b"close")]) from None
+            raise
         finally:
-            body.cancel()
-
-    async def _read(self) -> bytes:
-        declared = self.headers.get(b"content-length", b"0")
-        pieces = []
-        while self.received <= MAX_MESSAGE_BYTES and int(declared) <= MAX_MESSAGE_BYTES:
-            event = await self.receive()
-            pieces.append(event.get("body", b""))
-            self.received += len(pieces[-1])
-            if not event.get("more_body") and self.received <= MAX_MESSAGE_BYTES:
-                return b"".join(pieces)
-        raise HttpError(413, str(too_large()), [(b"connection", b"close")])
+            self._stop_watching()
 
     def always_send(self, headers: Headers) -> None:
         """Add headers to the response, whichever it turns out to be."""
         transmit = self.transmit
 
-        def with_headers(event: Scope) -> Awaitable[None]:
-            return transmit(
-                {**event, "headers": [*event["headers"], *headers]} if "headers" in event else event
-            )
+        def transmit_with_headers(event: Scope) -> Awaitable[None]:
+            if "headers" in event:
+                event = {**event, "headers": [*event["headers"], *headers]}
+            return transmit(event)
 
-        self.transmit = with_headers
+        self.transmit = transmit_with_headers
 
     def send(self, message: Json) -> None:
         """Queue a message for the stream. A client that falls far behind loses notifications."""
@@ -100,65 +104,116 @@ class Exchange:
             self._queue = deque()
         if len(self._queue) < MAX_QUEUED or "id" in message:
             self._queue.append(message)
-        if self._wake:
-            self._wake.set()
+        self._wake()
+
+    def finish(self, response: Json | None) -> None:
+        if not self._is_finished:
+            self._is_finished = True
+            self._response = response
+            self._wake()
 
     async def respond(self, status: int, body: Json | None = None, headers: Headers = ()) -> None:
         data = b"" if body is None else encode(body)
-        headers = [_JSON, (b"content-length", b"%d" % len(data)), *headers]
-        await self.transmit(
-            {"type": "http.response.start", "status": status, "headers": headers[body is None :]}
-        )
+        headers = [(b"content-length", b"%d" % len(data)), *headers]
+        if body is not None:
+            headers.append(_JSON_HEADER)
+        await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
         await self.transmit({"type": "http.response.body", "body": data})
 
-    async def answer(self, reply: Json | asyncio.Future[Json] | None, headers: Headers = ()) -> None:
-        if isinstance(reply, dict) and not self._queue:
-            has_status = self.modern and "error" in reply
-            status = _MODERN_STATUS.get(reply["error"]["code"], 400) if has_status else 200
-            return await self.respond(status, reply, headers)
-        if reply is None:
-            return await self.respond(202)
-        if isinstance(reply, dict):
-            ready, reply = reply, asyncio.get_running_loop().create_future()
-            reply.set_result(ready)
-        return await self.follow(reply)
+    async def wait_for_response(self) -> Json | None:
+        """Wait for the response to a request that takes no time and sends nothing before it."""
+        while not self._is_finished:
+            await self._wait()
+        return self._response
 
-    async def follow(self, reply: asyncio.Future[Json], *, streaming: bool = False) -> None:
-        """Wait for a reply, passing on what comes before it. A client that disconnects cancels it."""
-        self._wake = wake = asyncio.Event()
-        disconnect = asyncio.ensure_future(self._disconnected())
-        reply.add_done_callback(lambda _: wake.set())
-        disconnect.add_done_callback(lambda _: reply.cancel())
+    async def deliver(self, *, as_stream: bool = False) -> None:
+        """Send the response, and what comes before it. Return early if the client disconnects."""
         try:
-            if not (streaming or self._queue):
-                await self._pause(wake)
-            if reply.done() and not reply.cancelled() and not self._queue:
-                return await self.answer(reply.result())
-            await self.transmit({"type": "http.response.start", "status": 200, "headers": _SSE})
-            while not reply.done():
-                wake.clear()
-                await self._emit(more=True)
-                if not reply.done():
-                    await self._pause(wake)
-            if not reply.cancelled():
-                self.send(reply.result())
-            return await self._emit(more=False)
+            if not self._is_finished:
+                self._ticker.start(self, self._watch_connection)
+                if not (as_stream or self._queue):
+                    await self._wait()
+            if self._response is not None and not self._queue:
+                await self.respond(self._status_of(self._response), self._response)
+            else:
+                await self._stream_events()
         finally:
-            disconnect.cancel()
-            reply.cancel()
+            self._stop_watching()
 
-    async def _disconnected(self) -> None:
-        while (await self.receive())["type"] != "http.disconnect":
-            pass
+    async def _read_body(self) -> bytes:
+        declared_bytes = int(self.headers.get(b"content-length", b"0"))
+        pieces = []
+        while declared_bytes <= MAX_MESSAGE_BYTES:
+            event = await self.receive()
+            pieces.append(event.get("body", b""))
+            self._received_bytes += len(pieces[-1])
+            if self._received_bytes > MAX_MESSAGE_BYTES:
+                break
+            if not event.get("more_body"):
+                return b"".join(pieces)
+        raise HttpError(413, str(too_large()), [(b"connection", b"close")])
 
-    async def _pause(self, wake: asyncio.Event) -> None:
-        timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, wake.set)
-        try:
-            await wake.wait()
-        finally:
-            timer.cancel()
+    def _status_of(self, response: Json) -> int:
+        if self.modern and "error" in response:
+            return _MODERN_STATUS.get(response["error"]["code"], 400)
+        return 200
 
-    async def _emit(self, more: bool) -> None:
+    async def _stream_events(self) -> None:
+        await self.transmit({"type": "http.response.start", "status": 200, "headers": _SSE_HEADERS})
+        while not self._is_finished:
+            await self._transmit_queue(more=True)
+            if not (self._is_finished or self._queue):
+                await self._wait()
+        if self._response is not None:
+            self.send(self._response)
+        await self._transmit_queue(more=False)
+
+    async def _transmit_queue(self, more: bool) -> None:
         queue, self._queue = self._queue or (), None
-        body = b"".join(b"event: message\ndata: %b\n\n" % encode(each) for each in queue) or b":\n\n"
-        await self.transmit({"type": "http.response.body", "body": body, "more_body": more})
+        events = b"".join(b"event: message\ndata: %b\n\n" % encode(message) for message in queue)
+        keep_alive = b":\n\n"
+        await self.transmit({"type": "http.response.body", "body": events or keep_alive, "more_body": more})
+
+    def _wait(self) -> asyncio.Future[None]:
+        self._waiter = self._ticker.loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        if self._waiter:
+            settle(self._waiter, None)
+
+    def _enforce_body_deadline(self, reader: asyncio.Task[Any]) -> None:
+        async def enforce() -> None:
+            loop = self._ticker.loop
+            started = loop.time()
+            while True:
+                allowed_seconds = BODY_SECONDS + self._received_bytes / SLOWEST_BYTES_PER_SECOND
+                remaining = started + allowed_seconds - loop.time()
+                if remaining <= 0:
+                    break
+                await asyncio.sleep(remaining)
+            self._is_too_slow = True
+            reader.cancel()
+
+        self._watcher = asyncio.create_task(enforce())
+
+    def _watch_connection(self) -> None:
+        async def watch() -> None:
+            while True:
+                try:
+                    async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                        event = await self.receive()
+                except TimeoutError:
+                    self._wake()  # With nothing in the queue, that sends a keep-alive.
+                    continue
+                if event["type"] == "http.disconnect":
+                    self.finish(None)
+                    return
+
+        self._watcher = asyncio.create_task(watch())
+
+    def _stop_watching(self) -> None:
+        self._ticker.cancel(self)
+        if self._watcher:
+            self._watcher.cancel()
+            self._watcher = None

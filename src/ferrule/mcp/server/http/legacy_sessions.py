@@ -1,14 +1,13 @@
 """The sessions that legacy clients open over HTTP."""
 
-import asyncio
 import os
 import time
 from collections import OrderedDict
 
 from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
+from ferrule.mcp.server.connection import Connection
 from ferrule.mcp.server.http.exchange import Exchange, HttpError
-from ferrule.mcp.server.request import Peer
 from ferrule.runtime.session import Session
 
 MAX_SESSIONS = 10_000
@@ -16,13 +15,13 @@ IDLE_SECONDS = 24 * 3600
 INHERIT_SECONDS = 15 * 60
 
 
-class LegacySession(Peer):
+class LegacySession(Connection):
     def __init__(self, caller: Caller, prefix: str = "") -> None:
         super().__init__(self._to_stream)
         self.id = prefix + os.urandom(16).hex()
         self.owner = caller.id
         self.used = time.monotonic()
-        self._stream: tuple[Exchange, asyncio.Future[Json]] | None = None
+        self._stream: Exchange | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -31,16 +30,17 @@ class LegacySession(Peer):
     async def stream(self, exchange: Exchange) -> None:
         """Carry changes on a GET. A newer one replaces it, since each message goes on one stream only."""
         self.end_stream()
-        self._stream = stream = exchange, asyncio.get_running_loop().create_future()
+        self._stream = exchange
         try:
-            await exchange.follow(stream[1], streaming=True)
+            await exchange.deliver(as_stream=True)
         finally:
             self.used = time.monotonic()
-            self._stream = None if self._stream is stream else self._stream
+            if self._stream is exchange:
+                self._stream = None
 
     def end_stream(self) -> None:
         if self._stream:
-            self._stream[1].cancel()
+            self._stream.finish(None)
 
     def close(self) -> None:
         self.end_stream()
@@ -48,7 +48,7 @@ class LegacySession(Peer):
 
     def _to_stream(self, message: Json) -> None:
         if self._stream:
-            self._stream[0].send(message)
+            self._stream.send(message)
 
 
 class LegacySessions:
@@ -83,24 +83,24 @@ class LegacySessions:
         return time.monotonic() - session.used > IDLE_SECONDS and not session.is_busy
 
 
-async def bequeath(ended: Session, estate: Session) -> None:
-    """Leave the marks of a session that its client has just found gone, after a restart or a long pause.
+async def carry_over_taint(ended: Session, caller_record: Session) -> None:
+    """Keep the marks of a session that its client has just found gone, after a restart or a long pause.
 
     That client starts another, while its model still has what was read. Nothing says which of the
-    caller's next sessions that is, so for a while they all inherit.
+    caller's next sessions that is, so for a while they all inherit the marks.
     """
     if marks := await ended.marks():
-        if not await _is_open(estate):
-            await estate.reset()
-        await estate.runtime.state.add_marks(estate.key, marks)
-        await estate.records("estate").put("opened", str(time.time()))
+        if not await _is_recent(caller_record):
+            await caller_record.reset()
+        await caller_record.conversation.add_marks(marks)
+        await caller_record.conversation.records("estate").put("opened", str(time.time()))
 
 
-async def inherit(new: Session, estate: Session) -> None:
-    if await _is_open(estate):
-        await new.runtime.state.add_marks(new.key, await estate.marks())
+async def inherit_taint(new: Session, caller_record: Session) -> None:
+    if await _is_recent(caller_record):
+        await new.conversation.add_marks(await caller_record.marks())
 
 
-async def _is_open(estate: Session) -> bool:
-    opened = await estate.records("estate").get("opened")
-    return opened is not None and time.time() - float(opened) < INHERIT_SECONDS
+async def _is_recent(caller_record: Session) -> bool:
+    carried_at = await caller_record.conversation.records("estate").get("opened")
+    return carried_at is not None and time.time() - float(carried_at) < INHERIT_SECONDS

@@ -1,71 +1,32 @@
-"""Running the HTTP app on uvicorn."""
+"""Listening on a port, with the auth that its address needs."""
 
 import os
 import shlex
-import signal
 import socket
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from functools import partial
-
-import uvicorn
 
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
 from ferrule.mcp.server.http.app import App
 from ferrule.mcp.server.http.auth import Auth, Tokens
 from ferrule.mcp.server.http.exchange import is_loopback
-from ferrule.runtime.runtime import Runtime
+from ferrule.mcp.server.http.uvicorn_server import HttpServer
+from ferrule.mcp.server.server import OpenServer
+from ferrule.runtime.runtime import BaseRuntime
 from ferrule.system.loop import run
-
-STOP_SECONDS = 120
-
-
-class HttpServer(uvicorn.Server):
-    def __init__(self, app: App, announce: Callable[[], None]) -> None:
-        config = uvicorn.Config(
-            app,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=75,  # Longer than proxies keep theirs, so that they do the closing.
-            timeout_graceful_shutdown=STOP_SECONDS,
-        )
-        super().__init__(config)
-        self._app, self._announce = app, announce
-
-    async def live(self, listener: socket.socket) -> None:
-        """Open the skills, serve until a signal, and close them."""
-        # uvicorn raises the signal again once it has stopped, before the skills close.
-        with suppress(ValueError):
-            signal.signal(signal.SIGTERM, lambda *_: None)
-        async with self._app.lifespan():
-            self._announce()
-            await self.serve([listener])
-            if self._app.runtime.tasks:
-                await self._app.runtime.tasks.close(drain=True)
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._app.stop_streams()
-        await super().shutdown(sockets)
 
 
 def serve_http(
-    runtime: Runtime,
+    runtime: BaseRuntime,
+    open_server: OpenServer,
     address: str,
     auth: Auth | None,
     hosts: Iterable[str],
     origins: Iterable[str],
     workers: int,
 ) -> None:
-    if workers > 1 and sys.platform == "win32":
-        raise SetupError("Windows cannot fork workers. Run several replicas with --state instead.")
     host, port = parse_address(address)
     auth = auth or Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
     if auth is None and not is_loopback(host):
@@ -74,7 +35,7 @@ def serve_http(
     if auth is None and any(skill.needs_token for skill in runtime.skills.values()):
         token = os.urandom(24).hex()
         auth = Tokens({token: Caller()})  # The same caller at each start, so that it keeps its notes.
-    app = App(runtime, auth, hosts, origins)
+    app = App(runtime, open_server, auth, hosts, origins)
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
         if workers == 1:
@@ -99,7 +60,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise SetupError(f"Cannot listen on {host}:{port}: {error.strerror}") from None
 
 
-def _announce(runtime: Runtime, host: str, port: int, token: str | None) -> None:
+def _announce(runtime: BaseRuntime, host: str, port: int, token: str | None) -> None:
     url = f"http://[{host}]:{port}/mcp" if ":" in host else f"http://{host}:{port}/mcp"
     tools = runtime.tools()
     lines = [

@@ -20,10 +20,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.mcp.server.http.app import App
-from ferrule.mcp.server.http.listener import HttpServer
 from ferrule.mcp.server.http.siblings import Siblings
-from ferrule.runtime.store.shared import SharedState
-from ferrule.runtime.store.sqlite import Sqlite, claimed_folder
+from ferrule.mcp.server.http.uvicorn_server import HttpServer
 from ferrule.system import loop
 
 RESTART_SECONDS = 1
@@ -31,10 +29,7 @@ _READY = b"\0"
 
 
 def serve_workers(app: App, listener: socket.socket, announce: Callable[[], None], count: int) -> None:
-    runtime = app.runtime
     with ExitStack() as stack:
-        if runtime.state.database is None:
-            runtime.state = SharedState(Sqlite(stack.enter_context(claimed_folder(runtime))))
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ferrule-")))
         pool = _Pool(app, listener, [Siblings(folder, number, count) for number in range(count)])
         stack.callback(pool.stop)
@@ -120,10 +115,6 @@ class _Pool:
                 loop.run(_Worker(self._app, channel).live(place.listen()))
             except SetupError as error:
                 channel.sendall(mask(str(error)).encode()[:4096])
-        if self._app.runtime.is_traced:
-            from ferrule.ext.tracing import flush
-
-            flush()
 
 
 class _Worker(HttpServer):

@@ -1,4 +1,4 @@
-"""A catalog that lists three tools: one to search, and two to call what was found."""
+"""A catalog transform that lists three tools: one to search, and two to call what was found."""
 
 import heapq
 import threading
@@ -11,16 +11,15 @@ from msgspec import Meta
 
 from ferrule.core.context import Context
 from ferrule.core.data import Json
-from ferrule.core.errors import NotFound, ToolError, require_extra
+from ferrule.core.errors import Invalid, NotFound, ToolError, require_extra
 from ferrule.core.masking import log
 from ferrule.core.schema.parameter import Parameter
-from ferrule.core.skill import Item, Skill
+from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
+from ferrule.core.transform import Route, Toolset, Transform
 from ferrule.core.verdict import Caller
 from ferrule.ext.search.lexical import LexicalIndex
 from ferrule.mcp.protocol.objects import tool_object
-from ferrule.policy.policy import Policy
-from ferrule.runtime.catalog import Catalog
 
 Ranking = Literal["lexical", "semantic"]
 MAX_RESULTS = 100
@@ -37,7 +36,7 @@ class Found(TypedDict):
 
 class _Index:
     def __init__(self, tools: Sequence[Tool], ranking: Ranking | None) -> None:
-        self._tools = tools
+        self.tools = tools
         self._lexical = LexicalIndex(tools)
         self._semantic = None
         if tools and ranking != "lexical" and all(map(find_spec, _SEMANTIC_MODULES)):
@@ -56,20 +55,28 @@ class _Index:
         heap = [(-score, position) for position, score in enumerate(scores) if score > 0]
         heapq.heapify(heap)
         while heap:
-            yield self._tools[heapq.heappop(heap)[1]]
+            yield self.tools[heapq.heappop(heap)[1]]
 
 
-class SearchCatalog(Catalog):
-    """With no ranking named, it is semantic where that extra is installed."""
+class Search(Transform):
+    """Search shows a model a way to find tools. Its ranking defaults to semantic, if that is installed."""
 
-    def __init__(self, policy: Policy, ranking: Ranking | None) -> None:
-        super().__init__(policy)
+    def __init__(self, ranking: Ranking | None = None) -> None:
         if ranking == "semantic":
             require_extra("semantic", *_SEMANTIC_MODULES)
         self._ranking = ranking
-        self._indexes: list[_Index] = []
+
+    def wrap(self, toolset: Toolset) -> Toolset:
+        return _SearchToolset(toolset, self._ranking)
+
+
+class _SearchToolset:
+    def __init__(self, inner: Toolset, ranking: Ranking | None) -> None:
+        self._inner = inner
+        self._ranking = ranking
+        self._index: _Index | None = None
         self._indexing = threading.Lock()
-        finder = Tool.from_function(self.search_tools, read_only=True, concurrency_safe=True, timeout=600)
+        finder = Tool.from_function(self.search_tools, read_only=True, timeout=600)
         # `route` turns a call of these two into a call of the tool that it names, so they never run.
         reader = Tool(
             "call_read_only_tool",
@@ -84,7 +91,8 @@ class SearchCatalog(Catalog):
             description="Call a tool that search_tools found and that may change something.",
             read_only=False,
         )
-        self._front = Skill("search", items=[finder, reader, writer])
+        self._skill = Skill("search", items=[finder, reader, writer])
+        self.tools: Sequence[Tool] = [finder, reader, writer]
 
     def search_tools(
         self,
@@ -93,41 +101,56 @@ class SearchCatalog(Catalog):
         limit: Annotated[int, Meta(ge=1, le=MAX_RESULTS), "How many tools to return."] = 5,
     ) -> Found:
         """Find tools for a task, best first. Then use one through call_read_only_tool or call_tool."""
-        usable = (tool for tool in self._index().ranked(query) if self._is_usable(tool, ctx.caller))
-        return {"tools": [*map(tool_object, islice(usable, limit))]}
+        usable = (tool for tool in self._current_index().ranked(query) if self._is_usable(tool, ctx))
+        return {"tools": [tool_object(tool) for tool in islice(usable, limit)]}
 
-    def _is_usable(self, tool: Tool, caller: Caller) -> bool:
-        return self.offers(tool, caller) and (self.policy.mode != "plan" or tool.read_only is not False)
+    def offers(self, tool: Tool, caller: Caller) -> bool:
+        return self._inner.offers(tool, caller)
 
-    def _index(self) -> _Index:
-        with self._indexing:
-            indexes = self._indexes  # A change swaps the list, so an index of old tools is not kept.
-            if not indexes:
-                indexes.append(_Index([entry.item for entry in [*self.tools.values()]], self._ranking))
-            return indexes[0]
-
-    def skill_changed(self, skill: Skill, removed: list[Item], added: list[Item]) -> None:
-        super().skill_changed(skill, removed, added)
-        self._indexes = []
-
-    def listed(self, caller: Caller) -> list[Tool]:
-        return [tool for tool in self._front.tools.values() if self.offers(tool, caller)]
-
-    def route(self, name: str, arguments: Any, caller: Caller) -> tuple[Skill, Tool, Any]:
-        outer = self._front.tools.get(name)
+    def route(self, name: str, arguments: Any, caller: Caller) -> Route:
+        outer = self._skill.tools.get(name)
         if outer is None or not self.offers(outer, caller):
-            return super().route(name, arguments, caller)
+            return self._inner.route(name, arguments, caller)
         if name == "search_tools":
-            return self._front, outer, arguments
+            return self._skill, outer, arguments
         arguments = outer.validator.accept(arguments)
         try:
-            skill, tool, inner = super().route(arguments["name"], arguments.get("arguments", {}), caller)
+            skill, tool, arguments = self._inner.route(
+                arguments["name"], arguments.get("arguments", {}), caller
+            )
         except NotFound as error:
-            raise ToolError(f"{error} Use search_tools to find tools.") from None
-        # A host may run read-only tools unasked, so nothing else can be let through this one.
-        if outer.read_only and not tool.holds(tool.read_only, tool.validator.accept(inner)):
-            raise ToolError(f"This call of {tool.name} is not read-only. Use call_tool.")
-        return skill, tool, inner
+            raise NotFound(f"{error} Use search_tools to find tools.") from None
+        if outer.read_only and tool.read_only is not True:
+            tool = _only_for_reading(tool)
+        return skill, tool, arguments
+
+    def _is_usable(self, tool: Tool, ctx: Context) -> bool:
+        return self._inner.offers(tool, ctx.caller) and (ctx.mode != "plan" or tool.read_only is not False)
+
+    def _current_index(self) -> _Index:
+        with self._indexing:
+            tools = self._inner.tools
+            if self._index is None or self._index.tools is not tools:
+                self._index = _Index(tools, self._ranking)
+            return self._index
+
+
+def _only_for_reading(tool: Tool) -> Tool:
+    """A host may run read-only tools unasked, so `call_read_only_tool` must let no other call through."""
+    problem = f"This call of {tool.name} is not read-only. Use call_tool."
+    if tool.read_only is False:
+        raise Invalid(problem)
+
+    def read_only(arguments: Json) -> bool:
+        if not tool.holds(tool.read_only, arguments):
+            raise ToolError(
+                problem
+            )  # This denies the call, whenever and with whatever arguments it is judged.
+        return True
+
+    reader = tool.replace(read_only=read_only)
+    reader.validator = tool.validator  # Compiling the schema again would cost more than the call.
+    return reader
 
 
 def _unreachable(arguments: Json, ctx: Context) -> None:

@@ -5,14 +5,17 @@ import os
 import time
 from contextlib import suppress
 from hashlib import sha256
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from ferrule.core.errors import SetupError, require_extra
-from ferrule.policy.taint import Mark, Marks, with_marks
+from ferrule.core.marks import Mark, Marks
+from ferrule.policy.taint import with_marks
+from ferrule.runtime.locks import Lock
 from ferrule.runtime.store.database import Database, Unavailable
 from ferrule.runtime.store.journal import Journal
-from ferrule.runtime.store.memory import DAY, IDLE_SECONDS, State
+from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS
 from ferrule.system.threads import in_thread
 
 FORMAT = 1
@@ -31,23 +34,25 @@ CREATE TABLE IF NOT EXISTS ferrule_mail (
 """
 
 
-def from_url(url: str) -> "SharedState":
+def store_from_url(url: str) -> "SqlStore":
     if not url.startswith(("postgresql://", "postgres://")):
         raise SetupError("The state is a URL such as postgresql://user@host/database.")
-    require_extra("postgres", "psycopg")
+    require_extra("postgres", "psycopg", "psycopg_pool")
     from ferrule.runtime.store.postgres import Postgres
 
     try:
-        return SharedState(Postgres(url), url)
+        return SqlStore(Postgres(url), url)
     except ValueError as error:
         raise SetupError(f"The state's URL cannot be read: {error}") from None
 
 
-class SharedState(State):
-    """Nothing is cached, so each method raises `Unavailable` while the database is down."""
+class SqlStore:
+    """A SqlStore is the `Store` that processes share. Its methods raise `Unavailable` during an outage."""
 
     def __init__(self, database: Database, url: str | None = None) -> None:
-        self.database: Database = database
+        self.database = database
+        self._journal: Journal | None = None
+        self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
         self.url = url
         self._query = database.query
         self._next_reads: dict[str, asyncio.Task[Marks]] = {}
@@ -69,12 +74,16 @@ class SharedState(State):
 
     async def close(self) -> None:
         self._sweeper.cancel()
-        await super().close()
+        if self._journal:
+            self._journal.close()
         await self.database.close()
 
-    def outlast_restarts(self, server: str) -> None:
+    def keep_marks_across_restarts(self, server: str) -> None:
         """Workers share a file that is chosen by their skills, and the next process may have others."""
         self._journal = None if self.url else Journal(server)
+
+    def lock(self, conversation: str, name: str) -> Lock:
+        return self._locks.setdefault((conversation, name), self.database.new_lock(conversation, name))
 
     async def marks(self, conversation: str) -> Marks:
         """Calls that arrive together share a read, but never one that began before they arrived."""

@@ -1,0 +1,96 @@
+"""The public `Runtime`: the kernel, with the extensions that its options ask for."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal
+
+from ferrule.core.errors import DefinitionError
+from ferrule.core.skill import Skill
+from ferrule.core.transform import Transform
+from ferrule.ext.hooks import AfterHook, BeforeHook, after_hook, before_hook
+from ferrule.mcp.protocol.trace import is_tracing_on
+from ferrule.policy.policy import Policy
+from ferrule.runtime.call import Middleware
+from ferrule.runtime.runtime import BaseRuntime
+from ferrule.runtime.store.memory import MemoryStore
+from ferrule.runtime.store.protocol import Store
+
+
+class Runtime(BaseRuntime):
+    """Open it with `async with`, or with `with` in a synchronous program, and make a session to call tools.
+
+    Args:
+        root: The workspace folder. Left out, it is the current one.
+        middleware: Functions `async def (call, call_next)` round each permitted call, outermost first.
+        before: Hooks that see each valid call. One may return new arguments, or `deny(reason)`.
+        after: Hooks that see each call that ran, with its result. One may return a new result.
+        transforms: Changes to what the skills offer, applied in order.
+        search: Show a model a way to search the tools, in place of the tools.
+        state: The URL of a PostgreSQL database in which replicas share what they remember.
+        audit: A file that gets a line of JSON for each call.
+    """
+
+    def __init__(
+        self,
+        skills: Iterable[Skill] | Skill = (),
+        *,
+        policy: Policy | None = None,
+        root: str | os.PathLike[str] = ".",
+        middleware: Iterable[Middleware] = (),
+        before: Iterable[BeforeHook] = (),
+        after: Iterable[AfterHook] = (),
+        transforms: Iterable[Transform] = (),
+        search: bool | Literal["lexical", "semantic"] = False,
+        state: Store | str | None = None,
+        audit: str | os.PathLike[str] | None = None,
+    ) -> None:
+        transforms = list(transforms)
+        if search:
+            from ferrule.ext.search.transform import Search
+
+            transforms.append(Search(None if search is True else search))
+        self._audit = None
+        if audit is not None:
+            from ferrule.ext.audit import Audit
+
+            self._audit = Audit(audit)
+        # The first hook in `after` sees a result first, and every hook sees what a cache returns.
+        after_middleware = [after_hook(hook) for hook in reversed(list(after))]
+        super().__init__(
+            [skills] if isinstance(skills, Skill) else skills,
+            policy=policy or Policy(),
+            root=root,
+            store=_store_for(state),
+            transforms=transforms,
+            early_middleware=[before_hook(hook) for hook in before],
+            middleware=[*after_middleware, *_checked(middleware)],
+        )
+
+    def build_observers(self) -> list[Middleware]:
+        observers: list[Middleware] = []
+        if is_tracing_on():
+            from ferrule.ext.tracing import trace_call
+
+            observers.append(trace_call)
+        if self._audit:
+            observers.append(self._audit)
+        return observers
+
+
+def _store_for(state: Store | str | None) -> Store:
+    if isinstance(state, str):
+        from ferrule.runtime.store.sql import store_from_url
+
+        return store_from_url(state)
+    return state or MemoryStore()
+
+
+def _checked(middleware: Iterable[Middleware]) -> list[Middleware]:
+    advice = "write middleware=[function], where each is `async def (call, call_next)`"
+    if not isinstance(middleware, Iterable):
+        raise DefinitionError("Middleware", [advice])
+    layers = list(middleware)
+    for layer in layers:
+        if not callable(layer):
+            raise DefinitionError(f"Middleware {layer!r}", [advice])
+    return layers

@@ -1,0 +1,48 @@
+"""Compiling schemas, whole or one level at a time."""
+
+from typing import Any
+
+from ferrule.core.data import Json, as_sequence, to_text
+from ferrule.core.schema.patterns import map_patterns, with_any_letters
+
+# The walk in repair.py follows these itself.
+_DESCENDING = (
+    *("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else", "dependentSchemas"),
+    *("properties", "patternProperties", "additionalProperties", "propertyNames"),
+    *("items", "prefixItems", "additionalItems"),
+)
+# These mean nothing in a part of a schema that stands alone.
+_CONTEXTUAL = (
+    *("$id", "$defs", "definitions", "$dynamicRef", "$recursiveRef"),
+    *("unevaluatedProperties", "unevaluatedItems"),
+)
+
+
+def compile_schema(schema: Json) -> Any:
+    """Return jsonschema-rs's validator for a schema. Raises `ValueError` or its `ReferencingError`."""
+    import jsonschema_rs
+
+    # A format is a hint in JSON Schema, and drafts disagree; conversion checks the real type.
+    return jsonschema_rs.validator_for(
+        map_patterns(with_any_letters, schema), offline=True, validate_formats=False, mask="the value"
+    )
+
+
+class LocalKeywords:
+    """LocalKeywords check a value against the keywords of one subschema that do not look inside it."""
+
+    def __init__(self, subschema: Json, root: Json) -> None:
+        self.types: list[str] = list(as_sequence(subschema.get("type", ())))
+        self.choices: list[Any] = [subschema["const"]] if "const" in subschema else subschema.get("enum", [])
+        dialect = {"$schema": root["$schema"]} if "$schema" in root else {}
+        local = {
+            keyword: value
+            for keyword, value in subschema.items()
+            if keyword not in _DESCENDING and keyword not in _CONTEXTUAL and '"$ref"' not in to_text(value)
+        }
+        self.validator = compile_schema(dialect | local)
+        self.has_type = compile_schema(dialect | ({"type": self.types} if self.types else {})).is_valid
+        self.key_patterns = [
+            (compile_schema({"pattern": pattern}).is_valid, value_schema)
+            for pattern, value_schema in subschema.get("patternProperties", {}).items()
+        ]

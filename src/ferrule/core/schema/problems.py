@@ -1,0 +1,79 @@
+"""Saying what is wrong with a value, in words that a model can act on."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from ferrule.core.data import preview
+from ferrule.core.names import suggest
+from ferrule.core.schema.patterns import as_written
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
+
+MAX_PROBLEMS = 10
+Path = tuple[str | int, ...]
+Message = tuple[Path, str]
+
+
+class Problem(Struct):
+    """A Problem is a fault at a place in the data. Most are in a branch that is not taken, so words wait."""
+
+    describe: Callable[[], Iterable[Message]]
+    path: Path = ()
+
+    def inside(self, step: str | int) -> "Problem":
+        return Problem(self.describe, (step, *self.path))
+
+
+def explain(problems: Iterable[Problem]) -> str:
+    """Return a line for each of the first few problems."""
+    lines: dict[str, None] = {}
+    for problem in problems:
+        for path, message in problem.describe():
+            place = _spell((*problem.path, *path))
+            lines[f"{place}: {message}" if place else message] = None
+    return "\n".join(list(lines)[:MAX_PROBLEMS])
+
+
+def wrong_type(types: Iterable[str], value: Any) -> Problem:
+    return Problem(lambda: [((), f"expected {' or '.join(dict.fromkeys(types))}, got {preview(value)}.")])
+
+
+def unknown_key(key: str, known_keys: Iterable[str]) -> Problem:
+    def describe() -> list[Message]:
+        known = list(known_keys)
+        listing = f" Known keys: {', '.join(known[:30])}." if known else ""
+        return [((), f"unknown key.{suggest(key, known) or listing}")]
+
+    return Problem(describe, (key,))
+
+
+def plain_problem(message: str) -> Problem:
+    return Problem(lambda: [((), message)])
+
+
+def library_problem(find_errors: "Callable[[], Iterable[ValidationError]]") -> Problem:
+    return Problem(lambda: [message for error in find_errors() for message in _messages(error)])
+
+
+def _messages(error: "ValidationError") -> list[Message]:
+    path = tuple(error.instance_path)
+    details = error.kind.as_dict()
+    if error.kind.name == "required":
+        return [((*path, details["property"]), "is required.")]
+    if error.kind.name == "unevaluatedProperties":
+        return [((*path, key), "unknown key.") for key in details["unexpected"][:MAX_PROBLEMS]]
+    if "options" in details:
+        message = f"expected one of {preview(details['options'], 500)}, got {preview(error.instance)}."
+        if isinstance(error.instance, str):
+            names = [option for option in details["options"] if isinstance(option, str)]
+            message += suggest(error.instance, names)
+        return [(path, message)]
+    return [(path, f"{as_written(error.message)[:500]} (got {preview(error.instance)}).")]
+
+
+def _spell(path: Path) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path)
+    return "".join(steps).removeprefix(".")

@@ -1,0 +1,192 @@
+"""The `Context` that a tool gets while it runs."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, get_args
+
+from ferrule.core.context import Context, LogLevel, Record
+from ferrule.core.data import Json
+from ferrule.core.errors import ToolError
+from ferrule.core.masking import log, mask
+from ferrule.core.result import Result
+from ferrule.core.verdict import Caller, Mode
+from ferrule.policy.rules import Rule
+from ferrule.policy.taint import has_mark, with_marks
+from ferrule.runtime.call import Call
+from ferrule.runtime.catalog import Catalog
+from ferrule.runtime.conversation import ONE_SHOT
+from ferrule.runtime.lifespans import OpenSkill
+from ferrule.runtime.marking import record_taint_early
+from ferrule.system.loop import LoopHandle
+from ferrule.system.tasks import start_task
+
+T = TypeVar("T")
+MAX_HELD_NOTIFICATIONS = 1000
+
+
+class ContextOwner(Protocol):
+    """A ContextOwner is the part of the dispatcher that a context needs."""
+
+    root: Path
+    catalog: Catalog
+    loop: LoopHandle
+    open_skills: Mapping[str, OpenSkill]
+
+    async def call_nested(self, parent: Call, name: str, arguments: Any) -> Result: ...
+
+    async def authorize_nested(self, parent: Call, name: str | None, arguments: Any) -> None: ...
+
+
+class CallContext(Context):
+    """A CallContext is the runtime's `Context` for one run of a handler. `Context` documents its members."""
+
+    cancelled = False
+    marking: asyncio.Task[None] | None = None
+    """The task that stores the call's marks, and then sends the notifications that were held back."""
+    _held: deque[Callable[[], None]]
+
+    def __init__(self, owner: ContextOwner, call: Call) -> None:
+        self.name = call.name
+        self._owner = owner
+        self._call = call
+
+    @property
+    def root(self) -> Path:
+        return self._owner.root
+
+    @property
+    def mode(self) -> Mode:
+        return self._owner.catalog.policy.mode
+
+    @property
+    def caller(self) -> Caller:
+        return self._call.caller
+
+    @property
+    def conversation(self) -> str:
+        return self._call.conversation.id
+
+    @property
+    def is_one_shot(self) -> bool:
+        return self._call.conversation.id == ONE_SHOT
+
+    @property
+    def tainted(self) -> bool:
+        record = self._call.record
+        return has_mark(record.marks + record.nested_marks, "untrusted")
+
+    @property
+    def state(self) -> Any:
+        open_skill = self._owner.open_skills.get(self._call.skill.name)
+        return open_skill.state if open_skill else None
+
+    @property
+    def database(self) -> str | None:
+        return self._call.conversation.store.url
+
+    @property
+    def files_read(self) -> Record:
+        return self.records("file")
+
+    def records(self, kind: str) -> Record:
+        return self._call.conversation.records(kind)
+
+    def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
+        return self._owner.catalog.rules(tool or self.name, self.caller)
+
+    def address(self, uri: str) -> str:
+        return self._owner.catalog.addresses.address(self._call.skill, uri)
+
+    def progress(
+        self, done: float, total: float | None = None, message: str | None = None
+    ) -> Awaitable[None]:
+        if total is not None:
+            total = _json_number(total)
+        send = partial(self._call.client.progress, _json_number(done), total, message and mask(message))
+        return self._notify(send)
+
+    def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
+        if level not in get_args(LogLevel):
+            raise ValueError(f"A log level is one of {', '.join(get_args(LogLevel))}.")
+        return self._notify(partial(self._call.client.log, mask(str(message)), level))
+
+    def can_ask(self, capability: str = "elicitation") -> bool:
+        return self._call.client.can_ask(capability)
+
+    async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any:
+        from ferrule.runtime.forms import Form
+
+        form = Form(answer)
+        params = {"message": message, "requestedSchema": form.schema}
+        return form.read(await self.request("elicitation/create", params, key=key))
+
+    async def request(self, method: str, params: Json | None = None, *, key: str | None = None) -> Json:
+        await record_taint_early(self._call)
+        async with self._call.paused():
+            return await self._call.client.request(method, params or {}, key)
+
+    async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
+        result = await self._owner.call_nested(self._call, tool, arguments)
+        record = self._call.record
+        record.nested_marks = with_marks(record.nested_marks, result.marks)
+        return result
+
+    async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
+        await self._owner.authorize_nested(self._call, tool, arguments)
+
+    def paused(self) -> AbstractAsyncContextManager[None]:
+        return self._call.paused()
+
+    aside = paused
+
+    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if self.cancelled:
+            coroutine.close()
+            raise ToolError("The call was cancelled.")
+        return self._owner.loop.run(coroutine)
+
+    def _notify(self, send: Callable[[], None]) -> Awaitable[None]:
+        if not self.cancelled:
+            self._owner.loop.call(self._send_once_marked, send)
+        return _DONE
+
+    def _send_once_marked(self, send: Callable[[], None]) -> None:
+        """Send a notification, but hold it back until the conversation has the call's marks."""
+        if self.marking is None and _declares_marks(self._call):
+            self._held = deque([send], MAX_HELD_NOTIFICATIONS)
+            self.marking = start_task(self._mark_and_send_held(), self._owner.loop.loop)
+        elif self.marking and (self._held or not self.marking.done()):
+            self._held.append(send)
+        else:
+            send()
+
+    async def _mark_and_send_held(self) -> None:
+        try:
+            await record_taint_early(self._call)
+            while self._held:
+                self._held.popleft()()
+        except Exception as error:
+            log.warning("The progress and logs of a call of %s are dropped: %s", self.name, error)
+
+
+def _declares_marks(call: Call | None) -> bool:
+    return call is not None and bool(call.tool.untrusted or call.tool.private or _declares_marks(call.parent))
+
+
+def _json_number(value: float) -> float:
+    """Return a number that JSON can carry, which numpy's are not."""
+    return value if type(value) is int else float(value)
+
+
+class _Done:
+    """An awaitable that is already finished, and that nobody has to await."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+_DONE = _Done()

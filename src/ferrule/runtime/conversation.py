@@ -1,0 +1,59 @@
+"""A conversation: what one model has read, and the order of its calls."""
+
+from ferrule.core.marks import Marks
+from ferrule.core.verdict import Caller
+from ferrule.runtime.locks import Lock
+from ferrule.runtime.store.protocol import Store
+
+ONE_SHOT = "command-line"
+"""The id of the conversation that a command holds for a single call."""
+
+
+class Conversation:
+    """A Conversation is one caller's view of the store: its marks, its records and its locks.
+
+    Args:
+        is_ordered: Its calls are known to come from one model, so they take turns. Otherwise they may come
+            from any number of clients, and never wait for each other.
+    """
+
+    def __init__(self, store: Store, caller: Caller, id: str, is_ordered: bool = True) -> None:
+        self.store = store
+        self.caller = caller
+        self.id = id
+        self.is_ordered = is_ordered
+        self.key = f"{len(caller.id)}:{caller.id}:{id}"
+        """Its name in the store. No choice of id reaches another caller's conversation."""
+        self._locks: dict[str, Lock] = {}
+
+    async def marks(self) -> Marks:
+        return await self.store.marks(self.key)
+
+    async def add_marks(self, marks: Marks) -> None:
+        await self.store.add_marks(self.key, marks)
+
+    async def forget(self) -> None:
+        await self.store.forget(self.key)
+
+    def records(self, kind: str) -> "Records":
+        return Records(self.store, self.key, kind)
+
+    def lock(self, name: str) -> Lock:
+        if name not in self._locks:
+            self._locks[name] = self.store.lock(self.key, name)
+        return self._locks[name]
+
+
+class Records:
+    """Records are one conversation's stored strings of one kind, such as its grants."""
+
+    def __init__(self, store: Store, conversation: str, kind: str) -> None:
+        self._store = store
+        self._conversation = conversation
+        self._kind = kind
+
+    async def get(self, key: str) -> str | None:
+        return await self._store.get(self._conversation, f"{self._kind}:{key}")
+
+    async def put(self, key: str, value: str) -> None:
+        await self._store.put(self._conversation, f"{self._kind}:{key}", value)

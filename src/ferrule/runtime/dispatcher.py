@@ -1,0 +1,193 @@
+"""The way into the pipeline: from a name and arguments to a `Call`, and from any outcome to a `Result`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from ferrule.core.data import is_large, to_data
+from ferrule.core.errors import Refused, ToolError
+from ferrule.core.result import Result
+from ferrule.core.transform import Route
+from ferrule.core.verdict import Verdict, deny
+from ferrule.runtime.call import ApprovedCall, Call, CallNext, CallRecord, Middleware
+from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.catalog import Catalog, placeholder_route
+from ferrule.runtime.context import CallContext
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.errors import error_result, mask_result
+from ferrule.runtime.handler import HandlerRunner
+from ferrule.runtime.judge import judge
+from ferrule.runtime.lifespans import OpenSkill
+from ferrule.runtime.middleware import build_middleware_stack
+from ferrule.runtime.pipeline import Pipeline, validate
+from ferrule.system.loop import LoopHandle
+
+MAX_DEPTH = 16
+"""How many calls can lie above a nested call."""
+
+
+class Dispatcher:
+    """A Dispatcher makes the calls of an open runtime, and takes them through the pipeline.
+
+    Middleware has one shape and three places. From the outside in, they are:
+
+    Args:
+        build_observers: Gives the observers, which see every call, also one that is invalid or refused.
+        early_middleware: Before validation and authorization, which apply to whatever it passes on.
+        middleware: After authorization, and inside the marking of the result.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        root: Path,
+        open_skills: Mapping[str, OpenSkill],
+        build_observers: Callable[[], Sequence[Middleware]],
+        early_middleware: Sequence[Middleware],
+        middleware: Sequence[Middleware],
+    ) -> None:
+        self.catalog = catalog
+        self.root = root
+        self.open_skills = open_skills
+        self.loop = LoopHandle()
+        self._new_context = partial(CallContext, self)
+        self.pipeline = Pipeline(catalog, HandlerRunner(self._new_context), middleware)
+        self._build_observers = build_observers
+        self._early_middleware = early_middleware
+
+    @cached_property
+    def _observers(self) -> Sequence[Middleware]:
+        return self._build_observers()  # Only now, since a lifespan may have configured tracing.
+
+    def route(
+        self,
+        name: str,
+        arguments: Any,
+        conversation: Conversation,
+        client: ClientCallbacks,
+        parent: Call | None = None,
+    ) -> tuple[Call, ToolError | None]:
+        """Return the call that a name and JSON arguments stand for, and the reason if it cannot be made."""
+        try:
+            route = self.catalog.toolset.route(name, arguments, conversation.caller)
+        except ToolError as error:
+            return self.new_call(
+                placeholder_route(arguments), conversation, client, parent, name=name[:100]
+            ), error
+        return self.new_call(route, conversation, client, parent), None
+
+    def new_call(
+        self,
+        route: Route,
+        conversation: Conversation,
+        client: ClientCallbacks,
+        parent: Call | None = None,
+        *,
+        uri: str | None = None,
+        name: str = "",
+    ) -> Call:
+        skill, tool, arguments = route
+        return Call(
+            name or tool.name,
+            arguments,
+            skill,
+            tool,
+            conversation,
+            client,
+            lock=conversation.lock(skill.lock) if conversation.is_ordered else None,
+            is_large=is_large(arguments),
+            record=CallRecord(arguments),
+            new_context=self._new_context,
+            parent=parent,
+            slot=parent.slot if parent else None,
+            uri=uri,
+        )
+
+    async def submit(self, call: Call, steps: CallNext | None = None) -> Result:
+        """Take a new call through `call_tool`, or through other steps. Only cancellation raises."""
+        steps = steps or self.pipeline.call_tool
+        if self._early_middleware:
+            steps = build_middleware_stack(self._early_middleware, steps)
+        if call.is_large:
+            steps = build_middleware_stack([self.pipeline.scheduler.keep_place], steps)
+        return await self.observe(call, steps)
+
+    async def resume(self, call: Call, approved: ApprovedCall) -> Result:
+        """Run a call that was approved earlier, perhaps by another process. Only cancellation raises."""
+
+        async def steps(call: Call) -> Result:
+            call = await validate(call)
+            return await self.pipeline.execute(call, await self.pipeline.authorize(call, approved))
+
+        return await self.observe(call, steps)
+
+    async def observe(self, call: Call, steps: CallNext) -> Result:
+        """Run some steps inside the observers, and turn their errors into a result."""
+        if not self._observers:
+            return await _catch_errors(call, steps)
+        return await build_middleware_stack([*self._observers, _catch_errors], steps)(call)
+
+    async def report(self, call: Call, error: ToolError) -> Result:
+        """Show the observers a call that cannot run, and return its error result."""
+
+        async def fail(call: Call) -> Result:
+            raise error
+
+        return await self.observe(call, fail)
+
+    async def explain(self, call: Call) -> Verdict:
+        """Return the verdict that a call would get, without running it. Raises `Invalid`."""
+
+        async def judge_only(call: Call) -> Result:
+            await judge(await validate(call), self.catalog)
+            return Result()
+
+        try:
+            await build_middleware_stack(self._early_middleware, judge_only)(call)
+        except Refused as error:
+            return call.record.verdict or deny(str(error))
+        assert call.record.verdict
+        return call.record.verdict
+
+    async def call_nested(self, parent: Call, name: str, arguments: Any) -> Result:
+        """Make a call for `ctx.call`, through every step."""
+        try:
+            arguments = as_json_arguments(arguments)
+        except ToolError as invalid:
+            return error_result(invalid)
+        call, error = self.route(name, arguments, parent.conversation, parent.client, parent)
+        if call.depth > MAX_DEPTH:
+            error = ToolError(f"{call.name} was not called: tools can call each other {MAX_DEPTH} deep.")
+        if error:
+            return await self.report(call, error)
+        return await self.submit(call)
+
+    async def authorize_nested(self, parent: Call, name: str | None, arguments: Any) -> None:
+        """Have more arguments judged for `ctx.authorize`. Only a refusal is shown to the observers."""
+        arguments = as_json_arguments(arguments)
+        route: Route = parent.skill, parent.tool, arguments
+        if name:
+            route = self.catalog.toolset.route(name, arguments, parent.caller)
+        call = self.new_call(route, parent.conversation, parent.client, parent)
+        try:
+            await self.pipeline.authorize(await validate(call))
+        except Refused as error:
+            await self.report(call, error)
+            raise
+
+
+def as_json_arguments(arguments: Any) -> Any:
+    """Return a copy of a Python caller's arguments as JSON data. Raises `ToolError`."""
+    try:
+        return to_data(arguments or {})
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ToolError(f"Invalid arguments: they have no JSON form: {error}") from None
+
+
+async def _catch_errors(call: Call, steps: CallNext) -> Result:
+    try:
+        result = await steps(call)
+    except (Exception, SystemExit) as error:
+        return error_result(error, call.name)
+    return mask_result(result) if result.is_error else result

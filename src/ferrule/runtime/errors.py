@@ -1,0 +1,49 @@
+"""Turning exceptions into error results, with no secret in them."""
+
+from msgspec.structs import replace
+
+from ferrule.core.content import Part, Text
+from ferrule.core.context import Context
+from ferrule.core.errors import Refused, ToolError
+from ferrule.core.masking import log, mask, mask_data
+from ferrule.core.result import Result, copy_result
+
+
+def error_result(error: BaseException, tool_name: str = "") -> Result:
+    """Return the result that tells a model about an error. An unexpected error is also logged."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ToolError):
+        text = str(error)
+    else:
+        log.error("%s failed", tool_name, exc_info=error)
+        text = f"{tool_name} failed: {_describe(error)}"
+    result = Result(mask(text), is_error=True)
+    result.value = result.text
+    result.error = error
+    result.refused = isinstance(error, Refused)
+    return result
+
+
+def mask_result(result: Result) -> Result:
+    """Return a copy of a result with its secrets masked."""
+    content = [_mask_part(part) for part in result.content]
+    structured, value = mask_data([result.structured, result.value])
+    return copy_result(result, content=content, structured=structured, value=value)
+
+
+def withheld(tool_name: str, cause: ToolError) -> ToolError:
+    return ToolError(f"{tool_name} ran, but its result is withheld. {cause}")
+
+
+def _mask_part(part: Part) -> Part:
+    if isinstance(part, Text):
+        return replace(part, text=mask(part.text))
+    return part
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, AttributeError) and Context in type(error.obj).__mro__:
+        members = ", ".join(name for name in dir(Context) if not name.startswith("_"))
+        return f"a Context has no {error.name!r}. It has {members}."
+    return f"{type(error).__name__}: {error}"

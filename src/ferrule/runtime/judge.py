@@ -1,0 +1,76 @@
+"""The one function that judges a call. It gathers the facts, and the policy decides on them."""
+
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from ferrule.core.errors import ToolError
+from ferrule.core.subject import Subject
+from ferrule.core.verdict import Mode, Verdict, allow, ask, deny
+from ferrule.policy.decide import Facts, decide
+from ferrule.policy.rules import Rule
+from ferrule.policy.subjects import infer_subjects
+from ferrule.policy.taint import gate
+from ferrule.runtime.call import Call
+from ferrule.runtime.catalog import Catalog
+from ferrule.system.tasks import maybe_await
+
+_ALLOW = allow()
+_IMPORTED_WRITE = ask("it is an imported tool that is not read-only")
+
+
+async def judge(call: Call, catalog: Catalog) -> Verdict:
+    """Return the verdict on a valid call as things stand now. A check that fails denies the call."""
+    tool, record = call.tool, call.record
+    try:
+        record.marks = marks = await call.conversation.marks()
+        read_only = tool.holds(tool.read_only, call.arguments)
+        facts = Facts(_ALLOW, read_only)
+        if tool.permission:
+            facts.answer = await maybe_await(tool.permission(tool.defaults | call.arguments, call.context))
+            if not isinstance(facts.answer, Verdict):
+                raise TypeError(f"permission returned {facts.answer!r}, not allow(), ask() or deny()")
+        elif tool.imported and not read_only:
+            facts.answer = _IMPORTED_WRITE
+        if marks:
+            facts.taint = gate(marks, read_only, tool.holds(tool.open_world, call.arguments))
+            facts.own_marks = all(mark.skill == call.skill.name for mark in marks)
+            facts.imported = tool.imported
+        mode = catalog.policy.mode
+        rules = catalog.rules(tool.name, call.conversation.caller)
+        if rules and any(rule.subject for rule in rules):
+            record.verdict = await call.compute(_decide_with_subjects, call, mode, rules, facts)
+        else:
+            record.verdict = decide(mode, rules, facts)
+    except ToolError as error:
+        record.verdict = deny(str(error))
+    except (Exception, SystemExit) as error:
+        record.verdict = deny(f"a check failed with {type(error).__name__}: {error}")
+    return record.verdict
+
+
+def _decide_with_subjects(call: Call, mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
+    facts.subjects = subjects_of(call)
+    return decide(mode, rules, facts)
+
+
+def subjects_of(call: Call) -> Sequence[Subject]:
+    """Return what a call acts on, which the brackets of a rule are matched against."""
+    subjects = _subjects_in_arguments(call)
+    if call.uri is None:
+        return subjects
+    return [*subjects, Subject(call.uri, (unquote(call.uri),), incidental=True)]
+
+
+def _subjects_in_arguments(call: Call) -> Sequence[Subject]:
+    tool, context = call.tool, call.context
+    arguments = tool.defaults | call.arguments
+    if callable(tool.subject):
+        found = tool.subject(arguments, context)
+        if isinstance(found, str):
+            return [Subject(found)]
+        if isinstance(found, Subject):
+            return [found]
+        return found
+    if tool.subject is not None:
+        arguments = {tool.subject: arguments.get(tool.subject)}
+    return infer_subjects(arguments, tool.schema, context.root, tool.folder)

@@ -1,0 +1,90 @@
+"""Stacking middleware, and keeping what it returns complete and marked."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from ferrule.core.data import Json, to_data
+from ferrule.core.marks import Marks
+from ferrule.core.render import to_result
+from ferrule.core.result import Result, copy_result
+from ferrule.core.tool import Tool
+from ferrule.runtime.call import Call, CallNext, Middleware
+from ferrule.runtime.errors import error_result
+from ferrule.runtime.marking import add_marks, may_have_marks, with_call_marks
+
+
+def build_middleware_stack(middleware: Sequence[Middleware], innermost: CallNext) -> CallNext:
+    """Return one function that runs the middleware round `innermost`. The first listed is the outermost."""
+    stack = innermost
+    for layer in reversed(middleware):
+        stack = partial(_call_layer, layer, stack)
+    return stack
+
+
+async def _call_layer(layer: Middleware, call_next: CallNext, call: Call) -> Result:
+    return await layer(call, call_next)
+
+
+def guarded(middleware: Middleware) -> Middleware:
+    """Wrap a user's middleware, so that it can neither drop a mark nor leave a redaction half done."""
+
+    async def run(call: Call, call_next: CallNext) -> Result:
+        inner_marks: Marks = ()
+        inner_checksums = None
+
+        async def observed_next(next_call: Call) -> Result:
+            nonlocal inner_marks, inner_checksums
+            inner = await call_next(next_call)
+            inner_marks += inner.marks
+            inner_checksums = inner.checksums
+            return inner
+
+        try:
+            returned = await middleware(call, observed_next)
+            if not isinstance(returned, Result):
+                raise TypeError(f"middleware returned {type(returned).__name__}, not a Result")
+            result = await call.compute(_reconcile, call.tool, returned, inner_checksums)
+        except (Exception, SystemExit) as error:
+            result = error_result(error, call.name)
+        return await call.compute(sealed, call, add_marks(result, inner_marks))
+
+    return run
+
+
+def sealed(call: Call, result: Result) -> Result:
+    """Return a result as middleware gets it: with its marks, which a cache then keeps, and its checksums."""
+    if may_have_marks(call, result):
+        result = with_call_marks(call, result)
+    return copy_result(result, checksums=_checksums(result))
+
+
+def _reconcile(tool: Tool, result: Result, inner_checksums: dict[str, int] | None) -> Result:
+    """Where middleware changed one form of a result, make the other forms again from that one."""
+    before = result.checksums or inner_checksums
+    if before:
+        after = _checksums(result)
+        if after == before:
+            return result
+        empty_forms: Json = {"content": [], "value": None, "structured": None}
+        unchanged = {form: empty for form, empty in empty_forms.items() if after[form] == before[form]}
+        result = copy_result(result, **unchanged)
+    if result.value is None and result.structured is None:
+        # A client accepts only an error without the structured content that the tool has promised.
+        is_error = result.is_error or bool(tool.output_schema)
+        return copy_result(result, value=result.text, is_error=is_error)
+    return to_result(tool, result)
+
+
+def _checksums(result: Result) -> dict[str, int]:
+    return {form: checksum(getattr(result, form)) for form in ("content", "value", "structured")}
+
+
+def checksum(value: Any) -> int:
+    """Return a number that changes when a value does, also when that is changed in place."""
+    try:
+        return hash(msgspec.json.encode(to_data(value)))
+    except (TypeError, ValueError):
+        return id(value)
