@@ -7,6 +7,7 @@ The TypeScript peer needs `bash .ci/install`.
 """
 
 import argparse
+import compileall
 import json
 import shutil
 import statistics
@@ -41,6 +42,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="also save the medians here")
     options = parser.parse_args()
+    # pip compiles the peers as it installs them, but not an editable install.
+    compileall.compile_dir(HERE.parent / "src", quiet=1)
     commands = servers()
     samples: dict[str, dict[str, list[float]]] = {}
     for transport in options.transports:

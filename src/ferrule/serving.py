@@ -1,5 +1,6 @@
 """The two ways to put skills on the wire, with the extensions that a server needs."""
 
+import gc
 import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ferrule.mcp.server.http.app import App
     from ferrule.mcp.server.http.auth import Auth
 
+YOUNG_OBJECTS = 50_000
 Servable = Skill | Iterable[Skill] | Runtime
 LOADING_SOURCE = ContextVar("LOADING_SOURCE", default=False)
 """A file is being run only for its skills, so a `serve` at its end must not take over."""
@@ -53,6 +55,7 @@ def serve(
     if LOADING_SOURCE.get():
         return
     runtime = _runtime(skills, options)
+    _collect_garbage_less_often()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if http is None:
             from ferrule.mcp.server.stdio import serve_stdio
@@ -111,6 +114,13 @@ async def open_server(
         server = Server(runtime, extensions, middleware)
         stack.callback(server.close)
         yield server
+
+
+def _collect_garbage_less_often() -> None:
+    """By default the collector would scan the objects of the calls in flight again every few calls."""
+    young, *older = gc.get_threshold()
+    if young:
+        gc.set_threshold(max(young, YOUNG_OBJECTS), *older)
 
 
 def _store_for_workers(runtime: Runtime, stack: ExitStack) -> Store:

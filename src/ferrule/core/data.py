@@ -5,7 +5,6 @@ from collections import UserString
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from gc import get_referents
 from graphlib import CycleError, TopologicalSorter
-from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -13,7 +12,8 @@ import msgspec
 Json = dict[str, Any]
 MAX_NESTING = 128
 LARGE_VALUES = 2000
-LARGE_CHARACTERS = 32_000
+LARGE_BYTES = 32_000
+_encode = msgspec.json.Encoder().encode
 
 
 def _simplify(value: Any) -> Any:
@@ -41,7 +41,7 @@ def to_data(value: Any) -> Any:
 
 def to_text(data: Any) -> str:
     """A string as it is, and any other JSON data as JSON."""
-    return data if isinstance(data, str) else msgspec.json.encode(data).decode()
+    return data if isinstance(data, str) else _encode(data).decode()
 
 
 def as_table(value: Any) -> Json:
@@ -91,7 +91,7 @@ def map_strings(change: Callable[[str], str], data: Any) -> Any:
 
 def preview(data: Any, limit: int = 80) -> str:
     """The start of some JSON data, to quote in a message."""
-    text = msgspec.json.encode(data).decode()
+    text = _encode(data).decode()
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
@@ -104,15 +104,14 @@ def digest(data: Any) -> str:
 
 def is_large(data: Any) -> bool:
     """Return whether JSON data has enough values or text that checking it could take milliseconds."""
-    values = characters = 0
-    level = [data]
-    while level:
-        values += len(level)
-        characters += sum(map(length_hint, level))
-        if values > LARGE_VALUES or characters > LARGE_CHARACTERS:
-            return True
-        level = get_referents(*level)
-    return False
+    try:
+        return is_large_json(_encode(data))  # Encoding it in C is quicker than measuring it in Python.
+    except (TypeError, ValueError, RecursionError):
+        return True
+
+
+def is_large_json(encoded: bytes | bytearray) -> bool:
+    return len(encoded) > LARGE_BYTES or (len(encoded) > LARGE_VALUES and encoded.count(b",") > LARGE_VALUES)
 
 
 def nests_too_deep(data: Any, limit: int = MAX_NESTING) -> bool:

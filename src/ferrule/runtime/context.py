@@ -44,13 +44,13 @@ class ContextOwner(Protocol):
 class CallContext(Context):
     """A CallContext is the runtime's `Context` for one run of a handler. `Context` documents its members."""
 
-    cancelled = False
-    marking: asyncio.Task[None] | None = None
-    """The task that stores the call's marks, and then sends the notifications that were held back."""
     _held: deque[Callable[[], None]]
 
     def __init__(self, owner: ContextOwner, call: Call) -> None:
         self.name = call.name
+        self.cancelled = False
+        self.marking: asyncio.Task[None] | None = None
+        """The task that stores the call's marks, and then sends the notifications that were held back."""
         self._owner = owner
         self._call = call
 

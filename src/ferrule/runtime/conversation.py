@@ -1,5 +1,7 @@
 """A conversation: what one model has read, and the order of its calls."""
 
+from collections.abc import Awaitable
+
 from ferrule.core.marks import Marks
 from ferrule.core.verdict import Caller
 from ferrule.runtime.locks import Lock
@@ -26,8 +28,8 @@ class Conversation:
         """Its name in the store. No choice of id reaches another caller's conversation."""
         self._locks: dict[str, Lock] = {}
 
-    async def marks(self) -> Marks:
-        return await self.store.marks(self.key)
+    def marks(self) -> Awaitable[Marks]:
+        return self.store.marks(self.key)
 
     async def add_marks(self, marks: Marks) -> None:
         await self.store.add_marks(self.key, marks)

@@ -1,6 +1,6 @@
 """The way into the pipeline: from a name and arguments to a `Call`, and from any outcome to a `Result`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -67,15 +67,19 @@ class Dispatcher:
         conversation: Conversation,
         client: ClientCallbacks,
         parent: Call | None = None,
+        large: bool | None = None,
     ) -> tuple[Call, ToolError | None]:
-        """Return the call that a name and JSON arguments stand for, and the reason if it cannot be made."""
+        """Return the call that a name and JSON arguments stand for, and the reason if it cannot be made.
+
+        `large` says whether the arguments are, for a transport that knows it from the bytes.
+        """
         try:
             route = self.catalog.toolset.route(name, arguments, conversation.caller)
         except ToolError as error:
             return self.new_call(
                 placeholder_route(arguments), conversation, client, parent, name=name[:100]
             ), error
-        return self.new_call(route, conversation, client, parent), None
+        return self.new_call(route, conversation, client, parent, large=large), None
 
     def new_call(
         self,
@@ -86,6 +90,7 @@ class Dispatcher:
         *,
         uri: str | None = None,
         name: str = "",
+        large: bool | None = None,
     ) -> Call:
         skill, tool, arguments = route
         return Call(
@@ -96,7 +101,7 @@ class Dispatcher:
             conversation,
             client,
             lock=conversation.lock(skill.lock) if conversation.is_ordered else None,
-            is_large=is_large(arguments),
+            is_large=is_large(arguments) if large is None else large,
             record=CallRecord(arguments),
             new_context=self._new_context,
             parent=parent,
@@ -104,14 +109,14 @@ class Dispatcher:
             uri=uri,
         )
 
-    async def submit(self, call: Call, steps: CallNext | None = None) -> Result:
+    def submit(self, call: Call, steps: CallNext | None = None) -> Awaitable[Result]:
         """Take a new call through `call_tool`, or through other steps. Only cancellation raises."""
         steps = steps or self.pipeline.call_tool
         if self._early_middleware:
             steps = build_middleware_stack(self._early_middleware, steps)
         if call.is_large:
             steps = build_middleware_stack([self.pipeline.scheduler.keep_place], steps)
-        return await self.observe(call, steps)
+        return self.observe(call, steps)
 
     async def resume(self, call: Call, approved: ApprovedCall) -> Result:
         """Run a call that was approved earlier, perhaps by another process. Only cancellation raises."""
@@ -122,11 +127,11 @@ class Dispatcher:
 
         return await self.observe(call, steps)
 
-    async def observe(self, call: Call, steps: CallNext) -> Result:
+    def observe(self, call: Call, steps: CallNext) -> Awaitable[Result]:
         """Run some steps inside the observers, and turn their errors into a result."""
         if not self._observers:
-            return await _catch_errors(call, steps)
-        return await build_middleware_stack([*self._observers, _catch_errors], steps)(call)
+            return _catch_errors(call, steps)
+        return build_middleware_stack([*self._observers, _catch_errors], steps)(call)
 
     async def report(self, call: Call, error: ToolError) -> Result:
         """Show the observers a call that cannot run, and return its error result."""

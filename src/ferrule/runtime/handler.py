@@ -1,7 +1,9 @@
 """Running a tool's handler, so that whatever it does becomes a result, and on time."""
 
 import asyncio
+import math
 from collections.abc import Callable
+from functools import partial
 from inspect import isawaitable
 
 from ferrule.core.errors import ToolError
@@ -12,8 +14,9 @@ from ferrule.runtime.call import Call
 from ferrule.runtime.context import CallContext
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.slot import LINGER_SECONDS, Slot
-from ferrule.system.tasks import start_task, wait_until_done
+from ferrule.system.tasks import ARE_TASKS_EAGER, settle, start_task
 from ferrule.system.threads import in_thread
+from ferrule.system.ticker import TICK_SECONDS, Ticker
 
 
 class HandlerRunner:
@@ -24,6 +27,7 @@ class HandlerRunner:
         self.has_abandoned_calls = False
         """Some handler was cancelled or timed out, so its thread or its child process may live on."""
         self._loop = asyncio.get_running_loop()
+        self._ticker = Ticker()
         self._running: dict[asyncio.Future[Result], Skill] = {}
 
     async def run(self, call: Call, slot: Slot) -> Result:
@@ -31,7 +35,7 @@ class HandlerRunner:
         context = self._new_context(call)
         handler = start_task(_invoke(call, context), self._loop)
         if handler.done():
-            result = handler.result()
+            result = _result_of(handler, call)
         else:
             result = await self._supervise(handler, call, context, slot)
         if context.marking and not context.marking.done():
@@ -58,16 +62,38 @@ class HandlerRunner:
         self, handler: asyncio.Task[Result], call: Call, context: CallContext, slot: Slot
     ) -> Result:
         self._running[handler] = call.skill
-        handler.add_done_callback(self._running.pop)
         try:
-            if not await _ends_in_time(handler, call.tool.timeout, slot):
-                return error_result(_timeout_error(call))
-            if handler.cancelled():
-                return error_result(ToolError(f"{call.name} was stopped."))
-            return handler.result()
+            if not ARE_TASKS_EAGER:
+                await asyncio.sleep(0)  # The handler takes its first step, which may be its last.
+            if handler.done() or await self._ends_in_time(handler, call.tool.timeout, slot):
+                return _result_of(handler, call)
+            return error_result(_timeout_error(call))
         finally:
-            if not handler.done():
+            if handler.done():
+                del self._running[handler]
+            else:
+                handler.add_done_callback(self._running.pop)
                 self._abandon(handler, call, context, slot)
+
+    async def _ends_in_time(self, handler: asyncio.Task[Result], timeout: float | None, slot: Slot) -> bool:
+        allowed_seconds = timeout or math.inf
+        deadline = slot.clock() + allowed_seconds
+        if allowed_seconds > 2 * TICK_SECONDS:
+            # Most handlers end within a tick, and so never need a timer of their own.
+            waiter = self._loop.create_future()
+            wake = partial(settle, waiter)
+            handler.add_done_callback(wake)
+            self._ticker.start(waiter, wake, None)
+            try:
+                await waiter
+            finally:
+                self._ticker.cancel(waiter)
+        while not handler.done():
+            remaining = deadline - slot.clock()  # The clock stands still while the call waits for a person.
+            if remaining <= 0:
+                return False
+            await asyncio.wait([handler], timeout=max(remaining, 0.01) if timeout else None)
+        return True
 
     def _abandon(self, handler: asyncio.Task[Result], call: Call, context: CallContext, slot: Slot) -> None:
         self.has_abandoned_calls = True
@@ -103,17 +129,10 @@ async def _invoke(call: Call, context: CallContext) -> Result:
         return error_result(error, tool.name)
 
 
-async def _ends_in_time(handler: asyncio.Task[Result], timeout: float | None, slot: Slot) -> bool:
-    if timeout is None:
-        await wait_until_done(handler, None)
-        return True
-    deadline = slot.clock() + timeout
-    while not handler.done():
-        remaining = deadline - slot.clock()  # The clock stands still while the call waits for a person.
-        if remaining <= 0:
-            return False
-        await wait_until_done(handler, max(remaining, 0.01))
-    return True
+def _result_of(handler: asyncio.Task[Result], call: Call) -> Result:
+    if handler.cancelled():
+        return error_result(ToolError(f"{call.name} was stopped."))
+    return handler.result()
 
 
 def _timeout_error(call: Call) -> ToolError:

@@ -59,7 +59,9 @@ class Pipeline:
         if verdict.effect == "deny":
             raise refusal(call, verdict)
         conversation, marks = call.conversation, call.record.marks
-        approved = ApprovedCall(call.name, call.arguments, call.caller, conversation.id, verdict, marks)
+        approved = ApprovedCall(
+            call.name, call.arguments, conversation.caller, conversation.id, verdict, marks
+        )
         if verdict.effect == "allow":
             return approved
         if earlier and approval_covers(earlier.verdict, earlier.marks, verdict, marks):

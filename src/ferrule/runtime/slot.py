@@ -24,17 +24,6 @@ class Slot:
         wait: Acquires the slot when its lock is busy. The scheduler provides it.
     """
 
-    has_waited = False
-    _is_held = False
-    _has_ended = False
-    _has_paused_parent = False
-    _lingering_handlers = 0
-    _pauses = 0
-    _paused_at = 0.0
-    _paused_seconds = 0.0
-    _inner_lock: FairLock | None = None
-    _children_waiting: asyncio.Lock | None = None
-
     def __init__(
         self,
         lock: Lock | None,
@@ -47,6 +36,16 @@ class Slot:
         self._skill_lock = lock
         self._lock = parent._lock_for_child(lock, shared) if parent and lock else lock
         self._wait = wait
+        self.has_waited = False
+        self._is_held = False
+        self._has_ended = False
+        self._has_paused_parent = False
+        self._lingering_handlers = 0
+        self._pauses = 0
+        self._paused_at = 0.0
+        self._paused_seconds = 0.0
+        self._inner_lock: FairLock | None = None
+        self._children_waiting: asyncio.Lock | None = None
 
     async def __aenter__(self) -> Self:
         if self._lock is None:

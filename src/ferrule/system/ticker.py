@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Hashable
 from typing import Any
 
-TICK_SECONDS = 0.05
+TICK_SECONDS = 0.2
 
 
 class Ticker:

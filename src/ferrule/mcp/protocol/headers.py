@@ -48,6 +48,8 @@ def check(headers: Mapping[bytes, bytes], message: Message, params: Json) -> Non
 
 def expect(headers: Mapping[bytes, bytes], name: bytes, value: Any) -> None:
     given = headers.get(name)
+    if isinstance(value, str) and value.isascii() and given == value.encode() and value[:2] != "=?":
+        return  # Nearly every header is the plain text of its value.
     if given is None and value is None:
         return
     text = None if given is None else _decode_value(given)

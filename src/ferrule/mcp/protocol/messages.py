@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from ferrule.core.context import LogLevel
-from ferrule.core.data import MAX_NESTING, Json, nests_too_deep
+from ferrule.core.data import MAX_NESTING, Json, is_large_json, nests_too_deep
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -47,6 +47,8 @@ class Message(msgspec.Struct, gc=False):
     params: Json | None = None
     result: Json | None = None
     error: Json | None = None
+    is_large: bool = True
+    """`decode` sets this from the bytes, whatever they say."""
 
 
 class LogLine(msgspec.Struct):
@@ -89,10 +91,12 @@ def decode(data: bytes | bytearray) -> Message:
         raise ProtocolError(PARSE_ERROR, f"Parse error: {error}") from None
     except RecursionError:
         raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=leading_id(data)) from None
-    if nests_too_deep(message.params or message.result, MAX_NESTING - 1):
+    may_be_too_deep = len(data) > 1000 or data.count(b"{") + data.count(b"[") > MAX_NESTING
+    if may_be_too_deep and nests_too_deep(message.params or message.result, MAX_NESTING - 1):
         raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=message.id)
     if message.method is None and message.result is None and message.error is None:
         raise ProtocolError(INVALID_REQUEST, "Not a JSON-RPC message: it has no method.", id=message.id)
+    message.is_large = is_large_json(data)
     return message
 
 

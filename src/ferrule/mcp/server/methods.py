@@ -1,7 +1,7 @@
 """The protocol's methods. Each only translates: the checks are the runtime's."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from ferrule.core.data import Json
@@ -60,8 +60,9 @@ async def list_tools(request: Request) -> Json:
     return page(request, "tools", session.runtime.tools(session.caller), tool_object)
 
 
-async def call_tool(request: Request) -> Json:
-    return await finish_call(request, *route_call(request))
+def call_tool(request: Request) -> Awaitable[Json]:
+    call, error = route_call(request)
+    return finish_call(request, call, error)
 
 
 def route_call(request: Request) -> tuple[Call, ToolError | None]:
@@ -70,8 +71,9 @@ def route_call(request: Request) -> tuple[Call, ToolError | None]:
     arguments = request.params.get("arguments")
     if arguments is None:
         arguments = {}
+    name = request.param("name", str)
     return session.runtime.dispatcher.route(
-        request.param("name", str), arguments, session.conversation, request
+        name, arguments, session.conversation, request, large=request.is_large
     )
 
 

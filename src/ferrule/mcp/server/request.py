@@ -64,6 +64,7 @@ class Request(McpCallbacks):
         self.id = id
         self.method = message.method or ""
         self.params = message.params or {}
+        self.is_large = message.is_large
         self.connection = connection
         self.session = session
         self.stream: ResponseStream | None = stream

@@ -12,12 +12,13 @@ from ferrule.mcp.protocol.messages import Lines, ProtocolError, decode, encode
 from ferrule.mcp.server import streams
 from ferrule.mcp.server.connection import Connection
 from ferrule.mcp.server.server import OpenServer, Server
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import ARE_TASKS_EAGER, settle
 
 MAX_UNSENT_BYTES = 8 * 2**20
 BURST_REQUESTS = 256
 """How many requests that do not finish at once are started before the reader pauses."""
 BURST_PAUSE_SECONDS = 0.05
+FLUSH_SECONDS = 0.001
 GRACE_SECONDS = 1.5
 _DISPENSABLE = ("notifications/progress", "notifications/message")
 
@@ -40,15 +41,14 @@ async def serve_stdio(open_server: OpenServer) -> None:
 class _Writer(asyncio.Protocol):
     """The response stream of every request. It gathers the responses that are ready into one write."""
 
-    def __init__(self, on_flush: Callable[[], None], ended: asyncio.Future[None]) -> None:
+    def __init__(self, on_finish: Callable[[], None], ended: asyncio.Future[None]) -> None:
         self.is_blocked = False
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
-        self._on_flush = on_flush
+        self._on_finish = on_finish
         self._ended = ended
         self._lines: list[bytes] = []
         self._size = 0
-        self._is_flush_due = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport: asyncio.WriteTransport = transport  # type: ignore[assignment]
@@ -63,7 +63,7 @@ class _Writer(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self.is_blocked = False
-        self._loop.call_soon(self._on_flush)
+        self._loop.call_soon(self._on_finish)
 
     def send(self, message: Json) -> None:
         """Write at once, since the tool may keep the loop busy. A client that is behind misses progress."""
@@ -74,9 +74,7 @@ class _Writer(asyncio.Protocol):
     def finish(self, response: Json | None) -> None:
         if response is not None:
             self._add(response)
-        if not self._is_flush_due:
-            self._is_flush_due = True
-            self._loop.call_soon(self._flush_responses)
+        self._on_finish()
 
     def flush(self) -> None:
         lines, self._lines, self._size = self._lines, [], 0
@@ -94,11 +92,6 @@ class _Writer(asyncio.Protocol):
         if self._size > streams.CHUNK:
             self.flush()
 
-    def _flush_responses(self) -> None:
-        self._is_flush_due = False
-        self.flush()
-        self._on_flush()
-
 
 class _Reader(asyncio.Protocol):
     """Hands each line to the server while the client reads its responses, and pauses when it does not."""
@@ -106,13 +99,15 @@ class _Reader(asyncio.Protocol):
     def __init__(self, server: Server) -> None:
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
-        self.writer = _Writer(self._on_flush, self.ended)
+        self.writer = _Writer(self._on_finish, self.ended)
         self._server = server
         self._session = server.runtime.session()
         self._connection = Connection(self.writer.send)
         self._lines = Lines()
         self._backlog: deque[bytes | ProtocolError] = deque()
-        self._next_burst: asyncio.TimerHandle | None = None
+        self._next_burst: asyncio.Handle | None = None
+        self._next_flush: asyncio.TimerHandle | None = None
+        self._is_in_burst = False
         self._is_paused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -132,7 +127,7 @@ class _Reader(asyncio.Protocol):
             await self.ended
             self._server.stop()
             deadline = self._loop.time() + GRACE_SECONDS
-            while self._connection.running and self._loop.time() < deadline:
+            while (self._backlog or self._connection.running) and self._loop.time() < deadline:
                 await asyncio.sleep(0.01)
         finally:
             self._connection.close()
@@ -143,11 +138,19 @@ class _Reader(asyncio.Protocol):
     def _start_burst(self) -> None:
         if self._next_burst:
             self._next_burst.cancel()
-            self._next_burst = None
-        running = self._connection.running
-        limit = len(running) + BURST_REQUESTS
-        while self._backlog and not self.writer.is_blocked and len(running) < limit:
+        self._is_in_burst = True
+        self._continue_burst(limit=len(self._connection.running) + BURST_REQUESTS)
+
+    def _continue_burst(self, limit: int) -> None:
+        while self._backlog and not self.writer.is_blocked and len(self._connection.running) < limit:
             self._receive(self._backlog.popleft())
+            if self._backlog and not ARE_TASKS_EAGER:
+                # Let this request run first. Started together, calls that never wait would queue for a lock.
+                self._next_burst = self._loop.call_soon(self._continue_burst, limit)
+                self._set_paused(True)
+                return
+        self._is_in_burst = False
+        self._next_burst = None
         self.writer.flush()
         if self._backlog and not self.writer.is_blocked:
             # Slowed and not stopped: the backlog may hold the cancellations that running calls wait for.
@@ -158,14 +161,25 @@ class _Reader(asyncio.Protocol):
         try:
             if isinstance(line, ProtocolError):
                 raise line
-            if line.strip():
+            if line and not line.isspace():
                 self._server.receive(decode(line), self._connection, self._session, self.writer)
         except ProtocolError as error:
             self.writer.finish(error.response())
 
-    def _on_flush(self) -> None:
+    def _on_finish(self) -> None:
+        """Write a response at once if it is the last, and otherwise let those close behind it catch up."""
+        if self._is_in_burst:
+            return
+        if not self._connection.running and not self._is_paused:
+            self.writer.flush()
+        elif self._next_flush is None:
+            self._next_flush = self._loop.call_later(FLUSH_SECONDS, self._flush_and_read_on)
+
+    def _flush_and_read_on(self) -> None:
+        self._next_flush = None
+        self.writer.flush()
         has_room = self._next_burst is None or len(self._connection.running) < BURST_REQUESTS
-        if self._is_paused and has_room:
+        if self._is_paused and has_room and not self._is_in_burst:
             self._start_burst()
 
     def _set_paused(self, is_paused: bool) -> None:

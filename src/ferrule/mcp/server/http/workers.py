@@ -15,13 +15,11 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.mcp.server.http.app import App
 from ferrule.mcp.server.http.siblings import Siblings
-from ferrule.mcp.server.http.uvicorn_server import HttpServer
+from ferrule.mcp.server.http.uvicorn_server import HttpProtocol, HttpServer
 from ferrule.system import loop
 
 RESTART_SECONDS = 1
@@ -149,4 +147,4 @@ class _Worker(HttpServer):
             task.add_done_callback(self._connecting.discard)
 
     def _new_protocol(self) -> asyncio.Protocol:
-        return HttpToolsProtocol(self.config, self.server_state, {})
+        return HttpProtocol(self.config, self.server_state, {})
