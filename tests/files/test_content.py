@@ -10,8 +10,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import FERRULE, ferrule
 
+from ferrule import Policy, Skill, load
 from ferrule.builtin.files import text
-from ferrule.testing import ScriptedApprover
+from ferrule.testing import Client, ScriptedApprover
 from ferrule.workspace import paths
 
 
@@ -219,3 +220,15 @@ def test_the_pages_of_a_file_hold_each_line_once(content, limit, size):
             page, offset = text.page(content.encode(), offset, limit)
             shown += page.split("\n")[: -1 if offset else None]
     assert shown == [f"{n}\t{line}" for n, line in enumerate(text.lines_of(content.encode()), 1)]
+
+
+async def test_overlapping_edits_of_one_file_all_land(root, put):
+    path = put("list.txt", "".join(f"todo {number}\n" for number in range(10)) + "padding\n" * 50_000)
+    [files] = load("files")
+    overlapping = Skill("files", items=files.items, concurrency_safe=True)
+    async with Client(overlapping, root=root, policy=Policy("accept_edits")) as client:
+        await client.call("read_file", path="list.txt")
+        edits = [{"old_string": f"todo {number}", "new_string": f"done {number}"} for number in range(10)]
+        results = await asyncio.gather(*(client.call("edit_file", path="list.txt", **edit) for edit in edits))
+    assert not any(result.is_error for result in results)
+    assert path.read_text().count("done") == 10

@@ -6,7 +6,7 @@ import pytest
 from gateway.upstream import SERVERS, eventually, opened
 from support import FERRULE, Wire, ferrule, serving
 
-from ferrule import mcp_server
+from ferrule import Policy, Runtime, mcp_server
 
 SAMPLE = f"{SERVERS / 'on_ferrule.py'}:skill"
 JOBS = f"{SERVERS / 'on_ferrule.py'}:jobs"
@@ -69,19 +69,22 @@ async def test_tasks_are_followed_to_their_end(tmp_path):
 
     def progress(done, total, message):
         said.append(message)
-        clocks.append(calls[-1].turn.clock())
+        clocks.append(calls[-1].slot.clock())
         if "halfway" in message:
             gate.touch()
 
     def answer(question):
-        clocks.append(calls[-1].turn.clock())
+        clocks.append(calls[-1].slot.clock())
         return fill_in(question)
 
+    async def note_call(call, call_next):
+        calls.append(call)
+        return await call_next(call)
+
+    options = {"policy": Policy("bypass"), "middleware": [note_call]}
     with serving(JOBS) as server:
-        async with opened(
-            mcp_server("up", url=server.url, wait=60), answer=answer, progress=progress
-        ) as session:
-            session.runtime.before.append(calls.append)
+        async with Runtime(mcp_server("up", url=server.url, wait=60), **options) as runtime:
+            session = runtime.session(answer=answer, progress=progress)
             assert (await session.call("up__slow", {"gate": str(gate)})).value == "done for the cat"
             assert clocks[0] == clocks[-1] and len(clocks) > 1  # The call's timeout has stood still.
             crashed = await session.call("up__crash")

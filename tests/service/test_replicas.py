@@ -315,3 +315,10 @@ def test_a_database_that_cannot_be_used_is_named_without_its_password(site, more
     run = ferrule("serve", TOOLS, "--http", "0", "--state", url, *more)
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
     assert '"postgres_absent" does not exist' in run.stderr and "hunter2" not in run.stderr
+
+
+def test_skills_that_call_each_other_do_not_deadlock_across_replicas(site):
+    chat = Conversation(site.url)
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(chat.call, ["jobs_then_web", "web_then_jobs"], [site.a.url, site.b.url])
+        assert [*map(text, results)] == ["web", "jobs"]

@@ -221,3 +221,11 @@ def test_task_options_are_checked_and_a_task_has_no_timeout_by_default():
     assert [tool.timeout for tool in skill.tools.values()] == [None, 5]
     with pytest.raises(DefinitionError, match=r"(?s)task must be.*task_ttl must be"):
         skill.tool(lambda: 1, name="wrong", task="optional", task_ttl=0)
+
+
+def test_the_status_of_an_untrusted_task_marks_whoever_reads_it(site, chat):
+    handle = chat.call("crawl", release="never")
+    reader = Conversation(site.url, TASKS, "first")
+    until(lambda: reader.task(handle, "working").get("statusMessage"))
+    assert "after untrusted input" in text(reader.call("write", name="injected"))
+    chat.ask("tasks/cancel", taskId=handle["taskId"])

@@ -101,3 +101,9 @@ def test_workers_end_when_their_parent_is_killed():
 def test_wrong_usage(words, message):
     run = ferrule(*words)
     assert run.returncode == 2 and message in run.stderr
+
+
+def test_skills_that_call_each_other_do_not_deadlock_across_workers(site):
+    chat = Conversation(site.url)
+    with ThreadPoolExecutor() as pool:
+        assert [*map(text, pool.map(chat.call, ["jobs_then_web", "web_then_jobs"]))] == ["web", "jobs"]

@@ -111,3 +111,19 @@ async def chatter(ctx: Context, release: str):
 @jobs.tool(task=True)
 def fail(how: str):
     raise (ToolError if how == "reported" else RuntimeError)("postgres://app:hunter2@db/x is away")
+
+
+@jobs.tool(timeout=20)
+async def jobs_then_web(ctx: Context) -> str:
+    await asyncio.sleep(0.3)
+    return (await ctx.call("web_name")).text
+
+
+@web.tool(timeout=20)
+async def web_then_jobs(ctx: Context) -> str:
+    await asyncio.sleep(0.3)
+    return (await ctx.call("jobs_name")).text
+
+
+jobs.tool(lambda: "jobs", name="jobs_name", read_only=True)
+web.tool(lambda: "web", name="web_name", read_only=True)

@@ -20,8 +20,9 @@ from ferrule.core.masking import mask
 from ferrule.core.names import is_well_formed, suggest
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.sources.config.hosts import runs_ferrule
+from ferrule.sources.config.loader import Entry
 from ferrule.sources.documents import parse_document, write_document
-from ferrule.sources.load import Entry, Loading
+from ferrule.sources.load import Loading
 from ferrule.sources.source import Source
 
 _SETTERS = {".toml": set_in_toml, ".yaml": set_in_yaml, ".yml": set_in_yaml}

@@ -85,10 +85,12 @@ class Result:
             changes["content"] = [changes.pop("text"), *other_parts]
         if "content" in changes:
             changes["content"] = [to_part(part) for part in as_sequence(changes["content"])]
+            if changes["content"] == self.content:  # A redaction that found nothing changes nothing.
+                del changes["content"]
         empty_forms: Json = {"content": [], "value": None, "structured": None}
         has_several_forms = self.value is not None or self.structured is not None
         if has_several_forms and changes.keys() & empty_forms.keys():
-            changes = empty_forms | changes | {"original": None}
+            changes = empty_forms | changes | {"original": None, "checksums": None}
         return copy_result(self, **changes)
 
     def __repr__(self) -> str:

@@ -40,7 +40,8 @@ class Skill:
     Args:
         description: What the set is for. Hosts show it to the model as the server's instructions.
         concurrency_safe: The default for its tools. True lets all their calls overlap, writers too.
-        lock: Skills that name the same lock take turns with each other, as a skill does with itself.
+        lock: Skills that name the same lock take turns with each other, as a skill does with itself. They
+            do so even for a caller's HTTP requests that name no conversation.
         needs_token: The skill acts as the user on this machine, so HTTP needs auth even on loopback.
         follows_rules_of: Other tools whose rules its own tools obey, also when those are not loaded.
     """
@@ -64,6 +65,7 @@ class Skill:
         self.description = description
         self.concurrency_safe = concurrency_safe
         self.lock = lock or name
+        self.has_named_lock = bool(lock)
         self.needs_token = needs_token
         self.follows_rules_of = tuple(follows_rules_of)
         self.tools: dict[str, Tool] = {}

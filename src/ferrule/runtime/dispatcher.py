@@ -93,6 +93,7 @@ class Dispatcher:
         large: bool | None = None,
     ) -> Call:
         skill, tool, arguments = route
+        takes_turns = conversation.is_ordered or skill.has_named_lock
         return Call(
             name or tool.name,
             arguments,
@@ -100,7 +101,7 @@ class Dispatcher:
             tool,
             conversation,
             client,
-            lock=conversation.lock(skill.lock) if conversation.is_ordered else None,
+            lock=conversation.lock(skill.lock) if takes_turns else None,
             is_large=is_large(arguments) if large is None else large,
             record=CallRecord(arguments),
             new_context=self._new_context,

@@ -1,6 +1,7 @@
 """Stacking middleware, and keeping what it returns complete and marked."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from ferrule.core.tool import Tool
 from ferrule.runtime.call import Call, CallNext, Middleware
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.marking import add_marks, may_have_marks, with_call_marks
+
+_EMPTY_FORMS: Json = {"content": [], "value": None, "structured": None}
 
 
 def build_middleware_stack(middleware: Sequence[Middleware], innermost: CallNext) -> CallNext:
@@ -68,9 +71,12 @@ def _reconcile(tool: Tool, result: Result, inner_checksums: dict[str, int] | Non
         after = _checksums(result)
         if after == before:
             return result
-        empty_forms: Json = {"content": [], "value": None, "structured": None}
-        unchanged = {form: empty for form, empty in empty_forms.items() if after[form] == before[form]}
-        result = copy_result(result, **unchanged)
+        changed = {form for form in _EMPTY_FORMS if after[form] != before[form]}
+        if result.checksums is None:  # In a new result, a form that is left out has not been changed.
+            changed = {form for form in changed if after[form] != checksum(_EMPTY_FORMS[form])}
+        if changed:
+            stale = {form: copy(empty) for form, empty in _EMPTY_FORMS.items() if form not in changed}
+            result = copy_result(result, **stale)
     if result.value is None and result.structured is None:
         # A client accepts only an error without the structured content that the tool has promised.
         is_error = result.is_error or bool(tool.output_schema)
@@ -79,7 +85,7 @@ def _reconcile(tool: Tool, result: Result, inner_checksums: dict[str, int] | Non
 
 
 def _checksums(result: Result) -> dict[str, int]:
-    return {form: checksum(getattr(result, form)) for form in ("content", "value", "structured")}
+    return {form: checksum(getattr(result, form)) for form in _EMPTY_FORMS}
 
 
 def checksum(value: Any) -> int:

@@ -13,6 +13,7 @@ from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.core.transform import TransformedSkill
 from ferrule.policy.policy import Policy
+from ferrule.sources.config.loader import Entry
 from ferrule.sources.config.settings import Mistake, split_table
 from ferrule.sources.config.transforms import configured
 from ferrule.sources.config.variables import Variables
@@ -26,14 +27,6 @@ class Loaded(Struct):
     skills: list[Skill]
     policy: Policy | None = None
     """A config file's."""
-
-
-class Entry(Struct, frozen=True):
-    """What a config says about a source. The command line gives only `headers` and `base_url`."""
-
-    name: str | None = None
-    table: Json = {}
-    config: Path | None = None
 
 
 def load(*sources: str | Path) -> list[Skill]:

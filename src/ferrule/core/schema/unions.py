@@ -18,12 +18,17 @@ TAG_PREFIX = "<branch "
 _ANY_BRANCH = f"{TAG_PREFIX}any>"
 
 
+class _JsonOnly(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Json:
+        return {"not": {}}  # No JSON fits a branch that is for Python objects alone.
+
+
 def linear_validator(schema: Any, config: Any, close: Callable[[Json], None]) -> SchemaValidator:
     """Return a validator for a pydantic core schema. `close` changes a branch's JSON Schema in place."""
     definitions = schema["definitions"] if schema["type"] == "definitions" else []
 
     def branch_validator(branch: Any) -> Validator:
-        json_schema = GenerateJsonSchema().generate(core_schema.definitions_schema(branch, definitions))
+        json_schema = _JsonOnly().generate(core_schema.definitions_schema(branch, definitions))
         close(json_schema)
         return Validator(json_schema)
 
@@ -33,12 +38,19 @@ def linear_validator(schema: Any, config: Any, close: Callable[[Json], None]) ->
         if type(node) is not dict:
             return node
         copy = {key: value if _is_data(node, key) else rewrite(value) for key, value in node.items()}
-        if node.get("type") != "union":
+        if node.get("type") != "union" or not _has_reference(node):
             return copy
         return _discriminated(copy, [branch_validator(branch) for branch in _branches(node)])
 
     # A model's own validator is the one with the slow unions, so it must not be reused.
     return SchemaValidator(rewrite(schema), config, _use_prebuilt=False)
+
+
+def _has_reference(node: Any) -> bool:
+    """Return whether a core schema refers to a definition, which it must do to be recursive."""
+    if type(node) is dict:
+        return "schema_ref" in node or _has_reference(list(node.values()))
+    return type(node) in (list, tuple) and any(_has_reference(item) for item in node)
 
 
 def _is_data(node: Json, key: str) -> bool:

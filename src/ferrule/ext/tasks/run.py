@@ -54,18 +54,24 @@ class TaskLock:
 
 
 class TaskConversation(Conversation):
-    """A task's conversation waits out the database's absence, and remembers every mark that it has seen."""
+    """A task's view of its conversation, which waits out the database's absence.
+
+    The marks that the task adds stay with the task, and pass to a conversation only when that reads it.
+    """
 
     seen_marks: Marks = ()
 
     async def marks(self) -> Marks:
-        marks = await patiently(super().marks)
-        self.seen_marks = with_marks(self.seen_marks, marks)
-        return marks
+        stored = await patiently(super().marks)
+        self.seen_marks = with_marks(self.seen_marks, stored)
+        return self.seen_marks
 
     async def add_marks(self, marks: Marks) -> None:
         self.seen_marks = with_marks(self.seen_marks, marks)
-        await patiently(super().add_marks, marks)
+
+    async def forget(self) -> None:
+        self.seen_marks = ()
+        await patiently(super().forget)
 
 
 class Run(McpCallbacks):

@@ -95,7 +95,7 @@ class TaskQueue:
         call = await validate(call)
         approved = await self._runtime.dispatcher.pipeline.authorize(call)
         turn = None
-        if call.conversation.is_ordered and not call.is_concurrency_safe():
+        if call.lock and not call.is_concurrency_safe():
             turn = digest([call.conversation.key, call.skill.lock])
         job = Job(**asdict(approved), capabilities=capabilities, trace=trace_meta(), turn=turn)
         # Those that arrive together are stored in the order in which they came.

@@ -12,9 +12,9 @@ from ferrule.policy.globs import escape
 from ferrule.policy.policy import Policy, with_rules
 from ferrule.policy.rules import Rule, RuleKind
 from ferrule.sources.config.hosts import HostConfig, launch_settings
+from ferrule.sources.config.loader import Entry, SourceLoader
 from ferrule.sources.config.settings import SKILL_KEYS, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.config.transforms import FOR_EVERY_TOOL, configured
-from ferrule.sources.load import Entry, Loading
 from ferrule.sources.source import BUILT_IN, HOMES, Source
 
 _POLICY_KEYS = {"mode": TEXT, **dict.fromkeys(get_args(RuleKind), TEXTS)}
@@ -30,7 +30,7 @@ _ORIGINS = {
 }
 
 
-def config_skills(loading: Loading, document: Any, path: Path) -> list[Skill]:
+def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skill]:
     """The skills of a ferrule.toml. A mistake in it is an error; a source that will not load is a problem."""
     try:
         document = checked(document, _FILE_KEYS)
@@ -53,7 +53,7 @@ def config_skills(loading: Loading, document: Any, path: Path) -> list[Skill]:
     return skills
 
 
-def host_skills(loading: Loading, servers: Json, document: Json, path: Path) -> list[Skill]:
+def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path) -> list[Skill]:
     """The skills of a host's config. Whatever is wrong with one entry, the rest load."""
     config, skills = HostConfig(document, path, loading.variables), []
     for name, entry in servers.items():
@@ -70,7 +70,7 @@ def host_skills(loading: Loading, servers: Json, document: Json, path: Path) -> 
     return skills
 
 
-def _table_skills(loading: Loading, name: str, table: Json, path: Path) -> list[Skill]:
+def _table_skills(loading: SourceLoader, name: str, table: Json, path: Path) -> list[Skill]:
     folder = path.parent
     table = {key: value for key, value in table.items() if key != "enabled"}
     given = checked({key: table[key] for key in _ORIGINS if key in table}, _ORIGINS)
@@ -94,7 +94,7 @@ def _table_skills(loading: Loading, name: str, table: Json, path: Path) -> list[
     return [skill for source in sources for skill in loading.build(source, Entry(name, table, path))]
 
 
-def _command_skill(loading: Loading, name: str, table: Json, folder: Path) -> Skill:
+def _command_skill(loading: SourceLoader, name: str, table: Json, folder: Path) -> Skill:
     from ferrule.sources.command.definitions import command_tools
 
     table = checked(table, SKILL_KEYS | _ORIGINS | {"tools": {**TABLE, "additionalProperties": TABLE}})
