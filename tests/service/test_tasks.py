@@ -61,6 +61,8 @@ def test_a_result_is_bounded_and_fenced_and_marks_whoever_reads_it(site, chat):
     assert text(result).startswith("<untrusted-") and len(text(result)) < 50_000
     assert "page" in reader.ask("resources/read", uri=result["content"][-1]["uri"])["contents"][0]["text"]
     assert "after untrusted input from web" in text(reader.call("write", name="tainted"))
+    assert text(chat.call("write", name="unread")) == "written"
+    chat.task(handle)
     assert chat.call("write", name="tainted")["resultType"] == "input_required"
 
 
