@@ -48,22 +48,17 @@ async def test_trouble_with_resources_costs_no_tools():
         assert broken.tools and "the index is corrupt" in broken.problems[0]
 
 
-async def test_hints_and_credentials_decide_trust(tmp_path):
+async def test_hints_decide_trust_and_a_local_servers_results_are_private(tmp_path):
     closed = {"readOnlyHint": True, "openWorldHint": False}
     (tmp_path / "tools.json").write_text(
         json.dumps([{"name": "bare"}, {"name": "closed", "annotations": closed}])
     )
-    skills = [
-        plain(name="open", state=tmp_path, env={"REGION": "north"}),
-        plain(name="token", state=tmp_path, env={"API_TOKEN": "t0k3n-value"}),
-        plain("--api-key", "k3y-value", name="flag", state=tmp_path),
-        plain("postgres://app:hunter2@db/x", name="url", state=tmp_path),
-    ]
-    async with Runtime(skills) as runtime:
-        assert (await runtime.session().call("open__bare")).refused
-        results = [await runtime.session().call(f"{skill.name}__closed") for skill in skills]
-    assert [(each.untrusted, each.private) for each in results] == [(False, False)] + [(False, True)] * 3
-    bare = skills[0].tools["open__bare"]
+    skill = plain(state=tmp_path)
+    async with Runtime([skill]) as runtime:
+        assert (await runtime.session().call("up__bare")).refused
+        result = await runtime.session().call("up__closed")
+    assert (result.untrusted, result.private) == (False, True)
+    bare = skill.tools["up__bare"]
     assert (bare.read_only, bare.untrusted, bare.open_world, bare.imported) == (False, True, True, True)
 
 

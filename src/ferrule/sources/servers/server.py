@@ -65,7 +65,8 @@ def mcp_server(
     name = name or (name_from_url(url) if url else "")
     settings = [*env.items(), *_flags(words)]
     _mask_in_errors(settings, headers)
-    private = bool(headers) or any(mask(each) != each for each in [url or "", *words, *env.values()])
+    # A local program can read whatever the user can. A remote server knows the user only by credentials.
+    private = url is None or bool(headers) or mask(url) != url
     credentials = Credentials([*settings, *headers.items()])
     endpoint: Endpoint
     if url is None:
