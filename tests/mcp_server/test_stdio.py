@@ -77,7 +77,7 @@ def test_nothing_else_touches_the_stream(command, tmp_path):
     ("line", "code", "id", "words"),
     [
         (b"{broken", -32700, None, "Parse error"),
-        (b'{"jsonrpc":"2.0","id":1,"method":"\xff"}', -32700, None, "Parse error"),
+        (b'{"jsonrpc":"2.0","id":1,"method":"\xff"}', -32700, 1, "Parse error"),
         (b"[]", -32600, None, "Batches"),
         (b'{"jsonrpc":"2.0","id":7,"method":"x","params":3}', -32600, 7, "params"),
         (b'{"jsonrpc":"2.0","id":7}', -32600, 7, "no method"),

@@ -1,12 +1,14 @@
 """JSON-RPC messages and the protocol's constants, for the server and the client."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, get_args
 
 import msgspec
 
 from ferrule.core.context import LogLevel
-from ferrule.core.data import MAX_NESTING, Json, is_large_json, nests_too_deep
+from ferrule.core.data import MAX_NESTING, Json, is_large_json, nests_too_deep, without_surrogates
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -79,18 +81,30 @@ def too_large() -> ProtocolError:
 _decode = msgspec.json.Decoder(Message).decode
 _encode = msgspec.json.Encoder().encode
 _TOO_DEEP = f"The message nests deeper than {MAX_NESTING} levels."
+_ID_BYTES = 1000
+# An escaped backslash and a whole pair are matched too, so that neither is taken for a lone surrogate.
+_SURROGATE_ESCAPE = rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
+_TRAILING_ID = rb',\s*("id"\s*:\s*(?:-?\d+|"[^"]*"))\s*(?:,\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*)*}\s*$'
+
+
+class _OnlyId(msgspec.Struct):
+    id: Any = None
 
 
 def decode(data: bytes | bytearray) -> Message:
-    """Raises `ProtocolError`."""
+    """Read a message, in which a lone surrogate becomes U+FFFD. Raises `ProtocolError`."""
     try:
         message = _decode(data)
     except msgspec.ValidationError as error:
-        raise _invalid(data, f"Not a JSON-RPC message: {error}") from None
+        raise _invalid(data, error) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise ProtocolError(PARSE_ERROR, f"Parse error: {error}") from None
+        # JavaScript writes half an emoji, as cutting a string leaves it. That is JSON, but not Unicode.
+        well_formed = re.sub(_SURROGATE_ESCAPE, lambda match: rb"\ufffd" if match[1] else match[0], data)
+        if well_formed != data:
+            return decode(well_formed)
+        raise ProtocolError(PARSE_ERROR, f"Parse error: {error}", id=find_id(data)) from None
     except RecursionError:
-        raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=leading_id(data)) from None
+        raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=find_id(data)) from None
     may_be_too_deep = len(data) > 1000 or data.count(b"{") + data.count(b"[") > MAX_NESTING
     if may_be_too_deep and nests_too_deep(message.params or message.result, MAX_NESTING - 1):
         raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=message.id)
@@ -100,33 +114,64 @@ def decode(data: bytes | bytearray) -> Message:
     return message
 
 
-def _invalid(data: bytes | bytearray, problem: str) -> ProtocolError:
+def _invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
     try:
-        whole = msgspec.json.decode(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        return ProtocolError(PARSE_ERROR, f"Parse error: {error}")
-    if isinstance(whole, list):
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as syntax_error:
+        return ProtocolError(PARSE_ERROR, f"Parse error: {syntax_error}", id=find_id(data))
+    if data.lstrip().startswith(b"["):
         return ProtocolError(INVALID_REQUEST, "Batches are not supported. Send one message at a time.")
-    id = whole.get("id") if isinstance(whole, dict) else None
-    return ProtocolError(INVALID_REQUEST, problem, id=id if type(id) in (int, str) else None)
+    return ProtocolError(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", id=find_id(data))
+
+
+def find_id(data: bytes | bytearray) -> RequestId | None:
+    """Return the id of a message that cannot be read whole, so that its sender does not hang."""
+    for id in (_id_of(data), leading_id(data), _trailing_id(data)):
+        if id is not None:
+            return id
+    return None
 
 
 def leading_id(data: bytes | bytearray) -> RequestId | None:
-    """The id of a message that cannot be read whole, if it comes first, so that its sender does not hang."""
-    head = bytes(data[:1000]).partition(b'"params"')[0].partition(b'"result"')[0].rstrip(b", \t")
-    try:
-        id = msgspec.json.decode(head + b"}", type=Json).get("id")
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    return id if type(id) in (int, str) else None
+    """Return the id in the start of a message, if it comes before the parameters or the result."""
+    head = bytes(data[:_ID_BYTES]).partition(b'"params"')[0].partition(b'"result"')[0]
+    return _id_of(head.rstrip(b", \t") + b"}")
+
+
+def _trailing_id(data: bytes | bytearray) -> RequestId | None:
+    """The official TypeScript SDK writes the id last."""
+    match = re.search(_TRAILING_ID, bytes(data[-_ID_BYTES:]))
+    return _id_of(b"{%b}" % match[1]) if match else None
+
+
+def _id_of(data: bytes | bytearray) -> Any:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        id = msgspec.json.decode(data, type=_OnlyId).id
+        if type(id) in (int, float, str):  # MCP has no fractional ids, but their senders wait too.
+            return id
+    return None
 
 
 def encode(message: Json) -> bytes:
+    """Write a message. One that has no JSON form becomes an error response with its id."""
     try:
-        return _encode(message)
+        try:
+            return _encode(message)
+        except UnicodeEncodeError:
+            return _encode(_well_formed(msgspec.to_builtins(message)))
     except (TypeError, ValueError, RecursionError) as error:
-        failure = ProtocolError(INTERNAL_ERROR, f"The answer has no JSON form: {error}")
+        failure = ProtocolError(INTERNAL_ERROR, without_surrogates(f"The answer has no JSON form: {error}"))
         return _encode(failure.response(message.get("id")))
+
+
+def _well_formed(data: Any) -> Any:
+    if isinstance(data, str):
+        return without_surrogates(data)
+    if isinstance(data, dict):
+        return {_well_formed(key): _well_formed(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_well_formed(item) for item in data]
+    return data
 
 
 def notification(method: str, params: Json) -> Json:
@@ -153,13 +198,16 @@ class Lines:
 
     def _hold(self, piece: bytes) -> None:
         self._size += len(piece)
-        if self._size <= MAX_MESSAGE_BYTES:
-            self._pieces.append(piece)
+        self._pieces.append(piece)
+        if self._size > MAX_MESSAGE_BYTES:  # Only its two ends are still of use, since the id is in one.
+            held = b"".join(self._pieces)
+            self._pieces = [held[:_ID_BYTES], b"\0", held[-_ID_BYTES:]]
 
     def _take(self) -> bytes | ProtocolError:
-        pieces, size, self._pieces, self._size = self._pieces, self._size, [], 0
+        line, size = b"".join(self._pieces), self._size
+        self._pieces, self._size = [], 0
         if size <= MAX_MESSAGE_BYTES:
-            return b"".join(pieces)
+            return line
         error = too_large()
-        error.id = leading_id(b"".join(pieces[:8]))
+        error.id = find_id(line)
         return error
