@@ -1,8 +1,13 @@
 import time
 
+import pytest
+
+from ferrule.core.errors import ToolError
 from ferrule.core.marks import Mark
+from ferrule.runtime.store import memory
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import DAY
+from ferrule.system.disk import user_folder
 
 MARKS = (Mark("untrusted", "web", "example.com"), Mark("private", "files"))
 
@@ -29,3 +34,41 @@ async def test_kept_marks_last_while_they_are_in_use_and_until_they_are_forgotte
     await state.close()
     monkeypatch.setattr(time, "time", lambda: start + 40 * DAY)
     assert [await after_a_restart(each) for each in ("busy", "idle")] == [MARKS, ()]
+
+
+async def test_marks_are_read_from_a_folder_that_cannot_be_written_and_new_ones_are_refused():
+    state = MemoryStore()
+    state.keep_marks_across_restarts("server")
+    await state.add_marks("old", MARKS)
+    await state.close()
+    lock = user_folder("state") / "marks-1.sqlite.lock"
+    lock.unlink(missing_ok=True)
+    lock.mkdir()  # Permissions would not stop root.
+    assert [await after_a_restart(name) for name in ("old", "new")] == [MARKS, ()]
+    state.keep_marks_across_restarts("server")
+    await state.add_marks("old", MARKS)
+    for _ in range(2):
+        with pytest.raises(ToolError, match="cannot write"):
+            await state.add_marks("new", MARKS)
+
+
+async def test_marks_that_cannot_be_read_mark_every_conversation_until_it_starts_anew():
+    user_folder("state").mkdir(parents=True, exist_ok=True)
+    (user_folder("state") / "marks-1.sqlite").write_bytes(b"not a database" * 100)
+    state = MemoryStore()
+    state.keep_marks_across_restarts("server")
+    await state.forget("reset")
+    assert {mark.kind for mark in await state.marks("any")} == {"untrusted", "private"}
+    assert [await state.marks("reset"), await state.marks("reset")] == [(), ()]
+
+
+async def test_a_caller_who_fills_the_store_loses_only_their_own_records(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_RECORD_CHARACTERS", 100_000)
+    state = MemoryStore()
+    await state.put("2:bo:chat", "grant:send", "yes")
+    for number in range(300):
+        await state.put(f"3:ann:{number}", "result:1", "x" * 1000 * (number % 7))
+    await state.put("2:cy:chat", "result:1", "x" * 200_000)
+    assert await state.get("2:bo:chat", "grant:send") == "yes"
+    assert await state.get("3:ann:299", "result:1")
+    assert await state.get("3:ann:1", "result:1") is None

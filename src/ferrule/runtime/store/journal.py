@@ -1,65 +1,114 @@
 """A copy on disk of one server's marks. Its clients' models keep what they have read when it restarts."""
 
-import os
 import sqlite3
 import time
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from ferrule.core.errors import ToolError
 from ferrule.core.marks import Mark, Marks
 from ferrule.core.masking import log
 from ferrule.system.disk import user_folder
 from ferrule.system.sqlite import connect
 
+UNKNOWN_MARKS: Marks = (
+    Mark("untrusted", "ferrule", "before a restart, as far as the server can tell"),
+    Mark("private", "ferrule"),
+)
+"""What a conversation is taken to have read when its marks cannot be."""
 _TABLE = """CREATE TABLE IF NOT EXISTS marks (
     server TEXT, conversation TEXT, mark BLOB, used REAL, PRIMARY KEY (server, conversation, mark))"""
+_ERRORS = OSError, sqlite3.Error, msgspec.DecodeError
 
 
 class Journal:
-    """It writes without a thread, so that calls keep their order. That is quick, and seldom needed."""
+    """A Journal writes without a thread, so that calls keep their order. That is quick, and seldom needed."""
 
     def __init__(self, server: str) -> None:
         self._server = server
         self._file = user_folder("state") / "marks-1.sqlite"
         self._connection: sqlite3.Connection | None = None
-        self._has_failed = False
+        self._warnings: set[str] = set()
 
-    def read(self, since: float) -> list[tuple[str, Mark, float]]:
-        """The marks that have been in use since a time, with their conversations, least recent first."""
-        rows = []
-        if os.path.exists(self._file):
-            self._run("DELETE FROM marks WHERE used < ?", since)
-            query = "SELECT conversation, mark, used FROM marks WHERE server = ? ORDER BY used, rowid"
-            rows = self._run(query, self._server)
-        return [(name, msgspec.json.decode(mark, type=Mark), used) for name, mark, used in rows]
+    def read(self, since: float) -> list[tuple[str, Mark, float]] | None:
+        """Return each mark used since a time, with its conversation and that time, or None on failure."""
+        query = (
+            "SELECT conversation, mark, used FROM marks WHERE server = ? AND used >= ? ORDER BY used, rowid"
+        )
+        try:
+            rows = self._select(query, self._server, since)
+            marks = [(name, msgspec.json.decode(mark, type=Mark), used) for name, mark, used in rows]
+        except _ERRORS as error:
+            self._warn_unreadable(error)
+            return None
+        if self._connection:
+            with suppress(*_ERRORS):
+                self._execute("DELETE FROM marks WHERE used < ?", since)
+        return marks
 
     def marks_of(self, conversation: str, since: float) -> Marks:
         query = "SELECT mark FROM marks WHERE server = ? AND conversation = ? AND used >= ? ORDER BY rowid"
-        rows = self._run(query, self._server, conversation, since)
-        return tuple(msgspec.json.decode(mark, type=Mark) for (mark,) in rows)
+        try:
+            rows = self._select(query, self._server, conversation, since)
+            return tuple(msgspec.json.decode(mark, type=Mark) for (mark,) in rows)
+        except _ERRORS as error:
+            self._warn_unreadable(error)
+            return UNKNOWN_MARKS
 
     def write(self, conversation: str, marks: Marks) -> None:
-        for mark in map(msgspec.json.encode, marks):
-            self._run("REPLACE INTO marks VALUES (?, ?, ?, ?)", self._server, conversation, mark, time.time())
+        """Raises `ToolError`, so that a model is shown nothing that a restart would forget."""
+        try:
+            for mark in marks:
+                row = self._server, conversation, msgspec.json.encode(mark), time.time()
+                self._execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", *row)
+        except _ERRORS as error:
+            self._warn("cannot be written, so untrusted and private results are withheld", error)
+            raise ToolError("The server cannot write to its state folder. Its log says more.") from None
 
     def forget(self, conversation: str) -> None:
-        self._run("DELETE FROM marks WHERE server = ? AND conversation = ?", self._server, conversation)
+        with suppress(*_ERRORS):  # Marks that stay only make the next process stricter.
+            query = "DELETE FROM marks WHERE server = ? AND conversation = ?"
+            self._execute(query, self._server, conversation)
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
 
-    def _run(self, statement: str, *values: object) -> list[Any]:
-        """A server on a read-only disk still serves, with its marks in memory."""
+    def _select(self, query: str, *values: object) -> list[Any]:
+        try:
+            self._file.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        try:
+            return self._execute(query, *values)
+        except _ERRORS:
+            with closing(_connect_read_only(self._file)) as connection:
+                return connection.execute(query, values).fetchall()
+
+    def _execute(self, statement: str, *values: object) -> list[Any]:
         try:
             if self._connection is None:
                 self._connection = connect(self._file, wait=1)
                 self._connection.executescript(f"PRAGMA synchronous = NORMAL; {_TABLE}")
             return self._connection.execute(statement, values).fetchall()
-        except (OSError, sqlite3.Error) as error:
-            if not self._has_failed:
-                log.warning("A restart will forget what conversations have read. %s: %s", self._file, error)
-            self._has_failed = True
-            return []
+        except _ERRORS:
+            self.close()  # The next statement starts afresh, since the disk may have recovered.
+            raise
+
+    def _warn_unreadable(self, error: Exception) -> None:
+        self._warn("cannot be read, so every conversation counts as marked", error)
+
+    def _warn(self, problem: str, error: Exception) -> None:
+        if problem not in self._warnings:
+            self._warnings.add(problem)
+            log.warning("%s %s (%s). XDG_STATE_HOME chooses another folder.", self._file, problem, error)
+
+
+def _connect_read_only(file: Path) -> sqlite3.Connection:
+    # SQLite makes a write-ahead log even to read, unless there is one or the file is called immutable.
+    option = "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
+    return sqlite3.connect(f"{file.absolute().as_uri()}?{option}", uri=True, timeout=1)

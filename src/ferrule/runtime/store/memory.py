@@ -2,9 +2,11 @@
 
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from ferrule.core.errors import ToolError
 from ferrule.core.marks import Marks
 from ferrule.policy.taint import with_marks
 from ferrule.runtime.locks import FairLock, Lock
@@ -17,15 +19,25 @@ MAX_RECORD_CHARACTERS = 64_000_000
 _RECORD_OVERHEAD = 500
 
 
+class _Share:
+    """One caller's records, by conversation and key, with the least recently used first."""
+
+    def __init__(self) -> None:
+        self.records: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self.size = 0
+
+
 class MemoryStore:
     """A MemoryStore is the `Store` of a single process."""
 
     url: str | None = None
     _journal: "Journal | None" = None
+    _assumed_marks: Marks = ()
+    """The marks of a conversation that this process has not met. It has some if the journal is unreadable."""
 
     def __init__(self) -> None:
         self._marks: OrderedDict[str, tuple[Marks, float]] = OrderedDict()
-        self._records: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._shares: dict[str, _Share] = {}
         self._size = 0
         self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
 
@@ -37,11 +49,15 @@ class MemoryStore:
             self._journal.close()
 
     def keep_marks_across_restarts(self, server: str) -> None:
-        from ferrule.runtime.store.journal import Journal
+        from ferrule.runtime.store.journal import UNKNOWN_MARKS, Journal
 
         self._journal = Journal(server)
         # The journal's times lag by up to a day.
-        for conversation, mark, used in self._journal.read(time.time() - IDLE_SECONDS - DAY):
+        rows = self._journal.read(time.time() - IDLE_SECONDS - DAY)
+        if rows is None:
+            self._assumed_marks = UNKNOWN_MARKS
+            return
+        for conversation, mark, used in rows:
             earlier, _ = self._marks.pop(conversation, ((), used))
             self._marks[conversation] = with_marks(earlier, (mark,)), min(used + DAY, time.time())
 
@@ -49,42 +65,69 @@ class MemoryStore:
         return self._locks.setdefault((conversation, name), FairLock())
 
     async def marks(self, conversation: str) -> Marks:
-        return self._touch(conversation, ()) if conversation in self._marks else ()
+        return self._touch(conversation, ()) if conversation in self._marks else self._assumed_marks
 
     async def add_marks(self, conversation: str, marks: Marks) -> None:
         self._touch(conversation, marks)
 
     async def get(self, conversation: str, key: str) -> str | None:
-        value = self._records.get((conversation, key))
-        if value is not None:
-            self._records.move_to_end((conversation, key))
-        return value
+        share = self._shares.get(_caller_of(conversation))
+        if share is None or (conversation, key) not in share.records:
+            return None
+        share.records.move_to_end((conversation, key))
+        return share.records[conversation, key]
 
     async def put(self, conversation: str, key: str, value: str) -> None:
-        self._drop((conversation, key))
-        while self._records and self._size + len(value) > MAX_RECORD_CHARACTERS:
-            self._drop(next(iter(self._records)))
-        self._records[conversation, key] = value
-        self._size += len(value) + _RECORD_OVERHEAD
+        """Store a record. Room is made at the cost of whichever caller holds the most."""
+        caller = _caller_of(conversation)
+        self._drop(caller, (conversation, key))
+        while self._size > MAX_RECORD_CHARACTERS:
+            largest = max(self._shares, key=lambda owner: self._shares[owner].size)
+            self._drop(largest, next(iter(self._shares[largest].records)))
+        size = len(value) + _RECORD_OVERHEAD
+        share = self._shares.setdefault(caller, _Share())
+        share.records[conversation, key] = value
+        share.size += size
+        self._size += size
 
     async def forget(self, conversation: str) -> None:
         if self._marks.pop(conversation, None) and self._journal:
             self._journal.forget(conversation)
-        for key in [key for key in self._records if key[0] == conversation]:
-            self._drop(key)
+        if self._assumed_marks:
+            self._marks[conversation] = (), time.time()
+        caller = _caller_of(conversation)
+        if caller in self._shares:
+            for key in [key for key in self._shares[caller].records if key[0] == conversation]:
+                self._drop(caller, key)
 
     def _touch(self, conversation: str, new: Marks) -> Marks:
         now = time.time()
         while self._marks and next(iter(self._marks.values()))[1] < now - IDLE_SECONDS:
             self._marks.popitem(last=False)
-        earlier, used = self._marks.pop(conversation, ((), now))
+        earlier, used = self._marks.get(conversation, (self._assumed_marks, now))
         marks = with_marks(earlier, new)
+        if self._journal and len(marks) > len(earlier):
+            self._journal.write(conversation, marks)
+        elif self._journal and used // DAY != now // DAY:
+            with suppress(ToolError):  # They are on disk already, and this only renews them.
+                self._journal.write(conversation, marks)
         if marks:
             self._marks[conversation] = marks, now
-        if self._journal and (marks is not earlier or used // DAY != now // DAY):
-            self._journal.write(conversation, marks)
+            self._marks.move_to_end(conversation)
         return marks
 
-    def _drop(self, key: tuple[str, str]) -> None:
-        if key in self._records:
-            self._size -= len(self._records.pop(key)) + _RECORD_OVERHEAD
+    def _drop(self, caller: str, key: tuple[str, str]) -> None:
+        share = self._shares.get(caller)
+        if share is None or key not in share.records:
+            return
+        size = len(share.records.pop(key)) + _RECORD_OVERHEAD
+        share.size -= size
+        self._size -= size
+        if not share.records:
+            del self._shares[caller]
+
+
+def _caller_of(conversation: str) -> str:
+    """A conversation's key starts with the length of its caller's id, and then that id."""
+    length, _, rest = conversation.partition(":")
+    return rest[: int(length)] if length.isdecimal() else ""
