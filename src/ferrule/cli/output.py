@@ -1,6 +1,7 @@
 """Printing for people and for pipes."""
 
 import re
+import select
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,13 +14,33 @@ _CONTROLS = re.compile(r"[\0-\b\v\f\x0e-\x1f\x7f-\x9f]")
 
 
 def print_json(data: Any) -> None:
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(data), indent=2) + b"\n")
+    print_bytes(msgspec.json.format(msgspec.json.encode(data), indent=2) + b"\n")
 
 
 def print_text(text: str) -> None:
     """Byte for byte into a pipe. A terminal is spared the escapes that a tool's text may hold."""
     text = _CONTROLS.sub("�", text) if sys.stdout.isatty() else text
-    sys.stdout.buffer.write(text.encode() + b"\n" * (not text.endswith("\n")))
+    if not text.endswith("\n"):
+        text += "\n"
+    print_bytes(text.encode(errors="backslashreplace"))
+
+
+def print_bytes(data: bytes) -> None:
+    """Write all of it. With PYTHONUNBUFFERED, or on a non-blocking pipe, one write may take only a part."""
+    stream = sys.stdout.buffer
+    rest = memoryview(data)
+    while True:
+        try:
+            written = stream.write(rest)
+            rest = rest[written or 0 :]
+            stream.flush()
+        except BlockingIOError as error:
+            written = None
+            rest = rest[error.characters_written :]
+        if written is None:
+            select.select([], [stream], [])
+        elif not rest:
+            return
 
 
 def print_part(part: Part, stem: str) -> None:
