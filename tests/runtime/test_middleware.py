@@ -111,7 +111,7 @@ async def test_changed_arguments_are_validated_and_judged_again(change, tmp_path
         return f"hello {name}"
 
     async def middleware(call, call_next):
-        names = {"a": "ann", "b": "root", "c": 7, "d": "boss"}
+        names = {"a": "ann", "b": "root", "c": [], "d": "boss"}
         return await call_next(change(call, names[call.arguments["name"]]))
 
     person = ScriptedApprover("once")

@@ -319,7 +319,7 @@ async def test_hooks_watch_block_and_rewrite(skill):
     changes = {
         "blocked": deny("not them"),
         "a": {"name": "b"},
-        "invalid": {"name": 1},
+        "invalid": {"name": []},
         "sly": {"name": "root"},
     }
     options = {

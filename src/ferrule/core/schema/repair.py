@@ -25,8 +25,8 @@ from ferrule.core.schema.problems import (
 from ferrule.core.schema.refs import referred
 
 Repair = Literal["types", "unknown_keys", "none"]
-"""What to mend. `types` reads JSON that was sent as text, and drops a null that stands for an omitted
-property. `unknown_keys` drops the keys that a closed object does not declare."""
+"""What to mend. `types` reads JSON that was sent as text, spells an integer that was sent for a string,
+and drops a null or an empty string that stands for an omitted property. `unknown_keys` drops the keys that a closed object does not declare."""
 
 
 class Reading(Struct):
@@ -61,6 +61,8 @@ class Walk:
         reading = Reading(value)
         if self._repair == "types" and isinstance(value, str) and not keywords.validator.is_valid(value):
             reading = _read_json_text(value, keywords)
+        elif self._repair == "types" and type(value) is int and not keywords.validator.is_valid(value):
+            reading = _spell_integer(value, keywords)
         if not keywords.has_type(reading.value):
             return Reading(value, problems=[wrong_type(keywords.types, value)], wanted_types=keywords.types)
         if isinstance(reading.value, dict):
@@ -94,8 +96,8 @@ class Walk:
             member = Reading(value)
             for subschema in subschemas or [additional]:
                 _merge(member, self.read(subschema, member.value))
-            # In a map a null is an entry, and dropping it would lose data.
-            if member.problems and value is None and key in properties and self._repair == "types":
+            # In a map such a value is an entry, and dropping it would lose data.
+            if self._repair == "types" and key in properties and _is_omitted(value, member):
                 reading.repairs += 1
                 continue
             mended[key] = member.value
@@ -179,6 +181,21 @@ def _add_member(reading: Reading, step: str | int, member: Reading) -> None:
     reading.repairs += member.repairs
     for problem in member.problems:
         reading.problems.append(problem.inside(step))
+
+
+def _is_omitted(value: Any, reading: Reading) -> bool:
+    """Models send null for what they leave out, and an empty string even where no string is wanted."""
+    if value is None:
+        return bool(reading.problems)
+    return value == "" and bool(reading.wanted_types)
+
+
+def _spell_integer(number: int, keywords: LocalKeywords) -> Reading:
+    """An integer has one spelling. A float has not: 1.10 would become "1.1"."""
+    is_string_wanted = "string" in keywords.types and not keywords.has_type(number)
+    if is_string_wanted or str(number) in keywords.choices:
+        return Reading(str(number), repairs=1)
+    return Reading(number)
 
 
 def _read_json_text(text: str, keywords: LocalKeywords) -> Reading:
