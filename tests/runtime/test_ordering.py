@@ -179,3 +179,16 @@ async def test_no_pattern_of_nested_calls_deadlocks(seed, is_shared, tmp_path, m
         routes = [chance.choices(names, k=4) for _ in range(12)]
         results = await asyncio.gather(*(session.call(route[0], {"route": route[1:]}) for route in routes))
     assert [result.text for result in results] == ["end"] * 12
+
+
+async def test_a_skill_learns_that_a_legacy_session_has_ended():
+    skill, ended = Skill("s"), []
+    skill.on_conversation_end.append(lambda caller, id: ended.append((caller.id, id)))
+    app = ferrule.asgi(skill)
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost")
+    hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
+    async with app.lifespan(), client:
+        id = (await client.post("/mcp", json=hello)).headers["mcp-session-id"]
+        assert ended == []
+        await client.delete("/mcp", headers={"mcp-session-id": id})
+        assert ended == [("local", f"session:{id}")]

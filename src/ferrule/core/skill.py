@@ -12,6 +12,7 @@ from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError
 from ferrule.core.resource import Completer, Prompt, Resource
 from ferrule.core.tool import Flag, Tool, ToolOptions
+from ferrule.core.verdict import Caller
 
 F = TypeVar("F", bound=Callable[..., Any])
 Item = Tool | Resource | Prompt
@@ -78,6 +79,8 @@ class Skill:
         self.lifespans: list[Callable[[], Any]] = []
         self.ready: Callable[[], Awaitable[object]] | None = None
         """Awaited once every skill is open, so that slow starts overlap."""
+        self.on_conversation_end: list[Callable[[Caller, str], None]] = []
+        """Functions that get the caller and the id of each conversation that ends while the skill is open."""
         self.extensions: list[Extension] = []
         self.watchers: WeakSet[Watcher] = WeakSet()
         self.add(*items)

@@ -169,6 +169,12 @@ class Session:
         """Forget the marks and grants, because the model's context has been emptied."""
         await self.conversation.forget()
 
+    def close(self) -> None:
+        """Tell the skills that the conversation has ended, so that they can stop what they run for it."""
+        for skill in self.runtime.catalog.skills.values():
+            for callback in skill.on_conversation_end:
+                self.runtime.dispatcher.loop.call(callback, self.caller, self.id)
+
     def _route(self, name: str, arguments: Arguments) -> tuple[Call, ToolError | None]:
         dispatcher = self.runtime.dispatcher
         if not dispatcher.loop.is_current():

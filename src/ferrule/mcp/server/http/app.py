@@ -216,6 +216,7 @@ class App:
         response = await exchange.wait_for_response()
         if not legacy.version:
             return await exchange.respond(200, response)
+        legacy.on_close = session.close
         self._legacy.add(legacy)
         return await exchange.respond(200, response, [(b"mcp-session-id", legacy.id.encode())])
 

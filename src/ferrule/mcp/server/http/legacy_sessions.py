@@ -3,6 +3,7 @@
 import os
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 
 from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
@@ -16,6 +17,8 @@ INHERIT_SECONDS = 15 * 60
 
 
 class LegacySession(Connection):
+    on_close: Callable[[], None] | None = None
+
     def __init__(self, caller: Caller, prefix: str = "") -> None:
         super().__init__(self._to_stream)
         self.id = prefix + os.urandom(16).hex()
@@ -45,6 +48,8 @@ class LegacySession(Connection):
     def close(self) -> None:
         self.end_stream()
         super().close()
+        if self.on_close:
+            self.on_close()
 
     def _to_stream(self, message: Json) -> None:
         if self._stream:
