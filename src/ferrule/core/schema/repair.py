@@ -26,7 +26,8 @@ from ferrule.core.schema.refs import referred
 
 Repair = Literal["types", "unknown_keys", "none"]
 """What to mend. `types` reads JSON that was sent as text, spells an integer that was sent for a string,
-and drops a null or an empty string that stands for an omitted property. `unknown_keys` drops the keys that a closed object does not declare."""
+and drops a null or an empty string that stands for an omitted property.
+`unknown_keys` drops the keys that a closed object does not declare."""
 
 
 class Reading(Struct):
