@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from ferrule.cli.options import DONE, add_sources
-from ferrule.cli.output import print_json, print_part
+from ferrule.cli.output import print_bytes, print_json, print_part
 from ferrule.cli.terminal import in_session
 from ferrule.core.content import Embedded
 
@@ -24,5 +24,5 @@ def run(options: Namespace) -> int:
         if each.blob is None or sys.stdout.isatty():
             print_part(Embedded(each), "resource")
         else:
-            sys.stdout.buffer.write(each.blob)
+            print_bytes(each.blob)
     return DONE
