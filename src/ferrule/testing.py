@@ -8,6 +8,7 @@ from ferrule.core.content import Document, Message
 from ferrule.core.data import Json, to_data
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
+from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol.objects import tool_object
 from ferrule.runtime.callbacks import Answer, Approval, Approver, Question
 from ferrule.runtime.session import Arguments
@@ -30,6 +31,7 @@ class Client:
 
     Args:
         answers: For the tools' questions, in order: a value, a dict of fields, or None to decline.
+        caller: Who calls: an id, or a `Caller` with scopes and claims.
         options: For the `Runtime`, such as `policy` and `root`.
     """
 
@@ -39,6 +41,7 @@ class Client:
         *,
         approve: Approver | None = None,
         answers: Iterable[Any] = (),
+        caller: Caller | str | None = None,
         **options: Any,
     ) -> None:
         self.progress: list[tuple[float, float | None, str | None]] = []
@@ -48,6 +51,7 @@ class Client:
         self.runtime = Runtime(skills, **options)
         self.session = self.runtime.session(
             approve=approve,
+            caller=caller,
             answer=self._answer,
             progress=lambda *report: self.progress.append(report),
             log=lambda message, _: self.logs.append(message),
@@ -62,7 +66,7 @@ class Client:
 
     def tools(self) -> dict[str, Json]:
         """The MCP tool objects that a host would get, by name."""
-        return {tool.name: to_data(tool_object(tool)) for tool in self.runtime.tools()}
+        return {tool.name: to_data(tool_object(tool)) for tool in self.runtime.tools(self.session.caller)}
 
     async def call(self, name: str, arguments: Arguments = None, /, **keywords: Any) -> Result:
         return await self.session.call(name, arguments or keywords)

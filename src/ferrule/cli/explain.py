@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 from ferrule.cli.options import DONE, add_call, read_call
 from ferrule.cli.output import print_json, print_text
 from ferrule.cli.terminal import in_session
-from ferrule.core.data import to_data
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,7 +17,7 @@ def run(options: Namespace) -> int:
         options, lambda session: session.explain(*read_call(options, session.runtime.catalog))
     )
     if options.json:
-        print_json(to_data(verdict))
+        print_json({name: getattr(verdict, name) for name in ("effect", "reason", "step", "rule")})
     else:
         own = f"the tool's own answer{verdict.reason and ': '}" if verdict.step == "tool" else ""
         print_text(f"{verdict.effect}: {own}{verdict.reason}")

@@ -24,6 +24,9 @@ class Subject(Struct, frozen=True):
     """Only deny and ask rules look at it."""
     root: str = ""
     """What a path is relative to."""
+    scope: str = ""
+    """What a grant for it covers, such as `git commit`: the subjects with the same scope. Left out, a
+    path's scope is its folder, and any other subject's is itself."""
 
     @classmethod
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:

@@ -31,6 +31,8 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
         return Verdict("deny", f"the deny rule {rule} matches", "rule", rule)
     if mode == "plan" and not facts.read_only:
         return Verdict("deny", "plan mode permits only read-only calls", "mode")
+    if facts.answer.every_time:
+        return facts.answer
     if rules and (rule := _reaching("ask", rules, facts.subjects)):
         return Verdict("ask", f"the ask rule {rule} matches", "rule", rule)
     if facts.answer.step == "rule" and facts.answer.effect == "ask":

@@ -33,6 +33,10 @@ class CallRecord(Struct):
     """The conversation's marks when the call was last judged."""
     approval: str | None = None
     """What the person answered, or `grant` if an earlier answer covered the call."""
+    grant: str | None = None
+    """The grants that covered the call."""
+    is_approved: bool = False
+    """A person was shown this very call and approved it. A rule, a mode or a grant does not count."""
     has_started: bool = False
     """The call passed every check, and went on to its middleware and its handler."""
     stored_marks: Marks = ()
