@@ -21,7 +21,8 @@ def private_folders(tmp_path_factory, monkeypatch):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    # CI installs every program. The data sets are not the project's to install.
-    if report.skipped and os.environ.get("CI") and "data set" not in str(report.longrepr):
+    # CI installs every program. The data sets and git's history are not the project's to install.
+    is_excused = any(reason in str(report.longrepr) for reason in ("data set", "git's history"))
+    if report.skipped and os.environ.get("CI") and not is_excused:
         report.outcome = "failed"
     return report

@@ -7,8 +7,13 @@ import sys
 import pytest
 from support import ROOT
 
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
-BLOCKS = {page: re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.M | re.S) for page in PAGES}
+BLOCKS = {page: python_blocks(page) for page in PAGES}
 RUNNER = """
 import ast, asyncio, sys, types
 module = sys.modules["page"] = types.ModuleType("page")
