@@ -8,12 +8,16 @@ from ferrule.core.content import Image
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
+from ferrule.providers.attachments import NO_FILES, PDF, FileLimits, unpack
 from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import COMMON_FORMATS, Dialect
-from ferrule.providers.turns import PDF, Request, field, not_a_response, run, unpack
+from ferrule.providers.turns import Request, cut_off_last, discard, field, not_a_response, run
 from ferrule.runtime.session import Session
 
-MAX_FILE_BYTES = 3_900_000  # An image may have 5 MiB, in base64.
+# An image may have 5 MiB in base64. Its side may be 2,000 pixels once a history holds more than 20 images.
+FILES = FileLimits((*Image.COMMON_TYPES, PDF), max_bytes=3_900_000, max_side=2000)
+_COMPLETED = (None, "tool_use", "end_turn", "stop_sequence", "pause_turn", "compaction")
+_OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
 _KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _STRICT_FORMATS = (*COMMON_FORMATS, "uri")
 
@@ -48,23 +52,25 @@ async def respond(session: Session, response: Any) -> Any:
     blocks = field(response, "content")
     if not isinstance(blocks, list | str):
         raise not_a_response(response, "a Message")
-    ran_out = field(response, "stop_reason") in ("max_tokens", "model_context_window_exceeded", "refusal")
-    requests = [
-        Request(
-            field(block, "id"), field(block, "name"), field(block, "input"), ran_out and block is blocks[-1]
-        )
-        for block in blocks
-        if field(block, "type") == "tool_use"
-    ]
-    results = await run(session, MESSAGES.loose, requests)
-    return {"role": "user", "content": [*map(_tool_result, requests, results)]} if requests else None
+    calls = [block for block in blocks if field(block, "type") == "tool_use"]
+    if not calls:
+        return None
+    requests = [Request(field(call, "id"), field(call, "name"), field(call, "input")) for call in calls]
+    stop_reason = field(response, "stop_reason")
+    if stop_reason in _OUT_OF_TOKENS:
+        if calls[-1] is blocks[-1]:
+            cut_off_last(requests)
+    elif stop_reason not in _COMPLETED:
+        discard(requests, stop_reason)
+    answers = zip(requests, await run(session, MESSAGES.loose, requests), strict=True)
+    return {"role": "user", "content": [await _tool_result(request, result) for request, result in answers]}
 
 
-def _tool_result(request: Request, result: Result) -> Json:
+async def _tool_result(request: Request, result: Result) -> Json:
     # An error result may hold only text.
-    text, attachments = unpack(result, () if result.is_error else (*Image.COMMON_TYPES, PDF), MAX_FILE_BYTES)
+    text, attachments = await unpack(result, NO_FILES if result.is_error else FILES)
     content: list[Json] = [{"type": "text", "text": text}]
     for file in attachments:
-        source = {"type": "base64", "media_type": file.mime_type, "data": file.data}
+        source = {"type": "base64", "media_type": file.mime_type, "data": file.base64}
         content.append({"type": "document" if file.mime_type == PDF else "image", "source": source})
     return {"type": "tool_result", "tool_use_id": request.id, "content": content, "is_error": result.is_error}

@@ -10,12 +10,23 @@ from ferrule.core.content import Image
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller
+from ferrule.providers.attachments import PDF, Attachment, FileLimits, unpack
 from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import COMMON_FORMATS, Dialect
-from ferrule.providers.turns import PDF, Attachment, Request, caption, field, not_a_response, run, unpack
+from ferrule.providers.turns import (
+    CUT_OFF,
+    Request,
+    caption,
+    cut_off_last,
+    discard,
+    field,
+    not_a_response,
+    run,
+)
 from ferrule.runtime.session import Session
 
-MAX_FILE_BYTES = 15_000_000  # A data URL may have 20 Mi characters.
+# A data URL may have 20 Mi characters. A square of this side is about the most pixels that a model reads.
+FILES = FileLimits((*Image.COMMON_TYPES, PDF), max_bytes=15_000_000, max_side=3200)
 _STRICT_KEYWORDS = {"enum", "pattern", "minItems", "maxItems", "multipleOf"}
 _STRICT_KEYWORDS |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 
@@ -84,28 +95,30 @@ def tools(
 
 async def respond(session: Session, response: Any) -> list[Any]:
     """Run the calls of either API's response. Returns the messages or items to add, if it made any."""
-    if (output := field(response, "output")) is not None:
-        return await _respond_to_items(session, output)
+    if field(response, "output") is not None:
+        return await _respond_to_items(session, response)
     choice = (field(response, "choices") or [None])[0]
     message = field(choice, "message") if choice else response
     is_anthropics = field(message, "type") == "message" and field(message, "stop_reason")
     if message is None or is_anthropics or not (choice or field(message, "role")):
         raise not_a_response(response, "a ChatCompletion, its message or a Response")
-    return await _respond_to_message(session, message, field(choice, "finish_reason") == "length")
+    return await _respond_to_message(session, message, field(choice, "finish_reason"))
 
 
-async def _respond_to_message(session: Session, message: Any, is_cut: bool) -> list[Json]:
+async def _respond_to_message(session: Session, message: Any, finish_reason: str | None) -> list[Json]:
     requests = []
     for call in field(message, "tool_calls") or ():
         function = field(call, "function") or field(call, "custom")
         arguments = field(function, "arguments") or field(function, "input")
         requests.append(Request(field(call, "id"), field(function, "name"), arguments))
-    if requests:
-        requests[-1].is_cut = is_cut
+    if finish_reason == "length":
+        cut_off_last(requests)
+    elif finish_reason == "content_filter":
+        discard(requests, finish_reason)
     messages: list[Json] = []
     files: list[Json] = []
     for request, result in zip(requests, await run(session, _STRICT, requests), strict=True):
-        text, attachments = _unpack(result)
+        text, attachments = await _unpack(result)
         messages.append({"role": "tool", "tool_call_id": request.id, "content": text})
         if attachments:
             files += [{"type": "text", "text": caption(request)}, *map(_chat_part, attachments)]
@@ -113,28 +126,29 @@ async def _respond_to_message(session: Session, message: Any, is_cut: bool) -> l
     return [*messages, {"role": "user", "content": files}] if files else messages
 
 
-async def _respond_to_items(session: Session, items: list[Any]) -> list[Json]:
-    requests = [
-        Request(
-            field(item, "call_id"),
-            field(item, "name"),
-            field(item, "arguments"),
-            field(item, "status") == "incomplete",
-        )
-        for item in items
-        if field(item, "type") == "function_call"
-    ]
+async def _respond_to_items(session: Session, response: Any) -> list[Json]:
+    requests = []
+    for item in field(response, "output"):
+        if field(item, "type") == "function_call":
+            obstacle = CUT_OFF if field(item, "status") == "incomplete" else ""
+            call_id, name, arguments = field(item, "call_id"), field(item, "name"), field(item, "arguments")
+            requests.append(Request(call_id, name, arguments, obstacle))
+    status = field(response, "status")
+    if status in ("failed", "cancelled", "in_progress"):
+        discard(requests, status)
+    elif field(field(response, "incomplete_details"), "reason") == "content_filter":
+        discard(requests, "content_filter")
     outputs = []
     for request, result in zip(requests, await run(session, _STRICT, requests), strict=True):
-        text, attachments = _unpack(result)
+        text, attachments = await _unpack(result)
         files = [*map(_input_part, attachments)]
         output = [{"type": "input_text", "text": text}, *files] if files else text
         outputs.append({"type": "function_call_output", "call_id": request.id, "output": output})
     return outputs
 
 
-def _unpack(result: Result) -> tuple[str, list[Attachment]]:
-    text, attachments = unpack(result, (*Image.COMMON_TYPES, PDF), MAX_FILE_BYTES)
+async def _unpack(result: Result) -> tuple[str, list[Attachment]]:
+    text, attachments = await unpack(result, FILES)
     return f"Error: {text}" if result.is_error else text, attachments  # Neither API has a flag for it.
 
 

@@ -1,24 +1,21 @@
-"""One turn of a model: running its calls, and sorting their results into what a provider can carry."""
+"""One turn of a model: reading its calls, and running them."""
 
 import re
-from base64 import b64encode
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from ferrule.core.content import Audio, Embedded, Image, Link, text_of
 from ferrule.core.data import nests_too_deep
 from ferrule.core.errors import Invalid
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 from ferrule.providers.arguments import restore
 from ferrule.providers.schemas import Dialect
-from ferrule.runtime.bounds import MAX_TEXT, fence
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.session import Session
 
-PDF = "application/pdf"
+CUT_OFF = "This call was cut off at the limit on output tokens, so it did not run."
 
 
 class Request(msgspec.Struct):
@@ -27,18 +24,19 @@ class Request(msgspec.Struct):
     id: str | None
     name: str
     arguments: Any
-    is_cut: bool = False
-    """The model ran out of tokens in it, so arguments that look whole may not be."""
+    obstacle: str = ""
+    """Why it must not run, however whole its arguments look."""
 
 
-class Attachment(msgspec.Struct):
-    mime_type: str
-    data: str
-    """In base64."""
+def cut_off_last(requests: Sequence[Request]) -> None:
+    if requests:
+        requests[-1].obstacle = CUT_OFF
 
-    @property
-    def url(self) -> str:
-        return f"data:{self.mime_type};base64,{self.data}"
+
+def discard(requests: Sequence[Request], reason: str) -> None:
+    """Keep all the calls of a response from running. Each is still answered, so the history stays valid."""
+    for request in requests:
+        request.obstacle = f"This call did not run, because its response was not completed ({reason})."
 
 
 def field(holder: Any, name: str) -> Any:
@@ -70,8 +68,8 @@ async def run(session: Session, dialect: Dialect, requests: Sequence[Request]) -
 
 
 def _arguments(session: Session, dialect: Dialect, request: Request) -> Any:
-    if request.is_cut:
-        raise Invalid("This call was cut off at the limit on output tokens, so it did not run.")
+    if request.obstacle:
+        raise Invalid(request.obstacle)
     if not isinstance(request.name, str):
         raise Invalid("This call names no tool.")
     arguments, tool = request.arguments or {}, _tool(session, request.name)
@@ -92,31 +90,6 @@ def _tool(session: Session, name: str) -> Tool | None:
         return catalog.tools[name].item
     others = (*catalog.paging.tools.values(), *session.runtime.tools(session.caller))
     return next((each for each in others if each.name == name), None)
-
-
-def unpack(result: Result, types: Container[str], max_bytes: int) -> tuple[str, list[Attachment]]:
-    """The text of a result, never empty, and the files that a provider takes. The text names any others."""
-    attachments, notes = [], []
-    for part in result.content:
-        if isinstance(part, Link):
-            notes.append(f"[Link to {part.name}: {part.uri}] {part.description or ''}".rstrip())
-        elif isinstance(part, Image | Audio | Embedded) and text_of(part) is None:
-            source = part.resource if isinstance(part, Embedded) else part
-            data = (part.resource.blob or b"") if isinstance(part, Embedded) else part.data
-            mime_type = source.mime_type or "application/octet-stream"
-            if mime_type in types and 0 < len(data) <= max_bytes:
-                attachments.append(Attachment(mime_type, b64encode(data).decode()))
-            else:
-                notes.append(f"[Left out, since this API cannot take it: {len(data):,} bytes of {mime_type}]")
-    # The runtime bounded and fenced the text parts, but these words are the tool's too.
-    noted = "\n".join(notes)
-    noted = noted if len(noted) <= MAX_TEXT else f"{noted[:MAX_TEXT]}\n[More links and files are left out.]"
-    text = "\n".join(filter(None, [result.text, fence(noted) if noted and result.untrusted else noted]))
-    if text.strip():
-        return text, attachments
-    if result.is_error:
-        return "The call failed.", attachments
-    return "See the attached." if attachments else "(no output)", attachments
 
 
 def caption(request: Request) -> str:
