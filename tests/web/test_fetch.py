@@ -10,7 +10,7 @@ import pytest
 import support
 import trustme
 
-from ferrule import Image, Policy, Skill
+from ferrule import Image, Policy, Skill, load
 from ferrule.builtin import web
 from ferrule.builtin.web import transfer
 from ferrule.testing import Client, ScriptedApprover
@@ -265,3 +265,55 @@ async def test_a_deny_rule_can_give_a_path_and_holds_through_a_redirect(site, gl
 async def test_a_power_does_not_become_another_number(site):
     site.pages["/"] = (200, HTML, b"<p>10<sup>6</sup> of H<sub>2</sub>O</p>")
     assert (await fetch(site.url)).text == "10^6^ of H~2~O"
+
+
+def workspace(root, mode="accept_edits", approve=None, allow=LOCAL, **rules):
+    return Client(load("web", "files"), root=root, policy=Policy(mode, allow=allow, **rules), approve=approve)
+
+
+async def test_a_saved_file_is_whole_and_untrusted_in_later_conversations(site, tmp_path):
+    site.pages["/"] = (200, {"Content-Type": "text/csv"}, body := b"city,sales\r\nK\xf6ln,12\r\n")
+    async with workspace(tmp_path) as client:
+        result = (await client.call("web_fetch", url=site.url, save_to="data/a.csv")).whole
+    assert result.text == "Saved 21 bytes of text/csv as data/a.csv."
+    assert (tmp_path / "data/a.csv").read_bytes() == body
+    async with workspace(tmp_path) as client:
+        assert (await client.call("read_file", path="data/a.csv")).untrusted
+
+
+@pytest.mark.parametrize(
+    ("path", "policy"),
+    [
+        ("a.txt", {"mode": "default", "allow": [LOCAL, "web_fetch"]}),
+        ("a.txt", {"mode": "plan"}),
+        ("a.txt", {"deny": "edit_file(a.txt)"}),
+        (".git/hooks/pre-commit", {}),
+        ("../a.txt", {"mode": "bypass"}),
+    ],
+)
+async def test_saving_is_judged_as_a_write_before_anything_is_fetched(site, tmp_path, path, policy):
+    (root := tmp_path / "root").mkdir()
+    async with workspace(root, **policy) as client:
+        assert (await client.call("web_fetch", url=site.url, save_to=path)).refused
+    assert not site.seen and not (root / path).exists()
+
+
+async def test_a_person_or_a_rule_on_write_file_allows_saving(site, tmp_path):
+    person = ScriptedApprover("once")
+    async with workspace(tmp_path, "default", person, [LOCAL, "write_file(data/**)"]) as client:
+        for path in ("data/a.txt", "b.txt"):
+            await client.call("web_fetch", url=site.url, save_to=path)
+            assert (tmp_path / path).read_text() == "home"
+    [question] = person.asked
+    assert "creating b.txt" in question.text and site.url in question.text
+
+
+async def test_saving_loses_no_file(site, tmp_path):
+    (file := tmp_path / "a.txt").write_text("mine")
+    async with workspace(tmp_path, "bypass") as client:
+        assert "overwrite=true" in (await client.call("web_fetch", url=site.url, save_to="a.txt")).text
+        missing = await client.call("web_fetch", url=f"{site.url}/no", save_to="a.txt", overwrite=True)
+        assert missing.is_error and file.read_text() == "mine"
+        await client.call("web_fetch", url=site.url, save_to="a.txt", overwrite=True)
+    assert file.read_text() == "home"
+    assert "files skill must be loaded" in (await fetch(site.url, save_to="b.txt")).text

@@ -19,7 +19,7 @@ def skill() -> Skill:
     web = Skill("web", "Fetch pages and data from the web.")
     web.tool(
         web_fetch,
-        read_only=True,
+        read_only=lambda arguments: not arguments.get("save_to"),
         open_world=True,
         untrusted=True,
         subject=_host,
@@ -36,6 +36,8 @@ async def web_fetch(
     offset: Annotated[int, Meta(ge=0)] = 0,
     limit: Annotated[int, Meta(ge=1)] = PAGE,
     raw: bool = False,
+    save_to: str | None = None,
+    overwrite: bool = False,
 ) -> Result:
     """Fetch a URL. A web page comes back as Markdown; JSON, text and images as they are.
 
@@ -44,9 +46,13 @@ async def web_fetch(
         offset: The character to start at, to read on in a long page.
         limit: The most characters to return.
         raw: Return a page's HTML, not Markdown.
+        save_to: Save the body as it is, to this file of the workspace, and return only its size.
+        overwrite: Replace the file at `save_to`, if there is one.
     """
     from ferrule.builtin.web import addresses, pages
 
+    if save_to:
+        return await _download(url, save_to, overwrite, ctx)
     # A page is kept while it is read in parts: fetched again, it might have changed between two of them.
     unfinished, key = ctx.records("page"), f"{raw} {url}"
     kept = await unfinished.get(key)
@@ -65,6 +71,19 @@ async def web_fetch(
     if kept and offset + limit >= len(content):
         await unfinished.put(key, "")
     return Result(pages.window(content, offset, limit), value=content, origin=origin)
+
+
+async def _download(url: str, path: str, overwrite: bool, ctx: Context) -> Result:
+    from ferrule.builtin.web import addresses, saving
+
+    place = await saving.authorize(path, url, overwrite, ctx)
+    page = await _follow(url, ctx)
+    origin = addresses.parse(page.url).host
+    if page.failed:
+        return Result(f"{page.status}. Nothing was saved.", is_error=True, origin=origin)
+    await asyncio.to_thread(saving.save, place, path, page.data, overwrite, ctx)
+    media_type = page.content_type.partition(";")[0][:100] or "data"
+    return Result(f"Saved {len(page.data):,} bytes of {media_type} as {place.name}.", origin=origin)
 
 
 async def _follow(url: str, ctx: Context) -> "Page":
