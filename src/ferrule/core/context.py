@@ -54,6 +54,10 @@ class Context(Protocol):
         """Whether the conversation has had untrusted input."""
 
     @property
+    def approved(self) -> bool:
+        """Whether a person was shown this very call and approved it. A rule, mode or grant does not count."""
+
+    @property
     def state(self) -> Any:
         """What the skill's lifespan yielded."""
 

@@ -1,6 +1,8 @@
 """A named set of tools, resources and prompts that open and close together."""
 
 import inspect
+import os
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
@@ -69,6 +71,8 @@ class Skill:
         self.has_named_lock = bool(lock)
         self.needs_token = needs_token
         self.follows_rules_of = tuple(follows_rules_of)
+        self.source: object = os.path.abspath(sys._getframe(1).f_code.co_filename)
+        """The file, command or URL that its tools come from, as JSON data. A grant lapses if it changes."""
         self.tools: dict[str, Tool] = {}
         self.resources: dict[str, Resource] = {}
         self.prompts: dict[str, Prompt] = {}

@@ -80,6 +80,10 @@ class CallContext(Context):
         return has_mark(record.marks + record.nested_marks, "untrusted")
 
     @property
+    def approved(self) -> bool:
+        return self._call.record.is_approved
+
+    @property
     def state(self) -> Any:
         open_skill = self._owner.open_skills.get(self._call.skill.name)
         return open_skill.state if open_skill else None

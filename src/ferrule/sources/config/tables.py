@@ -104,7 +104,12 @@ def _command_skill(loading: SourceLoader, name: str, table: Json, folder: Path) 
     tables = {tool: shared | each for tool, each in table.pop("tools").items()}
     loading.variables.note([each.get("env") for each in tables.values()])
     try:
-        return configured(Skill(name, "", command_tools(tables, folder)), name, table, is_alone=True)
+        skill = Skill(name, "", command_tools(tables, folder))
+        skill.source = [
+            str(folder.resolve()),
+            {tool: fields.get("command") for tool, fields in tables.items()},
+        ]
+        return configured(skill, name, table, is_alone=True)
     except SetupError as error:
         raise Mistake(str(error)) from None
 

@@ -62,6 +62,7 @@ def openapi(
     file = Spec(spec, document, headers)
     name = name or Path(urlsplit(file.uri).path if file.is_remote else spec).stem or "api"
     skill = Skill(name, str(as_table(file.root.get("info")).get("title") or ""))
+    skill.source = [file.uri, base_url, dict(variables)]
     schemas, auth = Schemas(file), Auth(file, name, credentials)
     skill.lifespan(partial(_connections, Credentials(headers.items(), auth.values)))
     entries = entries_of(file, name, skill.problems)

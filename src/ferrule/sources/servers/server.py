@@ -81,7 +81,7 @@ def mcp_server(
         login = Login(url, False if has_token and oauth is None else oauth)
         endpoint = Remote(url, headers, transport, login)
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
-    return Gateway(
+    gateway = Gateway(
         name,
         endpoint,
         credentials,
@@ -91,6 +91,14 @@ def mcp_server(
         timeout=timeout,
         folder=folder,
     )
+    gateway.source = url or [_as_found_from(folder, word) for word in words]
+    return gateway
+
+
+def _as_found_from(folder: str, word: str) -> str:
+    """`python server.py` is another program in another folder."""
+    path = os.path.join(folder, word)
+    return os.path.normpath(path) if os.path.exists(path) else word
 
 
 def name_from_url(url: str) -> str:

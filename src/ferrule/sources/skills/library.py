@@ -65,6 +65,7 @@ class FolderSkills(Skill):
             distinct.setdefault(file.resolve(), file)
         for file in distinct.values():
             self._take(file)
+        self.source = sorted(map(str, distinct))
         if is_required and not self.folders:
             raise SetupError("\n".join(self.problems))
         folders = self.folders.values()
