@@ -247,7 +247,9 @@ async def test_approvals_and_grants(skill):
             "delete a False",
         )
         other = client.runtime.session(id=client.session.id, caller=Caller("other"))
-        assert "--allow delete" in (await other.call("delete", {"title": "a"})).text
+        refusal = (await other.call("delete", {"title": "a"})).text
+        assert "ferrule approve" in refusal and "--allow" not in refusal
+        assert "--allow delete" in (await client.runtime.session().call("delete", {"title": "a"})).text
         assert "unknown key" in (await other.call("delete", {"title": "a", "approved": True})).text
 
 

@@ -17,6 +17,7 @@ from ferrule.core.data import preview, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Effect
 from ferrule.ext.audit import FORMAT, Entry, Outcome
+from ferrule.runtime.approval_prompt import printable
 
 _HEADINGS = "time", "caller", "tool", "verdict", "outcome", "ms", "marks", "arguments"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
@@ -74,7 +75,11 @@ def _entry(line: str) -> Entry:
 def _matches(entry: Entry, options: Namespace) -> bool:
     return (
         fnmatchcase(entry.tool, options.tool)
-        and fnmatchcase(entry.caller, options.caller)
+        and any(
+            fnmatchcase(name, options.caller)
+            for name in (entry.caller, entry.caller_name)
+            if name is not None
+        )
         and options.verdict in (None, entry.verdict)
         and options.outcome in (None, entry.outcome)
         and (options.since is None or entry.time.astimezone() >= options.since)
@@ -87,7 +92,8 @@ def _row(entry: Entry) -> list[str]:
     verdict += f" ({entry.approval})" if entry.approval else ""
     marks = ", ".join(sorted({mark.kind for mark in entry.marks})) or "-"
     time, duration = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}", f"{entry.duration_ms:.1f}"
-    return [time, entry.caller, entry.tool, verdict, entry.outcome, duration, marks, preview(entry.arguments)]
+    caller = f"{printable(entry.caller_name)} ({entry.caller})" if entry.caller_name else entry.caller
+    return [time, caller, entry.tool, verdict, entry.outcome, duration, marks, preview(entry.arguments)]
 
 
 def _moment(text: str) -> datetime:

@@ -44,7 +44,7 @@ def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
 
 def add_service(parser: ArgumentParser) -> None:
     """More options that `build_runtime` reads, for the commands that run calls."""
-    parser.add_argument("--state", metavar="URL", help="a PostgreSQL database that replicas share")
+    parser.add_argument("--state", metavar="URL|FILE", help="a PostgreSQL database or SQLite file to share")
     parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each call")
 
 

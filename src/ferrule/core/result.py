@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ferrule.core.approval import Approval, ApprovalNeeded
 from ferrule.core.content import Content, Part, text_of, to_part
 from ferrule.core.data import Json, as_sequence
 from ferrule.core.marks import Marks
@@ -63,6 +64,11 @@ class Result:
     def text(self) -> str:
         """The text as a model should see it: bounded, and fenced if untrusted."""
         return "\n".join(text for text in map(text_of, self.content) if text is not None)
+
+    @property
+    def approval(self) -> Approval | None:
+        """The approval that a refused call waits for. After `runtime.answer`, make the same call again."""
+        return self.error.approval if isinstance(self.error, ApprovalNeeded) else None
 
     @property
     def whole(self) -> "Result":

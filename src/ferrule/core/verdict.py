@@ -12,7 +12,7 @@ Mode = Literal["default", "accept_edits", "plan", "bypass"]
 class Verdict(Struct, frozen=True):
     effect: Effect
     reason: str = ""
-    step: Literal["tool", "rule", "mode", "taint"] = "tool"
+    step: Literal["tool", "rule", "mode", "taint", "grant"] = "tool"
     """Which step of the policy decided."""
     rule: str = ""
     risks: frozenset[str] = frozenset()

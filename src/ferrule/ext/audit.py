@@ -17,6 +17,7 @@ from ferrule.core.masking import MASK, is_credential_name, is_secret_name, log, 
 from ferrule.core.result import Result
 from ferrule.core.schema.refs import referred
 from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller
 from ferrule.runtime.call import Call, CallNext, CallRecord
 
 FORMAT = 1
@@ -33,6 +34,8 @@ class Entry(msgspec.Struct, kw_only=True):
     time: datetime
     """When the call ended."""
     caller: str
+    caller_name: str | None = None
+    """A name for people to read, if the caller's token has one."""
     conversation: str
     tool: str
     arguments: Any
@@ -42,6 +45,8 @@ class Entry(msgspec.Struct, kw_only=True):
     step: str | None = None
     rule: str | None = None
     approval: str | None = None
+    grant: str | None = None
+    """The grants that covered the call."""
     marks: Marks = ()
     """The conversation's, when the call was judged."""
     untrusted: bool = False
@@ -79,6 +84,7 @@ class Audit:
                 version=FORMAT,
                 time=datetime.now(UTC),
                 caller=call.caller.id,
+                caller_name=_caller_name(call.caller),
                 conversation=call.conversation.id,
                 tool=without_surrogates(call.name),
                 arguments=_masked(_by_name(record.arguments), masker(), self._passwords_of(call.tool)),
@@ -88,6 +94,7 @@ class Audit:
                 step=verdict.step if verdict else None,
                 rule=verdict.rule if verdict and verdict.rule else None,
                 approval=record.approval,
+                grant=without_surrogates(masker()(record.grant)) if record.grant else None,
                 marks=record.marks,
                 untrusted=bool(result and result.untrusted),
                 private=bool(result and result.private),
@@ -111,6 +118,12 @@ class Audit:
             self._is_mid_line = file.write(line) < len(line)
         if self._is_mid_line:
             raise OSError("there was room for only part of its line")
+
+
+def _caller_name(caller: Caller) -> str | None:
+    if not caller.claims or caller.name == caller.id:
+        return None
+    return without_surrogates(caller.name[:200])
 
 
 def _outcome(record: CallRecord, result: Result | None) -> Outcome:

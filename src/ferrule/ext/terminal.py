@@ -1,21 +1,44 @@
 """Approvals and questions at a terminal. Prompts go to stderr, since stdout is for data."""
 
+import json
 import sys
 
 from ferrule.core.data import Json
+from ferrule.runtime.approval_prompt import printable
 from ferrule.runtime.callbacks import Answer, Approval, Question
 
-_KEYS: dict[Answer, str] = {"no": "n", "once": "y", "conversation": "a", "new_conversation": "r"}
+_KEYS: dict[Answer, str] = {
+    "no": "n",
+    "once": "y",
+    "conversation": "a",
+    "tool": "t",
+    "skill": "s",
+    "tool_always": "ta",
+    "skill_always": "sa",
+    "new_conversation": "r",
+}
 _BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
 _has_asked = False
 
 
 def approve_in_terminal(approval: Approval) -> Answer:
-    """For `runtime.session(approve=...)`. Anything but a listed key is a no."""
+    """For `runtime.session(approve=...)`. Anything but a listed key or answer is a no."""
+    return choose_in_terminal(approval) or "no"
+
+
+def choose_in_terminal(approval: Approval) -> Answer | None:
+    """Return the answer that the person types, or None if what they type is not one."""
     _drop_stray_keys()
-    menu = "\n".join(f"  {_KEYS[answer]}  {label}" for answer, label in approval.choices.items())
-    typed = (_read(f"\n{approval.text}\n\n{menu}\n> ") or "").strip().lower()
-    return next((answer for answer in approval.choices if typed.replace("yes", "y") == _KEYS[answer]), "no")
+    menu = [f"  {_KEYS[answer]:2} {label}" for answer, label in approval.choices.items()]
+    if "NOT SHOWN]" in approval.description:
+        menu.append("  v  View the whole arguments")
+    shown = approval.text
+    while (typed := (_read("\n".join(["", shown, "", *menu, "> "])) or "").strip().lower()) == "v":
+        shown = printable(json.dumps(approval.arguments, indent=2, ensure_ascii=False))
+    for answer in approval.choices:
+        if typed.replace("yes", "y") in (answer, _KEYS[answer]):
+            return answer
+    return None
 
 
 def answer_in_terminal(question: Question) -> Json | None:

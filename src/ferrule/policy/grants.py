@@ -1,7 +1,146 @@
-"""What a person's approval covers."""
+"""What a person's answer covers. Pure functions."""
 
-from ferrule.core.marks import Marks
+import posixpath
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ferrule.core.approval import Answer
+from ferrule.core.marks import MarkKind, Marks
 from ferrule.core.verdict import Verdict
+from ferrule.policy.taint import has_mark
+
+CHANGES = "changes"
+OPEN_WORLD = "open world"
+SAVED_ANSWERS: tuple[Answer, ...] = ("tool_always", "skill_always")
+
+
+class Scope(Struct, frozen=True):
+    """A Scope is the folder, host or command within which a grant holds."""
+
+    text: str
+    is_folder: bool = False
+    """The text is an absolute path, and the scope holds all that lies below it."""
+
+    def holds(self, other: "Scope") -> bool:
+        if self.is_folder and other.is_folder:
+            return posixpath.join(other.text, "").startswith(posixpath.join(self.text, ""))
+        return self == other
+
+
+class Grant(Struct, frozen=True):
+    """A Grant is a set of calls that a person has allowed.
+
+    A call is described by the narrowest grant that would cover it, which is called its `need`.
+    """
+
+    source: str
+    """A digest of the command, URL or file that the skill came from."""
+    skill: str
+    tool: str | None = None
+    """None is every tool of the skill."""
+    arguments: str | None = None
+    """A digest of one call's arguments. None is any arguments."""
+    scopes: tuple[Scope, ...] | None = None
+    """None is anywhere. In a need, it means that the call's subject is not declared or cannot be read."""
+    risks: frozenset[str] = frozenset()
+    """What the calls can do: `CHANGES`, `OPEN_WORLD`, and the risks that the tool has named."""
+    taint: frozenset[str] = frozenset()
+    """What the taint gate held against the approved call, as `taint_of` gives it."""
+    rule: str = ""
+    """The ask rule that asked."""
+    saved_as: str = ""
+    """The id of the saved grant that this is, or that it ends with."""
+
+
+def taint_of(marks: Marks, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:
+    """Return what the taint gate holds against a call: each kind of mark, and each other skill behind one."""
+    kinds: list[MarkKind] = ["untrusted"]
+    if open_world and has_mark(marks, "private"):
+        kinds.append("private")
+    elif read_only:
+        return frozenset()
+    if not has_mark(marks, "untrusted"):
+        return frozenset()
+    others = [
+        f"{mark.kind} from {mark.skill}" for mark in marks if mark.kind in kinds and mark.skill != skill
+    ]
+    return frozenset([*kinds, *others])
+
+
+def covering(grants: Sequence[Grant], need: Grant) -> list[Grant]:
+    """Return the grants that between them cover a call, or an empty list if it is not covered."""
+    fitting = [grant for grant in grants if _fits(grant, need)]
+    for grant in fitting:
+        if grant.scopes is None or grant.scopes == need.scopes:
+            return [grant]
+    used: list[Grant] = []
+    for scope in need.scopes or ():
+        holders = [grant for grant in fitting if any(own.holds(scope) for own in grant.scopes or ())]
+        if not holders:
+            return []
+        if holders[0] not in used:
+            used.append(holders[0])
+    return used
+
+
+def _fits(grant: Grant, need: Grant) -> bool:
+    """Return whether a grant is for this call's tool, and was given for at least as much risk."""
+    return (
+        (grant.source, grant.skill) == (need.source, need.skill)
+        and grant.tool in (None, need.tool)
+        and grant.arguments in (None, need.arguments)
+        and need.risks <= grant.risks
+        and need.taint <= grant.taint
+        and need.rule in ("", grant.rule)
+    )
+
+
+def grant_for(answer: Answer, need: Grant) -> Grant:
+    """Return what an answer to a call grants for the rest of its conversation."""
+    if answer in ("skill", "skill_always"):
+        return replace(need, tool=None, arguments=None, scopes=None, rule="")
+    if answer in ("tool", "tool_always"):
+        return replace(need, arguments=None, rule="")
+    return replace(need, scopes=None)
+
+
+def saved_grant_for(answer: Answer, need: Grant) -> Grant:
+    """Return what an answer grants for good. Nobody can judge untrusted input that is yet to be read."""
+    return replace(grant_for(answer, need), taint=frozenset())
+
+
+def answers_for(verdict: Verdict, can_grant_tool: bool) -> list[Answer]:
+    """Return the answers to offer for a call that asks."""
+    if verdict.every_time:
+        return ["no", "once"]
+    answers: list[Answer] = ["no", "once", "conversation"]
+    if verdict.step == "rule":
+        return answers
+    if can_grant_tool:
+        answers += ["tool", "skill", "tool_always", "skill_always"]
+    else:
+        answers += ["skill", "skill_always"]
+    if verdict.step == "taint":
+        answers.append("new_conversation")
+    return answers
+
+
+def describe_grant(grant: Grant) -> str:
+    """Say which calls a grant covers, as in `write_file in /home/pat/site/docs`."""
+    if grant.arguments:
+        return f"one exact call of {grant.tool}"
+    text = grant.tool or f"all tools of {grant.skill}"
+    if grant.scopes:
+        places = [f"in {scope.text}" if scope.is_folder else f"for {scope.text}" for scope in grant.scopes]
+        text += " " + " and ".join(places)
+    limits = sorted(grant.risks - {CHANGES, OPEN_WORLD})
+    if CHANGES not in grant.risks:
+        limits.insert(0, "read-only calls")
+    if limits:
+        text += f" ({', '.join(limits)})"
+    return text
 
 
 def approval_covers(approved: Verdict, approved_marks: Marks, verdict: Verdict, marks: Marks) -> bool:
@@ -9,8 +148,10 @@ def approval_covers(approved: Verdict, approved_marks: Marks, verdict: Verdict, 
 
     It does not hold if the call was allowed with nobody asked, or if it has become riskier since.
     """
-    if approved.effect != "ask":
+    if approved.effect != "ask" or not verdict.risks <= approved.risks:
         return False
+    if verdict.every_time:
+        return approved.every_time
     if verdict.step == "rule":
         return verdict.rule == approved.rule
     if verdict.step == "taint":

@@ -1,22 +1,31 @@
-"""Putting a call to a person, and remembering what they granted."""
+"""Putting a call to a person, now or later, and acting on what they answer."""
 
-import re
-from inspect import signature
+import asyncio
+import time
+from typing import Literal
+from weakref import WeakKeyDictionary
 
-from msgspec.json import encode
+from msgspec.structs import replace
 
-from ferrule.core.data import digest, preview, to_data
-from ferrule.core.errors import Refused
-from ferrule.core.verdict import Verdict
+from ferrule.core.approval import Answer, Approval, ApprovalNeeded
+from ferrule.core.data import digest, preview
+from ferrule.core.errors import Refused, ToolError
+from ferrule.core.masking import log
+from ferrule.core.verdict import Caller, Verdict
 from ferrule.policy.globs import escape
+from ferrule.policy.grants import SAVED_ANSWERS, Grant, covering, describe_grant, grant_for, saved_grant_for
 from ferrule.policy.rules import RuleKind, flag_for
+from ferrule.runtime.approval_prompt import approval_for
 from ferrule.runtime.call import Call
-from ferrule.runtime.callbacks import Answer, Approval
+from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.conversation import ONE_SHOT
+from ferrule.runtime.grants import held_grants, hold_grant, need_of, need_to_cover
 from ferrule.runtime.judge import subjects_of
+from ferrule.runtime.store.approvals import ApprovalStore, Need, Waiting, saved_id
+from ferrule.runtime.store.database import Database
 
-MAX_SHOWN = 10_000
-# Terminal escapes and direction overrides could make a prompt show something other than the call.
-_DISGUISES = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+Settlement = Answer | Literal["grant"]
+"""A person's answer to a call, or `grant` if their answer to an earlier one covers it."""
 
 
 def refusal(call: Call, verdict: Verdict) -> Refused:
@@ -25,33 +34,160 @@ def refusal(call: Call, verdict: Verdict) -> Refused:
     return Refused(f"{call.name} is not permitted: {verdict.reason.removesuffix('.')}.")
 
 
-async def is_granted(call: Call) -> bool:
-    """Return whether a person has allowed this exact call for the rest of the conversation."""
-    return bool(await call.conversation.records("grant").get(_grant_key(call)))
+class Approvals:
+    """Approvals settle the calls that ask: by a grant, by a person, or by leaving them to wait."""
+
+    def __init__(self) -> None:
+        self.store = ApprovalStore()
+        self._server: object = None
+        self._turns: WeakKeyDictionary[ClientCallbacks, asyncio.Lock] = WeakKeyDictionary()
+
+    def open(self, database: Database | None, server: object) -> None:
+        """Keep approvals in the shared state, or else in the user's store, apart from other servers'."""
+        if database:
+            self.store = ApprovalStore(database)
+        else:
+            self._server = server
+
+    async def recall(self, call: Call, verdict: Verdict) -> Settlement | None:
+        """Return what people have already said about a call, if anything. Raises `Refused` if it is no."""
+        need = need_to_cover(call, await call.compute(need_of, call, verdict))
+        answer = await self._take_stored_answers(call, need)
+        if answer in ("no", "once", "new_conversation"):
+            return _recorded(call, answer)
+        call.record.grant = await self._name_grants(call, need)
+        if call.record.grant is None:
+            return None
+        if answer:
+            return _recorded(call, answer)
+        call.record.approval = call.record.approval or "grant"
+        return "grant"
+
+    async def ask(self, call: Call, verdict: Verdict) -> Settlement:
+        """Put a call to a person, and act on the answer. Raises `Refused` if it is no, or has to wait."""
+        # One client's calls ask in turn, so that an answer can cover those that are queued behind it.
+        turn = self._turns.setdefault(call.client, asyncio.Lock())
+        async with call.paused(), turn:
+            if settlement := await self.recall(call, verdict):
+                return settlement
+            need = await call.compute(need_of, call, verdict)
+            approval = await call.compute(approval_for, call, verdict, need)
+            answer = await call.client.approve(approval)
+            if answer is None:
+                raise await self._leave_waiting(call, verdict, approval, need)
+            if answer in SAVED_ANSWERS:
+                answer = await self._save(call, answer, need)
+            await _apply(call, answer, need)
+        return _recorded(call, answer)
+
+    async def explain(self, call: Call, verdict: Verdict) -> Verdict:
+        """Return the verdict on a call once grants are counted. It uses up no answer."""
+        if verdict.effect != "ask":
+            return verdict
+        grants = await self._name_grants(
+            call, need_to_cover(call, await call.compute(need_of, call, verdict))
+        )
+        if grants is None:
+            return verdict
+        return Verdict("allow", f"it is covered by {grants}", "grant")
+
+    async def _name_grants(self, call: Call, need: Grant) -> str | None:
+        """Name the grants that cover a call, if any do."""
+        try:
+            saved = await self.store.saved_for(call.caller.id, need)
+        except ToolError as error:
+            log.warning("Saved grants are left out: %s", error)
+            saved = []
+        standing = {"", *(grant.saved_as for grant in saved)}
+        held = [grant for grant in await held_grants(call.conversation, need) if grant.saved_as in standing]
+        names = []
+        for grant in covering(saved + held, need):
+            kind = f"the saved grant {grant.saved_as}" if grant.saved_as else "this conversation's grant"
+            names.append(f"{kind} for {describe_grant(grant)}")
+        return " and ".join(names) or None
+
+    async def _take_stored_answers(self, call: Call, need: Grant) -> Answer | None:
+        """Act on what people have answered for this conversation, and return the answer to this call."""
+        try:
+            answers = await self.store.answered(self._conversation_key(call))
+        except ToolError as error:
+            log.warning("Stored answers are left out: %s", error)
+            return None
+        for stored in answers:
+            asked = stored.need.grant
+            is_same_call = (asked.source, asked.arguments) == (need.source, need.arguments)
+            if stored.answer in ("no", "once") and not is_same_call:
+                continue
+            if not await self.store.take(stored.id):
+                continue
+            if stored.answer == "new_conversation":
+                # The person has not vouched for anything that was read after they were asked.
+                if set(call.record.marks) <= set(stored.need.marks):
+                    await call.conversation.forget()
+                    return stored.answer
+                continue
+            await _apply(call, stored.answer, asked)
+            if is_same_call and (stored.answer == "no" or covering([grant_for("once", asked)], need)):
+                return stored.answer
+        return None
+
+    async def _leave_waiting(self, call: Call, verdict: Verdict, approval: Approval, need: Grant) -> Refused:
+        """Store an approval that nobody can be asked for now, and return the error to raise."""
+        message = f"{call.name} needs approval, and there is nobody to ask: {approval.reason}."
+        caller = call.caller
+        waiting = Waiting(approval, caller.id, caller.name, str(call.context.root), time.time())
+        outlives_process = self.store.is_shared_state or call.conversation.id == ONE_SHOT
+        try:
+            id = await self.store.add(
+                self._conversation_key(call), waiting, Need(need, call.record.marks), outlives_process
+            )
+        except ToolError as error:
+            log.warning("A call of %s cannot wait for approval: %s", call.name, error)
+            return Refused(f"{message} It cannot wait for an answer either, and the log says why.")
+        command = f"ferrule approve {id}"
+        if self.store.is_shared_state:
+            command += " --state STATE"
+        if caller.id == Caller().id:
+            message += f" Ask the user to run `{command}` in a terminal, and then make the same call again."
+            if call.client.sets_policy and not verdict.every_time:
+                message += " " + await call.compute(_remedy, call, verdict)
+        else:
+            message += (
+                f" Ask the user to have the server's operator run `{command}`,"
+                " and then make the same call again."
+            )
+        return ApprovalNeeded(message, replace(approval, id=id))
+
+    async def _save(self, call: Call, answer: Answer, need: Grant) -> Answer:
+        """Save a grant, and return the answer that has taken effect."""
+        try:
+            await self.store.save(call.caller.id, saved_grant_for(answer, need))
+        except ToolError as error:
+            log.warning("The grant for %s holds only for this conversation: %s", call.name, error)
+            return "tool" if answer == "tool_always" else "skill"
+        return answer
+
+    def _conversation_key(self, call: Call) -> str:
+        return digest([self._server, call.conversation.key])
 
 
-async def ask_person(call: Call, verdict: Verdict) -> Answer:
-    """Ask for approval, and act on the answer. Raises `Refused` if it is no, or if nobody can be asked."""
-    reason = _printable(verdict.reason)
-    description = await call.compute(_describe, call)
-    approval = Approval(call.name, to_data(call.arguments), description, reason, verdict.step == "taint")
-    async with call.paused():
-        answer = await call.client.approve(approval)
-    call.record.approval = answer
-    if answer is None:
-        remedy = await call.compute(_remedy, call, verdict)
-        raise Refused(f"{call.name} needs approval, and there is nobody to ask: {reason}. {remedy}")
-    if answer == "no":
-        raise Refused(f"The user did not approve this call of {call.name}.")
-    if answer == "conversation":
-        await call.conversation.records("grant").put(_grant_key(call), "granted")
+async def _apply(call: Call, answer: Answer, need: Grant) -> None:
+    """Give an answer its effect on the conversation."""
     if answer == "new_conversation":
         await call.conversation.forget()
+    elif answer in ("conversation", "tool", "skill"):
+        await hold_grant(call.conversation, grant_for(answer, need))
+    elif answer in SAVED_ANSWERS and need.taint:
+        # The saved grant leaves out what this conversation has read. Revoking it ends this one too.
+        saved_as = saved_id(call.caller.id, saved_grant_for(answer, need))
+        await hold_grant(call.conversation, replace(grant_for(answer, need), saved_as=saved_as))
+
+
+def _recorded(call: Call, answer: Answer) -> Answer:
+    call.record.approval = answer
+    if answer == "no":
+        raise Refused(f"The user did not approve this call of {call.name}.")
     return answer
-
-
-def _grant_key(call: Call) -> str:
-    return digest([call.name, call.arguments])
 
 
 def _remedy(call: Call, verdict: Verdict) -> str:
@@ -73,26 +209,3 @@ def _narrowest_rules(call: Call) -> list[str]:
         if 0 < len(subjects) < 5 and are_readable:
             return [f"{call.name}({escape(subject.text)})" for subject in subjects]
     return [call.name]
-
-
-def _describe(call: Call) -> str:
-    tool = call.tool
-    if tool.describe:
-        parameter_count = len(signature(tool.describe).parameters)
-        arguments = (tool.defaults | call.arguments, call.context)[:parameter_count]
-        return _printable(str(tool.describe(*arguments)))  # type: ignore[arg-type]
-    # Each argument is cut by itself, so that a long one cannot push another out of sight.
-    listing = ", ".join(f"{name}={_excerpt(value)}" for name, value in call.arguments.items())
-    return _printable(f"{tool.name}({listing})" if listing else tool.name)
-
-
-def _excerpt(value: object) -> str:
-    text = encode(value).decode()
-    if len(text) <= MAX_SHOWN:
-        return text
-    half = MAX_SHOWN // 2
-    return f"{text[:half]} [{len(text) - MAX_SHOWN:,} characters NOT SHOWN] {text[-half:]}"
-
-
-def _printable(text: str) -> str:
-    return _DISGUISES.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -114,9 +114,11 @@ class ApprovedCall(Struct, frozen=True):
     caller: Caller
     conversation: str
     verdict: Verdict
-    """A verdict of `ask` means that a person approved the call."""
+    """A verdict of `ask` means that a person or a grant approved the call."""
     marks: Marks
     """The conversation's marks when the call was approved."""
+    by_person: bool = False
+    """A person was shown this very call, where otherwise a grant covered it."""
 
 
 CallNext = Callable[[Call], Awaitable[Result]]

@@ -3,42 +3,18 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
+from ferrule.core.approval import Answer as Answer
+from ferrule.core.approval import Approval as Approval
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import Unanswered
 from ferrule.core.masking import log
 from ferrule.system.tasks import maybe_await
 from ferrule.system.threads import in_thread
-
-Answer = Literal["no", "once", "conversation", "new_conversation"]
-
-
-class Approval(Struct, frozen=True):
-    """A call that waits for a person."""
-
-    tool: str
-    arguments: Json
-    description: str
-    reason: str
-    tainted: bool = False
-    """The taint gate is asking, so `new_conversation` is a sensible answer too."""
-
-    @property
-    def choices(self) -> dict[Answer, str]:
-        choices: dict[Answer, str]
-        choices = {"no": "No", "once": "Yes, once", "conversation": "Yes, for this conversation"}
-        if self.tainted:
-            choices["new_conversation"] = "This is a new conversation: forget what was read"
-        return choices
-
-    @property
-    def text(self) -> str:
-        what = self.description.rstrip("\n") if "\n" in self.description else f"{self.description}?"
-        return f"Allow {what}\n\nWhy you are asked: {self.reason}"
 
 
 class Question(Struct, frozen=True):
@@ -57,6 +33,9 @@ class ClientCallbacks:
 
     reads_resources = False
     """It pages a long result through a resource link, and not through the `read_result` tool."""
+
+    sets_policy = False
+    """Whoever reads its results also chose the policy, so a refusal can name the rule that would allow it."""
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         pass
@@ -77,6 +56,8 @@ class ClientCallbacks:
 
 class FunctionCallbacks(ClientCallbacks):
     """FunctionCallbacks call a program's own functions. They put its questions one at a time."""
+
+    sets_policy = True
 
     def __init__(
         self,

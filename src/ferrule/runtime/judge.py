@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from ferrule.core.errors import ToolError
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Mode, Verdict, allow, ask, deny
@@ -41,6 +43,8 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
             record.verdict = await call.compute(_decide_with_subjects, call, mode, rules, facts)
         else:
             record.verdict = decide(mode, rules, facts)
+        if facts.answer.risks and record.verdict.effect == "ask":
+            record.verdict = replace(record.verdict, risks=facts.answer.risks)
     except ToolError as error:
         record.verdict = deny(str(error))
     except (Exception, SystemExit) as error:

@@ -10,7 +10,7 @@ from ferrule.core.errors import ToolError
 from ferrule.core.result import Result
 from ferrule.core.verdict import deny
 from ferrule.policy.grants import approval_covers
-from ferrule.runtime.approvals import ask_person, is_granted, refusal
+from ferrule.runtime.approvals import Approvals, refusal
 from ferrule.runtime.call import ApprovedCall, Call, Middleware
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.errors import error_result
@@ -28,6 +28,7 @@ class Pipeline:
     def __init__(self, catalog: Catalog, handlers: HandlerRunner, middleware: Sequence[Middleware]) -> None:
         self.catalog = catalog
         self.scheduler = Scheduler()
+        self.approvals = Approvals()
         self.handlers = handlers
         self._middleware = [guarded(layer) for layer in middleware]
 
@@ -65,15 +66,16 @@ class Pipeline:
         if verdict.effect == "allow":
             return approved
         if earlier and approval_covers(earlier.verdict, earlier.marks, verdict, marks):
+            call.record.is_approved = earlier.by_person
             return earlier
-        if await is_granted(call):
-            call.record.approval = call.record.approval or "grant"
-            return approved
-        if await record_taint_early(call):  # The prompt may show what an untrusted tool has read.
+        settlement = await self.approvals.recall(call, verdict)
+        if settlement is None:
+            if await record_taint_early(call):  # The prompt may show what an untrusted tool has read.
+                return await self.authorize(call, earlier)
+            settlement = await self.approvals.ask(call, verdict)
+        if settlement == "new_conversation":
             return await self.authorize(call, earlier)
-        if await ask_person(call, verdict) == "new_conversation":
-            return await self.authorize(call, earlier)
-        return await self.authorize(call, approved)
+        return await self.authorize(call, replace(approved, by_person=settlement != "grant"))
 
     async def _run_middleware(self, call: Call, approved: ApprovedCall) -> Result:
         """Run the handler inside the middleware, which may wait, change the arguments, or try again."""
@@ -96,6 +98,7 @@ class Pipeline:
         return await build_middleware_stack(self._middleware, run_attempt)(call)
 
     async def _run_attempt(self, call: Call, approved: ApprovedCall, has_waited: bool) -> Result:
+        call.record.is_approved = approved.by_person
         # A slot inside the call's own keeps a retry behind an attempt that is still winding down.
         async with self.scheduler.slot(call) as slot:
             call = call.in_slot(slot)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from ferrule.core.approval import Answer
 from ferrule.core.context import LogLevel
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
@@ -22,6 +23,7 @@ from ferrule.runtime.dispatcher import Dispatcher
 from ferrule.runtime.lifespans import OpenSkill
 from ferrule.runtime.scheduler import batches
 from ferrule.runtime.session import Session
+from ferrule.runtime.store.approvals import ApprovalStore
 from ferrule.runtime.store.protocol import Store
 from ferrule.system.loop import LoopThread
 
@@ -53,12 +55,14 @@ class BaseRuntime:
             raise SetupError(f"The root {root} is not a folder.")
         self.catalog = Catalog(policy, transforms)
         self._store = store
+        self._shared_database = getattr(store, "database", None)
         self._early_middleware = tuple(early_middleware)
         self._middleware = tuple(middleware)
         self._open_skills: dict[str, OpenSkill] = {}
         self._dispatcher: Dispatcher | None = None
         for skill in skills:
             self.catalog.add(skill)
+        _check_out_of_reach(getattr(store, "file", None), self.root, self.skills.values())
 
     @property
     def policy(self) -> Policy:
@@ -77,6 +81,11 @@ class BaseRuntime:
         if self._dispatcher is None:
             raise RuntimeError("The runtime is not open. Use `async with Runtime(...) as runtime:`.")
         return self._dispatcher
+
+    @property
+    def approvals(self) -> ApprovalStore:
+        """The approvals that wait, and the grants that are saved."""
+        return self.dispatcher.pipeline.approvals.store
 
     def build_observers(self) -> list[Middleware]:
         """Return the middleware that sees every call. This is asked for at the first call."""
@@ -100,7 +109,8 @@ class BaseRuntime:
         """Start a conversation, or with `id`, go on with one.
 
         Args:
-            approve: Puts an `Approval` to the person. Without it, a call that has to ask is refused.
+            approve: Puts an `Approval` to the person. Without it, a call that has to ask is refused,
+                and its `result.approval` waits for `answer`.
             answer: Puts a tool's `Question` to the person, and returns the fields or None.
             ordered: False means that unrelated clients share the session, so its calls never take turns.
         """
@@ -110,6 +120,14 @@ class BaseRuntime:
             id = os.urandom(16).hex()
         client = FunctionCallbacks(approve, answer, progress, log)
         return Session(self, client, caller or Caller(), id, ordered)
+
+    async def answer(self, id: str, answer: Answer | bool) -> None:
+        """Answer a waiting approval, here or in any process that shares the state.
+
+        The call runs when it is made again. Raises `NotFound` if the approval does not wait any more,
+        and `Invalid` if the answer is not among its choices.
+        """
+        await self.approvals.answer(id, answer)
 
     def warnings(self) -> list[str]:
         """Return lines for a person: what the sources left out, and the rules that name no tool."""
@@ -173,6 +191,8 @@ class BaseRuntime:
             self._early_middleware,
             self._middleware,
         )
+        sources = {name: skill.source for name, skill in self.skills.items()}
+        self._dispatcher.pipeline.approvals.open(self._shared_database, [str(self.root), sources])
         try:
             for name, skill in list(self.skills.items()):
                 self._open_skills[name] = OpenSkill(skill)
@@ -190,6 +210,7 @@ class BaseRuntime:
         # Skills that started side by side depend on no order among themselves, and may be slow to stop.
         for batch in batches(open_skills, lambda open_skill: bool(open_skill.skill.ready)):
             await asyncio.gather(*(open_skill.close() for open_skill in batch))
+        await self.approvals.close()
         await self._store.close()
         self._dispatcher = None
 
@@ -221,3 +242,11 @@ class BaseRuntime:
             self._loop_thread.run(self.close())
         finally:
             self._loop_thread.stop()
+
+
+def _check_out_of_reach(state_file: Path | None, root: Path, skills: Iterable[Skill]) -> None:
+    """A tool that could write the state could answer its own approvals."""
+    if state_file and state_file.is_relative_to(root):
+        for skill in skills:
+            if skill.lock == "workspace":
+                raise SetupError(f"The {skill.name} skill could change the state. Keep it outside {root}.")

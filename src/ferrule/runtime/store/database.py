@@ -63,7 +63,7 @@ class Database(ABC):
     def setting_up(self) -> Iterator[None]:
         try:
             yield
-        except self.errors as error:
+        except (self.errors, OSError) as error:
             raise SetupError(f"Cannot use {self.url}: {' '.join(str(error).split())}") from None
 
     async def query(self, statement: str, *values: object) -> list[Any]:

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -13,6 +15,7 @@ from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.marks import Mark, Marks
 from ferrule.policy.taint import with_marks
 from ferrule.runtime.locks import Lock
+from ferrule.runtime.store.approvals import ApprovalStore
 from ferrule.runtime.store.database import Database, Unavailable
 from ferrule.runtime.store.journal import Journal
 from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS
@@ -34,9 +37,17 @@ CREATE TABLE IF NOT EXISTS ferrule_mail (
 """
 
 
-def store_from_url(url: str) -> "SqlStore":
+def store_from_url(url: str | os.PathLike[str]) -> "SqlStore":
+    """Return the store in a PostgreSQL database, or in the SQLite file at a path."""
+    if not isinstance(url, str) or not ("://" in url or "=" in url):
+        from ferrule.runtime.store.sqlite import Sqlite
+
+        file = Path(url).expanduser().resolve()
+        if file.is_dir():
+            raise SetupError(f"The state is a file, and {file} is a folder.")
+        return SqlStore(Sqlite(file.with_name(f"{file.name}-locks"), file), file=file)
     if not url.startswith(("postgresql://", "postgres://")):
-        raise SetupError("The state is a URL such as postgresql://user@host/database.")
+        raise SetupError("The state is a file's path, or a URL such as postgresql://user@host/database.")
     require_extra("postgres", "psycopg", "psycopg_pool")
     from ferrule.runtime.store.postgres import Postgres
 
@@ -46,14 +57,33 @@ def store_from_url(url: str) -> "SqlStore":
         raise SetupError(f"The state's URL cannot be read: {error}") from None
 
 
+@asynccontextmanager
+async def open_approvals(state: str | os.PathLike[str] | None = None) -> AsyncIterator[ApprovalStore]:
+    """Open the approvals of some shared state, or else those of this user's other runtimes."""
+    if state is None:
+        async with ApprovalStore() as approvals:
+            yield approvals
+        return
+    store = store_from_url(state)
+    if store.file and not store.file.exists():
+        raise SetupError(f"There is no state at {store.file}.")
+    await store.open()
+    try:
+        yield ApprovalStore(store.database)
+    finally:
+        await store.close()
+
+
 class SqlStore:
     """A SqlStore is the `Store` that processes share. Its methods raise `Unavailable` during an outage."""
 
-    def __init__(self, database: Database, url: str | None = None) -> None:
+    def __init__(self, database: Database, url: str | None = None, file: Path | None = None) -> None:
         self.database = database
         self._journal: Journal | None = None
         self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
         self.url = url
+        self.file = file
+        """The SQLite file, if the user chose one."""
         self._query = database.query
         self._next_reads: dict[str, asyncio.Task[Marks]] = {}
         self._reads: dict[str, asyncio.Task[Marks]] = {}
@@ -80,7 +110,7 @@ class SqlStore:
 
     def keep_marks_across_restarts(self, server: str) -> None:
         """Workers share a file that is chosen by their skills, and the next process may have others."""
-        self._journal = None if self.url else Journal(server)
+        self._journal = None if self.url or self.file else Journal(server)
 
     def lock(self, conversation: str, name: str) -> Lock:
         return self._locks.setdefault((conversation, name), self.database.new_lock(conversation, name))

@@ -23,8 +23,9 @@ from ferrule.system.threads import in_thread
 class Sqlite(Database):
     errors = sqlite3.Error
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._file = folder, folder / "state.sqlite"
+    def __init__(self, folder: Path, file: Path | None = None) -> None:
+        """The folder holds the locks, and also the database unless that is given."""
+        self._folder, self._file = folder, file or folder / "state.sqlite"
         self.url = f"sqlite:///{self._file}"
 
     async def close(self) -> None:
@@ -59,6 +60,7 @@ class Sqlite(Database):
 
     def _open(self) -> None:
         self._connection = self._connect()
+        self._folder.mkdir(mode=0o700, exist_ok=True)
         self._querying = threading.Lock()
         self._presence = self._lock(self.process)
         self._presence.acquire()

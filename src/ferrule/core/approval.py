@@ -1,0 +1,42 @@
+"""A call that waits for a person, and what they can answer."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from ferrule.core.data import Json
+from ferrule.core.errors import Refused
+
+Answer = Literal[
+    "no", "once", "conversation", "tool", "skill", "tool_always", "skill_always", "new_conversation"
+]
+
+
+class Approval(Struct, frozen=True):
+    """An Approval is a call that waits for a person. It is plain data, and can be stored."""
+
+    tool: str
+    arguments: Json
+    description: str
+    """What will happen, for a person to read."""
+    reason: str
+    tainted: bool = False
+    """The taint gate is asking."""
+    choices: dict[Answer, str] = field(default_factory=lambda: {"no": "No", "once": "Yes, once"})
+    """The answers on offer, each with what it allows."""
+    id: str = ""
+    """What `runtime.answer` and `ferrule approve` take. Only an approval that waits in a store has one."""
+
+    @property
+    def text(self) -> str:
+        """The prompt, without the choices."""
+        what = self.description.rstrip("\n") if "\n" in self.description else f"{self.description}?"
+        return f"Allow {what}\n\nWhy you are asked: {self.reason}"
+
+
+class ApprovalNeeded(Refused):
+    """A call needs approval and nobody can be asked now. It runs if it is made again after a yes."""
+
+    def __init__(self, message: str, approval: Approval | None = None) -> None:
+        super().__init__(message)
+        self.approval = approval

@@ -1,0 +1,104 @@
+"""The grant that a call needs, and the grants that its conversation holds."""
+
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from ferrule.core.data import digest
+from ferrule.core.subject import Subject
+from ferrule.core.verdict import Verdict
+from ferrule.policy.grants import CHANGES, OPEN_WORLD, Grant, Scope, taint_of
+from ferrule.runtime.call import Call
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.judge import subjects_of
+
+MAX_SCOPES = 8
+MAX_SCOPE_LENGTH = 300
+"""A scope has to fit in the label of an answer."""
+MAX_GRANTS_PER_RECORD = 200
+
+
+def need_of(call: Call, verdict: Verdict) -> Grant:
+    """Return the narrowest grant that would cover a call which has just been judged."""
+    tool, skill = call.tool, call.skill
+    read_only = tool.holds(tool.read_only, call.arguments)
+    open_world = tool.holds(tool.open_world, call.arguments)
+    risks = set(verdict.risks)
+    if not read_only:
+        risks.add(CHANGES)
+    if open_world:
+        risks.add(OPEN_WORLD)
+    if verdict.every_time:
+        risks.add("needs a person every time")
+    # What a skill that acts as the user may do in one workspace says nothing about another.
+    workspace = str(call.context.root) if skill.needs_token else ""
+    return Grant(
+        source=digest([skill.source, workspace]),
+        skill=skill.name,
+        tool=call.name,
+        arguments=digest([call.name, call.arguments]),
+        scopes=_scopes(call),
+        risks=frozenset(risks),
+        taint=taint_of(call.record.marks, skill.name, read_only, open_world),
+        rule=verdict.rule if verdict.step == "rule" else "",
+    )
+
+
+def need_to_cover(call: Call, need: Grant) -> Grant:
+    """Return the part of a need that a grant has to cover.
+
+    Like an allow rule, a grant lets a skill go on after its own results: a browser may click on the page
+    that it opened. Another server holds both its data and its way out, so it may send too.
+    """
+    has_only_own_marks = all(mark.skill == call.skill.name for mark in call.record.marks)
+    if has_only_own_marks and (call.tool.imported or "private" not in need.taint):
+        return replace(need, taint=frozenset())
+    return need
+
+
+async def held_grants(conversation: Conversation, need: Grant) -> list[Grant]:
+    """Return a conversation's grants for the skill of a call, and for that exact call."""
+    records = conversation.records("grant")
+    grants = _decode(await records.get(_key(replace(need, arguments=None))))
+    exact = await records.get(_key(need))
+    if exact == "granted":  # Ferrule 0.1.0 did not note what had been read, so it counts as nothing.
+        return [*grants, replace(need, taint=frozenset())]
+    return grants + _decode(exact)
+
+
+async def hold_grant(conversation: Conversation, grant: Grant) -> None:
+    records = conversation.records("grant")
+    others = [other for other in _decode(await records.get(_key(grant))) if other != grant]
+    grants = [*others, grant][-MAX_GRANTS_PER_RECORD:]
+    await records.put(_key(grant), msgspec.json.encode(grants).decode())
+
+
+def _key(grant: Grant) -> str:
+    return grant.arguments or f"skill {grant.skill}"
+
+
+def _decode(record: str | None) -> list[Grant]:
+    if record is None or record == "granted":
+        return []
+    return msgspec.json.decode(record, type=list[Grant])
+
+
+def _scopes(call: Call) -> tuple[Scope, ...] | None:
+    if not call.tool.subject:
+        return None
+    subjects = [subject for subject in subjects_of(call) if not subject.incidental]
+    if any(subject.opaque for subject in subjects):
+        return None
+    scopes = tuple(dict.fromkeys(map(_scope, subjects)))
+    if len(scopes) > MAX_SCOPES or any(len(scope.text) > MAX_SCOPE_LENGTH for scope in scopes):
+        return None
+    return scopes
+
+
+def _scope(subject: Subject) -> Scope:
+    if subject.scope or not (subject.is_path and subject.root):
+        return Scope(subject.scope or subject.text)
+    path = os.path.normpath(os.path.join(subject.root, subject.text))
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    return Scope(folder.replace(os.sep, "/"), is_folder=True)

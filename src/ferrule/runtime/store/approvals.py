@@ -1,0 +1,263 @@
+"""Approvals that wait for a person, and the grants that people have saved."""
+
+import asyncio
+import os
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ferrule.core.approval import Answer, Approval
+from ferrule.core.data import digest
+from ferrule.core.errors import Invalid, NotFound, SetupError, ToolError
+from ferrule.core.marks import Marks
+from ferrule.policy.grants import SAVED_ANSWERS, Grant, describe_grant, saved_grant_for
+from ferrule.runtime.store.database import Database
+from ferrule.runtime.store.protocol import DAY
+from ferrule.system.disk import user_folder
+from ferrule.system.threads import in_thread
+
+WAIT_SECONDS = DAY
+"""How long an approval waits for its answer."""
+ANSWER_SECONDS = 3600
+"""How long an answer waits for its call to be made again."""
+MAX_WAITING_PER_CALLER = 200
+MAX_BYTES_PER_CALLER = 32_000_000
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS ferrule_approvals (
+    id TEXT PRIMARY KEY, caller TEXT NOT NULL, conversation TEXT NOT NULL, call TEXT NOT NULL,
+    process TEXT NOT NULL, answer TEXT NOT NULL, added FLOAT NOT NULL, expires FLOAT NOT NULL,
+    size INTEGER NOT NULL, need BYTEA NOT NULL, body BYTEA NOT NULL, UNIQUE (conversation, call));
+CREATE INDEX IF NOT EXISTS ferrule_approvals_by_caller ON ferrule_approvals (caller);
+CREATE INDEX IF NOT EXISTS ferrule_approvals_by_expiry ON ferrule_approvals (expires);
+CREATE TABLE IF NOT EXISTS ferrule_grants (
+    id TEXT PRIMARY KEY, owner TEXT NOT NULL, added FLOAT NOT NULL, body BYTEA NOT NULL);
+CREATE INDEX IF NOT EXISTS ferrule_grants_by_owner ON ferrule_grants (owner)
+"""
+
+
+class Waiting(Struct, frozen=True):
+    """A Waiting is an approval in the store, with who asked for it and where."""
+
+    approval: Approval
+    caller: str
+    caller_name: str
+    root: str
+    """The workspace of the runtime that asked."""
+    added: float
+
+
+class Need(Struct, frozen=True):
+    """A Need is what the runtime must know about a waiting call to act on its answer."""
+
+    grant: Grant
+    marks: Marks
+    """The conversation's marks when the person was asked."""
+
+
+class Answered(Struct, frozen=True):
+    id: str
+    answer: Answer
+    need: Need
+
+
+class SavedGrant(Struct, frozen=True):
+    id: str
+    caller: str
+    grant: Grant
+    added: float
+
+    @property
+    def description(self) -> str:
+        return describe_grant(self.grant)
+
+
+class ApprovalStore:
+    """An ApprovalStore keeps approvals and saved grants. Its methods may raise `ToolError`.
+
+    `waiting`, `answer`, `grants` and `revoke` are for people, and no tool may reach them.
+
+    Args:
+        database: An open database of shared state. Left out, the store is the one that all of this user's
+            runtimes share: a file that only they can read, which is made when it is first written to.
+    """
+
+    def __init__(self, database: Database | None = None) -> None:
+        self.is_shared_state = database is not None
+        self._database = database
+        self._is_ready = False
+        self._opening = asyncio.Lock()
+
+    @cached_property
+    def _folder(self) -> Path:
+        return user_folder("state") / "approvals"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._database and not self.is_shared_state:
+            await self._database.close()
+            self._database = None
+        self._is_ready = False
+
+    async def waiting(self) -> list[Waiting]:
+        """Return the approvals that wait for an answer, oldest first."""
+        rows = await self._query_if_any(
+            "SELECT id, process, body FROM ferrule_approvals"
+            " WHERE answer = '' AND expires > ? ORDER BY added",
+            time.time(),
+        )
+        found = []
+        for id, process, body in rows:
+            if not (process and await (await self._open()).has_gone(process)):
+                found.append(_decode_waiting(id, body))
+        return found
+
+    async def answer(self, id: str, answer: Answer | bool) -> Waiting:
+        """Answer a waiting approval, and return it. Raises `NotFound` or `Invalid`."""
+        if isinstance(answer, bool):
+            answer = "once" if answer else "no"
+        gone = NotFound(f"No approval with the id {id[:40]!r} is waiting. It may be answered or expired.")
+        is_waiting = "id = ? AND answer = '' AND expires > ?"
+        rows = await self._query_if_any(
+            f"SELECT need, body FROM ferrule_approvals WHERE {is_waiting}", _as_id(id), time.time()
+        )
+        if not rows:
+            raise gone
+        need, waiting = msgspec.json.decode(rows[0][0], type=Need), _decode_waiting(id, rows[0][1])
+        choices = list(waiting.approval.choices)
+        if answer not in choices:
+            raise Invalid(f"{answer!r} is not an answer to this approval. Use one of {', '.join(choices)}.")
+        if not await self._query(
+            f"UPDATE ferrule_approvals SET answer = ?, expires = ? WHERE {is_waiting} RETURNING id",
+            *(answer, time.time() + ANSWER_SECONDS, id, time.time()),
+        ):
+            raise gone
+        if answer in SAVED_ANSWERS:
+            await self.save(waiting.caller, saved_grant_for(answer, need.grant))
+        return waiting
+
+    async def grants(self) -> list[SavedGrant]:
+        """Return every caller's saved grants, oldest first."""
+        rows = await self._query_if_any("SELECT body FROM ferrule_grants ORDER BY added")
+        return [msgspec.json.decode(body, type=SavedGrant) for (body,) in rows]
+
+    async def revoke(self, id: str) -> SavedGrant:
+        """Delete a saved grant, and return it. Running servers obey at once. Raises `NotFound`."""
+        rows = await self._query_if_any("DELETE FROM ferrule_grants WHERE id = ? RETURNING body", _as_id(id))
+        if not rows:
+            raise NotFound(f"No saved grant has the id {id[:40]!r}.")
+        return msgspec.json.decode(rows[0][0], type=SavedGrant)
+
+    async def save(self, caller: str, grant: Grant) -> None:
+        saved = SavedGrant(saved_id(caller, grant), caller, grant, time.time())
+        row = saved.id, _owner(caller, grant), saved.added, msgspec.json.encode(saved)
+        await self._query("INSERT INTO ferrule_grants VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
+
+    async def saved_for(self, caller: str, need: Grant) -> list[Grant]:
+        """Return a caller's saved grants for the skill of a call."""
+        rows = await self._query_if_any(
+            "SELECT body FROM ferrule_grants WHERE owner = ?", _owner(caller, need)
+        )
+        saved = [msgspec.json.decode(body, type=SavedGrant) for (body,) in rows]
+        return [replace(entry.grant, saved_as=entry.id) for entry in saved]
+
+    async def add(self, conversation: str, waiting: Waiting, need: Need, outlives_process: bool) -> str:
+        """Keep an approval, and return its id. A call that is already waiting keeps the id that it has.
+
+        Args:
+            outlives_process: A later process can go on with the conversation, so it stays listed.
+        """
+        body = msgspec.json.encode(waiting)
+        if len(body) > MAX_BYTES_PER_CALLER:
+            raise ToolError(f"Its arguments are over the limit of {MAX_BYTES_PER_CALLER:,} bytes.")
+        process = "" if outlives_process else (await self._open()).process
+        now, caller = time.time(), digest(waiting.caller)
+        await self._query("DELETE FROM ferrule_approvals WHERE expires < ?", now)
+        [(id,)] = await self._query(
+            "INSERT INTO ferrule_approvals VALUES (?, ?, ?, ?, ?, '', ?, ?, ?, ?, ?)"
+            " ON CONFLICT (conversation, call) DO UPDATE SET process = excluded.process RETURNING id",
+            *(os.urandom(6).hex(), caller, conversation, digest(need.grant), process),
+            *(now, now + WAIT_SECONDS, len(body), msgspec.json.encode(need), body),
+        )
+        await self._keep_to_share(caller)
+        return str(id)
+
+    async def answered(self, conversation: str) -> list[Answered]:
+        """Return the answers that a conversation has not taken yet."""
+        rows = await self._query_if_any(
+            "SELECT id, answer, need FROM ferrule_approvals"
+            " WHERE conversation = ? AND answer <> '' AND expires > ? ORDER BY added",
+            *(conversation, time.time()),
+        )
+        return [Answered(id, answer, msgspec.json.decode(need, type=Need)) for id, answer, need in rows]
+
+    async def take(self, id: str) -> bool:
+        """Use up an answer. Of all the processes that try, this returns True in one."""
+        return bool(await self._query("DELETE FROM ferrule_approvals WHERE id = ? RETURNING id", id))
+
+    async def _keep_to_share(self, caller: str) -> None:
+        """Drop a caller's oldest approvals, so that a flood of calls costs nobody else theirs."""
+        rows = await self._query(
+            "SELECT id, size FROM ferrule_approvals WHERE caller = ? AND answer = '' ORDER BY added DESC",
+            caller,
+        )
+        total = 0
+        for count, (id, size) in enumerate(rows, 1):
+            total += size
+            if count > MAX_WAITING_PER_CALLER or total > MAX_BYTES_PER_CALLER:
+                await self.take(id)
+
+    async def _query_if_any(self, statement: str, *values: object) -> list[Any]:
+        """Query without making the user's file, since no file means no rows."""
+        if self._database is None and not os.path.exists(self._folder):
+            return []
+        return await self._query(statement, *values)
+
+    async def _query(self, statement: str, *values: object) -> list[Any]:
+        return await (await self._open()).query(statement, *values)
+
+    async def _open(self) -> Database:
+        async with self._opening:
+            try:
+                if self._database is None:
+                    from ferrule.runtime.store.sqlite import Sqlite
+
+                    database = Sqlite(self._folder)
+                    await database.open()
+                    self._database = database
+                if not self._is_ready:
+                    with self._database.setting_up():
+                        await in_thread(self._database.create, _TABLES)
+                    self._is_ready = True
+            except (SetupError, OSError) as error:
+                raise ToolError(f"The store of approvals cannot be opened. {error}") from None
+            return self._database
+
+
+def saved_id(caller: str, grant: Grant) -> str:
+    """Return the id that a grant has when it is saved. Saving it twice makes one grant."""
+    return digest([caller, grant])[:12]
+
+
+def _owner(caller: str, grant: Grant) -> str:
+    return digest([caller, grant.source, grant.skill])
+
+
+def _as_id(text: str) -> str:
+    """Text that cannot be an id finds nothing, and PostgreSQL would refuse some of it."""
+    return text if text.isascii() and text.isalnum() else ""
+
+
+def _decode_waiting(id: str, body: bytes) -> Waiting:
+    waiting = msgspec.json.decode(body, type=Waiting)
+    return replace(waiting, approval=replace(waiting.approval, id=id))

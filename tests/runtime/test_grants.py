@@ -1,0 +1,222 @@
+"""What each answer covers, and that none covers more risk than was approved."""
+
+import asyncio
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from ferrule import Context, Policy, Runtime, Skill, allow, ask
+from ferrule.core.data import digest
+from ferrule.core.marks import Mark
+from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_of
+from ferrule.policy.taint import gate
+from ferrule.testing import Client, ScriptedApprover
+
+GRANTING = ["conversation", "tool", "skill", "tool_always", "skill_always"]
+
+
+def asks(*_):
+    return ask("it changes something")
+
+
+def world():
+    """Each tool returns its own name, so a result shows whether it ran."""
+    web, vault, diary, notes, mail = map(Skill, ["web", "vault", "diary", "notes", "mail"])
+    web.tool(lambda: "fetch", name="fetch", read_only=True, untrusted=True)
+    vault.tool(lambda: "secret", name="secret", read_only=True, private=True)
+    diary.tool(lambda: "diary", name="diary", read_only=True, private=True)
+    notes.tool(lambda path, text="": "write", name="write", subject="path", permission=asks)
+    notes.tool(lambda: "erase", name="erase", permission=asks)
+    mail.tool(lambda to="": "send", name="send", open_world=True, permission=asks)
+
+    @notes.tool(
+        open_world=lambda arguments: arguments["network"],
+        permission=lambda arguments, _: ask("it runs", risks=["root"] if arguments["as_root"] else []),
+    )
+    def run(network: bool = False, as_root: bool = False) -> str:
+        return "run"
+
+    return [web, vault, diary, notes, mail]
+
+
+async def ran(client, name, **arguments):
+    return (await client.call(name, arguments)).value == name
+
+
+@pytest.mark.parametrize(
+    ("answer", "covered"),
+    [
+        ("once", []),
+        ("conversation", ["same"]),
+        ("tool", ["same", "same folder", "below"]),
+        ("tool_always", ["same", "same folder", "below"]),
+        ("skill", ["same", "same folder", "below", "longer name", "escape", "other tool"]),
+        ("skill_always", ["same", "same folder", "below", "longer name", "escape", "other tool"]),
+    ],
+)
+async def test_what_each_answer_covers(answer, covered, tmp_path):
+    calls = {
+        "same": ("write", {"path": "docs/a.md"}),
+        "same folder": ("write", {"path": "docs/b.md"}),
+        "below": ("write", {"path": "docs/api/c.md"}),
+        "longer name": ("write", {"path": "docs-private/a.md"}),
+        "escape": ("write", {"path": "docs/../app.py"}),
+        "other tool": ("erase", {}),
+        "other skill": ("send", {}),
+    }
+    async with Client(world(), approve=ScriptedApprover(answer), root=tmp_path) as client:
+        assert await ran(client, "write", path="docs/a.md")
+        assert [case for case, (name, given) in calls.items() if await ran(client, name, **given)] == covered
+    async with Client(world(), root=tmp_path) as next_day:
+        assert await ran(next_day, "write", path="docs/a.md") == answer.endswith("always")
+    async with Client(world(), root=tmp_path, caller="another") as another:
+        assert not await ran(another, "write", path="docs/a.md")
+
+
+@pytest.mark.parametrize("answer", GRANTING)
+async def test_a_grant_from_a_clean_conversation_does_not_pass_the_taint_gate(answer):
+    async with Client(world(), approve=ScriptedApprover(answer)) as client:
+        assert await ran(client, "erase")
+        await client.call("fetch")
+        assert not await ran(client, "erase")
+
+
+@pytest.mark.parametrize("answer", GRANTING)
+async def test_a_grant_after_untrusted_input_sends_nothing_private_that_is_read_later(answer):
+    async with Client(world(), approve=ScriptedApprover(answer, answer)) as client:
+        await client.call("fetch")
+        assert await ran(client, "send") and await ran(client, "send")
+        await client.call("secret")
+        assert await ran(client, "send") and await ran(client, "send")
+        await client.call("diary")
+        assert not await ran(client, "send")
+
+
+async def test_a_grant_saved_after_untrusted_input_is_not_for_tomorrows():
+    async with Client(world(), approve=ScriptedApprover("skill_always")) as client:
+        await client.call("fetch")
+        assert await ran(client, "erase") and await ran(client, "erase")
+        async with Client(world()) as next_day:
+            assert await ran(next_day, "erase")
+            await next_day.call("fetch")
+            assert not await ran(next_day, "erase")
+        [saved] = await client.runtime.approvals.grants()
+        await client.runtime.approvals.revoke(saved.id)
+        assert not await ran(client, "erase")
+
+
+@pytest.mark.parametrize("answer", GRANTING[1:])
+async def test_a_grant_covers_neither_the_network_nor_a_risk_that_its_call_lacked(answer):
+    async with Client(world(), approve=ScriptedApprover(answer)) as client:
+        assert await ran(client, "run")
+        assert not await ran(client, "run", network=True)
+        assert not await ran(client, "run", as_root=True)
+
+
+async def test_a_skill_may_go_on_after_its_own_results_but_not_send_its_own_secrets():
+    browser = Skill("browser")
+    browser.tool(lambda: "click", name="click", untrusted=True, open_world=True, permission=asks)
+    browser.tool(lambda: "cookies", name="cookies", read_only=True, private=True)
+    async with Client(browser, approve=ScriptedApprover("skill")) as client:
+        assert await ran(client, "click") and await ran(client, "click")
+        await client.call("cookies")
+        assert not await ran(client, "click")
+
+
+async def test_no_grant_outranks_a_rule():
+    person = ScriptedApprover("skill_always", "conversation")
+    policy = Policy(deny=["write(secrets/**)"], ask=["erase"])
+    async with Client(world(), approve=person, policy=policy) as client:
+        assert await ran(client, "write", path="a")
+        assert not await ran(client, "write", path="secrets/a")
+        assert await ran(client, "erase") and await ran(client, "erase")
+    assert [approval.tool for approval in person.asked] == ["write", "erase"]
+    assert list(person.asked[1].choices) == ["no", "once", "conversation"]
+
+
+async def test_a_saved_grant_lapses_with_its_source():
+    async with Client(world(), approve=ScriptedApprover("skill_always")) as client:
+        assert await ran(client, "erase")
+    moved = world()
+    moved[3].source = "/elsewhere/notes.py"
+    async with Client(moved) as client:
+        assert not await ran(client, "erase")
+
+
+@pytest.mark.parametrize("policy", [Policy("bypass"), Policy(allow=["*"], allow_tainted=["*"]), Policy()])
+async def test_a_tool_can_insist_on_a_person_every_time(policy):
+    skill = Skill("shell")
+
+    def permission(arguments, _):
+        return ask("it is unconfined", every_time=True) if arguments["unconfined"] else allow()
+
+    @skill.tool(permission=permission)
+    def run(ctx: Context, unconfined: bool) -> bool:
+        return ctx.approved
+
+    person = ScriptedApprover("once", "skill")
+    async with Client(skill, approve=person, policy=policy) as client:
+        assert (await client.call("run", unconfined=False)).value is False
+        assert (await client.call("run", unconfined=True)).value is True
+        assert (await client.call("run", unconfined=True)).refused
+    assert list(person.asked[0].choices) == ["no", "once"]
+
+
+async def test_one_answer_covers_the_calls_that_are_queued_behind_it():
+    asked = []
+
+    async def approve(approval):
+        asked.append(approval)
+        await asyncio.sleep(0.01)
+        return "tool"
+
+    async with Client(world(), approve=approve) as client:
+        assert all(await asyncio.gather(*(ran(client, "send", to=str(number)) for number in range(5))))
+    assert len(asked) == 1
+
+
+async def test_a_grant_that_0_1_0_stored_still_covers_its_call():
+    async with Runtime(world()) as runtime:
+        session = runtime.session()
+        await session.conversation.records("grant").put(digest(["erase", {}]), "granted")
+        assert (await session.call("erase")).text == "erase"
+
+
+words = st.frozensets(st.sampled_from("abc"))
+folders = st.lists(st.sampled_from(["a", "ab", "b"]), max_size=3).map(lambda parts: "/" + "/".join(parts))
+scopes = st.none() | st.lists(st.builds(Scope, folders, st.booleans()), max_size=2).map(tuple)
+names = st.sampled_from("xy")
+needs = st.builds(Grant, names, names, names, names, scopes, words, words, st.sampled_from(["", "rule"]))
+answers = st.sampled_from(GRANTING)
+
+
+@given(needs, answers)
+def test_an_answer_covers_the_call_that_it_was_given_for(need, answer):
+    is_offered = answer == "conversation" or not need.rule
+    assert bool(covering([grant_for(answer, need)], need)) == is_offered
+
+
+@given(needs, answers, words, words, names, names)
+def test_a_grant_covers_nothing_riskier_and_nothing_foreign(approved, answer, risks, taint, source, skill):
+    later = replace(approved, risks=risks, taint=taint, source=source, skill=skill, rule="")
+    is_same_skill = (source, skill) == (approved.source, approved.skill)
+    is_within = is_same_skill and risks <= approved.risks
+    assert bool(covering([grant_for(answer, approved)], later)) == (is_within and taint <= approved.taint)
+    assert bool(covering([saved_grant_for(answer, approved)], later)) == (is_within and not taint)
+
+
+@given(folders, folders)
+def test_a_folder_holds_just_what_lies_below_it(outer, inner):
+    parts = [part for part in outer.split("/") if part]
+    is_below = [part for part in inner.split("/") if part][: len(parts)] == parts
+    assert Scope(outer, True).holds(Scope(inner, True)) == is_below
+
+
+marks = st.lists(st.builds(Mark, st.sampled_from(["untrusted", "private"]), names), max_size=4).map(tuple)
+
+
+@given(marks, st.booleans(), st.booleans())
+def test_a_call_has_taint_exactly_when_the_gate_asks(marks, read_only, open_world):
+    assert bool(taint_of(marks, "x", read_only, open_world)) == bool(gate(marks, read_only, open_world))
