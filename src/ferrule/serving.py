@@ -62,13 +62,17 @@ def serve(
 
             run(serve_stdio(partial(open_server, runtime, run_tasks=run_tasks)))
             return
-        from ferrule.mcp.server.http.listener import serve_http
+        from ferrule.mcp.server.http.listener import parse_address, serve_http
 
+        host, port = parse_address(str(http))
+        address = f"{host}:{port}" if port else ""
         store = None
         if workers > 1 and isinstance(runtime.store, MemoryStore):
-            store = _store_for_workers(runtime, stack)
-        opener = partial(open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True)
-        serve_http(runtime, opener, str(http), auth, hosts, origins, workers)
+            store = _store_for_workers(runtime, address, stack)
+        opener = partial(
+            open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True, address=address
+        )
+        serve_http(runtime, opener, str(http), auth, hosts, origins, workers, on_stop=stack.close)
 
 
 def asgi(
@@ -89,19 +93,25 @@ def asgi(
 
 @asynccontextmanager
 async def open_server(
-    runtime: Runtime, *, store: Store | None = None, run_tasks: bool = True, drain_tasks: bool = False
+    runtime: Runtime,
+    *,
+    store: Store | None = None,
+    run_tasks: bool = True,
+    drain_tasks: bool = False,
+    address: str = "",
 ) -> AsyncIterator[Server]:
     """Open a runtime, and a task queue if it has tools for one, and yield the MCP server over them."""
     async with AsyncExitStack() as stack:
         await runtime.open(store)
         stack.push_async_callback(runtime.close)
         extensions: list[Extension] = []
+        queue = None
         if any(entry.item.task for entry in runtime.catalog.tools.values()):
             require_extra("tasks", "dbos")
             from ferrule.ext.tasks.extension import TasksExtension
             from ferrule.ext.tasks.service import TaskQueue
 
-            queue = TaskQueue(runtime, run_tasks)
+            queue = TaskQueue(runtime, run_tasks, address)
             await queue.open()
             stack.push_async_callback(queue.close, drain=drain_tasks)
             extensions.append(TasksExtension(queue))
@@ -113,6 +123,8 @@ async def open_server(
             stack.callback(flush_spans)
         server = Server(runtime, extensions, middleware)
         stack.callback(server.close)
+        if queue:
+            server.stopping.add_done_callback(lambda _: queue.stop())
         yield server
 
 
@@ -123,12 +135,15 @@ def _collect_garbage_less_often() -> None:
         gc.set_threshold(max(young, YOUNG_OBJECTS), *older)
 
 
-def _store_for_workers(runtime: Runtime, stack: ExitStack) -> Store:
+def _store_for_workers(runtime: Runtime, address: str, stack: ExitStack) -> Store:
     """Workers share their conversations through a SQLite file that no other running server has."""
+    from ferrule.ext.tasks.folder import FolderClaim
     from ferrule.runtime.store.sql import SqlStore
-    from ferrule.runtime.store.sqlite import Sqlite, claimed_folder
+    from ferrule.runtime.store.sqlite import Sqlite
 
-    return SqlStore(Sqlite(stack.enter_context(claimed_folder(runtime.root, runtime.skills))))
+    claim = FolderClaim(runtime.root, runtime.skills, address)
+    stack.callback(claim.release)
+    return SqlStore(Sqlite(claim.folder))
 
 
 def _runtime(skills: Servable, options: dict[str, Any]) -> Runtime:

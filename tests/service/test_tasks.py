@@ -2,14 +2,19 @@
 
 import json
 import sqlite3
+import subprocess
 from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from service.clients import FORMS, TASKS, TOOLS, Conversation, accepted, appended, ledger, text
+from service.clients import FORMS, TASKS, TOOLS, Conversation, accepted, appended, is_listening, ledger, text
+from service.postgres import free_port
 from support import FERRULE, LEGACY, Wire, ferrule, serving, until
 
 from ferrule import DefinitionError, Skill
+from ferrule.ext.tasks.folder import FolderClaim
+from ferrule.ext.tasks.shares import choose
+from ferrule.ext.tasks.table import Row
 
 
 @pytest.fixture(scope="module")
@@ -231,3 +236,87 @@ def test_the_status_of_an_untrusted_task_marks_whoever_reads_it(site, chat):
     until(lambda: reader.task(handle, "working").get("statusMessage"))
     assert "after untrusted input" in text(reader.call("write", name="injected"))
     chat.ask("tasks/cancel", taskId=handle["taskId"])
+
+
+def test_free_slots_go_to_the_callers_who_hold_the_fewest_and_a_question_holds_none():
+    def rows(owner, count):
+        return [Row(f"{owner}-{number}", "skill:jobs", owner) for number in range(count)]
+
+    ann = rows("ann", 200)
+    assert choose(ann[64:] + rows("bo", 2), ann[:64], asking=()) == ["bo-0", "bo-1"]
+    assert choose(ann[64:], ann[:64], asking={"ann-3"}) == ["ann-64"]
+    crowd = [row for owner in "wxyz" for row in rows(owner, 64)]
+    assert choose(crowd[:4] + rows("bo", 5), crowd[4:], asking=()) == [f"bo-{number}" for number in range(4)]
+    assert choose(rows("bo", 5), crowd, asking=()) == ["bo-0"]
+
+
+def test_a_caller_with_many_running_tasks_holds_up_no_other(site, chat):
+    handles = [chat.call("once", name="crowd", release="disperse") for _ in range(66)]
+    until(lambda: len(ledger(site.root, "crowd")) >= 60, 40)
+    other = Conversation(site.url, TASKS, "second")
+    assert other.task(other.call("once", name="other"))["status"] == "completed"
+    assert len(ledger(site.root, "crowd")) <= 64
+    (site.root / "disperse").touch()
+    assert {chat.task(handle)["status"] for handle in handles} == {"completed"}
+
+
+def test_a_task_that_was_refused_does_not_run_when_the_database_recovers(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    settings = tmp_path / "impatient.py"
+    settings.write_text(
+        "import ferrule, ferrule.ext.tasks.service as service\n"
+        "service.ENGINE_SECONDS = 2\n"
+        "skill = ferrule.Skill('impatient')\n"
+    )
+    with Wire(*FERRULE, "serve", TOOLS, settings, "--root", tmp_path, capabilities=TASKS) as wire:
+        wire.ask("tools/list")
+        with closing(sqlite3.connect(next(tmp_path.rglob("state.sqlite")), timeout=30)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            assert wire.call("alone", name="refused")["isError"]
+            connection.rollback()
+            until(lambda: connection.execute("SELECT 1 FROM workflow_status").fetchall(), 30)
+        retry = wire.call("alone", name="retried")
+        until(lambda: "result" in wire.ask("tasks/get", taskId=retry["taskId"])["result"], 30)
+    assert (len(ledger(tmp_path, "retried")), ledger(tmp_path, "refused")) == (1, [])
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_server_that_starts_while_the_last_is_stopping_has_its_tasks(tmp_path, workers):
+    words, port = (TOOLS, "--root", tmp_path, "--workers", workers), free_port()
+    with serving(*words, port=port) as old:
+        chat = Conversation(old.url, TASKS)
+        handles = [chat.call("again", name="slow", release="go"), chat.call("once", name="quick")]
+        until(lambda: ledger(tmp_path, "slow"), 30)
+        chat.task(handles[1])
+        old.terminate()
+        until(lambda: not is_listening(port))
+        with serving(*words, port=port):
+            (tmp_path / "go").touch()
+            assert [chat.task(handle)["status"] for handle in handles] == ["completed", "completed"]
+
+
+def test_a_server_goes_back_to_the_folder_that_its_address_had(tmp_path):
+    first, second = (FolderClaim(tmp_path, ["jobs"], address) for address in ("host:1", "host:2"))
+    first.release()
+    second.release()
+    assert FolderClaim(tmp_path, ["jobs"], "host:2").folder == second.folder != first.folder
+
+
+def test_a_worker_leaves_alone_the_tasks_of_a_tool_that_it_lacks(tmp_path):
+    old, new = tmp_path / "old.py", tmp_path / "new.py"
+    old.write_text("import ferrule\ns = ferrule.Skill('s')\ns.tool(lambda: 1, name='old', task=True)\n")
+    new.write_text(old.read_text() + "s.tool(lambda: 2, name='new', task=True)\n")
+
+    def status_with_worker(source, handle):
+        with subprocess.Popen([*FERRULE, "worker", source]) as worker:
+            try:
+                return chat.task(handle)["status"]
+            finally:
+                worker.terminate()
+
+    with serving(new, "--queue-only") as server:
+        chat = Conversation(server.url, TASKS)
+        stranded = chat.call("new")
+        assert status_with_worker(old, Conversation(server.url, TASKS).call("old")) == "completed"
+        assert chat.ask("tasks/get", taskId=stranded["taskId"])["status"] == "working"
+        assert status_with_worker(new, stranded) == "completed"

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -19,16 +19,15 @@ from ferrule.core.data import Json, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.marks import Marks
 from ferrule.core.masking import log
-from ferrule.core.skill import Skill
-from ferrule.ext.tasks.stored import FORMAT, Job, Outcome, Status, Task
+from ferrule.ext.tasks.stored import VERSION, Job, Outcome, Status, Task
+from ferrule.ext.tasks.table import PROCESS_PREFIX, SCHEMA, draft_queue, process_queue, roles_of
 from ferrule.mcp.protocol.messages import LogLine
 from ferrule.runtime.store.database import Database
 
 ERRORS = SQLAlchemyError, dbos_errors.DBOSException
-RUNNING_PER_QUEUE = 64
 MAX_RESTARTS = 5
-POLL_SECONDS = 0.25
-_NAME, _SCHEMA, _VERSION = "ferrule", "ferrule_tasks", f"format-{FORMAT}"
+POLL_SECONDS = 1
+_NAME = "ferrule"
 _STATUS: dict[str, Status] = {
     "ENQUEUED": "working",
     "PENDING": "working",
@@ -42,25 +41,20 @@ Runner = Callable[[str, Job, bool], Awaitable[Outcome]]
 
 
 class Engine:
-    def __init__(self, database: Database, skills: Iterable[Skill], runner: Runner | None) -> None:
-        """With no runner, this process only adds to the queue."""
+    """An Engine stores tasks, and runs those in this process's queue. It calls `on_finish` from a thread."""
+
+    def __init__(self, database: Database, runner: Runner, on_finish: Callable[[], None]) -> None:
         if not _in_use.acquire(blocking=False):
             raise SetupError("Only one server in a process can have tasks, since DBOS runs once in each.")
-        queues = {_queue(skill, in_turn): in_turn for skill in skills for in_turn in (False, True)}
-        self._database, self._served = database, [*queues] if runner else []
+        self._process = database.process
+        self._queue = process_queue(database.process)
         try:
-            self._launch(database, runner)
-            for name, in_turn in queues.items():
-                DBOS.register_queue(
-                    name,
-                    worker_concurrency=RUNNING_PER_QUEUE,
-                    partition_concurrency=1 if in_turn else None,
-                    polling_interval_sec=POLL_SECONDS,
-                )
+            self._launch(database, runner, on_finish)
+            DBOS.register_queue(self._queue, polling_interval_sec=POLL_SECONDS)
             # Unlike DBOS itself, the client fails at once when the database is down.
             self._client = DBOSClient(
                 system_database_url=database.url,
-                dbos_system_schema=_SCHEMA,
+                dbos_system_schema=SCHEMA,
                 application_name=_NAME,
                 serializer=DBOSPortableJSONSerializer(),
                 retry_connection_errors=False,
@@ -69,15 +63,15 @@ class Engine:
             _shut_down(0)
             raise SetupError(f"Cannot keep tasks in {database.url}: {error}") from None
 
-    def _launch(self, database: Database, runner: Runner | None) -> None:
+    def _launch(self, database: Database, runner: Runner, on_finish: Callable[[], None]) -> None:
         logger = logging.getLogger("dbos")
         logger.handlers, logger.propagate = [_Masked()], False
         DBOS(
             config={
                 "name": _NAME,
                 "system_database_url": database.url,
-                "dbos_system_schema": _SCHEMA,
-                "application_version": _VERSION,
+                "dbos_system_schema": SCHEMA,
+                "application_version": VERSION,
                 "executor_id": database.process,
                 "serializer": DBOSPortableJSONSerializer(),  # The default, pickle, would run what it reads.
                 "use_listen_notify": False,
@@ -89,15 +83,15 @@ class Engine:
         @DBOS.workflow(name="task", max_recovery_attempts=MAX_RESTARTS)
         async def task(job: str) -> str:
             running = asyncio.current_task()
-            assert runner and running and DBOS.workflow_id
-            running.add_done_callback(lambda _: self._wake(*self._served))  # The next in turn can start.
+            assert running and DBOS.workflow_id
+            running.add_done_callback(lambda _: on_finish())  # The next in turn can start.
             attempt = os.urandom(8).hex()
             # A step's value is recorded before it returns, and every later run gets that first value.
             first = await DBOS.run_step_async({"name": "begin"}, lambda: attempt)
             outcome = await runner(DBOS.workflow_id, msgspec.json.decode(job, type=Job), first != attempt)
             return to_text(outcome)
 
-        DBOS.listen_queues(self._served)
+        DBOS.listen_queues([self._queue])
         DBOS.launch()
 
     def close(self, seconds: int) -> None:
@@ -105,32 +99,23 @@ class Engine:
         _shut_down(seconds)
         self._client.destroy()
 
-    def enqueue(self, skill: Skill, task: Task, job: Job) -> None:
-        queue = _queue(skill, in_turn=job.turn is not None)
+    def store_draft(self, task: Task, job: Job, encoded_job: str) -> None:
         options: Any = {
             "workflow_name": "task",
             "workflow_id": task.id,
-            "queue_name": queue,
+            "queue_name": draft_queue(self._process),
             "queue_partition_key": job.turn,
-            "app_version": _VERSION,
-            "authenticated_user": job.tool,  # A field that can be searched on SQLite too, as expiry needs.
+            "app_version": VERSION,
+            "authenticated_user": job.tool,
+            "authenticated_roles": roles_of(task.caller),
             "attributes": _encoded({"caller": task.caller, "ttl": task.ttl}),
         }
-        self._client.enqueue(options, to_text(job))
-        if queue in self._served:
-            self._wake(queue)
+        self._client.enqueue(options, encoded_job)
 
-    async def let_others_pass(self, id: str) -> None:
-        """Give a running task a partition of its own. DBOS has no call for that. This one does not block."""
-        schema = f"{_SCHEMA}." if self._database.url.startswith("postgresql") else ""
-        await self._database.query(
-            f"UPDATE {schema}workflow_status SET queue_partition_key = ? WHERE workflow_uuid = ?", id, id
-        )
-
-    def _wake(self, *queues: str) -> None:
+    def wake(self) -> None:
+        """Start what has just been put in this process's queue. This one does not block."""
         with suppress(dbos_errors.DBOSException):  # It has shut down.
-            for each in queues:
-                DBOS.wake_queue(each)
+            DBOS.wake_queue(self._queue)
 
     def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
         return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
@@ -144,17 +129,32 @@ class Engine:
     def cancel(self, id: str) -> None:
         self._client.cancel_workflow(id)
 
-    def busy_processes(self) -> set[str]:
-        return {each.executor_id for each in self._list(status="PENDING") if each.executor_id}
+    def processes(self) -> set[str]:
+        """Return the processes that are running, or that have gone and may have left tasks."""
+        processes = {row.executor_id for row in self._list(status="PENDING") if row.executor_id}
+        for queue in self._client.list_queues():
+            if queue.name.startswith(PROCESS_PREFIX):
+                processes.add(queue.name.removeprefix(PROCESS_PREFIX))
+        return processes
 
     def recover(self, process: str) -> None:
-        """Queue again the tasks that a process was running when it ended."""
+        """Mark as not started the tasks that a process was running when it ended."""
         DBOS.recover_workflows([process])
+
+    def forget(self, process: str) -> None:
+        self._client.delete_queue(process_queue(process))
 
     def delete_expired(self, tool: str, ttl: float) -> None:
         before = datetime.fromtimestamp(max(0, time.time() - ttl), UTC).isoformat()
-        old = map(_task, self._list(user=tool, end_time=before, limit=10_000))
-        if expired := [each.id for each in old if each.has_expired]:
+        self._delete_expired(user=tool, end_time=before, limit=10_000)
+
+    def delete_stranded(self) -> None:
+        """Delete the expired tasks that still wait, perhaps for a tool that no process has any more."""
+        self._delete_expired(status="ENQUEUED", limit=1000)
+
+    def _delete_expired(self, **filters: Any) -> None:
+        tasks = [_task(row) for row in self._list(app_version=VERSION, **filters)]
+        if expired := [task.id for task in tasks if task.has_expired]:
             self._client.delete_workflows(expired)
 
     def _list(self, load_output: bool = False, **filters: Any) -> list[WorkflowStatus]:
@@ -175,10 +175,6 @@ class _Masked(logging.Handler):
 def _shut_down(seconds: int) -> None:
     DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=seconds)
     _in_use.release()
-
-
-def _queue(skill: Skill, in_turn: bool) -> str:
-    return f"turns:{skill.lock}" if in_turn else f"skill:{skill.name}"
 
 
 def _encoded(fields: Json) -> Json:

@@ -10,13 +10,16 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict
 
-from ferrule.core.data import Json, digest
-from ferrule.core.errors import NotFound
+from ferrule.core.data import LARGE_BYTES, Json, digest, to_text
+from ferrule.core.errors import NotFound, ToolError
 from ferrule.core.masking import log
 from ferrule.core.result import Result
 from ferrule.ext.tasks.engine import ERRORS, Engine
+from ferrule.ext.tasks.folder import FolderClaim
 from ferrule.ext.tasks.run import Run, TaskLock
+from ferrule.ext.tasks.shares import RUNNING_PER_CALLER, choose
 from ferrule.ext.tasks.stored import ID, Job, Outcome, Task, new_id
+from ferrule.ext.tasks.table import TaskTable, waiting_queue
 from ferrule.mcp.protocol.trace import trace_meta
 from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
@@ -24,24 +27,32 @@ from ferrule.runtime.locks import Lock
 from ferrule.runtime.pipeline import validate
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
-from ferrule.runtime.store.database import Database, Unavailable
+from ferrule.runtime.store.database import Database, Unavailable, patiently
 from ferrule.runtime.store.sql import SqlStore
-from ferrule.runtime.store.sqlite import Sqlite, claimed_folder
+from ferrule.runtime.store.sqlite import Sqlite
 from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
 ENGINE_SECONDS = 10
 TEND_SECONDS = 0.1
+CLAIM_SECONDS = 0.25
 RECOVER_SECONDS = 1
 EXPIRE_SECONDS = 60
 DRAIN_SECONDS = 10
+CONFIRM_SECONDS = 5
+MAX_UNFINISHED = 10_000
+MAX_UNFINISHED_CHARACTERS = 256_000_000
 
 
 class TaskQueue:
     """A TaskQueue stores the approved calls of an open runtime. With `run_tasks`, it also runs them."""
 
-    def __init__(self, runtime: BaseRuntime, run_tasks: bool) -> None:
+    def __init__(self, runtime: BaseRuntime, run_tasks: bool, address: str = "") -> None:
         self._run_tasks = run_tasks
+        self._address = address
+        self._claim: FolderClaim | None = None
+        self._may_have_work = asyncio.Event()
+        self._confirming: set[asyncio.Task[None]] = set()
         self.skills = [
             name for name, skill in runtime.skills.items() if any(each.task for each in skill.tools.values())
         ]
@@ -60,20 +71,29 @@ class TaskQueue:
             if isinstance(runtime.store, SqlStore):
                 database = runtime.store.database
             else:
-                database = Sqlite(stack.enter_context(claimed_folder(runtime.root, runtime.skills)))
+                self._claim = FolderClaim(runtime.root, runtime.skills, self._address)
+                stack.callback(self._claim.release)
+                database = Sqlite(self._claim.folder)
                 await database.open()
                 stack.push_async_callback(database.close)
             self._database = database
-            runner = self._from_engine if self._run_tasks else None
-            skills = [runtime.skills[name] for name in self.skills]
-            self._engine = await in_thread(Engine, database, skills, runner)
+            self._table = TaskTable(database)
+            self._engine = await in_thread(Engine, database, self._from_engine, self._on_finish)
             stack.push_async_callback(self._close_engine)
             chores = {self._tend: TEND_SECONDS, self._recover: RECOVER_SECONDS, self._expire: EXPIRE_SECONDS}
             self._chores = [asyncio.create_task(_repeat(*each)) for each in chores.items()]
+            self._chores.append(asyncio.create_task(_repeat(self._claim_tasks, 0)))
             self._stack = stack.pop_all()
+
+    def stop(self) -> None:
+        """Start no more tasks, and let the next server take over while this one finishes."""
+        self._run_tasks = False
+        if self._claim:
+            self._claim.release()
 
     async def close(self, drain: bool = False) -> None:
         """Tasks that are still running are interrupted. With `drain`, they first get a moment to finish."""
+        self.stop()
         self._drain_seconds = DRAIN_SECONDS if drain and self._runs else 0
         await self._stack.aclose()
 
@@ -84,7 +104,7 @@ class TaskQueue:
             if not closing.done():
                 await self._database.query("SELECT 1")
             await closing
-        for each in (closing, *self._chores, *self._runs.values()):
+        for each in (closing, *self._chores, *self._confirming, *self._runs.values()):
             each.cancel()
 
     async def submit(self, call: Call, capabilities: Json) -> Result:
@@ -101,9 +121,31 @@ class TaskQueue:
         # Those that arrive together are stored in the order in which they came.
         async with self._arrivals.setdefault(turn, asyncio.Lock()) if turn else nullcontext():
             task = Task(new_id(call.name), call.caller.id, call.tool.task_ttl)
-            call.record.notes["task"] = task.id
-            await _ask(self._engine.enqueue, call.skill, task, job)
+            await self._store(task, job, waiting_queue(call.skill, in_turn=turn is not None))
+        call.record.notes["task"] = task.id
         return Result(value=task)
+
+    async def _store(self, task: Task, job: Job, queue: str) -> None:
+        """Store a task in two steps, since a write that seems to have failed may yet take effect.
+
+        If the first fails, the call is refused and its draft never runs. Once that has succeeded, the call is
+        accepted, and the second is tried until it succeeds.
+        """
+        encoded_job = to_text(job)
+        await self._check_share(task.caller, len(encoded_job))
+        await _ask(self._engine.store_draft, task, job, encoded_job)
+        confirming = asyncio.create_task(patiently(self._table.confirm, task.id, queue))
+        self._confirming.add(confirming)
+        confirming.add_done_callback(self._confirming.discard)
+        confirming.add_done_callback(lambda _: self._may_have_work.set())
+        await asyncio.wait([confirming], timeout=CONFIRM_SECONDS)
+
+    async def _check_share(self, caller: str, size: int) -> None:
+        is_full = await self._table.unfinished_count(caller) >= MAX_UNFINISHED
+        if size > LARGE_BYTES and not is_full:  # The count alone bounds the small ones.
+            is_full = size + await self._table.unfinished_characters(caller) > MAX_UNFINISHED_CHARACTERS
+        if is_full:
+            raise ToolError("You have too many unfinished tasks. Wait for some to end, or cancel them.")
 
     async def find(self, session: Session, id: str, with_outcome: bool = False) -> Task:
         """Raises `NotFound`, which does not tell another caller's task from one that never was."""
@@ -132,6 +174,30 @@ class TaskQueue:
     async def cancel(self, task: Task) -> None:
         if task.status in ("working", "input_required"):
             await _ask(self._engine.cancel, task.id)
+
+    async def _claim_tasks(self) -> None:
+        """Wait a moment, or for a task to arrive or end, and then start those that there is room for."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLAIM_SECONDS):
+                await self._may_have_work.wait()
+        self._may_have_work.clear()
+        if not self._run_tasks:
+            return
+        tools, queues = set(), set()
+        for name in self._runtime.skills.keys() & self.skills:
+            skill = self._runtime.skills[name]
+            tools.update(tool.name for tool in skill.tools.values() if tool.is_enabled and tool.task)
+            queues.update([waiting_queue(skill, in_turn=False), waiting_queue(skill, in_turn=True)])
+        if tools and (ready := await self._table.ready(queues, tools, RUNNING_PER_CALLER)):
+            asking = {run.id for run in self._runs if run.questions}
+            chosen = choose(ready, await self._table.claimed(), asking)
+            if chosen and self._run_tasks:
+                await self._table.claim(chosen)
+                self._engine.wake()
+
+    def _on_finish(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._may_have_work.set)
 
     def _from_engine(self, id: str, job: Job, is_repeat: bool) -> Awaitable[Outcome]:
         """Cross from the engine's loop to the runtime's, leaving the engine's context behind."""
@@ -173,17 +239,20 @@ class TaskQueue:
             marks = run.conversation.seen_marks
             await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions), marks)
         if unanswered and run.holds_up_queue:  # No task waits while a person decides on another.
-            await self._engine.let_others_pass(run.id)
+            await self._table.let_others_pass(run.id)
             run.holds_up_queue = False
 
     async def _recover(self) -> None:
-        for process in await _ask(self._engine.busy_processes):
+        for process in await _ask(self._engine.processes):
             if process != self._database.process and await self._database.has_gone(process):
                 await _ask(self._engine.recover, process)
+                await self._table.release(process)
+                await _ask(self._engine.forget, process)
 
     async def _expire(self) -> None:
         for tool in [entry.item for entry in self._runtime.catalog.tools.values() if entry.item.task]:
             await _ask(self._engine.delete_expired, tool.name, tool.task_ttl)
+        await _ask(self._engine.delete_stranded)
 
 
 async def _ask(method: Callable[..., T], *arguments: Any) -> T:

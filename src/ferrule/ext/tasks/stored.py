@@ -16,6 +16,7 @@ from ferrule.runtime.call import ApprovedCall
 
 FORMAT = 1
 """A process takes only the tasks of its own format from the queue."""
+VERSION = f"format-{FORMAT}"
 Status = Literal["working", "input_required", "completed", "failed", "cancelled"]
 ID = re.compile(r"[0-9a-f]{48}\.[\w-]{1,64}", re.ASCII)
 _STAMP = 16

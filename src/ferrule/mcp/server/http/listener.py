@@ -4,7 +4,7 @@ import os
 import shlex
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from ferrule.core.errors import SetupError
@@ -26,6 +26,7 @@ def serve_http(
     hosts: Iterable[str],
     origins: Iterable[str],
     workers: int,
+    on_stop: Callable[[], None],
 ) -> None:
     host, port = parse_address(address)
     auth = auth or Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
@@ -42,7 +43,7 @@ def serve_http(
             return run(HttpServer(app, announce).live(listener))
         from ferrule.mcp.server.http.workers import serve_workers
 
-        return serve_workers(app, listener, announce, workers)
+        return serve_workers(app, listener, announce, on_stop, workers)
 
 
 def parse_address(address: str) -> tuple[str, int]:

@@ -26,11 +26,15 @@ RESTART_SECONDS = 1
 _READY = b"\0"
 
 
-def serve_workers(app: App, listener: socket.socket, announce: Callable[[], None], count: int) -> None:
+def serve_workers(
+    app: App, listener: socket.socket, announce: Callable[[], None], on_stop: Callable[[], None], count: int
+) -> None:
+    """Serve until a signal. Then call `on_stop`, and wait for the workers to finish their calls."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ferrule-")))
         pool = _Pool(app, listener, [Siblings(folder, number, count) for number in range(count)])
         stack.callback(pool.stop)
+        stack.callback(on_stop)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         pool.start()
         announce()
