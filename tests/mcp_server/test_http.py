@@ -289,10 +289,10 @@ async def test_a_list_of_tokens_has_one_reading():
             Tokens.from_text(unclear)
 
 
-def test_a_server_that_cannot_write_its_marks_keeps_them_in_memory():
+def test_a_server_that_cannot_write_its_marks_withholds_what_would_add_one():
     with restarting(0, env=os.environ | {"XDG_STATE_HOME": os.devnull}) as client:
-        assert "contents" in post(client, "resources/read", uri="web://page").json()["result"]
-        assert "after untrusted input" in text(call(client, "join", {"words": []}))
+        assert "withheld" in post(client, "resources/read", uri="web://page").json()["error"]["message"]
+        assert text(call(client, "join", {"words": ["a"]})) == "a"
 
 
 def test_changes_reach_a_legacy_stream(ann):

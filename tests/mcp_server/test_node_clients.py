@@ -33,3 +33,13 @@ def test_the_typescript_client(url, mode, version, tmp_path):
     script = shutil.copy(Path(__file__).with_name("client.mjs"), tmp_path)
     seen = run(program("node"), script, url, mode, home=tmp_path)
     assert seen == {"version": version, "sum": 3, "approved": "deleted", "note": "The plan"}
+
+
+@pytest.mark.parametrize("mode", ["v1", "legacy", "auto"])
+def test_the_typescript_clients_accept_every_type(mode, tmp_path):
+    (tmp_path / "node_modules").symlink_to(TOOLS / "node_modules")
+    script = shutil.copy(Path(__file__).with_name("every_tool.mjs"), tmp_path)
+    with serving(FIXTURES / "typed.py", "--deny", "read_result") as server:
+        seen = run(program("node"), script, server.url, mode, home=tmp_path)
+    assert seen["failures"] == {}
+    assert seen["promised"] > 35

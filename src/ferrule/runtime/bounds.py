@@ -38,12 +38,14 @@ async def _bounded(result: Result, is_structured: bool, store: Record, as_link: 
     text, id = result.text, os.urandom(8).hex()
     await store.put(id, ("U" if result.untrusted else "T") + text)
     count = len(text) - HEAD - TAIL
-    omitted = f"[{count:,} of {len(text):,} characters left out. {_onward(id, HEAD, as_link)}]"
-    content: list[Part] = [Text(f"{text[:HEAD]}\n\n{omitted}\n\n{text[-TAIL:]}")]
+    onward = _onward(id, HEAD, as_link=False)
+    # A host may cut a result again, but it keeps the start.
+    opening = f"[This is the start and the end of {len(text):,} characters. {onward}]"
+    omitted = f"[{count:,} of {len(text):,} characters left out. {onward}]"
+    content: list[Part] = [Text(f"{opening}\n\n{text[:HEAD]}\n\n{omitted}\n\n{text[-TAIL:]}")]
     content += [part for part in result.content if text_of(part) is None]
     if as_link:
         content.append(Link(_uri(id, HEAD), "The rest of this result", mime_type="text/plain"))
-    # A client rejects a result that lacks the structured content which its tool promised.
     structured = result.structured if is_structured else None
     return copy_result(result, content=content, structured=structured, original=result)
 
@@ -77,25 +79,35 @@ def _onward(id: str, offset: int, as_link: bool) -> str:
     return f'To go on, call read_result with id "{id}" and offset {offset}.'
 
 
-async def _page(id: str, offset: int, ctx: Context, as_link: bool) -> str:
+async def load_result(ctx: Context, id: str) -> tuple[str, bool]:
+    """Return a stored result's whole text, and whether it is untrusted. Raises `ToolError`."""
     stored = await ctx.records("result").get(id)
     if stored is None:
         raise ToolError(f"This conversation has no stored result {id!r}. Call the tool again.")
-    page, end, size = stored[1 + offset : 1 + offset + PAGE], offset + PAGE, len(stored) - 1
+    return stored[1:], stored[0] == "U"
+
+
+async def _page(id: str, offset: int, limit: int, ctx: Context, as_link: bool) -> str:
+    text, is_untrusted = await load_result(ctx, id)
+    end = offset + min(limit, PAGE)
+    size = len(text)
+    page = text[offset:end]
     if offset >= size:
         raise ToolError(f"The result has only {size:,} characters.")
     # The conversation was marked when the result was made, so a page needs only its fence.
-    page = fence(page) if stored[0] == "U" else page
+    page = fence(page) if is_untrusted else page
     return page if end >= size else f"{page}\n\n[{size - end:,} more characters. {_onward(id, end, as_link)}]"
 
 
-async def read_result(ctx: Context, id: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
-    """Read on in a result that was too long to show, from the id and character offset that it gave."""
-    return await _page(id, offset, ctx, as_link=False)
+async def read_result(
+    ctx: Context, id: str, offset: Annotated[int, Meta(ge=0)] = 0, limit: Annotated[int, Meta(ge=1)] = PAGE
+) -> str:
+    """Read `limit` characters, from any offset, of a result that was too long to show and gave its id."""
+    return await _page(id, offset, limit, ctx, as_link=False)
 
 
 async def result_page(ctx: Context, id: str, offset: Annotated[int, Meta(ge=0)] = 0) -> str:
-    return await _page(id, offset, ctx, as_link=True)
+    return await _page(id, offset, PAGE, ctx, as_link=True)
 
 
 def paging_skill() -> Skill:

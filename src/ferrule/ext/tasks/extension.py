@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from ferrule.core.data import Json, to_data
+from ferrule.core.result import copy_result
 from ferrule.ext.tasks.service import TaskQueue
 from ferrule.ext.tasks.stored import Task
 from ferrule.mcp.protocol.messages import (
@@ -15,7 +16,7 @@ from ferrule.mcp.protocol.messages import (
     ProtocolError,
 )
 from ferrule.mcp.protocol.objects import result_object
-from ferrule.mcp.server.methods import finish_call, route_call
+from ferrule.mcp.server.methods import finish_call, route_call, with_imported_data
 from ferrule.mcp.server.request import Method, Request
 
 
@@ -41,7 +42,7 @@ class TasksExtension:
             return await finish_call(request, call, error)
         result = await self._queue.submit(call, request.capabilities)
         if result.is_error:
-            return request.tool_result(result)
+            return request.tool_result(call.tool, result)
         return {"resultType": "task", **_task_object(result.value)}
 
     async def get(self, request: Request) -> Json:
@@ -51,8 +52,7 @@ class TasksExtension:
         if task.status == "input_required":
             fields["inputRequests"] = task.questions
         elif task.status == "completed":
-            result = await self._queue.result(request.session, task)
-            fields["result"] = result_object(result) | {"resultType": "complete"}
+            fields["result"] = await self._result_object(request, task) | {"resultType": "complete"}
         elif task.status == "failed":
             text = (await self._queue.result(request.session, task)).text
             fields |= {"statusMessage": text, "error": {"code": INTERNAL_ERROR, "message": text}}
@@ -66,14 +66,20 @@ class TasksExtension:
         await self._queue.cancel(await self._find(request))
         return {}
 
+    async def _result_object(self, request: Request, task: Task) -> Json:
+        result = await self._queue.result(request.session, task)
+        entry = request.session.runtime.catalog.tools.get(task.tool)
+        if entry is None:  # Another replica has the tool, and may have promised its data.
+            return result_object(copy_result(result, structured=None) if result.original else result)
+        return request.tool_result(entry.item, await with_imported_data(request, entry.item, result))
+
     async def _find(self, request: Request, with_outcome: bool = False) -> Task:
         _check_capability(request)
         return await self._queue.find(request.session, request.param("taskId", str), with_outcome)
 
 
 def _takes_tasks(request: Request) -> bool:
-    extensions = request.capabilities.get("extensions")
-    return request.modern and isinstance(extensions, dict) and TASKS in extensions
+    return request.modern and request.has_extension(TASKS)
 
 
 def _check_capability(request: Request) -> None:

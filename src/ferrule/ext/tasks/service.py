@@ -183,7 +183,8 @@ class TaskQueue:
         self._may_have_work.clear()
         if not self._run_tasks:
             return
-        tools, queues = set(), set()
+        tools: set[str] = set()
+        queues: set[str] = set()
         for name in self._runtime.skills.keys() & self.skills:
             skill = self._runtime.skills[name]
             tools.update(tool.name for tool in skill.tools.values() if tool.is_enabled and tool.task)

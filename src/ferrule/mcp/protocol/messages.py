@@ -24,6 +24,8 @@ LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 CONVERSATION_KEY = "ferrule/conversation"
 TASK_LOG_KEY = "ferrule/log"
+STRUCTURED_KEY = "ferrule/structured"
+APPS = "io.modelcontextprotocol/ui"
 TASKS = "io.modelcontextprotocol/tasks"
 
 PARSE_ERROR = -32700
@@ -126,10 +128,8 @@ def _invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
 
 def find_id(data: bytes | bytearray) -> RequestId | None:
     """Return the id of a message that cannot be read whole, so that its sender does not hang."""
-    for id in (_id_of(data), leading_id(data), _trailing_id(data)):
-        if id is not None:
-            return id
-    return None
+    candidates = _id_of(data), leading_id(data), _trailing_id(data)
+    return next((id for id in candidates if id is not None), None)
 
 
 def leading_id(data: bytes | bytearray) -> RequestId | None:

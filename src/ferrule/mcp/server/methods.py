@@ -6,7 +6,9 @@ from typing import Any
 
 from ferrule.core.data import Json
 from ferrule.core.errors import NotFound, ToolError, UnknownTool
+from ferrule.core.result import Result
 from ferrule.core.skill import Entry
+from ferrule.core.tool import Tool
 from ferrule.mcp.protocol.messages import (
     INVALID_PARAMS,
     LEGACY,
@@ -18,9 +20,12 @@ from ferrule.mcp.protocol.messages import (
     ProtocolError,
     notification,
 )
-from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
+from ferrule.mcp.protocol.objects import prompt_object, resource_object
 from ferrule.mcp.server.request import Method, Request
+from ferrule.mcp.server.schemas import listed_tool
+from ferrule.mcp.server.structured import with_data_as_text
 from ferrule.mcp.server.subscriptions import Subscription
+from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
 
 PAGE_SIZE = 1000
@@ -57,7 +62,14 @@ async def set_log_level(request: Request) -> Json:
 
 async def list_tools(request: Request) -> Json:
     session = request.session
-    return page(request, "tools", session.runtime.tools(session.caller), tool_object)
+    catalog = session.runtime.catalog
+    tools = session.runtime.tools(session.caller)
+    # Some hosts' models cannot follow a link to the rest of a long result.
+    read_result = catalog.paging.tools["read_result"]
+    is_listed = any(tool.name == read_result.name for tool in tools)
+    if tools and not is_listed and catalog.offers(read_result, session.caller):
+        tools = [*tools, read_result]
+    return page(request, "tools", tools, listed_tool)
 
 
 def call_tool(request: Request) -> Awaitable[Json]:
@@ -81,7 +93,17 @@ async def finish_call(request: Request, call: Call, error: ToolError | None) -> 
     result = await request.session.submit(call, error)
     if isinstance(error, UnknownTool):
         raise error  # That is an error of the request. Any other is for the model to read.
-    return request.tool_result(result)
+    if call.tool.imported:
+        result = await with_imported_data(request, call.tool, result)
+    return request.tool_result(call.tool, result)
+
+
+async def with_imported_data(request: Request, tool: Tool, result: Result) -> Result:
+    """Put into the text the structured content of an imported tool that cannot be sent as it is."""
+    if request.wants_data(tool) or not (fuller := with_data_as_text(tool, result)):
+        return result
+    stored_results = request.session.conversation.records("result")
+    return await for_model(fuller, stored_results, has_output_schema=True, as_link=True)
 
 
 async def list_resources(request: Request) -> Json:

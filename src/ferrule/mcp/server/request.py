@@ -7,10 +7,11 @@ from typing import Protocol, TypeVar
 
 from ferrule.core.content import Audio, Link, Part, Text
 from ferrule.core.context import LogLevel
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswered
 from ferrule.core.masking import log, mask
 from ferrule.core.result import Result, copy_result
+from ferrule.core.tool import Tool
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import (
     INTERNAL_ERROR,
@@ -24,6 +25,7 @@ from ferrule.mcp.protocol.messages import (
 from ferrule.mcp.protocol.objects import result_object
 from ferrule.mcp.server.callbacks import McpCallbacks
 from ferrule.mcp.server.connection import Connection, ResponseStream
+from ferrule.mcp.server.structured import has_app, structured_for_model
 from ferrule.runtime.session import Session
 
 T = TypeVar("T")
@@ -92,12 +94,24 @@ class Request(McpCallbacks):
             raise ProtocolError(INVALID_PARAMS, "Each of `inputResponses` must be an object.")
         return responses
 
-    def tool_result(self, result: Result) -> Json:
+    def has_extension(self, id: str) -> bool:
+        return id in as_table(self.capabilities.get("extensions"))
+
+    def wants_data(self, tool: Tool) -> bool:
+        """Return whether a program reads this tool's structured content, and not a model."""
+        if self.meta.get(messages.STRUCTURED_KEY) is True:
+            return True
+        return tool.extra is not None and has_app(tool) and self.has_extension(messages.APPS)
+
+    def tool_result(self, tool: Tool, result: Result) -> Json:
         """Return a call's result as this client's revision of the protocol spells it."""
-        if not self.modern:
-            return result_object(_for_legacy_version(result, self.connection.version or ""))
-        if result.is_error and self.missing_capability:
+        if result.is_error and self.missing_capability and self.modern:
             raise ToolError(result.text)  # The modern era has an error code for this.
+        structured = result.whole.structured if self.wants_data(tool) else structured_for_model(tool, result)
+        if structured is not result.structured:
+            result = copy_result(result, structured=structured)
+        if not self.modern:
+            result = _for_legacy_version(result, self.connection.version or "")
         return result_object(result)
 
     def respond(self, result: Json) -> None:
