@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from collections import defaultdict
 from unittest import mock
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from support import FERRULE, ferrule
 
 from ferrule import Policy, Skill, load
-from ferrule.builtin.files import text
+from ferrule.builtin.files import pages, reading, text
 from ferrule.testing import Client, ScriptedApprover
 from ferrule.workspace import paths
 
@@ -31,8 +32,8 @@ async def test_numbered_lines_and_pages(client, put):
 async def test_a_long_page_ends_on_a_whole_line(client, put):
     put("wide.txt", ("x" * 999 + "\n") * 500)
     *lines, note = (await client.call("read_file", path="wide.txt")).text.split("\n")
-    assert lines == [f"{number}\t{'x' * 999}" for number in range(1, 41)]
-    assert note == "[500 lines in all. Go on at offset 41.]"
+    assert lines == [f"{number}\t{'x' * 999}" for number in range(1, 40)]
+    assert note == "[500 lines in all. Go on at offset 40.]"
 
 
 async def test_an_image_is_known_by_its_content(client, put):
@@ -176,13 +177,94 @@ def test_one_shot_calls_edit_and_create_but_never_overwrite(root, put):
     assert (root / "new/b.txt").read_text() == "x"
 
 
-async def test_a_rewrite_does_not_garble_another_encoding(client, put):
-    file = put("menu.txt", "café\nthé\n".encode("latin-1"))
-    shown = (await client.call("read_file", path="menu.txt")).text
+async def test_a_rewrite_does_not_lose_stray_bytes(client, put):
+    file = put("menu.txt", b"caf\xe9\nth\xe9\n")
+    shown = (await client.call("read_file", path="menu.txt", encoding="utf-8")).text
     assert shown == "1\tcaf\ufffd\n2\tth\ufffd"
     result = await client.call("write_file", path="menu.txt", content="caf\ufffd\n")
     assert "not UTF-8" in result.text and file.read_bytes() == b"caf\xe9\nth\xe9\n"
     assert not (await client.call("write_file", path="menu.txt", content="café\n")).is_error
+
+
+@pytest.mark.parametrize(
+    ("start", "encoding"), [("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be"), ("", "cp1251")]
+)
+async def test_a_file_is_read_searched_and_changed_in_its_own_encoding(client, put, start, encoding):
+    file = put("log.txt", f"{start}диск заполнен\r\nошибка записи\r\n".encode(encoding))
+    note, *lines = (await client.call("read_file", path="log.txt")).text.split("\n")
+    assert encoding[:6] in note and lines == ["1\tдиск заполнен", "2\tошибка записи"]
+    assert (await client.call("grep", pattern="ошибка")).text == "log.txt:2:ошибка записи"
+    await client.call("edit_file", path="log.txt", old_string="заполнен\nошибка", new_string="пуст\nнет")
+    assert file.read_bytes() == f"{start}диск пуст\r\nнет записи\r\n".encode(encoding)
+    await client.call("write_file", path="log.txt", content="всё\n")
+    assert file.read_bytes() == f"{start}всё\r\n".encode(encoding)
+    await client.call("write_file", path="log.txt", content="всё\n", encoding="utf-8")
+    assert file.read_bytes() == "всё\r\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [(b"a caf\xe9 here\n", "cp1252, which has no '東'"), (b"\xff\xfea\0\0\xd8b\0", "would not write back")],
+)
+async def test_an_edit_that_the_encoding_cannot_hold_changes_nothing(client, put, data, said):
+    file = put("a.txt", data)
+    await client.call("read_file", path="a.txt")
+    result = await client.call("edit_file", path="a.txt", old_string="a", new_string="東", replace_all=True)
+    assert said in result.text and file.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("written", "typed", "said"),
+    [
+        ("5\u00a0km", "5 km", "has U+00A0 (no-break space), and"),
+        ("to\u200bken", "token", "has U+200B (zero width space), and"),
+        ("the\u0301", "thé", "has U+0301 (combining acute accent), and"),
+        ("1 PM", "1\u202fPM", "has none, and"),
+    ],
+)
+async def test_an_invisible_difference_is_pointed_out(client, put, written, typed, said):
+    put("a.txt", f"first\n{written}\n")
+    await client.call("read_file", path="a.txt")
+    edit = await client.call("edit_file", path="a.txt", old_string=typed, new_string="x")
+    assert "line 2" in edit.text and said in edit.text
+    put(f"{written}/b.txt")
+    assert said in (await client.call("read_file", path=f"{typed}/b.txt")).text
+    assert said in (await client.call("list_files", path=typed)).text
+
+
+async def test_a_lookalike_name_that_may_not_be_read_is_not_revealed(connect, put):
+    put("pay\u00a0roll.txt")
+    client = await connect(deny="read_file(pay\u00a0roll.txt)")
+    assert "No such file" in (await client.call("read_file", path="pay roll.txt")).text
+
+
+async def test_a_long_line_counts_as_read_only_once_all_its_parts_are_shown(client, put):
+    put("a.json", "x" * 100_000)
+    for column in (1, 40_001, 80_001):
+        assert (await client.call("write_file", path="a.json", content="")).is_error
+        shown = (await client.call("read_file", path="a.json", column=column)).text
+        assert shown.count("x") == min(40_000, 100_001 - column)
+    assert not (await client.call("write_file", path="a.json", content="")).is_error
+
+
+async def test_an_edit_does_not_move_unread_lines_out_of_sight(client, put):
+    put("a.txt", "one\ntwo\nunread\nfour\nfive\n")
+    await client.call("read_file", path="a.txt", limit=2)
+    await client.call("edit_file", path="a.txt", old_string="one\ntwo\n", new_string="")
+    await client.call("read_file", path="a.txt", offset=3)
+    assert "Read on at offset 1" in (await client.call("write_file", path="a.txt", content="")).text
+
+
+async def test_a_large_file_is_read_once_for_all_its_pages_and_again_once_changed(client, put, monkeypatch):
+    monkeypatch.setattr(reading, "SETTLED_NS", -(10**10))
+    file = put("big.txt", "".join(f"{number}\n" for number in range(1, 100_000)))
+    with mock.patch.object(paths, "read", wraps=paths.read) as read:
+        for line in (1, 50_000, 99_999):
+            page = await client.call("read_file", path="big.txt", offset=line, limit=1)
+            assert page.text.split("\n")[0] == f"{line}\t{line}"
+    assert read.call_count == 1
+    file.write_text("new\n" + file.read_text())
+    assert (await client.call("read_file", path="big.txt", limit=1)).text.startswith("1\tnew")
 
 
 async def test_a_file_is_replaced_only_once_all_of_it_has_been_read(client, put):
@@ -212,14 +294,17 @@ async def test_a_write_that_cannot_be_meant_says_why(client, put):
     assert "but for line ends" in edit.text
 
 
-@given(st.text("aé\r\n", min_size=1), st.integers(1, 5), st.integers(1, 12))
-def test_the_pages_of_a_file_hold_each_line_once(content, limit, size):
-    shown, offset = [], 1
-    with mock.patch.object(text, "PAGE_BYTES", size):
-        while offset:
-            page, offset = text.page(content.encode(), offset, limit)
-            shown += page.split("\n")[: -1 if offset else None]
-    assert shown == [f"{n}\t{line}" for n, line in enumerate(text.lines_of(content.encode()), 1)]
+@given(st.text("aé😀\r\n", min_size=1), st.integers(1, 5), st.integers(4, 12))
+def test_the_pages_of_a_file_hold_each_character_once(content, limit, size):
+    shown, start = defaultdict(str), pages.START
+    with mock.patch.multiple(pages, PAGE_BYTES=size, BLOCK_BYTES=size):
+        file = pages.Pages(content.encode())
+        while start:
+            page, start = file.page(start, limit)
+            for line in page.split("\n")[: -1 if start else None]:
+                number, _, part = line.partition("\t")
+                shown[int(number)] += part
+    assert shown == dict(enumerate(text.lines_of(content.encode()), 1))
 
 
 async def test_overlapping_edits_of_one_file_all_land(root, put):

@@ -12,9 +12,9 @@ from ferrule.system.decoding import DecodingError, decode
     [
         ("\x1b[31mred\x1b[0m é", "utf-8"),
         ("", "utf-8"),
-        ("a", "utf-16"),
+        ("\ufeffa", "utf-16-le"),
         ("KEY=value\r\nOTHER=more\r\n", "utf-16-le"),
-        ("é", "utf-32"),
+        ("\ufeffé", "utf-32-be"),
         ("item,price\ntea,£5\ncake,£7\n", "cp1252"),
         ("by,antall\nTromsø,3\nBodø,4\n", "cp1252"),
         ("miasto;sprzedaż\nŁódź;1\nKraków;2\nGdańsk;3\n", "cp1250"),
@@ -25,7 +25,7 @@ from ferrule.system.decoding import DecodingError, decode
 )
 def test_text_is_read_and_any_encoding_but_utf8_is_named(text, encoding):
     decoded = decode(text.encode(encoding))
-    assert (decoded.text, decoded.encoding) == (text, encoding)
+    assert (decoded.text, decoded.encoding) == (text.removeprefix("\ufeff"), encoding)
     assert decoded.note == "" if encoding == "utf-8" else encoding in decoded.note
 
 

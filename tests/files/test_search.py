@@ -110,4 +110,4 @@ async def test_grep_is_capped_and_takes_any_pattern(client, put):
 
 async def test_a_dot_matches_a_byte_of_another_encoding(client, put):
     put("a.txt", b"caf\xe9 au lait\n")
-    assert (await client.call("grep", pattern="caf.*lait")).text == "a.txt:1:caf\ufffd au lait"
+    assert (await client.call("grep", pattern="caf.*lait")).text == "a.txt:1:café au lait"

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 # What today's systems save text as, with the commonest first. Each rarer one would only add wrong guesses.
 ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("utf-8", "utf-16-le", "utf-16-be"),
     *("cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs"),
     *("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
 )
@@ -53,7 +53,10 @@ def decode(data: bytes, encoding: str | None = None) -> Decoded:
 def _detect(data: bytes) -> list[str]:
     """Return the encodings that fit best, with the commonest first."""
     import chardet
+    from w3lib.encoding import read_bom
 
+    if declared := read_bom(data)[0]:  # The detector would overrule the mark for one stray byte.
+        return [declared]
     guesses = chardet.detect_all(
         data, ignore_threshold=True, max_bytes=len(data), include_encodings=ENCODINGS, compat_names=False
     )

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ferrule import Context, Result, ToolError
-from ferrule.builtin.files import text
+from ferrule.builtin.files import invisible, text
+from ferrule.builtin.files.encoded import TextFile
 from ferrule.workspace import paths, provenance
 from ferrule.workspace.access import Access
 from ferrule.workspace.paths import Place
@@ -29,7 +30,7 @@ def list_files(ctx: Context, path: str = ".", limit: Limit = 1000) -> str:
         path: Relative to the workspace.
         limit: The most names to show.
     """
-    place, access = paths.locate_folder(path, ctx), Access.of(ctx)
+    place, access = _locate_folder(path, ctx), Access.of(ctx)
     try:
         names = sorted(os.listdir(place.path))
     except OSError as error:
@@ -50,7 +51,7 @@ def glob(
         include_ignored: Look also in what .gitignore leaves out.
         limit: The most names to show.
     """
-    place, access = paths.locate_folder(path, ctx), Access.of(ctx)
+    place, access = _locate_folder(path, ctx), Access.of(ctx)
     matches, prefix = glob_matcher(_relative(pattern, place)), _prefix(place)
     files = (prefix + each for each in walk(place.path, include_ignored, ctx, links=True) if matches(each))
     return _listing((name for name in files if not access.hides(name)), limit) or "No files match."
@@ -87,6 +88,7 @@ def grep(
     regex = compile_pattern(source, "pattern", case_sensitive=not ignore_case, never_nl=True)
     globs = [glob] if isinstance(glob, str) else glob or []
     place, access = paths.locate(path, ctx), Access.of(ctx)
+    invisible.require_exact_name(place, ctx)
     candidates = _candidates(place, globs, include_ignored, ctx)
     if globs and all(map(access.hides, candidates)):
         return Result(f"No files match the glob {' '.join(globs)}")
@@ -118,6 +120,11 @@ def grep(
     return Result("\n".join(lines + notes), untrusted=bool(origins), origin=" ".join(origins[:3]))
 
 
+def _locate_folder(path: str, ctx: Context) -> Place:
+    invisible.require_exact_name(paths.locate(path, ctx), ctx)
+    return paths.locate_folder(path, ctx)
+
+
 def _is_withheld(name: str, access: Access, links: HardLinks) -> bool:
     return is_git_copy(name) or access.hides(name) or bool(links.hidden_name(name))
 
@@ -125,7 +132,7 @@ def _is_withheld(name: str, access: Access, links: HardLinks) -> bool:
 def _candidates(place: Place, globs: list[str], include_ignored: bool, ctx: Context) -> list[str]:
     if not os.path.isdir(place.path):
         if text.is_binary(paths.read(place)):
-            raise ToolError(f"{place.name} is not UTF-8 text: it is binary, or UTF-16.")
+            raise ToolError(f"{place.name} is not text: it is binary.")
         return [place.name]
     prefix = _prefix(place)
     names = walk(place.path, include_ignored, ctx)
@@ -155,8 +162,10 @@ def _searchable(path: str) -> bytes | None:
             os.close(descriptor)
     except OSError:
         return None
+    if data.isascii():
+        return text.plain_text(data)
     # No pattern matches a byte that is not UTF-8, not even a dot.
-    return text.plain_text(data if data.isascii() else data.decode(errors="replace").encode())
+    return text.plain_text(TextFile.of(path, data).utf8.decode(errors="replace").encode())
 
 
 def _matching_lines(regex: Any, data: bytes) -> Iterator[tuple[int, int]]:

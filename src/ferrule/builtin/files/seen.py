@@ -3,26 +3,52 @@
 from typing import NamedTuple, Self
 
 from ferrule import Context
+from ferrule.builtin.files.pages import START, Position
 from ferrule.workspace.paths import Place
+
+
+def fingerprint_of(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
 
 
 class Seen(NamedTuple):
     fingerprint: str
-    unread_from: int | None = None
-    """The first line that no page has shown, if there is one."""
+    unread_from: Position | None = None
+    """The first place that no page has shown, if there is one."""
+    encoding: str = "utf-8"
+    """The encoding that the file was shown in, and so is changed in."""
 
     @classmethod
     async def of(cls, place: Place, ctx: Context) -> Self | None:
-        fingerprint, _, line = (await ctx.files_read.get(place.path) or "").partition(" ")
-        return cls(fingerprint, int(line) if line else None) if fingerprint else None
+        stored = await ctx.files_read.get(place.path)
+        if not stored:
+            return None
+        stored, _, encoding = stored.partition(";")
+        fingerprint, *numbers = stored.split()
+        return cls(fingerprint, Position(*map(int, numbers)) if numbers else None, encoding or "utf-8")
 
     async def keep(self, place: Place, ctx: Context) -> None:
-        await ctx.files_read.put(place.path, f"{self.fingerprint} {self.unread_from or ''}".strip())
+        stored = self.fingerprint
+        if self.unread_from:
+            stored += f" {self.unread_from.line} {self.unread_from.column}"
+        if self.encoding != "utf-8":
+            stored += f";{self.encoding}"
+        await ctx.files_read.put(place.path, stored)
 
-    def after(self, earlier: "Seen | None", offset: int) -> "Seen":
-        """All that has been seen, when this is a page that starts at a line."""
-        if earlier is None or earlier.fingerprint != self.fingerprint:
-            earlier = Seen(self.fingerprint, 1)
-        if earlier.unread_from is None or offset > earlier.unread_from:
+    def after(self, earlier: "Seen | None", start: Position) -> "Seen":
+        """Return all that has been seen, when this is a page that begins at `start`."""
+        if earlier is None or (earlier.fingerprint, earlier.encoding) != (self.fingerprint, self.encoding):
+            earlier = self._replace(unread_from=START)
+        if earlier.unread_from is None or start > earlier.unread_from:
             return earlier
-        return Seen(self.fingerprint, self.unread_from and max(self.unread_from, earlier.unread_from))
+        if self.unread_from is None:
+            return self
+        return self._replace(unread_from=max(self.unread_from, earlier.unread_from))
+
+    def unread_after_edit(self, removed_lines: int) -> Position | None:
+        """Return the earliest place to which an edit can have moved the unread text."""
+        if self.unread_from is None:
+            return None
+        return Position(max(1, self.unread_from.line - max(0, removed_lines)))

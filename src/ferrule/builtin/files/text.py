@@ -2,23 +2,22 @@
 
 import re
 from bisect import bisect_left
-from codecs import BOM_UTF8
-from collections import Counter, deque
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from io import BytesIO
-from itertools import islice
 
 from ferrule import ToolError
+from ferrule.builtin.files import invisible
 
-PAGE_BYTES = 40_000
 PAGE_LINES = 2000
 MAX_DIFF_LINES = 1000
 NEAREST_LINES = 40
 
 
 def is_binary(data: bytes) -> bool:
-    return data.find(0, 0, 8192) >= 0
+    """A quick test for searches, which meet too many files to ask the detector about each."""
+    return data.find(0, 0, 8192) >= 0 and not data.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
 
 
 def plain_text(data: bytes) -> bytes:
@@ -47,35 +46,6 @@ def numbered(lines: list[str], first: int) -> str:
 def _labels(first: int, count: int) -> list[str]:
     """Formatting the numbers is a third of a small read, and nearly every read starts at line 1."""
     return [f"\n{number}\t" for number in range(first, first + count)]
-
-
-def page(data: bytes, offset: int, limit: int) -> tuple[str, int | None]:
-    """Numbered lines, and the number of the next if there are more."""
-    plain = plain_text(data)
-    if not plain:
-        return "[The file is empty.]", None
-    stream = BytesIO(plain)  # Only the page is decoded and split.
-    deque(islice(stream, offset - 1), maxlen=0)
-    if not (text := (stream.read(PAGE_BYTES) + stream.readline()).decode(errors="replace")):
-        raise ToolError(f"The file has only {_line_count(plain):,} lines.")
-    lines = text.removesuffix("\n").split("\n")
-    shown = numbered(lines[:limit], offset)
-    if len(shown) > PAGE_BYTES and (end := shown.find("\n", PAGE_BYTES)) > 0:
-        shown = shown[:end]
-    count = shown.count("\n") + 1
-    if count == len(lines) and not stream.read(1):
-        return shown, None
-    onward = offset + count
-    return f"{shown}\n[{_line_count(plain):,} lines in all. Go on at offset {onward}.]", onward
-
-
-def _line_count(plain: bytes) -> int:
-    return plain.count(b"\n") + (not plain.endswith(b"\n"))
-
-
-def would_garble(old: bytes, content: str) -> bool:
-    """Whether new content has the stand-in that was shown for bytes of another encoding."""
-    return "\ufffd" in content and old.decode(errors="replace").encode() != old
 
 
 def in_style_of(old: bytes, content: str) -> bytes:
@@ -132,7 +102,9 @@ def _with_lf(data: bytes) -> bytes:
 def _find(plain: bytes, old: bytes, everywhere: bool) -> list[int]:
     starts = [plain.find(old)]
     if starts[0] < 0:
-        raise ToolError(f"old_string is not in the file.{_nearest(lines_of(plain), lines_of(old))}")
+        lines = lines_of(plain)
+        hint = invisible.explain_text(lines, old.decode()) or _nearest(lines, lines_of(old))
+        raise ToolError(f"old_string is not in the file. {hint}")
     if not everywhere and (second := plain.find(old, starts[0] + 1)) > 0:
         first, second = (plain.count(b"\n", 0, each) + 1 for each in (starts[0], second))
         raise ToolError(
@@ -156,10 +128,13 @@ def _nearest(lines: list[str], wanted: list[str]) -> str:
             start = max(0, number - places[word])
             votes[start] = votes.get(start, 0) + 1 / frequency[word]
     if not votes:
-        return " Nothing in it is similar."
+        return "Nothing in it is similar."
     start = max(votes, key=votes.__getitem__)
     shown = [line[:1000] for line in lines[start : start + min(len(wanted), NEAREST_LINES)]]
-    return f" The nearest text, with line numbers, is:\n{numbered(shown, start + 1)}"
+    listing = f"The nearest text, with line numbers, is:\n{numbered(shown, start + 1)}"
+    if unseen := invisible.named("".join(shown)):
+        return f"{listing}\n[It holds invisible characters: {unseen}.]"
+    return listing
 
 
 def diff(before: list[str], after: list[str]) -> str:
