@@ -4,6 +4,7 @@ An imported resource can always be read at its server's prefix and its URI. The 
 while nothing else answers to it.
 """
 
+from collections.abc import Callable
 from copy import copy
 from urllib.parse import quote
 
@@ -11,9 +12,21 @@ from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound
 from ferrule.core.resource import Resource
 from ferrule.core.skill import Entry, Skill
+from ferrule.core.tool import Tool
 
 SERVERS = "ferrule://servers/"
 Match = tuple[Entry[Resource], Json]
+
+
+class UnlistedResources(Resource):
+    """UnlistedResources stand for the URIs that a server can read and does not list. Nor are they listed."""
+
+    def __init__(self, tool: Tool, includes: Callable[[str], bool]) -> None:
+        super().__init__("ferrule://unlisted", tool, pass_uri=True)
+        self._includes = includes
+
+    def match(self, uri: str) -> Json | None:
+        return {"uri": uri} if self._includes(uri) else None
 
 
 def prefix_of(skill: Skill, resource: Resource) -> str:
@@ -29,7 +42,7 @@ class Addresses:
         for entry in entries:
             prefix = prefix_of(entry.skill, entry.item)
             self._exact.setdefault(prefix, {})[entry.item.uri] = entry
-            if entry.item.template:
+            if entry.item.template or isinstance(entry.item, UnlistedResources):
                 self._templates.setdefault(prefix, []).append(entry)
 
     def find(self, uri: str) -> Match:

@@ -18,6 +18,7 @@ from ferrule.sources.documents import read_document, write_document
 from ferrule.system.disk import user_folder
 
 VERSION = 1
+_INSTRUCTIONS = "server:instructions"
 _REMEDY = "The user can review it with `ferrule check`, and accept it with `ferrule check --pin`."
 
 
@@ -52,22 +53,32 @@ class Pinning(Transform):
                 )
         return item
 
+    def instructions(self, text: str) -> str:
+        """Return a server's instructions, or nothing if they are new or have changed."""
+        return "" if self._change_in(_INSTRUCTIONS, {"instructions": text}) else text
+
     def problems(self, items: Sequence[Item]) -> list[str]:
         if self._pins is None:
             if self._has_pinned_neighbours and any(isinstance(item, Tool) for item in items):
                 return [f"it has no pins in {self._file}. {_REMEDY}"]
             return []
+        return self.held_back(_definitions(items))
+
+    def held_back(self, definitions: dict[str, Json]) -> list[str]:
+        """Return a problem for each definition that is new or has changed."""
+        if self._pins is None:
+            return []
         return [
             f"{key} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
             + _difference(self._pins.get(key), definition)
-            for key, definition in _definitions(items).items()
+            for key, definition in definitions.items()
             if (change := self._change_in(key, definition))
         ]
 
     def pin(self, skill: Skill) -> str:
         """Record the present definitions of the skill that this transforms, and return a line to print."""
         name = self._skill_name
-        definitions = _definitions(skill.items)
+        definitions = _definitions(skill.items) | _instructions_of(skill)
         if skill.failure or not definitions:
             return f"{name}: it has listed nothing, so its pins stay as they were."
         changes = {key: self._change_in(key, definition) for key, definition in definitions.items()}
@@ -89,6 +100,22 @@ class Pinning(Transform):
         if key not in self._pins:
             return "new"
         return "" if self._pins[key].sha256 == digest(definition) else "changed"
+
+
+class PinnedSkill(TransformedSkill):
+    """A PinnedSkill is a view of an imported skill that holds back whatever differs from its pins."""
+
+    def __init__(self, inner: Skill, origin: str) -> None:
+        self._pinning = Pinning(inner.name, origin)
+        super().__init__(inner, [self._pinning])
+
+    @property
+    def instructions(self) -> str:  # type: ignore[override]
+        return self._pinning.instructions(self.inner.instructions)
+
+    @property
+    def problems(self) -> list[str]:  # type: ignore[override]
+        return super().problems + self._pinning.held_back(_instructions_of(self.inner))
 
 
 def pin(skills: Iterable[Skill]) -> list[str]:
@@ -135,6 +162,10 @@ def _definitions(items: Iterable[Item]) -> dict[str, Json]:
         elif item.template:
             definitions[f"template:{item.uri}"] = resource_object(item)
     return {key: to_data(each) for key, each in definitions.items()}
+
+
+def _instructions_of(skill: Skill) -> dict[str, Json]:
+    return {_INSTRUCTIONS: {"instructions": skill.instructions}} if skill.instructions else {}
 
 
 def _difference(old: Pin | None, definition: Json) -> str:

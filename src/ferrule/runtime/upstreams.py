@@ -1,0 +1,117 @@
+"""What serving MCP hosts takes when some skills are other MCP servers, which start in their own time."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from ferrule.core.data import Json, as_table
+from ferrule.core.errors import ToolError
+from ferrule.core.masking import log
+from ferrule.core.skill import Skill
+from ferrule.core.tool import Tool
+from ferrule.core.upstream import Purpose
+from ferrule.core.verdict import Caller
+from ferrule.runtime.apps import is_visible_to, page_of, shows_apps
+from ferrule.runtime.catalog import Catalog
+from ferrule.runtime.runtime import BaseRuntime
+
+_PURPOSES: dict[str, Purpose] = {
+    "server/discover": "opening",
+    "tools/list": "list",
+    "prompts/list": "list",
+    "resources/list": "list",
+    "resources/templates/list": "list",
+    "tools/call": "lookup",
+    "prompts/get": "lookup",
+    "resources/read": "lookup",
+    "resources/subscribe": "lookup",
+    "subscriptions/listen": "lookup",
+    "completion/complete": "lookup",
+}
+
+
+def expect_hosts(skills: Iterable[Skill], *, has_auth: bool) -> None:
+    """Tell skills that are not open yet that MCP hosts will call them, which cannot wait for a server."""
+    for skill in skills:
+        if skill.upstream:
+            skill.upstream.expect_hosts(has_auth=has_auth)
+
+
+def log_warnings(runtime: BaseRuntime) -> asyncio.Task[None] | None:
+    """Log a runtime's warnings once its servers have had time to start. Return the task that waits."""
+
+    def write() -> None:
+        for line in runtime.warnings():
+            log.warning("%s", line)
+
+    async def write_later() -> None:
+        await asyncio.gather(*(upstream.started() for upstream in upstreams))
+        write()
+
+    if upstreams := runtime.catalog.upstreams:
+        return asyncio.create_task(write_later())
+    write()
+    return None
+
+
+async def wait_for_upstreams(
+    catalog: Catalog, method: str, params: Json, caller: Caller, capabilities: Json
+) -> None:
+    """Hold a host's request back for a moment, if its answer depends on lists that are on their way."""
+    purpose = _PURPOSES.get(method)
+    if purpose is None:
+        return
+    can_answer: Callable[[], bool] = partial(_is_known, catalog, method, params, caller)
+    if purpose == "lookup" and can_answer():
+        return
+    waits = [upstream.prepare(caller, capabilities, purpose) for upstream in catalog.upstreams]
+    pending = {asyncio.create_task(wait) for wait in waits if wait}
+    try:
+        while pending and not (purpose == "lookup" and can_answer()):
+            _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in pending:
+            task.cancel()
+
+
+def app_only_tools(catalog: Catalog, caller: Caller, capabilities: Json) -> list[Tool]:
+    """Return the tools that no model is shown, if the host has pages that may call them."""
+    if not shows_apps(capabilities):
+        return []
+    hidden_tools = [tool for tool in catalog.tool_list if not is_visible_to("model", tool)]
+    return [tool for tool in hidden_tools if catalog.offers(tool, caller)]
+
+
+def name_for_page(catalog: Catalog, name: str, capabilities: Json) -> str:
+    """Return the tool that a page means, which knows its server's tools only by their names there."""
+    if name in catalog.tools or not shows_apps(capabilities):
+        return name
+    names = [
+        entry.item.name
+        for entry in catalog.tools.values()
+        if entry.item.source_name == name
+        and is_visible_to("app", entry.item)
+        and any(map(page_of, entry.skill.tools.values()))
+    ]
+    return names[0] if len(names) == 1 else name
+
+
+def _is_known(catalog: Catalog, method: str, params: Json, caller: Caller) -> bool:
+    """Return whether the catalog has what a request names."""
+    target = as_table(params.get("ref")) or params
+    try:
+        if method == "tools/call":
+            catalog.toolset.route(str(params.get("name")), params.get("arguments") or {}, caller)
+        elif method == "subscriptions/listen":
+            uris = as_table(params.get("notifications")).get("resourceSubscriptions")
+            for uri in uris if isinstance(uris, list) else []:
+                catalog.addresses.find(str(uri))
+        elif "name" in target:
+            return str(target["name"]) in catalog.prompts
+        elif method == "completion/complete":
+            catalog.addresses.named(str(target.get("uri")))
+        else:
+            catalog.addresses.find(str(target.get("uri")))
+    except ToolError:
+        return False
+    return True
