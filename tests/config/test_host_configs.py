@@ -3,10 +3,11 @@ import shlex
 import sys
 
 import pytest
-from config.helpers import SERVER, UPSTREAM, names, write
+from config.helpers import COMMAND, SERVER, UPSTREAM, names, write
 from support import FERRULE, ferrule, serving
 
 from ferrule import Runtime, SetupError, load
+from ferrule.sources.config.hosts import HostConfig
 from ferrule.sources.config.variables import Variables
 
 
@@ -215,3 +216,120 @@ async def test_a_server_may_have_the_name_of_a_built_in_that_goose_loads(tmp_pat
     extensions = {"developer": {"type": "builtin"}, "files": SERVER}
     async with Runtime(load(write(tmp_path / "config.yaml", {"extensions": extensions}))) as runtime:
         assert {"read_file", "files__lookup"} <= set(names(runtime))
+
+
+def table_of(path, entry):
+    section = "mcp_servers" if path.suffix == ".toml" else "mcpServers"
+    config = HostConfig({section: {}}, path)
+    return config.resolved(config.tables("a", entry)["a"], Variables())
+
+
+@pytest.mark.parametrize(
+    ("file", "written", "in_args", "in_env"),
+    [
+        (".gemini/settings.json", "db/$SHOP/x", "db/corner/x", "db/corner/x"),
+        (".gemini/settings.json", "$NONE.${SHOP}", "$NONE.corner", ".corner"),
+        (".mcp.json", "pa$SHOP", "pa$SHOP", "pa$SHOP"),
+        (".mcp.json", "$SHOP", "$SHOP", "corner"),
+        (".mcp.json", "${CLAUDE_PROJECT_DIR:-.}/a", "HERE/a", "HERE/a"),
+        (".mcp.json", "${CLAUDE_PLUGIN_ROOT}/a", "HERE/a", "HERE/a"),
+        (".vscode/mcp.json", "${workspaceFolder:project}", "HERE", "HERE"),
+        (".codex/config.toml", "${f} $${SHOP} $SHOP", "${f} $${SHOP} $SHOP", "${f} $${SHOP} $SHOP"),
+        (".mcp.json", "~/notes", "/home/ann/notes", "/home/ann/notes"),
+        (".mcp.json", "--db=~/a", "--db=/home/ann/a", "--db=/home/ann/a"),
+        (".mcp.json", "~1.2 a~/b", "~1.2 a~/b", "~1.2 a~/b"),
+    ],
+)
+def test_each_hosts_own_variables(tmp_path, monkeypatch, file, written, in_args, in_env):
+    monkeypatch.setenv("SHOP", "corner")
+    monkeypatch.setenv("HOME", "/home/ann")
+    project = tmp_path / "project"
+    table = table_of(project / file, {"command": "run", "args": [written], "env": {"A": written}})
+    assert table["command"][1] == in_args.replace("HERE", str(project))
+    assert table["env"]["A"] == in_env.replace("HERE", str(project))
+
+
+def test_a_variable_that_only_the_editor_knows_is_named(tmp_path):
+    [skill] = load(write(tmp_path / "mcp.json", {"servers": {"a": {"command": "${config:python.path}"}}}))
+    assert "Only VS Code knows the value of ${config:python.path}" in skill.failure
+
+
+def test_codex_may_list_a_variable_as_a_table(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP", "corner")
+    entry = {"command": "run", "env_vars": [{"name": "SHOP", "source": "local"}, "NONE"]}
+    assert table_of(tmp_path / "config.toml", entry)["env"] == {"SHOP": "corner"}
+
+
+@pytest.mark.parametrize(
+    ("file", "written", "oauth"),
+    [
+        (
+            ".mcp.json",
+            {"oauth": {"clientId": "a", "callbackPort": 3118}},
+            {"client_id": "a", "redirect_uri": "http://localhost:3118/callback"},
+        ),
+        (
+            ".gemini/settings.json",
+            {"oauth": {"enabled": True, "clientId": "a", "issuer": "https://id.example"}},
+            {"client_id": "a", "issuer": "https://id.example"},
+        ),
+        (
+            ".cursor/mcp.json",
+            {"auth": {"CLIENT_ID": "a", "CLIENT_SECRET": "b"}},
+            {"client_id": "a", "client_secret": "b"},
+        ),
+        (
+            "config.toml",
+            {"oauth": {"client_id": "a"}, "scopes": ["read"], "oauth_resource": "x"},
+            {"client_id": "a", "scopes": ["read"]},
+        ),
+    ],
+)
+def test_registered_oauth_clients(tmp_path, file, written, oauth):
+    assert table_of(tmp_path / file, {"url": "http://127.0.0.1:1/mcp", **written})["oauth"] == oauth
+
+
+def test_one_server_in_two_files(tmp_path):
+    first = write(tmp_path / "a.json", {"mcpServers": {"same": SERVER, "other": SERVER}})
+    servers = {"same": SERVER | {"type": "stdio", "timeout": 5}, "other": SERVER | {"env": {"A": "b"}}}
+    same, other, left_out = load(first, write(tmp_path / "b.json", {"servers": servers}))
+    assert (same.failure, other.failure) == (None, None)
+    assert "other in" in left_out.name and f"{first} has a different server" in left_out.failure
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_env_files_as_they_are_saved(tmp_path, encoding):
+    (tmp_path / ".env").write_bytes("TITLE=Café ${x}\r\n\r\nPORT = 1\r\n".encode(encoding))
+    table = table_of(tmp_path / "mcp.json", {"command": "run", "envFile": ".env"})
+    assert table["env"] == {"TITLE": "Café ${x}", "PORT": "1"}
+
+
+@pytest.mark.parametrize("line", ["TOKEN: hunter2", "TOKEN:hunter2", "TOKEN='hunter2"])
+def test_a_bad_line_of_an_env_file_is_named_and_not_quoted(tmp_path, line):
+    write(tmp_path / ".env", f"A=1\n\n{line}\n")
+    [skill] = load(write(tmp_path / "mcp.json", {"servers": {"a": SERVER | {"envFile": ".env"}}}))
+    assert "line 3 is not NAME=value" in skill.failure and "hunter2" not in skill.failure
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.yaml", "MODEL:\xa0 x\nextensions:\n  a: {}", "Line 1 has a NO-BREAK SPACE"),
+        ("a.yaml", "extensions:\n  a:\n\xa0\xa0\xa0\xa0cmd: x", "Line 3 has a NO-BREAK SPACE"),
+        ("a.yaml", "extensions:\n  a:\n\tcmd: x", "Line 3 is indented with a tab"),
+        ("a.json", "{\n\t“servers”: {}}", "Line 2 has a LEFT DOUBLE QUOTATION MARK"),
+        ("a.toml", "[skills.memory]\npath\xa0= 'a'", "Line 2 has a NO-BREAK SPACE"),
+    ],
+)
+def test_a_character_that_looks_right_is_named(tmp_path, name, text, cause):
+    with pytest.raises(SetupError, match=cause):
+        load(write(tmp_path / name, text))
+
+
+async def test_a_ferrule_toml_has_an_env_file_and_the_workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "configs/mine.env", "SHOP=corner")
+    table = f'{COMMAND}\ncwd = "${{workspaceFolder}}"\nenv.A = "${{SHOP}}"'
+    path = write(tmp_path / "configs/ferrule.toml", f'env_file = "mine.env"\n[skills.a]\n{table}')
+    seen = await started_with(path, "a")
+    assert seen["env"]["A"] == "corner" and "SHOP" not in seen["env"] and seen["cwd"] == str(tmp_path)

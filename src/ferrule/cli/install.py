@@ -19,7 +19,7 @@ from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
 from ferrule.core.names import is_well_formed, suggest
 from ferrule.policy.rules import RuleKind, flag_for
-from ferrule.sources.config.hosts import runs_ferrule
+from ferrule.sources.config.launch import runs_ferrule
 from ferrule.sources.config.loader import Entry
 from ferrule.sources.documents import parse_document, write_document
 from ferrule.sources.load import Loading

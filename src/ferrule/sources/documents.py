@@ -16,20 +16,37 @@ from ferrule.system.disk import replace_file
 _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[]}])", re.DOTALL)
+_LOOK_ALIKE = re.compile("[\u00a0\u2002-\u200b\u201c\u201d\u202f\u3000\ufeff]")
 
 
 def read_document(path: Path) -> Any:
+    return parse_document(read_bytes(path), str(path))
+
+
+def read_text(path: Path) -> str:
+    return _decoded(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        return parse_document(path.read_bytes(), str(path))
+        return path.read_bytes()
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def _decoded(data: bytes, name: str) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{name} cannot be read: line {line} is not UTF-8. Save it as UTF-8.") from None
 
 
 def parse_document(data: bytes, name: str) -> Any:
     """JSON data from a file's bytes. The ending of its name gives the syntax; an unknown one is YAML."""
     suffix = Path(name).suffix.lower()
+    text = _decoded(data, name)
     try:
-        text = data.decode(json.detect_encoding(data))
         if suffix == ".toml":
             document = _parse_toml(text)
         elif suffix in (".json", ".jsonc") or (suffix not in (".yaml", ".yml") and re.match(r"\s*\{", text)):
@@ -38,14 +55,29 @@ def parse_document(data: bytes, name: str) -> Any:
             return parse_yaml(text)
         if nests_too_deep(document):
             raise RecursionError
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{name} cannot be read: line {line} is not UTF-8. Save it as UTF-8.") from None
     except RecursionError:
         raise SetupError(f"{name} cannot be read: it nests more than {MAX_NESTING} deep.") from None
     except ValueError as error:
-        raise SetupError(f"{name} cannot be read: {error}") from None
+        raise SetupError(f"{name} cannot be read: {error}{_unseen_cause(text, str(error))}") from None
     return document
+
+
+def _unseen_cause(text: str, error: str) -> str:
+    """Name a character at the line of a syntax error, or just above it, that looks like a right one."""
+    import unicodedata
+
+    found = re.search(r"\bline (\d+)", error)
+    if not found:
+        return ""
+    lines = text.split("\n")
+    last = min(int(found[1]), len(lines))
+    for number in range(last, max(last - 2, 0), -1):
+        line = lines[number - 1]
+        if look_alike := _LOOK_ALIKE.search(line):
+            return f". Line {number} has a {unicodedata.name(look_alike[0])}: type it again."
+        if error.startswith("line ") and re.match(r" *\t", line):  # Only YAML's errors start so.
+            return f". Line {number} is indented with a tab, and YAML takes only spaces."
+    return ""
 
 
 def parse_yaml(text: str) -> Any:

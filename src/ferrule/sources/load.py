@@ -14,7 +14,7 @@ from ferrule.core.skill import Skill
 from ferrule.core.transform import TransformedSkill
 from ferrule.policy.policy import Policy
 from ferrule.sources.config.loader import Entry
-from ferrule.sources.config.settings import Mistake, split_table
+from ferrule.sources.config.settings import Mistake, server_identity, split_table
 from ferrule.sources.config.transforms import configured
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.source import BUILT_IN, HOMES, Source
@@ -88,6 +88,7 @@ class Loading:
         self.policy: Policy | None = None
         self.variables = Variables()
         self._folders: list[tuple[Source, Entry]] = []
+        self._servers: dict[str, tuple[Path, Json]] = {}
         self._read = cache(_read)  # A file may be large, or a pipe.
 
     def only_remote(self, sources: list[Source], kinds: tuple[str, ...], flag: str, what: str) -> Source:
@@ -125,8 +126,23 @@ class Loading:
     def server(self, entry: Entry, url: str | None = None) -> list[Skill]:
         from ferrule.sources.servers.server import mcp_server
 
+        if entry.name and entry.config:
+            identity = server_identity(entry.table | ({"url": url} if url else {}))
+            if entry.name in self._servers:
+                return self._repeated(entry, identity)
+            self._servers[entry.name] = entry.config, identity
         fixed = {"url": url} if url and entry.name else {}
         return self._call(mcp_server, entry, entry.name or url, origin=url or "", **fixed)
+
+    def _repeated(self, entry: Entry, identity: Json) -> list[Skill]:
+        """People keep one server in several hosts' configs. The first file's entry counts."""
+        from ferrule.sources.config.tables import unusable
+
+        first_config, first_identity = self._servers[str(entry.name)]
+        if identity == first_identity:
+            return []
+        error = SetupError(f"It is left out, because {first_config} has a different server of that name.")
+        return [unusable(f"{entry.name} in {entry.config}", error)]
 
     def _openapi(self, spec: str, document: Any, entry: Entry) -> list[Skill]:
         from ferrule.sources.openapi import openapi

@@ -107,6 +107,8 @@ class _Reader:
             if isinstance(key, dict | list):
                 raise _fault(event, "a key must be text. If this is a value, put it in quotes")
             key = event.value if type(event) is yaml.ScalarEvent else str(key)
+            if key.startswith("\xa0") and not getattr(event, "style", None):
+                raise _fault(event, "the indentation is not made of plain spaces")
             value = self.node(self.next(), depth)
             if key != "<<" or getattr(event, "style", None):
                 mapping[key] = value

@@ -51,6 +51,11 @@ def checked(table: Any, keys: Json, definitions: Json | None = None) -> Json:
     return accepted
 
 
+def server_identity(table: Json) -> Json:
+    """Return what must be equal for two tables to be one server. Hosts' defaults differ in the rest."""
+    return {key: value for key, value in table.items() if key not in ("timeout", "transport") and value != {}}
+
+
 def split_table(
     table: Json, builder: Callable[..., Any] | None, folder: Path, fixed: Collection[str] = ()
 ) -> tuple[Json, Json]:

@@ -4,21 +4,31 @@ import re
 from pathlib import Path
 from typing import Any, get_args
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, map_strings
 from ferrule.core.errors import DefinitionError, SetupError
+from ferrule.core.masking import secret
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
 from ferrule.policy.globs import escape
 from ferrule.policy.policy import Policy, with_rules
 from ferrule.policy.rules import Rule, RuleKind
-from ferrule.sources.config.hosts import HostConfig, launch_settings
+from ferrule.sources.config.hosts import HostConfig
+from ferrule.sources.config.launch import launch_settings
 from ferrule.sources.config.loader import Entry, SourceLoader
 from ferrule.sources.config.settings import SKILL_KEYS, TABLE, TEXT, TEXTS, Mistake, checked
 from ferrule.sources.config.transforms import FOR_EVERY_TOOL, configured
-from ferrule.sources.source import BUILT_IN, HOMES, Source
+from ferrule.sources.config.variables import (
+    as_literal,
+    may_be_secret,
+    read_env_file,
+    substitute,
+    workspace_variables,
+)
+from ferrule.sources.source import BUILT_IN, HOMES, Source, beside
 
 _POLICY_KEYS = {"mode": TEXT, **dict.fromkeys(get_args(RuleKind), TEXTS)}
 _FILE_KEYS = {
+    "env_file": TEXT,
     "skills": {**TABLE, "additionalProperties": TABLE},
     "policy": {**TABLE, "properties": _POLICY_KEYS, "additionalProperties": False},
 }
@@ -34,8 +44,9 @@ def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skil
     """The skills of a ferrule.toml. A mistake in it is an error; a source that will not load is a problem."""
     try:
         document = checked(document, _FILE_KEYS)
+        given = _own_variables(loading, document, path)
         if "policy" in document:
-            table = loading.variables.expand(document["policy"])
+            table = loading.variables.expand(document["policy"], given)
             if path.parent.resolve() != Path(loading.root).expanduser().resolve():
                 table |= {kind: _also_beside(path, table.get(kind, [])) for kind in ("deny", "ask")}
             loading.policy = _combined(loading.policy, table)
@@ -45,17 +56,17 @@ def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skil
     for name, table in document.get("skills", {}).items():
         try:
             if checked({"enabled": table.get("enabled", True)}, SKILL_KEYS)["enabled"]:
-                skills += _table_skills(loading, name, table, path)
+                skills += _table_skills(loading, name, table, path, given)
         except (Mistake, DefinitionError) as error:
             raise SetupError(f"{path}: [skills.{name}] {error}") from None
         except SetupError as error:
-            skills.append(_unusable(name, error))
+            skills.append(unusable(name, error))
     return skills
 
 
 def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path) -> list[Skill]:
     """The skills of a host's config. Whatever is wrong with one entry, the rest load."""
-    config, skills = HostConfig(document, path, loading.variables), []
+    config, skills = HostConfig(document, path), []
     for name, entry in servers.items():
         try:
             for own_name, table in config.tables(name, entry).items():
@@ -63,14 +74,27 @@ def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path
                     # Goose's `developer` is `files` and `shell`, and a server may have either name.
                     label = f"{name}-{source}" if source != name and source in servers else source
                     skills += loading.build(Source("built-in", source), Entry(label, table, path))
-                else:
-                    skills += loading.server(Entry(own_name, table, path))
+                elif resolved := config.resolved(table, loading.variables):
+                    skills += loading.server(Entry(own_name, resolved, path))
         except SetupError as error:
-            skills.append(_unusable(name, error))
+            skills.append(unusable(name, error))
     return skills
 
 
-def _table_skills(loading: SourceLoader, name: str, table: Json, path: Path) -> list[Skill]:
+def _own_variables(loading: SourceLoader, document: Json, path: Path) -> dict[str, str]:
+    """Return the variables that a ferrule.toml has besides the environment's."""
+    variables = workspace_variables(Path(loading.root).expanduser().resolve())
+    # A config is shared and its secrets are not, so without the file the environment has to serve.
+    file = Path(beside(path.parent, document.get("env_file", "")))
+    if "env_file" in document and file.exists():
+        for name, value in read_env_file(file).items():
+            variables[name] = secret(value) if may_be_secret(name, value) else value
+    return variables
+
+
+def _table_skills(
+    loading: SourceLoader, name: str, table: Json, path: Path, variables: dict[str, str]
+) -> list[Skill]:
     folder = path.parent
     table = {key: value for key, value in table.items() if key != "enabled"}
     given = checked({key: table[key] for key in _ORIGINS if key in table}, _ORIGINS)
@@ -79,8 +103,8 @@ def _table_skills(loading: SourceLoader, name: str, table: Json, path: Path) -> 
     if len(given) + has_commands > 1:
         raise Mistake("Give one of source, command, url and openapi, or else tools that have a command.")
     if not given and (has_commands or name not in (*BUILT_IN, HOMES)):
-        return [_command_skill(loading, name, table, folder)]
-    table = loading.variables.expand(table)
+        return [_command_skill(loading, name, table, folder, variables)]
+    table = loading.variables.expand(table, variables)
     if "command" in table:
         return loading.server(Entry(name, launch_settings(table, folder), path))
     key, texts = next(((key, table.pop(key)) for key in given), ("source", name))
@@ -94,7 +118,9 @@ def _table_skills(loading: SourceLoader, name: str, table: Json, path: Path) -> 
     return [skill for source in sources for skill in loading.build(source, Entry(name, table, path))]
 
 
-def _command_skill(loading: SourceLoader, name: str, table: Json, folder: Path) -> Skill:
+def _command_skill(
+    loading: SourceLoader, name: str, table: Json, folder: Path, variables: dict[str, str]
+) -> Skill:
     from ferrule.sources.command.definitions import command_tools
 
     table = checked(table, SKILL_KEYS | _ORIGINS | {"tools": {**TABLE, "additionalProperties": TABLE}})
@@ -102,7 +128,10 @@ def _command_skill(loading: SourceLoader, name: str, table: Json, folder: Path) 
         raise Mistake(f"Give a source, command, url, openapi or tools.{suggest(name, BUILT_IN)}")
     shared = {key: table.pop(key) for key in FOR_EVERY_TOOL if key in table}
     tables = {tool: shared | each for tool, each in table.pop("tools").items()}
-    loading.variables.note([each.get("env") for each in tables.values()])
+    for tool_table in tables.values():
+        if "env" in tool_table:
+            tool_table["env"] = substitute(tool_table["env"], map_strings(as_literal, variables))
+            loading.variables.note(tool_table["env"])
     try:
         skill = Skill(name, "", command_tools(tables, folder))
         skill.source = [
@@ -137,7 +166,7 @@ def _combined(earlier: Policy | None, table: Json) -> Policy:
     return policy
 
 
-def _unusable(name: str, error: SetupError) -> Skill:
+def unusable(name: str, error: SetupError) -> Skill:
     skill = Skill(name.strip() or "unnamed")
     skill.failure = str(error)
     return skill

@@ -1,54 +1,101 @@
-"""`${VAR}` and `${VAR:-default}` in config files."""
+"""`${VAR}` and `${VAR:-default}` in config files, and the `.env` files that give them values."""
 
 import os
 import re
 from collections.abc import Mapping
+from io import StringIO
+from pathlib import Path
 from typing import Any
 
 from ferrule.core.data import map_strings, to_text
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import is_secret_name, secret
+from ferrule.sources.documents import read_text
 
-_REFERENCE = re.compile(r"\$(\$?)\{(?:env:)?((?:input:[\w.-]+)|[A-Za-z_]\w*|/)(?::-([^{}]*))?\}")
+REFERENCE = re.compile(r"\$(\$?)\{(?:env:)?((?:input:[\w.-]+)|[A-Za-z_]\w*|/)(?::-([^{}]*))?\}")
 
 
 class Variables:
+    """Variables fills in references, and remembers which of them came from the environment."""
+
     def __init__(self) -> None:
         self.used: set[str] = set()
         """The environment variables that were looked up."""
 
     def expand(self, data: Any, given: Mapping[str, str] | None = None) -> Any:
         """Fill in each string of JSON data, in one pass. `given` comes before the environment."""
-        given, missing = given or {}, set()
+        missing = set()
 
         def value_of(match: re.Match[str]) -> str:
             escape, name, default = match.groups()
             if escape:
                 return match[0][1:]
-            value = given[name] if name in given else self._from_environment(name)
+            value = given[name] if given and name in given else self._from_environment(name)
             if value is None and default is None:
                 missing.add(environment_name(name))
             return value or default or ""
 
-        expanded = map_strings(lambda text: _REFERENCE.sub(value_of, text), data)
+        expanded = map_strings(lambda text: REFERENCE.sub(value_of, text), data)
         if missing:
             raise SetupError(f"It needs {' and '.join(sorted(missing))} to be set in the environment.")
         return expanded
 
     def note(self, data: Any) -> None:
         """Count as used the variables of data that is filled in elsewhere."""
-        self.used.update(match[2] for match in _REFERENCE.finditer(to_text(data)))
+        self.used.update(match[2] for match in REFERENCE.finditer(to_text(data)))
 
     def _from_environment(self, name: str) -> str | None:
         name = environment_name(name)
         self.used.add(name)
         value = os.environ.get(name)
-        # Any value may be a secret, but to mask a folder or a short word would only garble messages.
-        if value and (is_secret_name(name) or (len(value) >= 8 and not os.path.exists(value))):
+        if value and may_be_secret(name, value):
             secret(value)
         return value
 
 
+def substitute(data: Any, given: Mapping[str, str]) -> Any:
+    """Replace only the `given` references. Their values, like the result, are still to be expanded."""
+
+    def value_of(match: re.Match[str]) -> str:
+        escape, name, default = match.groups()
+        if escape or name not in given:
+            return match[0]
+        return given[name] or default or ""
+
+    return map_strings(lambda text: REFERENCE.sub(value_of, text), data)
+
+
+def as_literal(text: str) -> str:
+    """Return text that expands to exactly `text`."""
+    return REFERENCE.sub(lambda match: "$" + match[0], text)
+
+
+def may_be_secret(name: str, value: str) -> bool:
+    """Any value may be a secret, but to mask a folder or a short word would only garble messages."""
+    return is_secret_name(name) or (len(value) >= 8 and not os.path.exists(os.path.expanduser(value)))
+
+
+def workspace_variables(folder: Path) -> dict[str, str]:
+    return {"workspaceFolder": str(folder), "workspaceFolderBasename": folder.name}
+
+
 def environment_name(name: str) -> str:
     """VS Code prompts for `${input:api-key}`. Here it is the variable API_KEY."""
-    return re.sub(r"\W", "_", name.removeprefix("input:")).upper() if name.startswith("input:") else name
+    if name.startswith("input:"):
+        return re.sub(r"\W", "_", name.removeprefix("input:")).upper()
+    return name
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """Return the variables of a `.env` file. A line that sets none is an error, which does not quote it."""
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(StringIO(read_text(path), newline=None)):
+        if binding.error or (binding.key and re.search("[:;]", binding.key)):
+            written = binding.original.string
+            line = binding.original.line + written.count("\n", 0, len(written) - len(written.lstrip()))
+            raise SetupError(f"{path} cannot be read: line {line} is not NAME=value.")
+        if binding.key and binding.value is not None:
+            values[binding.key] = binding.value
+    return values

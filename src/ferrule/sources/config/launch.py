@@ -1,0 +1,55 @@
+"""The command of a server's table, as the words that start it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ferrule.core.data import Json, to_text
+from ferrule.sources.config.settings import Mistake
+from ferrule.sources.source import beside, split_command
+
+# A shell expands `~` at the start of a word, and people expect the same of `--flag=~/path`.
+_TILDE = re.compile(r"^((?:-[\w-]+=)?)~(?=[/\\]|$)")
+
+
+def launch_settings(table: Json, folder: Path) -> Json:
+    """Return a table with `command` and `args` as one list of words. Relative paths start at `folder`."""
+    table = dict(table)
+    program, *words = command_words(table["command"], table.pop("args", []), folder)
+    table["cwd"] = beside(folder, str(table.get("cwd", "")))
+    if os.path.dirname(program):
+        program = beside(Path(table["cwd"]), program)
+    table["command"] = [program, *map(_with_home, words)]
+    if isinstance(table.get("env"), dict):
+        table["env"] = {name: _with_home(value) for name, value in as_texts(table["env"], "env").items()}
+    return table
+
+
+def command_words(command: Any, args: Any, folder: Path) -> list[str]:
+    """Return a program and its arguments. A command with spaces and no `args` may be a whole line."""
+    if isinstance(command, str):
+        is_line = " " in command and not args and not os.path.isfile(beside(folder, command))
+        try:
+            command = split_command(command) if is_line else [command]
+        except ValueError as error:
+            raise Mistake(f"command: {error}.") from None
+    if not (isinstance(command, list) and isinstance(args, list) and command and command[0]):
+        raise Mistake('Write a command as "program" with a list of args, or as one list.')
+    return list(as_texts(dict(enumerate(command + args)), "args").values())
+
+
+def as_texts(values: dict[Any, Any], where: str) -> dict[Any, str]:
+    """Return whole numbers and booleans as text. A fraction may have lost a zero, as 3.10 does."""
+    for key, value in values.items():
+        if isinstance(value, float | list | dict):
+            raise Mistake(f"{where}: {key!r} is not text. Put its value in quotes.")
+    return {key: to_text(value) for key, value in values.items() if value is not None}
+
+
+def runs_ferrule(command: Any) -> bool:
+    return bool(re.search(r"\bferrule\b.*\bserve\b", to_text(command)))
+
+
+def _with_home(word: str) -> str:
+    return _TILDE.sub(lambda match: match[1] + str(Path.home()), word)
