@@ -1,15 +1,15 @@
 """Resources and prompts. Each wraps a read-only tool, so that it takes the same checked path."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, Unpack
 
 from ferrule.core.content import Content, Document, Embedded, Message, Part, text_of, to_part
 from ferrule.core.context import Context
-from ferrule.core.data import Json, as_sequence, to_text
+from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.result import Result
-from ferrule.core.template import UriTemplate
+from ferrule.core.template import UriTemplate, normal_uri
 from ferrule.core.tool import Tool, ToolOptions
 
 Completer = Iterable[str] | Callable[[str, Json], Iterable[str] | Awaitable[Iterable[str]]]
@@ -93,9 +93,27 @@ class Resource(_Completing):
         return resource
 
     def match(self, uri: str) -> Json | None:
-        """The arguments that read a URI, or None if it is not this resource's."""
-        variables = self.template.match(uri) if self.template else {} if uri == self.uri else None
-        return {"uri": uri} if self.pass_uri and variables is not None else variables
+        """Return the arguments that read a URI, or None if it is not this resource's."""
+        if self.template is None:
+            if uri != self.uri and normal_uri(uri) != normal_uri(self.uri):
+                return None
+            return {"uri": self.uri} if self.pass_uri else {}
+        variables = self.template.match(uri, self._list_parameters)
+        if variables is None:
+            return None
+        if self.pass_uri:
+            return {"uri": uri}
+        is_complete = all(name in variables for name in self.tool.schema.get("required", ()))
+        return variables if is_complete else None
+
+    @cached_property
+    def _list_parameters(self) -> list[str]:
+        names = []
+        for name, schema in self.tool.schema.get("properties", {}).items():
+            branches = as_table(schema).get("anyOf", [schema])
+            if any("array" in as_sequence(as_table(branch).get("type")) for branch in branches):
+                names.append(name)
+        return names
 
     def document(self, uri: str, part: Part) -> Document:
         """A part of the tool's result, as the contents of the URI that was read."""

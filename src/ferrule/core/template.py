@@ -1,56 +1,170 @@
-"""Matching a URI to a URI template (RFC 6570), which libraries only expand."""
+"""Comparing URIs (RFC 3986), and matching them to URI templates (RFC 6570), which libraries only expand."""
 
 import re
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
 
 _EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
+_ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
+_RESERVED = ":/?#[]@!$&'()*+,;=%"
+# A scheme, and an authority that is known to have ended and that names no user.
+_CASELESS_START = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#@{]*(?=[/?#]|\Z))?")
 _SEPARATORS = {"": ",", "+": ",", "#": ",", ".": ".", "/": "/", ";": ";"}
+_QUERY_OPERATORS = ("?", "&")
+
+
+def normal_uri(uri: str) -> str:
+    """Return the one spelling that equivalent URIs share."""
+    start = _CASELESS_START.match(uri)
+    end = start.end() if start else 0
+    return _normal_escapes(uri[:end].lower() + uri[end:])
+
+
+def _normal_escapes(text: str) -> str:
+    """Escape what a URI cannot hold, in upper case, and nothing that needs no escape."""
+    text = quote(text, safe=_RESERVED, errors="replace")
+    return _ESCAPE.sub(lambda match: quote(bytes.fromhex(match[0][1:]), safe=""), text)
+
+
+class _Variable(Struct, frozen=True):
+    name: str
+    operator: str
+    is_exploded: bool
+    max_length: int | None
 
 
 class UriTemplate:
+    """A UriTemplate finds the values that would expand it to a given URI."""
+
     def __init__(self, text: str) -> None:
+        self._text = text
+        self._variables = [variable for match in _EXPRESSION.finditer(text) for variable in _parse(match)]
         self.in_path: list[str] = []
         self.in_query: list[str] = []
-        self._spans_slashes: set[str] = set()
-        self._pattern, position = "", 0
-        for match in _EXPRESSION.finditer(text):
-            self._pattern += re.escape(text[position : match.start()]) + self._expression(*match.groups())
-            position = match.end()
-        self._pattern += re.escape(text[position:]) + (r"(?:[?&](.*))?" if self.in_query else "")
+        for variable in self._variables:
+            names = self.in_query if variable.operator in _QUERY_OPERATORS else self.in_path
+            names.append(variable.name)
 
-    def _expression(self, operator: str, variables: str) -> str:
-        groups = []
-        for variable in variables.split(","):
-            name = variable.partition(":")[0].removesuffix("*")
-            if operator in ("?", "&"):
-                self.in_query.append(name)
-                continue
-            self.in_path.append(name)
-            if operator in ("+", "#") or variable.endswith("*"):
-                self._spans_slashes.add(name)
-            label = f"{re.escape(name)}=" if operator == ";" else ""
-            groups.append(label + ("(.+?)" if name in self._spans_slashes else "([^/?#]+)"))
-        if not groups:
-            return ""
-        return re.escape(operator.strip("+")) + re.escape(_SEPARATORS[operator]).join(groups)
+    def match(self, uri: str, lists: Collection[str] = ()) -> dict[str, Any] | None:
+        """Return the variables that the URI defines, or None if it does not fit.
 
-    @cached_property
-    def _compiled(self) -> Any:
-        import re2  # Several variables in one segment would make a backtracking engine crawl.
-
-        return re2.compile(self._pattern)
-
-    def match(self, uri: str) -> dict[str, str] | None:
-        """The variables' values, or None. A value that could climb out of a folder never matches."""
-        match = self._compiled.fullmatch(uri)
+        The variables named in `lists` get a list. A value that could climb out of a folder never matches.
+        """
+        match = self._pattern.fullmatch(_normal_escapes(uri))
         if not match:
             return None
-        values = {name: unquote(value) for name, value in zip(self.in_path, match.groups(), strict=False)}
-        query = parse_qsl(match.groups()[-1] or "") if self.in_query else []
-        values |= {name: value for name, value in query if name in self.in_query}
-        return None if any(map(_climbs, values.values())) else values
+        values: dict[str, Any] = {}
+        for variable, written in self._written_values(match):
+            is_list = variable.name in lists
+            try:
+                items = [unquote(item, errors="strict") for item in _items(variable, written, is_list)]
+            except UnicodeDecodeError:
+                return None
+            if any(map(_climbs, items)):
+                return None
+            value = items if is_list else items[-1]
+            if variable.max_length is not None:
+                # Such a value is only the start of the variable's, which may stand whole elsewhere.
+                if len(items[-1]) > variable.max_length:
+                    return None
+                if self._is_also_whole(variable):
+                    continue
+            if values.setdefault(variable.name, value) != value:
+                return None
+        return values
+
+    def _is_also_whole(self, variable: _Variable) -> bool:
+        return any(other.name == variable.name and other.max_length is None for other in self._variables)
+
+    def _written_values(self, match: Any) -> list[tuple[_Variable, list[str]]]:
+        """Return each variable that the URI has, with what stands for it there: once, or several times."""
+        groups = match.groupdict()
+        query = "&".join(text for name, text in groups.items() if name.startswith("q") and text)
+        found = []
+        for number, variable in enumerate(self._variables):
+            if variable.operator in _QUERY_OPERATORS:
+                written = _named_values(variable.name, query.split("&"))
+            elif groups[f"v{number}"] is None:
+                written = []
+            elif variable.operator == ";":
+                written = _named_values(variable.name, groups[f"v{number}"].split(";"))
+            else:
+                written = [groups[f"v{number}"]]
+            if written:
+                found.append((variable, written))
+        return found
+
+    @cached_property
+    def _pattern(self) -> Any:
+        import re2  # Several variables in one segment would make a backtracking engine crawl.
+
+        start = _CASELESS_START.match(self._text)
+        position = start.end() if start else 0
+        pattern = f"(?i:{_literal(self._text[:position])})"
+        number = 0
+        for match in _EXPRESSION.finditer(self._text):
+            pattern += _literal(self._text[position : match.start()])
+            position = match.end()
+            variables = _parse(match)
+            if match[1] in _QUERY_OPERATORS:
+                pattern += f"(?:[?&](?P<q{number}>[^#]*))?"
+            else:
+                # A part that may be absent would never get its text from a greedy part before it.
+                is_lazy = self._text.startswith(("{.", "{;", "{/", "{&"), position)
+                pattern += _expression_pattern(variables, number, is_lazy)
+            number += len(variables)
+        return re2.compile(pattern + _literal(self._text[position:]))
+
+
+def _parse(expression: re.Match[str]) -> list[_Variable]:
+    variables = []
+    for written in expression[2].split(","):
+        name, _, length = written.removesuffix("*").partition(":")
+        max_length = int(length) if re.fullmatch("[0-9]{1,4}", length) else None
+        variables.append(_Variable(name, expression[1], written.endswith("*"), max_length))
+    return variables
+
+
+def _literal(text: str) -> str:
+    return re.escape(_normal_escapes(text))
+
+
+def _expression_pattern(variables: list[_Variable], first_number: int, is_lazy: bool) -> str:
+    """An undefined variable leaves out its separator too, so each one that has a separator is optional."""
+    operator = variables[0].operator
+    separator = _SEPARATORS[operator]
+    pattern = ""
+    for index, variable in enumerate(variables):
+        if operator == ";":
+            pair = f";{_literal(variable.name)}(?:=[^;/?#]*)?"
+            pattern += f"(?P<v{first_number + index}>(?:{pair})+)?"
+            continue
+        if operator in ("+", "#") or variable.is_exploded:
+            value = ".+?"
+        else:
+            excluded = separator if operator == "." or index + 1 < len(variables) else ""
+            value = f"[^/?#{excluded}]+?" if is_lazy else f"[^/?#{excluded}]+"
+        group = f"(?P<v{first_number + index}>{value})"
+        before = separator if index else operator.strip("+")
+        pattern += f"(?:{re.escape(before)}{group})?" if before else group
+    return pattern
+
+
+def _named_values(name: str, pairs: list[str]) -> list[str]:
+    split_pairs = (pair.partition("=") for pair in pairs)
+    return [value for key, _, value in split_pairs if unquote(key) == unquote(name)]
+
+
+def _items(variable: _Variable, written: list[str], is_list: bool) -> list[str]:
+    """A list is split before it is decoded, so that an item can hold an escaped separator."""
+    if not is_list or (variable.is_exploded and variable.operator in (";", *_QUERY_OPERATORS)):
+        return written
+    separator = _SEPARATORS[variable.operator] if variable.is_exploded else ","
+    return [item for text in written for item in text.split(separator)]
 
 
 def _climbs(value: str) -> bool:
