@@ -317,3 +317,69 @@ async def test_a_skill_cannot_launder_untrusted_input(tmp_path):
     async with Client(skill) as client:
         assert not (await client.call("read_skill_file", name="sound", path="guide.md")).untrusted
         assert (await client.call("read_skill_file", name="sound", path="notes.md")).untrusted
+
+
+@pytest.mark.parametrize("comment", ["<!-- Generated.\n--- Do not edit. -->\n\n", "# Generated\n"])
+def test_a_comment_above_the_front_matter(tmp_path, comment):
+    skill = skill_folders(write(tmp_path, {"notes/SKILL.md": comment + NOTES}))
+    assert listing(skill) == {"notes": "Keep café notes."}
+    assert skill.folders["notes"].published.startswith("---\n")
+    assert [finding[1] for finding in strict_findings(skill)] == [
+        "there is a comment before the front matter"
+    ]
+
+
+def test_rules_under_a_title_are_not_front_matter(tmp_path):
+    skill = skill_folders(write(tmp_path, {"a/SKILL.md": "# Title\n---\nStep one.\n\n---\nStep two."}))
+    assert "Step one." in skill.folders["a"].body
+
+
+@pytest.mark.parametrize("page", ["page.md", "SKILL.md"])
+async def test_a_folder_of_links(tmp_path, page):
+    files = {f"store/{page}": NOTES, "store/x": "linked", "notes/own.md": "own", "secret": "hunter2"}
+    folder = write(tmp_path, files) / "notes"
+    for name, target in {"SKILL.md": f"store/{page}", "more.md": "store/x", "out.md": "secret"}.items():
+        (folder / name).symlink_to(tmp_path / target)
+    async with Client(skill_folders(folder)) as client:
+        assert (await client.call("load_skill", name="notes")).text.startswith(BODY)
+        for path, text in {"own.md": "own", "more.md": "linked"}.items():
+            assert (await client.call("read_skill_file", name="notes", path=path)).text == text
+        for path in ("out.md", "../secret"):
+            assert (await client.session.call("read_skill_file", {"name": "notes", "path": path})).is_error
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"SKILL.md": "---\nname: ship\ndisable-model-invocation: true\n---\nShip $ARGUMENTS."},
+        {"SKILL.md": "Ship $ARGUMENTS.", "agents/openai.yaml": "policy: {allow_implicit_invocation: false}"},
+    ],
+)
+async def test_a_skill_that_only_a_person_may_start(tmp_path, files):
+    folder = write(tmp_path / "ship", files)
+    async with connect(folder, "--mode", "bypass") as client:
+        assert "ship" not in (await client.list_tools()).tools[0].description
+        assert (await client.call_tool("load_skill", {"name": "ship"})).is_error
+        with pytest.raises(MCPError):
+            await client.read_resource("skill://ship/SKILL.md")
+        prompt = await client.get_prompt("ship", {"arguments": "v2"})
+        assert prompt.messages[0].content.text.startswith("Ship v2.")
+    assert ferrule("prompt", folder, "ship", "--deny", "load_skill(ship)").returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "expected"),
+    [
+        ("Run ${CLAUDE_SKILL_DIR}/a and {baseDir}/b.", "", "Run HERE/a and HERE/b."),
+        ("$ARGUMENTS[1], $0, $issue: $ARGUMENTS", "7 'a $0'", "a $0, 7, 7: 7 'a $0'"),
+        ("It costs $1 in $HOME.", "", "It costs $1 in $HOME."),
+        ("Fix it.", "don't", "Fix it.\n\nARGUMENTS: don't"),
+    ],
+)
+async def test_the_variables_of_hosts(tmp_path, body, arguments, expected):
+    front = "name: a\ndescription: Fix.\nwhen_to_use: For bugs.\narguments: [issue]"
+    skill = skill_folders(write(tmp_path, {"a/SKILL.md": f"---\n{front}\n---\n{body}"}))
+    assert listing(skill) == {"a": "Fix. For bugs."} and not strict_findings(skill)
+    async with Client(skill) as client:
+        result = await client.call("load_skill", {"name": "a", "arguments": arguments})
+    assert result.text == expected.replace("HERE", str(tmp_path / "a"))

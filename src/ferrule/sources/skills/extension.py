@@ -21,8 +21,10 @@ def skill_uri(folder: SkillFolder, path: str = MAIN) -> str:
 class SkillsExtension:
     id = "io.modelcontextprotocol/skills"
 
-    def __init__(self, folders: Mapping[str, SkillFolder]) -> None:
+    def __init__(self, folders: Mapping[str, SkillFolder], loaded: list[SkillFolder]) -> None:
         self.folders = folders
+        self.loaded = loaded
+        """Also those that only a person may start, which are not served as resources."""
         self.settings: Json = {"directoryRead": True}
         self.methods: Mapping[str, Method] = {
             "skills/list": self.list_skills,

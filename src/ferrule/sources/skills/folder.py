@@ -15,7 +15,7 @@ import msgspec
 from ferrule.core.data import Json, as_table, digest, to_text
 from ferrule.core.errors import NotFound, SetupError, ToolError
 from ferrule.core.names import suggest
-from ferrule.sources.documents import parse_yaml
+from ferrule.sources.documents import parse_yaml, read_text
 from ferrule.workspace import provenance
 
 MAIN = "SKILL.md"
@@ -26,7 +26,16 @@ MAX_NAME, MAX_DESCRIPTION, MAX_COMPATIBILITY = 64, 1024, 500
 UNSERVED = ("node_modules", "__pycache__")
 
 _FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
-_FRONT_MATTER = re.compile(r"(\s*+)---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+# Hosts read these at the top level, so they must not be moved under metadata.
+_HOST_FIELDS = (
+    *("disable-model-invocation", "user-invocable", "when_to_use", "argument-hint", "arguments"),
+    *("model", "effort", "context", "agent", "hooks", "paths", "shell"),
+)
+# Generators put a comment above the front matter.
+_FRONT_MATTER = re.compile(
+    r"((?:\s++|<!--(?:(?!-->).)*+-->|#[^\n]*+)*+)---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE
+)
+_IDENTITY = re.compile(r"""^[ \t{]*+["']?(?:name|description)["']?[ \t]*:""", re.MULTILINE)
 _ENTRY_START = re.compile(r"^(?=[\w-]+[ \t]*:)", re.MULTILINE)
 # What YAML readers disagree about, so that hosts refuse it: aliases, tags, infinity and some characters.
 _ADVANCED_YAML = re.compile(r"[:,\[{-][ \t]*+(?:[&*!]|\.(?:inf|nan)\b)", re.IGNORECASE)
@@ -41,12 +50,15 @@ class SkillFolder:
 
     def __init__(self, file: Path) -> None:
         self.file = file
-        self.folder = file.resolve().parent
+        # A dotfile manager links each file of a folder, so SKILL.md may really lie somewhere else.
+        page = file.resolve()
+        self._roots = list(dict.fromkeys([file.parent.resolve(), page.parent]))
+        self.places = self._roots if page.name.lower() == MAIN.lower() else self._roots[:1]
+        """The folders that hold its other files."""
+        self.folder = self.places[-1]
         self.folder_name = os.path.basename(os.path.abspath(file.parent))
         self.findings: list[tuple[str, str]] = []
         """What is wrong, and how to mend it."""
-        if file.resolve().name.lower() != MAIN.lower() and self.folder != file.parent.resolve():
-            raise SetupError(f"{file} is a link to a file outside its folder.")
         if provenance.is_untrusted(str(file.resolve())):  # Its words would reach a model as instructions.
             raise SetupError(
                 f"{file} was written after untrusted input. Read it, and then run `ferrule trust` on it."
@@ -55,6 +67,11 @@ class SkillFolder:
         if not self._saved.strip():
             raise SetupError(f"{file} is empty.")
         self.front, self.body = self._split(re.sub(r"\r\n?", "\n", self._saved))
+        if page.parent not in self.places and not {"name", "description"} <= self.front.keys():
+            # Somebody else may have made the link, to have a private file read out.
+            raise SetupError(
+                f"{file} is a link to a file outside its folder that has no name and description."
+            )
         self.name = _one_line(self.front.get("name")) or self.folder_name
         first_paragraph = _PARAGRAPH.search(self.body)
         description = _one_line(self.front.get("description") or (first_paragraph and first_paragraph[0]))
@@ -93,7 +110,7 @@ class SkillFolder:
 
     def files(self) -> list[str]:
         """The other files, as paths from the folder. A list longer than `MAX_FILES` was cut short."""
-        return sorted(islice(self._walk(), MAX_FILES + 1))
+        return sorted({path for place in self.places for path in islice(self._walk(place), MAX_FILES + 1)})
 
     def read(self, path: str) -> bytes:
         """One of the other files. Raises `ToolError`."""
@@ -114,31 +131,36 @@ class SkillFolder:
         """Where a path really leads, unless that is out of the folder or to something hidden, as .env is."""
         if "\0" in path:
             return None
-        real = Path(os.path.realpath(self.folder / path))
-        is_inside = real.is_relative_to(self.folder)
-        return real if is_inside and all(map(is_served, real.relative_to(self.folder).parts)) else None
+        found = []
+        for place in self.places:
+            real = Path(os.path.realpath(place / path))
+            is_named_inside = Path(os.path.normpath(place / path)).is_relative_to(place)
+            if any(_is_served_in(root, real) for root in (self._roots if is_named_inside else self.places)):
+                found.append(real)
+        return max(found, key=os.path.exists, default=None)
 
     def bundled(self, word: str) -> str:
         """A word of a command. A skill names its scripts from its own folder, and they run elsewhere."""
         real = self.locate(word)
         return str(real) if real and os.path.isfile(real) else word
 
-    def _walk(self) -> Iterator[str]:
+    def _walk(self, place: Path) -> Iterator[str]:
         main = self.file.resolve()
-        for parent, folders, names in os.walk(self.folder):
+        for parent, folders, names in os.walk(place):
             folders[:] = sorted(filter(is_served, folders))
             for name in filter(is_served, sorted(names)):
-                path = Path(parent, name).relative_to(self.folder).as_posix()
+                path = Path(parent, name).relative_to(place).as_posix()
                 if path.isprintable() and (real := self.locate(path)) and real != main and real.is_file():
                     yield path
 
     def _split(self, text: str) -> tuple[Json, str]:
         block = _FRONT_MATTER.match(text)
-        if not block:
+        if not block or (block[1].strip() and not _IDENTITY.search(block[2])):
             self._note("it has no front matter", "Start it with name and description, between two --- lines.")
             return {}, text.strip()
         if block[1]:
-            self._note("there is space before the front matter", "Make --- the first line.")
+            above = "a comment" if block[1].strip() else "space"
+            self._note(f"there is {above} before the front matter", "Make --- the first line.")
         keys = Counter(entry.partition(":")[0] for entry in _ENTRY_START.split(block[2])[1:])
         for key in (key for key, count in keys.items() if count > 1):
             self._note(f"{key} is given twice, and the last one counts", "Keep one.")
@@ -185,8 +207,8 @@ class SkillFolder:
             self._note(f"the file is named {self.file.name}", f"Rename it {MAIN}.")
         if self.name != self.folder_name:
             self._note(f"the name {self.name!r} is not its folder's", "Rename one of the two.")
-        if unknown := [key for key in self.front if key not in _FIELDS]:
-            hints = "".join(suggest(key, _FIELDS) for key in unknown[:20])
+        if unknown := [key for key in self.front if key not in (*_FIELDS, *_HOST_FIELDS)]:
+            hints = "".join(suggest(key, (*_FIELDS, *_HOST_FIELDS)) for key in unknown[:20])
             self._note(
                 f"the specification has no field {', '.join(unknown)}", f"Put extras under metadata.{hints}"
             )
@@ -207,16 +229,17 @@ def is_served(name: str) -> bool:
     return not name.startswith(".") and name not in UNSERVED
 
 
+def _is_served_in(folder: Path, path: Path) -> bool:
+    return path.is_relative_to(folder) and all(map(is_served, path.relative_to(folder).parts))
+
+
 def _read_text(file: Path) -> str:
     try:
         if file.stat().st_size > MAX_MAIN_BYTES:
             raise SetupError(f"{file} is larger than {MAX_MAIN_BYTES >> 20} MB. Move details to other files.")
-        data = file.read_bytes()
-        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise SetupError(f"{file} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{file} is not UTF-8. Save it as UTF-8.") from None
+    return read_text(file)
 
 
 def _one_line(value: Any) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 
 from ferrule.core.content import Document, Image
 from ferrule.core.context import Context
-from ferrule.core.data import Json, as_table
-from ferrule.core.errors import DefinitionError, NotFound, SetupError
+from ferrule.core.data import Json, as_table, to_text
+from ferrule.core.errors import DefinitionError, NotFound, SetupError, ToolError
 from ferrule.core.names import legal_name, suggest
-from ferrule.core.resource import Resource
+from ferrule.core.resource import Prompt, Resource
 from ferrule.core.schema.parameter import Parameter
 from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
@@ -21,6 +21,7 @@ from ferrule.sources.command.definitions import command_tools
 from ferrule.sources.documents import read_document
 from ferrule.sources.skills.extension import SkillsExtension, skill_uri
 from ferrule.sources.skills.folder import MAIN, SkillFolder, is_served
+from ferrule.sources.skills.invocation import instructions, is_for_people_only, summary, takes_arguments
 from ferrule.sources.skills.needs import unmet_needs
 from ferrule.workspace import provenance
 
@@ -28,6 +29,7 @@ MAX_DEPTH = 4
 MAX_LISTED_FILES = 100
 _HOMES = (".agents/skills", ".claude/skills", ".goose/skills")
 _NAME = Parameter(description="The skill's name.")
+_ARGUMENTS = Parameter(description="What the skill is to work on, if it takes arguments.", default="")
 _READING: Json = {"read_only": True}
 
 
@@ -46,7 +48,7 @@ def skill_folders(*paths: str | os.PathLike[str]) -> Skill:
 def strict_findings(skill: Skill) -> list[tuple[str, str, str]]:
     """Where a skill's folders break the specification, what is wrong, and how to mend it."""
     served = (each for each in skill.extensions if isinstance(each, SkillsExtension))
-    folders = (folder for extension in served for folder in extension.folders.values())
+    folders = (folder for extension in served for folder in extension.loaded)
     return [(str(folder.file), *finding) for folder in folders for finding in folder.findings]
 
 
@@ -71,8 +73,11 @@ class FolderSkills(Skill):
         folders = self.folders.values()
         self._by_name = {each.folder_name: each for each in folders} | self.folders
         self._by_name |= {each.name: each for each in folders}
+        self._for_model = {
+            slug: folder for slug, folder in self.folders.items() if not is_for_people_only(folder)
+        }
         self._add_readers()
-        self.extensions.append(SkillsExtension(self.folders))
+        self.extensions.append(SkillsExtension(self._for_model, list(folders)))
         for folder in folders:
             self.problems += [f"{folder.name}: {need}" for need in unmet_needs(folder)]
         self._commands = {folder: self._add_commands(folder) for folder in folders}
@@ -96,13 +101,16 @@ class FolderSkills(Skill):
             self.problems.append(f"{file} is left out, because {first.file} has the same name.")
 
     def _add_readers(self) -> None:
-        listing = "".join(f"\n- {each.name}: {each.description}" for each in self.folders.values())
-        state: Json = {} if listing else {"enabled": False, "why_disabled": _nothing_found()}
+        listing = "".join(f"\n- {folder.name}: {summary(folder)}" for folder in self._for_model.values())
+        state: Json = {} if self.folders else {"enabled": False, "why_disabled": _nothing_found()}
+        parameters = {"name": _NAME}
+        if any(map(takes_arguments, self._for_model.values())):
+            parameters["arguments"] = _ARGUMENTS
         load = Tool(
             "load_skill",
             f"Load a skill's instructions. Do so before you start a task that one of these fits:\n{listing}",
             self._load,
-            parameters={"name": _NAME},
+            parameters=parameters,
             subject=self._subject,
             **_READING | state,
         )
@@ -118,7 +126,10 @@ class FolderSkills(Skill):
         # Each resource keeps its tool's name, so that one rule covers both ways of reading.
         files = read.replace(handler=self._document, extra={"name": "skill-file"})
         self.add(load, read, Resource("skill://{name}/{+path}", files))
-        for folder in self.folders.values():
+        for slug, folder in self.folders.items():
+            if slug not in self._for_model:
+                self.add(self._prompt(folder))
+                continue
             main = load.replace(
                 description=folder.published_front["description"],
                 handler=lambda values, _: self._folder(values).published,
@@ -127,6 +138,21 @@ class FolderSkills(Skill):
                 extra={"name": folder.slug},
             )
             self.add(Resource(skill_uri(folder), main, "text/markdown"))
+
+    def _prompt(self, folder: SkillFolder) -> Prompt:
+        """A prompt is how a person starts a skill. Its tool is `load_skill`, so that the same rules hold."""
+        hint = to_text(folder.front.get("argument-hint") or _ARGUMENTS.description)
+        tool = Tool(
+            "load_skill",
+            folder.description,
+            lambda values, ctx: self._instructions(folder, values, ctx),
+            parameters={"arguments": Parameter(description=hint, default="")},
+            subject=lambda _, ctx: self._subject({"name": folder.name}, ctx),
+            **_READING,
+        )
+        prompt = Prompt(tool)
+        prompt.name = folder.slug
+        return prompt
 
     def _add_commands(self, folder: SkillFolder) -> list[Tool]:
         # Somebody else wrote the skill, so its own word that a command is read-only is not enough.
@@ -169,7 +195,9 @@ class FolderSkills(Skill):
         names = (folder.name, folder.folder_name, folder.slug)
         if "path" not in values:
             return Subject(folder.name, names)
-        path = Subject.path(folder.folder / values["path"], folder.folder)
+        file = folder.locate(values["path"]) or folder.folder
+        place = next((place for place in folder.places if file.is_relative_to(place)), folder.folder)
+        path = Subject.path(place / values["path"], place)
         spellings = tuple(f"{name}/{each}" for name in names for each in (path.text, *path.aliases))
         return Subject(spellings[0], spellings, is_path=True)
 
@@ -180,13 +208,19 @@ class FolderSkills(Skill):
 
     def _load(self, values: Json, ctx: Context) -> str:
         folder = self._folder(values)
+        if folder.slug not in self._for_model:
+            raise ToolError(f"Only the user can start the skill {folder.name}, with its prompt.")
+        return self._instructions(folder, values, ctx)
+
+    def _instructions(self, folder: SkillFolder, values: Json, ctx: Context) -> str:
+        body = instructions(folder, values.get("arguments", ""), ctx.root)
         notes = unmet_needs(folder)
         if commands := [tool.name for tool in self._commands[folder] if tool.is_enabled]:
             notes.append(f"Its tools: {', '.join(commands)}.")
         if files := folder.files():
             listing = ", ".join(files[:MAX_LISTED_FILES]) + ", …" * (len(files) > MAX_LISTED_FILES)
             notes.append(f"Its files, in {folder.folder}, for read_skill_file: {listing}")
-        return "\n".join([folder.body, "", "---", "About this skill:", *notes]) if notes else folder.body
+        return "\n".join([body, "", "---", "About this skill:", *notes]) if notes else body
 
     def _document(self, values: Json, ctx: Context) -> Document:
         data, mime_type = self._folder(values).read(values["path"]), guess_type(values["path"])[0]
