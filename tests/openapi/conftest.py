@@ -69,7 +69,7 @@ def application(seen, replies):
         seen.append(SimpleNamespace(target=target.decode(), body=await request.body(), **received))
         return Response(*replies.pop(0)) if replies else Response("ok")
 
-    app.add_route("/{rest:path}", record, ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"])
+    app.add_route("/{rest:path}", record, ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "QUERY", "COPY"])
     return app
 
 

@@ -147,7 +147,16 @@ class Loading:
     def _openapi(self, spec: str, document: Any, entry: Entry) -> list[Skill]:
         from ferrule.sources.openapi import openapi
 
-        return self._call(openapi, entry, spec, origin=spec, name=entry.name, document=document)
+        return self._call(
+            openapi,
+            entry,
+            spec,
+            origin=spec,
+            name=entry.name,
+            document=document,
+            root=self.root,
+            lifespan=False,
+        )
 
     def _document(self, path: Path, entry: Entry) -> list[Skill]:
         from ferrule.sources.config import hosts, tables

@@ -129,6 +129,8 @@ class HostConfig:
         self.project = project_of(path)
         self.folder = self.project or Path.cwd()
         """Where its servers start."""
+        self.optional_variables: set[str] = set()
+        """Those that its entries pass on only if they are set."""
         self._dialect = dialect_of(document, path)
         self._host_variables = host_variables(document, path)
         self._serving = [config for config in os.environ.get(SERVING, "").split(os.pathsep) if config]
@@ -207,6 +209,7 @@ class HostConfig:
             env.setdefault(name, f"${{{name}}}")
         for variable in entry.get("env_vars", ()):
             name = variable["name"] if isinstance(variable, dict) else variable
+            self.optional_variables.add(name)
             if name in os.environ:
                 env.setdefault(name, f"${{{name}}}")
         return dict(env | own)

@@ -78,6 +78,7 @@ def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path
                     skills += loading.server(Entry(own_name, resolved, path))
         except SetupError as error:
             skills.append(unusable(name, error))
+    loading.variables.used |= config.optional_variables
     return skills
 
 

@@ -1,6 +1,8 @@
 """The operations of an OpenAPI or Swagger file, as a skill."""
 
+import os
 from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,7 @@ from ferrule.core.result import Result
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.sources.credentials import Credentials
+from ferrule.sources.openapi.app import APP_URL, App, Asgi, name_of, running
 from ferrule.sources.openapi.auth import Auth
 from ferrule.sources.openapi.entries import IDEMPOTENT, READS, Entry, check_known, entries_of, selected
 from ferrule.sources.openapi.operation import VARIABLE, Operation
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def openapi(
-    spec: str | Path,
+    spec: str | Path | App,
     *,
     name: str | None = None,
     document: Any = None,
@@ -36,35 +39,48 @@ def openapi(
     variables: Mapping[str, str] | None = None,
     headers: Mapping[str, str] | None = None,
     credentials: Mapping[str, str] | None = None,
+    oauth: Mapping[str, Any] | None = None,
     tags: Iterable[str] | None = None,
     methods: Iterable[str] | None = None,
     include: Iterable[str] | None = None,
     exclude: Iterable[str] = (),
     timeout: float | None = 60,
+    root: str | Path = ".",
+    lifespan: bool = True,
 ) -> Skill:
     """A skill with a tool for each operation. What cannot be imported is named in its `problems`.
 
     Args:
-        spec: A file or URL.
-        name: The skill's name, which starts each tool's. Left out, it is the file's stem.
+        spec: A file or URL, or a FastAPI app, which is then called in this process.
+        name: The skill's name, which starts each tool's. Left out, it is the file's stem or the app's title.
         document: The file's content, if it is already parsed.
         base_url: Where requests go, in place of every server that the file names.
         variables: Values for the variables in the servers' URLs.
         headers: Sent with every request.
         credentials: By the name of a security scheme. Otherwise from `FERRULE_AUTH_<SKILL>_<SCHEME>`.
+        oauth: A `client_id` and `client_secret` to get tokens with; maybe `token_url`, `scopes`, `audience`.
         include: Globs on an operation's name or path. `tags`, `methods` and `exclude` narrow it further.
+        root: The workspace, within which a `$ref` may lead to other files.
+        lifespan: Whether to run an app's lifespan. False suits an app that a web server is running too.
     """
     headers, variables = {key: str(value) for key, value in (headers or {}).items()}, variables or {}
     for header in filter(is_secret_name, headers):
         secret_header(headers[header])
     if base_url and not _is_base_url(base_url):
         raise SetupError("base_url must start with http:// or https://, name a host, and have no query.")
-    file = Spec(spec, document, headers)
+    app = None
+    if not isinstance(spec, str | os.PathLike):
+        if not (callable(spec) and hasattr(spec, "openapi")):
+            raise SetupError(f"openapi takes a file, a URL or a FastAPI app, not a {type(spec).__name__}.")
+        app, document = spec, document or spec.openapi()
+        name, base_url = name or name_of(app), base_url or APP_URL
+        spec = name
+    file = Spec(spec, document, headers, root)
     name = name or Path(urlsplit(file.uri).path if file.is_remote else spec).stem or "api"
     skill = Skill(name, str(as_table(file.root.get("info")).get("title") or ""))
     skill.source = [file.uri, base_url, dict(variables)]
-    schemas, auth = Schemas(file), Auth(file, name, credentials)
-    skill.lifespan(partial(_connections, Credentials(headers.items(), auth.values)))
+    schemas, auth = Schemas(file), Auth(file, name, credentials, oauth)
+    skill.lifespan(partial(_connections, Credentials(headers.items(), auth.values), app, lifespan))
     entries = entries_of(file, name, skill.problems)
     urls = (server["url"] for each in entries for server in servers_of(file, each.node, each.item))
     check_known("server variable", variables, (found for url in urls for found in VARIABLE.findall(str(url))))
@@ -144,22 +160,26 @@ def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **opt
 class _Connections:
     """Listing tools should not pay for importing an HTTP client."""
 
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, app: Asgi | None) -> None:
         self._credentials = credentials
+        self._app = app
         self.opened: Client | None = None
 
     def client(self) -> "Client":
         if self.opened is None:
             from ferrule.sources.openapi.client import Client
 
-            self.opened = Client(self._credentials)
+            self.opened = Client(self._credentials, self._app)
         return self.opened
 
 
-async def _connections(credentials: Credentials) -> AsyncIterator[_Connections]:
-    connections = _Connections(credentials)
-    try:
-        yield connections
-    finally:
-        if connections.opened:
-            await connections.opened.http.aclose()
+async def _connections(
+    credentials: Credentials, app: App | None, lifespan: bool
+) -> AsyncIterator[_Connections]:
+    async with running(app, lifespan) if app else nullcontext() as asgi:
+        connections = _Connections(credentials, asgi)
+        try:
+            yield connections
+        finally:
+            if connections.opened:
+                await connections.opened.close()

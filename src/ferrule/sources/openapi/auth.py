@@ -4,10 +4,12 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
+from msgspec.structs import replace
 
-from ferrule.core.data import Json, as_table
+from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import secret
 from ferrule.core.names import suggest
@@ -15,6 +17,16 @@ from ferrule.sources.openapi.spec import Spec, Unusable, listing
 
 _TOKEN_NAMES = ("token", "access_token", "oauth_token")
 _TOKEN_NOTE = re.compile(r"(authentication|access|oauth[\d. ]*) token", re.I)
+
+
+class OAuthClient(Struct, frozen=True, forbid_unknown_fields=True):
+    """An OAuthClient is what gets a token by the client credentials grant."""
+
+    client_id: str
+    client_secret: str
+    token_url: str = ""
+    scopes: str = ""
+    audience: str = ""
 
 
 class Scheme(Struct, frozen=True):
@@ -25,10 +37,19 @@ class Scheme(Struct, frozen=True):
     value: str = ""
     """What is sent, if there is a credential."""
     is_bearer: bool = False
+    client: OAuthClient | None = None
+    """What obtains a token, if there is no value."""
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.value or self.client)
 
 
 class Auth:
-    def __init__(self, spec: Spec, skill: str, credentials: Mapping[str, str] | None) -> None:
+    def __init__(
+        self, spec: Spec, skill: str, credentials: Mapping[str, str] | None, oauth: Mapping[str, Any] | None
+    ) -> None:
+        self._client = _read_client(oauth) if oauth else None
         self._skill, self._given, self._default = skill, credentials or {}, spec.root.get("security")
         components = as_table(spec.root.get("components"))
         declared = as_table(components.get("securitySchemes") or spec.root.get("securityDefinitions"))
@@ -42,7 +63,14 @@ class Auth:
             known = suggest(name, self.schemes) or f" It has: {', '.join(self.schemes) or 'none'}."
             raise SetupError(f"The API {skill!r} has no security scheme {name!r}.{known}")
         self._undeclared = self._scheme("Authorization", {"type": "apiKey"})
+        if self._client and not any(scheme.client for scheme in self.schemes.values()):
+            if not self._client.token_url:
+                raise SetupError(
+                    f"oauth needs token_url, since the API {skill!r} has no scheme that gives one."
+                )
+            self.schemes["oauth"] = self._scheme("oauth", {"type": "oauth2"})
         self.values = [each.value for each in (*self.schemes.values(), self._undeclared) if each.value]
+        self.values += [scheme.client.client_secret for scheme in self.schemes.values() if scheme.client]
 
     def _scheme(self, name: str, node: Json) -> Scheme:
         # The prefix keeps a file from naming a variable that was set for something else.
@@ -58,7 +86,20 @@ class Auth:
         else:
             label = kind.title() if node.get("type") == "http" else "Bearer"
             sent = f"{label} {value.removeprefix(f'{label} ')}"
-        return Scheme("header", "Authorization", variable, value and sent, is_bearer=kind != "basic")
+        is_bearer = kind != "basic"
+        client = self._client_for(node, variable) if is_bearer and not value else None
+        return Scheme("header", "Authorization", variable, value and sent, is_bearer, client)
+
+    def _client_for(self, node: Json, variable: str) -> OAuthClient | None:
+        flow = as_table(as_table(node.get("flows")).get("clientCredentials"))
+        if node.get("flow") == "application":  # Swagger 2.0's name for the grant.
+            flow = node
+        client = self._client
+        client_id, client_secret = (os.environ.get(f"{variable}_CLIENT_{part}") for part in ("ID", "SECRET"))
+        if client is None and client_id and client_secret:
+            client = OAuthClient(client_id, secret(client_secret))
+        token_url = client and (client.token_url or flow.get("tokenUrl"))
+        return replace(client, token_url=str(token_url)) if client and token_url else None
 
     def choices(self, operation: Json) -> list[list[Scheme]]:
         """The sets of schemes that an operation accepts. Where the file does not say, any one may do."""
@@ -66,7 +107,11 @@ class Auth:
         if security is None:
             security = [{name: []} for name in self.schemes]
         named = [
-            [self.schemes[name] for name in as_table(each) if name in self.schemes]
+            [
+                _with_scopes(self.schemes[name], scopes)
+                for name, scopes in as_table(each).items()
+                if name in self.schemes
+            ]
             for each in listing(security)
         ]
         return [each for each in named if each]
@@ -82,14 +127,36 @@ class Auth:
         return same or None
 
 
+def _read_client(oauth: Mapping[str, Any]) -> OAuthClient:
+    settings = dict(oauth)
+    settings["scopes"] = " ".join(map(str, as_sequence(settings.get("scopes", ()))))
+    if settings.get("grant") == "client_credentials":  # As an MCP server's table says it.
+        del settings["grant"]
+    try:
+        client = convert(settings, OAuthClient)
+    except ValidationError as error:
+        raise SetupError(f"oauth: {error}") from None
+    secret(client.client_secret)
+    return client
+
+
+def _with_scopes(scheme: Scheme, scopes: Any) -> Scheme:
+    """Unless the user chose scopes, a token is asked for with just those that the operation needs."""
+    if scheme.client is None or scheme.client.scopes:
+        return scheme
+    return replace(scheme, client=replace(scheme.client, scopes=" ".join(sorted(map(str, listing(scopes))))))
+
+
 def chosen(choices: list[list[Scheme]]) -> list[Scheme]:
     """The first set that has all its credentials. With none, the server may still answer."""
-    return next((choice for choice in choices if all(each.value for each in choice)), [])
+    return next((choice for choice in choices if all(scheme.is_given for scheme in choice)), [])
 
 
 def advice(choices: list[list[Scheme]]) -> str:
     """What to tell a caller whom the server turned away."""
     if sent := chosen(choices):
+        if any(scheme.client for scheme in sent):
+            return "Check the OAuth client's scopes and audience."
         return f"Check `credentials`, or {' and '.join(each.variable for each in sent)}."
     options = dict.fromkeys(" and ".join(each.variable for each in choice) for choice in choices)
     return f"No credential was sent. The user can set {', or '.join(options)}." if options else ""

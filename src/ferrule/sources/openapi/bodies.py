@@ -22,8 +22,9 @@ class Body:
         self._schemas = schemas
         offers = []
         for media_type, media in node["content"].items():
-            schema = schemas.merged(_without_null(as_table(as_table(media).get("schema")), node))
-            offers.append((_kind(media_type, schema), media_type, schema, as_table(media)))
+            media = schemas.spec.follow(media)
+            schema = schemas.with_subtypes(_without_null(as_table(media.get("schema")), node))
+            offers.append((_kind(media_type, schema), media_type, schema, media))
         self.kind, self.media_type, schema, media = min(
             offers, key=lambda offer: (_PREFERRED.index(offer[0]), offer[1] != "application/json")
         )

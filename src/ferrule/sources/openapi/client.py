@@ -17,12 +17,13 @@ from ferrule.core.errors import ToolError
 from ferrule.core.masking import MASK, log
 from ferrule.core.result import Result
 from ferrule.sources.credentials import Credentials
+from ferrule.sources.openapi.app import MAX_BYTES, Asgi
 from ferrule.sources.openapi.auth import Scheme, advice, chosen
 from ferrule.sources.openapi.operation import Request
 from ferrule.sources.openapi.styles import escaped
+from ferrule.sources.openapi.tokens import Tokens
 from ferrule.system.downloads import read_at_most
 
-MAX_BYTES = 50_000_000
 MAX_REDIRECTS = 5
 BACKOFF_SECONDS = (0.25, 1.0)
 _TRANSIENT = (429, 502, 503, 504)
@@ -34,21 +35,52 @@ logging.getLogger("httpx2").filters += log.filters
 
 
 class Client:
-    def __init__(self, credentials: Credentials) -> None:
+    """A Client sends one API's requests: over the network, or to an `app` in this process."""
+
+    def __init__(self, credentials: Credentials, app: Asgi | None = None) -> None:
         self._credentials = credentials
         # Callers share the connections, so one caller's cookies must not be kept for the next.
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        self.http = httpx2.AsyncClient(cookies=no_cookies)
+        self._network = self.http = httpx2.AsyncClient(cookies=no_cookies)
+        if app:
+            self.http = httpx2.AsyncClient(cookies=no_cookies, transport=httpx2.ASGITransport(app))
+        self._tokens = Tokens(self._network, self.http)
+
+    async def close(self) -> None:
+        await self.http.aclose()
+        await self._network.aclose()
 
     async def call(
         self, method: str, server: str, request: Request, security: list[list[Scheme]], retry_within: float
     ) -> Result:
         """`retry_within` is the seconds that retries may take: none, if the request is not idempotent."""
+        deadline = time.monotonic() + retry_within
+        schemes = chosen(security)
+        keys = [scheme for scheme in schemes if scheme.place == "query"]
+        client = next((scheme.client for scheme in schemes if scheme.client), None)
+        token = await self._tokens.get(client, server) if client else ""
+        response, data = await self._send(method, server, request, token, keys, deadline)
+        if client and response.status_code == 401:  # The request was not applied, so it may be sent again.
+            token = await self._tokens.get(client, server, rejected=token)
+            response, data = await self._send(method, server, request, token, keys, deadline)
+
+        def concealed(text: bytes) -> bytes:
+            text = self._credentials.hidden_in_bytes(_without_keys(text, keys))
+            return Credentials((), [token]).hidden_in_bytes(text) if token else text
+
+        response.headers = httpx2.Headers([(name, concealed(value)) for name, value in response.headers.raw])
+        hint = advice(security) if response.status_code in (401, 403) else ""
+        return _result(response, concealed(data), hint)
+
+    async def _send(
+        self, method: str, server: str, request: Request, token: str, keys: list[Scheme], deadline: float
+    ) -> tuple[httpx2.Response, bytes]:
         headers = {"user-agent": f"ferrule/{__version__}", "accept-encoding": "gzip"} | request.headers
+        if token:
+            headers["authorization"] = f"Bearer {token}"
         for name, value in headers.items():
             if _CONTROLS.search(value):
                 raise ToolError(f"The header {name} cannot hold a line break or a control character.")
-        keys = [each for each in chosen(security) if each.place == "query"]
         try:
             outgoing = httpx2.Request(
                 method,
@@ -57,17 +89,9 @@ class Client:
                 content=request.content,
                 extensions={"timeout": httpx2.Timeout(None, connect=10).as_dict()},
             )
-            response, data = await self._retrying(outgoing, keys, time.monotonic() + retry_within)
+            return await self._retrying(outgoing, keys, deadline)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"The request to {server} failed: {str(error) or type(error).__name__}") from None
-        response.headers = httpx2.Headers(
-            [(name, self._concealed(value, keys)) for name, value in response.headers.raw]
-        )
-        hint = advice(security) if response.status_code in (401, 403) else ""
-        return _result(response, self._concealed(data, keys), hint)
-
-    def _concealed(self, data: bytes, keys: list[Scheme]) -> bytes:
-        return self._credentials.hidden_in_bytes(_without_keys(data, keys))
 
     async def _retrying(
         self, request: httpx2.Request, keys: list[Scheme], deadline: float

@@ -12,9 +12,10 @@ from ferrule.core.errors import SetupError
 from ferrule.core.names import distinct_name, legal_name, suggest
 from ferrule.sources.openapi.spec import Spec, Unusable, listing
 
-READS = ("GET", "HEAD")
+READS = ("GET", "HEAD", "QUERY")
 IDEMPOTENT = (*READS, "PUT", "DELETE", "OPTIONS", "TRACE")
 METHODS = (*IDEMPOTENT, "POST", "PATCH")
+_METHOD_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Entry(Struct):
@@ -51,16 +52,20 @@ def _listed(file: Spec, problems: list[str]) -> Iterator[Entry]:
         except Unusable as error:
             problems.append(f"{path} is skipped: {error}")
             continue
-        for key, node in item.items():
-            if (method := str(key).upper()) in METHODS:
-                try:
-                    if key != method.lower() and method.lower() in item:
-                        raise Unusable(f"{key} repeats {method.lower()}")
-                    if not isinstance(node, dict):
-                        raise Unusable("it is not an object")
-                    yield Entry(method, str(path), item, file.follow(node))
-                except Unusable as error:
-                    problems.append(f"{method} {path} is skipped: {error}")
+        operations = [(key, node) for key, node in item.items() if str(key).upper() in METHODS]
+        operations += as_table(item.get("additionalOperations")).items()
+        for key, node in operations:
+            method = key.upper()
+            try:
+                if key != method.lower() and method.lower() in item:
+                    raise Unusable(f"{key} repeats {method.lower()}")
+                if not _METHOD_NAME.fullmatch(method):
+                    raise Unusable("that is not the name of a method")
+                if not isinstance(node, dict):
+                    raise Unusable("it is not an object")
+                yield Entry(method, str(path), item, file.follow(node))
+            except Unusable as error:
+                problems.append(f"{method} {path} is skipped: {error}")
 
 
 def _named(entries: list[Entry], skill: str) -> list[Entry]:
@@ -101,7 +106,7 @@ def selected(
         kept = [each for each in kept if any(tag in tags for tag in each.tags)]
     if "methods" in given:
         methods = [method.upper() for method in given["methods"]]
-        check_known("method", methods, METHODS)
+        check_known("method", methods, [*METHODS, *(entry.method for entry in entries)])
         kept = [each for each in kept if each.method in methods]
     return [each for each in kept if "include" not in given or each.matches(given["include"])]
 

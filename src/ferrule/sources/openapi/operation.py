@@ -10,14 +10,20 @@ from msgspec import Struct
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
 from ferrule.sources.openapi.auth import Auth, chosen
-from ferrule.sources.openapi.bodies import Body, swagger_body
+from ferrule.sources.openapi.bodies import FORM, Body, swagger_body
 from ferrule.sources.openapi.schemas import Schemas
 from ferrule.sources.openapi.spec import Unusable, listing
 from ferrule.sources.openapi.styles import Style, escaped, escaped_for_cookie, escaped_lightly
 from ferrule.sources.openapi.uploads import Uploads
 
 VARIABLE = re.compile(r"\{([^{}]+)\}")
-_DEFAULT_STYLES = {"path": "simple", "query": "form", "header": "simple", "cookie": "form"}
+_DEFAULT_STYLES = {
+    "path": "simple",
+    "query": "form",
+    "querystring": "form",
+    "header": "simple",
+    "cookie": "form",
+}
 _CLIENT_HEADERS = {"accept", "content-type", "content-length", "host", "transfer-encoding", "connection"}
 
 
@@ -54,7 +60,7 @@ class Operation:
         for each in self._declared(item, node):
             if (schemes := auth.stands_for(each, self.security)) is not None:
                 # It goes with whichever other credentials the operation takes, or else alone.
-                given = [scheme for scheme in schemes if scheme.value][:1]
+                given = [scheme for scheme in schemes if scheme.is_given][:1]
                 self.security = [given + old for old in self.security] + [[new] for new in schemes]
             elif each["in"] != "header" or each["name"].lower() not in {*_CLIENT_HEADERS, *self._headers}:
                 declared.append(each)
@@ -100,7 +106,7 @@ class Operation:
     def _add_parameter(self, node: Json, schemas: Schemas) -> None:
         place, name = node["in"], node["name"]
         media = next(iter(as_table(node.get("content")).values()), None)
-        raw = node.get("schema") or as_table(media).get("schema") or node
+        raw = node.get("schema") or self._spec.follow(media).get("schema") or node
         schema = schemas.merged(raw) | {
             key: node[key] for key in ("description", "deprecated") if node.get(key)
         }
@@ -109,6 +115,8 @@ class Operation:
             schema.pop("required", None)
         argument = self._add_argument(name, place, schema, node.get("required") in (True, "true"))
         style = Style.read(node, _DEFAULT_STYLES[place], self._spec.is_swagger)
+        if place == "querystring" and FORM in node.get("content", ()) and schema.get("type") != "string":
+            place = "query"  # A form's fields are written as those of an exploded object are.
         self._parameters[argument] = Parameter(place, name, style)
 
     def _add_body(self, body: Body) -> dict[str, list[str]]:
@@ -140,10 +148,13 @@ class Operation:
     async def request(self, arguments: Json, uploads: Uploads) -> Request:
         path_values: dict[str, str] = {}
         pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": [], "header": []}
+        whole_query = ""
         for argument, each in self._parameters.items():
             value = arguments.get(argument)
             if each.place == "path":
                 path_values[each.name] = _path_value(argument, each, value)
+            elif value is not None and each.place == "querystring":
+                whole_query = each.style.text(each.name, value, escaped)
             elif value is not None and each.place == "header":
                 pairs["header"].append((each.name, each.style.text(each.name, value, str)))
             elif value is not None and each.place == "cookie":
@@ -173,7 +184,7 @@ class Operation:
             VARIABLE.sub(lambda match: path_values[match[1].strip("+*")], template)
             for template in (self._path, self._query)
         )
-        query = "&".join(filter(None, [fixed, *map("=".join, pairs["query"])]))
+        query = "&".join(filter(None, [fixed, whole_query, *map("=".join, pairs["query"])]))
         return Request(f"/{path.removeprefix('/')}{'?' * bool(query)}{query}", headers, content)
 
     def _accept(self) -> str:

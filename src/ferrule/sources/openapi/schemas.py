@@ -6,7 +6,9 @@ from typing import Any
 from ferrule.core.data import Json, as_table, to_data, to_text
 from ferrule.core.schema.patterns import compiles
 from ferrule.sources.openapi.spec import Spec, listing
+from ferrule.sources.openapi.subtypes import Subtypes, property_name
 
+MAX_SUBTYPES = 100
 UNIONS = ("oneOf", "anyOf")
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")}
 _TYPES |= {"file": "string", "int": "integer", "long": "integer", "float": "number", "bool": "boolean"}
@@ -24,6 +26,7 @@ class Schemas:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self._subtypes = Subtypes(spec)
         self._names: dict[int, str] = {}
         self._targets: dict[str, Any] = {}
         self._extensions: dict[str, Json] = {}
@@ -37,7 +40,7 @@ class Schemas:
             name = pending.pop()
             if name not in self._converted:
                 uses: set[str] = set()
-                self._converted[name] = self._convert(self.merged(self._targets[name]), uses), uses
+                self._converted[name] = self._convert(self.with_subtypes(self._targets[name]), uses), uses
             definitions[name], uses = self._converted[name]
             pending.update(each for each in uses if each not in definitions)
         return schema | {"$defs": dict(sorted(definitions.items()))} if definitions else schema
@@ -63,6 +66,37 @@ class Schemas:
                 else:
                     whole[key] = value
         return whole
+
+    def with_subtypes(self, raw: Any) -> Json:
+        """Return `merged`, with the fields of any subtypes as optional ones that say when they apply."""
+        schema = self.merged(raw)
+        if "discriminator" not in schema or schema.keys() & set(UNIONS):
+            return schema
+        subtypes = self._subtypes.of(raw, schema["discriminator"])
+        if len(subtypes) > MAX_SUBTYPES:  # The root of a whole API's types would fill the model's context.
+            return schema | {"additionalProperties": True}
+        selector, inherited = property_name(schema["discriminator"]), as_table(schema.get("properties"))
+        shapes: dict[str, list[Any]] = {}
+        uses: dict[str, list[str]] = {}
+        for subtype in subtypes:
+            own = self.merged(subtype.schema)
+            for name, field in as_table(own.get("properties")).items():
+                if name in inherited or name == selector or self.is_read_only(field):
+                    continue
+                if field not in shapes.setdefault(name, []):
+                    shapes[name].append(field)
+                need = " (required)" if name in required_names(own) else ""
+                uses.setdefault(name, []).extend(tag + need for tag in subtype.tags)
+        properties = dict(inherited)
+        for name, fields in shapes.items():
+            field = {"anyOf": fields} if len(fields) > 1 else as_table(fields[0])
+            properties[name] = _with_note(field, f"Only where {selector} is {', '.join(uses[name])}.")
+            if field.get("required") is True:
+                del properties[name]["required"]
+        if tags := [tag for subtype in subtypes for tag in subtype.tags]:
+            field = as_table(inherited.get(selector, {"type": "string"}))
+            properties[selector] = _with_note(field, f"Selects a subtype: {', '.join(tags)}.")
+        return schema | {"properties": properties}
 
     def _gather(self, raw: Any, parts: dict[int, Json], seen: set[int]) -> None:
         if not isinstance(raw, dict) or id(raw) in seen:
@@ -168,6 +202,10 @@ def required_names(node: Json) -> list[str]:
     listed = [name for name in listing(node.get("required")) if isinstance(name, str)]
     properties = as_table(node.get("properties")).items()
     return listed + [name for name, each in properties if as_table(each).get("required") is True]
+
+
+def _with_note(schema: Json, note: str) -> Json:
+    return schema | {"description": f"{schema.get('description') or ''} {note}".strip()}
 
 
 def _extended(inherited: Json, own: Json) -> Json:

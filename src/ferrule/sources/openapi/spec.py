@@ -1,5 +1,6 @@
 """An OpenAPI description, and the places that its `$ref`s lead to."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,13 @@ def listing(value: Any) -> list[Any]:
 
 
 class Spec:
-    def __init__(self, source: str | Path, document: Any, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: str | Path, document: Any, headers: Mapping[str, str], workspace: str | Path
+    ) -> None:
         self.is_remote = is_url(str(source))
         self.uri = str(source) if self.is_remote else Path(source).resolve().as_uri()
         self._source, self._headers = source, headers
+        self._workspace = Path(workspace).expanduser().resolve()
         if document is None:
             document = self._download(self.uri) if self.is_remote else read_document(Path(source))
         self.root = as_table(document)
@@ -41,6 +45,8 @@ class Spec:
             )
         self.is_swagger = self.version.startswith("2")
         self._files: dict[str, Any] = {"": self.root, self.uri: self.root}
+        if isinstance(own_uri := self.root.get("$self"), str):
+            self._files[urljoin(self.uri, own_uri)] = self.root
 
     def follow(self, node: Any) -> Json:
         """The object at the end of any `$ref`s. What stands beside a `$ref` overrides its target."""
@@ -75,14 +81,23 @@ class Spec:
         """Someone else wrote the description, so it may not make Ferrule read whatever it likes."""
         from urllib.request import url2pathname
 
+        from ferrule.workspace.sensitive import looks_secret
+
         parts = urlsplit(uri)
         if parts[:2] != urlsplit(self.uri)[:2]:
             raise SetupError(f"$ref {uri} is on another host, and is not fetched")
         if self.is_remote:
             return self._download(uri)
         path = Path(url2pathname(parts.path)).resolve()
-        if not path.is_relative_to(Path(self._source).resolve().parent):
-            raise SetupError(f"$ref {path} is outside the folder of the OpenAPI file")
+        folder = Path(self._source).resolve().parent
+        if not path.is_relative_to(folder):
+            if not (path.is_relative_to(self._workspace) and folder.is_relative_to(self._workspace)):
+                raise SetupError(
+                    f"$ref {path} is outside the folder of the OpenAPI file. --root can name a wider one"
+                )
+            steps = path.relative_to(self._workspace).parts
+            if any(step.startswith(".") for step in steps) or looks_secret("/".join(steps)):
+                raise SetupError(f"$ref {path} is hidden or may hold secrets, and is not read")
         return read_document(path)
 
     def _download(self, url: str) -> Any:
@@ -119,4 +134,8 @@ def _anchored(document: Any, uri: str) -> Any:
             pending += node.values() if isinstance(node, dict) else node
             if isinstance(node, dict) and isinstance(node.get("$ref"), str):
                 node["$ref"] = urljoin(uri, node["$ref"])
+            mapping = as_table(as_table(as_table(node).get("discriminator")).get("mapping"))
+            for tag, target in mapping.items():
+                if isinstance(target, str) and re.search(r"[#/]|\.(json|ya?ml)$", target):  # Not a bare name.
+                    mapping[tag] = urljoin(uri, target)
     return document

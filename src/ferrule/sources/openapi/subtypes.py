@@ -1,0 +1,78 @@
+"""The subtypes of a schema that has a discriminator. They name their parent, which does not name them."""
+
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from ferrule.core.data import Json, as_table
+from ferrule.sources.openapi.spec import Spec, Unusable, listing
+
+
+class Subtype(Struct):
+    schema: Json
+    tags: list[str]
+    """The values of the discriminator that select it."""
+
+
+def property_name(discriminator: Any) -> str:
+    """Swagger 2.0's discriminator is just the name."""
+    return str(discriminator.get("propertyName") if isinstance(discriminator, dict) else discriminator)
+
+
+class Subtypes:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        components = as_table(spec.root.get("components"))
+        self._named = as_table(components.get("schemas") or spec.root.get("definitions"))
+        self._named_ids = set(map(id, self._named.values()))
+
+    def of(self, raw: Json, discriminator: Any) -> list[Subtype]:
+        """Return the schemas that can stand in for one, whose discriminator is its own or a parent's."""
+        parent = self._without_wrappers(raw)
+        mapped: dict[int, Subtype] = {}
+        for tag, target in as_table(as_table(discriminator).get("mapping")).items():
+            if schema := self._find(str(target)):
+                mapped.setdefault(id(schema), Subtype(schema, [])).tags.append(tag)
+        # An inherited mapping also lists the schema's siblings.
+        found = dict(mapped) if "discriminator" in parent else {}
+        pending, seen = [parent], {id(parent)}
+        while pending:
+            for name, child in self._children.get(id(pending.pop()), ()):
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    pending.append(child)
+                    tag = child.get("x-ms-discriminator-value") or child.get("x-discriminator-value") or name
+                    found[id(child)] = mapped.get(id(child)) or Subtype(child, [str(tag)])
+        found.pop(id(parent), None)
+        return list(found.values())
+
+    def _without_wrappers(self, raw: Json) -> Json:
+        """Follow `$ref`s, and an `allOf` that only puts a note beside one."""
+        seen = set()
+        while id(raw) not in seen and id(raw) not in self._children and "discriminator" not in raw:
+            seen.add(id(raw))
+            parts = listing(raw.get("allOf"))
+            if isinstance(raw.get("$ref"), str):
+                raw = as_table(self._spec.target(raw["$ref"]))
+            elif len(parts) == 1 and "properties" not in raw and id(raw) not in self._named_ids:
+                raw = as_table(parts[0])
+        return raw
+
+    def _find(self, name_or_ref: str) -> Json:
+        try:
+            return as_table(self._named.get(name_or_ref) or self._spec.target(name_or_ref))
+        except Unusable:
+            return {}  # A subtype that is missing is no reason to lose the operation.
+
+    @cached_property
+    def _children(self) -> dict[int, list[tuple[str, Json]]]:
+        """The named schemas, by the id of each schema that they extend."""
+        children: dict[int, list[tuple[str, Json]]] = {}
+        for name, schema in self._named.items():
+            if isinstance(ref := as_table(schema).get("$ref"), str):
+                schema = self._find(ref)
+            for part in listing(as_table(schema).get("allOf")):
+                if isinstance(ref := as_table(part).get("$ref"), str) and (parent := self._find(ref)):
+                    children.setdefault(id(parent), []).append((name, schema))
+        return children
