@@ -148,6 +148,7 @@ class FolderSkills(Skill):
             lambda values, ctx: self._instructions(folder, values, ctx),
             parameters={"arguments": Parameter(description=hint, default="")},
             subject=lambda _, ctx: self._subject({"name": folder.name}, ctx),
+            extra={"name": folder.slug},
             **_READING,
         )
         prompt = Prompt(tool)
