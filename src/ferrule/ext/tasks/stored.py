@@ -31,7 +31,7 @@ def created_at(id: str) -> float:
     return int(id[:_STAMP], 16) / 1e9
 
 
-class Job(ApprovedCall, frozen=True):
+class Job(ApprovedCall, frozen=True, kw_only=True):
     """A Job is a queued `ApprovedCall`, with what its run needs to know of the request."""
 
     capabilities: Json
