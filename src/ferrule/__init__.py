@@ -19,7 +19,7 @@ _NAMES = {
     "core.words": "search_terms",
     "mcp.server.http.auth": "OAuth Tokens",
     "serving": "asgi serve",
-    "runtime.callbacks": "Approval",
+    "core.approval": "Approval",
     "core.masking": "secret",
     "policy.policy": "Policy",
     "system.process": "Child Output run_command",

@@ -1,5 +1,6 @@
 from ferrule import testing as testing
 from ferrule.assembly import Runtime as Runtime
+from ferrule.core.approval import Approval as Approval
 from ferrule.core.content import Audio as Audio
 from ferrule.core.content import Document as Document
 from ferrule.core.content import Image as Image
@@ -36,7 +37,6 @@ from ferrule.providers import anthropic as anthropic
 from ferrule.providers import gemini as gemini
 from ferrule.providers import openai as openai
 from ferrule.runtime.call import Call as Call
-from ferrule.runtime.callbacks import Approval as Approval
 from ferrule.runtime.session import Session as Session
 from ferrule.serving import asgi as asgi
 from ferrule.serving import serve as serve

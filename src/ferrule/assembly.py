@@ -26,7 +26,7 @@ class Runtime(BaseRuntime):
         after: Hooks that see each call that ran, with its result. One may return a new result.
         transforms: Changes to what the skills offer, applied in order.
         search: Show a model a way to search the tools, in place of the tools.
-        state: The URL of a PostgreSQL database in which replicas share what they remember.
+        state: A SQLite file, or a PostgreSQL database's URL, in which processes share what they remember.
         audit: A file that gets a line of JSON for each call.
     """
 
@@ -41,7 +41,7 @@ class Runtime(BaseRuntime):
         after: Iterable[AfterHook] = (),
         transforms: Iterable[Transform] = (),
         search: bool | Literal["lexical", "semantic"] = False,
-        state: Store | str | None = None,
+        state: Store | str | os.PathLike[str] | None = None,
         audit: str | os.PathLike[str] | None = None,
     ) -> None:
         transforms = list(transforms)
@@ -77,8 +77,8 @@ class Runtime(BaseRuntime):
         return observers
 
 
-def _store_for(state: Store | str | None) -> Store:
-    if isinstance(state, str):
+def _store_for(state: Store | str | os.PathLike[str] | None) -> Store:
+    if isinstance(state, str | os.PathLike):
         from ferrule.runtime.store.sql import store_from_url
 
         return store_from_url(state)

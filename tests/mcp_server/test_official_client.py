@@ -43,7 +43,7 @@ async def test_tools_progress_logs_and_cancellation(connect):
         assert tools["add"].annotations.read_only_hint
         assert (await client.call_tool("add", {"a": "2", "b": None})).structured_content == {"result": 3}
         assert (await client.call_tool("add", {"a": True})).is_error
-        assert "--allow delete" in await text(client, "delete", title="a")
+        assert "ferrule approve" in await text(client, "delete", title="a")
         await client.call_tool("nap", {"seconds": 0.1}, progress_callback=note)
         assert sorted(seen, key=str) == [(1, 2, "napping"), "going to sleep"]
         with pytest.raises(TimeoutError):

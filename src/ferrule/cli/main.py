@@ -18,6 +18,8 @@ COMMANDS = {
     "prompt": "render a prompt",
     "serve": "serve sources over MCP",
     "explain": "show the verdict on a call, without running it",
+    "approve": "answer the calls that wait for approval",
+    "grants": "list and revoke saved grants",
     "search": "find the tools that suit a task",
     "export": "print tools in a provider's format, or write a skill folder",
     "check": "find faults in tool definitions",

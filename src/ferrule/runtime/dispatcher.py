@@ -17,7 +17,6 @@ from ferrule.runtime.context import CallContext
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.errors import error_result, mask_result
 from ferrule.runtime.handler import HandlerRunner
-from ferrule.runtime.judge import judge
 from ferrule.runtime.lifespans import OpenSkill
 from ferrule.runtime.middleware import build_middleware_stack
 from ferrule.runtime.pipeline import Pipeline, validate
@@ -146,7 +145,7 @@ class Dispatcher:
         """Return the verdict that a call would get, without running it. Raises `Invalid`."""
 
         async def judge_only(call: Call) -> Result:
-            await judge(await validate(call), self.catalog)
+            await self.pipeline.explain(await validate(call))
             return Result()
 
         try:

@@ -77,6 +77,10 @@ class Pipeline:
             return await self.authorize(call, earlier)
         return await self.authorize(call, replace(approved, by_person=settlement != "grant"))
 
+    async def explain(self, call: Call) -> None:
+        """Record the verdict on a valid call, with grants counted, and ask nobody."""
+        call.record.verdict = await self.approvals.explain(call, await judge(call, self.catalog))
+
     async def _run_middleware(self, call: Call, approved: ApprovedCall) -> Result:
         """Run the handler inside the middleware, which may wait, change the arguments, or try again."""
         approved_arguments = checksum(call.arguments)
