@@ -83,6 +83,10 @@ class Context(Protocol):
     def address(self, uri: str) -> str:
         """The URI at which hosts read a resource of an imported server, should another offer the same."""
 
+    @property
+    def capabilities(self) -> Json:
+        """The host's capabilities, as MCP spells them."""
+
     def can_ask(self, capability: str = "elicitation") -> bool:
         """Whether the host takes questions of a kind: `elicitation`, `sampling` or `roots`."""
 

@@ -14,6 +14,7 @@ from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError
 from ferrule.core.resource import Completer, Prompt, Resource
 from ferrule.core.tool import Flag, Tool, ToolOptions
+from ferrule.core.upstream import Upstream
 from ferrule.core.verdict import Caller
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -83,6 +84,10 @@ class Skill:
         self.lifespans: list[Callable[[], Any]] = []
         self.ready: Callable[[], Awaitable[object]] | None = None
         """Awaited once every skill is open, so that slow starts overlap."""
+        self.upstream: Upstream | None = None
+        """The MCP server behind the skill, if there is one. Its `status()` says how it is doing."""
+        self.instructions = ""
+        """What that server tells a model about its tools."""
         self.on_conversation_end: list[Callable[[Caller, str], None]] = []
         """Functions that get the caller and the id of each conversation that ends while the skill is open."""
         self.extensions: list[Extension] = []

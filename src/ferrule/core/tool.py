@@ -98,6 +98,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     """Where its relative paths may start, other than at the root. Deny and ask rules try both."""
     enabled: bool | Callable[[], bool] = True
     why_disabled: str = ""
+    callers: frozenset[str] | None = None
+    """The ids of the only callers for whom it exists, since their own instances of a server offer it."""
     permission: Permission | None = None
     subject: Subjects | None = None
     """What the brackets of a rule match: the name of a parameter, or a function."""
@@ -191,6 +193,9 @@ class Tool(msgspec.Struct, eq=False, dict=True):
             return self.enabled is True or (callable(self.enabled) and bool(self.enabled()))
         except Exception:
             return False
+
+    def exists_for(self, caller_id: str) -> bool:
+        return self.callers is None or caller_id in self.callers
 
     @cached_property
     def validator(self) -> Validator:

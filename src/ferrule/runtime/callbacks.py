@@ -43,6 +43,10 @@ class ClientCallbacks:
     def log(self, message: str, level: LogLevel) -> None:
         pass
 
+    @property
+    def capabilities(self) -> Json:
+        return {kind: {} for kind in ("elicitation", "sampling", "roots") if self.can_ask(kind)}
+
     def can_ask(self, capability: str) -> bool:
         return False
 

@@ -11,10 +11,12 @@ from ferrule.core.resource import Prompt, Resource
 from ferrule.core.skill import Entry, Item, Skill, key_of
 from ferrule.core.tool import Tool
 from ferrule.core.transform import Route, Toolset, Transform, TransformedSkill
+from ferrule.core.upstream import Upstream
 from ferrule.core.verdict import Caller
 from ferrule.policy.policy import Policy
 from ferrule.policy.rules import Rule
-from ferrule.runtime.addresses import Addresses, prefix_of
+from ferrule.runtime.addresses import Addresses, UnlistedResources, prefix_of
+from ferrule.runtime.apps import is_visible_to
 from ferrule.runtime.bounds import paging_skill
 
 Listener = Callable[[str, str | None], None]
@@ -54,6 +56,10 @@ class Catalog:
     def tool_list(self) -> Sequence[Tool]:
         return [entry.item for entry in list(self.tools.values())]  # A thread may be reading it.
 
+    @cached_property
+    def upstreams(self) -> Sequence[Upstream]:
+        return [skill.upstream for skill in self.skills.values() if skill.upstream]
+
     def check_new(self, skill: Skill) -> None:
         """Raise `DefinitionError` unless this is a skill with a name that is free."""
         if not isinstance(skill, Skill):
@@ -91,6 +97,7 @@ class Catalog:
                 self._names_by_former_name[item.former_name] = item.name
         vars(self).pop("addresses", None)
         vars(self).pop("tool_list", None)
+        vars(self).pop("upstreams", None)
         self._cached_rules.cache_clear()
         if self.listeners:
             for kind in {key_of(item)[0] for item in removed + added}:
@@ -111,6 +118,8 @@ class Catalog:
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
         """Return whether a caller is shown a tool: it is enabled, and not denied outright."""
+        if not tool.exists_for(caller.id):
+            return False
         return tool.is_enabled and not (self.policy.rules and self.policy.hides(tool, caller))
 
     def list_tools(self, caller: Caller) -> list[Tool]:
@@ -118,7 +127,9 @@ class Catalog:
 
     def list_resources(self, caller: Caller) -> list[Resource]:
         entries = [entry for entry in self.resources.values() if self.offers(entry.item.tool, caller)]
-        return [self.addresses.listed(entry) for entry in entries]
+        return [
+            self.addresses.listed(entry) for entry in entries if not isinstance(entry.item, UnlistedResources)
+        ]
 
     def list_prompts(self, caller: Caller) -> list[Prompt]:
         return [entry.item for entry in self.prompts.values() if self.offers(entry.item.tool, caller)]
@@ -126,7 +137,7 @@ class Catalog:
     def prompt(self, name: str, caller: Caller) -> Entry[Prompt]:
         """Find a prompt. Raises `NotFound`."""
         entry = self.prompts.get(name)
-        if entry is None or not entry.item.tool.is_enabled:
+        if entry is None or not (entry.item.tool.is_enabled and entry.item.tool.exists_for(caller.id)):
             known_names = (prompt.name for prompt in self.list_prompts(caller))
             raise NotFound(f"Unknown prompt {name[:100]!r}.{suggest(name, known_names)}")
         return entry
@@ -164,12 +175,12 @@ class _AllTools:
         return self._catalog.tool_list
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
-        return self._catalog.offers(tool, caller)
+        return self._catalog.offers(tool, caller) and is_visible_to("model", tool)
 
     def route(self, name: str, arguments: Any, caller: Caller) -> Route:
         catalog = self._catalog
         entry = catalog.tools.get(name)
-        if entry is None:
+        if entry is None or not entry.item.exists_for(caller.id):
             if name in catalog.paging.tools:
                 return catalog.paging, catalog.paging.tools[name], arguments
             known_names = (tool.name for tool in catalog.list_tools(caller))

@@ -118,6 +118,10 @@ class CallContext(Context):
             raise ValueError(f"A log level is one of {', '.join(get_args(LogLevel))}.")
         return self._notify(partial(self._call.client.log, mask(str(message)), level))
 
+    @property
+    def capabilities(self) -> Json:
+        return self._call.client.capabilities
+
     def can_ask(self, capability: str = "elicitation") -> bool:
         return self._call.client.can_ask(capability)
 

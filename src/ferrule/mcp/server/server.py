@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import ferrule
 from ferrule.core.data import Json
-from ferrule.core.masking import log
 from ferrule.core.skill import Extension
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import INVALID_PARAMS, MODERN, Message, ProtocolError
@@ -16,6 +15,7 @@ from ferrule.mcp.server.methods import LEGACY_METHODS, MODERN_METHODS, checked_l
 from ferrule.mcp.server.request import Method, Request
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
+from ferrule.runtime.upstreams import log_warnings, wait_for_upstreams
 from ferrule.system.tasks import settle, start_task
 
 if TYPE_CHECKING:
@@ -58,8 +58,7 @@ class Server:
             for name in extension.methods.keys() & LEGACY_METHODS.keys():
                 self._legacy_methods[name] = extension.methods[name]
         self._suspended: SuspendedRequests | None = None
-        for line in runtime.warnings():
-            log.warning("%s", line)
+        self._warnings = log_warnings(runtime)
 
     def receive(
         self, message: Message, connection: Connection, session: Session, stream: ResponseStream
@@ -103,12 +102,20 @@ class Server:
 
     def close(self) -> None:
         self.stop()
+        if self._warnings:
+            self._warnings.cancel()
         if self._suspended:
             self._suspended.close()
 
     async def _serve(self, request: Request) -> None:
         try:
             method = self._method_for(request)
+            catalog = self.runtime.catalog
+            if catalog.upstreams:
+                caller = request.session.caller
+                await wait_for_upstreams(
+                    catalog, request.method, request.params, caller, request.capabilities
+                )
             if "requestState" in request.params and request.modern:
                 await self._suspended_requests().resume(request)
             elif self._middleware:
@@ -143,9 +150,11 @@ class Server:
     def _instructions(self) -> str:
         lines = []
         for skill in self.runtime.skills.values():
-            # An imported server's own words would reach the model as instructions, unfenced.
+            # A server's instructions are pinned. The description of another import would not be.
             is_imported = any(tool.imported for tool in skill.tools.values())
-            if skill.description and not is_imported:
+            if skill.instructions:
+                lines.append(f"{skill.name}: {skill.instructions}")
+            elif skill.description and not is_imported:
                 lines.append(f"{skill.name}: {skill.description}")
         return "\n".join(lines)
 
