@@ -47,9 +47,10 @@ def ferrule(path: str) -> list[str]:
 
 
 def sum_case(tool: str) -> wire.Case:
-    """The structured answer is the one checked, since Ferrule fences the text as untrusted."""
+    """The answer is looked for among the lines, since Ferrule fences the text as untrusted."""
     _, arguments, _ = wire.sum_case(tool)
-    return tool, arguments, lambda result: result["structuredContent"] == {"result": sum(arguments.values())}
+    total = str(sum(arguments.values()))
+    return tool, arguments, lambda result: total in result["content"][0]["text"].splitlines()
 
 
 def call_figures(command: list[str], prefix: str = "") -> dict[str, float]:
@@ -68,7 +69,7 @@ def call_figures(command: list[str], prefix: str = "") -> dict[str, float]:
 def ready_seconds(folder: str, commands: list[list[str]]) -> float:
     start = time.perf_counter()
     with wire.running(ferrule(config(folder, commands))) as process:
-        if wire.Stdio(process, LEGACY).list_tools() != 4 * len(commands):
+        if wire.Stdio(process, LEGACY).list_tools() != 4 * len(commands) + 1:
             sys.exit("the tool list is incomplete")
         return time.perf_counter() - start
 

@@ -29,7 +29,7 @@ def converse(wire):
     def listed():
         return {tool["name"] for tool in wire.ask("tools/list")["result"]["tools"]}
 
-    expected = {"handbook__read_text_file", "handbook__list_directory", "add", "tickets__read"}
+    expected = {"handbook__read_text_file", "handbook__list_directory", "add", "tickets__read", "read_result"}
     until(lambda: listed() == expected | {"stock__level", "stock__order", "count_words"}, 60)
     assert "5" in say("add", a=2, b=3)
     assert "10 returns.md" in say("count_words", page="returns.md")

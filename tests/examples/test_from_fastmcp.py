@@ -33,6 +33,7 @@ async def transcript(name):
     )
     async with Client(server) as client:
         tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+        tools.pop("read_result", None)  # Ferrule's own, for long results.
         results = [await client.call_tool(*call) for call in CALLS]
         resource = (await client.read_resource("todo://2")).contents[0].text
         prompt = (await client.get_prompt("plan_day", {"hours": "4"})).messages[0].content.text

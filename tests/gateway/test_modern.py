@@ -105,6 +105,6 @@ def test_a_url_is_a_source_and_a_header_carries_its_token():
         )
         wrong = ferrule("list", server.url, "--header", "Authorization: Bearer a-wrong-token")
         without = ferrule("list", server.url, env=os.environ | {"BROWSER": "true"})
-    assert len(json.loads(right.stdout)["tools"]) == 3
+    assert len(json.loads(right.stdout)["tools"]) == 4
     assert wrong.returncode == 2 and "HTTP 401" in wrong.stderr and "a-wrong-token" not in wrong.stderr
     assert without.returncode == 2 and "--header" in without.stderr

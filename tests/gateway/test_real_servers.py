@@ -104,12 +104,15 @@ def test_definitions_and_results_arrive_as_the_server_gave_them(tmp_path):
     with Wire(*command, **host) as direct, Wire(*FERRULE, "serve", source, **host) as gateway:
         theirs = direct.ask("tools/list")["result"]["tools"]
         ours = {each["name"]: each for each in gateway.ask("tools/list")["result"]["tools"]}
-        assert len(theirs) == len(ours) > 10
+        assert len(theirs) == len(ours.keys() - {"read_result"}) > 10
         for tool in theirs:
             passed = ours[f"ev__{tool['name']}"]
-            for field in ("title", "description", "inputSchema", "outputSchema", "_meta"):
+            for field in ("title", "description", "inputSchema", "_meta"):
                 assert passed.get(field) == tool.get(field)
             assert passed["annotations"].items() >= tool.get("annotations", {}).items()
+            if "outputSchema" in tool:
+                fields = passed["outputSchema"]["properties"]
+                assert fields.items() >= tool["outputSchema"]["properties"].items()
         for name, arguments in {
             "get-tiny-image": {},
             "get-structured-content": {"location": "Chicago"},

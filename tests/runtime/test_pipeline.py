@@ -216,7 +216,7 @@ async def test_a_long_result_is_bounded_and_can_be_paged(skill):
         assert len(result.text) < 50_000
         assert result.value == result.whole.text == text
         assert result.text.endswith(text[-100:])
-        page, read = result.text, result.text.partition("\n\n[")[0]
+        page, read = result.text, result.text.split("\n\n")[1]
         while onward := re.search(r'id "(\w+)" and offset (\d+)', page):
             id = onward[1]
             page = (await client.call("read_result", id=id, offset=onward[2])).text

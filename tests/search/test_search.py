@@ -75,6 +75,6 @@ def test_from_the_command_line_and_over_mcp():
     listed = ferrule("search", "adding integers", FIXTURES / "unruly.py", "--json", "--ranking", "lexical")
     assert json.loads(listed.stdout)["tools"][0]["name"] == "add"
     with Wire(*FERRULE, "serve", FIXTURES / "unruly.py", "--search") as wire:
-        assert len(wire.ask("tools/list")["result"]["tools"]) == 3
+        assert len(wire.ask("tools/list")["result"]["tools"]) == 4
         assert wire.call("call_read_only_tool", name="add", arguments={"a": 1})["content"][0]["text"] == "2"
         assert wire.call("call_read_only_tool", name="join", arguments={"words": []})["isError"]

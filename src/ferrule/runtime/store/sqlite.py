@@ -3,9 +3,8 @@
 import sqlite3
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import count
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -87,18 +86,3 @@ def local_folder(root: Path, skill_names: Iterable[str], number: int = 0) -> Pat
     except OSError as error:
         raise SetupError(f"Cannot make the folder {folder}: {error.strerror}") from None
     return folder
-
-
-@contextmanager
-def claimed_folder(root: Path, skill_names: Iterable[str]) -> Iterator[Path]:
-    """The first folder that no running server has, so a restart finds its own again.
-
-    Servers that run side by side get one each: their credentials or policies may differ.
-    """
-    with ExitStack() as stack:
-        for number in count():
-            folder = local_folder(root, skill_names, number)
-            with suppress(Timeout):
-                stack.enter_context(FileLock(folder / "server.lock", blocking=False, thread_local=False))
-                break
-        yield folder
