@@ -37,6 +37,10 @@ class Conversation:
     async def forget(self) -> None:
         await self.store.forget(self.key)
 
+    def for_nested_calls(self) -> "Conversation":
+        """Return the conversation for the calls that a tool makes. A view may hold for one call alone."""
+        return self
+
     def records(self, kind: str) -> "Records":
         return Records(self.store, self.key, kind)
 
