@@ -15,6 +15,7 @@ from ferrule.mcp.protocol.trace import is_tracing_on
 from ferrule.mcp.server.server import RequestMiddleware, Server
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import Store
+from ferrule.runtime.upstreams import expect_hosts
 from ferrule.system.loop import run
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def serve(
     if LOADING_SOURCE.get():
         return
     runtime = _runtime(skills, options)
+    expect_hosts(runtime.skills.values(), has_auth=auth is not None and http is not None)
     _collect_garbage_less_often()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if http is None:
@@ -88,6 +90,7 @@ def asgi(
     from ferrule.mcp.server.http.app import App
 
     runtime = _runtime(skills, options)
+    expect_hosts(runtime.skills.values(), has_auth=auth is not None)
     return App(runtime, partial(open_server, runtime, run_tasks=run_tasks), auth, hosts, origins)
 
 

@@ -11,7 +11,6 @@ from msgspec import Struct
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
-from ferrule.core.transform import TransformedSkill
 from ferrule.policy.policy import Policy
 from ferrule.sources.config.loader import Entry
 from ferrule.sources.config.settings import Mistake, server_identity, split_table
@@ -211,10 +210,10 @@ class Loading:
         built = builder(*given, **arguments, **fixed)
         skills: list[Skill] = built if isinstance(built, list) else [built]
         if origin is not None:
-            from ferrule.sources.config.pins import Pinning
+            from ferrule.sources.config.pins import PinnedSkill
 
             pins_origin = str(entry.config or origin)
-            skills = [TransformedSkill(skill, [Pinning(skill.name, pins_origin)]) for skill in skills]
+            skills = [PinnedSkill(skill, pins_origin) for skill in skills]
         if entry.name and len(skills) == 1 and (tailoring or entry.name != skills[0].name):
             return [configured(skills[0], entry.name, tailoring, is_alone=True)]
         if tailoring:

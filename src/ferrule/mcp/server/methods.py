@@ -27,6 +27,7 @@ from ferrule.mcp.server.structured import with_data_as_text
 from ferrule.mcp.server.subscriptions import Subscription
 from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
+from ferrule.runtime.upstreams import app_only_tools, name_for_page, wait_for_upstreams
 
 PAGE_SIZE = 1000
 MAX_COMPLETIONS = 100
@@ -41,6 +42,10 @@ async def initialize(request: Request) -> Json:
     wanted_version = request.param("protocolVersion", str)
     connection.capabilities = request.param("capabilities", dict, {})
     connection.version = wanted_version if wanted_version in LEGACY else LEGACY[0]
+
+    # This waits only now, since a client may send its next request without waiting for the answer.
+    catalog = request.session.runtime.catalog
+    await wait_for_upstreams(catalog, "server/discover", {}, request.session.caller, connection.capabilities)
 
     def notify(method: str, params: Json) -> None:
         connection.send(notification(method, params))
@@ -69,6 +74,7 @@ async def list_tools(request: Request) -> Json:
     is_listed = any(tool.name == read_result.name for tool in tools)
     if tools and not is_listed and catalog.offers(read_result, session.caller):
         tools = [*tools, read_result]
+    tools += app_only_tools(catalog, session.caller, request.capabilities)
     return page(request, "tools", tools, listed_tool)
 
 
@@ -83,7 +89,7 @@ def route_call(request: Request) -> tuple[Call, ToolError | None]:
     arguments = request.params.get("arguments")
     if arguments is None:
         arguments = {}
-    name = request.param("name", str)
+    name = name_for_page(session.runtime.catalog, request.param("name", str), request.capabilities)
     return session.runtime.dispatcher.route(
         name, arguments, session.conversation, request, large=request.is_large
     )
