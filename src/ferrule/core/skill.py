@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError
+from ferrule.core.foreign import to_wire
 from ferrule.core.resource import Completer, Prompt, Resource
 from ferrule.core.tool import Flag, Tool, ToolOptions
 from ferrule.core.upstream import Upstream
@@ -43,6 +44,8 @@ class Skill:
 
     Args:
         description: What the set is for. Hosts show it to the model as the server's instructions.
+        version: Its version, which a server of this skill alone gives to hosts, as it does its `icons`.
+        icons: MCP icon objects, such as `{"src": "https://example.com/logo.png"}`.
         concurrency_safe: The default for its tools. True lets all their calls overlap, writers too.
         lock: Skills that name the same lock take turns with each other, as a skill does with itself. They
             do so even for a caller's HTTP requests that name no conversation.
@@ -56,6 +59,8 @@ class Skill:
         description: str = "",
         items: Iterable[Item] = (),
         *,
+        version: str | None = None,
+        icons: Iterable[Json] = (),
         concurrency_safe: bool | None = None,
         lock: str | None = None,
         needs_token: bool = False,
@@ -67,10 +72,16 @@ class Skill:
             raise DefinitionError(f"Skill {name!r}", ["concurrency_safe must be True or False"])
         self.name = name
         self.description = description
+        self.version = version
+        self.icons = [to_wire(icon) for icon in icons]
         self.concurrency_safe = concurrency_safe
         self.lock = lock or name
         self.has_named_lock = bool(lock)
         self.needs_token = needs_token
+        self.auth: Any = None
+        """The auth provider of a hosted server, which must not be served over HTTP without it."""
+        self.stdio_only = ""
+        """Why it must not be served over HTTP, such as a guard of its own that would be lost."""
         self.follows_rules_of = tuple(follows_rules_of)
         self.source: object = os.path.abspath(sys._getframe(1).f_code.co_filename)
         """The file, command or URL that its tools come from, as JSON data. A grant lapses if it changes."""
@@ -91,6 +102,8 @@ class Skill:
         self.on_conversation_end: list[Callable[[Caller, str], None]] = []
         """Functions that get the caller and the id of each conversation that ends while the skill is open."""
         self.extensions: list[Extension] = []
+        self.request_middleware: Callable[[Any, Any], Awaitable[Json]] | None = None
+        """A function round each request of an MCP server, which takes the `Request` and its `Method`."""
         self.watchers: WeakSet[Watcher] = WeakSet()
         self.add(*items)
 

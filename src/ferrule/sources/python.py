@@ -1,32 +1,31 @@
-"""Skills from a Python file or module."""
+"""Skills from a Python file or module: its own, or one for the MCP server that it defines."""
 
+import asyncio
 import inspect
-import os
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
+from typing import Any
 
 from ferrule.core.data import as_sequence
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
 from ferrule.serving import LOADING_SOURCE
-from ferrule.sources.script import check_no_guard_is_lost, run_file
+from ferrule.sources.hosted.libraries import is_server
+from ferrule.sources.script import check_no_guard_is_lost, imported_packages, load_module
+
+_SERVER_LIBRARIES = {"mcp", "fastmcp"}
 
 
 def python_skills(where: str | Path, name: str = "") -> list[Skill]:
-    """The skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns."""
+    """Return the skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns."""
     loading = LOADING_SOURCE.set(True)
     own_arguments, sys.argv = sys.argv, [str(where)]  # A script would take Ferrule's arguments for its own.
     try:
-        if isinstance(where, Path) and not name:
-            check_no_guard_is_lost(where)
-        module = run_file(where) if isinstance(where, Path) else _import(where)
-        if name and not hasattr(module, name):
-            raise SetupError(f"{where} has no {name!r}.{suggest(name, vars(module))}")
-        found = getattr(module, name) if name else [*vars(module).values()]
-        found = found() if inspect.isfunction(found) else found
+        skills = _load(where, name)
     except SetupError:
         raise
     except (Exception, SystemExit) as error:
@@ -35,22 +34,76 @@ def python_skills(where: str | Path, name: str = "") -> list[Skill]:
     finally:
         LOADING_SOURCE.reset(loading)
         sys.argv = own_arguments
-    skills = [each for each in as_sequence(found) if isinstance(each, Skill)]
     if not skills:
-        raise SetupError(f'{where}{name and ":"}{name} holds no skill. Make one with ferrule.Skill("name").')
-    return [*dict.fromkeys(skills)]
+        source = f"{where}:{name}" if name else where
+        raise SetupError(f'{source} holds no skill and no MCP server. Make one with ferrule.Skill("name").')
+    return list(dict.fromkeys(skills))
 
 
-def _import(module: str) -> ModuleType:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    return import_module(module)
+def _load(where: str | Path, name: str) -> list[Skill]:
+    if isinstance(where, Path) and not name:
+        check_no_guard_is_lost(where)
+    packages = imported_packages(where) if isinstance(where, Path) else set()
+    if packages & _SERVER_LIBRARIES:
+        module = _without_serving(lambda: load_module(where), where, name, None, "fastmcp" in packages)
+        if isinstance(module, Skill):
+            return [module]
+    else:
+        module = load_module(where)
+    if name:
+        return _named_skills(module, where, name)
+    skills = [value for value in vars(module).values() if isinstance(value, Skill)]
+    if skills or not (packages & _SERVER_LIBRARIES or any(map(is_server, vars(module).values()))):
+        return skills
+    from ferrule.sources.hosted.loading import skill_of_file
+
+    skill = skill_of_file(module, Path(where))
+    return [skill] if skill else []
+
+
+def _named_skills(module: ModuleType, where: str | Path, name: str) -> list[Skill]:
+    if not hasattr(module, name):
+        raise SetupError(f"{where} has no {name!r}.{suggest(name, vars(module))}")
+    found = getattr(module, name)
+    if "mcp" in sys.modules and callable(found) and not is_server(found):
+        function = found  # It may be the entry point of a server.
+        found = _without_serving(lambda: _call(function), where, name, module)
+    elif inspect.isfunction(found):
+        found = _call(found)
+    skills = []
+    for value in as_sequence(found):
+        if is_server(value):
+            from ferrule.sources.hosted.loading import skill_of_server
+
+            skills.append(skill_of_server(value, where, name))
+        elif isinstance(value, Skill):
+            skills.append(value)
+    return skills
+
+
+def _call(function: Callable[[], Any]) -> Any:
+    return asyncio.run(function()) if inspect.iscoroutinefunction(function) else function()
+
+
+def _without_serving(
+    run: Callable[[], Any],
+    where: str | Path,
+    name: str,
+    module: ModuleType | None,
+    uses_fastmcp: bool = False,
+) -> Any:
+    """Return what some code returns, or a skill for the server that it goes to start."""
+    from ferrule.sources.hosted.loading import skill_of_start
+    from ferrule.sources.hosted.script import Started, stopping_at_start
+
+    try:
+        with stopping_at_start(uses_fastmcp):
+            return run()
+    except Started as started:
+        return skill_of_start(started, where, name, module)
 
 
 def _line(error: BaseException, where: str | Path) -> str:
-    from traceback import extract_tb
-
-    frames = [
-        each for each in extract_tb(error.__traceback__) if Path(each.filename).name == Path(where).name
-    ]
-    return f" at line {frames[-1].lineno}" if frames else ""
+    frames = extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if Path(frame.filename).name == Path(where).name]
+    return f" at line {lines[-1]}" if lines else ""

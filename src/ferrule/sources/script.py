@@ -34,6 +34,19 @@ def check_no_guard_is_lost(path: Path) -> None:
         )
 
 
+def imported_packages(path: Path) -> set[str]:
+    return set(_imports(path))
+
+
+def load_module(where: str | Path) -> ModuleType:
+    """Run a file (a `Path`), or import a module, which may lie in the current folder."""
+    if isinstance(where, Path):
+        return run_file(where)
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return import_module(where)
+
+
 def run_file(path: Path) -> ModuleType:
     path = path.resolve()
     if _folders - {path.parent}:

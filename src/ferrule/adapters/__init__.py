@@ -1,0 +1,1 @@
+"""A session's tools in the form that an agent framework takes. Each module imports its own framework."""

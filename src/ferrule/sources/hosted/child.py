@@ -1,0 +1,46 @@
+"""The program that serves a server on stdio, where it cannot run in Ferrule's own process."""
+
+import asyncio
+import sys
+from contextlib import suppress
+from functools import partialmethod
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ferrule.sources.hosted import libraries
+from ferrule.sources.hosted.script import main_block, server_in
+from ferrule.sources.script import load_module
+
+
+def main(kind: str, where: str, name: str) -> None:
+    sys.argv = [where]
+    for place in (libraries.FASTMCP, libraries.SDK, libraries.OLD_SDK):
+        with suppress(ImportError):
+            server_class = getattr(import_module(place[0]), place[1])
+            server_class.run = partialmethod(_run_on_stdio, server_class.run)
+    module = load_module(Path(where) if kind == "file" else where)
+    found: Any = getattr(module, name) if name else main_block(module) or server_in(module)
+    if not libraries.is_server(found):
+        found = found()  # It serves, or it returns a server.
+        if asyncio.iscoroutine(found):
+            found = asyncio.run(found)
+    if libraries.is_a(found, libraries.LOW_LEVEL):
+        asyncio.run(_serve_low_level(found))
+    elif libraries.is_server(found):
+        found.run()
+
+
+def _run_on_stdio(server: Any, run: Any, *arguments: Any, **options: Any) -> None:
+    run(server, "stdio")
+
+
+async def _serve_low_level(server: Any) -> None:
+    from mcp.server.stdio import stdio_server
+
+    async with stdio_server() as (reader, writer):
+        await server.run(reader, writer, server.create_initialization_options())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,70 @@
+"""What differs between FastMCP and the official SDK. Neither is imported unless a program has done so.
+
+Both run every request through the SDK's low-level server. They have no public way to that server or to
+FastMCP's lifespan, so this module takes the attributes that their own in-memory clients take.
+"""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
+from typing import Any, Literal
+
+FASTMCP = ("fastmcp.server.server", "FastMCP")
+SDK = ("mcp.server.mcpserver", "MCPServer")
+OLD_SDK = ("mcp.server.fastmcp", "FastMCP")
+LOW_LEVEL = ("mcp.server.lowlevel", "Server")
+Transport = Literal["stdio", "streamable-http"] | None
+
+
+def loaded_class(place: tuple[str, str]) -> Any:
+    """Return a library's class, or None if its module has not been imported."""
+    module, name = place
+    return getattr(sys.modules.get(module), name, None)
+
+
+def is_a(value: object, *places: tuple[str, str]) -> bool:
+    return any(isinstance(value, kind) for kind in map(loaded_class, places) if kind)
+
+
+def is_server(value: object) -> bool:
+    return is_a(value, FASTMCP, SDK, OLD_SDK, LOW_LEVEL)
+
+
+def can_run_in_process() -> bool:
+    """Version 2 of the SDK can be given a request without a transport. FastMCP uses it from version 4."""
+    return find_spec("mcp.server.runner") is not None
+
+
+def low_level_server(server: Any) -> Any:
+    if is_a(server, FASTMCP):
+        return server._mcp_server
+    return server._lowlevel_server if is_a(server, SDK) else server
+
+
+def has_sdk_auth(server: Any) -> bool:
+    return is_a(server, SDK, OLD_SDK) and getattr(server.settings, "auth", None) is not None
+
+
+def custom_routes(server: Any) -> list[str]:
+    if is_a(server, FASTMCP):
+        routes = getattr(server, "_additional_http_routes", [])
+    else:
+        routes = getattr(server, "_custom_starlette_routes", [])
+    return [route.path for route in routes]
+
+
+@asynccontextmanager
+async def lifespan(server: Any) -> AsyncIterator[Any]:
+    """Run a server's lifespan, and yield the state that its requests get."""
+    async with AsyncExitStack() as stack:
+        if is_a(server, FASTMCP):
+            await stack.enter_async_context(server._lifespan_manager())
+        low_level = low_level_server(server)
+        yield await stack.enter_async_context(low_level.lifespan(low_level))
+
+
+def set_transport(transport: Transport) -> None:
+    """Tell FastMCP how the current task's request came. It skips its tools' auth checks only on stdio."""
+    if context := sys.modules.get("fastmcp.server.context"):
+        context.set_transport(transport)
