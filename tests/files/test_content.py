@@ -22,6 +22,7 @@ async def test_numbered_lines_and_pages(client, put):
     assert (await client.call("read_file", path="a.txt")).text == "1\tone\n2\ttwo\fstill two\n3\tthree"
     page = await client.call("read_file", path="a.txt", offset=1, limit=1)
     assert page.text == "1\tone\n[3 lines in all. Go on at offset 2.]"
+    assert page.value == "one\ntwo\fstill two\nthree"
     assert "only 3 lines" in (await client.call("read_file", path="a.txt", offset=4)).text
     put("mac.txt", "one\rtwo\r")
     assert (await client.call("read_file", path="mac.txt")).text == "1\tone\n2\ttwo"

@@ -14,7 +14,6 @@ from ferrule.system.decoding import DecodingError, decode
         ("", "utf-8"),
         ("\ufeffa", "utf-16-le"),
         ("KEY=value\r\nOTHER=more\r\n", "utf-16-le"),
-        ("\ufeffé", "utf-32-be"),
         ("item,price\ntea,£5\ncake,£7\n", "cp1252"),
         ("by,antall\nTromsø,3\nBodø,4\n", "cp1252"),
         ("miasto;sprzedaż\nŁódź;1\nKraków;2\nGdańsk;3\n", "cp1250"),

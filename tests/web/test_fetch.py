@@ -1,6 +1,9 @@
 """web_fetch, against servers on loopback."""
 
 import gzip
+import os
+import select
+import socket
 import ssl
 import threading
 from contextlib import contextmanager
@@ -9,10 +12,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import support
 import trustme
+from files import documents
 
 from ferrule import Image, Policy, Skill, load
 from ferrule.builtin import web
-from ferrule.builtin.web import transfer
+from ferrule.builtin.web import addresses, network, transfer
+from ferrule.system.convert import process
 from ferrule.testing import Client, ScriptedApprover
 
 LOCAL = "web_fetch(127.0.0.1)"
@@ -31,6 +36,16 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
+
+    def do_CONNECT(self):
+        """As a proxy does, but always to loopback."""
+        self.server.seen.append(("CONNECT", self.path))
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as upstream:
+            self.send_response(200)
+            self.end_headers()
+            other_end = {upstream: self.connection, self.connection: upstream}
+            while data := (source := select.select(other_end, [], [])[0][0]).recv(65536):
+                other_end[source].sendall(data)
 
     def log_message(self, *_):
         pass
@@ -66,6 +81,9 @@ def lookups(monkeypatch):
         return ["127.0.0.1"]
 
     monkeypatch.setattr(transfer, "resolve", resolve)
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
     return asked
 
 
@@ -104,6 +122,7 @@ async def test_a_page_becomes_markdown(site):
         ("text/html", b"<title>FAQ</title><h1>FAQ</h1>", "# FAQ"),
         ("text/plain; charset=nonsense", "é".encode(), "é"),
         ("application/octet-stream", b"print(1)", "print(1)"),
+        ("text/csv", "город;продажи".encode("cp1251"), "[Read as cp1251.]\nгород;продажи"),
         ("text/plain", b"", "HTTP 200 OK"),
         ("application/zip", b"PK\0\xff", "HTTP 200 OK: 4 bytes of application/zip, which is not text."),
     ],
@@ -204,7 +223,7 @@ async def test_redirects_that_lead_nowhere(site, location, said):
     assert said in (await fetch(site.url)).text
 
 
-async def test_the_checked_address_is_reached_and_the_certificate_is_for_the_name(lookups, monkeypatch, site):
+async def test_the_checked_address_is_reached_and_the_certificate_is_for_the_name(lookups, monkeypatch):
     authority, tls, trust = (
         trustme.CA(),
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
@@ -212,8 +231,7 @@ async def test_the_checked_address_is_reached_and_the_certificate_is_for_the_nam
     )
     authority.issue_cert("a.test").configure_cert(tls)
     authority.configure_trust(trust)
-    monkeypatch.setattr(transfer, "_tls", lambda: trust)
-    monkeypatch.setenv("HTTPS_PROXY", site.url)
+    monkeypatch.setattr(network, "tls", lambda: trust)
     policy = Policy(allow=["web_fetch(a.test)", "web_fetch(b.test)"])
     with serving(tls) as secure:
         assert (await fetch(f"https://a.test:{secure.server_port}/", policy)).text == "home"
@@ -317,3 +335,52 @@ async def test_saving_loses_no_file(site, tmp_path):
         await client.call("web_fetch", url=site.url, save_to="a.txt", overwrite=True)
     assert file.read_text() == "home"
     assert "files skill must be loaded" in (await fetch(site.url, save_to="b.txt")).text
+
+
+async def test_a_proxy_gets_the_name_of_a_host_that_a_rule_names(site, lookups, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", site.url)
+    site.pages["http://a.test/"] = (200, {}, b"by proxy")
+    policy = Policy(allow="web_fetch(a.test)")
+    assert (await fetch("http://a.test/", policy)).text == "by proxy" and not lookups
+    monkeypatch.setenv("NO_PROXY", ".test")
+    assert (await fetch(f"http://a.test:{site.server_port}/", policy)).text == "home"
+
+
+@pytest.mark.parametrize("url", ["http://a.test/", "https://a.test/", "http://127.0.0.1/"])
+async def test_a_proxy_is_no_way_round_the_check_of_addresses(site, monkeypatch, url):
+    monkeypatch.setenv("ALL_PROXY", site.url)
+    result = await fetch(url, Policy("bypass", allow="web_fetch(*)"))
+    assert result.refused and "--allow" in result.text and not site.seen
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
+async def test_a_proxy_gets_the_checked_address_of_any_other_host(site, monkeypatch, tmp_path, variable):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("a.test").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("HTTPS_PROXY", site.url)
+    monkeypatch.setattr(network, "tls", network.tls.__wrapped__)
+    monkeypatch.setattr(addresses, "is_public", lambda address: True)  # Loopback stands in for the web.
+    with serving(tls) as secure:
+        result = await fetch(f"https://a.test:{secure.server_port}/", Policy(allow="web_fetch(*.test)"))
+    assert result.text == "home" and site.seen == [("CONNECT", f"127.0.0.1:{secure.server_port}")]
+
+
+async def test_an_unusable_proxy_is_an_error_that_hides_its_password(site, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "socks4://me:hunter2@127.0.0.1:1")
+    result = await fetch(site.url)
+    assert "proxy" in result.text and "hunter2" not in result.text and not site.seen
+
+
+async def test_a_page_that_swells_is_stopped_at_the_bound_on_memory(site, monkeypatch):
+    monkeypatch.setattr(process, "MAX_MEMORY", 100_000_000)
+    site.pages["/"] = (200, HTML, f"<base href='/{'a' * 8000}/'>{'<a href=x>y</a>' * 50_000}".encode())
+    result = await fetch(site.url)
+    assert result.is_error and "more than 100 MB" in result.text and "raw=true" in result.text
+
+
+async def test_a_document_comes_by_pages_whatever_its_server_calls_it(site):
+    site.pages["/"] = (200, {"Content-Type": "text/plain"}, documents.pdf("First", "Second"))
+    result = await fetch(site.url, page=2)
+    assert result.text == "[Page 2 of 2]\nSecond" and result.untrusted

@@ -31,6 +31,10 @@ class Pages:
     def __init__(self, utf8: bytes) -> None:
         self._data = text.plain_text(utf8)
 
+    @cached_property
+    def whole_text(self) -> str:
+        return self._data.decode(errors="replace")
+
     def page(self, start: Position, limit: int) -> tuple[str, Position | None]:
         """Return up to `limit` numbered lines, and where the next page starts if there is one."""
         if not self._data:

@@ -7,12 +7,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ferrule import Context, Image, Result, ToolError
+from ferrule import Context, Image, Result, SetupError, ToolError, require_extra
 from ferrule.builtin.files import invisible, text
 from ferrule.builtin.files.encoded import TextFile
 from ferrule.builtin.files.pages import START, Pages, Position
 from ferrule.builtin.files.seen import Seen, fingerprint_of
 from ferrule.builtin.files.work import SMALL_BYTES, run_sized
+from ferrule.system.convert import documents
+from ferrule.system.threads import in_thread
 from ferrule.workspace import paths
 from ferrule.workspace.paths import Place
 
@@ -22,6 +24,11 @@ MAX_IMAGE_BYTES = 5_000_000
 SETTLED_NS = 100_000_000
 """A file that changed less long ago could change again within one tick of the file system's clock."""
 _IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+
+
+class Document(Struct):
+    data: bytes
+    kind: str
 
 
 class Loaded(Struct):
@@ -36,15 +43,17 @@ async def read_file(
     offset: Positive = 1,
     limit: Positive = text.PAGE_LINES,
     column: Positive = 1,
+    page: Positive = 1,
     encoding: str | None = None,
 ) -> Result:
-    """Read a text file as numbered lines, or look at a PNG, JPEG, GIF or WebP image.
+    """Read a text file as numbered lines, a PDF, DOCX, XLSX or PPTX file by pages, or look at an image.
 
     Args:
         path: Relative to the workspace.
         offset: The first line to show, counting from 1.
         limit: The most lines to show.
         column: Where to go on in a very long line.
+        page: The first page of a document to show.
         encoding: Such as cp1251, if the detected one is wrong.
     """
     place = paths.locate(path, ctx)
@@ -53,19 +62,24 @@ async def read_file(
     except ToolError:
         invisible.require_exact_name(place, ctx)
         raise
+    if isinstance(loaded, Document):
+        # It does not count as seen, since text in its place would lose all else that it holds.
+        return await in_thread(_show_document, place, loaded, page, ctx)
     if isinstance(loaded.content, Image):
         await loaded.seen.keep(place, ctx)
         return place.result(loaded.content)
     start = Position(offset, column)
-    page, onward = loaded.content.page(start, limit)
+    shown, onward = loaded.content.page(start, limit)
     seen = loaded.seen
     if onward or start != START:
         seen = seen._replace(unread_from=onward).after(await Seen.of(place, ctx), start)
     await seen.keep(place, ctx)
-    return place.result(f"[{loaded.note}]\n{page}" if loaded.note else page)
+    result = place.result(f"[{loaded.note}]\n{shown}" if loaded.note else shown)
+    result.value = loaded.content.whole_text
+    return result
 
 
-def _load_or_reuse(place: Place, encoding: str | None) -> Loaded:
+def _load_or_reuse(place: Place, encoding: str | None) -> Loaded | Document:
     """A large file is kept for its next page, for as long as the file system says that it is the same."""
     try:
         status = os.lstat(place.path)
@@ -78,16 +92,29 @@ def _load_or_reuse(place: Place, encoding: str | None) -> Loaded:
 
 
 @lru_cache(maxsize=2)
-def _load_version(place: Place, encoding: str | None, version: tuple[int, ...]) -> Loaded:
+def _load_version(place: Place, encoding: str | None, version: tuple[int, ...]) -> Loaded | Document:
     return _load(place, encoding)
 
 
-def _load(place: Place, encoding: str | None) -> Loaded:
+def _load(place: Place, encoding: str | None) -> Loaded | Document:
     data = paths.read(place)
     if image := _image(place, data):
         return Loaded(image, Seen(fingerprint_of(data)))
+    if kind := documents.kind_of(data):
+        return Document(data, kind)
     file = TextFile.of(place.name, data, encoding)
     return Loaded(Pages(file.utf8), Seen(fingerprint_of(data), None, file.encoding), file.note)
+
+
+def _show_document(place: Place, document: Document, page: int, ctx: Context) -> Result:
+    from ferrule.system.convert.process import ConversionError
+
+    try:
+        require_extra(documents.EXTRA, documents.LIBRARIES[document.kind])
+        return place.result(documents.read_pages(document.data, document.kind, page, lambda: ctx.cancelled))
+    except (ConversionError, SetupError) as error:
+        # The error may quote the file, so it carries the file's marks.
+        return place.result(f"Cannot read {place.name} as {document.kind.upper()}: {error}", is_error=True)
 
 
 def _image(place: Place, data: bytes) -> Image | None:

@@ -13,6 +13,7 @@ from ferrule.builtin.files import invisible, text
 from ferrule.builtin.files.encoded import TextFile
 from ferrule.builtin.files.seen import Seen, fingerprint_of
 from ferrule.builtin.files.work import locked, run_sized
+from ferrule.system.convert import documents
 from ferrule.workspace import paths
 from ferrule.workspace.paths import Arguments, Place
 
@@ -69,7 +70,7 @@ async def edit_file(
 
     def edit(known: Seen | None) -> tuple[Seen, int]:
         invisible.require_exact_name(place, ctx)
-        old = TextFile.of(place.name, paths.read(place), known.encoding if known else None)
+        old = TextFile.of(place.name, _read_text(place), known.encoding if known else None)
         # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
         if known or not ctx.is_one_shot:
             _require_known(place, old.raw, known)
@@ -116,7 +117,7 @@ def describe_edit(arguments: Arguments, ctx: Context) -> str:
 
 def _replaceable(place: Place, known: Seen | None, ctx: Context) -> TextFile:
     """Return what a file holds now, if this conversation has been shown all of it."""
-    raw = paths.read(place) if os.path.lexists(place.path) else b""
+    raw = _read_text(place) if os.path.lexists(place.path) else b""
     if not raw:
         return TextFile(place.name, raw, raw, "utf-8")
     if known is None and ctx.is_one_shot:
@@ -128,6 +129,13 @@ def _replaceable(place: Place, known: Seen | None, ctx: Context) -> TextFile:
             f"Read on at {known.unread_from}, or use edit_file."
         )
     return TextFile.of(place.name, raw, known.encoding)
+
+
+def _read_text(place: Place) -> bytes:
+    data = paths.read(place)
+    if kind := documents.kind_of(data):
+        raise ToolError(f"{place.name} is a {kind.upper()} file, which can be read but not changed as text.")
+    return data
 
 
 def _require_known(place: Place, data: bytes, known: Seen | None) -> Seen:

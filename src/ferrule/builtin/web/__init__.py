@@ -1,11 +1,11 @@
 """Reading the web, one approved host at a time."""
 
-import asyncio
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, json
 
 from ferrule import Context, Result, Skill, Subject, ToolError, Verdict, ask
+from ferrule.system.threads import in_thread
 
 if TYPE_CHECKING:
     from ferrule.builtin.web.transfer import Page
@@ -36,16 +36,20 @@ async def web_fetch(
     offset: Annotated[int, Meta(ge=0)] = 0,
     limit: Annotated[int, Meta(ge=1)] = PAGE,
     raw: bool = False,
+    page: Annotated[int, Meta(ge=1)] = 1,
+    encoding: str | None = None,
     save_to: str | None = None,
     overwrite: bool = False,
 ) -> Result:
-    """Fetch a URL. A web page comes back as Markdown; JSON, text and images as they are.
+    """Fetch a URL. Web pages, PDF and Office files come back as Markdown; JSON, text and images as they are.
 
     Args:
         url: An http or https URL.
         offset: The character to start at, to read on in a long page.
         limit: The most characters to return.
         raw: Return a page's HTML, not Markdown.
+        page: The first page of a document to show.
+        encoding: Such as cp1251, if the text comes out garbled.
         save_to: Save the body as it is, to this file of the workspace, and return only its size.
         overwrite: Replace the file at `save_to`, if there is one.
     """
@@ -54,18 +58,19 @@ async def web_fetch(
     if save_to:
         return await _download(url, save_to, overwrite, ctx)
     # A page is kept while it is read in parts: fetched again, it might have changed between two of them.
-    unfinished, key = ctx.records("page"), f"{raw} {url}"
+    unfinished, key = ctx.records("page"), f"{raw} {page} {encoding} {url}"
     kept = await unfinished.get(key)
     if kept and offset:
         origin, content = json.decode(kept)
     else:
-        page = await _follow(url, ctx)
-        origin, content = addresses.parse(page.url).host, await asyncio.to_thread(pages.readable, page, raw)
+        fetched = await _follow(url, ctx)
+        origin = addresses.parse(fetched.url).host
+        content = await in_thread(pages.readable, fetched, raw, page, encoding, ctx)
         if not isinstance(content, str):
-            return Result(content, value=page.data, is_error=page.failed, origin=origin)
-        if page.failed or not content:
-            text = f"{page.status}\n{content[:limit]}".strip()
-            return Result(text, is_error=page.failed, origin=origin)
+            return Result(content, value=fetched.data, is_error=fetched.failed, origin=origin)
+        if fetched.failed or not content:
+            text = f"{fetched.status}\n{content[:limit]}".strip()
+            return Result(text, is_error=fetched.failed, origin=origin)
         if offset + limit < len(content):
             await unfinished.put(key, json.encode([origin, content]).decode())
     if kept and offset + limit >= len(content):
@@ -81,7 +86,7 @@ async def _download(url: str, path: str, overwrite: bool, ctx: Context) -> Resul
     origin = addresses.parse(page.url).host
     if page.failed:
         return Result(f"{page.status}. Nothing was saved.", is_error=True, origin=origin)
-    await asyncio.to_thread(saving.save, place, path, page.data, overwrite, ctx)
+    await in_thread(saving.save, place, path, page.data, overwrite, ctx)
     media_type = page.content_type.partition(";")[0][:100] or "data"
     return Result(f"Saved {len(page.data):,} bytes of {media_type} as {place.name}.", origin=origin)
 

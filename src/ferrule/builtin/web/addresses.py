@@ -58,12 +58,17 @@ def is_public(text: str) -> bool:
 
 
 def check(url: URL, addresses: Iterable[str], rules: Iterable[Rule]) -> None:
-    """Raises `Refused` for an inner address, unless a rule names the host. A wildcard names no host."""
+    """Raises `Refused` for an inner address, unless a rule names the host."""
+    if not is_named(url, rules) and not all(map(is_public, addresses)):
+        raise refusal(url, "is a private, loopback or link-local address")
+
+
+def is_named(url: URL, rules: Iterable[Rule]) -> bool:
+    """Whether a rule names the host exactly, which lets it have any address. A wildcard names no host."""
     host = subject(url).text
-    if any(rule.kind != "deny" and rule.subject == host for rule in rules):
-        return
-    if not all(map(is_public, addresses)):
-        raise Refused(
-            f"{host} is a private, loopback or link-local address. "
-            f"To allow it, the user can pass --allow {quote(f'web_fetch({host})')}"
-        )
+    return any(rule.kind != "deny" and rule.subject == host for rule in rules)
+
+
+def refusal(url: URL, reason: str) -> Refused:
+    host = subject(url).text
+    return Refused(f"{host} {reason}. To allow it, the user can pass --allow {quote(f'web_fetch({host})')}")

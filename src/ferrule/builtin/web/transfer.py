@@ -2,16 +2,16 @@
 
 import asyncio
 import socket
-from collections.abc import Iterable
-from contextlib import aclosing
-from functools import cache
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
 
 import httpx2
 from msgspec import Struct
 
 from ferrule import Rule, ToolError, __version__
-from ferrule.builtin.web import addresses
+from ferrule.builtin.web import addresses, network
 from ferrule.system.downloads import read_at_most
+from ferrule.system.threads import in_thread
 
 MAX_BYTES = 10_000_000
 _HEADERS = {
@@ -20,7 +20,6 @@ _HEADERS = {
     "Accept-Encoding": "gzip",
 }
 _TIMEOUT = httpx2.Timeout(None, connect=5).as_dict()
-_tls = cache(httpx2.create_ssl_context)
 
 
 class Page(Struct):
@@ -38,22 +37,46 @@ async def resolve(host: str) -> list[str]:
     return [*dict.fromkeys(str(each[4][0]) for each in found)]
 
 
-async def get(url: httpx2.URL, rules: Iterable[Rule]) -> Page:
+async def get(url: httpx2.URL, rules: Sequence[Rule]) -> Page:
+    proxy = await in_thread(network.proxy_for, url)
     try:
-        *others, last = found = addresses.literal(url) or await resolve(url.raw_host.decode())
-        addresses.check(url, found, rules)
-        for address in others:
-            try:
-                return await _get_from(address, url)
-            except (httpx2.ConnectError, httpx2.ConnectTimeout):
-                continue
-        return await _get_from(last, url)
+        *others, last = await _destinations(url, rules, has_proxy=proxy is not None)
+        for destination in others:
+            with suppress(httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
+                return await _get_from(destination, url, proxy)
+        return await _get_from(last, url, proxy)
+    except httpx2.ProxyError as error:
+        raise ToolError(f"The proxy refused to connect to {last}: {error}") from None
     except (httpx2.HTTPError, OSError, UnicodeError) as error:
-        raise ToolError(f"Cannot fetch from {url.host}: {str(error) or type(error).__name__}") from None
+        route = " through the proxy" if proxy else ""
+        raise ToolError(
+            f"Cannot fetch from {url.host}{route}: {str(error) or type(error).__name__}"
+        ) from None
 
 
-async def _get_from(address: str, url: httpx2.URL) -> Page:
-    """The name is not looked up again, since a second answer could differ. Nor is a proxy asked to."""
+async def _destinations(url: httpx2.URL, rules: Sequence[Rule], has_proxy: bool) -> list[str]:
+    """Return what to connect to: the addresses that were checked, since a second lookup could differ.
+
+    A proxy is given the name only if a rule lets the host have any address.
+    """
+    host = url.raw_host.decode()
+    found = addresses.literal(url)
+    if not found and has_proxy:
+        if addresses.is_named(url, rules):
+            return [host]
+        if url.scheme == "http":  # A proxy would take the address for the Host header, and get another site.
+            raise addresses.refusal(url, "cannot have its address checked through a proxy, except over https")
+    try:
+        found = found or await resolve(host)
+    except socket.gaierror:
+        if has_proxy:
+            raise addresses.refusal(url, "has no address that can be checked from behind the proxy") from None
+        raise
+    addresses.check(url, found, rules)
+    return found
+
+
+async def _get_from(address: str, url: httpx2.URL, proxy: httpx2.Proxy | None) -> Page:
     request = httpx2.Request(
         "GET",
         url.copy_with(host=address),
@@ -62,7 +85,7 @@ async def _get_from(address: str, url: httpx2.URL) -> Page:
     )
     # A pool would reuse, for one host, a connection whose certificate was checked for another.
     async with (
-        httpx2.AsyncHTTPTransport(verify=_tls()) as transport,
+        httpx2.AsyncHTTPTransport(verify=network.tls(), proxy=proxy) as transport,
         aclosing(await transport.handle_async_request(request)) as response,
     ):
         status = f"HTTP {response.status_code} {response.reason_phrase}".strip()

@@ -1,0 +1,157 @@
+"""The text and tables of each kind of document. This runs in the worker."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+ENOUGH_CHARACTERS = 30_000
+ENOUGH_SECONDS = 5
+CHARACTERS_A_PAGE = 10_000
+ROWS_A_PAGE = 100
+
+Page = Callable[[], str]
+"""A page is converted only if it is shown."""
+
+
+def show(data: bytes, kind: str, first: int) -> str:
+    """Return pages from `first` on, until they are long enough or have taken long enough."""
+    pages = _READERS[kind](BytesIO(data))
+    if not pages:
+        return "[The document is empty.]"
+    if first > len(pages):
+        raise ValueError(f"its last page is {len(pages):,}")
+    shown: list[str] = []
+    deadline, size = time.monotonic() + ENOUGH_SECONDS, 0
+    for number, page in enumerate(pages[first - 1 :], first):
+        text = page().strip() or "[It has no text. It may be a picture or a scan.]"
+        size += len(text)
+        if shown and (size > ENOUGH_CHARACTERS or time.monotonic() > deadline):
+            shown.append(f"[Go on with page={number}.]")
+            break
+        shown.append(f"[Page {number} of {len(pages)}]\n{text}")
+    return "\n\n".join(shown)
+
+
+def _table(rows: Iterable[Iterable[object]]) -> str:
+    cells = [[" ".join(_cell(value).split()).replace("|", r"\|") for value in row] for row in rows]
+    cells.insert(1, ["---"] * len(cells[0]))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.15g}"  # Spreadsheets show 15 digits, so that 0.1 + 0.2 is 0.3.
+    return "" if value is None else str(value)
+
+
+def _pdf(file: BytesIO) -> list[Page]:
+    import pdfplumber
+    from pdfminer.pdfdocument import PDFPasswordIncorrect
+
+    try:
+        return [partial(_pdf_page, page) for page in pdfplumber.open(file).pages]
+    except Exception as error:
+        if isinstance(error.__context__, PDFPasswordIncorrect):
+            raise ValueError("it needs a password") from None
+        raise
+
+
+def _pdf_page(page: Any) -> str:
+    # A frame round a paragraph is found as a table too.
+    tables = [table for table in page.find_tables() if len(table.rows) > 1 and len(table.columns) > 1]
+    prose = page.filter(lambda item: not any(_is_inside(item, table.bbox) for table in tables))
+    # The order in which the file draws its text keeps the columns of a page apart.
+    lines = prose.extract_text_lines(use_text_flow=True, x_tolerance_ratio=0.15, return_chars=False)
+    parts = []
+    for line in lines:
+        while tables and tables[0].bbox[1] < line["top"]:
+            parts.append(f"\n{_table(tables.pop(0).extract())}\n")
+        parts.append(line["text"])
+    parts += [f"\n{_table(table.extract())}\n" for table in tables]
+    page.close()
+    return "\n".join(parts)
+
+
+def _is_inside(item: dict[str, float], box: Sequence[float]) -> bool:
+    left, top, right, bottom = box
+    return (
+        left <= (item["x0"] + item["x1"]) / 2 < right and top <= (item["top"] + item["bottom"]) / 2 < bottom
+    )
+
+
+def _docx(file: BytesIO) -> list[Page]:
+    """Word lays out its pages only on the screen, so these are parts of about equal length."""
+    import mammoth
+
+    from ferrule.system.convert.html import to_markdown
+
+    html = mammoth.convert_to_html(file, convert_image=lambda image: [], include_embedded_style_map=False)
+    parts = [""]
+    for line in to_markdown(html.value, None)[0].splitlines(keepends=True):
+        if len(parts[-1]) >= CHARACTERS_A_PAGE:
+            parts.append("")
+        parts[-1] += line
+    return [partial(str, part) for part in parts if part]
+
+
+def _xlsx(file: BytesIO) -> list[Page]:
+    from python_calamine import CalamineWorkbook
+
+    workbook = CalamineWorkbook.from_filelike(file)
+    pages: list[Page] = []
+    for name in workbook.sheet_names:
+        sheet = workbook.get_sheet_by_name(name)
+        rows, (top, _) = sheet.to_python(), sheet.start or (0, 0)
+        for start in range(0, len(rows), ROWS_A_PAGE):
+            pages.append(partial(_sheet_page, name, top + start + 1, rows[start : start + ROWS_A_PAGE]))
+    return pages
+
+
+def _sheet_page(name: str, first_row: int, rows: Sequence[Sequence[object]]) -> str:
+    return f"Sheet {name!r}, rows {first_row} to {first_row + len(rows) - 1}:\n\n{_table(rows)}"
+
+
+def sheet_rows(data: bytes, sheet: str | None) -> list[list[object]]:
+    """Return the rows of a workbook's one sheet, or of the named one. Cells are numbers or text."""
+    from python_calamine import CalamineWorkbook
+
+    workbook = CalamineWorkbook.from_filelike(BytesIO(data))
+    names = workbook.sheet_names
+    if sheet is None:
+        names = [name for name in names if workbook.get_sheet_by_name(name).start] or names[:1]
+        sheet = names[0] if len(names) == 1 else None
+    if sheet is None or sheet not in names:
+        raise ValueError(f"pass one of its sheets as sheet: {', '.join(map(repr, names))}")
+    rows = workbook.get_sheet_by_name(sheet).to_python()
+    return [[cell if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+
+
+def _pptx(file: BytesIO) -> list[Page]:
+    from pptx import Presentation
+
+    return [partial(_slide, slide) for slide in Presentation(file).slides]
+
+
+def _slide(slide: Any) -> str:
+    parts = list(_shapes(slide.shapes))
+    notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
+    if notes is not None and notes.text:
+        parts.append(f"Notes: {notes.text}")
+    return "\n\n".join(filter(None, parts)).replace("\v", "\n")
+
+
+def _shapes(shapes: Iterable[Any]) -> Iterator[str]:
+    for shape in shapes:
+        if hasattr(shape, "shapes"):
+            yield from _shapes(shape.shapes)
+        elif shape.has_text_frame:
+            yield shape.text_frame.text
+        elif getattr(shape, "has_table", False):
+            yield _table([cell.text for cell in row.cells] for row in shape.table.rows)
+        elif getattr(shape, "has_chart", False):
+            yield "[A chart is not shown.]"
+
+
+_READERS = {"pdf": _pdf, "docx": _docx, "xlsx": _xlsx, "pptx": _pptx}

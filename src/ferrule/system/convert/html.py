@@ -1,0 +1,63 @@
+"""HTML as Markdown. This runs in the worker."""
+
+import re
+from html import unescape
+
+from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
+
+_TABLE_TAG = re.compile(r"<(/?)(table|thead|tbody|tfoot|tr|td|th)(?=[\s/>])", re.I)
+_SPAN = re.compile(r"""colspan\s*+=[\s"'+0]*+(\d{0,9})(&?)""", re.I)
+_TITLE = re.compile(r"<title[^<>]{0,200}>([^<]{1,500})</title", re.I)
+MAX_CELLS = 20_000_000
+MAX_QUOTE_DEPTH = 128
+
+
+def to_markdown(html: str, url: str | None) -> tuple[str, bool]:
+    """Return the Markdown, and whether it is complete."""
+    options = ConversionOptions(
+        base_url=url,
+        compact_tables=True,
+        extract_metadata=False,
+        sup_symbol="^",  # Or 10<sup>6</sup> would be 106.
+        sub_symbol="~",
+        inline_data_media="alt_text_only",
+        # The library's own clean-up drops headers and forms, which hold the whole text of some pages.
+        preprocessing=PreprocessingOptions(enabled=False),
+        exclude_selectors=["nav"],
+        # The time to convert quotes within quotes grows as the cube of their depth.
+        max_depth=MAX_QUOTE_DEPTH if html.lower().count("<blockquote") > MAX_QUOTE_DEPTH else None,
+    )
+    converted = convert(_with_bounded_tables(html), options)
+    return (converted.content or "").strip(), not converted.warnings
+
+
+def web_page(data: bytes, url: str) -> str:
+    html = data.decode()
+    text, is_complete = to_markdown(html, url)
+    title, note = _title(html), ""
+    if not is_complete:
+        note = "[Part of the page could not be converted. Fetch it with raw=true.]"
+    elif html.strip() and not text:
+        note = "[The page shows no text. It may need JavaScript. To see its HTML, fetch it with raw=true.]"
+    heading = "" if title in text else f"# {title}"
+    return "\n\n".join(filter(None, [heading, text, note]))
+
+
+def _title(html: str) -> str:
+    found = _TITLE.search(html.partition("<body")[0])
+    return " ".join(unescape(found[1]).split()) if found else ""
+
+
+def _with_bounded_tables(html: str) -> str:
+    """Markdown pads each row to the widest. Where that could fill the memory, rows become plain lines."""
+    names = [name.lower() for closes, name in _TABLE_TAG.findall(html) if not closes]
+    spans = sum(1000 if escape else int(digits or 0) for digits, escape in _SPAN.findall(html))
+    if names.count("tr") * (len(names) + spans) <= MAX_CELLS:
+        return html
+
+    def plain(tag: re.Match[str]) -> str:
+        if tag[2].lower() in ("td", "th"):
+            return "<wbr" if tag[1] else " | <wbr"  # An element that shows nothing and needs no end.
+        return f"<{tag[1]}p"
+
+    return _TABLE_TAG.sub(plain, html)

@@ -1,0 +1,80 @@
+"""Small documents, made by libraries other than the ones that read them, or by hand."""
+
+from io import BytesIO
+
+import docx
+import pptx
+import xlsxwriter
+
+
+def pdf(*texts, drawing=""):
+    """A page for each text, with more drawing operators on each."""
+    kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(texts)))
+    objects = [
+        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Pages /Kids [{kids}] /Count {len(texts)} /MediaBox [0 0 600 800] >>",
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
+    ]
+    for text in texts:
+        stream = f"{written(text, 50, 750)} {drawing}"
+        fonts = "/Resources << /Font << /F 3 0 R >> >>"
+        objects.append(f"<< /Type /Page /Parent 2 0 R {fonts} /Contents {len(objects) + 2} 0 R >>")
+        objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
+    file, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += f"{len(file):010} 00000 n \n"
+        file += f"{number} 0 obj\n{body}\nendobj\n"
+    trailer = f"trailer\n<< /Size {len(objects) + 1} /Root 1 0 R >>\nstartxref\n{len(file)}\n%%EOF\n"
+    return (file + table + trailer).encode()
+
+
+def written(text, x, y):
+    return f"BT /F 12 Tf {x} {y} Td ({text}) Tj ET"
+
+
+def pdf_report(rows):
+    cells = [
+        f"{50 + 100 * x} {700 - 20 * y} 100 20 re S {written(cell, 55 + 100 * x, 705 - 20 * y)}"
+        for y, row in enumerate(rows)
+        for x, cell in enumerate(row)
+    ]
+    return pdf("Sales", drawing=" ".join([*cells, written("The end", 50, 100)]))
+
+
+def word_report(rows):
+    document = docx.Document()
+    document.add_heading("Sales")
+    _fill(document.add_table(len(rows), len(rows[0])), rows)
+    document.add_paragraph("The end")
+    return _saved(document)
+
+
+def slide_report(rows):
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text = "Sales"
+    _fill(slide.shapes.add_table(len(rows), len(rows[0]), 0, 0, 10**6, 10**6).table, rows)
+    slide.notes_slide.notes_text_frame.text = "The end"
+    return _saved(deck)
+
+
+def workbook(**sheets):
+    """Each sheet is a list of rows, or a dict of them by their index."""
+    file = BytesIO()
+    with xlsxwriter.Workbook(file, {"default_date_format": "yyyy-mm-dd"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for index, row in rows.items() if isinstance(rows, dict) else enumerate(rows):
+                sheet.write_row(index, 0, row)
+    return file.getvalue()
+
+
+def _fill(table, rows):
+    for y, row in enumerate(rows):
+        for x, cell in enumerate(row):
+            table.cell(y, x).text = str(cell)
+
+
+def _saved(document):
+    document.save(file := BytesIO())
+    return file.getvalue()

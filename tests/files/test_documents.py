@@ -1,0 +1,60 @@
+"""PDF, Word, Excel and PowerPoint files through read_file."""
+
+import re
+import sys
+
+import pytest
+from files import documents
+
+from ferrule.system.convert import process
+
+ROWS = [["city", "units"], ["Oslo", 12], ["Lima", 7.5]]
+TABLE = "| city | units |\n| --- | --- |\n| Oslo | 12 |\n| Lima | 7.5 |"
+
+
+def sheet_report(rows):
+    return documents.workbook(Sales=rows, Last=[["The end"]])
+
+
+@pytest.mark.parametrize(
+    "make", [documents.pdf_report, documents.word_report, documents.slide_report, sheet_report]
+)
+async def test_text_and_tables_come_in_order_and_the_file_cannot_be_replaced(client, put, make):
+    file = put("report", data := make(ROWS))
+    text = (await client.call("read_file", path="report")).text
+    assert text.index("Sales") < text.index(TABLE) < text.index("The end") and text.count("Oslo") == 1
+    assert "not changed as text" in (await client.call("write_file", path="report", content=text)).text
+    assert file.read_bytes() == data
+
+
+async def test_the_pages_of_a_long_document_hold_each_row_once(client, put):
+    put("long.xlsx", documents.workbook(Log=[[f"row{number}", "x" * 50] for number in range(700)]))
+    first = (await client.call("read_file", path="long.xlsx")).text
+    onward = int(re.search(r"Go on with page=(\d+)", first)[1])
+    rest = (await client.call("read_file", path="long.xlsx", page=onward)).text
+    assert re.findall(r"row(\d+)", first + rest) == [str(number) for number in range(700)]
+    assert "last page is 7" in (await client.call("read_file", path="long.xlsx", page=8)).text
+
+
+async def test_a_page_without_text_and_a_broken_file_say_so(client, put):
+    put("scan.pdf", documents.pdf(""))
+    assert "a picture or a scan" in (await client.call("read_file", path="scan.pdf")).text
+    put("cut.docx", documents.word_report(ROWS)[:-100])
+    result = await client.call("read_file", path="cut.docx")
+    assert result.is_error and result.text.startswith("Cannot read cut.docx as DOCX")
+
+
+async def test_without_the_extra_it_says_what_to_install(client, put, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pdfplumber", None)
+    put("a.pdf", documents.pdf("Words"))
+    result = await client.call("read_file", path="a.pdf")
+    assert result.is_error and '".[documents]"' in result.text and "Words" not in result.text
+
+
+async def test_memory_and_time_are_bounded(client, put, monkeypatch):
+    put("sparse.xlsx", documents.workbook(Far={0: ["a"] * 1000, 1_000_000: ["b"]}))
+    result = await client.call("read_file", path="sparse.xlsx")
+    assert result.is_error and len(result.text) < 400
+    monkeypatch.setattr(process, "MAX_SECONDS", 0)
+    put("a.pdf", documents.pdf("Words"))
+    assert "more than 0 seconds" in (await client.call("read_file", path="a.pdf")).text
