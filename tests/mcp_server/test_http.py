@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 import httpx2
+import psutil
 import pytest
 import uvicorn
 from mcp_server.web import call, post, text
@@ -19,7 +20,7 @@ from support import FIXTURES, LEGACY, ferrule, serving, until
 import ferrule as api
 from ferrule import Context, SetupError, Skill, Tokens, ask
 from ferrule.mcp.server import suspended
-from ferrule.mcp.server.http import exchange, legacy_sessions
+from ferrule.mcp.server.http import exchange, legacy_sessions, shares
 
 UNRULY = FIXTURES / "unruly.py"
 ASKS = {"elicitation": {}}
@@ -210,7 +211,10 @@ async def test_legacy_sessions_are_owned_capped_and_expire(monkeypatch):
         ids = [(await legacy(client, "initialize", **HELLO)).headers["mcp-session-id"] for _ in range(3)]
         assert [(await legacy(client, "ping", id)).status_code for id in ids] == [404, 200, 200]
         assert (await legacy(client, "ping", ids[2], BO)).status_code == 404
-        assert (await legacy(client, "initialize", None, BO, **HELLO)).status_code == 503
+        bos = (await legacy(client, "initialize", None, BO, **HELLO)).headers["mcp-session-id"]
+        for _ in range(3):
+            ids[2] = (await legacy(client, "initialize", **HELLO)).headers["mcp-session-id"]
+        assert (await legacy(client, "ping", bos, BO)).status_code == 200
         monkeypatch.setattr(legacy_sessions, "IDLE_SECONDS", 0)
         assert (await legacy(client, "ping", ids[2])).status_code == 404
 
@@ -344,3 +348,56 @@ def test_it_mounts_in_starlette(prefix, path):
         finally:
             server.should_exit = True
             thread.join()
+
+
+async def test_a_caller_has_a_share_of_the_running_requests(monkeypatch):
+    skill, started, release = Skill("s"), asyncio.Event(), asyncio.Event()
+
+    @skill.tool
+    async def hold(text: str = "", wait: bool = False) -> str:
+        started.set()
+        if wait:
+            await release.wait()
+        return "done"
+
+    monkeypatch.setattr(shares, "MAX_BYTES", 150_000)
+    large = {"text": "x" * 100_000}
+    async with in_memory(skill, auth=Tokens(["first-token", "second-token"])) as client:
+        client.headers["Authorization"] = "Bearer first-token"
+        held = asyncio.create_task(call(client, "hold", large | {"wait": True}))
+        await started.wait()
+        assert (await call(client, "hold", large)).status_code == 429
+        assert text(await call(client, "hold")) == "done"
+        monkeypatch.setattr(shares, "MAX_REQUESTS", 1)
+        assert (await call(client, "hold")).status_code == 429
+        assert text(await call(client, "hold", large, headers=BO)) == "done"
+        release.set()
+        await held
+        assert text(await call(client, "hold", large)) == "done"
+
+
+def test_a_connection_that_sends_no_request_or_reads_no_answer_is_closed(tmp_path):
+    source = tmp_path / "impatient.py"
+    source.write_text(
+        "import ferrule, ferrule.mcp.server.http.uvicorn_server as http\n"
+        "http.REQUEST_SECONDS = http.UNREAD_SECONDS = 0.5\n"
+        "skill = ferrule.Skill('impatient')\n"
+        "skill.resource('data://big', name='large')(lambda: 'x' * 30_000_000)\n"
+    )
+    health = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with serving(source, UNRULY) as server, httpx2.Client(base_url=server.url.removesuffix("/mcp")) as client:
+        address = client.base_url.host, client.base_url.port
+        for sent_before in (b"", health):
+            with socket.create_connection(address, timeout=20) as connection:
+                connection.sendall(sent_before)
+                assert not sent_before or connection.recv(1000).startswith(b"HTTP/1.1 200")
+                connection.sendall(b"POST /mcp HTTP/1.1\r\n")
+                assert connection.recv(1000) == b""
+        assert text(call(client, "nap", {"seconds": 1.5})) == "rested"
+        session = legacy(client, "initialize", **HELLO).headers["mcp-session-id"]
+        read = {"jsonrpc": "2.0", "id": 1, "method": "resources/read", "params": {"uri": "data://big"}}
+        with client.stream("POST", "/mcp", json=read, headers={"Mcp-Session-Id": session}) as unread:
+            ours = unread.extensions["network_stream"].get_extra_info("client_addr")
+            until(lambda: ours not in [item.raddr for item in psutil.Process(server.pid).net_connections()])
+            with pytest.raises(httpx2.TransportError):
+                unread.read()

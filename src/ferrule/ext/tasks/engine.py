@@ -50,7 +50,7 @@ class Engine:
         self._queue = process_queue(database.process)
         try:
             self._launch(database, runner, on_finish)
-            DBOS.register_queue(self._queue, polling_interval_sec=POLL_SECONDS)
+            self.register()
             # Unlike DBOS itself, the client fails at once when the database is down.
             self._client = DBOSClient(
                 system_database_url=database.url,
@@ -99,6 +99,9 @@ class Engine:
         _shut_down(seconds)
         self._client.destroy()
 
+    def register(self) -> None:
+        DBOS.register_queue(self._queue, polling_interval_sec=POLL_SECONDS)
+
     def store_draft(self, task: Task, job: Job, encoded_job: str) -> None:
         options: Any = {
             "workflow_name": "task",
@@ -131,10 +134,13 @@ class Engine:
 
     def processes(self) -> set[str]:
         """Return the processes that are running, or that have gone and may have left tasks."""
+        queues = [queue.name for queue in self._client.list_queues()]
+        if self._queue not in queues:  # During an outage, another process took this one for dead.
+            self.register()
         processes = {row.executor_id for row in self._list(status="PENDING") if row.executor_id}
-        for queue in self._client.list_queues():
-            if queue.name.startswith(PROCESS_PREFIX):
-                processes.add(queue.name.removeprefix(PROCESS_PREFIX))
+        for queue in queues:
+            if queue.startswith(PROCESS_PREFIX):
+                processes.add(queue.removeprefix(PROCESS_PREFIX))
         return processes
 
     def recover(self, process: str) -> None:

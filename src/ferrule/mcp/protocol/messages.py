@@ -8,12 +8,13 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from ferrule.core.context import LogLevel
-from ferrule.core.data import MAX_NESTING, Json, is_large_json, nests_too_deep, without_surrogates
+from ferrule.core.data import MAX_NESTING, Json, as_table, is_large_json, nests_too_deep, without_surrogates
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 MAX_MESSAGE_BYTES = 32 * 2**20
 LIST_KINDS = ("tools", "resources", "prompts")
+CALL_METHODS = frozenset(["tools/call", "resources/read", "prompts/get"])
 LOG_LEVELS: tuple[str, ...] = get_args(LogLevel)
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
@@ -172,6 +173,10 @@ def _well_formed(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [_well_formed(item) for item in data]
     return data
+
+
+def client_name(client_info: Any) -> str:
+    return str(as_table(client_info).get("name", ""))[:100]
 
 
 def notification(method: str, params: Json) -> Json:

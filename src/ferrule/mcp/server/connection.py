@@ -29,6 +29,12 @@ class Connection:
     """The protocol version, if the client has used the legacy handshake."""
     log_level: str | None = "info"
     subscription: Subscription | None = None
+    client_name = ""
+    """What the client called itself in the legacy handshake."""
+    call_count = 0
+    """How many tools, resources and prompts the client has asked for."""
+    inheriting: asyncio.Task[None] | None = None
+    """Adds the marks that an earlier conversation has left. Requests wait for it."""
 
     def __init__(self, send: Send) -> None:
         self.send = send

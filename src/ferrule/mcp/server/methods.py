@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, is_large
 from ferrule.core.errors import NotFound, ToolError, UnknownTool
 from ferrule.core.result import Result
 from ferrule.core.skill import Entry
@@ -18,6 +18,7 @@ from ferrule.mcp.protocol.messages import (
     MODERN,
     SUBSCRIPTION_KEY,
     ProtocolError,
+    client_name,
     notification,
 )
 from ferrule.mcp.protocol.objects import prompt_object, resource_object
@@ -40,7 +41,11 @@ async def discover(request: Request) -> Json:
 async def initialize(request: Request) -> Json:
     connection = request.connection
     wanted_version = request.param("protocolVersion", str)
-    connection.capabilities = request.param("capabilities", dict, {})
+    capabilities = request.param("capabilities", dict, {})
+    if request.is_large and is_large(capabilities):  # They are kept for as long as the session.
+        raise ProtocolError(INVALID_PARAMS, "The capabilities are too large.")
+    connection.capabilities = capabilities
+    connection.client_name = client_name(request.params.get("clientInfo"))
     connection.version = wanted_version if wanted_version in LEGACY else LEGACY[0]
 
     # This waits only now, since a client may send its next request without waiting for the answer.

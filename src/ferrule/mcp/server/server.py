@@ -67,6 +67,8 @@ class Server:
         if message.method is None or message.id is None:
             _handle_notification_or_response(message, connection)
             return False
+        if message.method in messages.CALL_METHODS and "requestState" not in (message.params or ()):
+            connection.call_count += 1
         request = Request(self, message.id, message, connection, session, stream)
         task = start_task(self._serve(request), self._loop)
         if not task.done():
@@ -110,6 +112,8 @@ class Server:
     async def _serve(self, request: Request) -> None:
         try:
             method = self._method_for(request)
+            if request.connection.inheriting:
+                await asyncio.shield(request.connection.inheriting)
             catalog = self.runtime.catalog
             if catalog.upstreams:
                 caller = request.session.caller

@@ -7,10 +7,21 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ferrule.core.data import Json
-from ferrule.mcp.protocol.messages import Lines, ProtocolError, decode, encode
+from ferrule.core.data import Json, as_table
+from ferrule.core.errors import ToolError
+from ferrule.mcp.protocol.messages import (
+    CALL_METHODS,
+    CLIENT_KEY,
+    Lines,
+    Message,
+    ProtocolError,
+    client_name,
+    decode,
+    encode,
+)
 from ferrule.mcp.server import streams
 from ferrule.mcp.server.connection import Connection
+from ferrule.mcp.server.handover import StdioHandover
 from ferrule.mcp.server.server import OpenServer, Server
 from ferrule.system.tasks import ARE_TASKS_EAGER, settle
 
@@ -103,6 +114,7 @@ class _Reader(asyncio.Protocol):
         self._server = server
         self._session = server.runtime.session()
         self._connection = Connection(self.writer.send)
+        self._handover: StdioHandover | None = None
         self._lines = Lines()
         self._backlog: deque[bytes | ProtocolError] = deque()
         self._next_burst: asyncio.Handle | None = None
@@ -125,10 +137,12 @@ class _Reader(asyncio.Protocol):
         """Wait for the client to leave, and give its calls a moment to end."""
         try:
             await self.ended
+            await self._hand_over_marks()  # At once, since an impatient client may kill this process.
             self._server.stop()
             deadline = self._loop.time() + GRACE_SECONDS
             while (self._backlog or self._connection.running) and self._loop.time() < deadline:
                 await asyncio.sleep(0.01)
+            await self._hand_over_marks()
         finally:
             self._connection.close()
             await asyncio.sleep(0)
@@ -162,9 +176,26 @@ class _Reader(asyncio.Protocol):
             if isinstance(line, ProtocolError):
                 raise line
             if line and not line.isspace():
-                self._server.receive(decode(line), self._connection, self._session, self.writer)
+                message = decode(line)
+                if self._handover is None and message.method in CALL_METHODS:
+                    self._inherit_marks(message)
+                self._server.receive(message, self._connection, self._session, self.writer)
         except ProtocolError as error:
             self.writer.finish(error.response())
+
+    def _inherit_marks(self, first_call: Message) -> None:
+        meta = as_table(as_table(first_call.params).get("_meta"))
+        name = self._connection.client_name or client_name(meta.get(CLIENT_KEY))
+        self._handover = StdioHandover(self._server.runtime, name)
+        if marks := self._handover.read():
+            self._connection.inheriting = asyncio.create_task(self._session.conversation.add_marks(marks))
+
+    async def _hand_over_marks(self) -> None:
+        if self._handover and self._connection.call_count == 1:
+            with suppress(ToolError):  # With the database down, the call has added none.
+                if self._connection.inheriting:
+                    await self._connection.inheriting
+                self._handover.write(await self._session.marks())
 
     def _on_finish(self) -> None:
         """Write a response at once if it is the last, and otherwise let those close behind it catch up."""

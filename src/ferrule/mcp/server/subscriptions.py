@@ -8,6 +8,7 @@ from ferrule.mcp.protocol.messages import INVALID_PARAMS, ProtocolError
 from ferrule.runtime.session import Session
 
 MAX_URIS = 10_000
+MAX_URI_CHARACTERS = 1_000_000
 
 
 class Subscription:
@@ -25,6 +26,8 @@ class Subscription:
     async def watch(self, uris: list[str]) -> None:
         if len(self.uris) + len(uris) > MAX_URIS or not all(isinstance(uri, str) for uri in uris):
             raise ProtocolError(INVALID_PARAMS, f"A subscription takes up to {MAX_URIS} URIs, as strings.")
+        if sum(map(len, self.uris.union(uris))) > MAX_URI_CHARACTERS:
+            raise ProtocolError(INVALID_PARAMS, "The URIs of this subscription are too long.")
         self.uris.update(uris)
         for uri in uris:
             unfollow = await self._session.follow(uri, partial(self._on_change, "resources", uri))

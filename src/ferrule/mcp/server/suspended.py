@@ -13,7 +13,7 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 
 from ferrule.core.data import Json, digest
 from ferrule.core.errors import Unanswered
-from ferrule.mcp.protocol.messages import INVALID_PARAMS, ProtocolError
+from ferrule.mcp.protocol.messages import INVALID_PARAMS, ProtocolError, encode
 from ferrule.mcp.server.relay import Receive, Relay
 from ferrule.mcp.server.request import QUESTION_SECONDS, Request
 from ferrule.runtime.runtime import BaseRuntime
@@ -21,6 +21,7 @@ from ferrule.runtime.store.sql import SqlStore
 from ferrule.system.tasks import settle
 
 MAX_PER_CALLER = 1000
+MAX_BYTES_PER_CALLER = 64 * 2**20
 
 
 class _Waiting:
@@ -28,6 +29,7 @@ class _Waiting:
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.size = len(encode(request.params))
         self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self.question_count = 0
         self.ticket = ""
@@ -43,6 +45,7 @@ class SuspendedRequests:
         self._by_request: dict[Request, _Waiting] = {}
         self._by_ticket: dict[str, _Waiting] = {}
         self._count_by_caller: Counter[str] = Counter()
+        self._bytes_by_caller: Counter[str] = Counter()
         self._relay: Relay | None = None
         self._prefix = ""
         if isinstance(runtime.store, SqlStore):
@@ -93,8 +96,12 @@ class SuspendedRequests:
         caller = request.session.caller.id
         if self._count_by_caller[caller] >= MAX_PER_CALLER:
             raise Unanswered(f"{MAX_PER_CALLER} calls are already waiting for answers.")
+        waiting = _Waiting(request)
+        if self._bytes_by_caller[caller] + waiting.size > MAX_BYTES_PER_CALLER:
+            raise Unanswered("Calls with too many bytes of arguments are already waiting for answers.")
         self._count_by_caller[caller] += 1
-        waiting = self._by_request[request] = _Waiting(request)
+        self._bytes_by_caller[caller] += waiting.size
+        self._by_request[request] = waiting
         self._loop.call_soon(self._remove_when_done, waiting)  # An eager task is not known until it waits.
         return waiting
 
@@ -109,7 +116,9 @@ class SuspendedRequests:
         self._by_ticket.pop(waiting.ticket, None)
         if waiting.expiry:
             waiting.expiry.cancel()
-        self._count_by_caller -= Counter([waiting.request.session.caller.id])
+        caller = waiting.request.session.caller.id
+        self._count_by_caller -= Counter([caller])
+        self._bytes_by_caller -= Counter({caller: waiting.size})
 
     def _suspend(self, waiting: _Waiting) -> None:
         """Respond with the questions that are still open, if the client is waiting for a response."""

@@ -18,6 +18,7 @@ from ferrule.mcp.protocol.messages import (
     VERSION_KEY,
     Message,
     ProtocolError,
+    client_name,
     decode,
 )
 from ferrule.mcp.server.connection import Connection
@@ -27,9 +28,9 @@ from ferrule.mcp.server.http.gate import Gate, is_network_address
 from ferrule.mcp.server.http.legacy_sessions import (
     LegacySession,
     LegacySessions,
-    carry_over_taint,
-    inherit_taint,
+    TaintRecord,
 )
+from ferrule.mcp.server.http.shares import RequestShares
 from ferrule.mcp.server.server import OpenServer, Server
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
@@ -40,8 +41,6 @@ if TYPE_CHECKING:
 
 _PREFLIGHT = b"access-control-request-headers"
 _ANONYMOUS = Caller()
-_CARRIED_OVER = "estate"
-"""The conversation that holds, for each caller, the marks of legacy sessions that have ended."""
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
 
 
@@ -66,6 +65,7 @@ class App:
         self._auth = auth
         self._gate = Gate(auth is not None, hosts, origins)
         self._legacy = LegacySessions()
+        self._shares = RequestShares()
         self._server: Server | None = None
         self._opening = asyncio.Lock()
         self._has_been_reached = False
@@ -143,13 +143,22 @@ class App:
             body = await exchange.read_body()
             return await self.siblings.forward(owner, method, exchange, body)
         if method == "POST":
-            return await self._post(exchange, server, caller)
+            size = exchange.expected_bytes()
+            self._shares.enter(caller.id, size)
+            try:
+                return await self._post(exchange, server, caller)
+            finally:
+                self._shares.leave(caller.id, size)
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in given:
             raise HttpError(405, "MCP messages are sent with POST.", [(b"allow", b"POST")])
         legacy = await self._find_legacy(given, caller)
         if method == "GET" and not server.stopping.done():
-            return await legacy.stream(exchange)
+            await legacy.stream(exchange)
+            if not legacy.is_busy:  # The TypeScript client leaves without ending its session.
+                await self._hand_over_marks(legacy, caller)
+            return None
         if method == "DELETE":
+            await self._hand_over_marks(legacy, caller)
             self._legacy.remove(legacy)
             with suppress(ToolError):  # With the database down, what the session left expires instead.
                 await self._session(caller, f"session:{legacy.id}").reset()
@@ -209,8 +218,12 @@ class App:
     async def _initialize(self, exchange: Exchange, server: Server, caller: Caller, message: Message) -> None:
         legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
         session = self._session(caller, f"session:{legacy.id}")
+        name = client_name((message.params or {}).get("clientInfo"))
         with _needing_state():
-            await inherit_taint(session, self._session(caller, _CARRIED_OVER))
+            handed_over = await TaintRecord(self.runtime, caller, name).marks()
+            if marks := (*handed_over, *await TaintRecord(self.runtime, caller).marks()):
+                await session.conversation.add_marks(marks)
+        legacy.has_inherited = bool(handed_over)
         if not server.receive(message, legacy, session, exchange):
             return await exchange.respond(202)
         response = await exchange.wait_for_response()
@@ -220,6 +233,17 @@ class App:
         self._legacy.add(legacy)
         return await exchange.respond(200, response, [(b"mcp-session-id", legacy.id.encode())])
 
+    async def _hand_over_marks(self, legacy: LegacySession, caller: Caller) -> None:
+        """Leave the marks of a session that has made a single call to its client's next. See handover.py."""
+        if legacy.call_count != 1 or legacy.id not in self._legacy.all:
+            return
+        record = TaintRecord(self.runtime, caller, legacy.client_name)
+        with suppress(ToolError):  # Without its state, the server starts no session either.
+            if marks := await self._session(caller, f"session:{legacy.id}").marks():
+                await record.add(marks)
+            elif legacy.has_inherited:  # A person has chosen to start a new conversation.
+                await record.clear()
+
     async def _find_legacy(self, given: dict[bytes, bytes], caller: Caller) -> LegacySession:
         if b"mcp-session-id" not in given:
             raise HttpError(400, "Send the Mcp-Session-Id header that `initialize` gave.")
@@ -227,9 +251,7 @@ class App:
         if legacy := self._legacy.find(id, caller):
             return legacy
         with _needing_state():
-            await carry_over_taint(
-                self._session(caller, f"session:{id}"), self._session(caller, _CARRIED_OVER)
-            )
+            await TaintRecord(self.runtime, caller).add(await self._session(caller, f"session:{id}").marks())
         raise HttpError(404, "The session has ended. Start another with `initialize`.")
 
     def _check_headers(self, given: dict[bytes, bytes], message: Message) -> None:

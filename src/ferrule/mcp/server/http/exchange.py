@@ -22,6 +22,7 @@ BODY_SECONDS = 10
 SLOWEST_BYTES_PER_SECOND = 100_000
 KEEP_ALIVE_SECONDS = 15
 MAX_QUEUED = 1000
+CHUNKED_BYTES = 2**20
 _JSON_HEADER = (b"content-type", b"application/json")
 _SSE_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -72,6 +73,12 @@ class Exchange:
     @property
     def has_response(self) -> bool:
         return self._response is not None
+
+    def expected_bytes(self) -> int:
+        """Return the size that the body is said to have, or a guess if it comes in chunks."""
+        if b"content-length" in self.headers:
+            return min(int(self.headers[b"content-length"]), MAX_MESSAGE_BYTES)
+        return CHUNKED_BYTES
 
     async def read_body(self) -> bytes:
         """Return the request's body. Raises `HttpError` if it is too large or too slow."""
@@ -129,9 +136,11 @@ class Exchange:
     async def deliver(self, *, as_stream: bool = False) -> None:
         """Send the response, and what comes before it. Return early if the client disconnects."""
         try:
-            if not self._is_finished:
+            if as_stream:
+                self._watch_connection()
+            elif not self._is_finished:
                 self._ticker.start(self, self._watch_connection)
-                if not (as_stream or self._queue):
+                if not self._queue:
                     await self._wait()
             if self._response is not None and not self._queue:
                 await self.respond(self._status_of(self._response), self._response)

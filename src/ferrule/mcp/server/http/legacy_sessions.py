@@ -6,10 +6,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from ferrule.core.data import Json
+from ferrule.core.marks import Marks
 from ferrule.core.verdict import Caller
 from ferrule.mcp.server.connection import Connection
+from ferrule.mcp.server.handover import HANDOVER_SECONDS
 from ferrule.mcp.server.http.exchange import Exchange, HttpError
-from ferrule.runtime.session import Session
+from ferrule.runtime.runtime import BaseRuntime
 
 MAX_SESSIONS = 10_000
 IDLE_SECONDS = 24 * 3600
@@ -18,6 +20,8 @@ INHERIT_SECONDS = 15 * 60
 
 class LegacySession(Connection):
     on_close: Callable[[], None] | None = None
+    has_inherited = False
+    """It started with the marks of its client's last session."""
 
     def __init__(self, caller: Caller, prefix: str = "") -> None:
         super().__init__(self._to_stream)
@@ -57,21 +61,23 @@ class LegacySession(Connection):
 
 
 class LegacySessions:
+    """LegacySessions are kept in the order of their last use, both in all and for each caller."""
+
     def __init__(self) -> None:
         self.all: OrderedDict[str, LegacySession] = OrderedDict()
+        self._by_owner: dict[str, OrderedDict[str, LegacySession]] = {}
 
     def add(self, session: LegacySession) -> None:
         while self.all and self._has_expired(oldest := next(iter(self.all.values()))):
             self.remove(oldest)
-        if len(self.all) >= MAX_SESSIONS:
-            # Clients seldom end their sessions. Room is made among the caller's own, never another's.
-            own = (each for each in self.all.values() if each.owner == session.owner and not each.is_busy)
-            spare = next(own, None)
+        if len(self.all) >= MAX_SESSIONS:  # Clients seldom end their sessions.
+            spare = self._spare_for(session.owner)
             if spare is None:
                 session.close()
                 raise HttpError(503, f"The server already has {MAX_SESSIONS} sessions.")
             self.remove(spare)
         self.all[session.id] = session
+        self._by_owner.setdefault(session.owner, OrderedDict())[session.id] = session
 
     def find(self, id: str, caller: Caller) -> LegacySession | None:
         session = self.all.get(id)
@@ -79,33 +85,57 @@ class LegacySessions:
             return None
         session.used = time.monotonic()
         self.all.move_to_end(id)
+        self._by_owner[session.owner].move_to_end(id)
         return session
 
     def remove(self, session: LegacySession) -> None:
-        self.all.pop(session.id).close()
+        if self.all.pop(session.id, None) is None:
+            return
+        del self._by_owner[session.owner][session.id]
+        if not self._by_owner[session.owner]:
+            del self._by_owner[session.owner]
+        session.close()
+
+    def _spare_for(self, owner: str) -> LegacySession | None:
+        """Return a session of whoever has the most. A busy one goes only for a caller who has far fewer."""
+        own = self._by_owner.get(owner, OrderedDict())
+        largest = max(self._by_owner.values(), key=len)
+        is_unfair = len(largest) > len(own) + 1
+        for session in (largest if is_unfair else own).values():
+            if not session.is_busy:
+                return session
+        return next(iter(largest.values())) if is_unfair else None
 
     def _has_expired(self, session: LegacySession) -> bool:
         return time.monotonic() - session.used > IDLE_SECONDS and not session.is_busy
 
 
-async def carry_over_taint(ended: Session, caller_record: Session) -> None:
-    """Keep the marks of a session that its client has just found gone, after a restart or a long pause.
+class TaintRecord:
+    """A TaintRecord holds for a while the marks of sessions that have ended, for those that follow them."""
 
-    That client starts another, while its model still has what was read. Nothing says which of the
-    caller's next sessions that is, so for a while they all inherit the marks.
-    """
-    if marks := await ended.marks():
-        if not await _is_recent(caller_record):
-            await caller_record.reset()
-        await caller_record.conversation.add_marks(marks)
-        await caller_record.conversation.records("estate").put("opened", str(time.time()))
+    def __init__(self, runtime: BaseRuntime, caller: Caller, client_name: str | None = None) -> None:
+        """Without a client's name, it is for all of the caller's next sessions.
 
+        A client that finds its session gone, after a restart or a long pause, starts another while its model
+        still has what was read. Nothing says which of the caller's next sessions that is.
+        """
+        id = "estate" if client_name is None else f"handover:{client_name}"
+        self._conversation = runtime.session(caller=caller, id=id).conversation
+        self._seconds = INHERIT_SECONDS if client_name is None else HANDOVER_SECONDS
 
-async def inherit_taint(new: Session, caller_record: Session) -> None:
-    if await _is_recent(caller_record):
-        await new.conversation.add_marks(await caller_record.marks())
+    async def add(self, marks: Marks) -> None:
+        if marks:
+            if not await self._is_recent():
+                await self.clear()
+            await self._conversation.add_marks(marks)
+            await self._conversation.records("estate").put("opened", str(time.time()))
 
+    async def marks(self) -> Marks:
+        return await self._conversation.marks() if await self._is_recent() else ()
 
-async def _is_recent(caller_record: Session) -> bool:
-    carried_at = await caller_record.conversation.records("estate").get("opened")
-    return carried_at is not None and time.time() - float(carried_at) < INHERIT_SECONDS
+    async def clear(self) -> None:
+        await self._conversation.forget()
+
+    async def _is_recent(self) -> bool:
+        added_at = await self._conversation.records("estate").get("opened")
+        return added_at is not None and time.time() - float(added_at) < self._seconds

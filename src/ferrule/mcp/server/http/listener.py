@@ -5,6 +5,7 @@ import shlex
 import socket
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from ferrule.core.errors import SetupError
@@ -16,6 +17,8 @@ from ferrule.mcp.server.http.uvicorn_server import HttpServer
 from ferrule.mcp.server.server import OpenServer
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.system.loop import run
+
+OPEN_FILES = 65_536
 
 
 def serve_http(
@@ -37,6 +40,7 @@ def serve_http(
         token = os.urandom(24).hex()
         auth = Tokens({token: Caller()})  # The same caller at each start, so that it keeps its notes.
     app = App(runtime, open_server, auth, hosts, origins)
+    _raise_file_limit()
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
         if workers == 1:
@@ -51,6 +55,18 @@ def parse_address(address: str) -> tuple[str, int]:
     if "/" in host or not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise SetupError(f"An address is PORT or HOST:PORT, not {address!r}.")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _raise_file_limit() -> None:
+    """At the usual 1,024, one caller's connections would leave none for the others."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

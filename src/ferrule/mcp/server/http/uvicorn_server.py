@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ferrule.mcp.server.http.app import App
 
 STOP_SECONDS = 120
+REQUEST_SECONDS = 10
+UNREAD_SECONDS = 20
+TICKS_PER_SWEEP = 5
+"""uvicorn ticks ten times a second."""
 
 
 class _BufferedTransport:
@@ -46,6 +51,10 @@ class _BufferedTransport:
 class HttpProtocol(HttpToolsProtocol):
     """uvicorn writes a response's head and its body separately, which costs as much as a whole call."""
 
+    _stall: object = None
+    """What the client was last seen to owe. It changes whenever the client gets on."""
+    _stalled_at = 0.0
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._buffered = _BufferedTransport(transport)
         super().connection_made(self._buffered)  # type: ignore[arg-type]
@@ -53,6 +62,21 @@ class HttpProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._buffered.flush()
         super().on_response_complete()
+
+    def abort_if_stalled(self, now: float) -> None:
+        """End a connection that sends no request or reads no answer. A sweep costs less than timers would."""
+        stall: object
+        if unread_bytes := self.transport.get_write_buffer_size():
+            stall, seconds = (self.cycle, unread_bytes), UNREAD_SECONDS
+        elif self.timeout_keep_alive_task is None and (self.cycle is None or self.cycle.response_complete):
+            stall, seconds = (self.cycle, "request"), REQUEST_SECONDS
+        else:  # A request is being served, or the connection is idle and uvicorn's own timer runs.
+            self._stall = None
+            return
+        if stall != self._stall:
+            self._stall, self._stalled_at = stall, now
+        elif now - self._stalled_at >= seconds:
+            self.transport.abort()
 
 
 class HttpServer(uvicorn.Server):
@@ -81,6 +105,14 @@ class HttpServer(uvicorn.Server):
         async with self._app.lifespan():
             self._announce()
             await self.serve([listener])
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % TICKS_PER_SWEEP == 0:
+            now = time.monotonic()
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, HttpProtocol):
+                    connection.abort_if_stalled(now)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._app.stop_streams()

@@ -1,0 +1,53 @@
+"""Passing marks on for a client that starts a new conversation for each call.
+
+LangChain's client opens a legacy session or a stdio process for every call, while its model keeps what it has
+read. So a conversation that ends after a single call leaves its marks to the next ones of the same client.
+A client is known only by the name that it gives. That is a guess, which can only make the server stricter.
+"""
+
+import time
+from pathlib import Path
+
+import msgspec
+
+from ferrule.core.data import digest
+from ferrule.core.marks import Mark, Marks
+from ferrule.core.masking import log
+from ferrule.runtime.runtime import BaseRuntime
+from ferrule.system.disk import replace_file, user_folder
+
+HANDOVER_SECONDS = 3600
+
+
+class StdioHandover:
+    """A StdioHandover keeps a client's marks between processes: a file each, as several may end at once."""
+
+    def __init__(self, runtime: BaseRuntime, client_name: str) -> None:
+        server = digest([str(runtime.root), sorted(runtime.skills), client_name])
+        self._folder = user_folder("state") / "handover" / server[:32]
+        self._inherited: list[Path] = []
+
+    def read(self) -> Marks:
+        marks = []
+        try:
+            for file in sorted(self._folder.glob("*.json")):
+                if time.time() - file.stat().st_mtime < HANDOVER_SECONDS:
+                    marks.append(msgspec.json.decode(file.read_bytes(), type=Mark))
+                    self._inherited.append(file)
+        except (OSError, msgspec.DecodeError) as error:
+            from ferrule.runtime.store.journal import UNKNOWN_MARKS
+
+            log.warning("The marks in %s cannot be read, so all are assumed: %s", self._folder, error)
+            return UNKNOWN_MARKS
+        return tuple(marks)
+
+    def write(self, marks: Marks) -> None:
+        """Leave marks. Those that were inherited and are gone, a person has cleared."""
+        files = {self._folder / f"{digest(mark)[:32]}.json": mark for mark in marks}
+        try:
+            for file, mark in files.items():
+                replace_file(str(file), msgspec.json.encode(mark), new_mode=0o600)
+            for file in set(self._inherited) - files.keys():
+                file.unlink(missing_ok=True)
+        except OSError as error:
+            log.warning("The next process cannot be told what this conversation has read: %s", error)
