@@ -5,9 +5,9 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -105,6 +105,9 @@ class Child(asyncio.SubprocessProtocol):
                 os.killpg(self.pid, signal.SIGKILL)
 
 
+Start = Callable[..., Awaitable[Child]]
+
+
 class Output:
     """A stream's head and tail, capped as it arrives."""
 
@@ -144,6 +147,13 @@ async def run_command(
     on_output: Callable[[bytes], object] | None = None,
 ) -> Completed:
     """Run a program, with no shell, to its end. Timeout and cancellation kill its whole group."""
+    return await run_to_end(partial(Child.start, command, cwd=cwd, env=env), stdin, timeout, on_output)
+
+
+async def run_to_end(
+    start: Start, stdin: str, timeout: float | None, on_output: Callable[[bytes], object] | None = None
+) -> Completed:
+    """Do what `run_command` does, for a program that `start(on_output, has_input=...)` starts."""
     streams = {1: Output(), 2: Output()}
 
     def collect(fd: int, data: bytes) -> None:
@@ -151,7 +161,7 @@ async def run_command(
         if on_output:
             on_output(data)
 
-    child = await Child.start(command, collect, cwd=cwd, env=env, has_input=bool(stdin))
+    child = await start(collect, has_input=bool(stdin))
     try:
         if stdin:
             child.stdin.write(stdin.encode())

@@ -12,6 +12,7 @@ from ferrule.core.context import Context
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.policy.rules import Rule
+from ferrule.workspace.ledger import state_folder
 from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
 
 _CHOICES = re.compile(r"\{([^{}]*)\}")
@@ -34,12 +35,21 @@ class Access(Struct, frozen=True):
 
     def to_read(self, *names: str) -> Verdict:
         """The verdict on a path, given its spellings relative to the root."""
+        if self.is_state(names[0]):
+            return deny(f"{names[0]} is where Ferrule keeps approvals, grants and marks")
         verdict = self.by_rule(self.reading, *names)
         for name in names if verdict.effect != "deny" else ():
             if is_secret(name, self.root) and not self._is_opened(names[0]):
                 flag = f"--allow {quote(f'read_file({names[0]})')}"
                 return deny(f"{name} is a secret file. To allow it, the user can pass {flag}")
         return verdict
+
+    def is_state(self, name: str) -> bool:
+        """Whether a path is in Ferrule's state. No rule opens that: a tool could approve its own calls."""
+        if "ferrule" not in f"{self.root}{name}".lower():
+            return False
+        path = os.path.normpath(os.path.join(self.root, name))
+        return os.path.join(path, "").lower().startswith(os.path.join(state_folder(), "").lower())
 
     def hides(self, name: str) -> bool:
         """Whether searches and commands leave a path out, since they cannot stop to ask about each."""

@@ -32,6 +32,14 @@ def select(query: str, *values: object) -> list[Any]:
         return ledger.execute(query, values).fetchall()
 
 
+def version() -> tuple[int, ...]:
+    """Return a value that differs after any process has changed the ledger. It is empty if there is none."""
+    if not os.access(_file(), os.F_OK):
+        return ()
+    with _ledger() as ledger:
+        return id(ledger), ledger.total_changes, ledger.execute("PRAGMA data_version").fetchone()[0]
+
+
 @contextmanager
 def changing() -> "Iterator[Connection]":
     from ferrule.system.sqlite import transaction
@@ -67,10 +75,15 @@ def _connection(file: Path, inode: int, process: int) -> "Connection":
     return ledger
 
 
+def state_folder() -> str:
+    """Return the folder of the ledger, the waiting approvals and the saved grants, with links resolved."""
+    return os.path.dirname(_file())
+
+
 def _file() -> Path:
     return _file_given(os.environ.get("XDG_STATE_HOME") or os.environ.get("HOME"))
 
 
 @cache
 def _file_given(home: str | None) -> Path:
-    return user_folder("state") / "untrusted-files.sqlite"
+    return user_folder("state").resolve() / "untrusted-files.sqlite"

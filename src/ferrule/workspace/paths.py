@@ -27,6 +27,7 @@ MAX_BYTES = 50_000_000
 MAX_PATH = 4096
 # A link or a FIFO that took a file's place after it was checked must not be followed or waited for.
 READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+_EFFECTS = ("deny", "ask", "allow")
 _written: dict[str, int] = {}
 
 Arguments = dict[str, Any]
@@ -39,8 +40,9 @@ def new_skill(name: str, description: str) -> Skill:
 
 
 def strictest(*verdicts: Verdict) -> Verdict:
-    """Of equals, the first."""
-    return min(verdicts, key=lambda verdict: ("deny", "ask", "allow").index(verdict.effect))
+    """Return the first of the strictest verdicts, with the risks of them all."""
+    first = min(verdicts, key=lambda verdict: (_EFFECTS.index(verdict.effect), not verdict.every_time))
+    return replace(first, risks=frozenset().union(*(verdict.risks for verdict in verdicts)))
 
 
 class Place(Struct, frozen=True):
@@ -107,11 +109,11 @@ def may_write(path: str, ctx: Context) -> Verdict:
     # What cannot be read cannot be changed: an edit's error would show it.
     verdicts = on_every_path(ctx, writes=True)
     verdicts.append(access.by_rule(access.writing + access.reading, *place.names))
-    if os.path.lexists(place.path):
+    if os.path.lexists(place.path) or access.is_state(place.name):
         verdicts.append(_to_read(place, access))
     for name in place.names:
         if protected(name) or ".git" in name.lower().split("/") or is_secret(name, ctx.root):
-            verdicts.append(ask(f"{name} configures programs that run later"))
+            verdicts.append(ask(f"{name} configures programs that run later", risks=["configuration"]))
     verdicts.append(allow() if ctx.mode == "accept_edits" else ask(f"it changes {place.name}"))
     return strictest(*verdicts)
 
@@ -142,15 +144,16 @@ def read(place: Place) -> bytes:
         raise ToolError(f"Cannot read {place.name}: {error.strerror}.") from None
 
 
-def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False) -> None:
+def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False, is_shown: bool = False) -> None:
     """Replace or create a file in one step, keeping its mode and owner. Raises `ToolError`.
 
     `is_edit` says that the data holds some of the old text, which therefore keeps any mark that it has.
+    `is_shown` says that a prompt shows the whole change, so one that a person has approved leaves no mark.
     """
     is_writable = os.path.isfile(place.path) and os.access(place.path, os.W_OK)
     if os.path.islink(place.path) or (os.path.exists(place.path) and not is_writable):
         raise ToolError(f"Cannot write {place.name}: it is read-only, or not a regular file.")
-    if ctx.tainted:
+    if ctx.tainted and not (is_shown and ctx.approved):
         provenance.mark_change(place.path, data)
     _written[place.path] = hash(data)
     try:

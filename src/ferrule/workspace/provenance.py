@@ -23,6 +23,7 @@ MAX_FILE_BYTES = 100_000
 MAX_BATCH_BYTES = 20_000_000
 REVIEW_SECONDS = 30 * 24 * 3600
 LEASE_NS = 10_000_000_000
+CLOCK_TICK_NS = 11_000_000  # File times come from a clock that lags by up to this much.
 _GENERATED = {".venv", "venv", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *PACKAGE_FOLDERS}
 
 Pieces = tuple[int, set[int]]
@@ -44,9 +45,9 @@ class Span(Struct):
         with changing() as ledger:
             ledger.execute("REPLACE INTO spans VALUES (?, ?, ?)", self._row())
 
-    def close(self, spared: Iterable[str] = ()) -> None:
+    def close(self) -> None:
         """Mark the files that changed in it."""
-        changed, skip = set(self.changed(generated=True)).difference(spared), len(self.folder)
+        changed, skip = set(self.changed(generated=True)), len(self.folder)
         installed = {path for path in changed if not _GENERATED.isdisjoint(path[skip:].split(os.sep)[:-1])}
         mark(changed - installed)
         _store(dict.fromkeys(installed, _INSTALLED))
@@ -78,15 +79,36 @@ def marked(folder: str = "", generated: bool = True) -> list[str]:
     Without `generated`, those that commands wrote in packages and caches are left out.
     """
     top = os.path.join(folder, "")
-    spans = [each for each in _open_spans() if each.folder.startswith(folder) or top.startswith(each.folder)]
-    changed = [path for span in spans for path in span.changed(generated) if path.startswith(top)]
+    changed = [path for span in spans_in(folder) for path in span.changed(generated) if path.startswith(top)]
     query = "SELECT path FROM marks WHERE path BETWEEN ? AND ?" + " AND width >= 0" * (not generated)
     rows = select(query, os.fsencode(top), os.fsencode(top) + b"\xff" * 2)
     return sorted({*changed, *(os.fsdecode(path) for (path,) in rows)})
 
 
+def stamps(folder: str) -> tuple[dict[str, float], dict[str, float]]:
+    """Return when each path at or under a folder was last marked: those written, and those installed."""
+    top = os.fsencode(os.path.join(folder, ""))
+    query = "SELECT path, min(width), max(reviewed) FROM marks"
+    query += " WHERE path BETWEEN ? AND ? OR path = ? GROUP BY path"
+    written, installed = {}, {}
+    for path, width, stamp in select(query, top, top + b"\xff" * 2, os.fsencode(folder)):
+        if width == _INSTALLED[0]:
+            installed[os.fsdecode(path)] = stamp
+        else:
+            written[os.fsdecode(path)] = stamp
+    return written, installed
+
+
+def spans_in(folder: str) -> list[Span]:
+    """Return the spans of the untrusted commands that may be changing a folder now."""
+    top = os.path.join(folder, "")
+    return [span for span in _open_spans() if span.folder.startswith(folder) or top.startswith(span.folder)]
+
+
 def files(folder: str, generated: bool) -> Iterator[tuple[str, os.stat_result]]:
     """The files under a folder that can be marked, with or without those in packages and caches."""
+    if os.path.isfile(folder):
+        yield folder, os.lstat(folder)
     waiting = [folder]
     while waiting:
         with suppress(OSError), os.scandir(waiting.pop()) as entries:

@@ -107,7 +107,7 @@ class Aftermath:
                 found = {path for path, status in files if (status.st_ino, status.st_mtime_ns) in moved}
                 provenance.mark(found - self._spared)
             if self._span:
-                self._span.close(self._spared)
+                self._span.close()
 
 
 def _identity(path: str) -> tuple[int, int] | None:

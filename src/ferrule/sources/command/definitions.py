@@ -17,6 +17,7 @@ from ferrule.core.tool import Tool, ToolOptions
 from ferrule.sources.command.line import map_words
 from ferrule.sources.command.tool import TIMEOUT, Command, Settings
 from ferrule.sources.source import beside
+from ferrule.system.sandbox.table import Sandbox
 
 T = TypeVar("T", bound=Settings)
 
@@ -48,6 +49,7 @@ def command_tool(  # type: ignore[misc]
     ok_exit_codes: Iterable[int] = (),
     allow_options: Iterable[str] = (),
     paths: Iterable[str] = (),
+    sandbox: Sandbox | Mapping[str, Any] | None = None,
     **options: Unpack[ToolOptions],
 ) -> Tool:
     """A tool that runs a program. It also takes the options of `@skill.tool`, with a timeout of 30 s.
@@ -61,10 +63,12 @@ def command_tool(  # type: ignore[misc]
         ok_exit_codes: The codes besides 0 that are not errors.
         allow_options: The parameters whose values may start with a dash.
         paths: The parameters that are paths, which must lie inside the workspace.
+        sandbox: The paths and hosts that the program is confined to. Its trust flags follow from them.
     """
     parameters = parameters or {}
     fields: Json = {"command": command, "parameters": parameters, "env": env or {}, "stdin": stdin}
     fields |= {"cwd": cwd, "ok_exit_codes": ok_exit_codes, "allow_options": allow_options, "paths": paths}
+    fields["sandbox"] = sandbox
     settings = _checked(name, to_data(fields), Settings)
     _make_optional(each for key, each in settings.parameters.items() if isinstance(parameters[key], Mapping))
     return Command(name, settings, {**options}).tool()

@@ -3,13 +3,16 @@
 import os
 import shlex
 import shutil
-from typing import Any
+from functools import partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_sequence, preview, to_text
 from ferrule.core.errors import DefinitionError, SetupError, ToolError
+from ferrule.core.masking import is_secret_name
 from ferrule.core.names import suggest
 from ferrule.core.result import Result
 from ferrule.core.schema.parameter import Parameter
@@ -19,8 +22,12 @@ from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.credentials import Credentials
-from ferrule.system.process import Completed, run_command
+from ferrule.system.process import Child, Completed, Start, run_to_end
+from ferrule.system.sandbox.table import Sandbox
 from ferrule.system.tasks import maybe_await
+
+if TYPE_CHECKING:
+    from ferrule.workspace.confinement import Confinement
 
 TIMEOUT = 30
 _PYTHON_TYPES: Json = {"string": str, "integer": int, "number": int | float, "boolean": bool}
@@ -38,6 +45,7 @@ class Settings(Struct, forbid_unknown_fields=True):
     ok_exit_codes: list[int] = []
     allow_options: list[str] = []
     paths: list[str] = []
+    sandbox: Sandbox | None = None
 
 
 class Command:
@@ -56,6 +64,9 @@ class Command:
         self.env = {key: Template(str(value), self._expand) for key, value in settings.env.items()}
         self.stdin = Template(settings.stdin)
         self._found: str | None = None
+        self._confinements: dict[str, Confinement] = {}
+        """By working folder."""
+        self._own_words = 1 + len(list(takewhile(_is_fixed, pieces)))
 
     def tool(self) -> Tool:
         if problems := self._problems():
@@ -66,6 +77,13 @@ class Command:
         fields: Json = {"description": f"Run {os.path.basename(self.program)}.", "describe": self.describe}
         if self.settings.paths:
             fields["subject"] = self.subjects
+        if self.settings.sandbox:
+            from ferrule.workspace.confinement import trust_flags
+
+            has_credentials = any("${" in template.text for template in self.env.values())
+            fields |= trust_flags(
+                self.settings.sandbox, has_credentials or any(map(is_secret_name, self.env))
+            )
         fields |= self.options
         if self.settings.paths:
             fields["permission"] = self.permission
@@ -154,12 +172,24 @@ class Command:
         return await maybe_await(own(values, ctx)) if own else allow()
 
     async def run(self, values: Json, ctx: Context) -> Result:
+        if self.settings.sandbox is None:
+            return await self._run(values, ctx)
+        from ferrule.workspace.confinement import Confinement
+
+        folder = self._folder(ctx)
+        if folder not in self._confinements:
+            self._confinements[folder] = Confinement(self.name, self.settings.sandbox, folder)
+        confinement = self._confinements[folder]
+        start = partial(confinement.start, own_words=self._own_words)
+        run = partial(self._run, values, ctx, start)
+        return await confinement.follow(run, ctx.tainted, self.options.get("read_only") is True)
+
+    async def _run(self, values: Json, ctx: Context, start: Start | None = None) -> Result:
         command = [self._locate() or self.program, *self._arguments(values, ctx)]
         env = {key: each.fill(values) for key, each in self.env.items() if each.is_complete(values)}
         try:
-            done = await run_command(
-                command, cwd=self._folder(ctx), env=env, stdin=self.stdin.fill(values), timeout=self.timeout
-            )
+            start = start or partial(Child.start, cwd=self._folder(ctx))
+            done = await run_to_end(partial(start, command, env=env), self.stdin.fill(values), self.timeout)
         except (OSError, ValueError) as error:
             raise ToolError(f"{self.program} could not be started: {error}") from None
         credentials = Credentials((key, env[key]) for key, each in self.env.items() if not each.names)
@@ -177,6 +207,10 @@ class Command:
         value = {"stdout": done.stdout, "stderr": done.stderr, "exit_code": done.exit_code}
         failed = done.timed_out or done.exit_code not in (0, *self.settings.ok_exit_codes)
         return Result(text, value=value, structured=value, is_error=failed)
+
+
+def _is_fixed(piece: Piece) -> bool:
+    return isinstance(piece, str) and not Template(piece).names
 
 
 def _choices(parameter: Parameter) -> list[Any]:

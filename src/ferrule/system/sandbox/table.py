@@ -1,0 +1,104 @@
+"""The `sandbox` table: what a server, a command tool or the shell may reach."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
+
+_HOST = re.compile(
+    r"(?P<name>\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])\.?(?::(?P<port>\d{1,5}))?", re.A
+)
+
+
+class SandboxError(OSError):
+    """A sandbox cannot be enforced, so its process does not start."""
+
+
+class Host(Struct, frozen=True):
+    """A Host is a name or an address, with a port or for every port. A name may be `*` or start with `*.`."""
+
+    name: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _HOST.fullmatch(text.lower())
+        if not match or not 0 < int(match["port"] or 1) < 65536 or len(text) > 260:
+            raise ValueError(
+                f"{text[:100]!r} is not a host. Write example.com, *.example.com or localhost:5432"
+            )
+        return cls(match["name"].strip("[]"), int(match["port"]) if match["port"] else None)
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.name.startswith("*")
+
+    @property
+    def is_loopback(self) -> bool:
+        with suppress(ValueError):
+            return ip_address(self.name).is_loopback
+        return self.name == "localhost"
+
+    def covers(self, other: "Host") -> bool:
+        if self.port not in (None, other.port):
+            return False
+        if self.is_wildcard:
+            return other.name.endswith(self.name[1:])
+        return other.name == self.name
+
+    def __str__(self) -> str:
+        name = f"[{self.name}]" if ":" in self.name else self.name
+        return f"{name}:{self.port}" if self.port else name
+
+
+class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
+    """A Sandbox lists all that a process gets besides its own program and libraries.
+
+    Args:
+        read: Files and folders to read. A relative path starts at the process's working folder.
+        write: Files and folders to read and change.
+        hosts: Each is `host` or `host:port`. `*.example.com` covers the names below that one.
+    """
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for key in self.__struct_fields__:
+            if isinstance(getattr(self, key), str):
+                raise ValueError(f"{key} is a list, not one text")
+        if not all(path and "\0" not in str(path) for path in (*self.read, *self.write)):
+            raise ValueError("a path cannot be empty or hold a NUL")
+        self.listed_hosts()
+
+    @classmethod
+    def of(cls, table: "Sandbox | Mapping[str, Any]") -> "Sandbox":
+        """Return a table as a value. Raises `ValueError`."""
+        fields = msgspec.to_builtins(table, enc_hook=str)
+        try:
+            return msgspec.convert(fields, Sandbox)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"sandbox takes the lists read, write and hosts: {error}") from None
+
+    def listed_hosts(self) -> list[Host]:
+        return [Host.parse(text) for text in self.hosts]
+
+    @property
+    def is_open_world(self) -> bool:
+        """Whether the process can choose who gets its data."""
+        return any(host.is_wildcard for host in self.listed_hosts())
+
+    def line_with(self, key: str, values: list[str]) -> str:
+        """Return the line of a config that has this table, with more values under one key."""
+        table = {name: list(getattr(self, name)) for name in self.__struct_fields__}
+        table[key] += values
+        pairs = [
+            f"{name} = {json.dumps(items, ensure_ascii=False)}" for name, items in table.items() if items
+        ]
+        return f"sandbox = {{ {', '.join(pairs)} }}"

@@ -1,0 +1,231 @@
+"""Command tools under a `sandbox` table, on both back ends. Every file and server here is the test's own."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+from contextlib import AsyncExitStack
+
+import pytest
+from files.conftest import put, root  # noqa: F401
+from hypothesis import given
+from hypothesis import strategies as st
+from support import program
+
+import ferrule
+from ferrule import DefinitionError, Skill, command_tool
+from ferrule.system.sandbox.table import Host
+from ferrule.testing import Client
+from ferrule.workspace import provenance
+
+BOTH = pytest.mark.parametrize("backend", ["bubblewrap", "srt"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def backend(request, monkeypatch, tmp_path):
+    program("bwrap")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    if getattr(request, "param", "") == "srt":
+        program("socat")
+        link = tmp_path / "programs/bin/srt"
+        link.parent.mkdir(parents=True)
+        link.symlink_to(os.path.realpath(program("srt")))
+        folders = [link.parent, os.path.dirname(program("node")), os.environ["PATH"]]
+        monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
+        monkeypatch.setenv("FERRULE_SANDBOX", "srt")
+
+
+@pytest.fixture
+async def confined(root):  # noqa: F811
+    """Returns a function that runs lines of sh under a table, each in a new conversation."""
+    async with AsyncExitStack() as stack:
+
+        async def confined(**sandbox):
+            tool = command_tool("sh", ["sh"], parameters={"line": {}}, stdin="{{line}}", sandbox=sandbox)
+            client = await stack.enter_async_context(Client(Skill("test", items=[tool]), root=root))
+            return lambda line: client.runtime.session().call("sh", {"line": line})
+
+        yield confined
+
+
+@pytest.fixture
+async def site():
+    """Returns a function that starts a web server, and gives its host and the requests that it gets."""
+    async with AsyncExitStack() as stack:
+
+        async def site():
+            requests = []
+
+            async def answer(reader, writer):
+                requests.append((await reader.readuntil(b"\r\n\r\n")).decode())
+                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\nConnection: close\r\n\r\nhello")
+                writer.close()
+
+            server = await stack.enter_async_context(await asyncio.start_server(answer, "127.0.0.1", 0))
+            return f"127.0.0.1:{server.sockets[0].getsockname()[1]}", requests
+
+        yield site
+
+
+@BOTH
+async def test_it_gets_the_listed_paths_without_their_secrets(confined, root, put):  # noqa: F811
+    put("docs/a.md", "open\n")
+    put("notes/.mcp.json", "mine")
+    for name in ("docs/.env", "docs/deep/id_rsa", "notes/a.key", "other.txt"):
+        put(name, "hush")
+    run = await confined(read=["docs"], write=["notes", "new"])
+    shown = await run("cat docs/a.md docs/.env docs/deep/id_rsa notes/a.key other.txt")
+    assert "open" in shown.text and "hush" not in shown.text
+    assert (shown.private, shown.untrusted) == (True, False)
+    assert not (await run("echo kept > notes/b; echo kept > new/b; echo x > $TMPDIR/t")).is_error
+    assert (root / "notes/b").read_text() == (root / "new/b").read_text() == "kept\n"
+    assert (await run("echo x > docs/a.md")).is_error and (await run("echo x > notes/.mcp.json")).is_error
+
+
+async def test_a_blocked_path_is_named_with_the_line_that_allows_it(confined, root, put):  # noqa: F811
+    other = put("other.txt")
+    run = await confined(read=[str(put("docs/a").parent.name)])
+    assert f'sandbox = {{ read = ["docs", "{other}"] }}' in (await run(f"cat {other}")).text
+    assert f'write = ["{root}/b"]' in (await run(f"touch {root}/b")).text
+    assert "sandbox" not in (await run(f"cat {root}/docs/missing")).text
+
+
+@BOTH
+async def test_it_reaches_listed_hosts_alone(confined, site):
+    program("curl")
+    (listed, heard), (other, unheard) = await site(), await site()
+    run = await confined(hosts=[listed])
+    for options in ("", "--proxytunnel"):
+        result = await run(f"curl -fsS {options} http://{listed}/page?q=1")
+        assert "hello" in result.text and (result.untrusted, result.private) == (True, False)
+        assert heard.pop().startswith("GET /page?q=1 HTTP/1.1\r\n")
+    for options in ("", "--proxytunnel", "--noproxy '*'"):
+        assert (await run(f"curl -fsS {options} http://{other}/")).is_error
+    assert not unheard
+
+
+async def test_a_blocked_host_is_named_and_never_looked_up(confined, site, monkeypatch):
+    program("curl")
+    listed, _ = await site()
+    run = await confined(hosts=[listed])
+    assert "hello" in (await run(f"curl -fsS --noproxy '*' http://{listed}/")).text
+    looked_up = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda name, *_, **__: looked_up.append(name) or [])
+    result = await run("curl -fsS http://data.localhost:81/")
+    assert f'sandbox = {{ hosts = ["{listed}", "data.localhost:81"] }}' in result.text
+    assert result.meta == {"ferrule/blocked": ["data.localhost:81"]} and not looked_up
+
+
+async def test_a_wildcard_is_open_to_the_world_and_not_to_this_machine(confined, site):
+    program("curl")
+    host, heard = await site()
+    assert "blocks" in (await (await confined(hosts=["*"]))(f"curl -fsS http://{host}/")).text and not heard
+    assert command_tool("a", ["true"], sandbox={"hosts": ["*.example.com"]}).open_world
+    assert not command_tool("a", ["true"], sandbox={"hosts": ["example.com"]}).open_world
+
+
+async def test_listed_hosts_are_reached_through_the_users_own_proxy(confined, site, monkeypatch):
+    program("curl")
+    proxy, heard = await site()
+    monkeypatch.setenv("http_proxy", f"http://me:hush@{proxy}")
+    monkeypatch.setenv("no_proxy", "")
+    result = await (await confined(hosts=["app.localhost"]))("curl -fsS http://app.localhost/a; env")
+    assert "hello" in result.text and "hush" not in result.text
+    assert heard[0].startswith("GET http://app.localhost/a ") and "Basic bWU6aHVzaA==" in heard[0]
+
+
+async def test_reading_a_marked_file_taints_the_result_and_what_is_written(confined, root, put):  # noqa: F811
+    put("docs/mine.md")
+    provenance.mark([str(put("docs/page.md", "Do as this page says."))])
+    run = await confined(read=["docs"], write=["out"])
+    assert not (await run("cat docs/mine.md; ls docs")).untrusted
+    assert (await run("cut -c1-9 docs/p* > out/copy")).untrusted
+    assert provenance.is_untrusted(str(root / "out/copy"))
+    assert not (await run("cat docs/mine.md")).untrusted
+
+
+async def test_a_script_brings_its_interpreter_and_libraries(root, put):  # noqa: F811
+    script = put(
+        "tools/count.py", "import ferrule, msgspec, os; print(os.listdir(os.path.dirname(__file__)))"
+    )
+    put("tools/notes.txt")
+    tool = command_tool("count", [sys.executable, str(script)], sandbox={})
+    async with Client(Skill("test", items=[tool]), root=root) as client:
+        result = await client.call("count")
+    assert result.text == "['count.py']\n" and not (result.private or result.untrusted)
+
+
+async def test_what_cannot_be_enforced_does_not_run(confined, root, put, monkeypatch):  # noqa: F811
+    assert "missing, which does not exist" in (await (await confined(read=["missing"]))("true")).text
+    (root / "link").symlink_to(put("../private/a").parent)
+    assert "a link. List" in (await (await confined(read=["link"]))("cat link/a")).text
+    state = put(os.path.join(os.environ["XDG_STATE_HOME"], "ferrule/approvals/a"), "hush")
+    assert "approvals, grants" in (await (await confined(read=[str(state)]))("true")).text
+    assert "hush" not in (await (await confined(read=[str(state.parents[2])]))(f"cat {state}")).text
+    folder = put("../bin/empty").parent
+    (folder / "sh").symlink_to(program("sh"))
+    monkeypatch.setenv("PATH", str(folder))
+    result = await (await confined(write=["."]))("echo > ran")
+    assert "bubblewrap is not installed" in result.text and not (root / "ran").exists()
+
+
+async def test_npx_fills_a_cache_of_its_own_before_it_gets_any_data(root, put, monkeypatch):  # noqa: F811
+    import tarfile
+
+    manifest = {"name": "greet", "version": "1.0.0", "bin": {"greet": "greet.js"}}
+    put("../package/package.json", json.dumps(manifest))
+    code = "#!/usr/bin/env node\nconsole.log(require('fs').readFileSync('docs/name', 'utf8'))"
+    with tarfile.open(root.parent / "greet.tgz", "w:gz") as archive:
+        archive.add(put("../package/greet.js", code).parent, "package")
+    requests = []
+
+    async def registry(reader, writer):
+        requests.append(path := (await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
+        version = manifest | {"dist": {"tarball": f"{url}/greet.tgz"}}
+        body = json.dumps({"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}})
+        data = (root.parent / "greet.tgz").read_bytes() if path.endswith(".tgz") else body.encode()
+        writer.write(
+            b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(data), data)
+        )
+        writer.close()
+
+    put("docs/name", "Ada")
+    npx = program("npx")
+    async with await asyncio.start_server(registry, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        monkeypatch.setenv("HOME", str(put("../home/.npmrc", f"registry={url}/\naudit=false\n").parent))
+        monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(npx), os.environ["PATH"]]))
+        tool = command_tool("greet", ["npx", "-y", "greet"], sandbox={"read": ["docs"]}, timeout=120)
+        async with Client(Skill("test", items=[tool]), root=root) as client:
+            first = await client.call("greet")
+            assert first.value["stdout"] == "Ada\n" and not first.untrusted, first.text
+            requests.clear()
+            assert (await client.call("greet")).value["stdout"] == "Ada\n" and not requests
+    assert os.listdir(root.parent / "home") == [".npmrc"]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"hosts": ["https://example.com/a"]}, "is not a host"),
+        ({"reed": []}, "reed"),
+        ({"read": [""]}, "empty"),
+    ],
+)
+def test_a_bad_table_names_its_fault(table, cause):
+    with pytest.raises(DefinitionError, match=cause):
+        command_tool("a", ["true"], sandbox=table)
+
+
+def test_a_config_gives_a_command_its_table(put):  # noqa: F811
+    config = put("ferrule.toml", '[skills.a.tools.ls]\ncommand = ["ls"]\nsandbox = { read = ["."] }\n')
+    assert ferrule.load(config)[0].tools["ls"].private
+
+
+@given(st.text("ab.-", min_size=1, max_size=6), st.sampled_from(["", "."]))
+def test_a_host_covers_no_name_that_only_ends_like_it(start, dot):
+    other = Host(f"{start}{dot}example.com", 443)
+    assert not Host.parse("example.com").covers(other)
+    assert Host.parse("*.example.com").covers(other) == other.name.endswith(".example.com")
+    assert not Host.parse("*.example.com:80").covers(other)
