@@ -1,29 +1,22 @@
 """A catalog transform that lists three tools: one to search, and two to call what was found."""
 
-import heapq
-import threading
-from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
-from itertools import islice
-from typing import Annotated, Any, Literal, TypedDict
+from collections.abc import Sequence
+from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
 
 from ferrule.core.context import Context
 from ferrule.core.data import Json
-from ferrule.core.errors import Invalid, NotFound, ToolError, require_extra
-from ferrule.core.masking import log
+from ferrule.core.errors import Invalid, NotFound, ToolError
 from ferrule.core.schema.parameter import Parameter
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.transform import Route, Toolset, Transform
 from ferrule.core.verdict import Caller
-from ferrule.ext.search.lexical import LexicalIndex
+from ferrule.ext.search.finder import Finder, Ranking
 from ferrule.mcp.protocol.objects import tool_object
 
-Ranking = Literal["lexical", "semantic"]
 MAX_RESULTS = 100
-_SEMANTIC_MODULES = ("onnxruntime", "tokenizers", "huggingface_hub", "numpy")
 _CALL_PARAMETERS = {
     "name": Parameter("string", "The name of a tool that search_tools found."),
     "arguments": Parameter("object", "Arguments that fit that tool's inputSchema.", required=False),
@@ -34,36 +27,10 @@ class Found(TypedDict):
     tools: list[dict[str, Any]]
 
 
-class _Index:
-    def __init__(self, tools: Sequence[Tool], ranking: Ranking | None) -> None:
-        self.tools = tools
-        self._lexical = LexicalIndex(tools)
-        self._semantic = None
-        if tools and ranking != "lexical" and all(map(find_spec, _SEMANTIC_MODULES)):
-            try:
-                from ferrule.ext.search.semantic import SemanticIndex
-
-                self._semantic = SemanticIndex(tools)
-            except Exception as error:
-                if ranking:
-                    raise ToolError(f"The embedding model cannot be loaded: {error}") from error
-                log.warning("Search ranks by words alone, since the model cannot be loaded: %s", error)
-
-    def ranked(self, query: str) -> Iterator[Tool]:
-        scores = self._lexical.scores(query)
-        scores = self._semantic.blend(query, scores) if self._semantic else scores
-        heap = [(-score, position) for position, score in enumerate(scores) if score > 0]
-        heapq.heapify(heap)
-        while heap:
-            yield self.tools[heapq.heappop(heap)[1]]
-
-
 class Search(Transform):
     """Search shows a model a way to find tools. Its ranking defaults to semantic, if that is installed."""
 
     def __init__(self, ranking: Ranking | None = None) -> None:
-        if ranking == "semantic":
-            require_extra("semantic", *_SEMANTIC_MODULES)
         self._ranking = ranking
 
     def wrap(self, toolset: Toolset) -> Toolset:
@@ -73,10 +40,8 @@ class Search(Transform):
 class _SearchToolset:
     def __init__(self, inner: Toolset, ranking: Ranking | None) -> None:
         self._inner = inner
-        self._ranking = ranking
-        self._index: _Index | None = None
-        self._indexing = threading.Lock()
-        finder = Tool.from_function(self.search_tools, read_only=True, timeout=600)
+        self._finder = Finder(inner, ranking)
+        search = Tool.from_function(self.search_tools, read_only=True, timeout=600)
         # `route` turns a call of these two into a call of the tool that it names, so they never run.
         reader = Tool(
             "call_read_only_tool",
@@ -91,8 +56,8 @@ class _SearchToolset:
             description="Call a tool that search_tools found and that may change something.",
             read_only=False,
         )
-        self._skill = Skill("search", items=[finder, reader, writer])
-        self.tools: Sequence[Tool] = [finder, reader, writer]
+        self._skill = Skill("search", items=[search, reader, writer])
+        self.tools: Sequence[Tool] = [search, reader, writer]
 
     def search_tools(
         self,
@@ -101,8 +66,7 @@ class _SearchToolset:
         limit: Annotated[int, Meta(ge=1, le=MAX_RESULTS), "How many tools to return."] = 5,
     ) -> Found:
         """Find tools for a task, best first. Then use one through call_read_only_tool or call_tool."""
-        usable = (tool for tool in self._current_index().ranked(query) if self._is_usable(tool, ctx))
-        return {"tools": [tool_object(tool) for tool in islice(usable, limit)]}
+        return {"tools": [tool_object(tool) for tool in self._finder.find(query, limit, ctx)]}
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
         return self._inner.offers(tool, caller)
@@ -124,16 +88,6 @@ class _SearchToolset:
             tool = _only_for_reading(tool)
         return skill, tool, arguments
 
-    def _is_usable(self, tool: Tool, ctx: Context) -> bool:
-        return self._inner.offers(tool, ctx.caller) and (ctx.mode != "plan" or tool.read_only is not False)
-
-    def _current_index(self) -> _Index:
-        with self._indexing:
-            tools = self._inner.tools
-            if self._index is None or self._index.tools is not tools:
-                self._index = _Index(tools, self._ranking)
-            return self._index
-
 
 def _only_for_reading(tool: Tool) -> Tool:
     """A host may run read-only tools unasked, so `call_read_only_tool` must let no other call through."""
@@ -143,9 +97,8 @@ def _only_for_reading(tool: Tool) -> Tool:
 
     def read_only(arguments: Json) -> bool:
         if not tool.holds(tool.read_only, arguments):
-            raise ToolError(
-                problem
-            )  # This denies the call, whenever and with whatever arguments it is judged.
+            # This denies the call, whenever and with whatever arguments it is judged.
+            raise ToolError(problem)
         return True
 
     reader = tool.replace(read_only=read_only)
