@@ -54,6 +54,9 @@ class CallContext(Context):
         self._owner = owner
         self._call = call
 
+    def unwrap(self) -> tuple[ContextOwner, Call]:
+        return self._owner, self._call
+
     @property
     def root(self) -> Path:
         return self._owner.root

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from ferrule.core.context import Context
 from ferrule.core.data import is_large, to_data
 from ferrule.core.errors import Refused, ToolError
 from ferrule.core.result import Result
@@ -161,7 +162,8 @@ class Dispatcher:
             arguments = as_json_arguments(arguments)
         except ToolError as invalid:
             return error_result(invalid)
-        call, error = self.route(name, arguments, parent.conversation, parent.client, parent)
+        conversation = parent.conversation.for_nested_calls()
+        call, error = self.route(name, arguments, conversation, parent.client, parent)
         if call.depth > MAX_DEPTH:
             error = ToolError(f"{call.name} was not called: tools can call each other {MAX_DEPTH} deep.")
         if error:
@@ -174,12 +176,20 @@ class Dispatcher:
         route: Route = parent.skill, parent.tool, arguments
         if name:
             route = self.catalog.toolset.route(name, arguments, parent.caller)
-        call = self.new_call(route, parent.conversation, parent.client, parent)
+        call = self.new_call(route, parent.conversation.for_nested_calls(), parent.client, parent)
         try:
             await self.pipeline.authorize(await validate(call))
         except Refused as error:
             await self.report(call, error)
             raise
+
+
+def running_call(ctx: Context) -> tuple[Dispatcher, Call]:
+    """Return what is behind a context, for an extension's tool that makes nested calls in its own way."""
+    assert isinstance(ctx, CallContext)
+    dispatcher, call = ctx.unwrap()
+    assert isinstance(dispatcher, Dispatcher)
+    return dispatcher, call
 
 
 def as_json_arguments(arguments: Any) -> Any:

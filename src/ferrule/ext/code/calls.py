@@ -1,0 +1,171 @@
+"""A script's calls, each of which takes the whole pipeline under the call of `run_code`."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ferrule.core.content import Part, text_of
+from ferrule.core.context import Context
+from ferrule.core.data import preview
+from ferrule.core.errors import Invalid, NotFound
+from ferrule.core.masking import mask
+from ferrule.core.result import Result
+from ferrule.core.transform import Route
+from ferrule.ext.code.functions import Function
+from ferrule.ext.code.interpreter import SLEEP, Outcome, Request
+from ferrule.ext.code.marks import LiteralCallConversation, ScriptClient, ScriptConversation
+from ferrule.ext.code.report import Write, WriteState
+from ferrule.ext.code.source import Source
+from ferrule.ext.code.values import value_of
+from ferrule.policy.taint import has_mark
+from ferrule.runtime.call import Call
+from ferrule.runtime.dispatcher import running_call
+from ferrule.runtime.locks import FairLock
+from ferrule.runtime.session import MAX_TOGETHER
+from ferrule.system.tasks import start_task
+
+MAX_MEDIA = 4
+
+
+class Calls:
+    """Calls runs what one script requests, and keeps the outcomes until the script takes them.
+
+    Args:
+        find: Gives the function of a name.
+        route: Gives the route for a tool's name and its arguments.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        source: Source,
+        find: Callable[[str], Function | None],
+        route: Callable[[str, object], Route],
+    ) -> None:
+        self._dispatcher, self._parent = running_call(ctx)
+        self._source = source
+        self._find = find
+        self._route = route
+        self.conversation = ScriptConversation(self._parent.conversation)
+        self._client = ScriptClient(self._parent.client, self.conversation)
+        # A tool that calls `run_code` may have made the script out of anything that it has read.
+        self.was_written_clean = self._parent.parent is None and not ctx.tainted
+        self.outcomes: dict[int, Outcome] = {}
+        self.writes: list[Write] = []
+        self.media: deque[Part] = deque(maxlen=MAX_MEDIA)
+        self.unanswered: list[tuple[Request, Result]] = []
+        """The calls that need an approval which nobody could be asked for. No call starts after one."""
+        self.queued: deque[Request] = deque()
+        self._running: dict[asyncio.Task[None], Request] = {}
+        self._locks: defaultdict[str, FairLock] = defaultdict(FairLock)
+        self._has_changed = asyncio.Event()
+
+    @property
+    def running(self) -> list[Request]:
+        return list(self._running.values())
+
+    async def wait_for_any(self) -> None:
+        """Run the queued calls until there is an outcome, or until nothing more can run."""
+        await self._wait_until(lambda: bool(self.outcomes and not self.unanswered))
+
+    async def wait_for_all(self) -> None:
+        await self._wait_until(lambda: False)
+
+    async def cancel(self) -> None:
+        self.queued.clear()
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running)
+
+    async def _wait_until(self, is_enough: Callable[[], bool]) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            while self.queued and len(self._running) < MAX_TOGETHER and not self.unanswered:
+                request = self.queued.popleft()
+                task = start_task(self._run(request), loop)
+                if not task.done():
+                    self._running[task] = request
+                    task.add_done_callback(self._forget)
+            if is_enough() or not self._running:
+                return
+            self._has_changed.clear()
+            await self._has_changed.wait()
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        del self._running[task]
+        self._has_changed.set()
+
+    async def _run(self, request: Request) -> None:
+        try:
+            if request.name == SLEEP:
+                await asyncio.sleep(request.keywords["delay"])
+                self.outcomes[request.id] = Outcome()
+            else:
+                await self._call_tool(request)
+        except Exception as error:
+            self.outcomes[request.id] = Outcome(mask(f"{request.name}: {error}"), "RuntimeError")
+
+    async def _call_tool(self, request: Request) -> None:
+        call = self._new_call(request)
+        state: WriteState = "interrupted"
+        try:
+            result = await self._dispatcher.submit(call)
+            state = "failed" if result.is_error else "done"
+        finally:
+            if call.record.has_started and _may_write(call):
+                line = self._source.line(request.span)
+                self.writes.append(Write(_summary(request), line, state))
+        if result.approval or (result.refused and self._client.found_nobody_to_ask):
+            self.unanswered.append((request, result))
+        elif result.is_error:
+            self.outcomes[request.id] = Outcome(_error_text(request, result), _exception_for(result))
+        else:
+            self.media.extend(part for part in result.content if text_of(part) is None)
+            self.outcomes[request.id] = Outcome(value_of(result, call.tool))
+
+    def _new_call(self, request: Request) -> Call:
+        function = self._find(request.name)
+        if function is None:
+            raise NotFound("The tool has been withdrawn.")
+        route = self._route(function.tool.name, function.arguments(request.keywords))
+        call = self._dispatcher.new_call(route, self.conversation, self._client, self._parent)
+        if call.lock is None:  # Even where a conversation's calls never wait, one script's take turns.
+            call = replace(call, lock=self._locks[call.skill.lock])
+        seen = self.conversation.seen
+        if not (self.was_written_clean and has_mark(seen, "untrusted")) or self._source.runs_other_code:
+            return call
+        literals = self._source.literals(request.span, request.name, request.keywords)
+        if literals is None:
+            return call
+        call.record.nested_marks = seen  # So `ctx.tainted` holds, and what the tool stores is marked.
+        view = LiteralCallConversation(self.conversation, call, function.arguments(literals))
+        return replace(call, conversation=view)
+
+
+def _may_write(call: Call) -> bool:
+    try:
+        return not call.tool.holds(call.tool.read_only, call.record.arguments)
+    except Exception:
+        return True
+
+
+def _summary(request: Request) -> str:
+    arguments = ", ".join(f"{name}={preview(value, 60)}" for name, value in request.keywords.items())
+    return f"{request.name}({arguments[:200]})"
+
+
+def _error_text(request: Request, result: Result) -> str:
+    if result.text.startswith(request.name):
+        return result.text
+    return f"{request.name}: {result.text}"
+
+
+def _exception_for(result: Result) -> str:
+    if result.refused:
+        return "PermissionError"
+    if isinstance(result.error, Invalid):
+        return "ValueError"
+    return "RuntimeError"

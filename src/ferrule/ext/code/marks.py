@@ -1,0 +1,135 @@
+"""What a script has read and the model has not, and the calls that this cannot have steered.
+
+A script that was written in a clean conversation predates anything injected. What it reads later can
+choose among its calls and fill in their variables, but it cannot change a literal.
+"""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ferrule.core.approval import Answer, Approval
+from ferrule.core.context import LogLevel
+from ferrule.core.data import Json
+from ferrule.core.marks import Marks
+from ferrule.policy.taint import with_marks
+from ferrule.runtime.call import Call
+from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.judge import subjects_of
+
+
+class _View(Conversation):
+    """A _View shares everything with another conversation, such as its grants and locks, but its marks."""
+
+    def __init__(self, outer: Conversation) -> None:
+        self.outer = outer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.outer, name)
+
+    async def forget(self) -> None:
+        await self.outer.forget()
+
+
+class ScriptConversation(_View):
+    """A script's view of its conversation. Its calls' marks stay here until the host is shown something.
+
+    They outlast `forget`, since the script still holds what it has read.
+    """
+
+    seen: Marks = ()
+
+    async def marks(self) -> Marks:
+        return with_marks(await self.outer.marks(), self.seen)
+
+    async def add_marks(self, marks: Marks) -> None:
+        self.seen = with_marks(self.seen, marks)
+
+    async def share_marks(self) -> None:
+        if self.seen:
+            await self.outer.add_marks(self.seen)
+
+
+class LiteralCallConversation(_View):
+    """The view for one call of a script that was written in a clean conversation.
+
+    While the call's subject is a literal, it is judged without the script's own untrusted marks.
+
+    Args:
+        literals: The call's arguments that are literals at its call site.
+    """
+
+    def __init__(self, script: ScriptConversation, call: Call, literals: Json) -> None:
+        super().__init__(script)
+        self._script = script
+        self._call = call
+        self._literals = literals
+
+    async def marks(self) -> Marks:
+        # A hook or middleware may have changed the arguments, so this is settled at each judgement.
+        is_proven = await self._call.compute(_is_proven, self._call, self._literals)
+        marks = await self._script.marks()
+        if not is_proven:
+            return marks
+        return tuple(mark for mark in marks if mark.kind != "untrusted" or mark not in self._script.seen)
+
+    async def add_marks(self, marks: Marks) -> None:
+        await self._script.add_marks(marks)
+
+    def for_nested_calls(self) -> Conversation:
+        return self._script  # The proof says nothing of where a redirect leads, or of what the tool calls.
+
+
+def _is_proven(call: Call, literals: Json) -> bool:
+    """Return whether the literals alone settle what a call acts on."""
+    if literals.keys() == call.arguments.keys():
+        return True
+    subject, arguments = call.tool.subject, call.record.arguments
+    if subject is None:
+        return False
+    if isinstance(subject, str):
+        return bool(literals.get(subject)) and literals[subject] == arguments.get(subject)
+    # A function can read any of the arguments, so it is asked what it makes of the literals by themselves.
+    try:
+        expected = list(subjects_of(replace(call, arguments=literals)))
+        actual = list(subjects_of(replace(call, arguments=arguments)))
+    except Exception:
+        return False
+    named = [subject for subject in actual if subject.text and not subject.incidental]
+    return expected == actual and bool(named) and not any(subject.opaque for subject in actual)
+
+
+class ScriptClient(ClientCallbacks):
+    """A ScriptClient is the way from a script's calls to the host, which is shown nothing unmarked.
+
+    Their progress is dropped, since the figures of many calls make no sense under one request.
+    """
+
+    def __init__(self, client: ClientCallbacks, conversation: ScriptConversation) -> None:
+        self.sets_policy = client.sets_policy
+        self.found_nobody_to_ask = False
+        self._client = client
+        self._conversation = conversation
+
+    def log(self, message: str, level: LogLevel) -> None:
+        if not self._conversation.seen:
+            self._client.log(message, level)
+
+    def can_ask(self, capability: str) -> bool:
+        return self._client.can_ask(capability)
+
+    async def request(self, method: str, params: Json, key: str | None) -> Json:
+        await self._conversation.share_marks()
+        return await self._client.request(method, params, key)
+
+    async def approve(self, approval: Approval) -> Answer | None:
+        await self._conversation.share_marks()
+        if self._conversation.seen:  # No answer makes the script forget what it has read.
+            choices = dict(approval.choices)
+            choices.pop("new_conversation", None)
+            approval = replace(approval, choices=choices)
+        answer = await self._client.approve(approval)
+        if answer is None:
+            self.found_nobody_to_ask = True
+        return answer

@@ -1,0 +1,61 @@
+"""What a model is told of a script: its output, or its failure and the changes that it had made."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ferrule.core.content import Part
+from ferrule.core.data import to_text
+from ferrule.core.result import Result
+
+MAX_LISTED = 30
+WriteState = Literal["done", "failed", "interrupted"]
+_STATE_NOTES: dict[WriteState, str] = {
+    "done": "",
+    "failed": " failed, perhaps partway",
+    "interrupted": " was interrupted, and may have taken effect",
+}
+
+
+class Write(Struct):
+    """A Write is a call that is not read-only, and that has started."""
+
+    call: str
+    """Its name and the start of its arguments."""
+    line: int | None
+    state: WriteState
+
+
+def success(value: Any, printed: str, media: list[Part]) -> Result | None:
+    """Return a finished script's result, or None if it has nothing to show."""
+    texts = [printed.removesuffix("\n")] if printed else []
+    if value is not None:
+        texts.append(to_text(value))
+    if not texts and not media:
+        return None
+    return Result(*filter(None, ["\n".join(texts)]), *media, value=value)
+
+
+def failure(problem: str, printed: str, writes: list[Write]) -> Result:
+    sections = [problem, _writes_section(writes)]
+    if printed:
+        sections.append(f"Printed so far:\n{printed.rstrip()}")
+    return Result("\n\n".join(sections), is_error=True)
+
+
+def at_line(line: int | None) -> str:
+    return f"Line {line}: " if line else ""
+
+
+def _writes_section(writes: list[Write]) -> str:
+    if not writes:
+        return "No call that makes changes has run."
+    lines = [f"- {at_line(write.line)}{write.call}{_STATE_NOTES[write.state]}" for write in writes]
+    if len(lines) > MAX_LISTED:
+        half = MAX_LISTED // 2
+        lines[half:-half] = [f"- and {len(lines) - MAX_LISTED:,} more, of which {_tally(writes[half:-half])}"]
+    return "\n".join([f"Calls that make changes and have already run ({len(writes):,}):", *lines])
+
+
+def _tally(writes: list[Write]) -> str:
+    return f"{sum(write.state == 'done' for write in writes):,} succeeded"

@@ -1,0 +1,141 @@
+"""A script's text: its mistakes that can be found before it runs, and what stands at each call site."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+
+from ferrule.core.data import Json, as_sequence, to_data
+from ferrule.core.errors import Invalid
+from ferrule.core.names import suggest
+from ferrule.core.verdict import Caller
+from ferrule.ext.code.functions import BUILTINS, Function, Functions
+
+Span = tuple[int, int]
+"""The start and end of an expression, as offsets into a script's UTF-8 bytes."""
+
+MAX_PROBLEMS = 10
+_OPEN_SCHEMA_KEYWORDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+
+
+class Source:
+    """A Source is a parsed script. Making one raises `Invalid` for a syntax error."""
+
+    def __init__(self, code: str) -> None:
+        self.code = code
+        self._nodes = list(ast.walk(_parse(code)))
+        self._names_used = [node for node in self._nodes if isinstance(node, ast.Name)]
+        self._names_bound = {name for node in self._nodes for name in _names_bound_by(node)}
+        self._line_starts = [0, *accumulate(map(len, code.encode().splitlines(keepends=True)))]
+        self._calls = {self._span(node): node for node in self._nodes if isinstance(node, ast.Call)}
+        self.runs_other_code = any(node.id in ("exec", "eval") for node in self._names_used)
+        """The script may run code that is not in its own text."""
+
+    def check(self, functions: Functions, caller: Caller) -> None:
+        """Raise `Invalid` if the script names a tool or a parameter that does not exist."""
+        problems = []
+        for line, problem in self._problems(functions, caller):
+            problems.append(f"Line {line}: {problem}")
+            if len(problems) == MAX_PROBLEMS:
+                break
+        if problems:
+            raise Invalid("\n".join(["Nothing ran.", *problems]))
+
+    def line(self, span: Span | None) -> int | None:
+        call = self._calls.get(span) if span else None
+        return call.lineno if call else None
+
+    def literals(self, span: Span | None, name: str, keywords: Json) -> Json | None:
+        """Return those arguments of a call that are written as literals where it was made.
+
+        This is None unless the text there calls that very function with those very keywords. So an alias,
+        a shadowed name, a `partial` and `**keywords` prove nothing, and no assignment has to be traced.
+        """
+        call = self._calls.get(span) if span else None
+        if call is None or call.args or not isinstance(call.func, ast.Name) or call.func.id != name:
+            return None
+        written = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+        if len(written) < len(call.keywords) or written.keys() != keywords.keys():
+            return None
+        literals = {}
+        for keyword, node in written.items():
+            with suppress(ValueError, TypeError, RecursionError):
+                if to_data(ast.literal_eval(node)) == to_data(keywords[keyword]):
+                    literals[keyword] = keywords[keyword]
+        return literals
+
+    def _problems(self, functions: Functions, caller: Caller) -> Iterator[tuple[int, str]]:
+        known = set(BUILTINS | self._names_bound)
+        for node in self._names_used:
+            if node.id not in known and not functions.get(node.id, caller) and not self.runs_other_code:
+                hint = functions.suggest(node.id, caller) or " Import it, or find a tool with search_tools."
+                known.add(node.id)
+                yield node.lineno, f"{node.id[:100]} is not defined, and is not a tool.{hint}"
+        statements = {node.value for node in self._nodes if isinstance(node, ast.Expr)}
+        awaited = {node.value for node in self._nodes if isinstance(node, ast.Await)}
+        for call in self._calls.values():
+            if not isinstance(call.func, ast.Name) or call.func.id in self._names_bound:
+                continue
+            if function := functions.get(call.func.id, caller):
+                if call in statements:
+                    yield call.lineno, f"write `await` before {function.name}(...)."
+                for problem in _argument_problems(call, function):
+                    yield call.lineno, problem
+            elif call in awaited and (function := functions.for_tool(call.func.id, caller)):
+                yield call.lineno, f"{call.func.id} is Python's own. The tool is {function.name}."
+
+    def _span(self, node: ast.expr) -> Span:
+        assert node.end_lineno is not None and node.end_col_offset is not None
+        start = self._line_starts[node.lineno - 1] + node.col_offset
+        return start, self._line_starts[node.end_lineno - 1] + node.end_col_offset
+
+
+def _parse(code: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Such as for "\d", which means what it seems to.
+            return ast.parse(code)
+    except SyntaxError as error:
+        raise Invalid(f"Nothing ran.\nLine {error.lineno or 1}: SyntaxError: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise Invalid(f"Nothing ran. The script cannot be parsed: {error or 'it nests too deep'}") from None
+
+
+def _names_bound_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+            return [name]
+        case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+            return [name]
+        case ast.alias(name=name, asname=alias):
+            return [alias or name.partition(".")[0]]
+        case ast.ExceptHandler(name=str(name)) | ast.MatchMapping(rest=str(name)):
+            return [name]
+        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
+            return [name]
+    return []
+
+
+def _argument_problems(call: ast.Call, function: Function) -> Iterator[str]:
+    schema, parameters = function.tool.schema, function.parameters
+    if call.args:
+        yield keywords_only(function)
+        return
+    given = [keyword.arg for keyword in call.keywords if keyword.arg]
+    takes_any_name = any(schema.get(keyword, False) is not False for keyword in _OPEN_SCHEMA_KEYWORDS)
+    is_undescribed = "properties" not in schema and "additionalProperties" not in schema
+    unknown = [name for name in given if name not in parameters and name not in parameters.values()]
+    if unknown and not (takes_any_name or is_undescribed):
+        for name in unknown:
+            hint = suggest(name, parameters) or f" It has {', '.join(parameters)[:300] or 'none'}."
+            yield f"{function.name} has no parameter {name[:100]!r}.{hint}"
+    elif len(given) == len(call.keywords):
+        required = as_sequence(schema.get("required"))
+        for keyword, name in parameters.items():
+            if name in required and keyword not in given and name not in given:
+                yield f"{function.name} needs the argument {keyword!r}."
+
+
+def keywords_only(function: Function) -> str:
+    example = next(iter(function.parameters), "name")
+    return f"{function.name} takes only keyword arguments, as in {function.name}({example}=...)."

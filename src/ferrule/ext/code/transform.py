@@ -1,0 +1,145 @@
+"""A catalog transform that lists three tools: one to search, one to run a script, and one to read on."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ferrule.core.context import Context
+from ferrule.core.errors import Invalid, NotFound
+from ferrule.core.result import Result
+from ferrule.core.skill import Skill
+from ferrule.core.tool import Tool
+from ferrule.core.transform import Route, Toolset, Transform
+from ferrule.core.verdict import Caller
+from ferrule.ext.code import signatures
+from ferrule.ext.code.calls import Calls
+from ferrule.ext.code.functions import Functions
+from ferrule.ext.code.interpreter import Interpreter, Pool
+from ferrule.ext.code.limits import MAX_CODE, ScriptLimits
+from ferrule.ext.code.script import Script
+from ferrule.ext.code.source import Source
+from ferrule.ext.search.finder import Finder, Ranking
+from ferrule.runtime.bounds import load_result, paging_skill
+from ferrule.system.threads import in_thread
+
+MAX_RESULTS = 20
+MODULES = (
+    "asyncio, base64, bisect, collections, copy, csv, dataclasses, datetime, decimal, functools, hashlib, "
+    "itertools, json, math, random, re, statistics, time, tomllib, typing, unicodedata"
+)
+_RUN_CODE = (
+    "Run a Python script that calls tools. Each tool that search_tools finds is an async function of keyword "
+    "arguments, which returns the tool's whole value: `page = await get_page(id=7)`. You get only the last "
+    "expression and what the script prints, so filter data in the script. `asyncio.gather` overlaps calls. "
+    "A failed call raises an exception that you can catch. `await read_result(id=...)` loads the whole of a "
+    "long result. Write recipients, URLs and paths as literals in the call, which spares the user prompts.\n"
+    "It is a subset of Python, without `yield` or `del`. It has no files or network but through tools, and "
+    f"no variable outlasts it. Its modules are {MODULES}."
+)
+
+
+class CodeMode(Transform):
+    """CodeMode shows a model a way to find tools and to call them from a script. It must be closed."""
+
+    def __init__(self, limits: ScriptLimits | None = None, ranking: Ranking | None = None) -> None:
+        self._limits = limits or ScriptLimits()
+        self._ranking = ranking
+        self._pool = Pool()
+
+    def wrap(self, toolset: Toolset) -> Toolset:
+        return _CodeToolset(toolset, Finder(toolset, self._ranking), self._pool, self._limits)
+
+    async def close(self) -> None:
+        """End the interpreter's processes. A later script starts them again."""
+        await in_thread(self._pool.close)
+
+
+class _CodeToolset:
+    def __init__(self, inner: Toolset, finder: Finder, pool: Pool, limits: ScriptLimits) -> None:
+        self._inner = inner
+        self._finder = finder
+        self._pool = pool
+        self._limits = limits
+        search = Tool.from_function(self.search_tools, structured=False, read_only=True, timeout=600)
+        # A script does nothing but make calls, and each of those is judged. So the policy is told that
+        # `run_code` is harmless. Hosts and caches are not, since they believe only a flag that is constant.
+        run = Tool.from_function(
+            self.run_code,
+            structured=False,
+            description=_RUN_CODE,
+            read_only=lambda arguments: True,
+            open_world=lambda arguments: False,
+            concurrency_safe=False,
+            render=lambda value: "The script has finished, with no result.",
+            timeout=None,  # The script keeps its own time, so that it can say what has run.
+        )
+        self._skill = Skill("code", items=[search, run])
+        self._loader = Tool.from_function(_read_whole_result, name="read_result", read_only=True)
+        self._indexed: Functions | None = None
+        self.tools: Sequence[Tool] = [search, run, paging_skill().tools["read_result"]]
+
+    def search_tools(
+        self,
+        ctx: Context,
+        query: Annotated[str, Meta(max_length=10_000)] = "",
+        limit: Annotated[int, Meta(ge=1, le=MAX_RESULTS)] = 5,
+        expand: Annotated[str, Meta(max_length=1000)] = "",
+        offset: Annotated[int, Meta(ge=0)] = 0,
+    ) -> str:
+        """Find tools for a task, best first, as short Python signatures. Then call them with run_code.
+
+        Args:
+            query: What you want to do, in plain words.
+            limit: How many tools to return.
+            expand: In place of a query, what to describe in full: `tool`, `tool.parameter.field` or
+                `tool.return.field`.
+            offset: Where to go on in a long description.
+        """
+        functions = self._functions()
+        if expand:
+            name, *steps = expand.split(".")
+            function = functions.get(name, ctx.caller) or functions.for_tool(name, ctx.caller)
+            if function is None:
+                raise NotFound(f"Unknown tool {name[:100]!r}.{functions.suggest(name, ctx.caller)}")
+            return signatures.details(function, steps, offset)
+        if not query:
+            raise Invalid("Give a query, or a tool to expand.")
+        found = (functions.for_tool(tool.name, ctx.caller) for tool in self._finder.find(query, limit, ctx))
+        listing = "\n\n".join(signatures.signature(function) for function in found if function)
+        return listing or "No tool matches. Try other words."
+
+    async def run_code(self, ctx: Context, code: Annotated[str, Meta(max_length=MAX_CODE)]) -> Result | None:
+        functions = self._functions()
+        source = Source(code)
+        await in_thread(source.check, functions, ctx.caller)
+        find = partial(functions.get, caller=ctx.caller)
+        calls = Calls(ctx, source, find, partial(self._route_from_script, caller=ctx.caller))
+        interpreter = Interpreter(self._pool, self._limits, find)
+        return await Script(ctx, source, interpreter, calls, self._limits).run()
+
+    def offers(self, tool: Tool, caller: Caller) -> bool:
+        return self._inner.offers(tool, caller)
+
+    def route(self, name: str, arguments: Any, caller: Caller) -> Route:
+        tool = self._skill.tools.get(name)
+        if tool is None:
+            return self._inner.route(name, arguments, caller)
+        return self._skill, tool, arguments
+
+    def _route_from_script(self, name: str, arguments: Any, caller: Caller) -> Route:
+        if name == self._loader.name:
+            return self._skill, self._loader, arguments
+        return self._inner.route(name, arguments, caller)
+
+    def _functions(self) -> Functions:
+        if self._indexed is None or self._indexed.tools is not self._inner.tools:
+            self._indexed = Functions(self._inner, [self._loader])
+        return self._indexed
+
+
+async def _read_whole_result(ctx: Context, id: str) -> Result:
+    """Return the whole text of a result that was too long to show."""
+    text, is_untrusted = await load_result(ctx, id)
+    return Result(text, untrusted=is_untrusted, origin="a stored result")

@@ -1,0 +1,71 @@
+"""The values that pass between a script and its tools, as JSON data."""
+
+from collections import deque
+from datetime import date, time, timedelta
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+from pydantic_monty import MontyClassProxy
+
+from ferrule.core.data import MAX_NESTING, to_data, without_surrogates
+from ferrule.core.result import Result
+from ferrule.core.tool import Tool
+
+_VALUE_SIZE = 8
+"""What each value counts for, apart from its text."""
+
+
+class Exporter:
+    """An Exporter copies values out of a script, up to a total size.
+
+    It counts as it goes, since a small script can share one list among others so that a copy would never end.
+    """
+
+    def __init__(self, limit: int, what: str) -> None:
+        self._room = limit
+        self._too_large = f"{what} passed the limit of {limit:,} bytes"
+
+    def export(self, value: Any, depth: int = 0) -> Any:
+        """Return a value as JSON data. Raises `ValueError`."""
+        self._room -= _size(value)
+        if self._room < 0:
+            raise ValueError(self._too_large)
+        if depth > MAX_NESTING:
+            raise ValueError(f"a value nests more than {MAX_NESTING} deep")
+        if isinstance(value, str | int | float | None):
+            return value
+        if isinstance(value, MontyClassProxy):
+            return self.export(value.attributes, depth + 1)
+        if isinstance(value, dict):
+            return {self._key(key, depth): self.export(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset | deque):
+            return [self.export(item, depth + 1) for item in value]
+        if isinstance(value, bytes | date | time | timedelta | Decimal | PurePath):
+            return to_data(value)
+        if isinstance(value, BaseException):
+            return self.export(f"{type(value).__name__}: {value}")
+        raise ValueError(f"a {type(value).__name__} has no JSON form, so use text, numbers, lists and dicts")
+
+    def _key(self, key: Any, depth: int) -> str:
+        return str(self.export(key, depth + 1))
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, str | bytes):
+        return _VALUE_SIZE + len(value)
+    if isinstance(value, int):
+        return _VALUE_SIZE + value.bit_length() // 3
+    return _VALUE_SIZE
+
+
+def value_of(result: Result, tool: Tool) -> Any:
+    """Return the whole value of a successful call, in the shape that the tool's signature gives."""
+    if tool.output_schema and result.structured is not None:
+        return result.structured["result"] if tool.wraps_output else result.structured
+    if isinstance(result.value, str):
+        return without_surrogates(result.value)
+    try:
+        return to_data(result.value)
+    except (TypeError, ValueError):  # Only a tool that renders its own value can return such a one.
+        return result.text
