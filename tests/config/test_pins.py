@@ -25,7 +25,7 @@ def saved(path, **descriptions):
 
 def test_a_changed_tool_is_held_back_until_it_is_pinned_again(tmp_path, monkeypatch):
     path = write(tmp_path / "ferrule.toml", CONFIG + "tools.lookup.name = 'shout'")
-    assert "pinned 4 definitions" in ferrule("check", path, "--pin").stderr
+    assert "pinned 5 definitions" in ferrule("check", path, "--pin").stderr
     monkeypatch.setenv("SAYS", "A\u200b lie")
     called = ferrule("call", path, "shout", "word=a")
     assert called.returncode and "changed since pinning" in called.stderr
@@ -43,7 +43,7 @@ async def test_a_tool_that_appears_while_serving_is_held_back(tmp_path):
         await runtime.session().call("up__grow", {})
         while not runtime.skills["up"].problems:
             await asyncio.sleep(0.02)
-        assert names(runtime) == before and len(before) == 4
+        assert names(runtime) == before and len(before) == 5
         assert "up__late_arrival is held back: it is new" in runtime.skills["up"].problems[0]
 
 
@@ -91,7 +91,7 @@ async def test_a_url_is_pinned_in_the_users_data_folder():
             len(skill)
             for file in data_folder.glob("*.pins")
             for skill in json.loads(file.read_text())["skills"].values()
-        ] == [4]
+        ] == [5]
 
 
 async def test_the_configs_own_changes_need_no_new_pin(tmp_path):

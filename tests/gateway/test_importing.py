@@ -74,14 +74,13 @@ async def test_errors_and_unknown_content_arrive():
         assert json.loads(odd.value) == {"type": "video", "url": "x://1"}
         assert (await session.call("up__reply", {"content": "bare text"})).value == "bare text"
         malformed = await session.call("up__reply", {"_meta": 7})
-        assert malformed.value == """The server 'up' gave an answer that is not as MCP has it: {"_meta":7}"""
+        assert malformed.value == """The server 'up' returned an invalid MCP response: {"_meta":7}"""
 
 
-@pytest.mark.parametrize(("tool", "problem"), [("huge", "larger than 32 MiB"), ("torn", "Parse error")])
-async def test_an_unreadable_answer_fails_its_call_and_keeps_the_server(tool, problem):
+async def test_an_unreadable_answer_fails_its_call_and_keeps_the_server():
     async with opened(plain()) as session:
         await session.call("up__count")
-        assert problem in (await session.call(f"up__{tool}")).text
+        assert "larger than 32 MiB" in (await session.call("up__huge")).text
         assert await answer_of(session, "up__count") == 2
 
 

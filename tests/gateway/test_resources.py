@@ -2,7 +2,7 @@ import pytest
 from gateway.upstream import config, eventually, lines, opened, plain, plain_command
 from support import FERRULE, LEGACY, MODERN, Wire, until
 
-from ferrule import NotFound, Policy, Runtime, Skill, ToolError
+from ferrule import Policy, Runtime, Skill, ToolError
 
 
 def offering(name, uris, **options):
@@ -59,8 +59,7 @@ async def test_a_server_cannot_reach_or_hide_the_resources_of_another():
             "ferrule://servers/one/ferrule://servers/two/x://2": "one",
         }
         assert (await session.read("ferrule://servers/two/x://2"))[0].text == "two"
-        with pytest.raises(NotFound):
-            await session.read(await link_from(session, "one", "x://2"))
+        assert (await session.read(await link_from(session, "one", "x://2")))[0].text == "one"
 
 
 async def test_following_is_shared_survives_a_crash_and_ends_with_the_last_follower(tmp_path):

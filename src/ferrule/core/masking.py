@@ -15,7 +15,9 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _CREDENTIAL_NAME = re.compile(
-    r"(?:TOKEN|SECRET|PASSWORD|AUTHORIZATION|(?:API|ACCESS|SECRET|PRIVATE)[_-]?KEY)$", re.I
+    r"(?:TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)|AUTHORIZATION|COOKIE|(?:API|ACCESS|SECRET|PRIVATE)[_-]?KEY"
+    r"|[_-](?:PASS|PAT))$",
+    re.I,
 )
 _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@

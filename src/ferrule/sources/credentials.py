@@ -2,34 +2,77 @@
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from ferrule.core.data import map_strings
 from ferrule.core.masking import MASK, is_credential_name
 
 MIN_LENGTH = 12
+"""Errors are masked on suspicion, but a result must not be garbled, as masking a short word would do."""
 
 
 class Credentials:
+    """Credentials are the secrets that one source was given, in each spelling that it may send back.
+
+    Args:
+        named: Variables, flags or headers, of which some may be credentials or URLs that hold one.
+        certain: Values that are credentials whatever their names.
+    """
+
     def __init__(self, named: Iterable[tuple[str, str]], certain: Iterable[str] = ()) -> None:
-        """`named` are variables, flags or headers, of which some may be credentials."""
-        # Errors are masked on suspicion, but a result must not be garbled.
-        values = [*certain, *(value for name, value in named if is_credential_name(name))]
-        bare = {re.sub(r"^\w+ ", "", value.strip()) for value in values}  # Without a scheme, such as Bearer.
-        spellings = bare | {json.dumps(each)[1:-1] for each in bare}
-        self._values = sorted((each for each in spellings if len(each) >= MIN_LENGTH), key=len, reverse=True)
+        self._replacements: dict[str, str] = {}
+        for value in certain:
+            self.add(value)
+        for name, value in named:
+            if is_credential_name(name):
+                self.add(value)
+            elif "://" in value:
+                self._add_from_url(value)
+
+    def add(self, credential: str) -> None:
+        """Hide one more value, such as the token that a login gave."""
+        bare = re.sub(r"^\w+ ", "", credential.strip())  # Without a scheme, such as Bearer.
+        if len(bare) >= MIN_LENGTH and bare not in self._replacements:
+            for spelling in (bare, json.dumps(bare)[1:-1], quote(bare, safe="", errors="replace")):
+                self._replace(spelling, MASK)
 
     def hidden_in_bytes(self, data: bytes) -> bytes:
-        for value in self._values:
-            data = data.replace(value.encode(), MASK.encode())
+        for value, replacement in self._replacements.items():
+            data = data.replace(value.encode(), replacement.encode())
         return data
 
     def hidden_in(self, data: Any) -> Any:
-        """Text, or JSON data."""
-        return map_strings(self._hidden_in_text, data) if self._values else data
+        """Return text or JSON data with the credentials masked, in its keys too."""
+        if not self._replacements:
+            return data
+        if isinstance(data, str):
+            for value, replacement in self._replacements.items():
+                data = data.replace(value, replacement)
+            return data
+        if isinstance(data, dict):
+            return {self.hidden_in(key): self.hidden_in(value) for key, value in data.items()}
+        if isinstance(data, list | tuple):
+            return [self.hidden_in(item) for item in data]
+        return data
 
-    def _hidden_in_text(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, MASK)
-        return text
+    def _add_from_url(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            return
+        if parts.password:
+            password = unquote(parts.password)
+            self._replace(f":{parts.password}@", f":{MASK}@")  # In its place, even a short one is certain.
+            self.add(password)
+            basic = f"{unquote(parts.username or '')}:{password}"
+            self.add(b64encode(basic.encode(errors="replace")).decode())
+        for name, value in parse_qsl(parts.query):
+            if name.lower() == "key" or is_credential_name(name):
+                self.add(value)
+
+    def _replace(self, value: str, replacement: str) -> None:
+        pairs = [*self._replacements.items(), (value, replacement)]
+        # The longest goes first, since one credential may hold another.
+        self._replacements = dict(sorted(pairs, key=lambda pair: len(pair[0]), reverse=True))

@@ -2,7 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -10,10 +13,13 @@ from msgspec import Struct
 
 import ferrule
 from ferrule.core.context import Context
-from ferrule.core.data import Json, to_text
+from ferrule.core.data import Json, digest, to_text
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import log
+from ferrule.core.verdict import Caller
 from ferrule.mcp.client import questions
+from ferrule.mcp.client.capabilities import ANY_HOST, relayed
+from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.errors import Disconnected, Undelivered
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import LOG_LEVELS, MODERN, Message, ProtocolError, RequestId, notification
@@ -21,6 +27,12 @@ from ferrule.mcp.protocol.trace import trace_meta
 from ferrule.system.tasks import settle
 
 CLIENT = {"name": "ferrule", "version": ferrule.__version__}
+MAX_OPEN_QUESTIONS = 1000
+MAX_NOISE, NOISE_SECONDS = 50_000, 10
+"""How many lines or messages that no call asked for a server may send, and within how long."""
+_OPAQUE_FIELDS = ("nextCursor", "requestState", "taskId")
+"""These only go back to the server, which must get them as it wrote them."""
+_LOCAL = Caller()
 Headers = Mapping[str, str]
 Delivery = asyncio.Task[None] | None
 
@@ -29,22 +41,36 @@ class Pending(Struct):
     reply: asyncio.Future[Json | Exception]
     ctx: Context | None
     """The call that the request is made for."""
+    sent_at: float
     questions: dict[RequestId, asyncio.Task[None]] = {}
 
 
 class Connection(ABC):
-    def __init__(self) -> None:
+    """A Connection is one process or session of a server. What it passes on has the credentials masked."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
         self.version = ""
         self.capabilities: Json = {}
+        self.offered: Json | None = None
+        """The capabilities that a legacy server was told of, which hold for its whole session."""
+        self.instructions = ""
+        self.answers = 0
+        """How many requests the server has answered."""
         self.lost: ToolError | None = None
         self.changed = asyncio.Event()
         """Set when what the server offers may have changed, and when the connection is lost."""
+        self._was_lost = asyncio.Event()
         self.updated: Callable[[str], None] | None = None
         """Told the URI of a resource whose contents have changed."""
         self._loop = asyncio.get_running_loop()
         self._ids = count(1)
         self._pending: dict[RequestId, Pending] = {}
         self._background: set[asyncio.Task[Any]] = set()
+        self._open_questions = 0
+        self._recent_answers: deque[tuple[RequestId | None, Json | None]] = deque(maxlen=16)
+        self._noise = 0
+        self._noise_since = self._loop.time()
 
     @abstractmethod
     def send(self, message: Json, headers: Headers | None = None) -> Delivery:
@@ -82,7 +108,7 @@ class Connection(ABC):
         id = next(self._ids)
         if meta := self._meta(id, ctx):
             params = {**params, "_meta": meta}
-        self._pending[id] = pending = Pending(self._loop.create_future(), ctx)
+        self._pending[id] = pending = Pending(self._loop.create_future(), ctx, self._loop.time())
         delivery = self.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params}, headers)
         try:
             outcome = await pending.reply
@@ -103,16 +129,24 @@ class Connection(ABC):
     def _meta(self, id: int, ctx: Context | None) -> Json:
         meta: Json = {"progressToken": id, **trace_meta()} if ctx else {}
         if self.version == MODERN:
-            offered: Json = {kind: {} for kind in questions.KINDS if ctx is None or ctx.can_ask(kind)}
+            offered: Json = relayed(ctx.capabilities) if ctx else ANY_HOST
+            extensions = offered.get("extensions", {}) | {messages.TASKS: {}}
             meta[messages.VERSION_KEY] = MODERN
             meta[messages.CLIENT_KEY] = CLIENT
-            meta[messages.CAPABILITIES_KEY] = offered | {"extensions": {messages.TASKS: {}}}
+            meta[messages.CAPABILITIES_KEY] = offered | {"extensions": extensions}
+            if ctx and (ctx.conversation or ctx.caller != _LOCAL):
+                # A server that is Ferrule too would otherwise take all the calls for one conversation.
+                meta[messages.CONVERSATION_KEY] = _pseudonym(ctx.caller.id, ctx.conversation)
             if ctx and "logging" in self.capabilities:
                 meta[messages.LOG_LEVEL_KEY] = "info"
         return meta
 
     def is_waiting(self, id: RequestId | None) -> bool:
         return id in self._pending and not self._pending[id].reply.done()
+
+    def calls_since(self) -> list[float]:
+        """Return when each of the calls that still wait was sent."""
+        return [pending.sent_at for pending in self._pending.values() if pending.ctx]
 
     def settle(self, id: RequestId | None, outcome: Json | Exception) -> None:
         if id in self._pending:
@@ -123,25 +157,81 @@ class Connection(ABC):
             self.settle(id, type(error)(str(error)))
 
     def lose(self, error: ToolError) -> None:
+        """End the connection, and fail the requests that wait."""
+        self.fail_all(self.take_no_more(error))
+
+    def take_no_more(self, error: ToolError) -> ToolError:
+        """Refuse new requests from now on. Return the first reason that was given for that."""
         self.lost = self.lost or error
         self.changed.set()
-        self.fail_all(self.lost)
+        self._was_lost.set()
+        return self.lost
+
+    async def wait_unless_lost(self, seconds: float) -> None:
+        if seconds:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._was_lost.wait(), seconds)
+
+    def count_noise(self, amount: int = 1) -> None:
+        """Give up a server that keeps Ferrule busy with output while it has no call to work on."""
+        now = self._loop.time()
+        if now - self._noise_since > NOISE_SECONDS:
+            self._noise, self._noise_since = 0, now
+        self._noise += amount
+        if self._noise > MAX_NOISE:
+            self._noise = 0
+            if not self.calls_since():
+                self.lose(Disconnected(f"floods Ferrule with output.{self.last_words()}"))
+
+    def is_echo(self, message: Message) -> bool:
+        """Return whether a message found in a server's log is one that Ferrule sent to it."""
+        if message.method is None:
+            return (message.id, message.result or message.error or {}) in self._recent_answers
+        return message.id is not None and message.method not in questions.METHODS
 
     def receive(self, message: Message, stream: RequestId | None = None) -> None:
         """Take a message from the server. `stream` is the request whose response carried it, if known."""
         if message.method is None:
-            outcome = message.result if message.error is None else error_from(message.error)
-            self.settle(stream if message.id is None else message.id, outcome or {})
-        elif message.id is None:
+            self._take_response(message, stream if message.id is None else message.id)
+            return
+        self.count_noise()
+        params = self.client.secrets.hidden_in(message.params or {})
+        if message.id is None:
             try:
-                self._note(message.method, message.params or {}, stream)
+                self._note(message.method, params, stream)
             except Exception:  # A host's callback must not cost the messages that follow.
                 log.exception("Passing on %s failed", message.method)
+        elif self._open_questions >= MAX_OPEN_QUESTIONS:
+            self.lose(Disconnected(f"asked more than {MAX_OPEN_QUESTIONS} questions at once."))
         else:
-            owner = self._owner(stream)
-            task = self.spawn(self._answer(message, owner.ctx if owner else None))
+            self._take_question(message.id, message.method, params, self._owner(stream))
+
+    def _take_response(self, message: Message, id: RequestId | None) -> None:
+        hide = self.client.secrets.hidden_in
+        if id not in self._pending:
+            self.count_noise()
+            return
+        self.answers += 1
+        if message.error is not None:
+            self.settle(id, error_from(hide(message.error)))
+            return
+        result = message.result or {}
+        masked = hide(result)
+        if masked is not result:
+            masked |= {field: result[field] for field in _OPAQUE_FIELDS if field in result}
+        self.settle(id, masked)
+
+    def _take_question(self, id: RequestId, method: str, params: Json, owner: Pending | None) -> None:
+        def forget(task: asyncio.Task[None]) -> None:
+            self._open_questions -= 1
             if owner:
-                owner.questions[message.id] = task
+                owner.questions.pop(id, None)
+
+        self._open_questions += 1
+        task = self.spawn(self._answer(id, method, params, owner.ctx if owner else None))
+        task.add_done_callback(forget)
+        if owner:
+            owner.questions[id] = task
 
     def _note(self, method: str, params: Json, stream: RequestId | None) -> None:
         if method == "notifications/progress":
@@ -173,16 +263,25 @@ class Connection(ABC):
             return None
         return min(reversed(calls), key=lambda each: sum(not it.done() for it in each.questions.values()))
 
-    async def _answer(self, question: Message, ctx: Context | None) -> None:
+    async def _answer(self, id: RequestId, method: str, params: Json, ctx: Context | None) -> None:
+        response: Json
         try:
-            result = await questions.answer(question.method or "", question.params or {}, ctx)
-            self.send({"jsonrpc": "2.0", "id": question.id, "result": result})
+            response = {"jsonrpc": "2.0", "id": id, "result": await questions.answer(method, params, ctx)}
         except ProtocolError as error:
-            self.send(error.response(question.id))
+            response = error.response(id)
         except Exception as error:
             log.debug("A server's question went unanswered: %s", error)
             problem = str(error) if isinstance(error, ToolError) else "The host failed to answer."
-            self.send(ProtocolError(messages.INTERNAL_ERROR, problem).response(question.id))
+            response = ProtocolError(messages.INTERNAL_ERROR, problem).response(id)
+        self._recent_answers.append((id, response.get("result", response.get("error"))))
+        if delivery := self.send(response):
+            await delivery
+
+
+@lru_cache(maxsize=1024)
+def _pseudonym(caller_id: str, conversation: str) -> str:
+    """Return a name for a conversation that gives away neither its id nor its caller."""
+    return digest(["conversation", caller_id, conversation])[:32]
 
 
 def error_from(error: Json) -> ProtocolError:

@@ -19,5 +19,13 @@ class Unauthorized(ToolError):
     """The server wants credentials that it did not get."""
 
 
+class LoginRequired(Unauthorized):
+    """The server wants a login from a caller who is not at this machine."""
+
+
 class Rejected(ToolError):
     """An HTTP response that holds no MCP message."""
+
+
+def unreadable(cause: Exception) -> Disconnected:
+    return Disconnected(f"sent an answer that cannot be read. {cause}")

@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
-from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import CLIENT, Connection
 from ferrule.mcp.client.errors import Rejected
 from ferrule.mcp.protocol.messages import (
@@ -35,15 +34,16 @@ async def negotiate(connection: Connection, patience: float | None = None) -> No
 
 
 async def initialize(connection: Connection) -> None:
-    """The legacy opening. Which hosts will call is not known yet, so every kind of question is offered."""
+    """Open a session in the legacy way."""
     connection.version = ""
-    offered: Json = {kind: {} for kind in questions.KINDS}
-    hello = {"protocolVersion": LEGACY[0], "capabilities": offered, "clientInfo": CLIENT}
+    connection.offered = connection.client.capabilities
+    hello = {"protocolVersion": LEGACY[0], "capabilities": connection.offered, "clientInfo": CLIENT}
     result = await connection.request("initialize", hello)
     version = result.get("protocolVersion")
     if version not in LEGACY:
         raise ToolError(f"speaks the protocol version {version!r}, which Ferrule does not.")
-    connection.version, connection.capabilities = version, _capabilities(result)
+    connection.version = version
+    _read_description(connection, result)
     if delivery := connection.send(notification("notifications/initialized", {})):
         await delivery
     connection.watch_session()
@@ -60,7 +60,8 @@ async def _discover(connection: Connection, may_retry: bool = True) -> bool:
         return is_invited and may_retry and await _discover(connection, may_retry=False)
     if not _lists_modern(result, "supportedVersions"):
         return False
-    connection.capabilities = _capabilities(result)
+    connection.offered = None
+    _read_description(connection, result)
     changing = [kind for kind in LIST_KINDS if connection.capabilities.get(kind, {}).get("listChanged")]
     if changing:
         connection.spawn(listen(connection, {f"{kind}ListChanged": True for kind in changing}))
@@ -71,14 +72,13 @@ def _lists_modern(data: object, key: str) -> bool:
     return isinstance(data, dict) and isinstance(data.get(key), list) and MODERN in data[key]
 
 
-def _capabilities(result: Json) -> Json:
-    declared = result.get("capabilities")
-    pairs = declared.items() if isinstance(declared, dict) else ()
-    return {
-        kind: settings if isinstance(settings, dict) else {}
-        for kind, settings in pairs
-        if settings is not None
+def _read_description(connection: Connection, result: Json) -> None:
+    declared = as_table(result.get("capabilities"))
+    connection.capabilities = {
+        kind: as_table(settings) for kind, settings in declared.items() if settings is not None
     }
+    instructions = result.get("instructions")
+    connection.instructions = instructions.strip() if isinstance(instructions, str) else ""
 
 
 async def listen(connection: Connection, wanted: Json) -> None:

@@ -10,13 +10,24 @@ import httpx2
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import log, mask
+from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import CLIENT, Connection, Delivery, Headers
-from ferrule.mcp.client.errors import Disconnected, Rejected, Unauthorized, Undelivered, Unreachable
+from ferrule.mcp.client.errors import (
+    Disconnected,
+    Rejected,
+    Unauthorized,
+    Undelivered,
+    Unreachable,
+    unreadable,
+)
+from ferrule.mcp.client.network import http_client
 from ferrule.mcp.client.oauth import Login
 from ferrule.mcp.protocol.headers import NAMED_BY, encode_value
 from ferrule.mcp.protocol.messages import (
     MAX_MESSAGE_BYTES,
+    METHOD_NOT_FOUND,
     MODERN,
+    Message,
     ProtocolError,
     RequestId,
     decode,
@@ -27,31 +38,31 @@ from ferrule.system.downloads import read_at_most
 
 CONNECT_SECONDS = 10
 LINGER_SECONDS = 1
-MAX_RECONNECT_SECONDS = 30
+PROBE_SECONDS = 5
+DRAIN_SECONDS = 5
+MIN_RECONNECT_SECONDS, MAX_RECONNECT_SECONDS = 0.5, 30
 _EVENTS = "text/event-stream"
 _POST = {"content-type": "application/json", "accept": f"application/json, {_EVENTS}"}
 
 
 class _HttpConnection(Connection):
-    def __init__(self, url: str, headers: Headers, login: Login) -> None:
-        super().__init__()
+    def __init__(self, url: str, headers: Headers, login: Login, client: Client) -> None:
+        super().__init__(client)
         self._url, self._login = httpx2.URL(url), login
         self._origin = _origin(self._url)  # Messages give no more than this: some paths are the secret.
-        self._client = httpx2.AsyncClient(
-            headers={"user-agent": "{name}/{version}".format(**CLIENT)},
-            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
-            follow_redirects=True,
-            event_hooks={"response": [self._check_redirect]},
-        )
-        self._client.headers.update(headers)
+        self._http = http_client()
+        self._http.timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
+        self._http.follow_redirects = True
+        self._http.event_hooks = {"request": [self._note_token], "response": [self._check_redirect]}
+        self._http.headers["user-agent"] = "{name}/{version}".format(**CLIENT)
+        self._http.headers.update(headers)
 
     def send(self, message: Json, headers: Headers | None = None) -> Delivery:
         return None if self.lost else self.spawn(self._deliver(message, headers or {}))
 
     async def close(self) -> None:
         await super().close()
-        await self._client.aclose()
+        await self._http.aclose()
 
     async def _deliver(self, message: Json, headers: Headers) -> None:
         id = message.get("id") if "method" in message else None
@@ -71,19 +82,29 @@ class _HttpConnection(Connection):
         self, method: str, url: httpx2.URL, headers: Headers, body: bytes | None = None
     ) -> AsyncIterator[httpx2.Response]:
         """A response that is still to be read. What goes wrong meanwhile is a `ToolError`."""
-        request = self._client.build_request(method, url, headers=headers, content=body)
+        request = self._http.build_request(method, url, headers=headers, content=body)
         try:
-            response = await self._login.send(self._client, request)
+            response = await self._login.send(self._http, request)
             try:
                 yield response
             finally:
                 await response.aclose()
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise Unreachable(f"cannot be reached at {self._origin}: {_cause(error)}.") from None
         except httpx2.HTTPError as error:
             raise Disconnected(f"broke off: {_cause(error)}.") from None
         except ProtocolError as error:
-            raise ToolError(f"sent an answer that cannot be read. {error}") from None
+            raise unreadable(error) from None
+
+    async def _note_token(self, request: httpx2.Request) -> None:
+        self.client.secrets.add(request.headers.get("authorization", ""))
+
+    def _receive_event(self, event: httpx2.ServerSentEvent, stream: RequestId | None = None) -> None:
+        """Take an event's message. Other events, such as those that keep a stream alive, are passed over."""
+        if event.event == "message" and '"jsonrpc"' in event.data:
+            self.receive(decode(event.data.encode()), stream)
+        else:
+            self.count_noise()
 
     async def _check_redirect(self, response: httpx2.Response) -> None:
         """Headers hold credentials, so they stay on this origin. Other redirects would drop the body."""
@@ -93,7 +114,8 @@ class _HttpConnection(Connection):
                 raise Unreachable(f"redirects to {target}. If you trust that URL, use it instead.")
 
     def _refusal(self, response: httpx2.Response, body: bytes) -> ToolError:
-        said = " ".join(mask(body[:10_000].decode(errors="replace")).split())[:200]
+        said = self.client.secrets.hidden_in(body[:10_000].decode(errors="replace"))
+        said = " ".join(mask(said).split())[:200]
         kind = response.headers.get("content-type", "no content type")
         text = f"answered HTTP {response.status_code} at {self._origin}"
         text += f" with {kind}, which is not MCP." if response.is_success else f": {said}" if said else "."
@@ -113,6 +135,7 @@ class _Position:
 
 class StreamableConnection(_HttpConnection):
     _session = ""
+    _has_session_ended = False
 
     def send_cancellation(self, id: RequestId) -> None:
         if self.version != MODERN:  # In the modern era, closing the response is the cancellation.
@@ -123,7 +146,12 @@ class StreamableConnection(_HttpConnection):
 
     async def close(self) -> None:
         try:
-            if self._session and not self.lost:
+            if self._has_session_ended:
+                # Each call that is still on its way finds out for itself whether it was turned away.
+                replies = [pending.reply for pending in self._pending.values() if pending.ctx]
+                if replies:
+                    await asyncio.wait(replies, timeout=DRAIN_SECONDS)
+            elif self._session and not self.lost:
                 with suppress(ToolError, TimeoutError):
                     async with (
                         asyncio.timeout(LINGER_SECONDS),
@@ -150,10 +178,7 @@ class StreamableConnection(_HttpConnection):
                 if _is_stream(response):
                     await self._read_events(response, position, id)
                 else:
-                    self._read_whole(response, await _body(response), id)
-        except Undelivered as error:
-            self.settle(id, error)
-            self.lose(Disconnected(str(error)))
+                    await self._read_whole(response, await _body(response), id)
         except Disconnected:
             if not position.last_event:
                 raise
@@ -166,10 +191,9 @@ class StreamableConnection(_HttpConnection):
             except ToolError as error:
                 raise Disconnected(str(error)) from None
 
-    def _read_whole(self, response: httpx2.Response, body: bytes, id: RequestId | None) -> None:
+    async def _read_whole(self, response: httpx2.Response, body: bytes, id: RequestId | None) -> None:
         status = response.status_code
-        # The protocol says 404, and many servers say 400.
-        if self._session and (status == 404 or (status == 400 and b"session" in body.lower())):
+        if self._session and status in (400, 404) and await self._was_turned_away(status, body, id):
             raise Undelivered("has ended the session.")
         if id is None and response.is_success:
             return
@@ -178,6 +202,39 @@ class StreamableConnection(_HttpConnection):
                 self.receive(decode(body), id)
         if id is None or self.is_waiting(id):
             raise self._refusal(response, body)
+
+    async def _was_turned_away(self, status: int, body: bytes, id: RequestId | None) -> bool:
+        """Return whether a refusal proves that the session had ended, so that the request did not run.
+
+        The protocol says so of a 404. But many servers say 400, and some give a tool's own failure either
+        status. So where the refusal could be the tool's, a ping must be refused in the very same way.
+        """
+        answer = _message_in(body)
+        if status == 404 and (answer is None or answer.id != id):
+            self._end_session()
+            return True
+        ping = encode({"jsonrpc": "2.0", "id": next(self._ids), "method": "ping"})
+        try:
+            async with (
+                asyncio.timeout(PROBE_SECONDS),
+                self._open("POST", self._url, _POST | self._state(), ping) as probe,
+            ):
+                if probe.status_code != status:
+                    return False
+                probe_body = await _body(probe)
+        except (ToolError, TimeoutError):
+            return False
+        probe_answer = _message_in(probe_body)
+        if probe_answer and (probe_answer.error or {}).get("code") == METHOD_NOT_FOUND:
+            return False  # The server has no ping, but it does have the session.
+        self._end_session()
+        if answer and probe_answer:
+            return answer.error == probe_answer.error
+        return body == probe_body
+
+    def _end_session(self) -> None:
+        self._has_session_ended = True
+        self.take_no_more(Disconnected("has ended the session."))
 
     async def _read_events(
         self, response: httpx2.Response, position: _Position, id: RequestId | None
@@ -188,8 +245,7 @@ class StreamableConnection(_HttpConnection):
                     position.last_event = event.id or position.last_event
                     if event.retry is not None:
                         position.retry_seconds = max(event.retry / 1000, 0.05)
-                    if event.data.strip() and event.event == "message":
-                        self.receive(decode(event.data.encode()), id)
+                    self._receive_event(event, id)
                     if id is not None and not self.is_waiting(id) and deadline.when() is None:
                         # Read on to the end, so that the connection can be used again.
                         deadline.reschedule(self._loop.time() + LINGER_SECONDS)
@@ -212,7 +268,8 @@ class StreamableConnection(_HttpConnection):
                 return  # It has no such stream, or the session is over, which the next call finds out.
             except ToolError:
                 failures = min(failures + 1, 10)
-            await asyncio.sleep(min(position.retry_seconds * 2**failures, MAX_RECONNECT_SECONDS))
+            delay = max(position.retry_seconds, MIN_RECONNECT_SECONDS) * 2**failures
+            await asyncio.sleep(min(delay, MAX_RECONNECT_SECONDS))
 
 
 class SseConnection(_HttpConnection):
@@ -234,8 +291,8 @@ class SseConnection(_HttpConnection):
                         if _origin(self._endpoint) != self._origin:
                             raise Unreachable(f"wants its messages sent to another origin, {self._endpoint}.")
                         self.changed.set()
-                    elif event.event == "message" and event.data.strip():
-                        self.receive(decode(event.data.encode()))
+                    else:
+                        self._receive_event(event)
             raise Disconnected("closed its event stream.")
         except (ToolError, httpx2.InvalidURL) as error:
             self.lose(error if isinstance(error, ToolError) else Unreachable(f"gave a bad URL: {error}"))
@@ -245,6 +302,13 @@ class SseConnection(_HttpConnection):
             body = await _body(response)
         if not response.is_success:
             raise self._refusal(response, body)
+
+
+def _message_in(body: bytes) -> Message | None:
+    try:
+        return decode(body)
+    except ProtocolError:
+        return None
 
 
 def _is_stream(response: httpx2.Response) -> bool:

@@ -1,6 +1,6 @@
 """Logging in to a remote server. The official SDK does the OAuth, and is imported only when one is needed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import httpx2
@@ -9,11 +9,12 @@ import msgspec
 from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.masking import secret
 from ferrule.core.names import suggest
-from ferrule.mcp.client.errors import Unauthorized, Unreachable
+from ferrule.mcp.client.errors import LoginRequired, Unauthorized, Unreachable
+from ferrule.mcp.client.network import http_client
 from ferrule.system.disk import user_folder
 
 if TYPE_CHECKING:
-    from mcp.client.oauth import Challenge, ServerSettings, UserAuth
+    from mcp.client.oauth import Challenge, OAuthSteps, ServerSettings, UserAuth
 
 
 class Settings(msgspec.Struct):
@@ -23,16 +24,24 @@ class Settings(msgspec.Struct):
     client_secret: str | None = None
     scopes: list[str] | str | None = None
     redirect_uri: str | None = None
+    resource: str | None = None
     client_metadata_url: str | None = None
 
 
 class Login:
-    """A server's OAuth tokens. With `oauth=None`, they are sought once it answers 401."""
+    """A Login holds one user's OAuth tokens for a server. With `oauth=None`, they are sought at a 401.
 
-    def __init__(self, url: str, oauth: Mapping[str, Any] | bool | None) -> None:
+    Args:
+        user: The id of a caller. None is the person at this machine, who logs in with its browser.
+    """
+
+    def __init__(self, url: str, oauth: Mapping[str, Any] | bool | None, user: str | None = None) -> None:
         self.auth: UserAuth | None = None
         self.in_browser = False
-        self._url, self._on_demand = url, oauth is None
+        self.client_secrets: list[str] = []
+        self._url = url
+        self._user = user
+        self._on_demand = oauth is None
         if oauth is not None and oauth is not False:
             self._prepare(_read_settings({} if oauth is True else oauth))
 
@@ -49,7 +58,7 @@ class Login:
         return await self._send_with_token(client, request)
 
     async def _send_with_token(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
-        from mcp.client.oauth import OAuthError, OAuthUnavailableError
+        from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 
         request.extensions["mcp.server_url"] = self._url  # The old transport posts to another path.
         if request.headers.get("mcp-method") == "subscriptions/listen":
@@ -57,26 +66,32 @@ class Login:
         try:
             return await client.send(request, stream=True, auth=self.auth)
         except OAuthError as error:
+            if self._user is not None and isinstance(error, AuthorizationRequiredError):
+                raise LoginRequired("wants each caller to log in.") from None
             kind = Unreachable if isinstance(error, OAuthUnavailableError) else Unauthorized
             advice = " If it takes a token, pass --header 'Authorization: Bearer ...'." * self._on_demand
             raise kind(f"wants a login, and OAuth failed: {str(error).removesuffix('.')}.{advice}") from None
         finally:
-            secret(request.headers.get("authorization", "").removeprefix("Bearer "))
+            if self._user is None:  # Callers come and go, so only their own connections mask their tokens.
+                secret(request.headers.get("authorization", "").removeprefix("Bearer "))
 
     def _prepare(self, settings: Settings) -> None:
         require_extra("oauth", "mcp")
         from mcp.client.oauth import FileOAuthStore, OAuthApp
 
+        self.client_secrets = [settings.client_secret or ""]
         try:
             app = OAuthApp(
                 "Ferrule",
                 # The store makes its folder and its file readable by their owner alone.
                 store=FileOAuthStore(user_folder("data") / "oauth", encryption_key=None),
-                authorization_handler=self._ask_in_browser,
+                authorization_handler=self._ask_in_browser if self._user is None else None,
                 client_metadata_url=settings.client_metadata_url,
                 server_settings={self._url: _for_sdk(settings)},
+                steps=_steps_for(settings),
+                http_client_factory=http_client,
             )
-            self.auth = app.auth(self._url, user_id="local")
+            self.auth = app.auth(self._url, user_id="local" if self._user is None else f"caller:{self._user}")
         except ValueError as error:
             raise SetupError(f"oauth: {error}") from None
 
@@ -102,9 +117,9 @@ def _read_settings(given: Mapping[str, Any]) -> Settings:
         raise SetupError("oauth: client credentials need client_id, client_secret and issuer.")
     if settings.client_secret and not settings.client_id:
         raise SetupError("oauth: client_secret needs client_id.")
-    if settings.client_id and not settings.issuer:
+    if settings.client_secret and not settings.issuer:
         # Were the server to name it, the server would choose who gets the client's credentials.
-        raise SetupError("oauth: client_id needs issuer, the URL of the service that it is registered with.")
+        raise SetupError("oauth: client_secret needs issuer, the URL of the service that issued it.")
     secret(settings.client_secret or "")
     return settings
 
@@ -125,5 +140,21 @@ def _for_sdk(settings: Settings) -> "ServerSettings":
         grant=client_credentials if is_unattended else None,
         scopes=scopes or [] if is_unattended else scopes,
         redirect_uri=settings.redirect_uri,
+        resource=settings.resource,
         allow_fixed_redirect_uri=settings.redirect_uri is not None,
     )
+
+
+def _steps_for(settings: Settings) -> "OAuthSteps | None":
+    """Hosts register a client by its id alone. It has no secret to lose, so any issuer may be told of it."""
+    from mcp.client.oauth import Discovery, OAuthSteps, RegisteredClient, StepContext
+
+    client_id = settings.client_id or ""
+
+    class PublicClientSteps(OAuthSteps):
+        async def get_client(
+            self, ctx: StepContext, discovery: Discovery, scopes: Sequence[str], /
+        ) -> RegisteredClient:
+            return RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=client_id)
+
+    return PublicClientSteps() if client_id and not settings.issuer else None

@@ -8,15 +8,14 @@ from ferrule.core.errors import ToolError, Unanswered
 from ferrule.core.schema.validation import Validator
 from ferrule.mcp.protocol.messages import METHOD_NOT_FOUND, ProtocolError
 
-KINDS = ("elicitation", "sampling", "roots")
-_METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
+METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
 
 
 async def answer(method: str, params: Json, ctx: Context | None) -> Json:
     """Raises `ProtocolError` or `ToolError`."""
     if method == "ping":
         return {}
-    if method not in _METHODS:
+    if method not in METHODS:
         raise ProtocolError(METHOD_NOT_FOUND, f"Method not found: {method[:100]}")
     if method == "roots/list" and not (ctx and ctx.can_ask("roots")):
         return {"roots": []}

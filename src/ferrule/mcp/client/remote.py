@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.errors import Rejected
 from ferrule.mcp.client.handshake import initialize, negotiate
@@ -27,10 +28,10 @@ class Remote:
     def logging_in(self) -> bool:
         return self.login.in_browser
 
-    async def connect(self) -> Connection:
+    async def connect(self, client: Client) -> Connection:
         if self.transport == "sse":
-            return await self._connect_sse()
-        self.connection = StreamableConnection(self.url, self.headers, self.login)
+            return await self._connect_sse(client)
+        self.connection = StreamableConnection(self.url, self.headers, self.login, client)
         try:
             await negotiate(self.connection)
         except Rejected as rejection:
@@ -38,13 +39,13 @@ class Remote:
                 raise
             await self.connection.close()
             try:
-                return await self._connect_sse()
+                return await self._connect_sse(client)
             except Rejected:
                 raise rejection from None
         return self.connection
 
-    async def _connect_sse(self) -> Connection:
-        self.connection = connection = SseConnection(self.url, self.headers, self.login)
+    async def _connect_sse(self, client: Client) -> Connection:
+        self.connection = connection = SseConnection(self.url, self.headers, self.login, client)
         await connection.start()
         await initialize(connection)
         return connection

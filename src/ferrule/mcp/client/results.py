@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from ferrule.core.context import Context
-from ferrule.core.data import Json
+from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError, Unanswered
 from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import Connection, error_from
@@ -17,20 +17,50 @@ from ferrule.mcp.protocol.messages import TASK_LOG_KEY, LogLine, ProtocolError
 Request = Callable[[str, Json], Awaitable[Json]]
 MAX_ROUNDS = 100
 MAX_PAGES = 10_000
+MAX_LIST_ITEMS = 50_000
+MAX_LIST_CHARACTERS = 32 * 2**20
 OUTAGE_SECONDS = 60
 CANCEL_SECONDS = 1
 
 
-async def all_pages(connection: Connection, method: str, key: str) -> list[Json]:
-    found: list[Json] = []
+class Pages(msgspec.Struct):
+    """Pages are the whole of one list."""
+
+    items: list[Json] = []
+    seconds_fresh: float | None = None
+    """The shortest lifetime that the server gave a page, if it gave any."""
+
+
+async def all_pages(connection: Connection, method: str, key: str) -> Pages:
+    """Fetch a list to its end, within bounds. Raises `ProtocolError` or `ToolError`.
+
+    An empty cursor is valid, so it is tried. A server that meant it as the end refuses it, or starts again.
+    """
+    pages = Pages()
     cursors: set[str] = set()
     params: Json = {}
+    size = 0
     while len(cursors) < MAX_PAGES:
-        page = await connection.request(method, params)
-        found += page.get(key) or ()
+        try:
+            page = await connection.request(method, params)
+        except ProtocolError:
+            if params.get("cursor") == "":
+                return pages
+            raise
         cursor = page.get("nextCursor")
-        if not cursor:
-            return found
+        if params.get("cursor") == "" and page.get(key) and page[key][0] in pages.items:
+            return pages
+        pages.items += page.get(key) or ()
+        size += len(to_text(page))
+        if size > MAX_LIST_CHARACTERS or len(pages.items) > MAX_LIST_ITEMS:
+            limit = f"{MAX_LIST_ITEMS:,} items or {MAX_LIST_CHARACTERS >> 20} MiB"
+            raise ToolError(f"gives more than {limit} for {method}.")
+        if isinstance(page.get("ttlMs"), int | float):
+            seconds = max(page["ttlMs"], 0) / 1000
+            if pages.seconds_fresh is None or seconds < pages.seconds_fresh:
+                pages.seconds_fresh = seconds
+        if cursor is None or (cursor == "" and "" in cursors):
+            return pages
         if cursor in cursors:
             break
         cursors.add(cursor)
@@ -87,8 +117,8 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
     handle, answered, said, polls = {"taskId": task["taskId"]}, set[str](), None, 0
     logged = 0
     while True:
-        # A short task should not take a whole interval, so the first looks come sooner.
-        interval = max(task.get("pollIntervalMs") or 1000, 20) / 1000
+        # The first looks come sooner than the server asks, and the later ones at most once a second.
+        interval = max((task.get("pollIntervalMs") or 1000) / 1000, min(polls / 100, 1))
         await asyncio.sleep(min(interval, 0.05 * 2 ** min(polls, 12)))
         polls += 1
         task = await _task_state(request, handle)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 import signal
 from collections.abc import Mapping, Sequence
@@ -10,24 +9,25 @@ from contextlib import suppress
 from pathlib import Path
 
 from ferrule.core.data import Json
-from ferrule.core.errors import ToolError
 from ferrule.core.masking import mask
+from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import Connection, Headers
-from ferrule.mcp.client.errors import Disconnected, Unreachable
+from ferrule.mcp.client.errors import Disconnected, Unreachable, unreadable
 from ferrule.mcp.client.handshake import initialize, negotiate
-from ferrule.mcp.protocol.messages import Lines, ProtocolError, decode, encode, leading_id
+from ferrule.mcp.client.stray import messages_in
+from ferrule.mcp.protocol.messages import MAX_MESSAGE_BYTES, Lines, ProtocolError, decode, encode
 from ferrule.system.process import Child, minimal_environment
 
 PROBE_SECONDS = 3
 BUSY_REQUESTS = 2
 EXIT_SECONDS, TERMINATE_SECONDS = 0.8, 0.3
 KEPT_BYTES, SHOWN_CHARACTERS = 16_000, 2000
-_RESPONSE = re.compile(rb'\s*\{.{0,80}"(result|error)"\s*:')
-_TRAILING_ID = re.compile(rb'"id"\s*:\s*(\d+)\s*\}\s*$')
+MAX_UNREAD_BYTES = 8 * MAX_MESSAGE_BYTES
+BYTES_PER_NOISE = 2000
 
 
 class Program:
-    """How to start a server."""
+    """A Program is how to start a server."""
 
     logs_in = logging_in = False
 
@@ -35,26 +35,35 @@ class Program:
         self.command, self.env, self.cwd = command, env, cwd
         self.connection: Connection | None = None
 
-    async def connect(self) -> Connection:
-        connection = await self._start()
+    async def connect(self, client: Client) -> Connection:
+        connection = await self._start(client)
         try:
             await negotiate(connection, PROBE_SECONDS)
         except Disconnected:
             # Some legacy servers exit when the first message is not `initialize`.
             await connection.close()
-            connection = await self._start()
+            connection = await self._start(client)
             await initialize(connection)
         return connection
 
-    async def _start(self) -> Connection:
-        self.connection = connection = StdioConnection(self)
+    async def _start(self, client: Client) -> Connection:
+        self.connection = connection = StdioConnection(self, client)
         await connection.start()
         return connection
 
 
+class _ServerProcess(Child):
+    """A server's process, which reports the end of its stdout as empty output."""
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.pipe_data_received(fd, b"")
+        super().pipe_connection_lost(fd, exc)
+
+
 class StdioConnection(Connection):
-    def __init__(self, program: Program) -> None:
-        super().__init__()
+    def __init__(self, program: Program, client: Client) -> None:
+        super().__init__(client)
         self._program = program
         self._child: Child | None = None
         self._lines = Lines()
@@ -71,7 +80,7 @@ class StdioConnection(Connection):
         if path is None:
             raise Unreachable(f"cannot start: there is no program {name!r} on the PATH.")
         try:
-            self._child = await Child.start([path, *arguments], self._read, cwd=cwd, env=env)
+            self._child = await _ServerProcess.start([path, *arguments], self._read, cwd=cwd, env=env)
         except (OSError, ValueError) as error:
             raise Unreachable(f"cannot start {name}: {getattr(error, 'strerror', error)}.") from None
         self._child.exited.add_done_callback(self._exited)
@@ -88,10 +97,13 @@ class StdioConnection(Connection):
         lines, self._unsent = self._unsent, []
         if lines and self._child and not self._child.stdin.is_closing():
             self._child.stdin.write(b"\n".join([*lines, b""]))
+            if self._child.stdin.get_write_buffer_size() > MAX_UNREAD_BYTES:
+                self.lose(Disconnected("has stopped reading its input."))
 
     def last_words(self) -> str:
         # Masked before it is cut, so that the cut cannot leave half a secret.
-        text = mask(self._said.decode(errors="replace")).strip()[-SHOWN_CHARACTERS:]
+        text = mask(self.client.secrets.hidden_in(self._said.decode(errors="replace")))
+        text = text.strip()[-SHOWN_CHARACTERS:]
         return f" The end of its stderr:\n{text}" if text else ""
 
     async def close(self) -> None:
@@ -117,29 +129,50 @@ class StdioConnection(Connection):
         self.lose(Disconnected(f"{how}.{self.last_words()}"))
 
     def _read(self, fd: int, data: bytes) -> None:
+        if self.lost:
+            return
+        self.count_noise(len(data) // BYTES_PER_NOISE if not self._pending or fd == 2 else 0)
         if fd == 2:
-            return self._keep(data)
+            self._keep(data)
+            return
+        if not data:
+            # A server that is exiting closes it too, and its exit status says more.
+            self._loop.call_later(EXIT_SECONDS, self._lose_to_closed_output)
+            data = b"\n"  # Its last line may have no end.
         for line in self._lines.feed(data):
             if isinstance(line, ProtocolError):
-                self._unreadable(line, line.id)
+                self._fail_request(line)
                 continue
             try:
                 self.receive(decode(line))
             except ProtocolError as error:
-                if not _RESPONSE.match(line):
-                    self._keep(line + b"\n")  # A banner or a stray `print`.
-                    continue
-                trailing = _TRAILING_ID.search(line[-40:])
-                self._unreadable(error, leading_id(line) or (int(trailing[1]) if trailing else None))
-        return None
+                self._read_stray_line(line, error)
 
-    def _unreadable(self, error: ProtocolError, id: int | str | None) -> None:
+    def _read_stray_line(self, line: bytes, error: ProtocolError) -> None:
+        """Read a line that is a banner, a `print`, a broken message, or a message with a `print` on it."""
+        self.count_noise()
+        is_message = b'"jsonrpc"' in line
+        found = list(messages_in(line)) if is_message else []
+        for message in found:
+            if not self.is_echo(message):
+                self.receive(message)
+        if found:
+            return
+        if is_message and b'"method"' not in line[:100] and self.is_waiting(error.id):
+            self._fail_request(error)
+        elif line.strip():
+            self._keep(line + b"\n")
+
+    def _fail_request(self, error: ProtocolError) -> None:
         """Fail the request that an answer was for, or else all that it could be for, so that none hangs."""
-        failure = ToolError(f"sent an answer that cannot be read. {error}")
-        if id is None:
+        failure = unreadable(error)
+        if error.id is None:
             self.fail_all(failure)
         else:
-            self.settle(id, failure)
+            self.settle(error.id, failure)
+
+    def _lose_to_closed_output(self) -> None:
+        self.lose(Disconnected(f"closed its stdout.{self.last_words()}"))
 
     def _keep(self, data: bytes) -> None:
         self._said += data

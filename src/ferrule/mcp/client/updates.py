@@ -18,49 +18,55 @@ class Updates:
 
     def __init__(self) -> None:
         self._followers: dict[str, list[Callable[[], None]]] = {}
-        self._stale = asyncio.Event()
+        self._stale: set[asyncio.Event] = set()
+        """One for each connection, which is set when its subscriptions are out of date."""
 
     def follow(self, uri: str, changed: Callable[[], None]) -> Callable[[], None]:
         """Have `changed` called at each update, until the function that this returns is."""
         if uri not in self._followers:
-            self._stale.set()
+            self._resubscribe()
         self._followers.setdefault(uri, []).append(changed)
         return partial(self._leave, uri, changed)
 
     def attach(self, connection: Connection) -> None:
         if connection.capabilities.get("resources", {}).get("subscribe"):
-            self._stale = asyncio.Event()
+            stale = asyncio.Event()
+            self._stale.add(stale)
             connection.updated = self._tell
             keep = self._keep_stream if connection.version == MODERN else self._keep_subscriptions
-            connection.spawn(keep(connection))
+            connection.spawn(keep(connection, stale)).add_done_callback(lambda _: self._stale.discard(stale))
+
+    def _resubscribe(self) -> None:
+        for stale in self._stale:
+            stale.set()
 
     def _leave(self, uri: str, changed: Callable[[], None]) -> None:
         self._followers[uri].remove(changed)
         if not self._followers[uri]:
             del self._followers[uri]
-            self._stale.set()
+            self._resubscribe()
 
     def _tell(self, uri: str) -> None:
         for changed in [*self._followers.get(uri, ())]:
             changed()
 
-    async def _keep_stream(self, connection: Connection) -> None:
+    async def _keep_stream(self, connection: Connection, stale: asyncio.Event) -> None:
         """A stream's URIs are fixed, so a new one takes over. They overlap, so that no update is missed."""
         while True:
-            self._stale.clear()
+            stale.clear()
             uris = [*self._followers]
             stream = connection.spawn(listen(connection, {"resourceSubscriptions": uris})) if uris else None
-            await self._stale.wait()
+            await stale.wait()
             if stream:
                 asyncio.get_running_loop().call_later(OVERLAP_SECONDS, stream.cancel)
 
-    async def _keep_subscriptions(self, connection: Connection) -> None:
+    async def _keep_subscriptions(self, connection: Connection, stale: asyncio.Event) -> None:
         subscribed: set[str] = set()
         while True:
-            self._stale.clear()
+            stale.clear()
             before, subscribed = subscribed, set(self._followers)
             for uri in before ^ subscribed:
                 method = "resources/subscribe" if uri in subscribed else "resources/unsubscribe"
                 with suppress(ToolError, ProtocolError):
                     await connection.request(method, {"uri": uri})
-            await self._stale.wait()
+            await stale.wait()

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -16,15 +16,17 @@ from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.protocol.headers import mirrored, value_at
 from ferrule.mcp.protocol.messages import SERVER_KEY
+from ferrule.sources.servers.items import ServerTool
 
+ItemT = TypeVar("ItemT", bound=Item)
 _PASSED_ON = ("title", "icons", "annotations", "size", "_meta")
 _PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in get_args(Part)}
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
 def imported(
-    listed: list[Any], kind: str, prefix: str, build: Callable[[Json, str], Item], problems: list[str]
-) -> Iterator[Item]:
+    listed: list[Any], kind: str, prefix: str, build: Callable[[Json, str], ItemT], problems: list[str]
+) -> Iterator[ItemT]:
     """What `build` makes of each definition and its legal name. What is left out is added to `problems`."""
     named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
     if len(named) < len(listed):
@@ -63,7 +65,7 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
     schema = {"type": "object"} | _object(definition, "inputSchema")
     _object(schema, "properties")
     stated = {hint: value for hint, value in hints.items() if isinstance(value, bool)}
-    return Tool(
+    return ServerTool(
         name,
         to_text(definition.get("description") or ""),
         handler,

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -11,13 +10,14 @@ from urllib.parse import urlsplit
 from ferrule.core.errors import DefinitionError
 from ferrule.core.masking import is_secret_name, mask, secret, secret_header
 from ferrule.core.skill import Skill
-from ferrule.sources.credentials import Credentials
 from ferrule.sources.servers.gateway import Gateway
+from ferrule.sources.servers.instances import Options
+from ferrule.sources.servers.launch import HEADER_VALUE, LocalServer, RemoteServer, flags_in
 from ferrule.sources.servers.objects import HEADER_NAME
-from ferrule.sources.servers.supervisor import Endpoint
+from ferrule.sources.servers.placeholders import placeholders_in, unknown_placeholders
 from ferrule.sources.source import split_command
 
-_HEADER_VALUE = re.compile(r"[\t -~]*")
+_SHELLS = ("sh", "bash", "dash", "zsh", "fish", "cmd", "powershell", "pwsh")
 
 
 def mcp_server(
@@ -31,7 +31,10 @@ def mcp_server(
     transport: Literal["http", "sse"] | None = None,
     oauth: Mapping[str, Any] | bool | None = None,
     timeout: float = 120,
-    wait: float = 10,
+    wait: float | None = None,
+    shared: bool = False,
+    idle: float = 900,
+    max_instances: int = 256,
 ) -> Skill:
     """A skill whose tools, resources and prompts are a server's. The server starts when a runtime opens it.
 
@@ -42,7 +45,11 @@ def mcp_server(
         transport: Left out, Streamable HTTP is tried, and then the old SSE transport.
         oauth: Settings for a login, or False for none. Left out, a login follows a 401.
         timeout: Seconds for one call.
-        wait: Seconds for which the runtime waits for the server to start. A later one joins by itself.
+        wait: Seconds for which the server's start is waited for. A later one joins by itself. Left out,
+            a Python program waits 10, and an MCP host's first list 2.
+        shared: All callers use one process or session. Otherwise each caller with a name has their own.
+        idle: Seconds without a call after which a caller's own instance stops.
+        max_instances: How many callers can have an instance at once.
     """
     if url is None and command is None and "://" in name:
         name, url = "", name
@@ -57,40 +64,26 @@ def mcp_server(
         problems.append("it needs either a command or a url")
     elif (headers or transport or oauth) if words else (env or cwd):
         problems.append("env and cwd are for a command; headers, transport and oauth are for a url")
-    if not (isinstance(timeout, int | float) and timeout > 0 and isinstance(wait, int | float) and wait >= 0):
-        problems.append("timeout must be a positive number of seconds, and wait must not be negative")
+    options = Options(timeout, wait, shared, idle, max_instances)
+    server: LocalServer | RemoteServer
+    if url is None:
+        server = LocalServer(words, env, Path(cwd).expanduser() if cwd else None)
+    else:
+        server = RemoteServer(url, headers, transport, oauth)
+    problems += _option_problems(options) + _placeholder_problems(server, shared)
     if problems:
         raise DefinitionError(label, problems)
 
-    name = name or (name_from_url(url) if url else "")
-    settings = [*env.items(), *_flags(words)]
-    _mask_in_errors(settings, headers)
+    _mask_in_errors([*env.items(), *flags_in(words)], headers)
+    if url is not None:
+        from ferrule.mcp.client.oauth import Login
+
+        Login(url, oauth)  # This checks the settings now, and not at the first request.
     # A local program can read whatever the user can. A remote server knows the user only by credentials.
     private = url is None or bool(headers) or mask(url) != url
-    credentials = Credentials([*settings, *headers.items()])
-    endpoint: Endpoint
-    if url is None:
-        from ferrule.mcp.client.stdio import Program
-
-        endpoint = Program(words, env, Path(cwd).expanduser() if cwd else None)
-    else:
-        from ferrule.mcp.client.oauth import Login
-        from ferrule.mcp.client.remote import Remote
-
-        has_token = "authorization" in map(str.lower, headers) or urlsplit(url).username
-        login = Login(url, False if has_token and oauth is None else oauth)
-        endpoint = Remote(url, headers, transport, login)
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
-    gateway = Gateway(
-        name,
-        endpoint,
-        credentials,
-        over_http=bool(url),
-        wait=wait,
-        private=private,
-        timeout=timeout,
-        folder=folder,
-    )
+    name = name or (name_from_url(url) if url else "")
+    gateway = Gateway(name, server, options, private=private, timeout=timeout, folder=folder)
     gateway.source = url or [_as_found_from(folder, word) for word in words]
     return gateway
 
@@ -128,7 +121,7 @@ def _url_problems(url: str, headers: Mapping[str, str], transport: str | None) -
     problems = [
         f"the header {key!r} has a character that a header cannot hold"
         for key, value in headers.items()
-        if not (HEADER_NAME.fullmatch(key) and _HEADER_VALUE.fullmatch(value))
+        if not (HEADER_NAME.fullmatch(key) and HEADER_VALUE.fullmatch(value))
     ]
     try:
         parsed = httpx2.URL(url)
@@ -141,11 +134,33 @@ def _url_problems(url: str, headers: Mapping[str, str], transport: str | None) -
     return problems
 
 
-def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
-    for word, following in pairwise([*words, ""]):
-        flag, _, value = word.partition("=")
-        if flag.startswith("-"):
-            yield flag, value or following
+def _option_problems(options: Options) -> list[str]:
+    problems = [
+        f"{name} must be a positive number"
+        for name in ("timeout", "idle", "max_instances")
+        if not (isinstance(getattr(options, name), int | float) and getattr(options, name) > 0)
+    ]
+    if options.wait is not None and not (isinstance(options.wait, int | float) and options.wait >= 0):
+        problems.append("wait must be a number of seconds that is not negative")
+    if not isinstance(options.shared, bool):
+        problems.append("shared must be True or False")
+    return problems
+
+
+def _placeholder_problems(server: LocalServer | RemoteServer, shared: bool) -> list[str]:
+    problems = unknown_placeholders(server.placeholders())
+    if shared and server.placeholders():
+        problems.append("a shared server runs once for all callers, so it cannot use ${caller...}")
+    if isinstance(server, RemoteServer):
+        fixed_texts = [server.url]
+    else:
+        fixed_texts = [*server.command[:1], str(server.cwd)]
+        has_shell = any(Path(word).stem.lower() in _SHELLS for word in server.command)
+        if has_shell and placeholders_in(server.command):
+            problems.append("a shell would run ${caller...} in its arguments as code. Pass it in env")
+    if placeholders_in(fixed_texts):
+        problems.append("${caller...} cannot be used in the url, the program's name or cwd")
+    return problems
 
 
 def _mask_in_errors(settings: list[tuple[str, str]], headers: Mapping[str, str]) -> None:

@@ -1,20 +1,24 @@
-"""Keeping one server connected: started in the background, listed, and restarted when it fails."""
+"""Keeping one instance of a server connected: started in the background, listed, and restarted."""
 
 import asyncio
-import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Protocol
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, Protocol
 
-from ferrule.core.data import Json
-from ferrule.core.errors import SetupError, ToolError
+from msgspec.structs import replace
+
+from ferrule.core.context import Context
+from ferrule.core.data import Json, as_table
+from ferrule.core.errors import ToolError
 from ferrule.core.masking import log, mask
-from ferrule.core.skill import Skill
-from ferrule.mcp.client.connection import Connection
-from ferrule.mcp.client.errors import Unauthorized, Unreachable
+from ferrule.mcp.client.client import Client
+from ferrule.mcp.client.connection import Connection, Headers
+from ferrule.mcp.client.errors import Disconnected, Unauthorized, Unreachable
 from ferrule.mcp.client.results import all_pages
 from ferrule.mcp.client.updates import Updates
-from ferrule.mcp.protocol.messages import METHOD_NOT_FOUND, ProtocolError
+from ferrule.mcp.protocol.messages import METHOD_NOT_FOUND, MODERN, ProtocolError
+from ferrule.sources.servers.listing import Listing
 
 START_SECONDS = 600
 """A first start may download the server, or wait for a login."""
@@ -22,7 +26,10 @@ LIST_SECONDS = 60
 BACK_OFF = (0, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 BACK_OFF_FOR_A_CALL = 1
 STABLE_SECONDS = 30
-_LISTS = {
+RELIST_BACK_OFF = (0, 0, 0, 0.1, 0.25, 0.5, 1, 2, 5)
+QUIET_SECONDS = 1
+MIN_PROBE_SECONDS, MAX_PROBE_SECONDS = 2, 10
+_OTHER_LISTS = {
     "resources": ("resources", "resources/list"),
     "resourceTemplates": ("resources", "resources/templates/list"),
     "prompts": ("prompts", "prompts/list"),
@@ -31,6 +38,8 @@ _LISTS = {
 
 
 class Endpoint(Protocol):
+    """An Endpoint is how to start or reach a server."""
+
     connection: Connection | None
     """The latest, also one that is still opening or that failed to."""
 
@@ -40,155 +49,259 @@ class Endpoint(Protocol):
     @property
     def logging_in(self) -> bool: ...
 
-    async def connect(self) -> Connection: ...
+    async def connect(self, client: Client) -> Connection: ...
 
 
 class Supervisor:
-    def __init__(self, skill: Skill, endpoint: Endpoint, wait: float, publish: Callable[[], None]) -> None:
-        self.listing: dict[str, list[Json]] = {}
-        self.unlisted: dict[str, str] = {}
-        """Why a list could not be had."""
+    """A Supervisor runs one instance of a server: one process, or one session with a remote one.
+
+    Args:
+        timeout: Seconds for one call. A server that is silent for longer than that may be wedged.
+        on_change: Called when the listing or the failure has changed.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        client: Client,
+        timeout: float,
+        updates: Updates,
+        on_change: Callable[["Supervisor"], None],
+    ) -> None:
+        self.endpoint = endpoint
+        self.client = client
+        self.listing = Listing()
+        self.hints: dict[str, list[Any]] = {}
+        """The annotations of this instance's tools, by name."""
         self.live: Connection | None = None
-        self.updates = Updates()
-        self._skill, self._endpoint, self._wait, self._publish = skill, endpoint, wait, publish
+        self.error: Exception | None = None
+        """Why the server is not live, unless it is just starting."""
+        self.listed = asyncio.Event()
+        """Set once the lists are up to date, or the attempt to get them has failed."""
+        self._name = name
+        self._timeout = timeout
+        self._updates = updates
+        self._on_change = on_change
+        self._clock = asyncio.get_running_loop().time
+        self.listing_since = self._clock()
+        self._fresh_until = math.inf
+        self._wanted = asyncio.Event()
+        self._attempted = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._probe: asyncio.Task[None] | None = None
 
-    @asynccontextmanager
-    async def lifespan(self) -> AsyncIterator[None]:
+    @property
+    def failure(self) -> str | None:
+        return mask(_explain(self.error)) if self.error else None
+
+    def start(self, after: Iterable[asyncio.Task[None]] = ()) -> None:
+        """Start the server once some tasks have ended, or start it afresh."""
+        predecessors = list(after)
         if self._task:
-            raise SetupError("it is already open in another runtime. Call mcp_server() once for each.")
-        self._started, self._wanted, self._attempted = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._is_announced, self._skill.failure = False, None
-        self._deadline = asyncio.get_running_loop().time() + self._wait
-        self._task = asyncio.create_task(self._supervise())
-        try:
-            yield
-        finally:
             self._task.cancel()
-            await asyncio.wait([self._task])
-            self._task = None
+            predecessors.append(self._task)
+        self.live = None
+        self._expect_lists()
+        self._task = asyncio.create_task(self._supervise(predecessors))
 
-    async def ready(self) -> None:
-        """Wait for the first start, but not for long: a server that is late joins by itself."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(self._deadline):
-                await self._started.wait()
-        if self._endpoint.logging_in and sys.stderr.isatty():
-            await self._started.wait()
-        if not self._started.is_set() and not self.live:
-            awaited = "is waiting for a login" if self._endpoint.logging_in else "has not answered"
-            said = self._endpoint.connection.last_words() if self._endpoint.connection else ""
-            self._skill.failure = f"The server {awaited} after {self._wait:g} s.{said}"
-        self._is_announced = True
+    async def stop(self) -> None:
+        task, self._task = self._task, None
+        self.live = None
+        if task:
+            task.cancel()
+            self._end_attempt()
+            await asyncio.wait([task])
+        await self._close()
+        self.listed.set()
+
+    def offer(self, capabilities: Json) -> None:
+        """Declare other capabilities. A legacy server that has been told the old ones is started afresh."""
+        self.client.capabilities = capabilities
+        connection = self.endpoint.connection
+        if (
+            self._task
+            and connection
+            and not connection.lost
+            and connection.offered not in (None, capabilities)
+        ):
+            self.start()
+
+    def refresh_if_stale(self, grace: float = 0) -> None:
+        """Fetch the lists again if the lifetime that the server gave them ended `grace` seconds ago."""
+        if self.live and self.listed.is_set() and self._clock() >= self._fresh_until + grace:
+            self._expect_lists()
+            self.live.changed.set()
 
     async def connected(self) -> Connection:
-        """The connection, after one more try if there is none. Raises `ToolError`."""
+        """Return the connection, after one more try if there is none. Raises `ToolError`."""
         if self._task and (self.live is None or self.live.lost):
             self._wanted.set()
             await self._attempted.wait()
         if self.live is None:
-            raise Unreachable((self._skill.failure or "is not running.").removeprefix("The server "))
+            kind = type(self.error) if isinstance(self.error, Unauthorized) else Unreachable
+            raise kind((self.failure or "is not running.").removeprefix("The server "))
         return self.live
 
-    async def _supervise(self) -> None:
-        clock, failures = asyncio.get_running_loop().time, 0
+    async def request(
+        self, connection: Connection, method: str, params: Json, ctx: Context, headers: Headers | None
+    ) -> Json:
+        """Make a request. If it is given up, find out whether the server still works."""
+        sent_at = self._clock()
+        try:
+            return await connection.request(method, params, ctx, headers)
+        except asyncio.CancelledError:
+            if not connection.lost and (self._probe is None or self._probe.done()):
+                self._probe = connection.spawn(self._restart_if_wedged(connection, sent_at))
+            raise
+
+    async def _restart_if_wedged(self, connection: Connection, sent_at: float) -> None:
+        async def ask_anything() -> None:
+            with suppress(ToolError, ProtocolError):
+                await connection.request("tools/list", {})  # Some servers ignore a ping.
+
+        answers_before = connection.answers
+        probe = connection.spawn(ask_anything())
+        # A server with one thread may just be busy: with the call that was given up, or with an earlier one.
+        time_left = max(sent_at + self._timeout - self._clock(), 0)
+        patience = min(max(self._timeout, MIN_PROBE_SECONDS), MAX_PROBE_SECONDS)
+        await asyncio.wait([probe], timeout=time_left + patience)
+        while not probe.done() and any(since < sent_at for since in connection.calls_since()):
+            await asyncio.wait([probe], timeout=patience)
+        if not probe.done() and connection.answers == answers_before:
+            connection.lose(Disconnected(f"stopped answering, and was restarted.{connection.last_words()}"))
+        probe.cancel()
+
+    async def _supervise(self, predecessors: list[asyncio.Task[None]]) -> None:
+        if predecessors:
+            await asyncio.wait(predecessors)
+            await self._close()
+        failures = 0
         while True:
-            began, was_up = clock(), False
+            began = self._clock()
+            was_up = False
             try:
-                connection = await self._start()
+                connection = await self._connect()
                 was_up = True
                 await self._follow(connection)
             except Exception as error:
                 self.live = None
-                self._fail(error)
-                needs_person = isinstance(error, Unauthorized)
+                self.error = error
+                self._on_change(self)
+                self.listed.set()
                 if not was_up:
                     self._end_attempt()
-            finally:
-                self.live = None
-                self._started.set()
-                if self._endpoint.connection:
-                    await self._endpoint.connection.close()
-            failures = 0 if was_up and clock() - began > STABLE_SECONDS else failures
-            delay = BACK_OFF[min(failures + (not was_up), len(BACK_OFF) - 1)]
+            await self._close()
+            if was_up and self._clock() - began > STABLE_SECONDS:
+                failures = 0
+            await self._back_off(BACK_OFF[min(failures + (not was_up), len(BACK_OFF) - 1)])
             failures += 1
-            await asyncio.sleep(min(delay, BACK_OFF_FOR_A_CALL))
-            with suppress(TimeoutError):
-                # A browser must not keep opening by itself, so after a failed login only a call tries again.
-                async with asyncio.timeout(None if needs_person else max(0, delay - BACK_OFF_FOR_A_CALL)):
-                    await self._wanted.wait()
 
-    async def _start(self) -> Connection:
+    async def _close(self) -> None:
+        if self.endpoint.connection:
+            await self.endpoint.connection.close()
+
+    async def _back_off(self, seconds: float) -> None:
+        await asyncio.sleep(min(seconds, BACK_OFF_FOR_A_CALL))
+        # A browser must not keep opening by itself, so after a failed login only a call tries again.
+        needs_person = isinstance(self.error, Unauthorized)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if needs_person else max(0, seconds - BACK_OFF_FOR_A_CALL)):
+                await self._wanted.wait()
+
+    async def _connect(self) -> Connection:
         async with asyncio.timeout(START_SECONDS):
-            connection = await self._endpoint.connect()
+            connection = await self.endpoint.connect(self.client)
             connection.changed.clear()
-            self.updates.attach(connection)
+            self._updates.attach(connection)
             await self._list_tools(connection)
-        if self._skill.failure and self._is_announced:
-            log.warning("%s: The server is ready.", self._skill.name)
-        self.live, self._skill.failure = connection, None
+        self.live = connection
+        self.error = None
+        self._on_change(self)
         self._end_attempt()
         return connection
 
     async def _follow(self, connection: Connection) -> None:
-        """Keep the lists up to date. It ends by raising what the connection was lost to."""
+        """Keep the lists up to date. This ends by raising what the connection was lost to."""
+        changes_in_a_row = 0
         while not connection.lost:
             await self._list_others(connection)
-            self._started.set()
+            self.listed.set()
+            listed_at = self._clock()
             await connection.changed.wait()
+            # A server may answer each list with the news that it has changed. A host that asks is not paced.
+            is_hasty = self._clock() - listed_at < QUIET_SECONDS and self.listed.is_set()
+            changes_in_a_row = min(changes_in_a_row + 1, len(RELIST_BACK_OFF) - 1) if is_hasty else 0
+            await connection.wait_unless_lost(RELIST_BACK_OFF[changes_in_a_row])
             connection.changed.clear()
             try:
                 async with asyncio.timeout(LIST_SECONDS):
                     await self._list_tools(connection)
             except (ToolError, ProtocolError, TimeoutError) as error:
                 if not connection.lost:
-                    log.warning("%s: The tools were not listed again. %s", self._skill.name, _explain(error))
+                    log.warning("%s: The tools were not listed again. %s", self._name, _explain(error))
         raise connection.lost
 
     async def _list_tools(self, connection: Connection) -> None:
+        self._fresh_until = math.inf
         try:
-            tools = await all_pages(connection, "tools/list", "tools")
+            tools = await self._fetch(connection, "tools", "tools/list", "tools")
         except ProtocolError:
             if "tools" in connection.capabilities:
                 raise
             tools = []
-        self._update({"tools": tools}, self.unlisted)
+        self.hints = {}
+        for tool in map(as_table, tools):
+            self.hints.setdefault(str(tool.get("name")), []).append(tool.get("annotations"))
+        self._update(
+            {"tools": tools},
+            instructions=connection.instructions,
+            is_modern=connection.version == MODERN,
+            can_complete="completions" in connection.capabilities,
+            logs_in=self.endpoint.logs_in,
+        )
 
     async def _list_others(self, connection: Connection) -> None:
         """A list that fails or hangs costs only itself."""
-        lists: dict[str, list[Json]] = {key: [] for key in _LISTS}
+        lists: dict[str, list[Json]] = {key: [] for key in _OTHER_LISTS}
         unlisted: dict[str, str] = {}
 
-        async def fetch(key: str, method: str) -> None:
+        async def fetch(key: str, capability: str, method: str) -> None:
             try:
-                async with asyncio.timeout(LIST_SECONDS):
-                    lists[key] = await all_pages(connection, method, key)
+                if capability in connection.capabilities:
+                    async with asyncio.timeout(LIST_SECONDS):
+                        lists[key] = await self._fetch(connection, capability, method, key)
             except Exception as error:
                 if not (isinstance(error, ProtocolError) and error.code == METHOD_NOT_FOUND):
-                    lists[key], unlisted[method] = self.listing.get(key, []), _explain(error)
+                    lists[key] = self.listing.lists.get(key, [])
+                    unlisted[method] = _explain(error)
 
-        await asyncio.gather(
-            *(fetch(key, method) for key, (kind, method) in _LISTS.items() if kind in connection.capabilities)
-        )
+        await asyncio.gather(*(fetch(key, *source) for key, source in _OTHER_LISTS.items()))
         if not connection.lost:
-            self._update(lists, unlisted)
+            self._update(lists, unlisted=unlisted)
 
-    def _update(self, lists: dict[str, list[Json]], unlisted: dict[str, str]) -> None:
-        listing = {key: each for key, each in (self.listing | lists).items() if each}
-        if (listing, unlisted) != (self.listing, self.unlisted):
-            self.listing, self.unlisted = listing, unlisted
+    async def _fetch(self, connection: Connection, capability: str, method: str, key: str) -> list[Json]:
+        pages = await all_pages(connection, method, key)
+        # A server that announces its changes gives a lifetime of 0 only because it has to give one.
+        announces_changes = connection.capabilities.get(capability, {}).get("listChanged")
+        if pages.seconds_fresh is not None and (pages.seconds_fresh or not announces_changes):
+            self._fresh_until = min(self._fresh_until, self._clock() + pages.seconds_fresh)
+        return pages.items
+
+    def _update(self, lists: dict[str, list[Json]], **fields: Any) -> None:
+        all_lists = {key: items for key, items in (self.listing.lists | lists).items() if items}
+        listing = replace(self.listing, lists=all_lists, **fields)
+        if listing != self.listing:
+            self.listing = listing
             try:
-                self._publish()
+                self._on_change(self)
             except Exception:
-                self.listing = {}  # Otherwise the next start would take it as published.
+                self.listing = Listing()  # Otherwise the next start would take it as published.
                 raise
 
-    def _fail(self, error: Exception) -> None:
-        failure = mask(_explain(error))
-        is_news = failure.partition("\n")[0] != (self._skill.failure or "").partition("\n")[0]
-        if self._is_announced and is_news:
-            log.warning("%s: %s", self._skill.name, failure)
-        self._skill.failure = failure
+    def _expect_lists(self) -> None:
+        self.listed.clear()
+        self.listing_since = self._clock()
 
     def _end_attempt(self) -> None:
         self._attempted.set()
@@ -203,4 +316,4 @@ def _explain(error: Exception) -> str:
         return f"The server {error}"
     if isinstance(error, ProtocolError):
         return f"The server answered with an error: {error}"
-    return f"The server's answer is not as MCP has it ({type(error).__name__}: {error})."
+    return f"The server returned an invalid MCP response ({type(error).__name__}: {error})."

@@ -1,0 +1,56 @@
+"""The user's proxy and certificate settings, for the servers that Ferrule starts or calls."""
+
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+from ferrule.mcp.client.errors import Unreachable
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    import httpx2
+
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_EXTRA_BUNDLES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_TRUST_STORE = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_SWITCHES = ("NODE_USE_ENV_PROXY", "NODE_USE_SYSTEM_CA", "UV_NATIVE_TLS")
+_LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+
+
+def network_variables() -> dict[str, str]:
+    """Return the variables without which a program cannot reach the network from behind a proxy."""
+    names = (*_PROXIES, *map(str.lower, _PROXIES), *_EXTRA_BUNDLES, *_TRUST_STORE, *_SWITCHES)
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def http_client() -> "httpx2.AsyncClient":
+    """Return a client that obeys those variables. A proxy could not reach this machine, so it is left out."""
+    import httpx2
+
+    settings = tuple((name, os.environ.get(name, "")) for name in (*_TRUST_STORE, *_EXTRA_BUNDLES))
+    try:
+        return httpx2.AsyncClient(
+            verify=_ssl_context(settings),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
+            mounts=dict.fromkeys(_LOOPBACK),
+        )
+    except (ImportError, ValueError, httpx2.InvalidURL) as error:
+        raise Unreachable(f"cannot be reached with the proxy that the environment names: {error}") from None
+
+
+@cache
+def _ssl_context(settings: tuple[tuple[str, str], ...]) -> "SSLContext":
+    """Loading certificates takes milliseconds, so connections with the same settings share a context."""
+    import httpx2
+
+    name = "SSL_CERT_FILE"
+    try:
+        context = httpx2.create_ssl_context()
+        for name, path in settings:
+            # Node, too, goes on when its file is missing.
+            if name in _EXTRA_BUNDLES and os.path.isfile(path):
+                context.load_verify_locations(path)
+    except OSError as error:
+        raise Unreachable(f"cannot be reached: the certificates in {name} cannot be read: {error}") from None
+    return context

@@ -1,0 +1,76 @@
+"""The tools, resources and prompts of a server, where they differ from those of a Python skill."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+
+from ferrule.core.context import Context
+from ferrule.core.data import Json
+from ferrule.core.resource import Prompt, Resource
+from ferrule.core.result import Result
+from ferrule.core.schema.validation import Validator
+from ferrule.core.tool import Tool
+from ferrule.sources.servers.loose_schemas import loose_validator
+
+MAX_LINKS, MAX_LINKING_CALLERS = 1000, 1000
+MAX_LINK_LENGTH = 4000
+Complete = Callable[[str, Json, Context], Awaitable[Result]]
+"""A Complete takes the name of an argument, what is typed with the other arguments, and the context."""
+
+
+class ServerTool(Tool):
+    """A ServerTool is listed with its server's own schemas, and is checked by what is valid in them."""
+
+    @cached_property
+    def validator(self) -> Validator:
+        return loose_validator(self.schema)
+
+    @cached_property
+    def output_validator(self) -> Validator:
+        return loose_validator(self.output_schema or {})
+
+
+class ServerResource(Resource):
+    """A ServerResource has its variables completed by the instance of whoever asks."""
+
+    ask_server: Complete | None = None
+
+    def completer(self, argument: str) -> Tool:
+        return _asking(self.ask_server, argument, super().completer(argument))
+
+
+class ServerPrompt(Prompt):
+    """A ServerPrompt has its arguments completed by the instance of whoever asks."""
+
+    ask_server: Complete | None = None
+
+    def completer(self, argument: str) -> Tool:
+        return _asking(self.ask_server, argument, super().completer(argument))
+
+
+class Links:
+    """Links are the latest URIs that a server's results have pointed to, for each caller."""
+
+    def __init__(self) -> None:
+        self._by_caller: dict[str, dict[str, None]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_caller)
+
+    def __contains__(self, uri: str) -> bool:
+        return any(uri in uris for uris in self._by_caller.values())
+
+    def add(self, caller_id: str, uri: str) -> None:
+        if len(uri) > MAX_LINK_LENGTH:
+            return
+        uris = self._by_caller[caller_id] = self._by_caller.pop(caller_id, {})
+        uris[uri] = uris.pop(uri, None)
+        if len(uris) > MAX_LINKS:
+            del uris[next(iter(uris))]
+        if len(self._by_caller) > MAX_LINKING_CALLERS:
+            del self._by_caller[next(iter(self._by_caller))]
+
+
+def _asking(complete: Complete | None, argument: str, completer: Tool) -> Tool:
+    if complete is None:
+        return completer
+    return completer.replace(handler=partial(complete, argument), blocking=False)

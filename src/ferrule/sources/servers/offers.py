@@ -1,0 +1,104 @@
+"""What a server's instances offer, as one list in which each definition knows who may see it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ferrule.core.data import as_table, to_text
+from ferrule.sources.servers.listing import Listing
+
+MAX_CALLERS = 1000
+"""For how many callers the lists of their own instances are kept, also once those have stopped."""
+
+
+class Offer(Struct):
+    """An Offer is a tool, resource or prompt as its server defined it."""
+
+    definition: Any
+    callers: set[str] | None = None
+    """The callers whose own instances have it. None is everybody."""
+
+
+class Offers:
+    """Offers join the common listing with what the instance of each caller has beyond that.
+
+    A name has one definition. Unless that is a common one, it is shown only to the callers whose own
+    instances gave exactly that definition, since it may tell of their data.
+    """
+
+    def __init__(self, publish: Callable[[], None]) -> None:
+        self.common = Listing()
+        self.needs_login = False
+        self._publish = publish
+        self._own: dict[str, Listing] = {}
+
+    def knows(self, caller_id: str) -> bool:
+        return caller_id in self._own
+
+    def set_common(self, listings: list[Listing]) -> None:
+        """The first listing is the main instance's. The others add to it."""
+        common = listings[0]
+        for listing in listings[1:]:
+            lists = dict(common.lists)
+            for kind, definitions in _beyond(common, listing).lists.items():
+                lists[kind] = lists.get(kind, []) + definitions
+            common = replace(common, lists=lists)
+        if common != self.common:
+            self.common = common
+            try:
+                self._publish()
+            except Exception:
+                self.common = Listing()
+                raise
+
+    def set_own(self, caller_id: str, listing: Listing) -> None:
+        own = _beyond(self.common, listing)
+        previous = self._own.pop(caller_id, Listing())
+        self._own[caller_id] = own
+        has_changed = own.lists != previous.lists
+        if len(self._own) > MAX_CALLERS:
+            has_changed |= bool(self._own.pop(next(iter(self._own))).lists)
+        if has_changed:
+            self._publish()
+
+    def require_login(self) -> None:
+        if not self.needs_login:
+            self.needs_login = True
+            self._publish()
+
+    def features(self) -> Listing:
+        """Return a listing that says what the server can do, also if only its callers could list it."""
+        return self.common if self.common.lists else next(iter(self._own.values()), self.common)
+
+    def of_kind(self, kind: str) -> list[Offer]:
+        common = self.common.lists.get(kind, [])
+        common_keys = _keys(common)
+        own_offers: dict[str, Offer] = {}
+        for caller_id, listing in self._own.items():
+            for definition in listing.lists.get(kind, []):
+                if _key(definition) not in common_keys:
+                    offer = own_offers.setdefault(_key(definition), Offer(definition, set()))
+                    if offer.callers is not None and offer.definition == definition:
+                        offer.callers.add(caller_id)
+        return [Offer(definition) for definition in common] + list(own_offers.values())
+
+
+def _beyond(common: Listing, listing: Listing) -> Listing:
+    """Return a listing without the names that the common one has."""
+    lists = {}
+    for kind, definitions in listing.lists.items():
+        taken = _keys(common.lists.get(kind, []))
+        if others := [definition for definition in definitions if _key(definition) not in taken]:
+            lists[kind] = others
+    return replace(listing, lists=lists)
+
+
+def _keys(definitions: Iterable[Any]) -> set[str]:
+    return set(map(_key, definitions))
+
+
+def _key(definition: Any) -> str:
+    fields = as_table(definition)
+    return to_text(fields.get("uri") or fields.get("uriTemplate") or fields.get("name"))

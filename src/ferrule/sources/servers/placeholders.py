@@ -1,0 +1,74 @@
+"""`${caller.id}` and the caller's claims, in the settings of a server that runs for each caller."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from ferrule.core.data import scalar_text
+from ferrule.core.errors import ToolError
+from ferrule.core.verdict import Caller
+
+STAND_IN = "_listing"
+"""The value of every placeholder in the instance that runs only to be listed."""
+
+Values = Mapping[str, str]
+"""A caller's text for each placeholder, by what follows `caller.`."""
+
+_PLACEHOLDER = re.compile(r"\$\{caller\.([^{}]*)\}")
+_NAME = re.compile(r"id|email|claims\..+")
+_SEPARATORS = ("/", "\\")
+
+
+def placeholders_in(texts: Iterable[str]) -> list[str]:
+    return sorted({name for text in texts for name in _PLACEHOLDER.findall(text)})
+
+
+def unknown_placeholders(names: Iterable[str]) -> list[str]:
+    """Return a problem for each name that no caller has."""
+    return [
+        f"${{caller.{name}}} is none of ${{caller.id}}, ${{caller.email}} and ${{caller.claims.NAME}}"
+        for name in names
+        if not _NAME.fullmatch(name)
+    ]
+
+
+def values_of(caller: Caller, names: Iterable[str]) -> Values:
+    """Return a caller's values. Raises `ToolError` if one is missing, which must never be left blank."""
+    values = {}
+    for name in names:
+        value: object
+        if name == "id":
+            value = caller.id
+        elif name in ("email", "claims.email"):
+            value = caller.email  # Anyone can type another's address, so only a verified one counts.
+        else:
+            value = caller.claims.get(name.removeprefix("claims."))
+        if value is None or value == "":
+            raise ToolError(f"needs ${{caller.{name}}}, which the caller {caller.id!r} does not have.")
+        values[name] = scalar_text(value)
+    return values
+
+
+def filled(text: str, values: Values, *, is_path: bool = False) -> str:
+    """Fill in the placeholders, in one pass. Within a path, a value is always one file name."""
+
+    def value_for(match: re.Match[str]) -> str:
+        value = values[match[1]]
+        word = text[: match.start()].rpartition(" ")[2] + text[match.end() :].partition(" ")[0]
+        if is_path or any(separator in _PLACEHOLDER.sub("", word) for separator in _SEPARATORS):
+            return _as_file_name(value)
+        return value
+
+    return _PLACEHOLDER.sub(value_for, text)
+
+
+def filled_argument(text: str, values: Values) -> str:
+    """Fill in a program's argument. Raises `ToolError` if that would make it an option."""
+    argument = filled(text, values)
+    if argument.startswith("-") and not text.startswith("-"):
+        raise ToolError(f"would take the caller's value {argument[:100]!r} for an option.")
+    return argument
+
+
+def _as_file_name(value: str) -> str:
+    """Percent-encode what would lead elsewhere. Different values stay different."""
+    return re.sub(r"[%/\\]|^[.~]", lambda match: f"%{ord(match[0]):02X}", value)
