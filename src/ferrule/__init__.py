@@ -27,6 +27,7 @@ _NAMES = {
     "runtime.call": "Call",
     "core.transform": "Transform",
     "runtime.session": "Session",
+    "ext.code.limits": "ScriptLimits",
     "ext.terminal": "approve_in_terminal",
     "sources.command.definitions": "command_tool",
     "sources.load": "load load_all",

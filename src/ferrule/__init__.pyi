@@ -28,6 +28,7 @@ from ferrule.core.verdict import allow as allow
 from ferrule.core.verdict import ask as ask
 from ferrule.core.verdict import deny as deny
 from ferrule.core.words import search_terms as search_terms
+from ferrule.ext.code.limits import ScriptLimits as ScriptLimits
 from ferrule.ext.terminal import approve_in_terminal as approve_in_terminal
 from ferrule.mcp.server.http.auth import OAuth as OAuth
 from ferrule.mcp.server.http.auth import Tokens as Tokens

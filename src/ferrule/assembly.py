@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable
 from typing import Literal
 
-from ferrule.core.errors import DefinitionError
+from ferrule.core.errors import DefinitionError, require_extra
 from ferrule.core.skill import Skill
 from ferrule.core.transform import Transform
+from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.hooks import AfterHook, BeforeHook, after_hook, before_hook
 from ferrule.mcp.protocol.trace import is_tracing_on
 from ferrule.policy.policy import Policy
@@ -26,6 +27,7 @@ class Runtime(BaseRuntime):
         after: Hooks that see each call that ran, with its result. One may return a new result.
         transforms: Changes to what the skills offer, applied in order.
         search: Show a model a way to search the tools, in place of the tools.
+        code: Show a model a way to search the tools and to call them from a script, in place of the tools.
         state: A SQLite file, or a PostgreSQL database's URL, in which processes share what they remember.
         audit: A file that gets a line of JSON for each call.
     """
@@ -41,14 +43,23 @@ class Runtime(BaseRuntime):
         after: Iterable[AfterHook] = (),
         transforms: Iterable[Transform] = (),
         search: bool | Literal["lexical", "semantic"] = False,
+        code: bool | ScriptLimits = False,
         state: Store | str | os.PathLike[str] | None = None,
         audit: str | os.PathLike[str] | None = None,
     ) -> None:
         transforms = list(transforms)
-        if search:
+        ranking = search if isinstance(search, str) else None
+        self._code_mode = None
+        if code:
+            require_extra("code", "pydantic_monty")
+            from ferrule.ext.code.transform import CodeMode
+
+            self._code_mode = CodeMode(None if code is True else code, ranking)
+            transforms.append(self._code_mode)
+        elif search:
             from ferrule.ext.search.transform import Search
 
-            transforms.append(Search(None if search is True else search))
+            transforms.append(Search(ranking))
         self._audit = None
         if audit is not None:
             from ferrule.ext.audit import Audit
@@ -65,6 +76,11 @@ class Runtime(BaseRuntime):
             early_middleware=[before_hook(hook) for hook in before],
             middleware=[*after_middleware, *_checked(middleware)],
         )
+
+    async def close(self) -> None:
+        await super().close()
+        if self._code_mode:
+            await self._code_mode.close()
 
     def build_observers(self) -> list[Middleware]:
         observers: list[Middleware] = []

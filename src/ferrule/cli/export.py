@@ -25,6 +25,7 @@ def configure(parser: ArgumentParser) -> None:
     add_sources(parser)
     provider = parser.add_argument_group("for a provider")
     provider.add_argument("--search", action="store_true", help="export a way to search the tools instead")
+    provider.add_argument("--code", action="store_true", help="export a way to call the tools from a script")
     provider.add_argument("--no-strict", action="store_true", help="for a model that has no strict mode")
     skill = parser.add_argument_group("for a skill")
     skill.add_argument(
@@ -35,7 +36,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    for flag in ("search", "no_strict") if options.format == "skill" else ("output", "name", "force"):
+    provider_flags, skill_flags = ("search", "code", "no_strict"), ("output", "name", "force")
+    for flag in provider_flags if options.format == "skill" else skill_flags:
         if getattr(options, flag):
             raise SetupError(f"--{flag.replace('_', '-')} does not apply to the format {options.format}.")
     if options.format == "skill":
@@ -45,7 +47,7 @@ def run(options: Namespace) -> int:
             folder = write_skill(options)
         print_text(str(folder))
         return DONE
-    tools = in_session(options, _tools, search=options.search)
+    tools = in_session(options, _tools, search=options.search, code=options.code)
     format, strict = FORMATS[options.format], not options.no_strict
     print_json(format.export(tools, strict))
     for name, losses in format.losses(tools, strict).items():

@@ -33,6 +33,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("host", metavar="HOST", help=", ".join(HOSTS))
     add_sources(parser)
     parser.add_argument("--search", action="store_true", help="serve with --search")
+    parser.add_argument("--code", action="store_true", help="serve with --code")
     parser.add_argument("--audit", dest="audit_file", type=Path, metavar="FILE", help="serve with --audit")
     parser.add_argument("--name", default="ferrule", help="the entry's name (default: ferrule)")
     parser.add_argument("--file", type=Path, help="a config file other than the user's, such as .mcp.json")
@@ -87,6 +88,8 @@ def _entry(host: Host, sources: list[Source], variables: list[str], options: Nam
     words += [word for each in options.header for word in ("--header", each)]
     words += ["--base-url", options.base_url] if options.base_url else []
     words += ["--search"] if options.search else []
+    if options.code:
+        words.append("--code")
     words += ["--audit", str(options.audit_file.expanduser().resolve())] if options.audit_file else []
     entry: Json = {host.program_key: sys.executable, "args": words}
     if variables:

@@ -17,6 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--search", action="store_true", help="list a way to search the tools, and not the tools"
     )
+    parser.add_argument("--code", action="store_true", help="list a way to call the tools from a script")
     parser.add_argument("--ranking", choices=["lexical", "semantic"], help="default: semantic if installed")
     add_service(parser)
     parser.add_argument("--queue-only", action="store_true", help="leave tasks for `ferrule worker` to run")
@@ -41,7 +42,7 @@ def run(options: Namespace) -> int:
         streams.claim()  # Before any source is imported, since it may print.
     auth = _auth(options) if options.http else None
     serve(
-        build_runtime(options, search=options.ranking or options.search),
+        build_runtime(options, search=options.ranking or options.search, code=options.code),
         run_tasks=not options.queue_only,
         http=options.http,
         auth=auth,
