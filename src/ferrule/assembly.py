@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from ferrule.core.errors import DefinitionError, require_extra
 from ferrule.core.skill import Skill
@@ -15,6 +15,9 @@ from ferrule.runtime.call import Middleware
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import Store
+
+SkillOrServer = Skill | Any
+"""A skill, or a server of FastMCP or the official SDK. Neither library is there to be imported."""
 
 
 class Runtime(BaseRuntime):
@@ -34,7 +37,7 @@ class Runtime(BaseRuntime):
 
     def __init__(
         self,
-        skills: Iterable[Skill] | Skill = (),
+        skills: Iterable[SkillOrServer] | SkillOrServer = (),
         *,
         policy: Policy | None = None,
         root: str | os.PathLike[str] = ".",
@@ -68,7 +71,7 @@ class Runtime(BaseRuntime):
         # The first hook in `after` sees a result first, and every hook sees what a cache returns.
         after_middleware = [after_hook(hook) for hook in reversed(list(after))]
         super().__init__(
-            [skills] if isinstance(skills, Skill) else skills,
+            map(_as_skill, skills if isinstance(skills, Iterable) else [skills]),
             policy=policy or Policy(),
             root=root,
             store=_store_for(state),
@@ -82,6 +85,9 @@ class Runtime(BaseRuntime):
         if self._code_mode:
             await self._code_mode.close()
 
+    async def add(self, skill: SkillOrServer) -> None:
+        await super().add(_as_skill(skill))
+
     def build_observers(self) -> list[Middleware]:
         observers: list[Middleware] = []
         if is_tracing_on():
@@ -91,6 +97,14 @@ class Runtime(BaseRuntime):
         if self._audit:
             observers.append(self._audit)
         return observers
+
+
+def _as_skill(value: SkillOrServer) -> Any:
+    if isinstance(value, Skill):
+        return value
+    from ferrule.sources.hosted import as_skill
+
+    return as_skill(value)
 
 
 def _store_for(state: Store | str | os.PathLike[str] | None) -> Store:

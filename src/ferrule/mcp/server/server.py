@@ -46,10 +46,14 @@ class Server:
         skills = list(runtime.skills.values())
         server_name = skills[0].name if len(skills) == 1 else "ferrule"
         self.info: Json = {"name": server_name, "version": ferrule.__version__}
+        if len(skills) == 1 and skills[0].version:
+            self.info["version"] = skills[0].version
+        if len(skills) == 1 and skills[0].icons:
+            self.info["icons"] = skills[0].icons
         self.result_meta: Json = {messages.SERVER_KEY: self.info}
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         self._extensions = list(extensions)
-        self._middleware = middleware
+        self._middleware = _stack([middleware, *(skill.request_middleware for skill in skills)])
         self._modern_methods = dict(MODERN_METHODS)
         self._legacy_methods = dict(LEGACY_METHODS)
         for extension in self._extensions:
@@ -169,6 +173,24 @@ class Server:
 
             self._suspended = SuspendedRequests(self.runtime, self.receive)
         return self._suspended
+
+
+def _stack(layers: list[RequestMiddleware | None]) -> RequestMiddleware | None:
+    """Join the layers that there are into one, with the first outermost."""
+    present = [layer for layer in layers if layer]
+    if len(present) <= 1:
+        return present[0] if present else None
+
+    def stacked(request: Request, method: Method) -> Awaitable[Json]:
+        for layer in reversed(present):
+            method = _around(layer, method)
+        return method(request)
+
+    return stacked
+
+
+def _around(layer: RequestMiddleware, method: Method) -> Method:
+    return lambda request: layer(request, method)
 
 
 def _check_meta(meta: Json) -> None:

@@ -55,6 +55,11 @@ class App:
         hosts: Iterable[str],
         origins: Iterable[str],
     ) -> None:
+        for skill in runtime.skills.values():
+            if skill.stdio_only:
+                raise SetupError(f"{skill.name!r} cannot be served over HTTP: {skill.stdio_only}.")
+            if skill.auth is not None:
+                raise SetupError(f"{skill.name!r} cannot be served over HTTP: it has auth of its own.")
         if not auth and (local := [skill.name for skill in runtime.skills.values() if skill.needs_token]):
             raise SetupError(f"Over HTTP, {' and '.join(local)} can be served only with auth.")
         self.runtime = runtime

@@ -65,6 +65,7 @@ class Exchange:
     _is_too_slow = False
 
     def __init__(self, scope: Scope, receive: Receive, transmit: Transmit, ticker: Ticker) -> None:
+        self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.receive = receive
         self.transmit = transmit
