@@ -64,10 +64,13 @@ class Runtime(BaseRuntime):
 
             transforms.append(Search(ranking))
         self._audit = None
+        self.audit_path: str | None = None
         if audit is not None:
-            from ferrule.ext.audit import Audit
+            from ferrule.ext.audit import Audit, AuditFile
 
-            self._audit = Audit(audit)
+            audit_file = AuditFile(audit)
+            self._audit = Audit(audit_file.write)
+            self.audit_path = audit_file.path
         # The first hook in `after` sees a result first, and every hook sees what a cache returns.
         after_middleware = [after_hook(hook) for hook in reversed(list(after))]
         super().__init__(

@@ -5,20 +5,21 @@ import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from ferrule.assembly import Runtime
 from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.skill import Extension, Skill
 from ferrule.mcp.protocol.trace import is_tracing_on
-from ferrule.mcp.server.server import RequestMiddleware, Server
+from ferrule.mcp.server.server import Page, RequestMiddleware, Server
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import Store
 from ferrule.runtime.upstreams import expect_hosts
 from ferrule.system.loop import run
 
 if TYPE_CHECKING:
+    from ferrule.ext.console.app import Console
     from ferrule.mcp.server.http.app import App
     from ferrule.mcp.server.http.auth import Auth
 
@@ -124,11 +125,23 @@ async def open_server(
 
             middleware = trace_request
             stack.callback(flush_spans)
-        server = Server(runtime, extensions, middleware)
+        server = Server(runtime, extensions, middleware, pages={"console": _console_page(runtime)})
         stack.callback(server.close)
         if queue:
             server.stopping.add_done_callback(lambda _: queue.stop())
         yield server
+
+
+def _console_page(runtime: Runtime) -> Page:
+    """Return the console, which is imported and built only at its first request."""
+
+    @cache
+    def console() -> "Console":
+        from ferrule.ext.console.app import Console
+
+        return Console(runtime, runtime.audit_path)
+
+    return lambda *request: console().handle(*request)
 
 
 def _collect_garbage_less_often() -> None:

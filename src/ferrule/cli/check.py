@@ -13,20 +13,20 @@ from ferrule.cli.advice import LEVELS, Finding, tool_findings
 from ferrule.cli.export import FORMATS
 from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text
-from ferrule.core.data import to_data, to_text
+from ferrule.core.data import to_data
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask, mask_data
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
+from ferrule.mcp.protocol.objects import estimated_tokens
 from ferrule.policy.policy import Policy
 from ferrule.providers.formats import Losses
 from ferrule.sources.config.pins import pin
 from ferrule.sources.skills.library import strict_findings
 from ferrule.system import loop
 
-BYTES_PER_TOKEN = 4
 MAX_SHOWN = 8
 PROVIDERS = {name: FORMATS[name] for name in ("openai", "anthropic", "gemini")}
 
@@ -90,8 +90,7 @@ async def _inspect(runtime: Runtime, pins: bool) -> Report:
             # A tool that is disabled here, for want of a program or a display, is offered somewhere else.
             disabled = [tool for tool in skill.tools.values() if not tool.is_enabled]
             report.findings += [finding for tool in own + disabled for finding in tool_findings(tool)]
-            size = sum(len(to_text([each.name, each.description, each.schema]).encode()) for each in own)
-            report.skills.append(Cost(skill.name, len(own), round(size / BYTES_PER_TOKEN)))
+            report.skills.append(Cost(skill.name, len(own), estimated_tokens(own)))
         report.findings += [*_leak_path(tools, runtime.policy), *_provider_findings(len(tools), losses)]
         return report
 

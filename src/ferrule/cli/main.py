@@ -18,6 +18,7 @@ COMMANDS = {
     "prompt": "render a prompt",
     "serve": "serve sources over MCP",
     "explain": "show the verdict on a call, without running it",
+    "console": "open a page for approvals, sources and recent calls",
     "approve": "answer the calls that wait for approval",
     "grants": "list and revoke saved grants",
     "search": "find the tools that suit a task",

@@ -101,6 +101,8 @@ class Skill:
         """What that server tells a model about its tools."""
         self.on_conversation_end: list[Callable[[Caller, str], None]] = []
         """Functions that get the caller and the id of each conversation that ends while the skill is open."""
+        self.confinement = ""
+        """What a sandbox lets its processes reach, for a person to read. It is empty if there is none."""
         self.extensions: list[Extension] = []
         self.request_middleware: Callable[[Any, Any], Awaitable[Json]] | None = None
         """A function round each request of an MCP server, which takes the `Request` and its `Method`."""

@@ -55,17 +55,35 @@ class Entry(msgspec.Struct, kw_only=True):
     task: str | None = None
 
 
-class Audit:
-    """An Audit is middleware that appends a line to a file when each call ends."""
+class AuditFile:
+    """An AuditFile takes a line for each entry. Several processes can share one."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = os.path.abspath(os.path.expanduser(path))
+        self.path = os.path.abspath(os.path.expanduser(path))
         self._is_mid_line = False
-        self._passwords: dict[str, tuple[Tool, set[str]]] = {}
         try:
             self._append(b"")
         except OSError as error:
             raise SetupError(f"Cannot write the audit file {path}: {error.strerror}") from None
+
+    def write(self, entry: Entry) -> None:
+        self._append(msgspec.json.encode(entry) + b"\n")
+
+    def _append(self, line: bytes) -> None:
+        # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
+        with open(self.path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            line = b"\n" + line if self._is_mid_line else line
+            self._is_mid_line = file.write(line) < len(line)
+        if self._is_mid_line:
+            raise OSError("there was room for only part of its line")
+
+
+class Audit:
+    """An Audit is middleware that gives `write` an entry when each call ends."""
+
+    def __init__(self, write: Callable[[Entry], None]) -> None:
+        self._write_entry = write
+        self._passwords: dict[str, tuple[Tool, set[str]]] = {}
 
     async def __call__(self, call: Call, call_next: CallNext) -> Result:
         started = monotonic()
@@ -101,7 +119,7 @@ class Audit:
                 parent=call.parent.name if call.parent else None,
                 task=record.notes.get("task"),
             )
-            self._append(msgspec.json.encode(entry) + b"\n")
+            self._write_entry(entry)
         except (OSError, ValueError, RecursionError) as error:
             log.error("A call of %s is missing from the audit file: %s", call.name, error)
 
@@ -110,14 +128,6 @@ class Audit:
         if known is None or known[0] is not tool:
             known = self._passwords[tool.name] = tool, _password_names(tool.schema)
         return known[1]
-
-    def _append(self, line: bytes) -> None:
-        # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
-        with open(self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            line = b"\n" + line if self._is_mid_line else line
-            self._is_mid_line = file.write(line) < len(line)
-        if self._is_mid_line:
-            raise OSError("there was room for only part of its line")
 
 
 def _caller_name(caller: Caller) -> str | None:

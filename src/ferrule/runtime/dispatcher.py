@@ -57,8 +57,12 @@ class Dispatcher:
         self._early_middleware = early_middleware
 
     @cached_property
-    def _observers(self) -> Sequence[Middleware]:
-        return self._build_observers()  # Only now, since a lifespan may have configured tracing.
+    def _observers(self) -> list[Middleware]:
+        return list(self._build_observers())  # Only now, since a lifespan may have configured tracing.
+
+    def add_observer(self, observer: Middleware) -> None:
+        """Show an observer the calls that start from now on."""
+        self._observers.append(observer)
 
     def route(
         self,

@@ -1,10 +1,13 @@
 """Tools, resources, prompts and results as MCP spells them."""
 
-from ferrule.core.data import Json
+from collections.abc import Iterable
+
+from ferrule.core.data import Json, to_text
 from ferrule.core.resource import Prompt, Resource
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
+_BYTES_PER_TOKEN = 4
 _ASSUMED = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 
 
@@ -28,6 +31,12 @@ def tool_object(tool: Tool) -> Json:
             key: hint for key, hint in annotations.items() if hint != _ASSUMED[key] or key in given
         }
     return fields | {"annotations": given | annotations}
+
+
+def estimated_tokens(tools: Iterable[Tool]) -> int:
+    """Return roughly what the definitions of some tools cost in a model's context."""
+    size = sum(len(to_text([tool.name, tool.description, tool.schema]).encode()) for tool in tools)
+    return round(size / _BYTES_PER_TOKEN)
 
 
 def resource_object(resource: Resource) -> Json:

@@ -1,7 +1,7 @@
 """An MCP server over a runtime: messages in, responses out, for any transport."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 MAX_RUNNING = 10_000
 RequestMiddleware = Callable[[Request, Method], Awaitable[Json]]
+Page = Callable[..., Awaitable[None]]
+"""A Page gets an ASGI scope, its `Exchange`, and the server's check of a bearer token if it has one."""
 OpenServer = Callable[[], AbstractAsyncContextManager["Server"]]
 """An OpenServer opens a runtime, and gives a transport the server for it."""
 
@@ -33,6 +35,7 @@ class Server:
     Args:
         extensions: MCP extensions of the server's own. Their methods replace the standard ones.
         middleware: A function round each request.
+        pages: What the HTTP transport serves beside MCP, by the first part of the path.
     """
 
     def __init__(
@@ -40,8 +43,10 @@ class Server:
         runtime: BaseRuntime,
         extensions: Iterable[Extension] = (),
         middleware: RequestMiddleware | None = None,
+        pages: Mapping[str, Page] | None = None,
     ) -> None:
         self.runtime = runtime
+        self.pages = pages or {}
         self._loop = asyncio.get_running_loop()
         skills = list(runtime.skills.values())
         server_name = skills[0].name if len(skills) == 1 else "ferrule"

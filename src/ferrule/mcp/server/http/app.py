@@ -31,7 +31,7 @@ from ferrule.mcp.server.http.legacy_sessions import (
     TaintRecord,
 )
 from ferrule.mcp.server.http.shares import RequestShares
-from ferrule.mcp.server.server import OpenServer, Server
+from ferrule.mcp.server.server import OpenServer, Page, Server
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
 from ferrule.system.ticker import Ticker
@@ -133,6 +133,8 @@ class App:
             raise HttpError(
                 500, "The app has moved to another event loop. Give its `lifespan` to the outer app."
             )
+        if path != "/mcp" and (page := server.pages.get(path[1:].partition("/")[0])):
+            return await self._serve_page(page, scope, exchange)
         if b"origin" in given and (cors := self._gate.cors(given[b"origin"], given.get(_PREFLIGHT, b""))):
             exchange.always_send(cors)
             if method == "OPTIONS":
@@ -168,6 +170,12 @@ class App:
             with suppress(ToolError):  # With the database down, what the session left expires instead.
                 await self._session(caller, f"session:{legacy.id}").reset()
         return await exchange.respond(200 if method == "DELETE" else 503)
+
+    async def _serve_page(self, page: Page, scope: Scope, exchange: Exchange) -> None:
+        """A page has a login of its own, and gets no CORS headers."""
+        address, _ = scope.get("server") or ("", None)
+        self._gate.check(exchange.headers.get(b"host", b""), None, address)
+        await page(scope, exchange, self._auth.identify if self._auth else None)
 
     def _recall_marks(self, address: str, port: int | None) -> None:
         """Clients know a server by its port, which a mounted app learns only from its first request."""

@@ -1,0 +1,81 @@
+"""A tool's input schema as the fields of a form, and a filled form as its arguments."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from ferrule.core.data import Json, as_sequence, as_table, to_text
+from ferrule.core.errors import Invalid
+from ferrule.core.schema.refs import referred
+
+Widget = Literal["text", "number", "choice", "json"]
+
+
+class Field(Struct):
+    """A Field is one property of the schema. One that is left empty is left out of the call."""
+
+    name: str
+    description: str
+    is_required: bool
+    widget: Widget
+    default: str
+    choices: list[str]
+    """The JSON text of each value that a `choice` offers."""
+
+
+def fields_of(schema: Json) -> list[Field]:
+    fields = []
+    for name, declared in as_table(schema.get("properties")).items():
+        simple = _simplified(as_table(declared), schema)
+        types = {kind for kind in as_sequence(simple.get("type", ())) if kind != "null"}
+        choices = [True, False] if types == {"boolean"} else simple.get("enum", [])
+        fields.append(
+            Field(
+                name,
+                str(simple.get("description", "")),
+                name in schema.get("required", ()),
+                _widget(types, choices),
+                "" if simple.get("default") is None else to_text(simple["default"]),
+                [msgspec.json.encode(choice).decode() for choice in choices],
+            )
+        )
+    return fields
+
+
+def arguments_from(fields: list[Field], typed: Mapping[str, str]) -> Json:
+    """Return the arguments that were typed into some fields. Raises `Invalid`."""
+    arguments = {}
+    for field in fields:
+        text = typed.get(field.name, "")
+        if field.widget == "text":
+            if text or field.is_required:
+                arguments[field.name] = text
+        elif text.strip():
+            try:
+                arguments[field.name] = msgspec.json.decode(text)
+            except (msgspec.DecodeError, RecursionError):
+                wanted = "a number" if field.widget == "number" else "valid JSON"
+                raise Invalid(f"{field.name}: this is not {wanted}.") from None
+    return arguments
+
+
+def _simplified(subschema: Json, root: Json) -> Json:
+    """Look through a reference, and through the null of an optional property."""
+    branches = [branch for branch in subschema.get("anyOf", ()) if as_table(branch).get("type") != "null"]
+    if len(branches) == 1:
+        subschema = as_table(branches[0]) | subschema
+    if isinstance(subschema.get("$ref"), str):
+        subschema = as_table(referred(root, subschema["$ref"])) | subschema
+    return subschema
+
+
+def _widget(types: set[str], choices: list[Any]) -> Widget:
+    if choices:
+        return "choice"
+    if types == {"string"}:
+        return "text"
+    if types and types <= {"integer", "number"}:
+        return "number"
+    return "json"
