@@ -72,6 +72,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     output_schema: Json | None = None
     wraps_output: bool = False
     """The output schema is of `{"result": value}`, because older clients accept only objects."""
+    value_schema: Json | None = None
+    """What the value should be, where no output schema promises it. It is never checked or listed."""
     dump: Callable[[Any], Any] = to_data
     """From what the handler returns to the data that the output schema describes."""
 

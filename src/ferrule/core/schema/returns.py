@@ -21,7 +21,9 @@ def output_fields(annotation: Any, promised: bool) -> Json:
     """Those of a `Tool`. It has a schema only if one is `promised`, and the type is nothing but data."""
     options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
     data = [each for each in options if not mentions(each, _CONTENT)]
-    if not data or annotation in (Any, str, NoneType):
+    if annotation in (str, NoneType):
+        return {"value_schema": {"type": "string" if annotation is str else "null"}}
+    if not data or annotation is Any:
         return {}
     is_all_data = len(data) == len(options)
     definitions: Json = {}

@@ -51,6 +51,8 @@ class Pinning(Transform):
                 return with_options(
                     item, enabled=False, why_disabled=f"It is {change} since pinning. {_REMEDY}"
                 )
+        if isinstance(item, Tool) and item.value_schema:
+            return item.replace(value_schema=None)  # It is not pinned, so no model may be shown it.
         return item
 
     def instructions(self, text: str) -> str:

@@ -146,6 +146,7 @@ def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **opt
         f"Deprecated. {description}" if entry.node.get("deprecated") is True else description,
         call,
         operation.schema,
+        value_schema=operation.response_schema(),
         read_only=method in READS,
         destructive=True if method == "DELETE" else None,
         idempotent=method in IDEMPOTENT,

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
+from ferrule.core.schema.refs import referred
 from ferrule.sources.openapi.auth import Auth, chosen
 from ferrule.sources.openapi.bodies import FORM, Body, swagger_body
 from ferrule.sources.openapi.schemas import Schemas
@@ -186,6 +187,20 @@ class Operation:
         )
         query = "&".join(filter(None, [fixed, whole_query, *map("=".join, pairs["query"])]))
         return Request(f"/{path.removeprefix('/')}{'?' * bool(query)}{query}", headers, content)
+
+    def response_schema(self) -> Json | None:
+        """Return the schema of a successful JSON response as it is written, if this file has one."""
+        root = self._spec.root
+        for status, response in as_table(self._node.get("responses")).items():
+            if not str(status).startswith("2"):
+                continue
+            if isinstance(reference := as_table(response).get("$ref"), str):
+                response = referred(root, reference)
+            content = as_table(as_table(response).get("content"))
+            bodies = [body for media_type, body in content.items() if "json" in str(media_type)]
+            if schema := as_table(bodies[0] if bodies else response).get("schema"):
+                return {"allOf": [schema]} | {key: root.get(key) for key in ("components", "definitions")}
+        return None
 
     def _accept(self) -> str:
         offered = listing(self._node.get("produces", self._spec.root.get("produces")))
