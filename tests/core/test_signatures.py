@@ -558,8 +558,8 @@ def test_the_slips_of_a_port_from_fastmcp_are_named():
 
     def tool(ctx: fastmcp.Context): ...
 
-    with pytest.raises(DefinitionError, match=r"(?s)from ferrule import Context.*Use read_only"):
-        Tool.from_function(tool, annotations={})
+    with pytest.raises(DefinitionError, match=r"(?s)from ferrule import Context.*Tools have no tags"):
+        Tool.from_function(tool, tags={"a"})
 
 
 async def test_a_prompt_can_give_messages_as_dicts():

@@ -6,6 +6,7 @@ from typing import Any
 from ferrule.core.content import Content, Document, Part, to_part
 from ferrule.core.data import as_sequence, to_data, to_text
 from ferrule.core.errors import Invalid, ToolError
+from ferrule.core.foreign import from_mcp
 from ferrule.core.result import Result, copy_result
 from ferrule.core.tool import Tool
 
@@ -15,6 +16,7 @@ _PARTS = Part | Document
 
 def to_result(tool: Tool, returned: Any) -> Result:
     """Fill in whichever of content, value and structured content the handler left out."""
+    returned = from_mcp(returned)
     if not isinstance(returned, Result):
         content, structured = _express(tool, returned)
         return Result(*content, value=returned, structured=structured)
@@ -36,8 +38,8 @@ def _express(tool: Tool, value: Any) -> tuple[Sequence[Content], Any]:
             return as_sequence(tool.render(value)), None
         if value is None or isinstance(value, str):
             return () if value is None else (value,), None
-        if any(isinstance(item, _PARTS) for item in as_sequence(value)):
-            items = as_sequence(value)
+        items = list(map(from_mcp, as_sequence(value)))
+        if any(isinstance(item, _PARTS) for item in items):
             return [
                 item if isinstance(item, _PARTS | str) else to_text(to_data(item)) for item in items
             ], None

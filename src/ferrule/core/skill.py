@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.core.errors import DefinitionError
-from ferrule.core.foreign import to_wire
+from ferrule.core.foreign import is_langchain_tool, to_wire
+from ferrule.core.langchain_tool import from_langchain
 from ferrule.core.resource import Completer, Prompt, Resource
 from ferrule.core.tool import Flag, Tool, ToolOptions
 from ferrule.core.upstream import Upstream
@@ -116,8 +117,14 @@ class Skill:
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
 
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Make a function a tool. The function stays callable as it was."""
-        return self._decorate(function, lambda function: Tool.from_function(function, **options))
+        """Make a function, or a LangChain tool, a tool. It stays usable as it was."""
+
+        def build(function: Any) -> Tool:
+            if is_langchain_tool(function):
+                return from_langchain(function, **options)
+            return Tool.from_function(function, **options)
+
+        return self._decorate(function, build)
 
     def resource(
         self,
@@ -161,11 +168,14 @@ class Skill:
     def _decorate(self, function: Any, build: Callable[[Any], Item]) -> Any:
         if function is None:
             return lambda function: self._decorate(function, build)
-        if not callable(function):
+        if not callable(function) and not is_langchain_tool(function):
             raise DefinitionError(
                 f"{function!r}", [f"it is not a function. For a name, write name={function!r}"]
             )
-        self.add(build(function))
+        item = build(function)
+        kind, key = key_of(item)
+        earlier = getattr(self, kind).get(key)
+        self._change([earlier] if earlier and _is_interactive(function) else [], [item])
         return function
 
     @property
@@ -187,8 +197,9 @@ class Skill:
             return self.concurrency_safe
         return tool.read_only
 
-    def add(self, *items: Item) -> None:
-        self._change([], list(items))
+    def add(self, *items: Item | Any) -> None:
+        """Add tools, resources and prompts, or LangChain tools."""
+        self._change([], [_as_item(item) for item in items])
 
     def remove(self, name: str) -> None:
         """Remove the tool or prompt of a name, or the resource of a URI."""
@@ -230,6 +241,25 @@ class Entry(Struct, Generic[ItemT], frozen=True):
 
     skill: Skill
     item: ItemT
+
+
+def _as_item(value: Any) -> Item:
+    if isinstance(value, Item):
+        return value
+    if is_langchain_tool(value):
+        return from_langchain(value)
+    name = getattr(value, "__name__", None) or getattr(value, "name", None) or value
+    problem = (
+        f"a {type(value).__name__} of {type(value).__module__} is not a tool, a resource or a prompt. "
+        "Give a function to skill.tool(), and a FastMCP server to the Runtime"
+    )
+    raise DefinitionError(repr(name), [problem])
+
+
+def _is_interactive(function: Any) -> bool:
+    """Return whether a function was typed into a notebook or a prompt, where one is defined many times."""
+    scope = getattr(inspect.unwrap(function), "__globals__", None)
+    return scope is not None and "__file__" not in scope
 
 
 def tool_of(item: Item) -> Tool:

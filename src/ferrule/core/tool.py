@@ -11,6 +11,7 @@ from ferrule.core.content import Content
 from ferrule.core.context import Context
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import DefinitionError
+from ferrule.core.foreign import options_for
 from ferrule.core.names import is_well_formed, legal_name, suggest
 from ferrule.core.schema.parameter import Parameter, parameters_schema
 from ferrule.core.schema.patterns import compiles, map_patterns
@@ -28,7 +29,6 @@ Render = Callable[[Any], Content | Sequence[Content]]
 
 _FLAGS = ("read_only", "concurrency_safe", "open_world", "untrusted", "private")
 _FASTMCP_OPTIONS = {
-    "annotations": " Use read_only, destructive, idempotent and open_world.",
     "tags": " Tools have no tags. Group them in skills.",
     **dict.fromkeys(("title", "icons", "meta"), " Put such fields in extra={...}."),
 }
@@ -56,6 +56,8 @@ class ToolOptions(TypedDict, total=False):
     task: bool | Literal["required"]
     task_ttl: float
     extra: Json
+    annotations: Any
+    """MCP's hints, as a dict or the SDK's `ToolAnnotations`. They set the flags that are not given."""
 
 
 class Tool(msgspec.Struct, eq=False, dict=True):
@@ -131,12 +133,9 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         cls, function: Callable[..., Any], *, structured: bool = True, **options: Unpack[ToolOptions]
     ) -> Self:
         signature = Signature(function)
-        known = ToolOptions.__optional_keys__
-        problems = signature.problems
-        problems += [f"unknown option {key!r}.{_hint(key)}" for key in options if key not in known]
-        fields: Json = {"name": signature.name, "description": signature.description}
-        fields |= {"timeout": None} if options.get("task") else {}  # A long job is what a task is for.
-        fields |= {key: value for key, value in options.items() if key in known}
+        given, problems = fields_for(options)
+        problems = signature.problems + problems
+        fields: Json = {"name": signature.name, "description": signature.description} | given
         try:
             tool = cls(
                 handler=signature.invoke,
@@ -219,6 +218,22 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     def holds(self, flag: Flag, arguments: Json) -> bool:
         """The value of one of this tool's flags for a call."""
         return flag if isinstance(flag, bool) else bool(flag(self.defaults | arguments))
+
+
+def fields_for(options: Mapping[str, Any]) -> tuple[Json, list[str]]:
+    """Return the fields of a `Tool` that the options of `@skill.tool` set, and what is wrong with them."""
+    known = ToolOptions.__optional_keys__
+    problems = [f"unknown option {key!r}.{_hint(key)}" for key in options if key not in known]
+    fields = {key: value for key, value in options.items() if key in known}
+    if fields.get("task"):
+        fields.setdefault("timeout", None)  # A long job is what a task is for.
+    try:
+        hinted = options_for(fields.pop("annotations", None) or {})
+    except ValueError as error:
+        return fields, [*problems, str(error)]
+    if "extra" in hinted:
+        fields["extra"] = hinted["extra"] | (fields.get("extra") or {})
+    return hinted | fields, problems
 
 
 def _is_flag(value: object) -> bool:

@@ -10,7 +10,8 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 from ferrule.core.context import Context
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import Invalid
-from ferrule.core.schema.annotations import mentions
+from ferrule.core.foreign import injecting_library, mcp_class_name
+from ferrule.core.schema.annotations import mentions, types_within
 from ferrule.core.schema.docstring import read_docstring
 from ferrule.core.schema.parameter import object_schema
 from ferrule.core.schema.returns import output_fields
@@ -58,6 +59,9 @@ class Signature:
         """The fields of a `Tool` that follow from the return type. A type with no schema gives none."""
         try:
             annotation, is_known = self._return_type()
+            kinds = types_within(annotation, fields=False)
+            if any(mcp_class_name(kind) for kind in kinds if isinstance(kind, type)):
+                return {}  # It is content or a whole result, and not data.
             return output_fields(annotation, promised and is_known)
         except (AttributeError, NameError, TypeError):
             return {}
@@ -109,6 +113,12 @@ class Signature:
             return Context
         if any(map(_is_foreign_context, (annotation, *get_args(annotation)))):
             raise TypeError("this Context is another library's. Write `from ferrule import Context`")
+        for marker in (parameter.default, *types_within(annotation, fields=False)):
+            if library := injecting_library(marker):
+                raise TypeError(
+                    f"nothing here fills in {library}, so the model could set it. Use ctx.state or "
+                    "ctx.caller, bind it with functools.partial, or give the whole FastMCP server to Ferrule"
+                )
         return annotation
 
     def _resolve(self, annotation: Any, more_names: Json | None = None) -> Any:

@@ -1,0 +1,151 @@
+"""A server's file or entry point as a source, and what MCP clients then get."""
+
+import os
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from fastmcp import Client
+from fastmcp.client.transports import StreamableHttpTransport
+from support import FERRULE, LEGACY, MODERN, Wire, serving
+
+import ferrule
+from ferrule import Runtime, SetupError
+
+SHOP = Path(__file__).with_name("shop.py")
+HEAD = """
+import os
+from fastmcp import FastMCP
+mcp = FastMCP("small")
+@mcp.tool
+def pid() -> int:
+    return os.getpid()
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, head=HEAD):
+        path = tmp_path / "server.py"
+        path.write_text(head + dedent(text))
+        return path
+
+    return write
+
+
+def answers(wire):
+    calls = [("price", {"item": "tea"}), ("price", {"item": "poison"}), ("visit", {}), ("visit", {})]
+    calls += [(name, {}) for name in ("orders", "crash", "till", "table")]
+    results = [wire.call(name, **arguments) for name, arguments in calls]
+    tools = wire.ask("tools/list")["result"]["tools"]
+    return {
+        "results": [(result["content"], result.get("isError", False)) for result in results],
+        "tools": {tool["name"]: tool["inputSchema"] for tool in tools if tool["name"] != "read_result"},
+        "hours": wire.ask("resources/read", uri="shop://hours")["result"]["contents"],
+        "prompt": wire.ask("prompts/get", name="greet", arguments={"name": "Ann"})["result"]["messages"],
+    }
+
+
+@pytest.mark.parametrize("version", [LEGACY, MODERN])
+def test_stdio_answers_are_the_originals(version):
+    with Wire(sys.executable, SHOP, version=version) as alone:
+        expected = answers(alone)
+    with Wire(*FERRULE, "serve", SHOP, version=version) as hosted:
+        found = answers(hosted)
+        if version == LEGACY:
+            assert hosted.hello["result"]["serverInfo"] == {"name": "shop", "version": "7.1"}
+    assert found.pop("results") == expected.pop("results")
+    assert found == expected
+
+
+async def test_over_http_a_tool_gets_its_headers_and_keeps_its_auth():
+    with serving(SHOP) as process:
+        async with Client(StreamableHttpTransport(process.url, headers={"X-Table": "7"})) as client:
+            assert (await client.call_tool("table")).data == "7"
+            names = [tool.name for tool in await client.list_tools()]
+            assert "price" in names and "till" not in names
+            assert (await client.call_tool("till", raise_on_error=False)).is_error
+            with pytest.raises(Exception, match="Unknown tool") as misspelt:
+                await client.call_tool("tills")
+            assert "'till'" not in str(misspelt.value)
+
+
+@pytest.mark.parametrize(
+    ("ending", "member"),
+    [
+        ("", ""),
+        ("mcp.run()", ""),
+        ("if __name__ == '__main__':\n    mcp.run('http', port=1)", ""),
+        ("def main():\n    mcp.run()", ":main"),
+        ("async def main():\n    await mcp.run_async()", ":main"),
+        ("def build():\n    return mcp", ":build"),
+        ("inner = FastMCP('inner')\nmcp.mount(inner)", ""),
+        ("async def show():\n    raise SystemExit\nif __name__ == '__main__':\n    show().send(None)", ""),
+    ],
+)
+def test_however_a_file_starts_its_server_it_runs_in_process(write, ending, member):
+    with Runtime(ferrule.load(f"{write(ending)}{member}")) as runtime:
+        assert runtime.session().call_sync("pid").value == os.getpid()
+
+
+def test_a_config_can_tailor_it(write, tmp_path):
+    write("")
+    config = tmp_path / "ferrule.toml"
+    config.write_text('[skills.mine]\nsource = "server.py"\n[skills.mine.tools.pid]\nname = "process"\n')
+    with Runtime(ferrule.load(config)) as runtime:
+        assert not runtime.session().call_sync("process").is_error
+
+
+def test_a_server_that_starts_inside_a_with_runs_as_a_child(write):
+    path = write("if __name__ == '__main__':\n    with open(__file__):\n        mcp.run('http', port=1)")
+    with Runtime(ferrule.load(path)) as runtime:
+        result = runtime.session().call_sync("pid")
+        assert int(result.text) != os.getpid() and not result.untrusted
+        assert "runs as a child process" in runtime.warnings()[0]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "app = mcp.http_app(middleware=[])",
+        "if __name__ == '__main__':\n    mcp.run('http', middleware=[object()])",
+        "import uvicorn\nif __name__ == '__main__':\n    uvicorn.run(lambda *_: None)",
+    ],
+)
+def test_an_http_app_of_its_own_is_not_dropped_unseen(write, ending):
+    with pytest.raises(SetupError, match="its own HTTP app"):
+        ferrule.asgi(ferrule.load(write(ending)))
+
+
+def test_several_servers_need_a_name(write):
+    path = write("a, b = FastMCP('a'), FastMCP('b')", head="from fastmcp import FastMCP\n")
+    with pytest.raises(SetupError, match=r"server\.py:NAME"):
+        ferrule.load(path)
+    assert ferrule.load(f"{path}:b")[0].name == "b"
+
+
+def test_a_low_level_server_that_opens_stdio_itself(write):
+    text = """
+        import asyncio, os
+        from mcp import types
+        from mcp.server import Server
+        from mcp.server.stdio import stdio_server
+
+        async def list_tools(ctx, params):
+            return types.ListToolsResult(tools=[types.Tool(name="pid", input_schema={"type": "object"})])
+
+        async def call_tool(ctx, params):
+            return types.CallToolResult(content=[types.TextContent(text=str(os.getpid()))])
+
+        server = Server("low", on_list_tools=list_tools, on_call_tool=call_tool)
+
+        async def main():
+            async with stdio_server() as streams:
+                await server.run(*streams, server.create_initialization_options())
+
+        if __name__ == "__main__":
+            asyncio.run(main())
+    """
+    with Wire(*FERRULE, "serve", write(text, head="")) as wire:
+        assert wire.call("pid")["content"][0]["text"] == str(wire.process.pid)
