@@ -1,0 +1,17 @@
+"""A yes or no from the person at the terminal."""
+
+import sys
+
+
+def is_attended() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def confirm(question: str, default: bool) -> bool:
+    """Ask a question. The end of the input is a no."""
+    choices = "[Y/n]" if default else "[y/N]"
+    print("".join(filter(str.isprintable, question)), choices, end=" ", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if answer == "\n":
+        return default
+    return answer.strip().lower() in ("y", "yes")

@@ -1,0 +1,110 @@
+"""A home of skill folders, and the record of the commits that they came from."""
+
+import os
+import shutil
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import msgspec
+
+from ferrule.core.data import digest
+from ferrule.core.errors import SetupError
+from ferrule.core.names import suggest
+from ferrule.sources.documents import read_bytes, read_document
+from ferrule.sources.skills.repository import File, is_generated
+from ferrule.system.disk import replace_file
+
+RECORD = ".sources.json"
+# The record may have come with a cloned project, and each name in it is a folder that can be deleted.
+_Name = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9-]*\Z")]
+
+
+class Origin(msgspec.Struct):
+    url: str
+    ref: str
+    path: str
+    """The skill's folder in the repository."""
+    commit: str
+    sha256: str
+    """Of the files as they were installed, to tell whether they have been edited."""
+
+
+def checksum(files: dict[str, File]) -> str:
+    return digest({name: sha256(file.data).hexdigest() for name, file in files.items()})
+
+
+class InstalledSkills:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.origins: dict[str, Origin] = {}
+        record = home / RECORD
+        if record.exists():
+            try:
+                self.origins = msgspec.convert(read_document(record), dict[_Name, Origin])
+            except msgspec.ValidationError as error:
+                raise SetupError(f"{record} is damaged: {error}") from None
+
+    def origin(self, name: str) -> Origin:
+        if name not in self.origins:
+            raise SetupError(f"No skill {name!r} was added to {self.home}.{suggest(name, self.origins)}")
+        return self.origins[name]
+
+    def files(self, name: str) -> dict[str, File]:
+        """Return a skill's files as they are now. A link stands for the path that it holds."""
+        folder, files = self.home / name, {}
+        for path in sorted(folder.rglob("*")):
+            inner = path.relative_to(folder).as_posix()
+            if is_generated(inner):
+                continue
+            if path.is_symlink():
+                files[inner] = File(os.fsencode(os.readlink(path)))
+            elif path.is_file():
+                files[inner] = File(read_bytes(path), bool(path.stat().st_mode & 0o100))
+        return files
+
+    def is_edited(self, name: str) -> bool:
+        return (self.home / name).exists() and checksum(self.files(name)) != self.origin(name).sha256
+
+    def put(self, name: str, files: dict[str, File], origin: Origin) -> None:
+        """Install a skill. Its folder is made aside, so that no host ever sees half of it."""
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(prefix=".ferrule-", dir=self.home) as scratch:
+                draft = Path(scratch, "new")
+                for path, file in files.items():
+                    replace_file(
+                        str(draft / path), file.data, new_mode=0o777 if file.is_executable else 0o666
+                    )
+                if os.path.lexists(self.home / name):
+                    (self.home / name).rename(Path(scratch, "old"))
+                draft.rename(self.home / name)
+        except OSError as error:
+            raise SetupError(f"{self.home / name} cannot be written: {error.strerror}.") from None
+        self.record(name, origin)
+
+    def remove(self, name: str) -> None:
+        folder = self.home / name
+        try:
+            if folder.is_symlink():
+                folder.unlink()
+            elif folder.exists():
+                shutil.rmtree(folder)
+        except OSError as error:
+            raise SetupError(f"{folder} cannot be removed: {error.strerror}.") from None
+        self.record(name, None)
+
+    def record(self, name: str, origin: Origin | None) -> None:
+        if origin:
+            self.origins[name] = origin
+        else:
+            del self.origins[name]
+        data = msgspec.json.format(msgspec.json.encode(self.origins, order="deterministic")) + b"\n"
+        try:
+            if self.origins:
+                replace_file(str(self.home / RECORD), data)
+            else:
+                (self.home / RECORD).unlink()
+        except OSError as error:
+            raise SetupError(f"{self.home / RECORD} cannot be written: {error.strerror}.") from None
