@@ -281,7 +281,7 @@ def test_codex_may_list_a_variable_as_a_table(tmp_path, monkeypatch):
         (
             "config.toml",
             {"oauth": {"client_id": "a"}, "scopes": ["read"], "oauth_resource": "x"},
-            {"client_id": "a", "scopes": ["read"]},
+            {"client_id": "a", "scopes": ["read"], "resource": "x"},
         ),
     ],
 )

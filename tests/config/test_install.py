@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from support import Wire, ferrule
 
 from ferrule import load
-from ferrule.cli.hosts import HOSTS
+from ferrule.cli.hosts.file import ConfigFile
+from ferrule.cli.hosts.known import HOSTS
+from ferrule.cli.hosts.splice import set_in_json, set_in_toml, set_in_yaml
 from ferrule.cli.main import main
-from ferrule.cli.splice import set_in_json, set_in_toml, set_in_yaml
+from ferrule.sources.config.hosts import HostConfig
+from ferrule.sources.config.variables import Variables
 from ferrule.sources.documents import parse_document, read_document
 
 JSON = """// Mine
@@ -201,3 +204,93 @@ def test_a_second_install_says_what_it_replaces(tmp_path):
     file = ("--file", tmp_path / "mcp.json")
     assert "replaces" not in ferrule("install", "codex", "memory", "--deny", "memory_forget", *file).stderr
     assert "replaces `serve memory --deny memory_forget`" in ferrule("install", "codex", "web", *file).stderr
+
+
+@pytest.mark.parametrize(("name", "dump"), [style[:2] for style in STYLES])
+@given(st.dictionaries(KEYS, TREES), st.lists(KEYS, min_size=1, max_size=3))
+def test_one_value_is_removed_and_no_other(tmp_path, name, dump, data, keys):
+    file = ConfigFile(write(tmp_path / name, dump(data)))
+    file.set(keys, None)  # This raises unless the new text reads as the old data without that value.
+    assert file.get(keys) is None
+
+
+@pytest.mark.parametrize(
+    ("platform", "host", "path"),
+    [
+        ("darwin", "vscode", "Library/Application Support/Code/User/mcp.json"),
+        ("darwin", "claude-desktop", "Library/Application Support/Claude/claude_desktop_config.json"),
+        ("darwin", "goose", "config/goose/config.yaml"),
+        ("win32", "vscode", "Roaming/Code/User/mcp.json"),
+        ("win32", "goose", "Roaming/Block/goose/config/config.yaml"),
+        ("win32", "claude-desktop", "Roaming/Claude/claude_desktop_config.json"),
+        (
+            "win32",
+            "claude-desktop",
+            "Packages/Claude_1a/LocalCache/Roaming/Claude/claude_desktop_config.json",
+        ),
+    ],
+)
+def test_the_file_on_other_systems(tmp_path, monkeypatch, platform, host, path):
+    expected = write(tmp_path / path, "")
+    monkeypatch.setenv("APPDATA", str(tmp_path / "Roaming"))
+    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
+    monkeypatch.setattr(sys, "platform", platform)
+    assert HOSTS[host].file() == expected
+
+
+def test_hosts_are_made_to_start_the_entry(tmp_path):
+    settings = write(tmp_path / ".gemini/settings.json", {"mcp": {"allowed": ["other"]}})
+    assert install("gemini", "memory") == install("gemini", "web") == install("codex", "memory") == 0
+    assert read_document(settings)["mcp"]["allowed"] == ["other", "ferrule"]
+    assert entry(tmp_path / ".codex/config.toml", "codex")["required"] is True
+
+
+URL = "http://127.0.0.1:1/mcp"
+
+
+@pytest.mark.parametrize("host", [name for name in HOSTS if name != "claude-desktop"])
+def test_a_url_becomes_a_remote_entry(host, monkeypatch):
+    assert install(host, "memory") == install(host, URL, "--header", "Authorization: Bearer ${TEAM}") == 0
+    path = HOSTS[host].file()
+    written = entry(path, host)
+    monkeypatch.setenv("TEAM", "sesame")
+    config = HostConfig(read_document(path), path)
+    table = config.resolved(config.tables("a", written)["a"], Variables())
+    assert (table["url"], table["headers"]) == (URL, {"Authorization": "Bearer sesame"})
+    assert install(host, f"{URL}/other") == 0 and "TEAM" not in path.read_text()
+
+
+@pytest.mark.parametrize("words", [["cursor", "--local"], ["cursor", "--deny", "x"], ["claude-desktop"]])
+def test_a_url_that_needs_a_local_ferrule(words):
+    assert install(words[0], URL, *words[1:]) == 0
+    assert URL in entry(HOSTS[words[0]].file(), words[0])["args"]
+
+
+def uninstall(*words):
+    with pytest.raises(SystemExit) as stop:
+        main(["uninstall", *map(str, words)])
+    return stop.value.code
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the paths are Linux's")
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("edit", [("Mine", "Mine"), ("Mine", "Still mine")])
+def test_uninstall_gives_the_file_back_with_any_later_edit(tmp_path, host, edit):
+    before = FILES[host][1].replace("SECTION", HOSTS[host].section)
+    path = write(tmp_path / FILES[host][0], before)
+    assert install(host, "memory") == install(host, "web", "--name", "second") == 0
+    path.write_text(path.read_text().replace(*edit))
+    assert uninstall(host, "--name", "second") == 0
+    assert read_document(path)[HOSTS[host].section].keys() == {"other", "ferrule"}
+    assert uninstall(host) == 0
+    assert path.read_text().split() == before.replace(*edit).split()
+    assert edit[0] != edit[1] or path.read_text() == before
+
+
+def test_uninstall_removes_a_file_that_install_made_and_an_entry_made_by_hand(tmp_path):
+    assert install("claude-code", "memory", "--file", ".mcp.json") == 0
+    servers = {"ferrule": {"command": "ferrule", "args": ["serve"]}, "other": SERVER}
+    own = write(tmp_path / ".claude.json", {"mcpServers": servers})
+    assert uninstall("claude-code", "--dry-run") == 0 and (tmp_path / ".mcp.json").exists()
+    assert uninstall("claude-code") == 0
+    assert not (tmp_path / ".mcp.json").exists() and read_document(own) == {"mcpServers": {"other": SERVER}}

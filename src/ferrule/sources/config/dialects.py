@@ -101,6 +101,8 @@ def oauth_settings(entry: Json, dialect: Dialect) -> Json:
     settings = {_OAUTH_KEYS[key]: value for key, value in written.items() if key in _OAUTH_KEYS}
     if "scopes" in entry:
         settings.setdefault("scopes", entry["scopes"])
+    if "oauth_resource" in entry:
+        settings["resource"] = entry["oauth_resource"]
     if "callbackport" in written:
         # A client is registered with its exact redirect URI, so this is the one that its host uses.
         host = "127.0.0.1" if dialect == "codex" else "localhost"

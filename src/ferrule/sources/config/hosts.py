@@ -51,13 +51,13 @@ _KEYS: Json = {
     "command": {},
     "args": {},
     **{key: {"type": "number", "minimum": 0} for key in ("timeout", "tool_timeout_sec")},
-    **{key: {} for key in ("oauth", "auth", "scopes")},
+    **{key: {} for key in ("oauth", "auth", "scopes", "oauth_resource")},
 }
 # These mean something only to a host, and lie near enough to a key above to pass for a misspelling.
 _HOSTS_OWN = {
     *("dev", "tools", "title", "comment", "_comment", "display_name", "bundled", "sandboxEnabled"),
     *("startup_timeout_sec", "startup_timeout_ms", "headersHelper", "description", "tags"),
-    *("initTimeout", "requestTimeout", "oauth_resource", "scope"),
+    *("initTimeout", "requestTimeout", "scope"),
 }
 _TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
 _MOST_SECONDS = 3600
@@ -168,7 +168,7 @@ class HostConfig:
 
     def resolved(self, table: Json, variables: Variables) -> Json | None:
         """Return a server's table with its variables filled in, or None if it would serve this very file."""
-        table = variables.expand(table, workspace_variables(self.folder))
+        table = dict(variables.expand(table, workspace_variables(self.folder)))
         if "command" not in table:
             return table
         table = launch_settings(table, self.folder)
@@ -192,7 +192,7 @@ class HostConfig:
         """Return part of an entry with standard references, which may name the entry's own `env`."""
         known = {*env, *os.environ}
 
-        def translate(text: str) -> str:
+        def translate(text: str) -> Any:
             text = standard_text(text, place, self._dialect, known, self.folder)
             return substitute(text, env | self._host_variables)
 

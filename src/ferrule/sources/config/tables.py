@@ -46,7 +46,7 @@ def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skil
         document = checked(document, _FILE_KEYS)
         given = _own_variables(loading, document, path)
         if "policy" in document:
-            table = loading.variables.expand(document["policy"], given)
+            table = loading.variables.expand(substitute(document["policy"], given))
             if path.parent.resolve() != Path(loading.root).expanduser().resolve():
                 table |= {kind: _also_beside(path, table.get(kind, [])) for kind in ("deny", "ask")}
             loading.policy = _combined(loading.policy, table)
@@ -83,13 +83,16 @@ def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path
 
 
 def _own_variables(loading: SourceLoader, document: Json, path: Path) -> dict[str, str]:
-    """Return the variables that a ferrule.toml has besides the environment's."""
-    variables = workspace_variables(Path(loading.root).expanduser().resolve())
+    """Return the variables that a ferrule.toml has besides the environment's. They may refer to those."""
+    workspace = workspace_variables(Path(loading.root).expanduser().resolve())
+    variables: dict[str, str] = map_strings(as_literal, workspace)
     # A config is shared and its secrets are not, so without the file the environment has to serve.
     file = Path(beside(path.parent, document.get("env_file", "")))
     if "env_file" in document and file.exists():
         for name, value in read_env_file(file).items():
-            variables[name] = secret(value) if may_be_secret(name, value) else value
+            if may_be_secret(name, value):
+                secret(value)
+            variables[name] = substitute(value, variables)
     return variables
 
 
@@ -105,7 +108,7 @@ def _table_skills(
         raise Mistake("Give one of source, command, url and openapi, or else tools that have a command.")
     if not given and (has_commands or name not in (*BUILT_IN, HOMES)):
         return [_command_skill(loading, name, table, folder, variables)]
-    table = loading.variables.expand(table, variables)
+    table = loading.variables.expand(substitute(table, variables))
     if "command" in table:
         return loading.server(Entry(name, launch_settings(table, folder), path))
     key, texts = next(((key, table.pop(key)) for key in given), ("source", name))
@@ -131,7 +134,7 @@ def _command_skill(
     tables = {tool: shared | each for tool, each in table.pop("tools").items()}
     for tool_table in tables.values():
         if "env" in tool_table:
-            tool_table["env"] = substitute(tool_table["env"], map_strings(as_literal, variables))
+            tool_table["env"] = substitute(tool_table["env"], variables)
             loading.variables.note(tool_table["env"])
     try:
         skill = Skill(name, "", command_tools(tables, folder))

@@ -1,8 +1,9 @@
-"""Setting one value in the text of a JSON, YAML or TOML file, and leaving the rest as it is."""
+"""Setting or removing one value in the text of a JSON, YAML or TOML file, and leaving the rest as it is."""
 
 import json
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from textwrap import indent
 from typing import Any
 
@@ -27,6 +28,29 @@ def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
             return f"{text[: start + 1]}\n{step * (depth + 1)}{member}{ending}{text[start + 1 :]}"
         start, end = members[key]
     return text[:start] + _json(value, step, len(keys)) + text[end:]
+
+
+def remove_in_json(text: str, keys: Sequence[str]) -> str:
+    """Remove a member with its comma. The comments round it stay."""
+    with_commas = without_comments(text)
+    bare = without_trailing_commas(with_commas)
+    parent = bare.index("{")
+    for key in keys[:-1]:
+        parent = _members(bare, parent)[key][0]
+    members = _members(bare, parent)
+    value_start, end = members[keys[-1]]
+    previous_end = max((span[1] for span in members.values() if span[1] < value_start), default=parent + 1)
+    start = _next_token(bare, previous_end)
+    before, after = text[:start], text[end:]
+    if "," in with_commas[end : _next_token(bare, end)]:
+        comma = with_commas.index(",", end)
+        after = text[end:comma] + text[comma + 1 :]
+    elif "," in with_commas[previous_end:start]:
+        comma = with_commas.index(",", previous_end)
+        before = text[:comma] + text[comma + 1 : start]
+    if before.rstrip(" \t").endswith("\n") and after.lstrip(" \t").startswith("\n"):  # It had its own lines.
+        return before.rstrip(" \t") + after.lstrip(" \t")[1:]
+    return before + after
 
 
 def _members(bare: str, start: int) -> dict[str, tuple[int, int]]:
@@ -77,11 +101,33 @@ def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
     if is_insertion:
         position = text.index("\n", owner.end_mark.index) + 1
         return text[:position] + indent(block, " " * node.value[0][0].start_mark.column) + text[position:]
-    # A block's own end mark lies past the comments that follow it.
+    written = "\n" + indent(block, " " * (owner.start_mark.column + 2)).rstrip() if keys else f" {flow}"
+    return f"{text[: owner.end_mark.index]}:{written}{text[_end_of(node) :]}"
+
+
+def remove_in_yaml(text: str, keys: Sequence[str]) -> str:
+    import yaml
+
+    node: Any = yaml.compose(text, yaml.SafeLoader)
+    for key in keys:
+        parent = node
+        pairs = [pair for pair in parent.value if pair[0].value == key]
+        if not pairs:  # It comes from a merge, and cannot be removed here.
+            return text
+        owner, node = pairs[-1]
+    before, after = text[: owner.start_mark.index], text[_end_of(node) :]
+    if parent.flow_style:
+        return before + re.sub(r"^\s*,", "", after)
+    return before.rstrip(" ") + after.partition("\n")[2]
+
+
+def _end_of(node: Any) -> int:
+    """A block's own end mark lies past the comments that follow it."""
+    import yaml
+
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
         node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
-    written = "\n" + indent(block, " " * (owner.start_mark.column + 2)).rstrip() if keys else f" {flow}"
-    return f"{text[: owner.end_mark.index]}:{written}{text[node.end_mark.index :]}"
+    return int(node.end_mark.index)
 
 
 def set_in_toml(text: str, keys: Sequence[str], value: Any) -> str:
@@ -94,6 +140,22 @@ def set_in_toml(text: str, keys: Sequence[str], value: Any) -> str:
         table = table[keys.pop(0)]
     table[keys[0]] = _nested(keys[1:], value)
     return tomlkit.dumps(document)
+
+
+def remove_in_toml(text: str, keys: Sequence[str]) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    table: Any = document
+    for key in keys[:-1]:
+        table = table[key]
+    del table[keys[-1]]
+    # tomlkit takes the comments above the next table for part of the one that it removes.
+    old, new = text.splitlines(keepends=True), tomlkit.dumps(document).splitlines(keepends=True)
+    start = next((number for number, line in enumerate(new) if old[number : number + 1] != [line]), len(new))
+    removed = old[start : start + len(old) - len(new)]
+    comments = list(takewhile(lambda line: line.lstrip()[:1] in ("#", ""), reversed(removed)))[::-1]
+    return "".join([*new[:start], "".join(comments).lstrip(), *new[start:]])
 
 
 def _nested(keys: Sequence[str], value: Any) -> Any:

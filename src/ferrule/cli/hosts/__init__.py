@@ -1,0 +1,1 @@
+"""Editing the config files of hosts, and undoing those edits."""

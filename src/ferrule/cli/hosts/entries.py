@@ -1,0 +1,104 @@
+"""The entry that connects a host to Ferrule."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+
+from ferrule.cli.hosts.edits import HostEdits
+from ferrule.cli.hosts.known import Host
+from ferrule.cli.options import stdout_reserved
+from ferrule.core.data import Json, as_sequence, as_table
+from ferrule.core.errors import SetupError
+from ferrule.core.masking import mask
+from ferrule.core.names import is_well_formed
+from ferrule.sources.config.launch import runs_ferrule
+from ferrule.sources.config.loader import Entry
+from ferrule.sources.load import Loading
+from ferrule.sources.source import Source
+
+_URL_KEYS = ("url", "uri", "httpUrl")
+_CONNECTION_KEYS = (
+    *_URL_KEYS,
+    *("type", "command", "cmd", "args", "env", "envs", "env_vars", "env_keys", "cwd", "oauth", "auth"),
+    *("headers", "http_headers", "env_http_headers", "bearer_token_env_var"),
+)
+
+
+def local_entry(host: Host, serve_words: list[str], variables: list[str]) -> Json:
+    """Return the fields that run `ferrule serve` with these words, from whatever folder."""
+    # Without -P, a module in the project that the host has open could stand in for one of Ferrule's.
+    words = ["-P", "-m", "ferrule", "serve", *serve_words]
+    entry = host.stdio_fields | {host.program_key: sys.executable, "args": words}
+    return entry | host.forward(variables) if variables else entry
+
+
+def variables_of(sources: list[Source], flags: Sequence[str | None] = ()) -> list[str]:
+    """Return the environment variables that the configs, the flags and OpenAPI credentials come from."""
+    loading = Loading()
+    loading.variables.note(flags)
+    for source in sources:
+        if source.kind == "document":
+            with stdout_reserved():
+                loading.build(source, Entry())
+    return sorted(loading.variables.used | {name for name in os.environ if name.startswith("FERRULE_AUTH_")})
+
+
+def advice_on_variables(host: Host, variables: list[str]) -> list[str]:
+    if not variables or host.forward(variables):
+        return []
+    place = f"{host.name}'s environment, or under {host.env_key!r} in the entry"
+    return [f"Your sources read {', '.join(variables)}. Set each in {place}."]
+
+
+def add_entry(edits: HostEdits, section: Sequence[str], name: str, entry: Json) -> None:
+    """Add an entry, or update one of Ferrule's. The fields that the user added to it are kept."""
+    path = edits.file.path
+    if not is_well_formed(name):
+        raise SetupError("A --name is letters, digits, _ and -, and starts with a letter or _.")
+    if not isinstance(edits.file.get(section) or {}, dict):
+        raise SetupError(f"{path} is not a config with a mapping of servers under {section[-1]!r}.")
+    old = edits.file.get([*section, name]) or {}
+    was_remote = bool(_url_of(old)) and (name in edits.entry_names or _url_of(old) == _url_of(entry))
+    if old and not (was_remote or starts_ferrule(old)):
+        raise SetupError(f"{path} has another server called {name!r}. Choose a different --name.")
+    if old and _target_of(old) != _target_of(entry):
+        replaced = mask(_target_of(old))
+        edits.notes.append(f"That replaces `{replaced}`. To have both, install each with its own --name.")
+    if _url_of(old) != _url_of(entry):  # One server's credentials must not go to another.
+        old = {key: value for key, value in old.items() if key not in _CONNECTION_KEYS}
+    edits.put_entry([*section, name], edits.host.defaults(name) | _merged(old, entry))
+
+
+def starts_ferrule(entry: object) -> bool:
+    return runs_ferrule([as_table(entry).get(key) for key in ("command", "cmd", "args")])
+
+
+def _url_of(entry: object) -> str:
+    return next((str(as_table(entry)[key]) for key in _URL_KEYS if key in as_table(entry)), "")
+
+
+def _target_of(entry: Json) -> str:
+    line = shlex.join(map(str, as_sequence(entry.get("args") or [])))
+    return _url_of(entry) or line.removeprefix("-P ").removeprefix("-m ferrule ")
+
+
+def _merged(old: Json, entry: Json) -> Json:
+    new = old | entry
+    for key in old.keys() & entry.keys() - {"args"}:
+        if key in ("env", "envs") and isinstance(old[key], dict):
+            new[key] = _merged_environment(old[key], entry[key])
+        elif isinstance(old[key], dict):
+            new[key] = old[key] | entry[key]
+        elif isinstance(old[key], list):
+            new[key] = old[key] + [item for item in entry[key] if item not in old[key]]
+    return new
+
+
+def _merged_environment(old: Json, ours: Json) -> Json:
+    """The user's values stay, but the folder that the module is in now is searched first."""
+    new = ours | old
+    if "PYTHONPATH" in ours:
+        folders = [ours["PYTHONPATH"], *str(new["PYTHONPATH"]).split(os.pathsep)]
+        new["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, folders)))
+    return new

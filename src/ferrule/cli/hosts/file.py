@@ -1,0 +1,86 @@
+"""A host's config file, edited in memory so that its comments, layout and encoding stay."""
+
+import json
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from ferrule.cli.hosts import splice
+from ferrule.core.data import Json, as_table
+from ferrule.core.errors import SetupError
+from ferrule.sources.documents import parse_document, read_bytes
+
+_YAML = splice.set_in_yaml, splice.remove_in_yaml
+_EDITORS = {".toml": (splice.set_in_toml, splice.remove_in_toml), ".yaml": _YAML, ".yml": _YAML}
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.saved = read_bytes(path) if path.exists() else None
+        """What the file held when it was read, or None if there was no file."""
+        self.load(self.saved or b"")
+
+    def load(self, data: bytes) -> None:
+        """Go on from other content."""
+        document = parse_document(data, str(self.path)) or {}
+        if not isinstance(document, dict):
+            raise SetupError(f"{self.path} is not a config with a mapping of servers.")
+        self.data = data
+        self.document: Json = document
+
+    def get(self, keys: Sequence[str]) -> Any:
+        node: Any = self.document
+        for key in keys:
+            node = as_table(node).get(key)
+        return node
+
+    def set(self, keys: Sequence[str], value: Any) -> None:
+        """Set a value, or remove it if it is None. Of a mapping, only the members that differ are written."""
+        old = self.get(keys)
+        if old == value:
+            return
+        if old and value and isinstance(old, dict) and isinstance(value, dict):
+            for key in value | old:
+                self.set([*keys, key], value.get(key))
+        else:
+            self._edit(keys, value)
+
+    def _edit(self, keys: Sequence[str], value: Any) -> None:
+        encoding = json.detect_encoding(self.data)
+        text = self.data.decode(encoding)
+        newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
+        text = text.replace(newline, "\n")
+        set_value, remove = _EDITORS.get(
+            self.path.suffix.lower(), (splice.set_in_json, splice.remove_in_json)
+        )
+        text = remove(text, keys) if value is None else set_value(text, keys, value)
+        edited = text.replace("\n", newline).encode(encoding)
+        try:
+            document = parse_document(edited, str(self.path)) or {}
+        except SetupError:
+            document = None
+        expected = _changed(self.document, keys, value)
+        if _without_empty(document) != _without_empty(expected):
+            action = "Remove" if value is None else f"Put {json.dumps(value)} at"
+            raise SetupError(f"{self.path} cannot be edited safely. {action} {'.'.join(keys)} by hand.")
+        self.load(edited)
+
+
+def _changed(document: Json, keys: Sequence[str], value: Any) -> Json:
+    table = document = deepcopy(document)
+    for key in keys[:-1]:
+        if table.get(key) is None:
+            table[key] = {}
+        table = as_table(table[key])
+    table[keys[-1]] = value
+    return document
+
+
+def _without_empty(data: Any) -> Any:
+    """YAML and TOML have no text left for a mapping once its last member has gone."""
+    if not isinstance(data, dict):
+        return data
+    members = ((key, _without_empty(value)) for key, value in data.items())
+    return {key: value for key, value in members if value not in (None, {})}

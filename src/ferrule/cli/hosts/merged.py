@@ -1,0 +1,112 @@
+"""The ferrule.toml that `ferrule import` writes. Tables are only ever added at its end."""
+
+import json
+import os
+import re
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from ferrule.cli.hosts.secrets import Secrets
+from ferrule.core.data import Json, as_table, digest
+from ferrule.core.errors import SetupError
+from ferrule.core.names import legal_name
+from ferrule.sources.config.settings import server_identity
+from ferrule.sources.config.variables import REFERENCE
+from ferrule.sources.documents import parse_document, read_text, write_document
+from ferrule.sources.source import beside
+from ferrule.system.disk import user_folder
+
+_CONNECTION_KEYS = ("command", "cwd", "env", "url", "headers", "oauth")
+_URL_HOST = re.compile(r"://(?:[^/\s]*@)?([\w.-]+(?::\d+)?)(?=[/?\s]|$)")
+
+
+class MergedConfig:
+    def __init__(self, path: Path, tables_to_come: list[Json]) -> None:
+        if path.suffix.lower() != ".toml":
+            raise SetupError("--output must name a .toml file.")
+        self.path = path
+        self._text = read_text(path) if path.exists() else ""
+        document = parse_document(self._text.encode(), str(path))
+        if document.keys() - {"skills", "policy", "env_file"}:
+            raise SetupError(f"{path} is not a ferrule.toml. Choose another --output.")
+        self._tables = dict(as_table(document.get("skills")))
+        self._earlier_names = set(self._tables)
+        self._has_env_file = "env_file" in document
+        # Not beside the config, where it would be committed or read by a tool.
+        default = user_folder("state") / "secrets" / f"{path.stem}-{digest(str(path))[:8]}.env"
+        env_file = Path(beside(path.parent, str(document.get("env_file", default))))
+        reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(tables_to_come))}
+        self.secrets = Secrets(env_file, reserved)
+        reserved |= {reference[2] for reference in REFERENCE.finditer(self._text)} - set(self.secrets.values)
+
+    def add(self, name: str, table: Json, host_name: str) -> str:
+        """Add a server unless it is there already, and return the name of its table."""
+        public = self.secrets.take_from(name, table)
+        chosen, numbers = name, count(2)
+        while (taken := self._taken_name(chosen)) is not None:
+            if self._is_same(taken, public):
+                return taken
+            chosen = f"{name}_{host_name}" if chosen == name else f"{name}_{next(numbers)}"
+        self._tables[chosen] = public
+        lines = [f"[skills.{tomlkit.key(chosen).as_string()}]", *_assignments(public)]
+        if "command" in table:
+            lines.append(f"# sandbox = {_inline(_proposed_sandbox(table, public))}")
+        self._text = "\n\n".join(filter(None, [self._text.rstrip(), "\n".join(lines)])) + "\n"
+        return chosen
+
+    def text(self) -> str:
+        if self._has_env_file or not self.secrets.values:
+            return self._text
+        file = self.secrets.file
+        if file.is_relative_to(Path.home()):
+            file = "~" / file.relative_to(Path.home())
+        return f"env_file = {_inline(file.as_posix())}\n\n{self._text}"
+
+    def save(self) -> None:
+        data = self.text().encode()
+        parse_document(data, str(self.path))  # Tables cannot be added to an inline `skills = {...}`.
+        self.secrets.save()
+        write_document(self.path, data)
+
+    def _taken_name(self, name: str) -> str | None:
+        """Two names that give their tools the same prefix count as one."""
+        return next((taken for taken in self._tables if legal_name(taken) == legal_name(name)), None)
+
+    def _is_same(self, name: str, table: Json) -> bool:
+        known = as_table(self._tables[name])
+        if name in self._earlier_names:  # The user may have given it a sandbox or filters since.
+            return all(known.get(key) == table.get(key) for key in _CONNECTION_KEYS)
+        return server_identity(known) == server_identity(table)
+
+
+def _assignments(table: Json) -> list[str]:
+    lines = []
+    for key, value in table.items():
+        if isinstance(value, dict):
+            lines += [
+                f"{key}.{tomlkit.key(name).as_string()} = {_inline(item)}" for name, item in value.items()
+            ]
+        else:
+            lines.append(f"{key} = {_inline(value)}")
+    return lines
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + " }"
+    return str(tomlkit.item(value).as_string())
+
+
+def _proposed_sandbox(table: Json, public: Json) -> Json:
+    """Return a start for the user to edit: the paths and the hosts that the server's settings name."""
+    paths = []
+    for word in [*public["command"][1:], *public.get("env", {}).values()]:
+        path = word.partition("=")[2] if word.startswith("-") else word
+        is_anchored = os.path.isabs(path) or path.startswith("~")
+        if path and os.path.exists(beside(Path(public["cwd"]), path)):
+            paths.append(path if is_anchored else f"{public['cwd']}/{path}")
+    hosts = _URL_HOST.findall(" ".join([*table["command"], *table.get("env", {}).values()]))
+    return {"read": list(dict.fromkeys(paths)), "write": [], "hosts": list(dict.fromkeys(hosts))}

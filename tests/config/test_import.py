@@ -1,0 +1,157 @@
+import json
+import sys
+
+import pytest
+import tomlkit
+from config.helpers import SERVER, UPSTREAM, write
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Wire
+
+from ferrule.cli.hosts.secrets import Secrets
+from ferrule.cli.main import main
+from ferrule.sources.config.variables import read_env_file
+from ferrule.sources.documents import read_document
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*words):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, words)))
+    return stop.value.code
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    claude = {"shared": SERVER, "db": SERVER | {"env": {"LOGIN": "correct-horse"}}, "odd": {"type": "ws"}}
+    codex = {"shared": SERVER, "db": SERVER | {"env": {"LOGIN": "battery-staple"}}}
+    gemini = {"mcp": {"allowed": ["notes"]}, "mcpServers": {"notes": SERVER, "unused": SERVER}}
+    return {
+        "claude-code": write(tmp_path / ".claude.json", {"starts": 1, "mcpServers": claude}),
+        "codex": write(tmp_path / ".codex/config.toml", "# Mine\n" + tomlkit.dumps({"mcp_servers": codex})),
+        "gemini": write(tmp_path / ".gemini/settings.json", gemini),
+    }
+
+
+def test_three_hosts_move_in_and_out(tmp_path, hosts, capfd):
+    before = {host: path.read_bytes() for host, path in hosts.items()}
+    assert run("import") == 0 and before == {host: path.read_bytes() for host, path in hosts.items()}
+    text = (tmp_path / "ferrule.toml").read_text()
+    assert list(read_document(tmp_path / "ferrule.toml")["skills"]) == ["shared", "db", "db_codex", "notes"]
+    assert "horse" not in text and "staple" not in text and f'# sandbox = {{ read = ["{UPSTREAM}"]' in text
+
+    assert run("import", "--replace") == 0 and (tmp_path / "ferrule.toml").read_text() == text
+    assert "left out odd" in capfd.readouterr().err
+    claude, codex, gemini = map(read_document, hosts.values())
+    assert claude["mcpServers"].keys() == {"ferrule", "odd"}
+    assert [name for name, entry in codex["mcp_servers"].items() if entry.get("enabled", True)] == ["ferrule"]
+    assert gemini["mcpServers"].keys() == {"ferrule", "unused"} and "ferrule" in gemini["mcp"]["allowed"]
+
+    entry, project = claude["mcpServers"]["ferrule"], write(tmp_path / "project/a", "").parent
+    with Wire(entry["command"], *entry["args"], cwd=project) as wire:
+        seen = json.loads(wire.call("db_codex__started_with")["content"][0]["text"])
+    assert seen["env"]["LOGIN"] == "battery-staple" and seen["cwd"] == str(project)
+
+    assert [run("uninstall", host) for host in hosts] == [0, 0, 0]
+    assert before == {host: path.read_bytes() for host, path in hosts.items()}
+
+
+def test_what_changed_after_the_import_outlasts_uninstall(hosts):
+    expected = {host: read_document(path) for host, path in hosts.items()}
+    assert run("import", "--replace") == 0
+    for host in ("claude-code", "gemini"):
+        document = read_document(hosts[host])
+        document["mcpServers"]["new"] = expected[host]["mcpServers"]["new"] = SERVER
+        write(hosts[host], document)
+    write(hosts["codex"], "# Later\n" + hosts["codex"].read_text())
+    assert run("import", "--replace") == 0 and "new" not in read_document(hosts["claude-code"])["mcpServers"]
+    assert [run("uninstall", host) for host in hosts] == [0, 0, 0]
+    assert expected == {host: read_document(path) for host, path in hosts.items()}
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "a", "env": {"TOKEN": "hunter2"}},
+        {"command": "a", "env": {"TOKEN": "${MINE:-hunter2}"}},
+        {"command": "a", "env": {"DSN": "postgres://${USER}:hunter2@db/x"}},
+        {"command": "a", "args": ["--api-key", "hunter2"]},
+        {"command": "a --password=hunter2"},
+        {"command": "docker", "args": ["run", "-e", "API_TOKEN=hunter2"]},
+        {"command": "a", "args": ["--header", "Authorization: Bearer hunter2"]},
+        {"command": "a", "args": ["--config", '{"apiKey": "hunter2"}']},
+        {"command": "sh", "args": ["-c", "a --token hunter2"]},
+        {"command": "a", "args": ["postgres://ann:hunter2@db/x", "sk-hunter2hunter2"]},
+        {"url": "http://127.0.0.1:1/mcp?key=hunter2", "headers": {"X-Team": "a-hunter2"}},
+        {"url": "http://127.0.0.1:1/s/hunter2hunter2hunter2/mcp"},
+        {
+            "url": "http://127.0.0.1:1",
+            "oauth": {"clientId": "a", "clientSecret": "hunter2", "issuer": "https://a"},
+        },
+    ],
+)
+def test_no_secret_is_copied_or_lost(tmp_path, capfd, entry):
+    assert run("import", write(tmp_path / "mcp.json", {"mcpServers": {"a": entry}})) == 0
+    assert "hunter2" not in (tmp_path / "ferrule.toml").read_text() + capfd.readouterr().err
+    env_file = tmp_path / read_document(tmp_path / "ferrule.toml")["env_file"]
+    assert "hunter2" in env_file.read_text() and env_file.stat().st_mode & 0o077 == 0
+
+
+def test_what_is_no_secret_stays_readable(tmp_path):
+    table = {
+        "command": ["npx", "-y", "@shop/server-notes@1.2.0", "--token", "${TOKEN}", "~/notes"],
+        "env": {"LEVEL": "debug", "API": "https://shop.example/v1", "KEY": "${KEY}"},
+    }
+    assert Secrets(tmp_path / "a.env", set()).take_from("a", table) == table
+
+
+@given(st.lists(st.text("a\\\"'#$ \né", min_size=1).map("a{}".format), min_size=2, max_size=2))
+def test_any_secret_is_read_back_as_it_was(tmp_path, values):
+    (tmp_path / "a.env").unlink(missing_ok=True)
+    secrets, env = Secrets(tmp_path / "a.env", set()), dict(zip(["A_KEY", "B_KEY"], values, strict=True))
+    secrets.take_from("a", {"env": env})
+    secrets.save()
+    assert read_env_file(secrets.file) == env
+
+
+def test_a_projects_config_is_imported_only_by_name(tmp_path, monkeypatch, capfd):
+    entry = {"command": sys.executable, "args": ["${workspaceFolder}/a.py"], "env": {"A": "${input:api-key}"}}
+    path = write(tmp_path / "project/.vscode/mcp.json", {"servers": {"a": entry}})
+    monkeypatch.chdir(tmp_path / "project")
+    assert run("import") == 2 and "Name it to import a" in capfd.readouterr().err
+    assert run("import", path, "--output", "../all.toml", "--replace") == 0
+    assert read_document(tmp_path / "all.toml")["skills"]["a"] == {
+        "command": [sys.executable, f"{tmp_path}/project/a.py"],
+        "env": {"A": "${API_KEY}"},
+        "cwd": str(tmp_path / "project"),
+    }
+    assert read_document(path)["servers"]["ferrule"]["env"] == {"API_KEY": "${input:api-key}"}
+
+
+def test_claude_codes_servers_for_this_and_other_projects(tmp_path, capfd):
+    projects = {
+        tmp_path.as_posix(): {"mcpServers": {"here": SERVER}},
+        "/a": {"mcpServers": {"there": SERVER}},
+    }
+    path = write(tmp_path / ".claude.json", {"projects": projects})
+    assert run("import", "--replace") == 0 and "there: it belongs to /a" in capfd.readouterr().err
+    document = read_document(path)
+    assert list(document["mcpServers"]) == ["ferrule"]
+    assert [list(project["mcpServers"]) for project in document["projects"].values()] == [[], ["there"]]
+
+
+def test_an_existing_config_and_an_existing_entry_stay(tmp_path, hosts):
+    mine = '# Mine\n[skills.memory]\n\n[policy]\ndeny = ["memory_forget"]\n'
+    output = write(tmp_path / "ferrule.toml", mine)
+    assert run("install", "claude-code", "web") == run("import", hosts["claude-code"], "--replace") == 0
+    servers = read_document(hosts["claude-code"])["mcpServers"]
+    assert mine in output.read_text()
+    assert (servers["ferrule"]["args"][-1], servers["ferrule-gateway"]["args"][-1]) == ("web", str(output))
+    assert run("import", hosts["gemini"], "--output", hosts["codex"]) == 2
