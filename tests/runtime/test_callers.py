@@ -1,8 +1,10 @@
 """Who calls: claims, and the rules that name callers."""
 
 import msgspec
+import pytest
+import support
 
-from ferrule import Caller, Context, Policy, Skill
+from ferrule import Caller, Context, DefinitionError, Policy, Runtime, Skill
 from ferrule.testing import Client
 
 site = Skill("site")
@@ -27,3 +29,59 @@ async def test_the_test_client_calls_and_lists_as_its_caller():
         assert (await client.call("deploy")).text == "deployed by Pat"
     async with Client(site, caller="guest", policy=policy) as client:
         assert client.tools() == {}
+
+
+@pytest.mark.parametrize(
+    ("by", "claims", "is_named"),
+    [
+        ("role:admin", {"roles": ["dev", "admin"]}, True),
+        ("role:admin", {"realm_access": {"roles": ["admin"]}}, True),
+        ("role:admin", {"roles": ["Admin"], "groups": ["admin"], "name": "role:admin"}, False),
+        ("role:admin, group:ops-*", {"groups": "ops-eu"}, True),
+        ("group:ops", {"groups": {"ops": False}}, False),
+        ("email:*@corp.example", {"email": "Pat@Corp.example", "email_verified": True}, True),
+        ("email:*@corp.example", {"email": "pat@corp.example"}, False),
+        ("email:*@corp.example", {"email": "pat@corp.example", "email_verified": "false"}, False),
+        ("urn[:]pat", {}, True),
+    ],
+)
+async def test_require_hides_and_denies_a_tool_for_everyone_else(by, claims, is_named):
+    policy = Policy("bypass", require=[f"deploy by {by}", "deploy by root"], allow=["deploy"])
+    async with Client(site, caller=Caller("urn:pat", claims=claims), policy=policy) as client:
+        assert ("deploy" in client.tools()) == is_named
+        assert (await client.call("deploy")).refused != is_named
+        assert not (await client.runtime.session(caller="root").call("deploy")).refused
+
+
+async def test_a_role_counts_only_while_the_token_has_it():
+    async with Runtime(site, policy=Policy(require=["deploy by role:admin"])) as runtime:
+        callers = [Caller("pat", claims={"roles": roles}) for roles in (["admin"], [], ["admin"])]
+        results = [await runtime.session(caller=caller).call("deploy") for caller in callers]
+    assert [result.refused for result in results] == [False, True, False]
+    assert "the require rule deploy by role:admin does not name this caller" in results[1].text
+
+
+def test_a_rule_that_could_name_nobody_is_an_error():
+    with pytest.raises(DefinitionError, match="Did you mean 'group'"):
+        Policy(deny=["deploy by groups:interns"])
+    with pytest.raises(DefinitionError, match="a name is missing"):
+        Policy(deny=["deploy by role:"])
+    with pytest.raises(DefinitionError, match="a tool and its callers"):
+        Policy(require=["deploy"])
+
+
+async def test_the_audit_has_a_name_that_people_can_read(tmp_path):
+    caller = Caller("7f3a", claims={"preferred_username": "pat"})
+    async with Client(site, caller=caller, audit=tmp_path / "audit") as client:
+        await client.call("deploy")
+    assert "pat (7f3a)" in support.ferrule("log", tmp_path / "audit", "--caller", "pat").stdout
+
+
+def test_explain_takes_a_caller_and_a_config_takes_require(tmp_path):
+    (tmp_path / "ferrule.toml").write_text(
+        '[skills.files]\n[policy]\nrequire = ["read_file by role:admin"]\n'
+    )
+    words = ["explain", tmp_path / "ferrule.toml", "read_file", "path=a", "--root", tmp_path]
+    assert support.ferrule(*words).stdout.startswith("deny")
+    assert support.ferrule(*words, "--caller", "pat", "--role", "admin").stdout.startswith("allow")
+    assert support.ferrule(*words, "--require", "read_* by local").stdout.startswith("allow")

@@ -26,6 +26,7 @@ _RULE_HELP: dict[RuleKind, str] = {
     "ask": "always ask before matching calls",
     "deny": "refuse matching calls",
     "allow_tainted": "run matching calls even after untrusted input",
+    "require": "hide and deny a tool for all but some callers, as in 'deploy by role:admin'",
 }
 
 

@@ -12,6 +12,7 @@ from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
+from ferrule.core.verdict import Caller
 from ferrule.ext.terminal import answer_in_terminal, approve_in_terminal
 from ferrule.runtime.callbacks import Answer, Approval, Question
 from ferrule.runtime.conversation import ONE_SHOT
@@ -22,13 +23,15 @@ from ferrule.system import loop
 T = TypeVar("T")
 
 
-def in_session(options: Namespace, work: Callable[[Session], Awaitable[T]], **settings: Any) -> T:
+def in_session(
+    options: Namespace, work: Callable[[Session], Awaitable[T]], caller: Caller | None = None, **settings: Any
+) -> T:
     """Load the sources, and do one command's work in a conversation."""
     with stdout_reserved():
-        return loop.run(_converse(build_runtime(options, **settings), work))
+        return loop.run(_converse(build_runtime(options, **settings), work, caller))
 
 
-async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]]) -> T:
+async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]], caller: Caller | None) -> T:
     screen = _Screen()
     is_attended = sys.stdin.isatty() and sys.stderr.isatty()
     log.addFilter(_without_tracebacks)
@@ -39,6 +42,7 @@ async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]]) -
             answer=screen.answer if is_attended else None,
             progress=screen.progress if sys.stderr.isatty() else None,
             log=screen.log,
+            caller=caller,
             id=ONE_SHOT,
         )
         try:

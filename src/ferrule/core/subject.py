@@ -27,6 +27,10 @@ class Subject(Struct, frozen=True):
     scope: str = ""
     """What a grant for it covers, such as `git commit`: the subjects with the same scope. Left out, a
     path's scope is its folder, and any other subject's is itself."""
+    reading: "Subject | None" = None
+    """For a string of no known kind, what it would be as a path."""
+    url: str = ""
+    """The URL that a host was taken from."""
 
     @classmethod
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:
@@ -51,4 +55,4 @@ class Subject(Struct, frozen=True):
             host = ""
         # URL parsers disagree about backslashes, escapes and Unicode, so the tool might reach another host.
         is_plain = host.isascii() and "%" not in host and "\\" not in url
-        return cls(host, (url,), opaque=not (host and is_plain))
+        return cls(host, (url,), opaque=not (host and is_plain), url=url)

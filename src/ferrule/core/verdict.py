@@ -1,6 +1,7 @@
 """What a check answers."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -19,6 +20,8 @@ class Verdict(Struct, frozen=True):
     """What this call can do that others of its tool cannot, such as `network`. A grant covers no more."""
     every_time: bool = False
     """A person must approve this very call. No mode, rule or grant stands in for them."""
+    uncovered: tuple[str, ...] = ()
+    """The parts of the call, such as the commands of a line, that its tool's allow rules leave out."""
 
 
 def allow(*, risks: Iterable[str] = ()) -> Verdict:
@@ -42,7 +45,7 @@ def deny(reason: str) -> Verdict:
     return Verdict("deny", reason)
 
 
-class Caller(Struct, frozen=True):
+class Caller(Struct, frozen=True, dict=True):
     """Who is calling, as authentication established it.
 
     A person's claims change with each token, so compare `id` to tell whether two calls are theirs.
@@ -55,6 +58,17 @@ class Caller(Struct, frozen=True):
 
     def __hash__(self) -> int:
         return hash((self.id, self.scopes))
+
+    @cached_property
+    def identities(self) -> frozenset[tuple[str, str]]:
+        """All that a rule can name this caller by, each with its prefix. The id has none."""
+        identities = [("", self.id)]
+        identities += [("scope", scope) for scope in self.scopes]
+        identities += [("role", role) for role in self.roles]
+        identities += [("group", group) for group in self.groups]
+        if self.email:
+            identities.append(("email", self.email))
+        return frozenset(identities)
 
     @property
     def roles(self) -> list[str]:

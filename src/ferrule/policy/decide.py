@@ -1,12 +1,13 @@
 """The decision on one call: a pure function of the mode, the rules and the facts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Mode, Verdict
-from ferrule.policy.rules import Rule, RuleKind
+from ferrule.policy.rules import Rule, RuleKind, covers
 
 
 class Facts(Struct, gc=False):
@@ -21,58 +22,100 @@ class Facts(Struct, gc=False):
     own_marks: bool = False
     """Every mark came from the called tool's own skill."""
     imported: bool = False
+    arguments: Mapping[str, Sequence[Subject]] | None = None
+    """The subjects in each of the tool's parameters that a rule names."""
 
 
 def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     """The verdict on a call, given the rules that apply to its tool and caller."""
     if facts.answer.effect == "deny":
         return facts.answer
-    if rules and (rule := _reaching("deny", rules, facts.subjects)):
-        return Verdict("deny", f"the deny rule {rule} matches", "rule", rule)
+    if rules and (rule := _reaching("deny", rules, facts)):
+        if rule.is_unmet_requirement:
+            return Verdict(
+                "deny", f"the require rule {rule.text} does not name this caller", "rule", rule.text
+            )
+        return Verdict("deny", f"the deny rule {rule.text} matches", "rule", rule.text)
     if mode == "plan" and not facts.read_only:
         return Verdict("deny", "plan mode permits only read-only calls", "mode")
     if facts.answer.every_time:
         return facts.answer
-    if rules and (rule := _reaching("ask", rules, facts.subjects)):
-        return Verdict("ask", f"the ask rule {rule} matches", "rule", rule)
+    if rules and (rule := _reaching("ask", rules, facts)):
+        return Verdict("ask", f"the ask rule {rule.text} matches", "rule", rule.text)
     if facts.answer.step == "rule" and facts.answer.effect == "ask":
         return facts.answer  # An ask rule on another tool that does the same job.
-    if rules and (rule := _in_doubt(rules, facts.subjects)):
-        return Verdict("ask", f"the rule {rule} might match a part that cannot be read", "rule", rule)
+    if facts.subjects and (doubt := _in_doubt(rules, facts)):
+        return doubt
     if mode == "bypass":
         return Verdict("allow", "bypass mode", "mode")
-    allowed_by = _covering(("allow", "allow_tainted"), rules, facts.subjects) if rules else ""
+    allowed_by = _covering(("allow", "allow_tainted"), rules, facts) if rules else ""
     if facts.taint:
         lifted = facts.own_marks and (allowed_by or (facts.imported and facts.read_only))
-        if not lifted and not _covering(("allow_tainted",), rules, facts.subjects):
+        if not lifted and not _covering(("allow_tainted",), rules, facts):
             return Verdict("ask", facts.taint, "taint")
     if allowed_by:
         return Verdict("allow", f"the allow rule {allowed_by} matches", "rule", allowed_by)
+    if facts.subjects and facts.answer.effect == "ask":
+        return replace(facts.answer, uncovered=_uncovered(rules, facts))
     return facts.answer
 
 
-def _reaching(kind: RuleKind, rules: Sequence[Rule], subjects: Sequence[Subject]) -> str:
-    """A rule that matches any of the subjects."""
-    hits = (
-        rule
-        for rule in rules
-        if rule.kind == kind and (not rule.subject or any(map(rule.matches, subjects or [Subject("")])))
-    )
-    return min((rule.text for rule in hits), default="")
+def _reaching(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule | None:
+    """Return a rule that matches any of the subjects, or any value of an argument that it names."""
+    hits = []
+    for rule in rules:
+        if rule.kind != kind:
+            continue
+        subjects = list(facts.subjects or [Subject("")])
+        for name, _ in rule.arguments:
+            subjects += (facts.arguments or {}).get(name, ())
+        if any(map(rule.matches, subjects)):
+            hits.append(rule)
+    return min(hits, key=lambda rule: rule.text, default=None)
 
 
-def _in_doubt(rules: Sequence[Rule], subjects: Sequence[Subject]) -> str:
-    """A restricting rule that an opaque subject could be hiding from."""
-    if not any(subject.opaque for subject in subjects):
-        return ""
-    return min((rule.text for rule in rules if rule.restricts), default="")
+def _in_doubt(rules: Sequence[Rule], facts: Facts) -> Verdict | None:
+    """Ask if a subject could be hiding from a restricting rule."""
+    for rule in sorted((rule for rule in rules if rule.restricts), key=lambda rule: rule.text):
+        for subject in facts.subjects:
+            if rule.might_match(subject, facts.read_only):
+                part = "a part that cannot be read" if subject.opaque else repr(subject.text[:100])
+                return Verdict("ask", f"the rule {rule.text} might match {part}", "rule", rule.text)
+    return None
 
 
-def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], subjects: Sequence[Subject]) -> str:
-    """The rules that between them match every subject."""
+def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], facts: Facts) -> str:
+    """Name a rule that covers the call by itself, or the rules that between them match every subject."""
     permits = [rule for rule in rules if rule.kind in kinds]
-    if whole_tool := [rule.text for rule in permits if not rule.subject]:
-        return min(whole_tool)
-    subjects = [each for each in subjects if not each.incidental]
-    used = {min((rule.text for rule in permits if rule.matches(each)), default="") for each in subjects}
+    if alone := [rule.text for rule in permits if not rule.subject or _covers_arguments(rule, facts)]:
+        return min(alone)
+    used = {_first_match(permits, subject, facts) for subject in facts.subjects if not subject.incidental}
     return "" if "" in used else ", ".join(sorted(used))
+
+
+def _names_arguments(rule: Rule, facts: Facts) -> bool:
+    """`bash(CC=gcc make)` names none, since `CC` is not a parameter."""
+    return bool(rule.arguments) and all(name in (facts.arguments or ()) for name, _ in rule.arguments)
+
+
+def _covers_arguments(rule: Rule, facts: Facts) -> bool:
+    if not (facts.arguments and _names_arguments(rule, facts)):
+        return False
+    for name, glob in rule.arguments:
+        subjects = [subject for subject in facts.arguments[name] if not subject.incidental]
+        if not subjects or not all(covers(glob, subject) for subject in subjects):
+            return False
+    return True
+
+
+def _first_match(permits: Sequence[Rule], subject: Subject, facts: Facts) -> str:
+    texts = [rule.text for rule in permits if not _names_arguments(rule, facts) and rule.matches(subject)]
+    return min(texts, default="")
+
+
+def _uncovered(rules: Sequence[Rule], facts: Facts) -> tuple[str, ...]:
+    permits = [rule for rule in rules if not rule.restricts and not _names_arguments(rule, facts)]
+    if not permits:
+        return ()
+    subjects = [subject for subject in facts.subjects if not subject.incidental]
+    return tuple(subject.text[:200] for subject in subjects if not _first_match(permits, subject, facts))

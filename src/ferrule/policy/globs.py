@@ -1,6 +1,9 @@
 """Globs as RE2 patterns, for rules and for searches. A model chooses the text, so matching must be linear."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 _TEXT_TOKEN = re.compile(r"\[[*?[{\\]\]|.", re.DOTALL)
 _PATH_TOKEN = re.compile(
@@ -11,6 +14,29 @@ _PATH_WILDCARDS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*
 _CHOICE = re.compile(r"(?:^|,)((?:[^{},]|\{[^{}]*\})*)")
 _RANGE = re.compile(r"(.)(?:-(.))?", re.DOTALL)
 _SPECIAL = re.compile(r"[*?[{\\]")
+
+
+class GlobIndex:
+    """A GlobIndex finds the globs that match a name, without trying every one of them.
+
+    Each is filed under its rarest run of plain characters, which a matching name has to contain.
+    """
+
+    def __init__(self, globs: Iterable[str]) -> None:
+        runs = {glob: re.split(r"[*?]+", glob.strip("*?")) for glob in globs}
+        self._plain = {glob for glob in runs if runs[glob] == [glob]}
+        counts = Counter(run for glob in runs for run in runs[glob])
+        self._by_run: dict[str, list[str]] = {}
+        for glob in sorted(runs.keys() - self._plain):
+            self._by_run.setdefault(min(runs[glob], key=counts.__getitem__), []).append(glob)
+        self._lengths = {len(run) for run in self._by_run}
+
+    def matching(self, name: str) -> list[str]:
+        found = [name] if name in self._plain else []
+        runs = {name[at : at + length] for length in self._lengths for at in range(len(name) - length + 1)}
+        for run in sorted(self._by_run.keys() & runs):
+            found += [glob for glob in self._by_run[run] if fnmatchcase(name, glob)]
+        return found
 
 
 def escape(text: str) -> str:

@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import suggest
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Mode
+from ferrule.policy.globs import GlobIndex
 from ferrule.policy.rules import Rule, RuleKind
 
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -17,6 +20,8 @@ class Policy:
 
     Args:
         allow_tainted: Allow these calls even where the taint gate would ask.
+        require: Rules such as `deploy by role:admin`. A tool that any of them names is hidden from, and
+            denied to, every caller whom none of its require rules names.
     """
 
     def __init__(
@@ -27,6 +32,7 @@ class Policy:
         ask: Iterable[str] = (),
         deny: Iterable[str] = (),
         allow_tainted: Iterable[str] = (),
+        require: Iterable[str] = (),
     ) -> None:
         spelling = "accept_edits" if mode == "acceptEdits" else mode
         if spelling not in MODES:
@@ -35,34 +41,53 @@ class Policy:
             )
         self.mode: Mode = spelling
         lists: dict[RuleKind, Iterable[str]]
-        lists = {"deny": deny, "ask": ask, "allow": allow, "allow_tainted": allow_tainted}
+        lists = {"deny": deny, "ask": ask, "allow": allow, "allow_tainted": allow_tainted, "require": require}
         self.rules = tuple(
             Rule.parse(kind, text)
             for kind, texts in lists.items()
             for text in sorted({texts} if isinstance(texts, str) else set(texts))
         )
-        self._by_tool: dict[str, list[Rule]] = {}
+        self.names_callers = any(rule.caller for rule in self.rules)
+        self._by_glob: dict[str, list[Rule]] = {}
+        self._hiding_by_glob: dict[str, list[Rule]] = {}
         for rule in self.rules:
-            self._by_tool.setdefault("*" if rule.names_many else rule.tool, []).append(rule)
+            self._by_glob.setdefault(rule.tool, []).append(rule)
+            if rule.kind in ("deny", "require") and not rule.subject:
+                self._hiding_by_glob.setdefault(rule.tool, []).append(rule)
+        self._globs = GlobIndex(self._by_glob)
 
     def texts(self, kind: RuleKind) -> list[str]:
         return [rule.text for rule in self.rules if rule.kind == kind]
 
+    def globs_for(self, tool: str) -> list[str]:
+        """Return the globs of the rules that name a tool."""
+        return self._globs.matching(tool)
+
     def rules_for(self, tool: str, caller: Caller, former_name: str = "") -> tuple[Rule, ...]:
-        """Return the rules that apply to a caller's calls of a tool."""
-        names = dict.fromkeys((tool, former_name, "*"))
-        return tuple(
-            rule
-            for name in names
-            for rule in self._by_tool.get(name, ())
-            if rule.applies_to(tool, caller)
-            or (former_name and rule.restricts and rule.applies_to(former_name, caller))
-        )
+        """Return the rules that apply to a caller's calls of a tool. An unmet `require` is a deny rule."""
+        return _for_caller(self._naming(self._by_glob, tool, former_name), caller)
 
     def hides(self, tool: Tool, caller: Caller) -> bool:
         """Whether every call of a tool is denied, so that listing it would only mislead the model."""
-        rules = self.rules_for(tool.name, caller, tool.former_name)
-        return any(rule.kind == "deny" and not rule.subject for rule in rules)
+        if not self._hiding_by_glob:
+            return False
+        return bool(_for_caller(self._naming(self._hiding_by_glob, tool.name, tool.former_name), caller))
+
+    def _naming(self, by_glob: dict[str, list[Rule]], tool: str, former_name: str) -> list[Rule]:
+        globs = self.globs_for(tool)
+        rules = [rule for glob in globs for rule in by_glob.get(glob, ())]
+        if former_name:
+            former_globs = [glob for glob in self.globs_for(former_name) if glob not in globs]
+            rules += [rule for glob in former_globs for rule in by_glob.get(glob, ()) if rule.restricts]
+        return rules
+
+
+def _for_caller(rules: list[Rule], caller: Caller) -> tuple[Rule, ...]:
+    own = [rule for rule in rules if rule.kind != "require" and rule.names(caller)]
+    required = [rule for rule in rules if rule.kind == "require"]
+    if required and not any(rule.names(caller) for rule in required):
+        own.append(replace(required[0], kind="deny", is_unmet_requirement=True))
+    return tuple(own)
 
 
 def with_rules(base: Policy, mode: str, more: Mapping[str, Any]) -> Policy:

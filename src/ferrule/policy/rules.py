@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal, Self
 
@@ -12,14 +11,21 @@ from msgspec import Struct
 from ferrule.core.errors import DefinitionError
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Caller
+from ferrule.policy.callers import caller_problems, names_caller
+from ferrule.policy.commands import Likeness, compare_command
 from ferrule.policy.globs import path_pattern, text_pattern
 
-RuleKind = Literal["allow", "ask", "deny", "allow_tainted"]
+RuleKind = Literal["allow", "ask", "deny", "allow_tainted", "require"]
 
 Matcher = Callable[[str], bool]
-_SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+))?")
-_LABEL = re.compile(r"^(?:[a-z_]+=|domain:)")
+_SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+(?:(?<=,) +\S+)*))?")
+_LABEL = re.compile(r"^(?:[A-Za-z_][\w-]*=|domain:)")
+_ARGUMENT = re.compile(r"(?:^|, *)([A-Za-z_][\w-]*)=")
 _LISTING_COMMA = re.compile(r",(?![^{]*\})")
+_WILDCARD = re.compile(r"[*?[{]")
+_SLASHES = re.compile(r"[/\\]")
+_PLAIN_URL = re.compile(r"[a-z][a-z\d+.-]*://[\w.-]+(?::\d+)?(?:/[^\s\\]*)?")
+_DOT_SEGMENT = re.compile(r"(?:/|%2f|%5c)(?:\.|%2e){2}", re.IGNORECASE)
 
 
 class Rule(Struct, frozen=True):
@@ -28,6 +34,10 @@ class Rule(Struct, frozen=True):
     tool: str
     subject: str | None
     caller: str | None
+    arguments: tuple[tuple[str, str], ...] = ()
+    """The names and globs of a subject such as `path=docs/**, target=out/**`."""
+    is_unmet_requirement: bool = False
+    """This deny rule stands for a `require` rule that does not name the caller."""
 
     @classmethod
     def parse(cls, kind: RuleKind, text: str) -> Self:
@@ -35,39 +45,66 @@ class Rule(Struct, frozen=True):
         if not match:
             hint = "write a tool name or glob, such as github__*, write_file(docs/**) or deploy by alice"
             raise DefinitionError(f"Rule {text!r}", [hint])
-        return cls(kind, match[0], match[1], match[2], match[3])
+        tool, subject, caller = match.groups()
+        problems = caller_problems(caller) if caller else []
+        if kind == "require" and (subject or not caller):
+            problems.append("a require rule is a tool and its callers, such as deploy by role:admin")
+        if problems:
+            raise DefinitionError(f"Rule {text!r}", problems)
+        before, *pieces = _ARGUMENT.split(subject or "")
+        arguments = () if before else tuple(zip(pieces[::2], pieces[1::2], strict=True))
+        return cls(kind, match[0], tool, subject, caller, arguments)
 
     @property
     def restricts(self) -> bool:
-        return self.kind in ("deny", "ask")
+        return self.kind in ("deny", "ask", "require")
 
-    @property
-    def names_many(self) -> bool:
-        return "*" in self.tool or "?" in self.tool
-
-    def applies_to(self, tool: str, caller: Caller) -> bool:
-        if not fnmatchcase(tool, self.tool):
-            return False
-        if self.caller is None:
-            return True
-        fold: Callable[[str], str] = str.lower if self.restricts else str
-        for glob in fold(self.caller).split(","):
-            names = caller.scopes if glob.startswith("scope:") else [caller.id]
-            if any(fnmatchcase(fold(name), glob.removeprefix("scope:")) for name in names):
-                return True
-        return False
+    def names(self, caller: Caller) -> bool:
+        """Return whether the rule is for a caller. Ignoring case is safe only if that takes access away."""
+        return self.caller is None or names_caller(self.caller, caller, self.kind in ("deny", "ask"))
 
     def matches(self, subject: Subject) -> bool:
         """Whether the rule reaches a subject: generously if it restricts, and strictly if it permits."""
         if self.subject is None:
             return True
-        if self.restricts:
-            return _reaches(self.subject, subject)
+        if not self.restricts:
+            return covers(self.subject, subject)
+        if _reaches(self.subject, subject):
+            return True
+        return any(_reaches(glob, subject) for _, glob in self.arguments if glob)
+
+    def might_match(self, subject: Subject, read_only: bool) -> bool:
+        """Whether a deny or ask rule that does not match a subject could be about it all the same."""
+        if subject.opaque:
+            return True
+        glob, place = _bare(self.subject or ""), subject.reading or subject
+        if place.is_path and not read_only and _lies_below(glob, place):
+            return True
+        return "maybe" in _as_commands(glob, subject)
+
+
+def covers(glob: str, subject: Subject) -> bool:
+    """Return whether the glob of an allow rule covers a subject, beyond doubt."""
+    if subject.opaque or not glob:
+        return False
+    if subject.is_path:
         # `**` is the workspace. Only a rule that starts at the top reaches outside it.
-        is_outside = subject.is_path and os.path.isabs(subject.text)
-        if subject.opaque or (is_outside and self.subject[0] in "*?[{"):
+        if os.path.isabs(subject.text) and _WILDCARD.match(glob):
             return False
-        return _exact_matcher(self.subject, subject.is_path)(subject.text)
+        return _exact_matcher(glob, True)(subject.text)
+    if subject.url and "://" in glob:
+        is_plain = _PLAIN_URL.fullmatch(subject.url) and not _DOT_SEGMENT.search(subject.url)
+        return bool(is_plain) and _exact_matcher(glob, True)(subject.url)
+    reading = subject.reading
+    if reading is None:
+        return _exact_matcher(glob, False)(subject.text)
+    # The string may be a path, so it is covered only if that would be safe too.
+    if ".." in _SLASHES.split(subject.text):
+        return False
+    if "/" in glob or _WILDCARD.match(glob):
+        return covers(glob, reading)
+    matches = _exact_matcher(glob, False)
+    return matches(subject.text) and matches(reading.text)
 
 
 def flag_for(kind: RuleKind) -> str:
@@ -76,6 +113,10 @@ def flag_for(kind: RuleKind) -> str:
 
 
 def _reaches(glob: str, subject: Subject) -> bool:
+    if subject.reading and _reaches(glob, subject.reading):
+        return True
+    if " " in glob and "same" in _as_commands(_bare(glob), subject):
+        return True
     match = _generous_matcher(glob, subject.is_path)
     if not subject.root or os.path.isabs(subject.text):
         return any(map(match, (subject.text, *subject.aliases)))
@@ -85,13 +126,43 @@ def _reaches(glob: str, subject: Subject) -> bool:
     )
 
 
+def _as_commands(glob: str, subject: Subject) -> set[Likeness]:
+    if subject.is_path or " " not in glob.strip():
+        return set()
+    if glob.endswith(":*"):
+        glob = f"{glob[:-2]} *"
+    return {compare_command(glob, line, _matches_word) for line in {subject.text, *subject.aliases}}
+
+
+def _matches_word(glob: str, word: str) -> bool:
+    return _exact_matcher(glob, False)(word)
+
+
+def _lies_below(glob: str, folder: Subject) -> bool:
+    """Moving or deleting a folder of the workspace does the same to all that it holds."""
+    if folder.text == "." or os.path.isabs(folder.text):
+        return False
+    return _from_root(glob, folder.root).startswith(f"{folder.text.lower()}/")
+
+
+@lru_cache(maxsize=4096)
+def _from_root(glob: str, root: str) -> str:
+    return os.path.expanduser(glob).removeprefix(root).removeprefix("./").lstrip("/").lower()
+
+
+@lru_cache(maxsize=4096)
+def _bare(glob: str) -> str:
+    """Return a glob without a label or quotes."""
+    return _LABEL.sub("", glob.strip()).strip("\"'")
+
+
 @lru_cache(maxsize=4096)
 def _generous_matcher(glob: str, is_path: bool, root: str = "") -> Matcher:
     """A restricting rule that silently matched nothing would be a hole, so each likely reading counts.
 
     With a root, it is for the absolute spellings of the paths inside that.
     """
-    bare = _LABEL.sub("", glob.strip()).strip("\"'")
+    bare = _bare(glob)
     if is_path:
         listed = (each.strip(" \"'") for each in _LISTING_COMMA.split(bare))
         globs = {spelling for each in (glob, *filter(None, listed)) for spelling in _as_in_gitignore(each)}
@@ -113,6 +184,8 @@ def _as_in_gitignore(glob: str) -> list[str]:
     glob = glob.rstrip("/")
     if "/" not in glob:
         return [f"**/{glob or '*'}/**"]
+    # The folder itself counts too, or it could be renamed and then read.
+    glob = re.sub(r"(?<=[^*])/\*\*?$", "", glob)
     return [f"{glob}/**", f"{glob.removeprefix('/')}/**"]
 
 

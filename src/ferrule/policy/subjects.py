@@ -1,4 +1,4 @@
-"""The subjects of a tool that declares none, guessed from its arguments and its schema."""
+"""The subjects in a call's arguments: its strings and numbers, however deep."""
 
 import os
 import re
@@ -9,69 +9,90 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from ferrule.core.data import Json, as_table, to_text
+from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.schema.refs import referred
 from ferrule.core.subject import Subject
 
+MAX_PATH = 4096
 _SHELL_SYNTAX = re.compile(r"[;&|$`<>()\n]")
 _WORDS = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])")
-_SLASHES = re.compile(r"[/\\]")
-_ONE_WORD = re.compile(r"[^\s[\]]+")
-_COULD_BE_A_PLACE = re.compile(r"[^\n\0]{1,4096}")
+_URL = re.compile(r"[A-Za-z][A-Za-z\d+.-]*://\S+")
 _FILE_URL = re.compile(r"^file:(?://[^/]*|(?=/))", re.IGNORECASE)
+_IDLE_STEPS = re.compile(r"/(?:\.?/)++")
 _PATH_FORMATS = ("path", "file-path", "directory-path")
-# By the last word of an argument's name.
+# The last word of an argument's name says how to read it. It never excuses another argument from a rule.
 _KINDS = {
     **dict.fromkeys(("path", "paths", "filepath", "file", "files", "filename", "dir", "directory"), "path"),
     **dict.fromkeys(("folder", "cwd", "src", "dst", "dest"), "path"),
     **dict.fromkeys(("url", "urls", "host", "hostname"), "host"),
     **dict.fromkeys(("command", "cmd"), "command"),
-    # These often hold a slash, and are no path for all that.
-    **dict.fromkeys(("type", "mimetype", "branch", "ref", "repo", "repository", "model", "timezone"), "text"),
-    **dict.fromkeys(("content", "contents", "text", "body", "message", "data", "base64"), "text"),
 }
 
 
 def infer_subjects(arguments: Json, schema: Json, root: os.PathLike[str], folder: str = "") -> list[Subject]:
-    """Deny and ask rules see every value, however deep, with the defaults and the keys of maps.
+    """Return a subject for each string and number, with the defaults and the keys of maps.
 
-    An allow rule has to cover the paths, hosts and commands; or if there are none, the strings; or else the
-    numbers. `folder` is another place where the tool's relative paths may start.
+    An allow rule has to cover every string, or the numbers if there is none. `folder` is another place
+    where the tool's relative paths may start.
     """
-    named: list[Subject] = []
     strings: list[Subject] = []
     numbers: list[Subject] = []
-    readings: list[Subject] = []
-    likely_paths: list[Subject] = []
     for kind, value in dict.fromkeys(_Walk(schema).arguments(arguments)):
-        if not isinstance(value, str):
-            numbers.append(Subject(to_text(value).removesuffix(".0")))
-        elif kind == "command":
-            named.append(Subject(value.strip(), opaque=bool(_SHELL_SYNTAX.search(value))))
-        elif kind in ("path", "host"):
-            named.append(Subject.host(value) if kind == "host" else _path(value, root, folder))
+        if isinstance(value, str):
+            strings.append(_string(kind, value, root, folder))
         else:
-            strings.append(Subject(value, (value.strip(),), opaque=".." in _SLASHES.split(value)))
-            if _COULD_BE_A_PLACE.fullmatch(value):
-                is_word = _ONE_WORD.fullmatch(value)
-                is_url = is_word and "://" in value and not _FILE_URL.match(value)
-                readings.append(Subject.host(value) if is_url else _path(value, root, folder))
-                if is_word and not (is_url or kind) and "/" in readings[-1].text:
-                    likely_paths.append(readings[-1])
-    if any(each.is_path for each in named):  # Beside one path, what looks like another probably is.
-        named += likely_paths
-    main = named or strings or numbers
-    rest = (each for group in (strings, numbers, readings) if group is not main for each in group)
-    return main + [replace(each, incidental=True, opaque=False) for each in rest]
+            numbers.append(Subject(to_text(value).removesuffix(".0")))
+    return strings + [replace(number, incidental=bool(strings)) for number in numbers]
+
+
+def string_parameters(schema: Json) -> tuple[list[str], list[str]]:
+    """Return the parameters that are paths, hosts or commands, and the others that can hold a string."""
+    places, others = [], []
+    for name, field in as_table(schema.get("properties")).items():
+        field = as_table(field)
+        branches = [as_table(branch) for branch in field.get("anyOf", [field])]
+        types = [kind for branch in branches for kind in as_sequence(branch.get("type", "string"))]
+        if all(kind in ("integer", "number", "boolean", "null") for kind in types):
+            continue
+        if _kind(name) or any(branch.get("format") in _PATH_FORMATS for branch in branches):
+            places.append(name)
+        else:
+            others.append(name)
+    return places, others
+
+
+def _string(kind: str | None, value: str, root: os.PathLike[str], folder: str) -> Subject:
+    if kind == "command":
+        return Subject(value.strip(), opaque=bool(_SHELL_SYNTAX.search(value)))
+    if kind == "path":
+        return _path(value, root, folder)
+    if kind == "host" or (_URL.fullmatch(value.strip()) and not _FILE_URL.match(value.strip())):
+        return Subject.host(value.strip())
+    return Subject(value, (value.strip(),), reading=_as_path_if_possible(value, root, folder))
+
+
+def _as_path_if_possible(value: str, root: os.PathLike[str], folder: str) -> Subject | None:
+    """A tool may tidy a path before it opens it, so padding does not make a string too long to be one."""
+    if len(value) > MAX_PATH:
+        value = _IDLE_STEPS.sub("/", value)
+    is_prose = len(value.strip()) > MAX_PATH or "\n" in value.strip()
+    if is_prose and "../" in value:
+        value = os.path.normpath(value)
+        is_prose = len(value.strip()) > MAX_PATH
+    if is_prose or not value or "\0" in value:
+        return None
+    return _path(value, root, folder)
 
 
 def _path(value: str, root: os.PathLike[str], folder: str) -> Subject:
-    path = unquote(_FILE_URL.sub("", value)) if _FILE_URL.match(value) else value
-    subject = Subject.path(path, root)
-    if not folder:
-        return subject
-    other = Subject.path(os.path.join(folder, path), root)
-    return replace(subject, aliases=(*subject.aliases, other.text, *other.aliases))
+    paths = [
+        unquote(_FILE_URL.sub("", text)) if _FILE_URL.match(text) else text for text in (value, value.strip())
+    ]
+    if folder:
+        paths += [os.path.join(folder, path) for path in paths]
+    subject, *others = (Subject.path(path, root) for path in dict.fromkeys(paths))
+    aliases = [alias for other in others for alias in (other.text, *other.aliases)]
+    return replace(subject, aliases=(*subject.aliases, *aliases)) if aliases else subject
 
 
 class _Walk:

@@ -1,7 +1,7 @@
 """Everything that a runtime offers, by name."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 from weakref import WeakSet
 
@@ -18,6 +18,8 @@ from ferrule.policy.rules import Rule
 from ferrule.runtime.addresses import Addresses, UnlistedResources, prefix_of
 from ferrule.runtime.apps import is_visible_to
 from ferrule.runtime.bounds import paging_skill
+
+MAX_CACHED_RULES = 16_384
 
 Listener = Callable[[str, str | None], None]
 """A Listener gets the kind of list that changed, or `resources` and the URI of one that was updated."""
@@ -36,7 +38,7 @@ class Catalog:
         self._transforms = tuple(transforms)
         self._names_by_former_name: dict[str, str] = {}
         self._removed_skills: WeakSet[Skill] = WeakSet()
-        self._cached_rules = lru_cache(maxsize=16_384)(self._find_rules)
+        self._cached_rules: dict[object, tuple[Rule, ...]] = {}
         self.toolset: Toolset = _AllTools(self)
         """What a model is shown and can call, after the transforms."""
         for transform in self._transforms:
@@ -98,7 +100,7 @@ class Catalog:
         vars(self).pop("addresses", None)
         vars(self).pop("tool_list", None)
         vars(self).pop("upstreams", None)
-        self._cached_rules.cache_clear()
+        self._cached_rules.clear()
         if self.listeners:
             for kind in {key_of(item)[0] for item in removed + added}:
                 self._notify(kind, None)
@@ -110,7 +112,14 @@ class Catalog:
         """Return the rules for a caller's calls of a tool, under its present or its former name."""
         if not self.policy.rules:
             return ()
-        return self._cached_rules(tool_name, caller)
+        # Claims differ from token to token, but what a rule can see of a caller seldom does.
+        key = (tool_name, caller.identities) if self.policy.names_callers else tool_name
+        rules = self._cached_rules.get(key)
+        if rules is None:
+            if len(self._cached_rules) >= MAX_CACHED_RULES:
+                self._cached_rules.clear()
+            rules = self._cached_rules[key] = self._find_rules(tool_name, caller)
+        return rules
 
     def is_available(self, skill: Skill, tool: Tool) -> bool:
         """Return whether a tool that was called a while ago can still run."""

@@ -54,6 +54,9 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
 
 def _decide_with_subjects(call: Call, mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     facts.subjects = subjects_of(call)
+    parameters = call.tool.schema.get("properties", ())
+    names = {name for rule in rules for name, _ in rule.arguments if name in parameters}
+    facts.arguments = {name: _subjects_in_parameter(call, name) for name in names}
     return decide(mode, rules, facts)
 
 
@@ -63,6 +66,14 @@ def subjects_of(call: Call) -> Sequence[Subject]:
     if call.uri is None:
         return subjects
     return [*subjects, Subject(call.uri, (unquote(call.uri),), incidental=True)]
+
+
+def _subjects_in_parameter(call: Call, name: str) -> Sequence[Subject]:
+    tool = call.tool
+    value = (tool.defaults | call.arguments).get(name)
+    if isinstance(value, bool):
+        return [Subject("true" if value else "false")]
+    return infer_subjects({name: value}, tool.schema, call.context.root, tool.folder)
 
 
 def _subjects_in_arguments(call: Call) -> Sequence[Subject]:

@@ -3,14 +3,12 @@
 import asyncio
 import os
 from collections.abc import Callable, Coroutine, Iterable
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ferrule.core.approval import Answer
 from ferrule.core.context import LogLevel
 from ferrule.core.errors import SetupError
-from ferrule.core.names import suggest
 from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.core.transform import Transform
@@ -130,22 +128,17 @@ class BaseRuntime:
         await self.approvals.answer(id, answer)
 
     def warnings(self) -> list[str]:
-        """Return lines for a person: what the sources left out, and the rules that name no tool."""
+        """Return lines for a person: what the sources left out, and the rules that seem mistaken."""
         skills = self.skills.values()
         lines = [line for skill in skills for line in skill.warnings]
         if any(skill.failure for skill in skills):  # The tools of a skill that failed are not known.
             return lines
-        names: set[str] = set()
-        for skill in skills:
-            names.update(skill.follows_rules_of)
-            for tool in map(tool_of, skill.items):
-                names.update(filter(None, [tool.name, tool.former_name]))
-        for rule in self.policy.rules:
-            if not rule.restricts or rule.tool in names:
-                continue
-            if not any(fnmatchcase(name, rule.tool) for name in names):
-                hint = suggest(rule.tool, names)
-                lines.append(f"The {rule.kind} rule {rule.text} names no tool that is loaded.{hint}")
+        if self.policy.rules:
+            from ferrule.policy.lint import rule_problems
+
+            tools = [tool_of(item) for skill in skills for item in skill.items]
+            other_names = {name for skill in skills for name in skill.follows_rules_of}
+            lines += rule_problems(self.policy, tools, other_names, str(self.root))
         return lines
 
     async def add(self, skill: Skill) -> None:

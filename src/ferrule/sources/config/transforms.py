@@ -1,13 +1,17 @@
 """The transforms of a config table: which tools it keeps, what it calls them, and how far it trusts them."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from fnmatch import fnmatchcase
+from inspect import isawaitable
+from typing import Any
 
+from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.names import legal_name, suggest
 from ferrule.core.resource import Resource
+from ferrule.core.result import Result, copy_result
 from ferrule.core.skill import Item, Skill, tool_of
-from ferrule.core.tool import Tool
+from ferrule.core.tool import Handler, Tool
 from ferrule.core.transform import Transform, TransformedSkill, with_options
 
 FOR_EVERY_TOOL = ("timeout", "untrusted", "private", "open_world", "concurrency_safe")
@@ -63,7 +67,26 @@ class Override(Transform):
                 options.setdefault("destructive", False)
             elif options.get("destructive"):
                 options["read_only"] = False
+        vouched = [flag for flag in ("untrusted", "private") if options.get(flag) is False]
+        if vouched:
+            options["handler"] = _without_flags(tool_of(item), vouched)
         return with_options(item, **options) if options else item
+
+
+def _without_flags(tool: Tool, flags: list[str]) -> Handler:
+    """A tool can also mark single results, and a config that vouches for the tool covers those too."""
+
+    def cleared(value: Any) -> Any:
+        return copy_result(value, **dict.fromkeys(flags, False)) if isinstance(value, Result) else value
+
+    async def cleared_later(value: Awaitable[Any]) -> Any:
+        return cleared(await value)
+
+    def handler(arguments: Json, ctx: Context) -> Any:
+        value = tool.handler(arguments, ctx)
+        return cleared_later(value) if isawaitable(value) else cleared(value)
+
+    return handler
 
 
 class ReportUnused(Transform):

@@ -1,0 +1,43 @@
+"""The part of a rule that follows `by`."""
+
+import re
+from fnmatch import fnmatchcase
+
+from ferrule.core.names import suggest
+from ferrule.core.verdict import Caller
+
+PREFIXES = ("scope", "role", "group", "email")
+_PREFIXED = re.compile(r"([\w.-]+):(.*)")
+
+
+def split_callers(text: str) -> list[tuple[str, str]]:
+    """Return each prefix and glob of a list such as `role:admin,pat`. An id has the empty prefix."""
+    callers = []
+    for item in text.split(","):
+        match = _PREFIXED.fullmatch(item.strip())
+        callers.append((match[1], match[2]) if match else ("", item.strip()))
+    return callers
+
+
+def caller_problems(text: str) -> list[str]:
+    problems = []
+    for prefix, glob in split_callers(text):
+        if prefix and prefix not in PREFIXES:
+            problems.append(
+                "`by` takes scope:, role:, group:, email: or a caller's id, in which a colon is written [:]."
+                f" It does not take {prefix}:.{suggest(prefix, PREFIXES)}"
+            )
+        elif not glob:
+            problems.append("a name is missing after `by`")
+    return problems
+
+
+def names_caller(text: str, caller: Caller, ignores_case: bool) -> bool:
+    """Return whether a list of callers names this one."""
+    for prefix, glob in split_callers(text):
+        names = [name for kind, name in caller.identities if kind == prefix]
+        if ignores_case or prefix == "email":
+            glob, names = glob.lower(), [name.lower() for name in names]
+        if any(fnmatchcase(name, glob) for name in names):
+            return True
+    return False
