@@ -85,11 +85,12 @@ def test_findings_fail_unless_they_are_notes_or_ignored(tmp_path):
     tools = saved(
         tmp_path / "list.json", {"name": "notes.read"}, {"name": "list_notes", "inputSchema": schema}
     )
-    status, findings, report = checked(tools)
+    assert checked(tools)[0] == 0  # Its author chose the name, and the user cannot change it.
+    status, findings, report = checked(tools, "--strict")
     assert status == 1 and "'notes.read'" in findings["illegal-name", "notes_read"]
     assert "$top" in findings["provider-loss", "gemini"] and [*report["losses"]["gemini"]] == ["list_notes"]
-    assert checked(tools, "--ignore", "illegal-name:other_*")[0] == 1
-    done = ferrule("check", tools, "--ignore", "illegal-name:notes_*")
+    assert checked(tools, "--strict", "--ignore", "illegal-name:other_*")[0] == 1
+    done = ferrule("check", tools, "--strict", "--ignore", "illegal-name:notes_*")
     assert (
         done.returncode == 0 and "To mend:" in done.stdout and "0 errors, 0 warnings, 2 notes" in done.stdout
     )
@@ -114,6 +115,29 @@ def test_the_default_skills_pass():
 def test_a_leak_fails_once_the_gate_is_lifted_for_a_sender(option, status):
     found, findings, _ = checked("files", "web", option)
     assert found == status == (("unguarded-leak-path", "all tools") in findings)
+
+
+def test_the_shell_is_a_way_to_leak_by_itself():
+    assert ("leak-path", "all tools") in checked("shell")[1]
+    assert ("unguarded-leak-path", "all tools") in checked("shell", "--allow", "bash")[1]
+
+
+def test_a_leak_that_only_some_callers_have_is_found():
+    options = ["--require", "web_fetch by role:dev", "--allow-tainted", "web_fetch by role:dev"]
+    assert ("unguarded-leak-path", "all tools") in checked("files", "web", *options)[1]
+
+
+def test_a_leak_within_one_server_is_found(tmp_path):
+    closed = {"name": "read_notes", "annotations": {"readOnlyHint": True, "openWorldHint": False}}
+    saved(tmp_path / "list.json", closed, {"name": "fetch_page", "annotations": {"readOnlyHint": True}})
+    (config := tmp_path / "ferrule.toml").write_text('[skills.up]\nsource = "list.json"\nprivate = true\n')
+    assert ("unguarded-leak-path", "all tools") in checked(config)[1]
+    assert ("leak-path", "all tools") in checked(config, "--ask", "fetch_page")[1]
+
+
+def test_a_rule_that_can_never_match_fails():
+    status, findings, _ = checked("files", "--allow", "wrte_file")
+    assert status == 1 and "Did you mean 'write_file'" in findings["rule-problem", "policy"]
 
 
 def test_too_many_tools_are_found(tmp_path):

@@ -11,6 +11,7 @@ from ferrule.core.names import MAX_LENGTH, legal_name
 from ferrule.core.tool import Tool
 from ferrule.providers.shapes import Reader, Shape
 
+MAX_SHOWN = 8
 Level = Literal["error", "warning", "note"]
 LEVELS: dict[str, Level] = {
     "failed-source": "error",
@@ -20,6 +21,7 @@ LEVELS: dict[str, Level] = {
     "unsafe-default": "error",
     "false-read-only": "error",
     "source-problem": "warning",
+    "rule-problem": "warning",
     "skill-format": "warning",
     "vague-name": "warning",
     "wordy-name": "warning",
@@ -53,9 +55,20 @@ class Finding(Struct):
     where: str
     what: str
     mend: str
+    is_third_party: bool = False
+    """It is about how someone else worded a definition, which the user cannot change."""
+
+    @property
+    def level(self) -> Level:
+        return "note" if self.is_third_party else LEVELS[self.code]
 
 
-def tool_findings(tool: Tool) -> Iterator[Finding]:
+def shortlist(items: list[str]) -> list[str]:
+    return items if len(items) <= MAX_SHOWN else [*items[:MAX_SHOWN], f"and {len(items) - MAX_SHOWN} more"]
+
+
+def tool_findings(tool: Tool, strict: bool = False) -> Iterator[Finding]:
+    """With `strict`, an imported tool is held to the same standard as one's own."""
     own_name = tool.name.partition("__")[2] if tool.imported and "__" in tool.name else tool.name
     root = Reader(tool.schema).root()
     for code, what, mend in (
@@ -63,7 +76,9 @@ def tool_findings(tool: Tool) -> Iterator[Finding]:
         *_description_faults(own_name, tool.description, root),
         *_safety_faults(own_name, tool, root),
     ):
-        yield Finding(code, tool.name, what, mend)
+        # A config can correct a false read-only mark, or leave out a tool that cannot be called.
+        is_third_party = tool.imported and not strict and code not in ("false-read-only", "invalid-schema")
+        yield Finding(code, tool.name, what, mend, is_third_party)
 
 
 Faults = Iterator[tuple[str, str, str]]

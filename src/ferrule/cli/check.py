@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from ferrule.assembly import Runtime
-from ferrule.cli.advice import LEVELS, Finding, tool_findings
+from ferrule.cli.advice import LEVELS, Finding, shortlist, tool_findings
 from ferrule.cli.export import FORMATS
+from ferrule.cli.leaks import leak_findings
 from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text
 from ferrule.core.data import to_data
@@ -18,16 +19,12 @@ from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask, mask_data
 from ferrule.core.names import suggest
 from ferrule.core.skill import Skill
-from ferrule.core.tool import Tool
-from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol.objects import estimated_tokens
-from ferrule.policy.policy import Policy
 from ferrule.providers.formats import Losses
 from ferrule.sources.config.pins import pin
 from ferrule.sources.skills.library import strict_findings
 from ferrule.system import loop
 
-MAX_SHOWN = 8
 PROVIDERS = {name: FORMATS[name] for name in ("openai", "anthropic", "gemini")}
 
 
@@ -51,6 +48,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--ignore", action="append", default=[], metavar="CODE[:GLOB]", help="drop a kind of finding"
     )
+    parser.add_argument("--strict", action="store_true", help="fail on the wording of imported tools too")
     parser.add_argument("--pin", action="store_true", help="accept imported tools as they are now defined")
 
 
@@ -60,7 +58,7 @@ def run(options: Namespace) -> int:
         if code not in LEVELS:
             raise SetupError(f"No finding has the code {code!r}.{suggest(code, LEVELS)}")
     with stdout_reserved():
-        report = loop.run(_inspect(build_runtime(options), options.pin))
+        report = loop.run(_inspect(build_runtime(options), options.pin, options.strict))
     failures = sum(each.code == "failed-source" for each in report.findings)
     report.findings = [
         each
@@ -68,16 +66,16 @@ def run(options: Namespace) -> int:
         if not any(code == each.code and fnmatchcase(each.where, glob or "*") for code, glob in ignored)
     ]
     if options.json:
-        findings = [{"level": LEVELS[each.code], **to_data(each)} for each in report.findings]
+        findings = [_as_json(finding) for finding in report.findings]
         print_json(mask_data(to_data(report) | {"findings": findings}))
     else:
         _print(report)
     if failures and failures == len(report.skills):
         return USAGE
-    return FAILED if any(LEVELS[each.code] != "note" for each in report.findings) else DONE
+    return FAILED if any(each.level != "note" for each in report.findings) else DONE
 
 
-async def _inspect(runtime: Runtime, pins: bool) -> Report:
+async def _inspect(runtime: Runtime, pins: bool, strict: bool) -> Report:
     async with runtime:
         for line in pin(runtime.skills.values()) if pins else ():
             print(mask(line), file=sys.stderr)
@@ -89,9 +87,14 @@ async def _inspect(runtime: Runtime, pins: bool) -> Report:
             report.findings += _skill_findings(skill)
             # A tool that is disabled here, for want of a program or a display, is offered somewhere else.
             disabled = [tool for tool in skill.tools.values() if not tool.is_enabled]
-            report.findings += [finding for tool in own + disabled for finding in tool_findings(tool)]
+            report.findings += [finding for tool in own + disabled for finding in tool_findings(tool, strict)]
             report.skills.append(Cost(skill.name, len(own), estimated_tokens(own)))
-        report.findings += [*_leak_path(tools, runtime.policy), *_provider_findings(len(tools), losses)]
+        for problem in runtime.rule_problems():
+            report.findings.append(
+                Finding("rule-problem", "policy", problem, "Correct the rule, or take it out.")
+            )
+        report.findings += leak_findings(runtime.skills.values(), runtime.policy)
+        report.findings += _provider_findings(len(tools), losses)
         return report
 
 
@@ -109,27 +112,6 @@ def _skill_findings(skill: Skill) -> Iterator[Finding]:
             yield Finding("disabled", tool.name, what, "No model sees it until that changes.")
 
 
-def _leak_path(tools: list[Tool], policy: Policy) -> Iterator[Finding]:
-    """Injected text can take private data out only where all three of these meet."""
-    roles = {"private": "read private data", "untrusted": "take untrusted input", "open_world": "can send"}
-    holders = {role: [tool.name for tool in tools if getattr(tool, flag)] for flag, role in roles.items()}
-    if not all(holders.values()):
-        return
-    lines = [f"{role}: {', '.join(_first(names))}" for role, names in holders.items()]
-    what = "\n".join(["Together, these tools let injected text send private data out.", *lines])
-    mend = "Deny one of the three groups, or serve it to another agent."
-    rules = [rule for name in holders["can send"] for rule in policy.rules_for(name, Caller())]
-    lifting = dict.fromkeys(
-        f"the allow_tainted rule {rule.text}" for rule in rules if rule.kind == "allow_tainted"
-    )
-    if causes := "bypass mode" if policy.mode == "bypass" else " and ".join(lifting):
-        mend += f" Or remove {causes}, so that the taint gate asks before such a send."
-        yield Finding("unguarded-leak-path", "all tools", what, mend)
-    else:
-        mend += " Or keep all their calls behind Ferrule, whose taint gate asks before such a send."
-        yield Finding("leak-path", "all tools", what, mend)
-
-
 def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Finding]:
     for name, format in PROVIDERS.items():
         if format.max_tools and count >= format.max_tools:
@@ -139,22 +121,22 @@ def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Findin
             yield Finding(
                 "provider-loss",
                 name,
-                "\n".join(_first(lines)),
+                "\n".join(shortlist(lines)),
                 "Simplify the schema, or leave it: Ferrule checks each call against the original.",
             )
 
 
-def _first(items: list[str]) -> list[str]:
-    return items if len(items) <= MAX_SHOWN else [*items[:MAX_SHOWN], f"and {len(items) - MAX_SHOWN} more"]
+def _as_json(finding: Finding) -> dict[str, str]:
+    return {name: getattr(finding, name) for name in ("level", "code", "where", "what", "mend")}
 
 
 def _print(report: Report) -> None:
     for each in report.findings:
         body = "".join(f"\n  {line}" for line in f"{each.what}\nTo mend: {each.mend}".splitlines())
-        print_text(mask(f"{each.where}: {LEVELS[each.code]} [{each.code}]{body}\n\n"))
+        print_text(mask(f"{each.where}: {each.level} [{each.code}]{body}\n\n"))
     rows = [(each.name, str(each.tools), f"about {each.tokens:,}") for each in report.skills]
     print_table(["SKILL", "TOOLS", "TOKENS"], rows)
-    counts = Counter(LEVELS[each.code] for each in report.findings)
+    counts = Counter(each.level for each in report.findings)
     totals = (
         f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in ("error", "warning", "note")
     )

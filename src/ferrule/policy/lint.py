@@ -15,6 +15,8 @@ from ferrule.policy.subjects import string_parameters
 MAX_SUGGESTIONS = 20
 """Finding a similar name takes a look at every tool."""
 MAX_REWRITES = 3
+RESERVED_NAMES = ("console_operator",)
+"""A rule on one of these gives a right that is not a tool."""
 
 
 class _NamedTools:
@@ -60,6 +62,7 @@ def rule_problems(
         other_names: Names that rules can use though no tool has them.
     """
     named: defaultdict[str, _NamedTools] = defaultdict(_NamedTools)
+    other_names = {*other_names, *RESERVED_NAMES}
     names = set(other_names)
     for tool in tools:
         own_names = list(filter(None, [tool.name, tool.former_name]))

@@ -63,9 +63,13 @@ class Policy:
         """Return the globs of the rules that name a tool."""
         return self._globs.matching(tool)
 
+    def rules_on(self, tool: str, former_name: str = "") -> list[Rule]:
+        """Return the rules that name a tool, for whichever callers."""
+        return self._naming(self._by_glob, tool, former_name)
+
     def rules_for(self, tool: str, caller: Caller, former_name: str = "") -> tuple[Rule, ...]:
         """Return the rules that apply to a caller's calls of a tool. An unmet `require` is a deny rule."""
-        return _for_caller(self._naming(self._by_glob, tool, former_name), caller)
+        return _for_caller(self.rules_on(tool, former_name), caller)
 
     def hides(self, tool: Tool, caller: Caller) -> bool:
         """Whether every call of a tool is denied, so that listing it would only mislead the model."""

@@ -129,17 +129,19 @@ class BaseRuntime:
 
     def warnings(self) -> list[str]:
         """Return lines for a person: what the sources left out, and the rules that seem mistaken."""
-        skills = self.skills.values()
-        lines = [line for skill in skills for line in skill.warnings]
-        if any(skill.failure for skill in skills):  # The tools of a skill that failed are not known.
-            return lines
-        if self.policy.rules:
-            from ferrule.policy.lint import rule_problems
+        return [line for skill in self.skills.values() for line in skill.warnings] + self.rule_problems()
 
-            tools = [tool_of(item) for skill in skills for item in skill.items]
-            other_names = {name for skill in skills for name in skill.follows_rules_of}
-            lines += rule_problems(self.policy, tools, other_names, str(self.root))
-        return lines
+    def rule_problems(self) -> list[str]:
+        """Return a line for each rule that can never match, or that covers less than it seems to."""
+        skills = self.skills.values()
+        # The tools of a skill that failed are not known.
+        if not self.policy.rules or any(skill.failure for skill in skills):
+            return []
+        from ferrule.policy.lint import rule_problems
+
+        tools = [tool_of(item) for skill in skills for item in skill.items]
+        other_names = {name for skill in skills for name in skill.follows_rules_of}
+        return list(rule_problems(self.policy, tools, other_names, str(self.root)))
 
     async def add(self, skill: Skill) -> None:
         """Open a skill and offer its tools."""

@@ -1,0 +1,82 @@
+"""Finding the tools that together would let injected text send private data out."""
+
+from collections.abc import Iterable, Iterator
+
+from ferrule.cli.advice import Finding, shortlist
+from ferrule.core.skill import Skill, tool_of
+from ferrule.core.tool import Tool
+from ferrule.policy.policy import Policy
+
+
+def leak_findings(skills: Iterable[Skill], policy: Policy) -> Iterator[Finding]:
+    """Look at every tool, resource and prompt that some caller can use."""
+    usable = {skill: _usable_tools(skill, policy) for skill in skills}
+    tools = [tool for own in usable.values() for tool in own]
+    senders = [tool for tool in tools if tool.open_world]
+    groups = {
+        "read private data": [tool for tool in tools if tool.private],
+        "take untrusted input": [
+            tool for skill, own in usable.items() for tool in own if _takes_untrusted_input(skill, tool)
+        ],
+        "can send": senders,
+    }
+    if not all(groups.values()):
+        return
+    lines = [f"{role}: {', '.join(shortlist([tool.name for tool in own]))}" for role, own in groups.items()]
+    what = "\n".join(["Together, these tools let injected text send private data out.", *lines])
+    mend = "Deny one of the three groups, or serve it to another agent."
+    causes = list(_lifted_for_all(senders, policy))
+    for skill, own in usable.items():
+        causes += _lifted_within(skill, own, policy)
+    if causes:
+        mend += f" Or, for the gate to ask before such a send, {', and '.join(dict.fromkeys(causes))}."
+        yield Finding("unguarded-leak-path", "all tools", what, mend)
+    else:
+        mend += " Or keep all their calls behind Ferrule, whose taint gate asks before such a send."
+        yield Finding("leak-path", "all tools", what, mend)
+
+
+def _usable_tools(skill: Skill, policy: Policy) -> list[Tool]:
+    usable = []
+    for tool in map(tool_of, skill.items):
+        rules = policy.rules_on(tool.name, tool.former_name)
+        is_denied = any(rule.kind == "deny" and not rule.subject and not rule.caller for rule in rules)
+        if tool.is_enabled and not is_denied:
+            usable.append(tool)
+    return usable
+
+
+def _takes_untrusted_input(skill: Skill, tool: Tool) -> bool:
+    """A tool that reaches the network as the user, such as the shell, marks its results one by one."""
+    return bool(tool.untrusted or (skill.needs_token and tool.open_world))
+
+
+def _lifted_for_all(senders: list[Tool], policy: Policy) -> Iterator[str]:
+    if policy.mode == "bypass":
+        yield "remove bypass mode"
+        return
+    for tool in senders:
+        for rule in policy.rules_on(tool.name):
+            if rule.kind == "allow_tainted":
+                yield f"remove the allow_tainted rule {rule.text}"
+
+
+def _lifted_within(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[str]:
+    """The gate lets a skill go on after its own results, and one skill may have all three parts.
+
+    Every local server counts as private, so one whose tools all face outward is no finding by itself.
+    """
+    readers = [tool for tool in tools if tool.private and not (tool.imported and tool.untrusted)]
+    if not readers or not any(_takes_untrusted_input(skill, tool) for tool in tools):
+        return
+    for tool in skill.tools.values():
+        if not tool.open_world or tool not in tools:
+            continue
+        rules = policy.rules_on(tool.name, tool.former_name)
+        if any(rule.kind == "ask" and not rule.subject and not rule.caller for rule in rules):
+            continue
+        if tool.imported and tool.read_only:
+            yield f"add the ask rule {tool.name}"
+        for rule in rules:
+            if rule.kind == "allow" and not rule.subject:
+                yield f"narrow the allow rule {rule.text}"
