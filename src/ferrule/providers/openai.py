@@ -62,12 +62,12 @@ def _function(tool: Declaration) -> Json:
     }
 
 
-_STRICT = Dialect(_keeps_strictly, strict=True, all_required=True)
+STRICT = Dialect(_keeps_strictly, strict=True, all_required=True)
 CHAT = Format(
     "OpenAI",
     lambda tools: [{"type": "function", "function": _function(each)} for each in tools],
     Dialect(_keeps),
-    _STRICT,
+    STRICT,
     max_tools=128,
     tool_limits={
         "properties": 5_000,
@@ -117,7 +117,7 @@ async def _respond_to_message(session: Session, message: Any, finish_reason: str
         discard(requests, finish_reason)
     messages: list[Json] = []
     files: list[Json] = []
-    for request, result in zip(requests, await run(session, _STRICT, requests), strict=True):
+    for request, result in zip(requests, await run(session, STRICT, requests), strict=True):
         text, attachments = await _unpack(result)
         messages.append({"role": "tool", "tool_call_id": request.id, "content": text})
         if attachments:
@@ -139,7 +139,7 @@ async def _respond_to_items(session: Session, response: Any) -> list[Json]:
     elif field(field(response, "incomplete_details"), "reason") == "content_filter":
         discard(requests, "content_filter")
     outputs = []
-    for request, result in zip(requests, await run(session, _STRICT, requests), strict=True):
+    for request, result in zip(requests, await run(session, STRICT, requests), strict=True):
         text, attachments = await _unpack(result)
         files = [*map(_input_part, attachments)]
         output = [{"type": "input_text", "text": text}, *files] if files else text

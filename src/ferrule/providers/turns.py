@@ -60,14 +60,15 @@ async def run(session: Session, dialect: Dialect, requests: Sequence[Request]) -
     calls, failures = [], {}
     for position, request in enumerate(requests):
         try:
-            calls.append((request.name, _arguments(session, dialect, request)))
+            calls.append((request.name, read_arguments(session, dialect, request)))
         except Invalid as error:
             failures[position] = error_result(error)
     results = iter(await session.run(calls))
     return [failures.get(position) or next(results) for position in range(len(requests))]
 
 
-def _arguments(session: Session, dialect: Dialect, request: Request) -> Any:
+def read_arguments(session: Session, dialect: Dialect, request: Request) -> Any:
+    """Return a request's arguments as its tool's own schema spells them. Raises `Invalid`."""
     if request.obstacle:
         raise Invalid(request.obstacle)
     if not isinstance(request.name, str):

@@ -1,0 +1,102 @@
+"""A session as tools of LangChain and LangGraph."""
+
+import asyncio
+from typing import Any
+
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool, ToolException
+
+from ferrule.adapters.bridge import FILES, Bridge, Pause, described, must_wait
+from ferrule.core.approval import Approval
+from ferrule.core.data import Json
+from ferrule.core.result import Result
+from ferrule.providers.attachments import NO_FILES, PDF, unpack
+from ferrule.runtime.session import Session
+
+
+def tools(session: Session) -> list[BaseTool]:
+    """Return tools whose calls are one conversation. In a graph, a call that asks becomes an interrupt."""
+    calls = _Calls(Bridge(session))
+    return [
+        _Tool(
+            name=definition["name"],
+            description=definition["description"],
+            args_schema=definition["input_schema"],
+            handle_tool_error=True,
+            calls=calls,
+        )
+        for definition in calls.bridge.definitions()
+    ]
+
+
+class _Calls:
+    """LangGraph resumes a node by running it again, and `interrupt` then returns the answers in order."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+        self._pausing = asyncio.Lock()
+
+    async def content(self, name: str, arguments: Json, call_id: str, node: str | None) -> str | list[Json]:
+        if node is None:
+            result = await self.bridge.call(name, arguments)
+        else:
+            result = await self._call_in_graph(name, arguments, call_id, node)
+        text, files = await unpack(result, NO_FILES if result.is_error else FILES)
+        if result.is_error:
+            raise ToolException(text)
+        if not files:
+            return text
+        blocks: list[Json] = [{"type": "text", "text": text}]
+        for file in files:
+            kind = "file" if file.mime_type == PDF else "image"
+            blocks.append({"type": kind, "base64": file.base64, "mime_type": file.mime_type})
+        return blocks
+
+    async def _call_in_graph(self, name: str, arguments: Json, call_id: str, node: str) -> Result:
+        from langgraph.types import interrupt
+
+        shown: Approval | None = None
+        answer: Any = "once"
+        pauses = 0
+        while True:
+            key = f"{node} {pauses}"
+            pause = await self.bridge.find_pause(key)
+            if pause is None or pause.call_id != call_id:
+                if shown and (answer == "no" or answer not in shown.choices):
+                    return Result(f"The user did not approve this call of {name}.", is_error=True)
+                result = await self.bridge.call(name, arguments, shown, answer)
+                if not result.approval:
+                    return result
+                pause = Pause(call_id, result.approval)
+                if not await self._claim(key, pause):
+                    return must_wait(name)
+            shown = pause.approval
+            resumed_with = interrupt(described(shown))
+            answer = "once" if resumed_with is True else str(resumed_with)
+            pauses += 1
+
+    async def _claim(self, key: str, pause: Pause) -> bool:
+        """Only one call of a node may pause it, or the answer could go to a call that was never shown."""
+        async with self._pausing:
+            if await self.bridge.find_pause(key):
+                return False
+            await self.bridge.note_pause(key, pause)
+            return True
+
+
+class _Tool(BaseTool):
+    calls: Any
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[Any, Json]:
+        # As keywords, an argument named `config` or `self` would meet LangChain's own.
+        return (tool_input, tool_call_id or ""), {}
+
+    def _run(self, arguments: Json, call_id: str) -> Any:
+        return self.calls.bridge.runtime.wait(self._content(arguments, call_id))
+
+    async def _arun(self, arguments: Json, call_id: str) -> Any:
+        return await self.calls.bridge.on_loop(self._content(arguments, call_id))
+
+    def _content(self, arguments: Json, call_id: str) -> Any:
+        node = ensure_config().get("configurable", {}).get("checkpoint_ns")
+        return self.calls.content(self.name, arguments, call_id, node)
