@@ -23,6 +23,7 @@ _NAMES = {
     "core.masking": "secret",
     "policy.policy": "Policy",
     "system.process": "Child Output run_command",
+    "system.sandbox.table": "Sandbox",
     "assembly": "Runtime",
     "runtime.call": "Call",
     "core.transform": "Transform",

@@ -50,5 +50,6 @@ from ferrule.sources.skills.library import skill_folders as skill_folders
 from ferrule.system.process import Child as Child
 from ferrule.system.process import Output as Output
 from ferrule.system.process import run_command as run_command
+from ferrule.system.sandbox.table import Sandbox as Sandbox
 
 __version__: str

@@ -58,6 +58,10 @@ class Context(Protocol):
         """Whether a person was shown this very call and approved it. A rule, mode or grant does not count."""
 
     @property
+    def shared_folders(self) -> list[str]:
+        """The `shared_folders` of all the runtime's skills."""
+
+    @property
     def state(self) -> Any:
         """What the skill's lifespan yielded."""
 

@@ -104,6 +104,8 @@ class Skill:
         """Functions that get the caller and the id of each conversation that ends while the skill is open."""
         self.confinement = ""
         """What a sandbox lets its processes reach, for a person to read. It is empty if there is none."""
+        self.shared_folders: list[str] = []
+        """Folders of its own that the shell's commands may read, such as those that hold its scripts."""
         self.extensions: list[Extension] = []
         self.request_middleware: Callable[[Any, Any], Awaitable[Json]] | None = None
         """A function round each request of an MCP server, which takes the `Request` and its `Method`."""

@@ -53,6 +53,8 @@ class Entry(msgspec.Struct, kw_only=True):
     private: bool = False
     parent: str | None = None
     task: str | None = None
+    blocked: Any = None
+    """The hosts and paths that a sandbox kept from the call."""
 
 
 class AuditFile:
@@ -118,6 +120,9 @@ class Audit:
                 private=bool(result and result.private),
                 parent=call.parent.name if call.parent else None,
                 task=record.notes.get("task"),
+                blocked=_masked(result.meta.get("ferrule/blocked"), masker(), set())
+                if result and result.meta
+                else None,
             )
             self._write_entry(entry)
         except (OSError, ValueError, RecursionError) as error:

@@ -87,6 +87,10 @@ class CallContext(Context):
         return self._call.record.is_approved
 
     @property
+    def shared_folders(self) -> list[str]:
+        return [folder for skill in self._owner.catalog.skills.values() for folder in skill.shared_folders]
+
+    @property
     def state(self) -> Any:
         open_skill = self._owner.open_skills.get(self._call.skill.name)
         return open_skill.state if open_skill else None

@@ -2,17 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import ip_address
 from shlex import quote
 
 from httpx2 import URL, InvalidURL
 
 from ferrule import Refused, Rule, Subject, ToolError
-
-_NAT64 = ip_network("64:ff9b::/96")
-_GLOBAL_UNICAST = ip_network("2000::/3")
-# Cloud hosts serve their machines' settings from these, which `ipaddress` may call global.
-_PLATFORM = (ip_network("168.63.129.16/32"), ip_network("192.0.0.0/24"))
+from ferrule.system.addresses import is_public
 
 
 def parse(text: str, base: URL | None = None) -> URL:
@@ -45,16 +41,6 @@ def literal(url: URL) -> list[str]:
         return [str(ip_address(url.host))]
     except ValueError:
         return []
-
-
-def is_public(text: str) -> bool:
-    address = ip_address(text)
-    if isinstance(address, IPv6Address):
-        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-        if inner := address.ipv4_mapped or address.sixtofour or translated:
-            return is_public(str(inner))
-        return address in _GLOBAL_UNICAST and address.is_global and not address.teredo
-    return address.is_global and not address.is_multicast and not any(address in each for each in _PLATFORM)
 
 
 def check(url: URL, addresses: Iterable[str], rules: Iterable[Rule]) -> None:
