@@ -91,7 +91,7 @@ def fuzz_rules(data):
     mask(subject)
     with suppress(ferrule.DefinitionError):
         for rule in ferrule.Policy(allow=[text], deny=[text]).rules:
-            rule.applies_to(subject, ferrule.Caller(subject))
+            rule.names(ferrule.Caller(subject))
             for each in (
                 ferrule.Subject(subject),
                 ferrule.Subject(subject, is_path=True),

@@ -77,7 +77,8 @@ def _origin(call: Call, result: Result) -> str:
     """Name where untrusted content came from, for the prompts that follow."""
     origin = result.origin
     if not origin and (call.tool.subject or "url" in call.arguments):
-        origin = " ".join(subject.text for subject in subjects_of(call) if not subject.incidental)
+        subjects = [subject for subject in subjects_of(call) if call.tool.subject or subject.url]
+        origin = " ".join(subject.text for subject in subjects if not subject.incidental)
     if not origin:
         return call.name
     return " ".join(mask(origin).split())[:100]

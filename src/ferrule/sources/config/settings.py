@@ -21,6 +21,7 @@ _SHARED = {
 TOOL_KEYS = {
     **_SHARED,
     **dict.fromkeys(("read_only", "destructive", "idempotent"), FLAG),
+    "subject": TEXT,
     "name": {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_-]{0,63}$"},
 }
 SKILL_KEYS = {
