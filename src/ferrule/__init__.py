@@ -37,6 +37,7 @@ _NAMES = {
     "sources.skills.library": "skill_folders",
 }
 _MODULES = {"testing": "testing"} | {name: f"providers.{name}" for name in ("openai", "anthropic", "gemini")}
+_MODULES |= {name: f"adapters.{name}" for name in ("pydantic_ai", "langchain", "openai_agents")}
 _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_HOMES)
 

@@ -1,4 +1,7 @@
 from ferrule import testing as testing
+from ferrule.adapters import langchain as langchain
+from ferrule.adapters import openai_agents as openai_agents
+from ferrule.adapters import pydantic_ai as pydantic_ai
 from ferrule.assembly import Runtime as Runtime
 from ferrule.core.approval import Approval as Approval
 from ferrule.core.content import Audio as Audio

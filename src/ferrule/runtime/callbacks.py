@@ -37,6 +37,9 @@ class ClientCallbacks:
     sets_policy = False
     """Whoever reads its results also chose the policy, so a refusal can name the rule that would allow it."""
 
+    has_approver = False
+    """A function of the program's own answers every approval, so none is left waiting."""
+
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         pass
 
@@ -71,6 +74,7 @@ class FunctionCallbacks(ClientCallbacks):
         log: Callable[[str, LogLevel], object] | None = None,
     ) -> None:
         self._approve = approve
+        self.has_approver = approve is not None
         self._answer = answer
         self._progress = progress
         self._log = log
