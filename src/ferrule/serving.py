@@ -57,12 +57,12 @@ def serve(
     if LOADING_SOURCE.get():
         return
     runtime = _runtime(skills, options)
-    expect_hosts(runtime.skills.values(), has_auth=auth is not None and http is not None)
     _collect_garbage_less_often()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if http is None:
             from ferrule.mcp.server.stdio import serve_stdio
 
+            expect_hosts(runtime.skills.values(), has_auth=False)
             run(serve_stdio(partial(open_server, runtime, run_tasks=run_tasks)))
             return
         from ferrule.mcp.server.http.listener import parse_address, serve_http

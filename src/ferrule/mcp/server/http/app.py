@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError, ToolError
 from ferrule.core.tool import Tool
+from ferrule.core.upstream import LOGIN_PATH
 from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol import headers
 from ferrule.mcp.protocol.messages import (
@@ -34,6 +35,7 @@ from ferrule.mcp.server.http.shares import RequestShares
 from ferrule.mcp.server.server import OpenServer, Page, Server
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
+from ferrule.runtime.upstreams import login_page, set_public_url
 from ferrule.system.ticker import Ticker
 
 if TYPE_CHECKING:
@@ -74,6 +76,7 @@ class App:
         self._server: Server | None = None
         self._opening = asyncio.Lock()
         self._has_been_reached = False
+        self._told_upstreams: object = None
         self._session = lru_cache(maxsize=1024)(self._new_session)
 
     @asynccontextmanager
@@ -139,12 +142,18 @@ class App:
             exchange.always_send(cors)
             if method == "OPTIONS":
                 return await exchange.respond(200)
+        if method == "GET" and path.removeprefix("/mcp").startswith(LOGIN_PATH):
+            query = scope["query_string"].decode("latin-1")
+            return await exchange.respond_with_text(*await login_page(self.runtime.catalog, path, query))
         if path not in ("/mcp", ""):
             return await self._side_route(path, exchange, server)
         address, port = scope.get("server") or ("", None)
         self._gate.check(given.get(b"host", b""), given.get(b"origin"), address)
         if not self._has_been_reached:
             self._recall_marks(address, port)
+        if self._auth and self._told_upstreams is not self.runtime.catalog.upstreams:
+            self._told_upstreams = self.runtime.catalog.upstreams
+            set_public_url(self.runtime.catalog, _public_url(self._auth, scope))
         caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
         if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
             body = await exchange.read_body()
@@ -287,6 +296,16 @@ def _needing_state() -> Iterator[None]:
         yield
     except ToolError as error:
         raise HttpError(503, str(error)) from None
+
+
+def _public_url(auth: Auth, scope: Scope) -> str | None:
+    """Return where browsers reach this app. The Host header is a caller's word, so it has no say."""
+    if auth.metadata:
+        return str(auth.metadata["resource"]).rstrip("/")
+    address, port = scope.get("server") or ("", None)
+    if address == "127.0.0.1":
+        return f"http://{address}:{port}{scope.get('root_path', '')}"
+    return None
 
 
 def _bearer(given: dict[bytes, bytes]) -> str | None:

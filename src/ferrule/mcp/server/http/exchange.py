@@ -128,6 +128,11 @@ class Exchange:
         await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
         await self.transmit({"type": "http.response.body", "body": data})
 
+    async def respond_with_text(self, status: int, text: str) -> None:
+        headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
+        await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
+        await self.transmit({"type": "http.response.body", "body": text.encode()})
+
     async def wait_for_response(self) -> Json | None:
         """Wait for the response to a request that takes no time and sends nothing before it."""
         while not self._is_finished:

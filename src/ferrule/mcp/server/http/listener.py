@@ -16,6 +16,7 @@ from ferrule.mcp.server.http.exchange import is_loopback
 from ferrule.mcp.server.http.uvicorn_server import HttpServer
 from ferrule.mcp.server.server import OpenServer
 from ferrule.runtime.runtime import BaseRuntime
+from ferrule.runtime.upstreams import expect_hosts
 from ferrule.system.loop import run
 
 OPEN_FILES = 65_536
@@ -35,6 +36,9 @@ def serve_http(
     auth = auth or Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
     if auth is None and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
+    expect_hosts(
+        runtime.skills.values(), has_auth=auth is not None
+    )  # The token below is only the user's own.
     token = None
     if auth is None and any(skill.needs_token for skill in runtime.skills.values()):
         token = os.urandom(24).hex()
