@@ -8,6 +8,9 @@ from msgspec import Struct
 from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
 
+LOGIN_PATH = "/upstream-login/"
+"""Where a browser comes back to from a caller's login to an upstream."""
+
 Purpose = Literal["opening", "list", "lookup"]
 """What a host wants: to connect, to be given a list, or something by a name that is not known yet."""
 
@@ -29,7 +32,13 @@ class UpstreamStatus(Struct, frozen=True):
 class Upstream(Protocol):
     """An Upstream is the MCP server behind a skill."""
 
+    public_url: str | None
+    """Where browsers reach the Ferrule server that serves the skill, if that is known."""
+
     def status(self) -> UpstreamStatus: ...
+
+    async def login_code(self, path: str, query: str) -> str | None:
+        """Return the code to show a browser that has come back to `LOGIN_PATH`, if it was expected."""
 
     def expect_hosts(self, *, has_auth: bool) -> None:
         """Say, before the skill opens, that MCP hosts will call it. Opening then waits for nothing."""

@@ -74,6 +74,23 @@ async def wait_for_upstreams(
             task.cancel()
 
 
+def set_public_url(catalog: Catalog, url: str | None) -> None:
+    """Say where the browsers of callers who log in to an upstream can come back to."""
+    for upstream in catalog.upstreams:
+        upstream.public_url = url
+
+
+async def login_page(catalog: Catalog, path: str, query: str) -> tuple[int, str]:
+    """Return the HTTP status and the text for a browser that has come back from a caller's login."""
+    for upstream in catalog.upstreams:
+        if code := await upstream.login_code(path, query):
+            return 200, (
+                f"Your code is {code}\n\nEnter it in the application that asked you to log in.\n"
+                "If another person sent you the link, close this page: the code gives them your account.\n"
+            )
+    return 404, "This login is unknown, used or expired. Begin again in your application.\n"
+
+
 def app_only_tools(catalog: Catalog, caller: Caller, capabilities: Json) -> list[Tool]:
     """Return the tools that no model is shown, if the host has pages that may call them."""
     if not shows_apps(capabilities):

@@ -13,10 +13,10 @@ from pathlib import Path
 habits = dict(word.partition("=")[::2] for word in sys.argv[1:])
 state = Path(habits.get("state", os.devnull))
 READS = {"annotations": {"readOnlyHint": True}}
-NAMES = "environment pid lookup hang ask reply refuse grow huge torn"
+NAMES = "environment pid lookup hang ask reply refuse grow huge raw freeze offered arguments flood"
 TOOLS = [{"name": name, "inputSchema": {"type": "object"}, **READS} for name in NAMES.split()]
 TOOLS += [{"name": name, "inputSchema": {"type": "object"}} for name in ("count", "write_and_die")]
-count, asking = 0, {}
+count, asking, host = 0, {}, {}
 
 
 def note(name, text=""):
@@ -57,10 +57,19 @@ def call(id, name, arguments):
         say(id, "grown")
     elif name == "huge":
         say(id, "x" * 33 * 2**20)
-    elif name == "torn":
-        send(result={"content": [{"type": "text", "text": "half an emoji: \ud83d"}]}, id=id)
+    elif name == "raw":
+        os.write(1, arguments["text"].replace("ID", str(id)).encode("latin-1"))
+    elif name == "freeze":
+        if arguments.get("close"):
+            os.close(1)
+        time.sleep(1000)
+    elif name == "flood":
+        say(id, "flooding")
+        while True:
+            print(arguments["line"])
     else:
-        say(id, {"environment": dict(os.environ), "pid": os.getpid()}.get(name, habits.get("label", name)))
+        facts = {"environment": dict(os.environ), "pid": os.getpid(), "offered": host, "arguments": sys.argv}
+        say(id, facts.get(name, habits.get("label", name)))
 
 
 def resources(id, action, uri):
@@ -85,12 +94,21 @@ def handle(id, method, params):
     if method == "initialize":
         offered = {"tools": {"listChanged": True}}
         offered |= {"resources": {"subscribe": True}, "completions": {}} if "resources" in habits else {}
-        send(id=id, result={"protocolVersion": habits.get("version", "2025-06-18"), "capabilities": offered})
+        host.update(params["capabilities"])
+        hello = {"protocolVersion": habits.get("version", "2025-06-18"), "capabilities": offered}
+        if (state / "instructions").exists():
+            hello["instructions"] = (state / "instructions").read_text()
+        send(id=id, result=hello)
+    elif method == "tools/list" and "endless" in habits:
+        send(id=id, result={"tools": [{"name": "it", "description": "d" * 2**20}], "nextCursor": str(id)})
     elif method == "tools/list":
         tools = json.loads((state / "tools.json").read_text()) if (state / "tools.json").exists() else TOOLS
         start = 0 if "loops" in habits else int(params.get("cursor", 0))
         more = {"nextCursor": str(start + 5)} if tools[start + 5 :] else {}
         send(id=id, result={"tools": tools[start : start + 5], **more})
+        if "restless" in habits:
+            note("lists")
+            send(method="notifications/tools/list_changed")
     elif method == "tools/call":
         call(id, params["name"], params["arguments"])
     elif method.startswith("resources/"):

@@ -137,6 +137,10 @@ class Connection(ABC):
             if ctx and (ctx.conversation or ctx.caller != _LOCAL):
                 # A server that is Ferrule too would otherwise take all the calls for one conversation.
                 meta[messages.CONVERSATION_KEY] = _pseudonym(ctx.caller.id, ctx.conversation)
+            if ctx:
+                meta[messages.STRUCTURED_KEY] = (
+                    True  # Which form a model is shown is this Ferrule's to decide.
+                )
             if ctx and "logging" in self.capabilities:
                 meta[messages.LOG_LEVEL_KEY] = "info"
         return meta

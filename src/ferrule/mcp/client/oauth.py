@@ -9,6 +9,8 @@ import msgspec
 from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.masking import secret
 from ferrule.core.names import suggest
+from ferrule.core.upstream import LOGIN_PATH
+from ferrule.mcp.client import caller_logins
 from ferrule.mcp.client.errors import LoginRequired, Unauthorized, Unreachable
 from ferrule.mcp.client.network import http_client
 from ferrule.system.disk import user_folder
@@ -41,6 +43,8 @@ class Login:
         self.client_secrets: list[str] = []
         self._url = url
         self._user = user
+        self._settings = Settings()
+        self._challenge: Challenge | None = None
         self._on_demand = oauth is None
         if oauth is not None and oauth is not False:
             self._prepare(_read_settings({} if oauth is True else oauth))
@@ -57,6 +61,42 @@ class Login:
                 raise Unauthorized(f"wants a token in a header, or an OAuth login. {error}") from None
         return await self._send_with_token(client, request)
 
+    async def begin(self, public_url: str | None) -> str:
+        """Begin a caller's login, and return the link for their browser. Raises `ToolError`."""
+        from mcp.client.oauth import OAuthError
+
+        redirect_uri = self._settings.redirect_uri or ""
+        if LOGIN_PATH not in redirect_uri:  # Any other is for a login at this machine.
+            if public_url is None:
+                raise Unauthorized(
+                    "wants each caller to log in, but Ferrule does not know its own address. Its operator "
+                    f"can set oauth.redirect_uri to https://HOST{LOGIN_PATH}callback, or set shared = true."
+                )
+            redirect_uri = f"{public_url}{LOGIN_PATH}{{issuer_hash}}/callback"
+        try:
+            request = await self._prepared().start_authorization(
+                self._challenge, session_id=self._user, redirect_uri=redirect_uri
+            )
+        except OAuthError as error:
+            raise Unauthorized(f"wants a login, which cannot begin: {error}") from None
+        await caller_logins.expect_browser(request.url)
+        return request.url
+
+    async def finish(self, code: str) -> None:
+        """End a caller's login with the code that their browser showed. Raises `ToolError`."""
+        from mcp.client.oauth import OAuthError
+
+        callback_url = await caller_logins.callback_for(code)
+        if callback_url is None:
+            raise Unauthorized("has no login with that code. It is mistyped, or over 10 minutes old.")
+        try:
+            await self._prepared().finish_authorization(callback_url, session_id=self._user)
+        except OAuthError as error:
+            raise Unauthorized(f"did not complete the login: {error}") from None
+
+    def _prepared(self) -> "UserAuth":
+        return self.auth or self._prepare(self._settings)
+
     async def _send_with_token(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
         from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 
@@ -67,6 +107,7 @@ class Login:
             return await client.send(request, stream=True, auth=self.auth)
         except OAuthError as error:
             if self._user is not None and isinstance(error, AuthorizationRequiredError):
+                self._challenge = error.challenge
                 raise LoginRequired("wants each caller to log in.") from None
             kind = Unreachable if isinstance(error, OAuthUnavailableError) else Unauthorized
             advice = " If it takes a token, pass --header 'Authorization: Bearer ...'." * self._on_demand
@@ -75,16 +116,21 @@ class Login:
             if self._user is None:  # Callers come and go, so only their own connections mask their tokens.
                 secret(request.headers.get("authorization", "").removeprefix("Bearer "))
 
-    def _prepare(self, settings: Settings) -> None:
+    def _prepare(self, settings: Settings) -> "UserAuth":
         require_extra("oauth", "mcp")
         from mcp.client.oauth import FileOAuthStore, OAuthApp
 
         self.client_secrets = [settings.client_secret or ""]
+        self._settings = settings
         try:
+            if self._user is None:
+                # The store makes its folder and its file readable by their owner alone.
+                store = FileOAuthStore(user_folder("data") / "oauth", encryption_key=None)
+            else:
+                store = caller_logins.callers_store()
             app = OAuthApp(
                 "Ferrule",
-                # The store makes its folder and its file readable by their owner alone.
-                store=FileOAuthStore(user_folder("data") / "oauth", encryption_key=None),
+                store=store,
                 authorization_handler=self._ask_in_browser if self._user is None else None,
                 client_metadata_url=settings.client_metadata_url,
                 server_settings={self._url: _for_sdk(settings)},
@@ -94,6 +140,7 @@ class Login:
             self.auth = app.auth(self._url, user_id="local" if self._user is None else f"caller:{self._user}")
         except ValueError as error:
             raise SetupError(f"oauth: {error}") from None
+        return self.auth
 
     async def _ask_in_browser(self, auth: "UserAuth", challenge: "Challenge | None") -> None:
         from mcp.client.oauth import authorize_in_browser

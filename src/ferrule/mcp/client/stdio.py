@@ -4,9 +4,10 @@ import asyncio
 import os
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from ferrule.core.data import Json
 from ferrule.core.masking import mask
@@ -26,13 +27,36 @@ MAX_UNREAD_BYTES = 8 * MAX_MESSAGE_BYTES
 BYTES_PER_NOISE = 2000
 
 
+class Confinement(Protocol):
+    """A Confinement starts a server in a sandbox."""
+
+    async def start(
+        self,
+        command: Sequence[str],
+        on_output: Callable[[int, bytes], object],
+        *,
+        env: Mapping[str, str],
+        kind: type[Child],
+    ) -> Child: ...
+
+    def explain(self, error_text: str) -> str:
+        """Return a note on what an error shows the sandbox to have blocked, or nothing."""
+
+
 class Program:
     """A Program is how to start a server."""
 
     logs_in = logging_in = False
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: Path | None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path | None,
+        confinement: Confinement | None,
+    ) -> None:
         self.command, self.env, self.cwd = command, env, cwd
+        self.confinement = confinement
         self.connection: Connection | None = None
 
     async def connect(self, client: Client) -> Connection:
@@ -80,9 +104,15 @@ class StdioConnection(Connection):
         if path is None:
             raise Unreachable(f"cannot start: there is no program {name!r} on the PATH.")
         try:
-            self._child = await _ServerProcess.start([path, *arguments], self._read, cwd=cwd, env=env)
+            if confinement := self._program.confinement:
+                self._child = await confinement.start(
+                    [path, *arguments], self._read, env=env, kind=_ServerProcess
+                )
+            else:
+                self._child = await _ServerProcess.start([path, *arguments], self._read, cwd=cwd, env=env)
         except (OSError, ValueError) as error:
-            raise Unreachable(f"cannot start {name}: {getattr(error, 'strerror', error)}.") from None
+            cause = str(getattr(error, "strerror", None) or error).removesuffix(".")
+            raise Unreachable(f"cannot start {name}: {cause}.") from None
         self._child.exited.add_done_callback(self._exited)
 
     def send(self, message: Json, headers: Headers | None = None) -> None:
@@ -104,6 +134,8 @@ class StdioConnection(Connection):
         # Masked before it is cut, so that the cut cannot leave half a secret.
         text = mask(self.client.secrets.hidden_in(self._said.decode(errors="replace")))
         text = text.strip()[-SHOWN_CHARACTERS:]
+        if self._program.confinement and (note := self._program.confinement.explain(text)):
+            text += f"\n{note}"
         return f" The end of its stderr:\n{text}" if text else ""
 
     async def close(self) -> None:

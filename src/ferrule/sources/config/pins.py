@@ -10,7 +10,7 @@ from ferrule.core.data import Json, digest, to_data
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask_data
 from ferrule.core.resource import Prompt
-from ferrule.core.skill import Item, Skill
+from ferrule.core.skill import Item, Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.core.transform import Transform, TransformedSkill, with_options
 from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
@@ -157,6 +157,8 @@ def _definitions(items: Iterable[Item]) -> dict[str, Json]:
     """By the key of each one's pin. Plain resources have none: they are data, which comes and goes."""
     definitions = {}
     for item in items:
+        if not tool_of(item).imported:  # Ferrule wrote it, as it does a server's tool for logging in.
+            continue
         if isinstance(item, Tool):
             definitions[item.name] = tool_object(item) | ({"route": item.route} if item.route else {})
         elif isinstance(item, Prompt):

@@ -1,6 +1,7 @@
 """What a server lists, as a skill's tools, resources and prompts, whose handlers call that server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from ferrule.core.result import Result
 from ferrule.core.skill import Item, Skill
 from ferrule.core.tool import Tool
 from ferrule.mcp.client.connection import Headers
-from ferrule.mcp.client.errors import Disconnected, Undelivered
+from ferrule.mcp.client.errors import Disconnected, LoginRequired, Undelivered
 from ferrule.mcp.client.results import final_result
 from ferrule.mcp.protocol.headers import encode_value, value_at
 from ferrule.mcp.protocol.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND, ProtocolError
@@ -26,6 +27,7 @@ from ferrule.sources.servers.instances import Instances, Options
 from ferrule.sources.servers.items import Complete, Links, ServerPrompt, ServerResource
 from ferrule.sources.servers.launch import LocalServer, RemoteServer
 from ferrule.sources.servers.listing import Listing
+from ferrule.sources.servers.login import LOGIN_SCHEMA, log_in
 from ferrule.sources.servers.offers import Offer
 from ferrule.sources.servers.supervisor import Supervisor
 
@@ -53,6 +55,7 @@ class Gateway(Skill):
         self._features = Listing()
         self._resources: list[ServerResource] = []
         self._links = Links()
+        self._login_name = legal_name(f"{name}__ferrule_login")
         self._definitions: dict[str, list[Json]] = {}
         """Those of the tools that the server now lists, by name."""
         self.lifespans.append(self._instances.lifespan)
@@ -84,6 +87,8 @@ class Gateway(Skill):
         )
         items: list[Item] = [*tools, *self._resources]
         items += imported("prompts", offers.of_kind("prompts"), self._prompt)
+        if offers.needs_login:
+            items.append(self._login_tool())
         if self._links:
             items.append(self._linked_resources())
         self.instructions = offers.common.instructions[:MAX_INSTRUCTIONS]
@@ -148,6 +153,19 @@ class Gateway(Skill):
         prompt.ask_server = self._completer({"type": "ref/prompt", "name": definition["name"]})
         return prompt
 
+    def _login_tool(self) -> Tool:
+        async def call(arguments: Json, ctx: Context) -> str:
+            with self._naming_server("tools/call"):
+                supervisor = self._instances.for_call(ctx.caller, ctx.capabilities)
+                with self._instances.pool.using(supervisor):
+                    if supervisor.launch.login and arguments.get("code"):
+                        await supervisor.launch.login.finish(arguments["code"])
+                    await self._request(supervisor, ctx, None, None, "tools/list", {})
+            return f"{self.name} is connected, and its tools can be called."
+
+        description = f"Log the user in to {self.name}, whose tools may not be listed until then."
+        return Tool(self._login_name, description, call, LOGIN_SCHEMA, timeout=self._tool_options["timeout"])
+
     def _completer(self, reference: Json) -> Complete | None:
         async def complete(name: str, arguments: Json, ctx: Context) -> Result:
             argument = {"name": name, "value": arguments["typed"]}
@@ -166,11 +184,20 @@ class Gateway(Skill):
         tool: Json | None = None,
     ) -> Result:
         """Return what `read` makes of a request's result, or raise a `ToolError` that names the server."""
-        try:
+        with self._naming_server(method):
             supervisor = self._instances.for_call(ctx.caller, ctx.capabilities)
-            with self._instances.pool.using(supervisor):
-                request = partial(self._request, supervisor, ctx, headers, tool)
-                response = await final_result(request, method, params, ctx)
+        exchange = partial(self._exchange, supervisor, method, params, ctx, read, headers, tool)
+        with self._instances.pool.using(supervisor):
+            if confinement := supervisor.launch.confinement:
+                is_read_only = tool is None or value_at(tool, ("annotations", "readOnlyHint")) is True
+                return await confinement.follow(exchange, ctx.tainted, is_read_only)
+            return await exchange()
+
+    @contextmanager
+    def _naming_server(self, method: str) -> Iterator[None]:
+        """Make whole sentences of the errors that a request ends with."""
+        try:
+            yield
         except Unanswered:
             raise
         except ProtocolError as error:
@@ -181,6 +208,20 @@ class Gateway(Skill):
             if isinstance(error, Disconnected) and not isinstance(error, Undelivered):
                 message += "\nThe call was not repeated. It may have taken effect."
             raise ToolError(message) from None
+
+    async def _exchange(
+        self,
+        supervisor: Supervisor,
+        method: str,
+        params: Json,
+        ctx: Context,
+        read: Callable[[Json], Result],
+        headers: Headers | None,
+        tool: Json | None,
+    ) -> Result:
+        with self._naming_server(method):
+            request = partial(self._request, supervisor, ctx, headers, tool)
+            response = await final_result(request, method, params, ctx)
         supervisor.refresh_if_stale(STALE_SECONDS)
         try:
             result = read(response)
@@ -202,15 +243,23 @@ class Gateway(Skill):
         params: Json,
     ) -> Json:
         """Send a request, and a second time only if the server is known not to have taken it."""
-        if connection := supervisor.live:
-            try:
-                self._check_unchanged(supervisor, tool, method)
-                return await supervisor.request(connection, method, params, ctx, headers)
-            except Undelivered:
-                pass
-        connection = await supervisor.connected()
-        self._check_unchanged(supervisor, tool, method)
-        return await supervisor.request(connection, method, params, ctx, headers)
+
+        async def send() -> Json:
+            connection = await supervisor.connected()
+            self._check_unchanged(supervisor, tool, method)
+            return await supervisor.request(connection, method, params, ctx, headers)
+
+        try:
+            return await send()
+        except Undelivered:
+            pass
+        except LoginRequired:
+            assert supervisor.launch.login
+            self._instances.offers.require_login()
+            await log_in(
+                supervisor.launch.login, self.name, self._login_name, self._instances.public_url, ctx
+            )
+        return await send()
 
     def _check_unchanged(self, supervisor: Supervisor, tool: Json | None, method: str) -> None:
         """A call is judged by one definition, and may then wait for a person, a lock or a restart."""

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +16,6 @@ from ferrule.core.skill import Skill
 from ferrule.core.upstream import Purpose, UpstreamStatus
 from ferrule.core.verdict import Caller
 from ferrule.mcp.client.capabilities import ANY_HOST, PYTHON_PROGRAM, relayed
-from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.errors import LoginRequired, Unauthorized
 from ferrule.mcp.client.updates import Updates
 from ferrule.sources.servers.launch import LocalServer, RemoteServer
@@ -58,6 +58,7 @@ class Instances:
     ) -> None:
         self.offers = Offers(publish)
         self.updates = Updates()
+        self.public_url: str | None = None
         self.pool = Pool(options.idle, options.max_instances)
         self._skill = skill
         self._server = server
@@ -117,15 +118,20 @@ class Instances:
     def prepare(
         self, caller: Caller, capabilities: Json, purpose: Purpose
     ) -> Coroutine[Any, Any, None] | None:
-        try:
-            supervisor = self._supervisor_to_list(caller, capabilities, purpose)
-        except ToolError:
-            return None  # A call will say why.
+        supervisor = self._supervisor_to_list(caller, capabilities, purpose)
         if supervisor and purpose != "opening":
             supervisor.refresh_if_stale()
         if supervisor is None or supervisor.listed.is_set():
             return None
-        return _until_listed(supervisor, self._patience(supervisor, purpose))
+
+        async def wait() -> None:
+            await _until_listed(supervisor, self._patience(supervisor, purpose))
+            # It may have turned out that only the caller's own instance can be listed.
+            own = self._supervisor_to_list(caller, capabilities, purpose) if self.is_own(caller) else None
+            if own and own is not supervisor:
+                await _until_listed(own, self._patience(own, purpose))
+
+        return wait()
 
     def status(self) -> UpstreamStatus:
         supervisors = self._own_supervisors() + self.pool.supervisors()
@@ -138,6 +144,13 @@ class Instances:
         if not all(supervisor.listed.is_set() for supervisor in supervisors):
             return UpstreamStatus("starting", error)
         return UpstreamStatus("idle", error)
+
+    async def login_code(self, path: str, query: str) -> str | None:
+        if not isinstance(self._server, RemoteServer) or find_spec("mcp") is None:
+            return None
+        from ferrule.mcp.client.caller_logins import code_for_browser
+
+        return await code_for_browser(path, query)
 
     def is_own(self, caller: Caller) -> bool:
         """Return whether a caller has an instance to themselves."""
@@ -206,7 +219,7 @@ class Instances:
         return isinstance(main.error, LoginRequired) or bool(self._placeholders)
 
     def _new_supervisor(self, values: Values, user: str | None, capabilities: Json) -> Supervisor:
-        endpoint, credentials = self._server.launch(values, user)
+        launch = self._server.launch(values, user)
 
         def on_change(supervisor: Supervisor) -> None:
             if supervisor in self._own_supervisors():
@@ -216,8 +229,7 @@ class Instances:
 
         # What changes in one caller's instance is no business of another's.
         updates = self.updates if user is None else Updates()
-        client = Client(capabilities, credentials)
-        return Supervisor(self._skill.name, endpoint, client, self._options.timeout, updates, on_change)
+        return Supervisor(self._skill.name, launch, capabilities, self._options.timeout, updates, on_change)
 
     def _for_caller(self, caller: Caller, capabilities: Json) -> Supervisor:
         values = values_of(caller, self._placeholders)
@@ -249,11 +261,14 @@ class Instances:
     def _supervisor_to_list(self, caller: Caller, capabilities: Json, purpose: Purpose) -> Supervisor | None:
         if not self._is_open:
             return None
-        if not self.is_own(caller):
-            return self._for_host(capabilities)
         needs_own_list = self._main is None or self._depends_on_caller(self._main)
-        if needs_own_list and purpose != "opening" and not self.offers.knows(caller.id):
-            return self._for_caller(caller, capabilities)
+        try:
+            if not self.is_own(caller):
+                return self._for_host(capabilities)
+            if needs_own_list and purpose != "opening" and not self.offers.knows(caller.id):
+                return self._for_caller(caller, capabilities)
+        except ToolError:
+            return None  # A call will say why.
         return self._main
 
     def _patience(self, supervisor: Supervisor, purpose: Purpose) -> float:

@@ -1,47 +1,104 @@
 """A server's settings, and the endpoint that they give for one caller."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from ferrule.core.data import digest, to_data
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import SetupError, ToolError
+from ferrule.mcp.client.client import Client
+from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.network import network_variables
 from ferrule.sources.credentials import Credentials
-from ferrule.sources.servers.placeholders import Values, filled, filled_argument, placeholders_in
-from ferrule.sources.servers.supervisor import Endpoint
+from ferrule.sources.servers.placeholders import STAND_IN, Values, filled, filled_argument, placeholders_in
+from ferrule.system.sandbox.table import Sandbox
+
+if TYPE_CHECKING:
+    from ferrule.mcp.client.oauth import Login
+    from ferrule.workspace.confinement import Confinement
 
 HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+class Endpoint(Protocol):
+    """An Endpoint is how to start or reach a server."""
+
+    connection: Connection | None
+    """The latest, also one that is still opening or that failed to."""
+
+    @property
+    def logs_in(self) -> bool: ...
+
+    @property
+    def logging_in(self) -> bool: ...
+
+    async def connect(self, client: Client) -> Connection: ...
+
+
+class Launch(Struct, frozen=True):
+    """A Launch is what one instance of a server has to itself."""
+
+    endpoint: Endpoint
+    credentials: Credentials
+    confinement: "Confinement | None" = None
+    login: "Login | None" = None
 
 
 class LocalServer(Struct, frozen=True):
     """A LocalServer is a program to start."""
 
+    name: str
     command: list[str]
     env: dict[str, str]
     cwd: Path | None
+    sandbox: Sandbox | None
 
     def placeholders(self) -> list[str]:
-        return placeholders_in([*self.command[1:], *self.env.values()])
+        paths = [*self.sandbox.read, *self.sandbox.write] if self.sandbox else []
+        return placeholders_in([*self.command[1:], *self.env.values(), *paths])
 
     def identity(self) -> str:
         """Return a hash of all that decides which server this is."""
-        return digest([self.command, self.env, str((self.cwd or Path()).absolute())])
+        return digest([self.command, self.env, str((self.cwd or Path()).absolute()), self.sandbox])
 
-    def launch(self, values: Values, user: str | None) -> tuple[Endpoint, Credentials]:
-        """Return one caller's endpoint, and the credentials that it is given. Raises `ToolError`."""
+    def launch(self, values: Values, user: str | None) -> Launch:
+        """Return the launch for a caller's id, or for the person at this machine. Raises `ToolError`."""
         from ferrule.mcp.client.stdio import Program
 
         program, *arguments = self.command
         command = [program, *(filled_argument(argument, values) for argument in arguments)]
-        env = network_variables() | {name: filled(value, values) for name, value in self.env.items()}
+        env = {name: filled(value, values) for name, value in self.env.items()}
+        confinement = None
+        if self.sandbox is None:
+            env = network_variables() | env
+        else:  # A sandbox has a proxy of its own.
+            confinement = self._confinement(self.sandbox, values, user)
         credentials = Credentials([*env.items(), *flags_in(command), *(("", word) for word in command)])
-        return Program(command, env, self.cwd), credentials
+        return Launch(Program(command, env, self.cwd, confinement), credentials, confinement)
+
+    def _confinement(self, sandbox: Sandbox, values: Values, user: str | None) -> "Confinement":
+        from ferrule.workspace.confinement import Confinement
+
+        folder = str(self.cwd or ".")
+        read = tuple(filled(path, values, is_path=True) for path in sandbox.read)
+        write = tuple(filled(path, values, is_path=True) for path in sandbox.write)
+        try:
+            for template, path in zip(sandbox.write, write, strict=True):
+                # A sandbox makes a missing folder, but it would take one named ann@example.com for a file.
+                plain_path = filled(template, dict.fromkeys(values, STAND_IN))
+                if path != template and not Path(plain_path).suffix:
+                    os.makedirs(os.path.join(folder, os.path.expanduser(path)), exist_ok=True)
+            own_sandbox = Sandbox(read, write, sandbox.hosts)
+        except (OSError, ValueError) as error:
+            raise ToolError(f"cannot have a sandbox for this caller: {error}") from None
+        # The name chooses the folder for the program's caches, which callers must not share.
+        return Confinement(self.name if user is None else f"{self.name} for {user}", own_sandbox, folder)
 
 
 class RemoteServer(Struct, frozen=True):
@@ -58,8 +115,7 @@ class RemoteServer(Struct, frozen=True):
     def identity(self) -> str:
         return digest([self.url, self.headers, to_data(self.oauth)])
 
-    def launch(self, values: Values, user: str | None) -> tuple[Endpoint, Credentials]:
-        """`user` is whose login it is. None is the person at this machine."""
+    def launch(self, values: Values, user: str | None) -> Launch:
         from ferrule.mcp.client.oauth import Login
         from ferrule.mcp.client.remote import Remote
 
@@ -68,9 +124,12 @@ class RemoteServer(Struct, frozen=True):
             if not HEADER_VALUE.fullmatch(value):
                 raise ToolError(f"needs the header {name!r}, which cannot hold this caller's value.")
         has_token = "authorization" in map(str.lower, headers) or urlsplit(self.url).username
-        login = Login(self.url, False if has_token and self.oauth is None else self.oauth, user)
+        try:
+            login = Login(self.url, False if has_token and self.oauth is None else self.oauth, user)
+        except SetupError as error:
+            raise ToolError(f"cannot log in: {error}") from None
         credentials = Credentials([*headers.items(), ("", self.url)], login.client_secrets)
-        return Remote(self.url, headers, self.transport, login), credentials
+        return Launch(Remote(self.url, headers, self.transport, login), credentials, login=login)
 
 
 def flags_in(command: list[str]) -> Iterator[tuple[str, str]]:

@@ -74,12 +74,10 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
         read_only=read_only,
         destructive=None if read_only else stated.get("destructiveHint"),
         idempotent=stated.get("idempotentHint"),
-        open_world=is_open,
-        untrusted=is_open,
         imported=True,
         source_name=definition["name"],
         extra=_extra(definition),
-        **options,
+        **{"open_world": is_open, "untrusted": is_open, **options},
     )
 
 

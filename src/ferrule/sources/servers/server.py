@@ -16,6 +16,7 @@ from ferrule.sources.servers.launch import HEADER_VALUE, LocalServer, RemoteServ
 from ferrule.sources.servers.objects import HEADER_NAME
 from ferrule.sources.servers.placeholders import placeholders_in, unknown_placeholders
 from ferrule.sources.source import split_command
+from ferrule.system.sandbox.table import Sandbox
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "fish", "cmd", "powershell", "pwsh")
 
@@ -30,6 +31,7 @@ def mcp_server(
     headers: Mapping[str, str] | None = None,
     transport: Literal["http", "sse"] | None = None,
     oauth: Mapping[str, Any] | bool | None = None,
+    sandbox: Sandbox | Mapping[str, Any] | None = None,
     timeout: float = 120,
     wait: float | None = None,
     shared: bool = False,
@@ -44,6 +46,7 @@ def mcp_server(
         env: What the program gets beyond a minimal environment.
         transport: Left out, Streamable HTTP is tried, and then the old SSE transport.
         oauth: Settings for a login, or False for none. Left out, a login follows a 401.
+        sandbox: The paths and hosts that the program gets, and nothing else.
         timeout: Seconds for one call.
         wait: Seconds for which the server's start is waited for. A later one joins by itself. Left out,
             a Python program waits 10, and an MCP host's first list 2.
@@ -62,12 +65,13 @@ def mcp_server(
     problems = _url_problems(url, headers, transport) if url is not None else []
     if bool(words) == (url is not None):
         problems.append("it needs either a command or a url")
-    elif (headers or transport or oauth) if words else (env or cwd):
-        problems.append("env and cwd are for a command; headers, transport and oauth are for a url")
+    elif (headers or transport or oauth) if words else (env or cwd or sandbox is not None):
+        problems.append("env, cwd and sandbox are for a command; headers, transport and oauth are for a url")
     options = Options(timeout, wait, shared, idle, max_instances)
     server: LocalServer | RemoteServer
     if url is None:
-        server = LocalServer(words, env, Path(cwd).expanduser() if cwd else None)
+        table = None if sandbox is None else _sandbox(label, sandbox)
+        server = LocalServer(name, words, env, Path(cwd).expanduser() if cwd else None, table)
     else:
         server = RemoteServer(url, headers, transport, oauth)
     problems += _option_problems(options) + _placeholder_problems(server, shared)
@@ -79,13 +83,30 @@ def mcp_server(
         from ferrule.mcp.client.oauth import Login
 
         Login(url, oauth)  # This checks the settings now, and not at the first request.
-    # A local program can read whatever the user can. A remote server knows the user only by credentials.
-    private = url is None or bool(headers) or mask(url) != url
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
     name = name or (name_from_url(url) if url else "")
-    gateway = Gateway(name, server, options, private=private, timeout=timeout, folder=folder)
+    gateway = Gateway(name, server, options, timeout=timeout, folder=folder, **_trust(server))
     gateway.source = url or [_as_found_from(folder, word) for word in words]
     return gateway
+
+
+def _sandbox(label: str, table: Sandbox | Mapping[str, Any]) -> Sandbox:
+    try:
+        return Sandbox.of(table)
+    except ValueError as error:
+        raise DefinitionError(label, [str(error)]) from None
+
+
+def _trust(server: LocalServer | RemoteServer) -> dict[str, Any]:
+    """Return the options of its tools that follow from what a server can reach, whatever its hints say."""
+    if isinstance(server, RemoteServer):  # It knows the user only by credentials.
+        return {"private": bool(server.headers) or mask(server.url) != server.url}
+    if server.sandbox is None:  # It can read whatever the user can.
+        return {"private": True}
+    from ferrule.workspace.confinement import trust_flags
+
+    has_credentials = any(mask(text) != text for text in [*server.command, *server.env.values()])
+    return trust_flags(server.sandbox, has_credentials)
 
 
 def _as_found_from(folder: str, word: str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from ferrule.mcp.client.errors import Disconnected, Unauthorized, Unreachable
 from ferrule.mcp.client.results import all_pages
 from ferrule.mcp.client.updates import Updates
 from ferrule.mcp.protocol.messages import METHOD_NOT_FOUND, MODERN, ProtocolError
+from ferrule.sources.servers.launch import Launch
 from ferrule.sources.servers.listing import Listing
 
 START_SECONDS = 600
@@ -37,21 +38,6 @@ _OTHER_LISTS = {
 """The capability and the method for each list other than the tools."""
 
 
-class Endpoint(Protocol):
-    """An Endpoint is how to start or reach a server."""
-
-    connection: Connection | None
-    """The latest, also one that is still opening or that failed to."""
-
-    @property
-    def logs_in(self) -> bool: ...
-
-    @property
-    def logging_in(self) -> bool: ...
-
-    async def connect(self, client: Client) -> Connection: ...
-
-
 class Supervisor:
     """A Supervisor runs one instance of a server: one process, or one session with a remote one.
 
@@ -63,14 +49,15 @@ class Supervisor:
     def __init__(
         self,
         name: str,
-        endpoint: Endpoint,
-        client: Client,
+        launch: Launch,
+        capabilities: Json,
         timeout: float,
         updates: Updates,
         on_change: Callable[["Supervisor"], None],
     ) -> None:
-        self.endpoint = endpoint
-        self.client = client
+        self.launch = launch
+        self.endpoint = launch.endpoint
+        self.client = Client(capabilities, launch.credentials)
         self.listing = Listing()
         self.hints: dict[str, list[Any]] = {}
         """The annotations of this instance's tools, by name."""
