@@ -108,7 +108,7 @@ class Instances:
             await _until_listed(main, self._wait)
             if main.endpoint.logging_in and sys.stderr.isatty():
                 await main.listed.wait()
-            if not main.listed.is_set() and not main.live:
+            if not main.listed.is_set() and not main.live and not main.error:
                 awaited = "is waiting for a login" if main.endpoint.logging_in else "has not answered"
                 said = main.endpoint.connection.last_words() if main.endpoint.connection else ""
                 self._skill.failure = f"The server {awaited} after {self._wait:g} s.{said}"
@@ -154,7 +154,7 @@ class Instances:
 
     def is_own(self, caller: Caller) -> bool:
         """Return whether a caller has an instance to themselves."""
-        return not self._options.shared and (self._has_auth or caller.id != _LOCAL.id)
+        return self._only_lists or (caller.id != _LOCAL.id and not self._options.shared)
 
     def for_call(self, caller: Caller, capabilities: Json) -> Supervisor:
         """Return the instance for a call, which this starts if need be. Raises `ToolError`."""
@@ -168,7 +168,8 @@ class Instances:
 
     @property
     def _only_lists(self) -> bool:
-        return self._has_auth and not self._options.shared
+        needs_claims = any(name != "id" for name in self._placeholders)
+        return needs_claims or (self._has_auth and not self._options.shared)
 
     def _own_supervisors(self) -> list[Supervisor]:
         return [self._main, *self._by_host.values()] if self._main else []
