@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule import NotFound, Runtime, Skill
+from ferrule import NotFound, Policy, Refused, Runtime, Skill
 from ferrule.core.template import UriTemplate, normal_uri
 
 
@@ -66,3 +66,17 @@ async def test_a_function_gets_lists_and_defaults():
         assert (await session.read("notes://find/a"))[0].text == "a None"
         with pytest.raises(NotFound):
             await session.read("notes://find")
+
+
+async def test_every_spelling_of_a_uri_reads_it_under_the_same_rules():
+    skill = Skill("menu")
+
+    @skill.resource("menu://all/thé vert")
+    def tea() -> str:
+        return "green"
+
+    async with Runtime(skill) as runtime:
+        assert (await runtime.session().read("MENU://all/th%c3%a9%20vert"))[0].text == "green"
+    async with Runtime(skill, policy=Policy(deny=["tea(menu://all/th%C3%A9*)"])) as runtime:
+        with pytest.raises(Refused):
+            await runtime.session().read("menu://all/thé vert")

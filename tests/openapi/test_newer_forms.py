@@ -1,7 +1,9 @@
 """Subtypes, shared folders, OpenAPI 3.2, and the user's network settings."""
 
 import json
+import socket
 import ssl
+import sys
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -98,21 +100,27 @@ async def test_a_parameter_that_is_the_whole_query(one, call, api, media_type, q
     assert api.seen[0].target == f"/x?{query}"
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="its loopback has one address")
 async def test_requests_go_through_the_users_proxy(one, call, api, other_api, monkeypatch):
     monkeypatch.setenv("http_proxy", other_api.url)
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.delenv("NO_PROXY", raising=False)
     await call(one({}))
-    assert not api.seen and other_api.seen[0].headers["host"] == api.url.removeprefix("http://")
+    assert api.seen and not other_api.seen  # A proxy could not reach this machine.
+    with socket.create_server(("127.0.0.2", 0)) as elsewhere:
+        address = f"127.0.0.2:{elsewhere.getsockname()[1]}"
+        await call(one({}, base_url=f"http://{address}", timeout=10))
+    assert other_api.seen[0].headers["host"] == address
 
 
-async def test_the_users_certificates_are_trusted(one, call, tmp_path, monkeypatch):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
+async def test_the_users_certificates_are_trusted(one, call, tmp_path, monkeypatch, variable):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "x").write_text("over TLS")
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
     with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.handle_request, daemon=True).start()

@@ -12,6 +12,7 @@ from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound
 from ferrule.core.resource import Resource
 from ferrule.core.skill import Entry, Skill
+from ferrule.core.template import normal_uri
 from ferrule.core.tool import Tool
 
 SERVERS = "ferrule://servers/"
@@ -38,10 +39,12 @@ class Addresses:
 
     def __init__(self, entries: list[Entry[Resource]]) -> None:
         self._exact: dict[str, dict[str, Entry[Resource]]] = {"": {}}
+        self._by_normal_uri: dict[tuple[str, str], Entry[Resource]] = {}
         self._templates: dict[str, list[Entry[Resource]]] = {}
         for entry in entries:
             prefix = prefix_of(entry.skill, entry.item)
             self._exact.setdefault(prefix, {})[entry.item.uri] = entry
+            self._by_normal_uri.setdefault((prefix, normal_uri(entry.item.uri)), entry)
             if entry.item.template or isinstance(entry.item, UnlistedResources):
                 self._templates.setdefault(prefix, []).append(entry)
 
@@ -92,7 +95,7 @@ class Addresses:
         known = self._exact[prefix]
         if uri not in known and uri.removesuffix("/") in known:
             uri = uri.removesuffix("/")  # Some clients write https://host as https://host/.
-        exact = known.get(uri)
+        exact = known.get(uri) or self._by_normal_uri.get((prefix, normal_uri(uri)))
         for entry in [exact] if exact else self._templates.get(prefix, ()):
             if (arguments := entry.item.match(uri)) is not None and entry.item.tool.is_enabled:
                 return entry, arguments

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ferrule.core.errors import ToolError
 from ferrule.core.subject import Subject
+from ferrule.core.template import normal_uri
 from ferrule.core.verdict import Mode, Verdict, allow, ask, deny
 from ferrule.policy.decide import Facts, decide
 from ferrule.policy.rules import Rule
@@ -65,7 +66,7 @@ def subjects_of(call: Call) -> Sequence[Subject]:
     subjects = _subjects_in_arguments(call)
     if call.uri is None:
         return subjects
-    return [*subjects, Subject(call.uri, (unquote(call.uri),), incidental=True)]
+    return [*subjects, Subject(call.uri, (unquote(call.uri), normal_uri(call.uri)), incidental=True)]
 
 
 def _subjects_in_parameter(call: Call, name: str) -> Sequence[Subject]:

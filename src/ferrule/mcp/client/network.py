@@ -1,8 +1,9 @@
 """The user's proxy and certificate settings, for the servers that Ferrule starts or calls."""
 
 import os
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ferrule.mcp.client.errors import Unreachable
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
     import httpx2
+
+ClientT = TypeVar("ClientT")
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _EXTRA_BUNDLES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -25,12 +28,25 @@ def network_variables() -> dict[str, str]:
 
 
 def http_client() -> "httpx2.AsyncClient":
-    """Return a client that obeys those variables. A proxy could not reach this machine, so it is left out."""
+    """Return a client that obeys those variables."""
+    import httpx2
+
+    return _configured(httpx2.AsyncClient)
+
+
+def blocking_http_client() -> "httpx2.Client":
+    import httpx2
+
+    return _configured(httpx2.Client)
+
+
+def _configured(client_type: Callable[..., ClientT]) -> ClientT:
+    """A proxy could not reach this machine, so loopback is left out."""
     import httpx2
 
     settings = tuple((name, os.environ.get(name, "")) for name in (*_TRUST_STORE, *_EXTRA_BUNDLES))
     try:
-        return httpx2.AsyncClient(
+        return client_type(
             verify=_ssl_context(settings),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
             mounts=dict.fromkeys(_LOOPBACK),

@@ -16,6 +16,8 @@ from ferrule.core.content import Audio, Document, Image
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import MASK, log
 from ferrule.core.result import Result
+from ferrule.mcp.client.errors import Unreachable
+from ferrule.mcp.client.network import http_client
 from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.app import MAX_BYTES, Asgi
 from ferrule.sources.openapi.auth import Scheme, advice, chosen
@@ -39,11 +41,14 @@ class Client:
 
     def __init__(self, credentials: Credentials, app: Asgi | None = None) -> None:
         self._credentials = credentials
-        # Callers share the connections, so one caller's cookies must not be kept for the next.
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        self._network = self.http = httpx2.AsyncClient(cookies=no_cookies)
+        try:
+            self._network = self.http = http_client()
+        except Unreachable as error:
+            raise ToolError(f"The API {error}") from None
         if app:
-            self.http = httpx2.AsyncClient(cookies=no_cookies, transport=httpx2.ASGITransport(app))
+            self.http = httpx2.AsyncClient(transport=httpx2.ASGITransport(app))
+        # Callers share the connections, so one caller's cookies must not be kept for the next.
+        self._network.cookies = self.http.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
         self._tokens = Tokens(self._network, self.http)
 
     async def close(self) -> None:

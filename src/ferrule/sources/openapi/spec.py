@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ferrule.core.data import Json, as_table
@@ -11,6 +11,9 @@ from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
 from ferrule.core.schema.refs import at_pointer
 from ferrule.sources.documents import parse_document, read_document
+
+if TYPE_CHECKING:
+    import httpx2
 
 MAX_BYTES = 100_000_000
 
@@ -103,25 +106,32 @@ class Spec:
     def _download(self, url: str) -> Any:
         import httpx2
 
-        data = bytearray()
+        from ferrule.mcp.client.errors import Unreachable
+        from ferrule.mcp.client.network import blocking_http_client
+
         try:
-            # The headers are meant for the API, so the file's host gets them only if it insists.
-            for headers in ({}, self._headers):
-                with httpx2.stream(
-                    "GET", url, headers=headers, follow_redirects=not headers, timeout=30
-                ) as got:
-                    if got.status_code in (401, 403) and self._headers and not headers:
-                        continue
-                    if not got.is_success:
-                        raise SetupError(f"{mask(url)} cannot be read: HTTP {got.status_code}.")
-                    for chunk in got.iter_bytes():
-                        data += chunk
-                        if len(data) > MAX_BYTES:
-                            raise SetupError(f"{mask(url)} is larger than {MAX_BYTES:,} bytes.")
-                    break
+            with blocking_http_client() as http:
+                status, data = _get(http, url, {})
+                # The headers are meant for the API, so the file's host gets them only if it insists.
+                if status in (401, 403) and self._headers:
+                    status, data = _get(http, url, self._headers)
+        except Unreachable as error:
+            raise SetupError(mask(f"{url} {error}")) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise SetupError(mask(f"{url} cannot be read: {error}")) from None
-        return parse_document(bytes(data), mask(url.partition("?")[0]))
+        if not 200 <= status < 300:
+            raise SetupError(f"{mask(url)} cannot be read: HTTP {status}.")
+        return parse_document(data, mask(url.partition("?")[0]))
+
+
+def _get(http: "httpx2.Client", url: str, headers: Mapping[str, str]) -> tuple[int, bytes]:
+    data = bytearray()
+    with http.stream("GET", url, headers=headers, follow_redirects=not headers, timeout=30) as response:
+        for chunk in response.iter_bytes():
+            data += chunk
+            if len(data) > MAX_BYTES:
+                raise SetupError(f"{mask(url)} is larger than {MAX_BYTES:,} bytes.")
+    return response.status_code, bytes(data)
 
 
 def _anchored(document: Any, uri: str) -> Any:
