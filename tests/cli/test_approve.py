@@ -1,0 +1,110 @@
+"""`ferrule approve` and `ferrule grants`, against real servers whose clients have no forms."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import httpx2
+import pytest
+from mcp_server.web import call, text
+from service.postgres import postgres
+from support import FERRULE, Wire, ferrule, serving
+
+from ferrule import Runtime, load
+
+NOTES = """
+from ferrule import Skill, ask
+
+notes, web = Skill("notes"), Skill("web")
+notes.tool(lambda title: "deleted", name="delete", permission=lambda *_: ask("it deletes"))
+notes.tool(lambda: "added", name="add")
+web.tool(lambda: "page", name="fetch", read_only=True, untrusted=True)
+"""
+
+
+@pytest.fixture
+def notes(tmp_path):
+    (tmp_path / "notes.py").write_text(NOTES)
+    return tmp_path / "notes.py"
+
+
+def at_terminal(*words, typed=""):
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, typed.encode())
+        return ferrule(*words, input=None, stdin=terminal)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
+def waiting(*words):
+    return json.loads(ferrule("approve", "--json", *words).stdout)
+
+
+def said(result):
+    return result["content"][0]["text"]
+
+
+def test_a_person_answers_for_a_host_with_no_forms(notes):
+    with Wire(*FERRULE, "serve", notes) as server:
+        refusal = said(server.call("delete", title="a"))
+        [approval] = waiting()
+        assert f"`ferrule approve {approval['id']}`" in refusal and "--allow" not in refusal
+        assert (approval["tool"], approval["arguments"]) == ("delete", {"title": "a"})
+        assert "needs a terminal" in ferrule("approve", approval["id"], "once").stderr
+        assert 'Allow delete(title="a")?' in at_terminal("approve", typed="y\n").stderr
+        assert said(server.call("delete", title="a")) == "deleted"
+        assert server.call("delete", title="a")["isError"]
+
+
+def test_a_saved_grant_is_listed_explained_audited_and_revoked(notes, tmp_path):
+    words = "call", notes, "delete", "title=a", "--audit", tmp_path / "audit"
+    assert ferrule(*words).returncode == 3
+    assert at_terminal("approve", waiting()[0]["id"], "tool_always").returncode == 0
+    [grant] = json.loads(ferrule("grants", "--json").stdout)
+    assert f"allow: it is covered by the saved grant {grant['id']}" in ferrule("explain", *words[1:4]).stdout
+    assert ferrule(*words).stdout == "deleted\n"
+    assert grant["id"] in json.loads((tmp_path / "audit").read_text().splitlines()[-1])["grant"]
+    assert ferrule("grants", "--revoke", grant["id"]).returncode == 0
+    assert ferrule(*words).returncode == 3
+    assert "No saved grant" in ferrule("grants", "--revoke", grant["id"]).stderr
+
+
+def test_a_marked_http_caller_can_start_a_new_conversation(notes):
+    with (
+        serving(notes, "--token", "ann:first-token") as server,
+        httpx2.Client(
+            base_url=server.url.removesuffix("/mcp"), headers={"Authorization": "Bearer first-token"}
+        ) as client,
+    ):
+        call(client, "fetch")
+        assert "the server's operator" in text(call(client, "add"))
+        assert at_terminal("approve", waiting()[0]["id"], "new_conversation").returncode == 0
+        assert text(call(client, "add")) == "added"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def state(request, tmp_path):
+    if request.param == "sqlite":
+        yield tmp_path / "state.db"
+    else:
+        with postgres() as database:
+            yield database.url
+
+
+async def test_another_process_answers_through_shared_state(notes, state):
+    async with Runtime(load(notes), state=state) as runtime:
+        id = (await runtime.session(id="chat").call("delete", {"title": "a"})).approval.id
+    assert [approval["id"] for approval in waiting("--state", state)] == [id]
+    program = (
+        "import ferrule, sys\n"
+        "with ferrule.Runtime(state=sys.argv[1]) as runtime:\n"
+        "    runtime.wait(runtime.answer(sys.argv[2], 'skill_always'))"
+    )
+    subprocess.run([sys.executable, "-c", program, state, id], check=True)
+    async with Runtime(load(notes), state=state) as runtime:
+        for conversation in ("chat", "another"):
+            assert (await runtime.session(id=conversation).call("delete", {"title": "a"})).text == "deleted"
