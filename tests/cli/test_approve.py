@@ -13,6 +13,7 @@ from service.postgres import postgres
 from support import FERRULE, Wire, ferrule, serving
 
 from ferrule import Runtime, load
+from ferrule.runtime.store import sql
 
 NOTES = """
 from ferrule import Skill, ask
@@ -108,3 +109,13 @@ async def test_another_process_answers_through_shared_state(notes, state):
     async with Runtime(load(notes), state=state) as runtime:
         for conversation in ("chat", "another"):
             assert (await runtime.session(id=conversation).call("delete", {"title": "a"})).text == "deleted"
+
+
+async def test_shared_state_keeps_each_caller_to_a_share_of_large_records(state, monkeypatch):
+    monkeypatch.setattr(sql, "MAX_CHARACTERS_PER_CALLER", 25_000)
+    async with Runtime(state=state) as runtime:
+        callers = ["other", "flood", "flood", "flood"]
+        records = [runtime.session(caller=caller).conversation.records("result") for caller in callers]
+        for record in records:
+            await record.put("id", "x" * 10_000)
+        assert [bool(await record.get("id")) for record in records] == [True, False, True, True]

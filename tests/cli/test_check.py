@@ -131,8 +131,8 @@ def test_a_leak_within_one_server_is_found(tmp_path):
     closed = {"name": "read_notes", "annotations": {"readOnlyHint": True, "openWorldHint": False}}
     saved(tmp_path / "list.json", closed, {"name": "fetch_page", "annotations": {"readOnlyHint": True}})
     (config := tmp_path / "ferrule.toml").write_text('[skills.up]\nsource = "list.json"\nprivate = true\n')
-    assert ("unguarded-leak-path", "all tools") in checked(config)[1]
-    assert ("leak-path", "all tools") in checked(config, "--ask", "fetch_page")[1]
+    assert ("leak-path", "all tools") in checked(config)[1]
+    assert ("unguarded-leak-path", "all tools") in checked(config, "--allow", "fetch_page")[1]
 
 
 def test_a_rule_that_can_never_match_fails():

@@ -62,21 +62,15 @@ def _lifted_for_all(senders: list[Tool], policy: Policy) -> Iterator[str]:
 
 
 def _lifted_within(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[str]:
-    """The gate lets a skill go on after its own results, and one skill may have all three parts.
+    """An allow rule lets a skill go on after its own results, and one skill may have all three parts.
 
     Every local server counts as private, so one whose tools all face outward is no finding by itself.
     """
     readers = [tool for tool in tools if tool.private and not (tool.imported and tool.untrusted)]
     if not readers or not any(_takes_untrusted_input(skill, tool) for tool in tools):
         return
-    for tool in skill.tools.values():
-        if not tool.open_world or tool not in tools:
-            continue
-        rules = policy.rules_on(tool.name, tool.former_name)
-        if any(rule.kind == "ask" and not rule.subject and not rule.caller for rule in rules):
-            continue
-        if tool.imported and tool.read_only:
-            yield f"add the ask rule {tool.name}"
+    for tool in tools:
+        rules = policy.rules_on(tool.name) if tool.open_world else []
         for rule in rules:
             if rule.kind == "allow" and not rule.subject:
                 yield f"narrow the allow rule {rule.text}"

@@ -22,6 +22,7 @@ class Facts(Struct, gc=False):
     own_marks: bool = False
     """Every mark came from the called tool's own skill."""
     imported: bool = False
+    """The tool is another server's, and no inward-facing tool has given the conversation private data."""
     arguments: Mapping[str, Sequence[Subject]] | None = None
     """The subjects in each of the tool's parameters that a rule names."""
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ferrule.core.approval import Answer
 from ferrule.core.marks import MarkKind, Marks
 from ferrule.core.verdict import Verdict
-from ferrule.policy.taint import has_mark
+from ferrule.policy.taint import has_mark, is_inner_data
 
 CHANGES = "changes"
 OPEN_WORLD = "open world"
@@ -64,7 +64,9 @@ def taint_of(marks: Marks, skill: str, read_only: bool, open_world: bool) -> fro
     if not has_mark(marks, "untrusted"):
         return frozenset()
     others = [
-        f"{mark.kind} from {mark.skill}" for mark in marks if mark.kind in kinds and mark.skill != skill
+        f"{mark.kind} from {mark.skill}"
+        for mark in marks
+        if mark.kind in kinds and (mark.skill != skill or is_inner_data(mark))
     ]
     return frozenset([*kinds, *others])
 

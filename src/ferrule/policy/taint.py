@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from ferrule.core.marks import MarkKind, Marks
+from ferrule.core.marks import Mark, MarkKind, Marks
 
 ORIGINS_PER_SKILL = 16
 
@@ -16,6 +16,15 @@ def with_marks(marks: Marks, new: Marks) -> Marks:
         if len(alike) < ORIGINS_PER_SKILL:
             marks = (*marks, mark)
     return marks
+
+
+def is_inner_data(mark: Mark) -> bool:
+    """Return whether a mark is for private data that a server read with a tool that faces inward.
+
+    All of a local server's results are private, and so is the page that its browser shows. Only the mark
+    of such a tool as `read_file` names an origin.
+    """
+    return mark.kind == "private" and bool(mark.origin)
 
 
 def has_mark(marks: Marks, kind: MarkKind) -> bool:

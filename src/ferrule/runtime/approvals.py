@@ -18,7 +18,7 @@ from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.runtime.approval_prompt import approval_for
 from ferrule.runtime.call import Call
 from ferrule.runtime.callbacks import ClientCallbacks
-from ferrule.runtime.conversation import ONE_SHOT
+from ferrule.runtime.conversation import ONE_SHOT, Conversation
 from ferrule.runtime.grants import held_grants, hold_grant, need_of, need_to_cover
 from ferrule.runtime.judge import subjects_of
 from ferrule.runtime.store.approvals import ApprovalStore, Need, Waiting, saved_id
@@ -91,6 +91,13 @@ class Approvals:
             return verdict
         return Verdict("allow", f"it is covered by {grants}", "grant")
 
+    async def hand_over(self, conversation: Conversation) -> None:
+        """Let the same client make a waiting call again in its next conversation, since this one is over."""
+        try:
+            await self.store.move(self._conversation_key(conversation), self._client_key(conversation))
+        except ToolError as error:
+            log.warning("A waiting approval ends with its conversation: %s", error)
+
     async def _name_grants(self, call: Call, need: Grant) -> str | None:
         """Name the grants that cover a call, if any do."""
         try:
@@ -109,7 +116,10 @@ class Approvals:
     async def _take_stored_answers(self, call: Call, need: Grant) -> Answer | None:
         """Act on what people have answered for this conversation, and return the answer to this call."""
         try:
-            answers = await self.store.answered(self._conversation_key(call))
+            answers = await self.store.answered(self._conversation_key(call.conversation))
+            if call.conversation.client_name is not None:
+                inherited = await self.store.answered(self._client_key(call.conversation))
+                answers += [stored for stored in inherited if stored.need.grant.arguments == need.arguments]
         except ToolError as error:
             log.warning("Stored answers are left out: %s", error)
             return None
@@ -139,7 +149,10 @@ class Approvals:
         outlives_process = self.store.is_shared_state or call.conversation.id == ONE_SHOT
         try:
             id = await self.store.add(
-                self._conversation_key(call), waiting, Need(need, call.record.marks), outlives_process
+                self._conversation_key(call.conversation),
+                waiting,
+                Need(need, call.record.marks),
+                outlives_process,
             )
         except ToolError as error:
             log.warning("A call of %s cannot wait for approval: %s", call.name, error)
@@ -167,8 +180,11 @@ class Approvals:
             return "tool" if answer == "tool_always" else "skill"
         return answer
 
-    def _conversation_key(self, call: Call) -> str:
-        return digest([self._server, call.conversation.key])
+    def _conversation_key(self, conversation: Conversation) -> str:
+        return digest([self._server, conversation.key])
+
+    def _client_key(self, conversation: Conversation) -> str:
+        return digest([self._server, conversation.caller.id, conversation.client_name])
 
 
 async def _apply(call: Call, answer: Answer, need: Grant) -> None:

@@ -26,6 +26,8 @@ class Conversation:
         self.is_ordered = is_ordered
         self.key = f"{len(caller.id)}:{caller.id}:{id}"
         """Its name in the store. No choice of id reaches another caller's conversation."""
+        self.client_name: str | None = None
+        """What its MCP client calls itself, if that client may be one that starts afresh for each call."""
         self._locks: dict[str, Lock] = {}
 
     def marks(self) -> Awaitable[Marks]:

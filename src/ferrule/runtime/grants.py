@@ -9,6 +9,7 @@ from ferrule.core.data import digest
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict
 from ferrule.policy.grants import CHANGES, OPEN_WORLD, Grant, Scope, taint_of
+from ferrule.policy.taint import is_inner_data
 from ferrule.runtime.call import Call
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.judge import subjects_of
@@ -49,12 +50,14 @@ def need_to_cover(call: Call, need: Grant) -> Grant:
     """Return the part of a need that a grant has to cover.
 
     Like an allow rule, a grant lets a skill go on after its own results: a browser may click on the page
-    that it opened. Another server holds both its data and its way out, so it may send too.
+    that it opened. It does not let a skill send out what it has read with another of its tools.
     """
-    has_only_own_marks = all(mark.skill == call.skill.name for mark in call.record.marks)
-    if has_only_own_marks and (call.tool.imported or "private" not in need.taint):
-        return replace(need, taint=frozenset())
-    return need
+    marks = call.record.marks
+    if any(mark.skill != call.skill.name for mark in marks):
+        return need
+    if "private" in need.taint and (not call.tool.imported or any(map(is_inner_data, marks))):
+        return need
+    return replace(need, taint=frozenset())
 
 
 async def held_grants(conversation: Conversation, need: Grant) -> list[Grant]:

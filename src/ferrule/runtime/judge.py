@@ -12,7 +12,7 @@ from ferrule.core.verdict import Mode, Verdict, allow, ask, deny
 from ferrule.policy.decide import Facts, decide
 from ferrule.policy.rules import Rule
 from ferrule.policy.subjects import infer_subjects
-from ferrule.policy.taint import gate
+from ferrule.policy.taint import gate, is_inner_data
 from ferrule.runtime.call import Call
 from ferrule.runtime.catalog import Catalog
 from ferrule.system.tasks import maybe_await
@@ -37,7 +37,7 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
         if marks:
             facts.taint = gate(marks, read_only, tool.holds(tool.open_world, call.arguments))
             facts.own_marks = all(mark.skill == call.skill.name for mark in marks)
-            facts.imported = tool.imported
+            facts.imported = tool.imported and not any(map(is_inner_data, marks))
         mode = catalog.policy.mode
         rules = catalog.rules(tool.name, call.conversation.caller)
         if rules and any(rule.subject for rule in rules):

@@ -201,6 +201,15 @@ class ApprovalStore:
         )
         return [Answered(id, answer, msgspec.json.decode(need, type=Need)) for id, answer, need in rows]
 
+    async def move(self, conversation: str, heir: str) -> None:
+        """Leave a conversation's approvals for another to take, also after this process has ended."""
+        if self._database:  # Otherwise this process has stored none.
+            await self._query(
+                "UPDATE ferrule_approvals SET conversation = ?, call = id, process = ''"
+                " WHERE conversation = ?",
+                *(heir, conversation),
+            )
+
     async def take(self, id: str) -> bool:
         """Use up an answer. Of all the processes that try, this returns True in one."""
         return bool(await self._query("DELETE FROM ferrule_approvals WHERE id = ? RETURNING id", id))

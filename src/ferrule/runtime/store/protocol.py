@@ -40,3 +40,9 @@ class Store(Protocol):
 
     def keep_marks_across_restarts(self, server: str) -> None:
         """Take up the marks that an earlier process of a server left, and leave them for the next."""
+
+
+def caller_of(conversation: str) -> str:
+    """A conversation's key starts with the length of its caller's id, and then that id."""
+    length, _, rest = conversation.partition(":")
+    return rest[: int(length)] if length.isdecimal() else ""

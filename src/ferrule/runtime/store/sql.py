@@ -18,12 +18,16 @@ from ferrule.runtime.locks import Lock
 from ferrule.runtime.store.approvals import ApprovalStore
 from ferrule.runtime.store.database import Database, Unavailable
 from ferrule.runtime.store.journal import Journal
-from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS
+from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS, caller_of
 from ferrule.system.threads import in_thread
 
 FORMAT = 1
 SWEEP_SECONDS = 600
 MAIL_SECONDS = 60
+LARGE_RECORD_CHARACTERS = 4000
+"""Larger records, such as stored results, count against their caller's share."""
+MAX_LARGE_RECORDS_PER_CALLER = 1000
+MAX_CHARACTERS_PER_CALLER = 64_000_000
 _TABLES = """
 CREATE TABLE IF NOT EXISTS ferrule_format (name TEXT PRIMARY KEY, version INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS ferrule_marks (
@@ -32,6 +36,10 @@ CREATE TABLE IF NOT EXISTS ferrule_marks (
 CREATE TABLE IF NOT EXISTS ferrule_records (
     conversation TEXT, key TEXT, value BYTEA NOT NULL, expires FLOAT NOT NULL,
     PRIMARY KEY (conversation, key));
+CREATE TABLE IF NOT EXISTS ferrule_large_records (
+    conversation TEXT, key TEXT, caller TEXT NOT NULL, size INTEGER NOT NULL, added FLOAT NOT NULL,
+    expires FLOAT NOT NULL, PRIMARY KEY (conversation, key));
+CREATE INDEX IF NOT EXISTS ferrule_large_records_by_caller ON ferrule_large_records (caller);
 CREATE TABLE IF NOT EXISTS ferrule_mail (
     address TEXT, id TEXT, body BYTEA NOT NULL, expires FLOAT NOT NULL, PRIMARY KEY (address, id))
 """
@@ -170,11 +178,32 @@ class SqlStore:
             " DO UPDATE SET value = excluded.value, expires = excluded.expires",
             *(_name(conversation), _name(key), value.encode(errors="surrogatepass"), expires),
         )
+        if len(value) > LARGE_RECORD_CHARACTERS:
+            await self._count_in_share(conversation, key, len(value), expires)
+
+    async def _count_in_share(self, conversation: str, key: str, size: int, expires: float) -> None:
+        """Note a large record, and drop its caller's oldest ones if they have more than their share."""
+        caller = _name(caller_of(conversation))
+        await self._query(
+            "INSERT INTO ferrule_large_records VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (conversation, key)"
+            " DO UPDATE SET size = excluded.size, added = excluded.added, expires = excluded.expires",
+            *(_name(conversation), _name(key), caller, size, time.time(), expires),
+        )
+        excess = await self._query(
+            "SELECT conversation, key FROM (SELECT conversation, key,"
+            " COUNT(*) OVER newer AS place, SUM(size) OVER newer AS total FROM ferrule_large_records"
+            " WHERE caller = ? WINDOW newer AS (ORDER BY added DESC)) AS ranked"
+            " WHERE place > 1 AND (place > ? OR total > ?)",
+            *(caller, MAX_LARGE_RECORDS_PER_CALLER, MAX_CHARACTERS_PER_CALLER),
+        )
+        for row in excess:
+            for table in ("ferrule_records", "ferrule_large_records"):
+                await self._query(f"DELETE FROM {table} WHERE conversation = ? AND key = ?", *row)
 
     async def forget(self, conversation: str) -> None:
         if self._journal:
             self._journal.forget(conversation)
-        for table in ("ferrule_records", "ferrule_marks"):
+        for table in ("ferrule_records", "ferrule_large_records", "ferrule_marks"):
             await self._query(f"DELETE FROM {table} WHERE conversation = ?", _name(conversation))
 
     async def post(self, address: str, body: bytes) -> None:
@@ -190,7 +219,7 @@ class SqlStore:
 
     async def _sweep(self) -> None:
         while True:
-            for table in ("ferrule_marks", "ferrule_records", "ferrule_mail"):
+            for table in ("ferrule_marks", "ferrule_records", "ferrule_large_records", "ferrule_mail"):
                 with suppress(Unavailable):
                     await self._query(f"DELETE FROM {table} WHERE expires < ?", time.time())
             await asyncio.sleep(SWEEP_SECONDS)
