@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from ferrule.core.data import Json, as_sequence, as_table, preview
+from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import NotFound
 from ferrule.core.names import suggest
 from ferrule.core.schema.refs import referred
@@ -15,7 +15,8 @@ MAX_PARAMETERS, MAX_RETURN_TYPE, MAX_SUMMARY = 600, 300, 250
 MAX_DESCRIPTION, MAX_FIELD_TYPE, MAX_FIELD_DESCRIPTION = 3000, 200, 400
 """The characters in each part of the details."""
 PAGE = 8000
-MAX_CHOICES = 8
+MAX_CHOICES, MAX_VARIANTS = 4, 100
+"""The alternatives of a union that are written with their fields, and that are looked at."""
 _DETAILS = ((3, 12), (2, 12), (2, 6), (1, 12), (1, 6), (1, 3), (0, 0))
 """How deep and how wide a type is written, from the fullest form to the shortest."""
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
@@ -46,35 +47,47 @@ class _Types:
 
     def __init__(self, root: Json) -> None:
         self._root = root
+        self._parts_left = 0
 
     def fitting(self, node: Any, room: int) -> str:
         """Return the fullest form of a type that fits."""
         for depth, width in _DETAILS:
+            self._parts_left = room  # A type with more parts cannot fit, and writing it could take long.
             text = self.text(node, depth, width)
-            if len(text) <= room:
+            if len(text) <= room and self._parts_left >= 0:
                 return text
         return "Any"
 
     def text(self, node: Any, depth: int, width: int) -> str:
-        forms = [self._form(variant, depth, width) for variant in self.variants(node)]
-        return "Any" if "Any" in forms else " | ".join(dict.fromkeys(forms))
+        self._parts_left -= 1
+        if self._parts_left < 0:
+            return "Any"
+        variants = self.variants(node)
+        if len(variants) > MAX_CHOICES:
+            depth = 0
+        forms = dict.fromkeys(self._form(variant, depth, width) for variant in variants)
+        if "Any" in forms:
+            return "Any"
+        return " | ".join(sorted(forms, key=lambda form: form == "None"))
 
     def variants(self, node: Any) -> list[Json]:
         """Return the alternatives of a schema, each with its references and `allOf` merged in."""
         variants = []
         pending = [self.merged(node)]
-        for _ in range(4 * MAX_CHOICES):  # A union can contain itself.
+        for _ in range(MAX_VARIANTS):  # A union can contain itself.
             variant = pending.pop(0)
             choices = variant.pop("anyOf", None) or variant.pop("oneOf", None)
-            if isinstance(choices, list):
-                pending += [self.merged({"allOf": [variant, choice]}) for choice in choices[:MAX_CHOICES]]
+            if isinstance(choices, list) and all("const" in as_table(choice) for choice in choices):
+                variants.append(variant | {"enum": [choice["const"] for choice in choices]})
+            elif isinstance(choices, list):
+                pending += [self.merged({"allOf": [variant, choice]}) for choice in choices[:MAX_VARIANTS]]
             elif isinstance(variant.get("type"), list) and "enum" not in variant:
                 variants += [variant | {"type": kind} for kind in variant["type"]]
             else:
                 variants.append(variant)
             if not pending:
-                break
-        return variants or [{}]
+                return variants or [self.merged({})]
+        return [*variants, self.merged({})]
 
     def merged(self, node: Any) -> Json:
         merged: Json = {}
@@ -95,6 +108,7 @@ class _Types:
                 pending.append(referred(self._root, part["$ref"]))
         merged.pop("$ref", None)
         merged.pop("allOf", None)
+        properties = {str(name): field for name, field in properties.items()}
         return merged | {"properties": properties, "required": required}
 
     def contents(self, node: Any) -> list[Json]:
@@ -158,8 +172,10 @@ def _default(defaults: Json, name: str) -> str:
 
 def _result_schema(function: Function) -> tuple[_Types, Any]:
     tool = function.tool
-    schema = tool.output_schema or {}
-    return _Types(schema), schema["properties"]["result"] if tool.wraps_output else schema
+    schema = tool.output_schema or tool.value_schema or {}
+    if tool.output_schema and tool.wraps_output:
+        return _Types(schema), schema["properties"]["result"]
+    return _Types(schema), schema
 
 
 def _function_lines(function: Function) -> list[str]:
@@ -199,7 +215,7 @@ def _field_lines(function: Function, steps: list[str]) -> list[str]:
 def _field_line(types: _Types, name: str, node: Any, is_required: bool) -> str:
     schema = types.merged(node)
     notes = [_shortened(str(schema.get("description", "")), MAX_FIELD_DESCRIPTION)]
-    notes += [f"{key}={preview(schema[key])}" for key in _CONSTRAINTS if key in schema]
+    notes += [f"{key}={_shortened(repr(schema[key]), 80)}" for key in _CONSTRAINTS if key in schema]
     line = f"{name}{'' if is_required else '?'}: {types.fitting(node, MAX_FIELD_TYPE)}"
     comment = " ".join(filter(None, notes))
     return f"{line}  # {comment}" if comment else line

@@ -90,6 +90,8 @@ class _CodeToolset:
     ) -> str:
         """Find tools for a task, best first, as short Python signatures. Then call them with run_code.
 
+        In a type, `'key'?` may be absent. A tool that returns `Any` most often returns text.
+
         Args:
             query: What you want to do, in plain words.
             limit: How many tools to return.
