@@ -38,7 +38,7 @@ async def test_search_gives_signatures_of_the_tools_that_can_be_used(connect):
         ({"type": ["null", "string"]}, "str | None"),
         ({"enum": ["a", 1, None]}, "Literal['a', 1, None]"),
         ({"oneOf": [{"const": "a"}, {"const": "b"}]}, "Literal['a', 'b']"),
-        ({"type": "array", "items": {"anyOf": [{"type": "integer"}, {"type": "number"}]}}, "list[int | float]"),
+        ({"items": {"anyOf": [{"type": "integer"}, {"type": "number"}]}}, "list[int | float]"),
         ({"type": "object", "additionalProperties": {"type": "boolean"}}, "dict[str, bool]"),
         ({"allOf": [{"properties": {"a": {}}}, {"properties": {"b": True}, "required": ["b"]}]},
          "{'a'?: Any, 'b': Any}"),

@@ -58,47 +58,47 @@ class Calls:
         self.unanswered: list[tuple[Request, Result]] = []
         """The calls that need an approval which nobody could be asked for. No call starts after one."""
         self.queued: deque[Request] = deque()
-        self._running: dict[asyncio.Task[None], Request] = {}
+        self.running: dict[int, Request] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._locks: defaultdict[str, FairLock] = defaultdict(FairLock)
         self._has_changed = asyncio.Event()
 
-    @property
-    def running(self) -> list[Request]:
-        return list(self._running.values())
-
     async def wait_for_any(self) -> None:
         """Run the queued calls until there is an outcome, or until nothing more can run."""
-        await self._wait_until(lambda: bool(self.outcomes and not self.unanswered))
+        if len(self.queued) == 1 and not (self._tasks or self.outcomes or self.unanswered):
+            await self._run(self.queued.popleft())  # The usual case needs no task of its own.
+        else:
+            await self._wait_until(lambda: bool(self.outcomes and not self.unanswered))
 
     async def wait_for_all(self) -> None:
         await self._wait_until(lambda: False)
 
     async def cancel(self) -> None:
         self.queued.clear()
-        for task in self._running:
+        for task in self._tasks:
             task.cancel()
-        if self._running:
-            await asyncio.wait(self._running)
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def _wait_until(self, is_enough: Callable[[], bool]) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            while self.queued and len(self._running) < MAX_TOGETHER and not self.unanswered:
-                request = self.queued.popleft()
-                task = start_task(self._run(request), loop)
+            while self.queued and len(self._tasks) < MAX_TOGETHER and not self.unanswered:
+                task = start_task(self._run(self.queued.popleft()), loop)
                 if not task.done():
-                    self._running[task] = request
+                    self._tasks.add(task)
                     task.add_done_callback(self._forget)
-            if is_enough() or not self._running:
+            if is_enough() or not self._tasks:
                 return
             self._has_changed.clear()
             await self._has_changed.wait()
 
     def _forget(self, task: asyncio.Task[None]) -> None:
-        del self._running[task]
+        self._tasks.remove(task)
         self._has_changed.set()
 
     async def _run(self, request: Request) -> None:
+        self.running[request.id] = request
         try:
             if request.name == SLEEP:
                 await asyncio.sleep(request.keywords["delay"])
@@ -107,6 +107,8 @@ class Calls:
                 await self._call_tool(request)
         except Exception as error:
             self.outcomes[request.id] = Outcome(mask(f"{request.name}: {error}"), "RuntimeError")
+        finally:
+            del self.running[request.id]
 
     async def _call_tool(self, request: Request) -> None:
         call = self._new_call(request)

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from io import StringIO
 from typing import Any
 
 import pydantic_monty as monty
@@ -26,7 +27,7 @@ _MAX_SUSPENSIONS = 1_000_000
 _ADVICE = {
     ModuleNotFoundError: "A script has only the modules that run_code's description lists.",
     NotImplementedError: "A script has only a subset of Python, so write this in a plainer way.",
-    MemoryError: "Keep and print less at a time.",
+    MemoryError: "Keep less data at a time.",
     TimeoutError: "Compute less in one script, or look for a loop that never ends.",
 }
 
@@ -101,7 +102,8 @@ class Interpreter:
         self._pool = pool
         self._limits = limits
         self._find = find
-        self._printed = monty.CollectString(limits.output)
+        self._printed = StringIO()
+        self._has_printed_too_much = False
         self._arguments = Exporter(limits.arguments, "the arguments of the script's calls")
         self._call_count = 0
         self._session = ExitStack()
@@ -112,14 +114,14 @@ class Interpreter:
 
     @property
     def printed(self) -> str:
-        return self._printed.output
+        return self._printed.getvalue()
 
     async def start(self, code: str) -> Waiting | Finished:
-        return await self._step(lambda: self._open().feed_start(code, print_callback=self._printed))
+        return await self._step(lambda: self._open().feed_start(code, print_callback=self._print))
 
     async def restore(self, dump: bytes) -> Waiting | Finished:
         """Go on from a `dump`, in place of starting."""
-        return await self._step(lambda: self._open().load_snapshot(dump, print_callback=self._printed))
+        return await self._step(lambda: self._open().load_snapshot(dump, print_callback=self._print))
 
     async def resume(self, outcomes: dict[int, Outcome]) -> Waiting | Finished:
         waiting = self._waiting
@@ -134,10 +136,24 @@ class Interpreter:
 
     async def close(self) -> None:
         self._closed.set()
-        if self._running.locked() and self._pid:  # Nothing else stops a script in the middle of a loop.
+        if self._running.locked():
+            self._kill()
+        await in_thread(self._release)
+
+    def _kill(self) -> None:
+        """Kill the script's process, since nothing else stops it in the middle of a loop."""
+        if self._pid:
             with suppress(OSError):
                 os.kill(self._pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-        await in_thread(self._release)
+
+    def _print(self, stream: str, text: str) -> None:
+        if self._has_printed_too_much:
+            return
+        room = self._limits.output - self._printed.tell()
+        self._printed.write(text[:room])
+        if len(text) > room:
+            self._has_printed_too_much = True
+            self._kill()
 
     def _release(self) -> None:
         with self._running, suppress(monty.MontyError):
@@ -169,6 +185,9 @@ class Interpreter:
                 raise ScriptError(_describe(error)) from None
             except monty.MontyError as error:
                 raise ScriptError(f"The script's process failed: {error}") from None
+            finally:
+                if self._has_printed_too_much:  # This is the cause of whatever else went wrong.
+                    raise ScriptError(f"The script printed more than {self._limits.output:,} characters.")
 
     def _run_until_waiting(self, snapshot: monty.SyncSnapshot) -> Waiting | Finished:
         requests: list[Request] = []

@@ -21,7 +21,7 @@ class ScriptLimits(Struct, frozen=True, kw_only=True):
     """In bytes."""
     calls: int = 1000
     output: int = 5_000_000
-    """The bytes that it prints, and the size of its result."""
+    """The characters that it prints, and the size of its result."""
     arguments: int = 100_000_000
     """The size of all its calls' arguments together."""
 

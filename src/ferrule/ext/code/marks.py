@@ -116,6 +116,10 @@ class ScriptClient(ClientCallbacks):
         if not self._conversation.seen:
             self._client.log(message, level)
 
+    @property
+    def capabilities(self) -> Json:
+        return self._client.capabilities
+
     def can_ask(self, capability: str) -> bool:
         return self._client.can_ask(capability)
 

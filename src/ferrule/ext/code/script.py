@@ -52,8 +52,8 @@ class Script:
             problem = str(error)
         finally:
             running.cancel()
-            await self._calls.cancel()
-            await self._interpreter.close()
+            closing = self._interpreter.close()
+            await asyncio.gather(running, self._calls.cancel(), closing, return_exceptions=True)
         return report.failure(problem, self._printed, self._calls.writes)
 
     async def _wait_for(self, running: asyncio.Task[Result | None]) -> None:
@@ -63,7 +63,8 @@ class Script:
         while not running.done():
             remaining = deadline - clock()
             if remaining <= 0:
-                place = "".join(self._place(request) for request in self._calls.running[:1])
+                oldest = next(iter(self._calls.running.values()), None)
+                place = self._place(oldest) if oldest else ""
                 raise ScriptError(f"{place}The script timed out after {self._limits.seconds:g} s.")
             await asyncio.wait([running], timeout=max(remaining, 0.01))
 

@@ -20,7 +20,7 @@ from ferrule.ext.code.interpreter import Interpreter, Pool
 from ferrule.ext.code.limits import MAX_CODE, ScriptLimits
 from ferrule.ext.code.script import Script
 from ferrule.ext.code.source import Source
-from ferrule.ext.search.finder import Finder, Ranking
+from ferrule.ext.search.finder import Finder, Ranking, wait_for_servers
 from ferrule.runtime.bounds import load_result, paging_skill
 from ferrule.system.threads import in_thread
 
@@ -99,8 +99,9 @@ class _CodeToolset:
                 `tool.return.field`.
             offset: Where to go on in a long description.
         """
-        functions = self._functions()
         if expand:
+            ctx.wait(wait_for_servers(ctx))
+            functions = self._functions()
             name, *steps = expand.split(".")
             function = functions.get(name, ctx.caller) or functions.for_tool(name, ctx.caller)
             if function is None:
@@ -108,15 +109,19 @@ class _CodeToolset:
             return signatures.details(function, steps, offset)
         if not query:
             raise Invalid("Give a query, or a tool to expand.")
-        found = (functions.for_tool(tool.name, ctx.caller) for tool in self._finder.find(query, limit, ctx))
+        tools = self._finder.find(query, limit, ctx)
+        found = (self._functions().for_tool(tool.name, ctx.caller) for tool in tools)
         listing = "\n\n".join(signatures.signature(function) for function in found if function)
         return listing or "No tool matches. Try other words."
 
     async def run_code(self, ctx: Context, code: Annotated[str, Meta(max_length=MAX_CODE)]) -> Result | None:
-        functions = self._functions()
         source = Source(code)
-        await in_thread(source.check, functions, ctx.caller)
-        find = partial(functions.get, caller=ctx.caller)
+        try:
+            await in_thread(source.check, self._functions(), ctx.caller)
+        except Invalid:
+            await wait_for_servers(ctx)  # The script may name a tool that is about to be listed.
+            await in_thread(source.check, self._functions(), ctx.caller)
+        find = partial(self._functions().get, caller=ctx.caller)
         calls = Calls(ctx, source, find, partial(self._route_from_script, caller=ctx.caller))
         interpreter = Interpreter(self._pool, self._limits, find)
         return await Script(ctx, source, interpreter, calls, self._limits).run()

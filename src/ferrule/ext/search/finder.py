@@ -13,6 +13,8 @@ from ferrule.core.masking import log
 from ferrule.core.tool import Tool
 from ferrule.core.transform import Toolset
 from ferrule.ext.search.lexical import LexicalIndex
+from ferrule.runtime.dispatcher import running_call
+from ferrule.runtime.upstreams import wait_for_upstreams
 
 Ranking = Literal["lexical", "semantic"]
 _SEMANTIC_MODULES = ("onnxruntime", "tokenizers", "huggingface_hub", "numpy")
@@ -31,6 +33,7 @@ class Finder:
 
     def find(self, query: str, limit: int, ctx: Context) -> list[Tool]:
         """Return the best matches first."""
+        ctx.wait(wait_for_servers(ctx))
         usable = (tool for tool in self._current_index().ranked(query) if self._is_usable(tool, ctx))
         return list(islice(usable, limit))
 
@@ -43,6 +46,13 @@ class Finder:
             if self._index is None or self._index.tools is not tools:
                 self._index = _Index(tools, self._ranking)
             return self._index
+
+
+async def wait_for_servers(ctx: Context) -> None:
+    """Give the MCP servers that are still starting the time that a call of an unknown tool gives them."""
+    dispatcher, _ = running_call(ctx)
+    if dispatcher.catalog.upstreams:
+        await wait_for_upstreams(dispatcher.catalog, "tools/call", {"name": ""}, ctx.caller, ctx.capabilities)
 
 
 class _Index:
