@@ -5,12 +5,13 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import httpx2
 import pytest
 from mcp_server.web import call, text
 from service.postgres import postgres
-from support import FERRULE, Wire, ferrule, serving
+from support import FERRULE, LEGACY, Wire, ferrule, serving
 
 from ferrule import Runtime, load
 from ferrule.runtime.store import sql
@@ -119,3 +120,30 @@ async def test_shared_state_keeps_each_caller_to_a_share_of_large_records(state,
         for record in records:
             await record.put("id", "x" * 10_000)
         assert [bool(await record.get("id")) for record in records] == [True, False, True, True]
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_a_client_that_starts_afresh_for_each_call_can_be_answered(notes, transport):
+    def over_stdio(name):
+        with Wire(*FERRULE, "serve", notes, version=LEGACY) as server:
+            result = server.call(name)
+            server.process.stdin.close()
+            server.process.wait()
+        return said(result)
+
+    def over_http(name):
+        hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+        session = {"Mcp-Session-Id": httpx2.post(server.url, json=message).headers["Mcp-Session-Id"]}
+        message |= {"method": "tools/call", "params": {"name": name}}
+        response = httpx2.post(server.url, json=message, headers=session)
+        httpx2.delete(server.url, headers=session)
+        return text(response)
+
+    call_once = over_stdio if transport == "stdio" else over_http
+    with serving(notes) if transport == "http" else nullcontext() as server:
+        call_once("fetch")
+        assert "needs approval" in call_once("add")
+        assert at_terminal("approve", waiting()[0]["id"], "once").returncode == 0
+        assert call_once("add") == "added"
+        assert "needs approval" in call_once("add")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ferrule import Context, Policy, Runtime, Skill, allow, ask
+from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask
 from ferrule.core.data import digest
 from ferrule.core.marks import Mark
 from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_of
@@ -220,3 +220,18 @@ marks = st.lists(st.builds(Mark, st.sampled_from(["untrusted", "private"]), name
 @given(marks, st.booleans(), st.booleans())
 def test_a_call_has_taint_exactly_when_the_gate_asks(marks, read_only, open_world):
     assert bool(taint_of(marks, "x", read_only, open_world)) == bool(gate(marks, read_only, open_world))
+
+
+@pytest.mark.parametrize("answer", [None, *GRANTING])
+async def test_one_local_server_cannot_send_out_the_file_that_it_has_read(answer):
+    def imported(name, **flags):
+        return Tool(name, "", lambda *_: name, imported=True, private=True, **flags)
+
+    outward = {"open_world": True, "untrusted": True}
+    tools = [imported("fetch", read_only=True, **outward), imported("post", **outward)]
+    server = Skill("desk", items=[*tools, imported("read", read_only=True)])
+    async with Client(server, approve=ScriptedApprover(answer)) as client:
+        assert await ran(client, "fetch") and await ran(client, "fetch")
+        assert await ran(client, "post") == bool(answer)
+        assert await ran(client, "read")
+        assert not await ran(client, "fetch") and not await ran(client, "post")

@@ -55,7 +55,9 @@ def with_call_marks(call: Call, result: Result) -> Result:
         own_marks.append(Mark("untrusted", skill, _origin(call, result)))
     is_newly_private = result.private and not has_mark(result.marks, "private")
     if is_newly_private or tool.holds(tool.private, call.arguments):
-        own_marks.append(Mark("private", skill))
+        # Named, it counts as more than the page that a local server's browser shows. See `is_inner_data`.
+        faces_inward = tool.imported and not tool.holds(tool.open_world, call.arguments)
+        own_marks.append(Mark("private", skill, call.name if faces_inward else ""))
     return add_marks(result, (*own_marks, *call.record.nested_marks))
 
 

@@ -187,6 +187,7 @@ class _Reader(asyncio.Protocol):
         meta = as_table(as_table(first_call.params).get("_meta"))
         name = self._connection.client_name or client_name(meta.get(CLIENT_KEY))
         self._handover = StdioHandover(self._server.runtime, name)
+        self._session.conversation.client_name = name
         if marks := self._handover.read():
             self._connection.inheriting = asyncio.create_task(self._session.conversation.add_marks(marks))
 
@@ -196,6 +197,7 @@ class _Reader(asyncio.Protocol):
                 if self._connection.inheriting:
                     await self._connection.inheriting
                 self._handover.write(await self._session.marks())
+            await self._server.runtime.dispatcher.pipeline.approvals.hand_over(self._session.conversation)
 
     def _on_finish(self) -> None:
         """Write a response at once if it is the last, and otherwise let those close behind it catch up."""

@@ -10,7 +10,7 @@ from ferrule.core.errors import ToolError
 from ferrule.core.marks import Marks
 from ferrule.policy.taint import with_marks
 from ferrule.runtime.locks import FairLock, Lock
-from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS
+from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS, caller_of
 
 if TYPE_CHECKING:
     from ferrule.runtime.store.journal import Journal
@@ -71,7 +71,7 @@ class MemoryStore:
         self._touch(conversation, marks)
 
     async def get(self, conversation: str, key: str) -> str | None:
-        share = self._shares.get(_caller_of(conversation))
+        share = self._shares.get(caller_of(conversation))
         if share is None or (conversation, key) not in share.records:
             return None
         share.records.move_to_end((conversation, key))
@@ -79,7 +79,7 @@ class MemoryStore:
 
     async def put(self, conversation: str, key: str, value: str) -> None:
         """Store a record. Room is made at the cost of whichever caller holds the most."""
-        caller = _caller_of(conversation)
+        caller = caller_of(conversation)
         self._drop(caller, (conversation, key))
         while self._size > MAX_RECORD_CHARACTERS:
             largest = max(self._shares, key=lambda owner: self._shares[owner].size)
@@ -95,7 +95,7 @@ class MemoryStore:
             self._journal.forget(conversation)
         if self._assumed_marks:
             self._marks[conversation] = (), time.time()
-        caller = _caller_of(conversation)
+        caller = caller_of(conversation)
         if caller in self._shares:
             for key in [key for key in self._shares[caller].records if key[0] == conversation]:
                 self._drop(caller, key)
@@ -125,9 +125,3 @@ class MemoryStore:
         self._size -= size
         if not share.records:
             del self._shares[caller]
-
-
-def _caller_of(conversation: str) -> str:
-    """A conversation's key starts with the length of its caller's id, and then that id."""
-    length, _, rest = conversation.partition(":")
-    return rest[: int(length)] if length.isdecimal() else ""

@@ -241,6 +241,7 @@ class App:
         legacy = LegacySession(caller, self.siblings.prefix if self.siblings else "")
         session = self._session(caller, f"session:{legacy.id}")
         name = client_name((message.params or {}).get("clientInfo"))
+        session.conversation.client_name = name
         with _needing_state():
             handed_over = await TaintRecord(self.runtime, caller, name).marks()
             if marks := (*handed_over, *await TaintRecord(self.runtime, caller).marks()):
@@ -259,9 +260,12 @@ class App:
         """Leave the marks of a session that has made a single call to its client's next. See handover.py."""
         if legacy.call_count != 1 or legacy.id not in self._legacy.all:
             return
+        conversation = self._session(caller, f"session:{legacy.id}").conversation
+        conversation.client_name = legacy.client_name
+        await self.runtime.dispatcher.pipeline.approvals.hand_over(conversation)
         record = TaintRecord(self.runtime, caller, legacy.client_name)
         with suppress(ToolError):  # Without its state, the server starts no session either.
-            if marks := await self._session(caller, f"session:{legacy.id}").marks():
+            if marks := await conversation.marks():
                 await record.add(marks)
             elif legacy.has_inherited:  # A person has chosen to start a new conversation.
                 await record.clear()
