@@ -75,7 +75,7 @@ async def test_every_kind_is_a_picture_and_a_line(client, kind):
     [
         (SALES, "Line chart: sum of sales by month and region"),
         (table(team="abc", score=[1, 2, 3]), "Bar chart: score by team"),
-        (table(team="aab", price=[1, 2, 3]), "Bar chart: mean of price by team"),
+        (table(team="aab", total_price=[1, 2, 3]), "Bar chart: sum of total_price by team"),
         (table(id=[1, 2, 3], team="aab"), "Bar chart: count by team"),
         (table(year=[2020, 2021, 2022], a=[1, 2, 3], b=[2, 3, 4]), "Line chart: a and b by year"),
         (table(height=[1.5, 1.8], mass=[50, 80]), "Scatter chart: mass against height"),
@@ -103,7 +103,7 @@ async def test_values_are_aggregated_as_the_line_says(client):
 
 async def test_what_is_left_out_is_said(client):
     rows = table(team=["a", "b", None, "Total"], wins=[1, None, 3, 4], fans=[900, 800, 700, 2400])
-    result = await drawn(client, rows=rows)
+    result = await drawn(client, rows=rows, keep_totals=False)
     assert values(result) == {"a": 1, "(blank)": 3}
     assert (
         "Not drawn: fans. Left out 1 blank value, at 'b'. Left out 1 row of totals: 'Total'." in result.text
@@ -115,7 +115,7 @@ async def test_what_is_left_out_is_said(client):
 
 async def test_the_caller_can_overrule_the_reading(client):
     rows = table(film=["Alien", "Heat", "Total Recall"], takings=[10, 16, 26])
-    assert "totals: 'Total Recall'." in (await drawn(client, rows=rows)).text
+    assert "keep_totals=true" in (await client.call("visualise", rows=rows)).text
     assert values(await drawn(client, rows=rows, keep_totals=True))["Total Recall"] == 26
     rows = table(part=["2003-01", "2003-02"], n=[1, 2])
     assert values(await drawn(client, rows=rows, labels=["part"])) == {"2003-01": 1, "2003-02": 2}
@@ -131,15 +131,15 @@ async def test_the_caller_can_overrule_the_reading(client):
     ],
 )
 async def test_totals_are_not_counted_twice(client, labels, figures):
-    result = await drawn(client, rows=table(item=labels, cost=figures))
+    result = await drawn(client, rows=table(item=labels, cost=figures), keep_totals=False)
     assert values(result) == {"a": 10, "b": 20, "c": 3} and " of totals: " in result.text
 
 
-async def test_only_what_adds_up_is_a_total(client):
+async def test_what_is_not_a_total_is_drawn(client):
     films = table(film=["Alien", "Total Recall", "Heat", None], takings=[10, 26, 18, 5])
     assert len(marks(await drawn(client, rows=films))) == 4
     fuel = table(shop=["BP", "Total"] * 3, paid=[50, 50, 20, 31, 42, 7])
-    assert values(await drawn(client, rows=fuel)) == {"BP": 112, "Total": 88}
+    assert values(await drawn(client, rows=fuel, keep_totals=True)) == {"BP": 112, "Total": 88}
     indexed = table(index=range(4), who=["a", "b", "c", None], n=[5, 6, 7, 8])
     assert len(marks(await drawn(client, rows=indexed))) == 4
     wide = await drawn(client, rows=table(year=[2020, 2021], a=[1, 2], b=[2, 3], total=[3, 5]), kind="area")
@@ -148,7 +148,7 @@ async def test_only_what_adds_up_is_a_total(client):
 
 async def test_labels_are_ranked_by_what_is_drawn(client):
     rows = table(shop=[f"s{n}" for n in range(40)] * 5, price=list(range(10, 50)) * 5)
-    result = await drawn(client, rows=[*rows, {"shop": "dear", "price": 60}])
+    result = await drawn(client, rows=[*rows, {"shop": "dear", "price": 60}], aggregate="mean")
     assert list(values(result))[:2] == ["dear", "s39"]
     counted = await drawn(client, rows=rows + rows[:1], x="shop", aggregate="count")
     assert "The largest shown is s0: 6." in counted.text
@@ -240,6 +240,7 @@ async def test_a_hundred_thousand_rows(client, tmp_path):
         ({"rows": table(a="xy", b=[1, -1]), "kind": "donut"}, "cannot show negative"),
         ({"rows": table(a="xy", b=[1, 1]), "kind": "sankey"}, "second column of labels"),
         ({"rows": SALES, "labels": ["moth"]}, "no column 'moth' for labels. The columns are 'month'"),
+        ({"rows": table(team="aab", price=[1, 2, 3])}, 'aggregate="mean"'),
         ({"path": "absent.csv"}, "No such file"),
         ({"path": "sales.csv", "save_to": "chart.py"}, ".png or .svg or .html"),
     ],
@@ -288,6 +289,25 @@ def test_any_table_gives_a_chart_or_a_reason(rows, kind):
         result = runtime.wait(runtime.session().call("visualise", {"rows": rows, "kind": kind}))
     assert result.error is None or isinstance(result.error, ToolError), result.text
     assert result.is_error or result.content[1].data.startswith(b"\x89PNG")
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.tuples(st.sampled_from(["Oslo", "Köln", "Total Care"]), st.integers(1, 10**8)), min_size=1),
+    st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
+    st.sampled_from(["", "Sales\n\n"]),
+)
+def test_an_ordinary_table_is_drawn_with_its_own_sums(tmp_path_factory, rows, marks, title):
+    (separator, decimal), root, sums = marks, tmp_path_factory.mktemp("table"), Counter()
+    lines = [f"shop{separator}sales"]
+    for shop, amount in rows:
+        sums[shop] += amount + 0.5
+        lines.append(f"{shop}{separator}{amount}{decimal}50")
+    (root / "t.csv").write_text(title + "\n".join(lines), encoding="utf-8")
+    arguments = {"path": "t.csv", "x": "shop", "keep_totals": True}
+    with Runtime([skill()], root=root) as runtime:
+        result = runtime.wait(runtime.session().call("visualise", arguments))
+    assert not result.is_error and values(result) == sums
 
 
 async def test_saving_asks_and_never_overwrites_unbidden(tmp_path):

@@ -2,16 +2,16 @@
 
 import json
 from datetime import datetime
-from functools import partial
 
 import pytest
+from files.documents import workbook
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule import ToolError
 from ferrule.builtin.visualiser.columns import typed
-from ferrule.builtin.visualiser.tables import read_table
-from ferrule.builtin.visualiser.totals import without_totals
+from ferrule.builtin.visualiser.formats import read_table
+from ferrule.builtin.visualiser.tables import Reading
 
 CLEAN = "day,city,sales\n2024-01-05,Zürich,1250.5\n2024-02-14,Köln,-3\n2024-03-21,Zürich,12400\n"
 DAYS = [datetime(2024, 1, 5), datetime(2024, 2, 14), datetime(2024, 3, 21)]
@@ -20,11 +20,10 @@ COLUMNS = VALUES | {"day": [str(each.date()) for each in DAYS]}
 RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
 
 
-def read(content, name="table.csv", decimal=None, day_first=None, labels=()):
-    table = read_table(name, content if isinstance(content, bytes) else content.encode())
-    columns, _ = without_totals(
-        table, partial(typed, decimal=decimal, day_first=day_first, labels=labels), None
-    )
+def read(content, name="table.csv", **options):
+    reading = Reading(**options)
+    table = read_table(name, content if isinstance(content, bytes) else content.encode(), reading)
+    columns = typed(table, reading)
     for column in columns:
         if column.problem:
             raise ToolError(column.problem)
@@ -45,9 +44,9 @@ SAVED = {
     "a declared separator": "sep=|\n" + CLEAN.replace(",", "|"),
     "a title": "Sales, first quarter\n\n" + CLEAN,
     "a padded title": "Sales,,\nExported,2024-04-01,\n,,\n" + CLEAN,
-    "comments": "# sales, by day, by city\n" + CLEAN + "# end\n",
+    "comments": "# sales, by day\n" + CLEAN + "\n# end\n",
     "blank rows and a repeated header": CLEAN.replace("-3\n", "-3\n\n,,\nday,city,sales\n"),
-    "a total and a source": CLEAN + "Total,,13647.5\n\nSource: the shop,,\n",
+    "a source": CLEAN + "\nSource: the shop,,\n",
     "spaces and an empty column": CLEAN.replace(",", " , ").replace("\n", ",\n"),
 }
 
@@ -77,13 +76,12 @@ def test_json_as_pandas_saves_it():
         return json.dumps({name: dict(zip(keys, cells, strict=True)) for name, cells in COLUMNS.items()})
 
     assert read(by_key(0, 1, 5), "t.json") == VALUES | {"index": [0, 1, 5]}
-    assert read(by_key(*"abc"), "t.json") == VALUES | {"index": list("abc")}
     assert read('{"n": {"1704412800000": 5}}', "t.json") == {"date": DAYS[:1], "n": [5]}
     assert read(json.dumps({"n": dict(enumerate(range(2100)))}), "t.json")["n"] == list(range(2100))
     split = '{"columns": ["n"], "index": ["a", "b"], "data": [[5], [7]]}'
     assert read(split, "t.json") == {"index": ["a", "b"], "n": [5, 7]}
     assert read('{"a": {"t": "x", "n": 5}, "b": {"t": "y", "n": 7}}', "t.json")["n"] == [5, 7]
-    assert read('{"NO": {"2020": 1, "2021": 2}}', "t.json")["name"] == ["NO"]
+    assert read('{"NO": {"2020": 1, "2021": 2}}', "t.json") == {"index": [2020, 2021], "NO": [1, 2]}
 
 
 def test_a_short_windows_file_keeps_its_letters():
@@ -91,23 +89,59 @@ def test_a_short_windows_file_keeps_its_letters():
     assert read("navn;n\nTromsø;1\nBodø;2\n".encode("cp1252"))["navn"] == ["Tromsø", "Bodø"]
 
 
-def test_no_row_of_data_is_taken_for_a_header_or_a_comment():
-    assert read("name,,city\nAl,x,Rome\nBo,y,Oslo\n")["city"] == ["Rome", "Oslo"]
-    assert read("name,team,\nAl,red,x\nBo,red,y\n")["name"] == ["Al", "Bo"]
-    assert read("name,team,,\nAl,red,x,p\nBo,red,y,q\n")["name"] == ["Al", "Bo"]
-    assert read("# of pets,answer\nfew,yes\nmany,no\n")["answer"] == ["yes", "no"]
-    assert read("2024-01-05,a\n2024-02-14,b\n")["column 1"] == DAYS[:2]
-    assert read("colour,n,note\n#fff,1\nred,3,y\n")["n"] == [1, 3]
+def test_other_scripts_are_read_rightly_or_the_encoding_is_asked_for():
+    table = read_table("t.csv", "город,продажи\nМосква,1\n".encode("cp1251"), Reading())
+    assert table.columns[0].to_list() == ["Москва"] and table.notes == ["Read as cp1251."]
+    short = (
+        "day,name of the shop,amount\n2024-03-05,North shop,5\n2024-03-06,South shop,6\n2024-03-07,東京店,7\n"
+    )
+    with pytest.raises(ToolError, match=r"not UTF-8, and could be.*with encoding"):
+        read(short.encode("cp932"))
+    assert read(short.encode("cp932"), encoding="shift_jis")["name of the shop"][-1] == "東京店"
 
 
-@pytest.mark.parametrize("title", ["Staff,,", "Staff, by team\n", "# Staff, by team", "Saved,2024-04-01,"])
+def test_a_workbook_reads_as_the_clean_file():
+    rows = [["Sales"], [], list(VALUES), *zip(*VALUES.values(), strict=True)]
+    assert read(workbook(Sales=rows, Empty=[])) == VALUES
+    two = workbook(Sales=rows, Rates=[["land", 2024], ["NO", 1.125]])
+    assert "'Sales', the largest of 'Sales', 'Rates'" in read_table("t.xlsx", two, Reading()).notes[-1]
+    with pytest.raises(ToolError, match="no sheet 'Costs'"):
+        read(two, sheet="Costs")
+    assert read(two, sheet="Rates") == {"land": ["NO"], "2024": [1.125]}
+
+
+@pytest.mark.parametrize(
+    ("content", "header_rows", "names"),
+    [
+        ("region,sales,sales\n,2023,2024\nN,1,2\nS,3,4\n", [1, 2], ["region", "sales 2023", "sales 2024"]),
+        ("region,sales,\n,2023,2024\nN,1,2\nS,3,4\n", [1, 2], ["region", "sales 2023", "sales 2024"]),
+        ("region,plan,fact\n,2023,2024\nN,1,2\nS,3,4\n", [1, 2], ["region", "plan 2023", "fact 2024"]),
+        ("name,,city\nAl,x,Rome\nBo,y,Oslo\n", [1], ["name", "column 2", "city"]),
+        ("Saved,today,\nname,team,city\nAl,red,Rome\nBo,red,Oslo\n", [2], ["name", "team", "city"]),
+        ("question,1,2\nTaste,7,1\nLook,3,4\n", [1], ["question", "1", "2"]),
+        ("Red,12\nBlue,3\n", [], ["column 1", "column 2"]),
+        ("2024-01-05,a\n2024-02-14,b\n", [], ["column 1", "column 2"]),
+    ],
+)
+def test_a_header_in_doubt_needs_an_option(content, header_rows, names):
+    with pytest.raises(ToolError, match="header_rows"):
+        read(content)
+    columns = read(content, header_rows=header_rows)
+    assert list(columns) == names and len(columns[names[0]]) == 2
+
+
+@pytest.mark.parametrize("title", ["Staff,,", "Staff, by team\n", "# Staff, by team"])
 def test_a_title_above_text(title):
     assert read(f"{title}\nname,team,city\nAl,red,Rome\nBo,red,Oslo\n")["name"] == ["Al", "Bo"]
 
 
-def test_lines_that_are_left_out_are_named():
-    table = read_table("t.csv", b"Sales\na,b,c\nx,1,2\n# y,3\nz,4,5\nThe end\n")
-    assert table.notes == ["Left out as titles or remarks: 'Sales', '# y 3', 'The end'."]
+def test_only_titles_and_remarks_that_stand_apart_are_left_out_unasked():
+    content = b"Sales\na,b,c\nx,1,2\n# y,3\nz\n\nThe end\n"
+    table = read_table("t.csv", content, Reading())
+    assert table.columns[0].to_list() == ["x", "# y", "z"]
+    assert table.notes == ["Left out as titles or remarks: 'Sales', 'The end'."]
+    assert read(content, drop_rows=[4, 5])["a"] == ["x"]
+    assert read("# of pets,answer\nfew,yes\nmany,no\n")["answer"] == ["yes", "no"]
 
 
 def test_labels_that_look_like_numbers_or_dates_stay_apart():
@@ -136,11 +170,10 @@ def test_months_and_large_numbers_are_not_labels():
 
 
 def test_unusual_headers():
-    assert read("Red,North,12\nBlue,South,3\n")["column 3"] == [12, 3]
     assert read(",a\n0,5\n1,6\n") == {"column 1": [0, 1], "a": [5, 6]}
-    assert list(read("Title,here\nland,2020,2021\nNO,1.5,2\n")) == ["land", "2020", "2021"]
-    assert list(read("question,1,2,3\nTaste,7,1,4\n")) == ["question", "1", "2", "3"]
-    assert list(read("a,a,18-25\nx,1,2\n")) == ["a", "a (2)", "18-25"]
+    assert list(read("a,a,18-25\nx,1,2\n", header_rows=[1])) == ["a", "a (2)", "18-25"]
+    assert list(read("^a$,*\nx,2\n")) == ["^a$ (1)", "* (2)"]
+    assert read("a:b\nx:2\n", separator=":") == {"a": ["x"], "b": [2]}
     assert read("weight\n1,5\n2\n3,25\n") == {"weight": [1.5, 2, 3.25]}
     assert read('{"a": {"b": {"c": 1}}}', "t.json") == {"name": ["a"], "b.c": [1]}
 
@@ -196,7 +229,9 @@ def test_what_is_ambiguous_needs_an_option():
         column("24-01-05", "24-01-06")
     assert read("a;b\nx;1.250\n", decimal=",")["b"] == [1250]
     assert read("a;b;c\nx;1.250;0,5\n")["b"] == [1250]
-    assert read("a,b\nx,1.250\n")["b"] == [1.25]
+    with pytest.raises(ToolError, match=r"'1\.250 €' could be.*decimal"):
+        read("a,b\nx,1.250 €\ny,980 €\n")
+    assert read("a,b\nx,1.250\ny,0.125\n")["b"] == [1.25, 0.125]
 
 
 @pytest.mark.parametrize(
@@ -204,16 +239,16 @@ def test_what_is_ambiguous_needs_an_option():
     [
         ("t.csv", "", "no rows"),
         ("t.csv", "a,b\n", "no rows"),
-        ("t.csv", "a,b\nx,1\ny,2\nz,about 3\n", "row 3 has 'about 3', which is not a number"),
+        ("t.csv", "a,b\nx,1\ny,2\nz,about 3\n", "row 4 has 'about 3', which is not a number"),
         ("t.csv", "a,b\n2024-01-01,1\n2024-01-02,1\n2024-02-30,1\n", "'2024-02-30', which is not a date"),
         ("t.csv", "a,b\n1/15/65,1\n3/15/70,2\n", "'1/15/65' could be in the 1900s or the 2000s"),
-        ("t.csv", "a,b\nx,1\nTotal,1\ny,2\nz,3\nw,some\n", "row 5 has 'some'"),
-        ("t.csv", "name,team\nAl,red\nBo,red,blue\nCy,red\n", "Row 2 has 3 cells"),
+        ("t.csv", "a,b\nx,1\nTotal,1\ny,2\nz,3\nw,some\n", "row 6 has 'some'"),
+        ("t.csv", "name,team\nAl,red\nBo,red,blue\nCy,red\n", "Row 3 has 3 cells"),
         ("t.csv", "a,b\nx,$1\ny,€2\n", "mixes units"),
-        ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 2 has 3 cells"),
+        ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 3 has 3 cells"),
         ("t.csv", 'a,b\nx,1\n"y,2\nz,3\n', "never closed"),
         ("t.csv", ",".join(["a"] * 501) + "\n" + ",".join(["1"] * 501), "limits are 500 columns"),
-        ("t.xlsx", b"PK\x03\x04\x14\0\0\0\x08\0\xff\xfe", "Save a spreadsheet as CSV"),
+        ("t.xlsx", b"PK\x03\x04\x14\0\0\0\x08\0\xff\xfe", "A table is a CSV"),
         ("t.json", '[{"a": 1},]', "line 1 column"),
         ("t.json", "7", "single value"),
         ("t.json", '{"a": [{"b": 1}], "c": [{"d": 1}]}', "several tables: a, c"),

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-# What today's systems save text as, with the commonest first. Each rarer one would only add wrong guesses.
+# What today's systems save text as. Each rarer encoding would only add wrong guesses.
 ENCODINGS = (
-    *("utf-8", "utf-16-le", "utf-16-be"),
-    *("cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs"),
-    *("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("utf-8", "utf-16-le", "utf-16-be", "cp932", "gb18030", "cp949", "big5hkscs"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
 )
+WEIGHTS = {"cp1250": 0.5, "cp1254": 0.5, "big5hkscs": 0.6}
+"""The detector often takes a short text in cp1252, which is far commoner, for one of these."""
 CLOSE_CALL = 0.7
 """An encoding is a rival if it scores this share of the best score."""
 
@@ -51,7 +52,7 @@ def decode(data: bytes, encoding: str | None = None) -> Decoded:
 
 
 def _detect(data: bytes) -> list[str]:
-    """Return the encodings that fit best, with the commonest first."""
+    """Return the encodings that fit best, with the best first."""
     import chardet
     from w3lib.encoding import read_bom
 
@@ -60,8 +61,12 @@ def _detect(data: bytes) -> list[str]:
     guesses = chardet.detect_all(
         data, ignore_threshold=True, max_bytes=len(data), include_encodings=ENCODINGS, compat_names=False
     )
-    least = guesses[0]["confidence"] * CLOSE_CALL
-    close = {guess["encoding"] for guess in guesses if guess["confidence"] >= least}
-    if fitting := [encoding for encoding in ENCODINGS if encoding in close]:
-        return fitting
-    raise DecodingError(f"is not text: its {len(data):,} bytes are binary")
+    scores = {
+        encoding: guess["confidence"] * WEIGHTS.get(encoding, 1)
+        for guess in guesses
+        if (encoding := guess["encoding"])
+    }
+    if not scores:
+        raise DecodingError(f"is not text: its {len(data):,} bytes are binary")
+    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+    return [encoding for encoding in ranked if scores[encoding] >= scores[ranked[0]] * CLOSE_CALL]

@@ -19,7 +19,7 @@ class Apps:
 
 
 def skill() -> Skill:
-    require_extra("visualiser", "vl_convert", "polars", "bs4")
+    require_extra("visualiser", "vl_convert", "polars", "python_calamine")
     description = "Draw charts of tables. Use them where a picture explains better than text."
     visualiser = paths.new_skill("visualiser", description)
     visualiser.tool(

@@ -1,14 +1,13 @@
 """What each column holds: numbers, dates or text, however they are spelled."""
 
 import re
-from collections.abc import Sequence
 from typing import Literal
 
 import polars as pl
 from msgspec import Struct, field
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.tables import Table, quoted
+from ferrule.builtin.visualiser.tables import Reading, Table, quoted
 
 _MISSING = r"(?i)^(n/?a|n\.a\.|nan|null|none|nil|[-–—?.]+|#n/a|#div/0!|#value!|#ref!|\\n|-?inf(inity)?)$"  # noqa: RUF001
 _UNIT = (
@@ -55,14 +54,12 @@ class Column(Struct, eq=False):
         return _is_named(self.name, words)
 
 
-def typed(
-    table: Table, decimal: str | None, day_first: bool | None, labels: Sequence[str] = ()
-) -> list[Column]:
+def typed(table: Table, reading: Reading) -> list[Column]:
     """The columns that hold anything."""
     cleaned = [each for each in map(_cleaned, table.columns) if each.count()]
     if not cleaned:
         raise ToolError("The table has no values.")
-    names = [each.name for each in table.columns]
+    names, labels = [column.name for column in table.columns], reading.labels
     if unknown := [name for name in labels if name not in names]:
         raise ToolError(f"There is no column {unknown[0]!r} for labels. The columns are {quoted(names)}.")
     texts = [each for each in cleaned if each.dtype == pl.String and each.name not in labels]
@@ -77,9 +74,10 @@ def typed(
         elif cells.dtype != pl.String:
             column = Column(cells.name, "number", cells)
         elif by_mark := readings[cells.name]:
-            column = _numbers(cells, by_mark, decimal or usual, table.delimiter)
+            column = _numbers(cells, by_mark, reading.decimal or usual)
         else:
-            column = _dates(cells, day_first) or Column(cells.name, "text", cells)
+            column = _dates(cells, reading.day_first) or Column(cells.name, "text", cells)
+        column.problem = column.problem or _stray(cells, column, table.row_numbers)
         if column.kind == "number":
             column = _as_date(column)
         column.cells = cells.cast(pl.String)
@@ -126,24 +124,24 @@ def _by_mark(cells: pl.Series) -> dict[str, pl.Series]:
         digits = bare.set(~fits.fill_null(False), None).str.replace_all(groups, "")
         readings[mark] = digits.str.replace(",", ".").cast(pl.Float64, strict=False)
     most = max(each.count() for each in readings.values())
-    return {mark: each for mark, each in readings.items() if each.count() == most > cells.count() * 0.6}
+    return {
+        mark: each for mark, each in readings.items() if each.count() == most >= max(1, cells.count() / 2)
+    }
 
 
-def _numbers(cells: pl.Series, readings: dict[str, pl.Series], mark: str | None, delimiter: str) -> Column:
+def _numbers(cells: pl.Series, readings: dict[str, pl.Series], mark: str | None) -> Column:
     first, *others = readings.values()
     values = readings.get(mark or ".", first)
     units = cells.str.extract(f"({_UNIT})").drop_nulls().unique(maintain_order=True).to_list()
-    problem = _stray(cells, values, "a number")
+    problem = ""
     if len(units) > 1:
         problem = f"Column {cells.name!r} mixes units: {', '.join(units)}."
     elif others and not mark and not first.equals(others[0]):
         example = cells.filter(first != others[0])[0]
-        # Only a file that avoids commas as delimiters may have points between thousands.
-        if "," in example or delimiter not in (",", ""):
-            problem = (
-                f"In column {cells.name!r}, {example!r} could be a fraction or thousands. "
-                'Say which mark starts a fraction, with decimal="." or decimal=",".'
-            )
+        problem = (
+            f"In column {cells.name!r}, {example!r} could be a fraction or thousands. "
+            'Say which mark starts a fraction, with decimal="." or decimal=",".'
+        )
     return Column(cells.name, "number", values, "".join(units[:1]).strip(), problem)
 
 
@@ -182,7 +180,7 @@ def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
             "Write the years in full."
         )
     values = ((by_day if day_first else by_month) + _time_of_day(text)).alias(cells.name)
-    return Column(cells.name, "date", values, problem=problem or _stray(cells, values, "a date"))
+    return Column(cells.name, "date", values, problem=problem)
 
 
 def _are_other_periods(cells: pl.Series) -> bool:
@@ -239,12 +237,14 @@ def _as_date(column: Column) -> Column:
     return column
 
 
-def _stray(cells: pl.Series, values: pl.Series, expected: str) -> str:
-    strays = (values.is_null() & present(cells).is_not_null()).arg_true()
+def _stray(cells: pl.Series, column: Column, row_numbers: pl.Series) -> str:
+    """Name the first cell that is not of its column's kind."""
+    if cells.dtype != pl.String:
+        return ""
+    strays = (column.values.is_null() & present(cells).is_not_null()).arg_true()
     if strays.is_empty():
         return ""
-    value = cells[strays[0]][:60]
     return (
-        f"In column {cells.name!r}, row {strays[0] + 1} has {value!r}, which is not {expected}. "
-        "If the column is text, name it in labels."
+        f"In column {cells.name!r}, row {row_numbers[strays[0]]} has {cells[strays[0]][:60]!r}, which is not "
+        f"a {column.kind}. Put the row in drop_rows or header_rows, or the column in labels."
     )

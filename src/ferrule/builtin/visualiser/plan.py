@@ -10,8 +10,7 @@ from ferrule import ToolError
 from ferrule.builtin.visualiser.columns import Column
 
 MAX_SERIES = 10
-# "Sum" counts only at the start, since Dim Sum is a dish.
-TOTAL = "(sub-?)?(totals?|^sum|summe|gesamt|insgesamt|totale|totaal)"
+TOTAL = "(sub-?)?(totals?|summe|gesamt|insgesamt|totale|totaal|итого|всего|合計|合计)"
 _PERIODS = "year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step"
 _NOT_ADDITIVE = (
     "avg|average|mean|median|rate|ratio|percent|pct|price|score|rating|age|temp|temperature|humidity|speed"
@@ -40,10 +39,14 @@ class Plan(Struct):
 
     @property
     def usual_aggregate(self) -> str:
-        if not self.measures:
-            return "count"
-        is_level = all(each.unit == "%" or each.is_named(_NOT_ADDITIVE) for each in self.measures)
-        return "mean" if is_level and self.kind not in ("donut", "treemap", "sankey") else "sum"
+        return "sum" if self.measures else "count"
+
+    @property
+    def may_not_add_up(self) -> bool:
+        """Whether a sum could be meaningless, as that of prices or percentages is."""
+        levels = [column for column in self.measures if column.unit == "%" or column.is_named(_NOT_ADDITIVE)]
+        is_share = self.kind in ("donut", "treemap", "sankey")
+        return not is_share and not all(column.is_named(TOTAL) for column in levels)
 
 
 def choose(

@@ -170,6 +170,12 @@ def _as_text(values: pl.Series) -> pl.Series:
 
 def _aggregated(summary: Summary, aggregate: str) -> Summary:
     marks = summary.marks.group_by("x", "series").agg(getattr(pl.col("y"), aggregate)(), rows=pl.len())
+    plan = summary.plan
+    if aggregate == "sum" and not plan.aggregate and plan.may_not_add_up and (marks["rows"] > 1).any():
+        raise ToolError(
+            f"Several rows share a mark, and a sum of {summary.y_title} may mean nothing. "
+            'Say how to combine them, with aggregate="mean" or aggregate="sum".'
+        )
     summary.marks = marks.with_columns(pl.col("y").cast(pl.Float64).round_sig_figs(14)).sort("x", "series")
     summary.additive = aggregate in ("sum", "count")
     if aggregate == "count":

@@ -1,6 +1,5 @@
 """The visualiser's tool. Its libraries are imported at the first call."""
 
-from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -32,11 +31,16 @@ def visualise(
     keep_totals: bool | None = None,
     save_to: str | None = None,
     overwrite: bool = False,
+    encoding: str | None = None,
+    separator: Annotated[str, Meta(pattern=r'^[^"\r\n ]$')] | None = None,
+    sheet: str | None = None,
+    header_rows: Annotated[list[int], Meta(max_length=10)] | None = None,
+    drop_rows: list[int] | None = None,
 ) -> Result:
     """Draw a chart of a table, given as `path` or as `rows`. What you leave out is chosen to fit the data.
 
     Args:
-        path: A CSV, TSV or JSON file in the workspace. Large files are aggregated.
+        path: A CSV, TSV, JSON or XLSX file in the workspace. Large files are aggregated.
         rows: The data itself, one object a row.
         kind: The kind of chart.
         x: The column along the axis, or of the labels. For a sankey, the sources.
@@ -47,27 +51,46 @@ def visualise(
         decimal: The mark that starts a fraction, where the table leaves it in doubt.
         day_first: Whether 01/02/2024 is in February, where the table leaves it in doubt.
         labels: Columns to read as text, though they look like numbers or dates.
-        keep_totals: Whether to draw rows that look like totals. Left out, those that add up are not drawn.
+        keep_totals: Whether to draw rows that look like totals, where the table has some.
         save_to: Also save the chart in the workspace, as .png, .svg or an interactive .html.
         overwrite: Replace the file at `save_to`, if there is one.
+        encoding: Such as cp1251, if the detected one is wrong.
+        separator: The character between a CSV file's cells, if the detected one is wrong.
+        sheet: Which sheet of a workbook to read.
+        header_rows: The rows that name the columns, counting from 1, where the table leaves it in doubt.
+        drop_rows: Rows to leave out.
     """
     renderer.start()
-    from ferrule.builtin.visualiser import columns, drawing, plan, tables, totals
+    from ferrule.builtin.visualiser import columns, drawing, formats, plan, tables, totals
 
     if (path is None) == (rows is None):
         raise ToolError("Give either path or rows.")
     target = saving.target(save_to, overwrite, ctx) if save_to else None
     source = paths.locate(path, ctx) if path is not None else None
     answer = source.result if source else Result
+    reading = tables.Reading(
+        encoding=encoding,
+        separator=separator,
+        sheet=sheet,
+        header_rows=header_rows and list(set(header_rows)),
+        drop_rows=drop_rows or (),
+        decimal=decimal,
+        day_first=day_first,
+        labels=labels or (),
+    )
     try:
-        table = tables.read_table(source.name, paths.read(source)) if source else tables.from_json(rows)
-        read = partial(columns.typed, decimal=decimal, day_first=day_first, labels=labels or ())
-        typed, notes = totals.without_totals(table, read, keep_totals)
+        if source:
+            table = formats.read_table(source.name, paths.read(source), reading, lambda: ctx.cancelled)
+        else:
+            table = formats.from_json(rows, reading)
+        typed = columns.typed(table, reading)
+        if shorter := totals.without_totals(table, typed, keep_totals):
+            table, typed = shorter, columns.typed(shorter, reading)
         chosen = plan.choose(typed, kind, x, _names(y), series, aggregate)
         chart = drawing.draw(chosen, title)
     except ToolError as error:
         return answer(str(error), is_error=True)  # It may quote the file, so it carries the file's marks.
-    lines = [chart.line, *table.notes, *notes]
+    lines = [chart.line, *table.notes]
     if target and not ctx.cancelled:
         paths.write(target, chart.file(saving.suffix(target)), ctx)
         if source and source.untrusted:

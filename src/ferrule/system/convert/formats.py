@@ -113,19 +113,20 @@ def _sheet_page(name: str, first_row: int, rows: Sequence[Sequence[object]]) -> 
     return f"Sheet {name!r}, rows {first_row} to {first_row + len(rows) - 1}:\n\n{_table(rows)}"
 
 
-def sheet_rows(data: bytes, sheet: str | None) -> list[list[object]]:
-    """Return the rows of a workbook's one sheet, or of the named one. Cells are numbers or text."""
+def sheet_rows(data: bytes, sheet: str | None) -> tuple[str, list[str], list[list[object]]]:
+    """Return the name of a sheet, by default the largest, the names of all, and its numbers and text."""
     from python_calamine import CalamineWorkbook
 
     workbook = CalamineWorkbook.from_filelike(BytesIO(data))
     names = workbook.sheet_names
-    if sheet is None:
-        names = [name for name in names if workbook.get_sheet_by_name(name).start] or names[:1]
-        sheet = names[0] if len(names) == 1 else None
-    if sheet is None or sheet not in names:
-        raise ValueError(f"pass one of its sheets as sheet: {', '.join(map(repr, names))}")
-    rows = workbook.get_sheet_by_name(sheet).to_python()
-    return [[cell if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    if sheet is not None and sheet not in names:
+        raise ValueError(f"it has no sheet {sheet!r}, but {', '.join(map(repr, names))}")
+    sheets = map(workbook.get_sheet_by_name, [sheet] if sheet else names)
+    chosen = max(sheets, key=lambda candidate: candidate.height * candidate.width)
+    # Empty rows at the top stay, so that rows have the numbers that the spreadsheet shows.
+    rows: list[list[object]] = [[] for _ in range(chosen.start[0] if chosen.start else 0)]
+    rows += ([cell if isinstance(cell, float) else str(cell) for cell in row] for row in chosen.to_python())
+    return chosen.name, names, rows
 
 
 def _pptx(file: BytesIO) -> list[Page]:
