@@ -15,7 +15,8 @@ from ferrule.core.errors import SetupError
 from ferrule.policy.policy import MODES, Policy, with_rules
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.runtime.catalog import Catalog
-from ferrule.sources.load import load_all
+from ferrule.sources.load import Loaded, load_all
+from ferrule.sources.reuse import SkillCache
 
 DONE, FAILED, USAGE, NOT_PERMITTED = 0, 1, 2, 3
 _SOURCE_HELP = (
@@ -49,16 +50,26 @@ def add_service(parser: ArgumentParser) -> None:
     parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each call")
 
 
-def build_runtime(options: Namespace, **settings: Any) -> Runtime:
-    """The runtime that the sources and flags describe. Flags add to a config file's policy."""
+def load_sources(options: Namespace, skill_cache: SkillCache | None = None) -> Loaded:
     if not all(":" in header for header in options.header):
         raise SetupError("A header is written 'Name: value'.")
     headers = {
         name.strip(): value.strip() for name, _, value in (each.partition(":") for each in options.header)
     }
-    loaded = load_all(options.sources, headers, base_url=options.base_url, root=options.root or ".")
+    root = options.root or "."
+    return load_all(options.sources, headers, base_url=options.base_url, root=root, skill_cache=skill_cache)
+
+
+def build_policy(options: Namespace, loaded: Loaded) -> Policy:
+    """Return a config file's policy, with what the flags add to it."""
     base = loaded.policy or Policy()
-    policy = with_rules(base, options.mode or base.mode, vars(options))
+    return with_rules(base, options.mode or base.mode, vars(options))
+
+
+def build_runtime(options: Namespace, loaded: Loaded | None = None, **settings: Any) -> Runtime:
+    """Return the runtime that the sources and flags describe."""
+    loaded = loaded or load_sources(options)
+    policy = build_policy(options, loaded)
     settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
     return Runtime(loaded.skills, policy=policy, root=options.root, **settings)
 

@@ -42,6 +42,10 @@ class Context(Protocol):
     def caller(self) -> Caller: ...
 
     @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers but for `Authorization`, by their names in lower case, or else none."""
+
+    @property
     def conversation(self) -> str:
         """The session's id."""
 

@@ -106,6 +106,9 @@ class Skill:
         """What a sandbox lets its processes reach, for a person to read. It is empty if there is none."""
         self.shared_folders: list[str] = []
         """Folders of its own that the shell's commands may read, such as those that hold its scripts."""
+        self.health_checks: list[Callable[..., Any]] = []
+        self.base = self
+        """The skill itself, also where this is a renamed or transformed view of it."""
         self.extensions: list[Extension] = []
         self.request_middleware: Callable[[Any, Any], Awaitable[Json]] | None = None
         """A function round each request of an MCP server, which takes the `Request` and its `Method`."""
@@ -165,6 +168,11 @@ class Skill:
             raise DefinitionError(f"Lifespan {function.__name__!r}", ["it must yield once"])
         else:
             self.lifespans.append(function)
+        return function
+
+    def health_check(self, function: F) -> F:
+        """Have `/ready` fail while a function raises or returns False. It may take the lifespan's value."""
+        self.health_checks.append(function)
         return function
 
     def _decorate(self, function: Any, build: Callable[[Any], Item]) -> Any:

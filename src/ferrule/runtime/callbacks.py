@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -45,6 +45,10 @@ class ClientCallbacks:
 
     def log(self, message: str, level: LogLevel) -> None:
         pass
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return {}
 
     @property
     def capabilities(self) -> Json:

@@ -72,18 +72,48 @@ class Catalog:
 
     def add(self, skill: Skill) -> None:
         self.check_new(skill)
-        if self._transforms:
-            skill = TransformedSkill(skill, self._transforms)
-        self.skill_changed(skill, [], skill.items)
-        skill.watchers.add(self)
-        self._removed_skills.discard(skill)
-        self.skills[skill.name] = skill
+        self._offer(TransformedSkill(skill, self._transforms) if self._transforms else skill)
 
     def remove(self, name: str) -> Skill:
+        skill = self._stop_offering(name)
+        self.withdraw(skill)
+        return skill
+
+    def withdraw(self, skill: Skill) -> None:
+        """Refuse the calls that still wait for a skill which is no longer offered."""
+        self._removed_skills.add(skill)
+
+    def replace(self, skills: Iterable[Skill], policy: Policy) -> None:
+        """Offer other skills under another policy, or raise and change nothing. Waiting calls still run."""
+        listeners = self.listeners[:]
+        self.listeners.clear()
+        earlier = [self._stop_offering(name) for name in list(self.skills)]
+        try:
+            for skill in skills:
+                self.add(skill)
+        except Exception:
+            for name in list(self.skills):
+                self._stop_offering(name)
+            for skill in earlier:
+                self._offer(skill)
+            raise
+        finally:
+            self.listeners += listeners
+        self.policy = policy
+        self._cached_rules.clear()
+        for kind in ("tools", "resources", "prompts"):
+            self._notify(kind, None)
+
+    def _offer(self, skill: Skill) -> None:
+        self.skill_changed(skill, [], skill.items)
+        skill.watchers.add(self)
+        self._removed_skills -= {skill, skill.base}
+        self.skills[skill.name] = skill
+
+    def _stop_offering(self, name: str) -> Skill:
         skill = self.skills.pop(name)
         skill.watchers.discard(self)
         self.skill_changed(skill, skill.items, [])
-        self._removed_skills.add(skill)
         return skill
 
     def skill_changed(self, skill: Skill, removed: list[Item], added: list[Item]) -> None:
@@ -123,7 +153,9 @@ class Catalog:
 
     def is_available(self, skill: Skill, tool: Tool) -> bool:
         """Return whether a tool that was called a while ago can still run."""
-        return tool.is_enabled and skill not in self._removed_skills
+        return (
+            tool.is_enabled and skill not in self._removed_skills and skill.base not in self._removed_skills
+        )
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
         """Return whether a caller is shown a tool: it is enabled, and not denied outright."""

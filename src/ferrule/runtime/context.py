@@ -70,6 +70,10 @@ class CallContext(Context):
         return self._call.caller
 
     @property
+    def headers(self) -> Mapping[str, str]:
+        return self._call.client.headers
+
+    @property
     def conversation(self) -> str:
         return self._call.conversation.id
 

@@ -42,6 +42,10 @@ class HandlerRunner:
             await asyncio.wait([context.marking])  # Notifications come before the result.
         return result
 
+    def is_running(self, base: Skill) -> bool:
+        """Return whether a handler of a skill, or of any view of it, is running."""
+        return any(skill.base is base for skill in self._running.values())
+
     async def finish(self, skill: Skill, seconds: float) -> None:
         """Give a skill's running handlers some time to end, and then cancel them."""
         current = asyncio.current_task()

@@ -56,7 +56,7 @@ class BaseRuntime:
         self._shared_database = getattr(store, "database", None)
         self._early_middleware = tuple(early_middleware)
         self._middleware = tuple(middleware)
-        self._open_skills: dict[str, OpenSkill] = {}
+        self.open_skills: dict[str, OpenSkill] = {}
         self._dispatcher: Dispatcher | None = None
         for skill in skills:
             self.catalog.add(skill)
@@ -158,15 +158,15 @@ class BaseRuntime:
         except BaseException:
             await open_skill.close()
             raise
-        self._open_skills[skill.name] = open_skill
+        self.open_skills[skill.name] = open_skill
 
     async def remove(self, skill: Skill | str) -> None:
         """Withdraw a skill's tools, let its running calls finish, and close it."""
         removed = self.catalog.remove(skill if isinstance(skill, str) else skill.name)
         if self._dispatcher:
             await self._dispatcher.pipeline.handlers.finish(removed, REMOVE_SECONDS)
-        if removed.name in self._open_skills:
-            await self._open_skills.pop(removed.name).close()
+        if removed.name in self.open_skills:
+            await self.open_skills.pop(removed.name).close()
 
     async def open(self, store: Store | None = None) -> None:
         """Open the store and the skills. `async with` does this.
@@ -181,7 +181,7 @@ class BaseRuntime:
         self._dispatcher = Dispatcher(
             self.catalog,
             self.root,
-            self._open_skills,
+            self.open_skills,
             self.build_observers,
             self._early_middleware,
             self._middleware,
@@ -190,8 +190,8 @@ class BaseRuntime:
         self._dispatcher.pipeline.approvals.open(self._shared_database, [str(self.root), sources])
         try:
             for name, skill in list(self.skills.items()):
-                self._open_skills[name] = OpenSkill(skill)
-                await self._open_skills[name].open()
+                self.open_skills[name] = OpenSkill(skill)
+                await self.open_skills[name].open()
             await asyncio.gather(*(skill.ready() for skill in self.skills.values() if skill.ready))
         except BaseException:
             await self.close()
@@ -200,8 +200,8 @@ class BaseRuntime:
     async def close(self) -> None:
         """Cancel the calls that still run, and close the skills in reverse order."""
         await self.dispatcher.pipeline.handlers.cancel_all(WIND_DOWN_SECONDS)
-        open_skills = list(reversed(self._open_skills.values()))
-        self._open_skills.clear()
+        open_skills = list(reversed(self.open_skills.values()))
+        self.open_skills.clear()
         # Skills that started side by side depend on no order among themselves, and may be slow to stop.
         for batch in batches(open_skills, lambda open_skill: bool(open_skill.skill.ready)):
             await asyncio.gather(*(open_skill.close() for open_skill in batch))

@@ -16,6 +16,7 @@ from ferrule.sources.config.loader import Entry
 from ferrule.sources.config.settings import Mistake, server_identity, split_table
 from ferrule.sources.config.transforms import configured
 from ferrule.sources.config.variables import Variables
+from ferrule.sources.reuse import SkillCache
 from ferrule.sources.source import BUILT_IN, HOMES, Source
 
 DEFAULT = BUILT_IN[:4]
@@ -26,6 +27,8 @@ class Loaded(Struct):
     skills: list[Skill]
     policy: Policy | None = None
     """A config file's."""
+    build_auth: Callable[[], list[Any]] | None = None
+    """Makes a config file's `[auth]` into what `auth=` takes."""
 
 
 def load(*sources: str | Path) -> list[Skill]:
@@ -36,6 +39,11 @@ def load(*sources: str | Path) -> list[Skill]:
             "The config has a [policy], which a list of skills would lose. "
             "Write `config = ferrule.load_all([...])` and `Runtime(config.skills, policy=config.policy)`."
         )
+    if loaded.build_auth:
+        raise SetupError(
+            "The config has an [auth], which a list of skills would lose. "
+            "Write `config = ferrule.load_all([...])` and `auth=config.build_auth()`."
+        )
     return loaded.skills
 
 
@@ -45,6 +53,7 @@ def load_all(
     *,
     base_url: str | None = None,
     root: str | Path = ".",
+    skill_cache: SkillCache | None = None,
 ) -> Loaded:
     """The skills that sources name, and the policy of the configs among them.
 
@@ -52,10 +61,11 @@ def load_all(
         headers: For the one source that is a URL or an OpenAPI file.
         base_url: Where the requests of the one OpenAPI source go.
         root: The project whose skill folders the source `skills` finds.
+        skill_cache: Gives the servers and built-in skills of an earlier loading, where they are unchanged.
     """
     texts = [sources] if isinstance(sources, str | Path) else [*sources] or DEFAULT
     parsed = [*dict.fromkeys(Source.parse(str(text), Path()) for text in texts)]
-    loading = Loading(root)
+    loading = Loading(root, skill_cache)
     tables: dict[Source, Json] = {source: {} for source in parsed}
     if headers:
         target = loading.only_remote(parsed, ("server", "openapi"), "--header", "URL or OpenAPI file")
@@ -81,8 +91,10 @@ def _is_api(document: Any) -> bool:
 class Loading:
     """What the sources of one command have given so far."""
 
-    def __init__(self, root: str | Path = ".") -> None:
+    def __init__(self, root: str | Path = ".", skill_cache: SkillCache | None = None) -> None:
         self.root = root
+        self.build_auth: Callable[[], list[Any]] | None = None
+        self._reusing = (skill_cache or SkillCache()).reusing
         self.skills: list[Skill] = []
         self.policy: Policy | None = None
         self.variables = Variables()
@@ -102,11 +114,13 @@ class Loading:
         return found[0]
 
     def finish(self) -> Loaded:
-        return Loaded(self.skills + (self._folder_skill() if self._folders else []), self.policy)
+        return Loaded(
+            self.skills + (self._folder_skill() if self._folders else []), self.policy, self.build_auth
+        )
 
     def build(self, source: Source, entry: Entry) -> list[Skill]:
         if source.kind == "built-in":
-            return self._call(import_module(f"ferrule.builtin.{source.location}").skill, entry)
+            return self._call(self._reusing(import_module(f"ferrule.builtin.{source.location}").skill), entry)
         if source.kind == "folder":
             split_table(entry.table, None, Path())  # Checked now, while an error can name its table.
             self._folders.append((source, entry))
@@ -131,7 +145,7 @@ class Loading:
                 return self._repeated(entry, identity)
             self._servers[entry.name] = entry.config, identity
         fixed = {"url": url} if url and entry.name else {}
-        return self._call(mcp_server, entry, entry.name or url, origin=url or "", **fixed)
+        return self._call(self._reusing(mcp_server), entry, entry.name or url, origin=url or "", **fixed)
 
     def _repeated(self, entry: Entry, identity: Json) -> list[Skill]:
         """People keep one server in several hosts' configs. The first file's entry counts."""
@@ -172,7 +186,7 @@ class Loading:
         if "tools" in keys and isinstance(document["tools"], list):
             name = entry.name or path.stem
             return self._call(lambda: saved.saved_list(name, document["tools"]), entry, origin=str(path))
-        if path.suffix.lower() != ".toml" and not keys & {"skills", "policy"}:
+        if path.suffix.lower() != ".toml" and not keys & {"skills", "policy", "auth"}:
             raise SetupError(f"{path} is not a source: it has none of the keys {_KINDS}.")
         if entry.config:
             raise Mistake("One ferrule.toml cannot load another. Name both on the command line.")

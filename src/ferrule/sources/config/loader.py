@@ -1,7 +1,8 @@
 """What a config file needs of the loader that is reading it."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -25,6 +26,7 @@ class SourceLoader(Protocol):
 
     root: str | Path
     policy: Policy | None
+    build_auth: Callable[[], list[Any]] | None
     variables: Variables
 
     def build(self, source: Source, entry: Entry) -> list[Skill]: ...

@@ -1,6 +1,7 @@
 """Config files: `ferrule.toml`, and the lists of servers that hosts keep."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,6 +13,7 @@ from ferrule.core.skill import Skill
 from ferrule.policy.globs import escape
 from ferrule.policy.policy import Policy, with_rules
 from ferrule.policy.rules import Rule, RuleKind
+from ferrule.sources.auth_table import AUTH_TABLE, auth_from_table
 from ferrule.sources.config.hosts import HostConfig
 from ferrule.sources.config.launch import launch_settings
 from ferrule.sources.config.loader import Entry, SourceLoader
@@ -29,6 +31,7 @@ from ferrule.sources.source import BUILT_IN, HOMES, Source, beside
 _POLICY_KEYS = {"mode": TEXT, **dict.fromkeys(get_args(RuleKind), TEXTS)}
 _FILE_KEYS = {
     "env_file": TEXT,
+    "auth": AUTH_TABLE,
     "skills": {**TABLE, "additionalProperties": TABLE},
     "policy": {**TABLE, "properties": _POLICY_KEYS, "additionalProperties": False},
 }
@@ -45,6 +48,10 @@ def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skil
     try:
         document = checked(document, _FILE_KEYS)
         given = _own_variables(loading, document, path)
+        if "auth" in document:
+            if loading.build_auth:
+                raise SetupError("Another config has an [auth] too.")
+            loading.build_auth = partial(auth_from_table, document["auth"], path, given)
         if "policy" in document:
             table = loading.variables.expand(substitute(document["policy"], given))
             if path.parent.resolve() != Path(loading.root).expanduser().resolve():

@@ -1,0 +1,85 @@
+"""The `[auth]` table of a ferrule.toml."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ferrule.core.data import Json
+from ferrule.core.errors import SetupError
+from ferrule.core.verdict import Caller
+from ferrule.sources.config.settings import TABLE, TEXT, TEXTS
+from ferrule.sources.config.variables import Variables
+from ferrule.sources.source import Source
+
+_OAUTH_KEYS = {"issuer": TEXT, "audience": TEXT, "resource": TEXT, "jwks_url": TEXT, "scopes": TEXTS}
+_CALLER_KEYS = {"token": TEXT, "scopes": TEXTS, "roles": TEXTS, "groups": TEXTS, "email": TEXT}
+_CALLER = {**TABLE, "properties": _CALLER_KEYS, "required": ["token"], "additionalProperties": False}
+AUTH_TABLE = {
+    **TABLE,
+    "properties": {
+        **_OAUTH_KEYS,
+        "provider": TEXT,
+        "tokens": {**TABLE, "additionalProperties": {"anyOf": [TEXT, _CALLER]}},
+    },
+    "additionalProperties": False,
+}
+
+
+def auth_from_table(table: Json, path: Path, variables: Mapping[str, str]) -> list[Any]:
+    """Return what a checked table stands for, as `auth=` takes it. Only an HTTP server needs its secrets."""
+    from ferrule.mcp.server.http.auth import Tokens
+
+    try:
+        table = Variables().expand(table, variables)
+        methods: list[Any] = []
+        if "tokens" in table:
+            methods.append(Tokens(_callers_by_token(table["tokens"])))
+        if table.keys() & _OAUTH_KEYS.keys():
+            if not {"issuer", "audience"} <= table.keys():
+                raise SetupError("OAuth takes both an issuer and an audience.")
+            scopes = tuple(table.get("scopes", ()))
+            resource, jwks_url = table.get("resource"), table.get("jwks_url")
+            methods.append(oauth_for(table["issuer"], table["audience"], resource, scopes, jwks_url))
+        if "provider" in table:
+            methods.append(_provider(table["provider"], path.parent))
+        if not methods:
+            raise SetupError("Give tokens, an issuer or a provider.")
+    except SetupError as error:
+        raise SetupError(f"{path}: [auth] {error}") from None
+    return methods
+
+
+@cache
+def oauth_for(
+    issuer: str, audience: str, resource: str | None, scopes: tuple[str, ...], jwks_url: str | None = None
+) -> Any:
+    """Return one `OAuth` for the same settings, so that a reload keeps the issuer's keys."""
+    from ferrule.mcp.server.http.auth import OAuth
+
+    return OAuth(issuer, audience, resource=resource, scopes=scopes, jwks_url=jwks_url)
+
+
+def _callers_by_token(table: Json) -> dict[str, Caller]:
+    callers: dict[str, Caller] = {}
+    for name, entry in table.items():
+        claims = {"token": entry} if isinstance(entry, str) else dict(entry)
+        token = claims.pop("token")
+        if token in callers:
+            raise SetupError(f"{callers[token].id} and {name} have the same token.")
+        if "email" in claims:  # Whoever wrote the config vouches for it.
+            claims["email_verified"] = True
+        callers[token] = Caller(name, frozenset(claims.pop("scopes", ())), claims)
+    return callers
+
+
+def _provider(text: str, folder: Path) -> Any:
+    from ferrule.sources.script import run_file
+
+    source = Source.parse(text, folder)
+    if source.kind != "python" or not source.member:
+        raise SetupError(f"A provider is written file.py:name, not {text!r}.")
+    try:
+        return getattr(run_file(Path(source.location)), source.member)
+    except Exception as error:
+        raise SetupError(f"{text} failed to load: {type(error).__name__}: {error}") from error
