@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
@@ -21,7 +21,7 @@ from ferrule.system.loop import run
 if TYPE_CHECKING:
     from ferrule.ext.console.app import Console
     from ferrule.mcp.server.http.app import App
-    from ferrule.mcp.server.http.auth import Auth
+    from ferrule.mcp.server.http.reloading import Config
 
 YOUNG_OBJECTS = 50_000
 Servable = Skill | Iterable[Skill] | Runtime
@@ -33,20 +33,23 @@ def serve(
     skills: Servable,
     *,
     http: int | str | None = None,
-    auth: "Auth | None" = None,
+    auth: Any = None,
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
     workers: int = 1,
+    reload: "Callable[[], Config] | None" = None,
     run_tasks: bool = True,
     **options: Any,
 ) -> None:
     """Serve over MCP until stopped: on stdio, or with `http=PORT` or `"HOST:PORT"` on Streamable HTTP.
 
     Args:
-        auth: `Tokens` or `OAuth`. Any address but loopback needs one.
+        auth: `Tokens`, `OAuth`, a `TokenVerifier` of the MCP SDK, a FastMCP auth provider, or a list of
+            them. Any address but loopback needs it.
         hosts: More names that the Host header may give.
         origins: Web origins that may call.
         workers: How many processes share the port.
+        reload: Gives the skills, the policy and the auth anew, when an HTTP server gets SIGHUP.
         run_tasks: False leaves the tasks that this server queues to `ferrule worker`.
         options: For the `Runtime`, such as `policy`, `root` and `middleware`.
     """
@@ -75,13 +78,13 @@ def serve(
         opener = partial(
             open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True, address=address
         )
-        serve_http(runtime, opener, str(http), auth, hosts, origins, workers, on_stop=stack.close)
+        serve_http(runtime, opener, str(http), auth, hosts, origins, workers, stack.close, reload)
 
 
 def asgi(
     skills: Servable,
     *,
-    auth: "Auth | None" = None,
+    auth: Any = None,
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
     run_tasks: bool = True,
@@ -89,10 +92,12 @@ def asgi(
 ) -> "App":
     """Return the HTTP server as an ASGI app, to run or to mount. The arguments are `serve`'s."""
     from ferrule.mcp.server.http.app import App
+    from ferrule.mcp.server.http.login import login_for
 
     runtime = _runtime(skills, options)
-    expect_hosts(runtime.skills.values(), has_auth=auth is not None)
-    return App(runtime, partial(open_server, runtime, run_tasks=run_tasks), auth, hosts, origins)
+    login = login_for(runtime.skills.values(), auth)
+    expect_hosts(runtime.skills.values(), has_auth=login is not None)
+    return App(runtime, partial(open_server, runtime, run_tasks=run_tasks), login, hosts, origins)
 
 
 @asynccontextmanager

@@ -37,6 +37,7 @@ def test_a_long_result_starts_with_the_way_to_a_listed_tool_that_reads_it(wire):
     assert len(text) < 55_000
     assert wire.ask("tools/list")["result"]["tools"][-1]["name"] == "read_result"
     assert wire.call("read_result", id=id, offset=2, limit=6)["content"][0]["text"].startswith("a line\n")
+    assert wire.call("read_result", offset=2, limit=6)["content"][0]["text"].startswith("a line\n")
 
 
 def test_a_program_and_a_page_get_the_whole_data(wire):

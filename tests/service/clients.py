@@ -94,10 +94,10 @@ def is_listening(port):
 
 
 @contextmanager
-def nginx(first, second):
+def nginx(first, second, recipe=0):
     """The URL of a proxy in front of two replicas, configured by the text of docs/deploy.md."""
     ports = {"8000": free_port(), "8001": urlsplit(first.url).port, "8002": urlsplit(second.url).port}
-    site = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[1]
+    site = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[recipe]
     site = re.sub(r"(?<=:)800\d", lambda match: str(ports[match[0]]), site)
     paths = "".join(
         f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")

@@ -135,7 +135,10 @@ def test_a_reported_failure_completes_and_a_crash_fails_with_secrets_masked(site
     reported, crashed = (chat.task(chat.call("fail", how=how)) for how in ("reported", "crashed"))
     assert (reported["status"], reported["result"]["isError"]) == ("completed", True)
     assert (crashed["status"], crashed["error"]["code"]) == ("failed", -32603)
-    assert "app:***@db" in text(reported["result"]) and "app:***@db" in crashed["error"]["message"]
+    assert "app:***@db" in text(reported["result"])
+    reference = crashed["error"]["message"].removesuffix(".").rpartition(" ")[2]
+    until(lambda: f"reference {reference}" in "".join(site.log))
+    assert "@db" not in crashed["error"]["message"]
 
 
 @pytest.mark.parametrize("method", ["tasks/get", "tasks/update", "tasks/cancel"])

@@ -1,15 +1,20 @@
 """Serve sources over MCP: on stdio, or with --http on Streamable HTTP."""
 
+import os
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
+from ferrule.assembly import Runtime
+from ferrule.cli.options import DONE, add_service, add_sources, build_policy, build_runtime, load_sources
 from ferrule.core.errors import SetupError
 from ferrule.mcp.server import streams
 from ferrule.serving import serve
+from ferrule.sources.load import Loaded
+from ferrule.sources.reuse import SkillCache
 
 if TYPE_CHECKING:
-    from ferrule.mcp.server.http.auth import Auth
+    from ferrule.mcp.server.http.reloading import Config
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -31,7 +36,8 @@ def configure(parser: ArgumentParser) -> None:
     )
     http.add_argument("--workers", type=int, default=1, metavar="N", help="processes that share the port")
     http.add_argument("--issuer", metavar="URL", help="accept OAuth tokens from this issuer")
-    http.add_argument("--audience", metavar="URL", help="this server's public URL, which tokens must name")
+    http.add_argument("--audience", metavar="TEXT", help="what a token's `aud` must be")
+    http.add_argument("--resource", metavar="URL", help="this server's public URL, if the audience is not")
     http.add_argument("--scope", action="append", default=[], help="a scope that every OAuth token must have")
     http.add_argument("--host", action="append", default=[], metavar="NAME", help="a Host header to accept")
     http.add_argument("--origin", action="append", default=[], metavar="URL", help="a web origin to accept")
@@ -40,24 +46,40 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     if options.http is None:
         streams.claim()  # Before any source is imported, since it may print.
-    auth = _auth(options) if options.http else None
+    cache = SkillCache()
+    loaded = load_sources(options, cache)
+    runtime = build_runtime(options, loaded, search=options.ranking or options.search, code=options.code)
     serve(
-        build_runtime(options, search=options.ranking or options.search, code=options.code),
+        runtime,
         run_tasks=not options.queue_only,
         http=options.http,
-        auth=auth,
+        auth=_auth(options, loaded) if options.http else None,
         hosts=options.host,
         origins=options.origin,
         workers=options.workers,
+        reload=partial(_reload, options, runtime, cache),
     )
     return DONE
 
 
-def _auth(options: Namespace) -> "Auth | None":
-    from ferrule.mcp.server.http.auth import OAuth, Tokens
+def _reload(options: Namespace, runtime: Runtime, cache: SkillCache) -> "Config":
+    from ferrule.mcp.server.http.reloading import Config
 
-    if options.issuer or options.audience or options.scope:
-        if options.token or not (options.issuer and options.audience):
-            raise SetupError("OAuth takes both --issuer and --audience, and no --token.")
-        return OAuth(options.issuer, options.audience, scopes=options.scope)
-    return Tokens.from_text(",".join(options.token or ()))
+    cache.start_again(in_use=list(runtime.skills.values()))
+    loaded = load_sources(options, cache)
+    return Config(loaded.skills, build_policy(options, loaded), _auth(options, loaded))
+
+
+def _auth(options: Namespace, loaded: Loaded) -> list[Any] | None:
+    """Return the ways to log in that the config and the flags give, all of which stand side by side."""
+    from ferrule.mcp.server.http.auth import Tokens
+    from ferrule.sources.auth_table import oauth_for
+
+    methods = loaded.build_auth() if loaded.build_auth else []
+    if options.issuer or options.audience or options.scope or options.resource:
+        if not (options.issuer and options.audience):
+            raise SetupError("OAuth takes both --issuer and --audience.")
+        methods.append(oauth_for(options.issuer, options.audience, options.resource, tuple(options.scope)))
+    if tokens := Tokens.from_text(",".join(options.token or ()) or os.environ.get("FERRULE_TOKEN", "")):
+        methods.append(tokens)
+    return methods or None

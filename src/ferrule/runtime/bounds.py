@@ -17,6 +17,7 @@ from ferrule.core.tool import Tool
 MAX_TEXT = 50_000
 HEAD, TAIL, PAGE = 30_000, 15_000, 45_000
 PAGE_URI = "ferrule://results/{id}{?offset}"
+_LATEST = "latest"
 
 
 def is_long(result: Result) -> bool:
@@ -37,6 +38,7 @@ async def _bounded(result: Result, is_structured: bool, store: Record, as_link: 
     """Keep the whole text for paging, and show its two ends."""
     text, id = result.text, os.urandom(8).hex()
     await store.put(id, ("U" if result.untrusted else "T") + text)
+    await store.put(_LATEST, id)
     count = len(text) - HEAD - TAIL
     onward = _onward(id, HEAD, as_link=False)
     # A host may cut a result again, but it keeps the start.
@@ -82,7 +84,7 @@ def _onward(id: str, offset: int, as_link: bool) -> str:
 async def load_result(ctx: Context, id: str) -> tuple[str, bool]:
     """Return a stored result's whole text, and whether it is untrusted. Raises `ToolError`."""
     stored = await ctx.records("result").get(id)
-    if stored is None:
+    if stored is None or id == _LATEST:
         raise ToolError(f"This conversation has no stored result {id!r}. Call the tool again.")
     return stored[1:], stored[0] == "U"
 
@@ -100,9 +102,17 @@ async def _page(id: str, offset: int, limit: int, ctx: Context, as_link: bool) -
 
 
 async def read_result(
-    ctx: Context, id: str, offset: Annotated[int, Meta(ge=0)] = 0, limit: Annotated[int, Meta(ge=1)] = PAGE
+    ctx: Context,
+    id: str = "",
+    offset: Annotated[int, Meta(ge=0)] = 0,
+    limit: Annotated[int, Meta(ge=1)] = PAGE,
 ) -> str:
-    """Read `limit` characters, from any offset, of a result that was too long to show and gave its id."""
+    """Read on, from any character offset, in a result that was too long to show: by id, or the latest."""
+    if not id and not ctx.conversation:  # Unrelated clients may share this one.
+        raise ToolError("Give the id that is in the first line of the long result.")
+    id = id or await ctx.records("result").get(_LATEST) or ""
+    if not id:
+        return "No result has been too long to show."
     return await _page(id, offset, limit, ctx, as_link=False)
 
 

@@ -1,5 +1,8 @@
 """Turning exceptions into error results, with no secret in them."""
 
+import os
+from contextvars import ContextVar
+
 from msgspec.structs import replace
 
 from ferrule.core.content import Part, Text
@@ -8,6 +11,9 @@ from ferrule.core.errors import Refused, ToolError
 from ferrule.core.masking import log, mask, mask_data
 from ferrule.core.result import Result, copy_result
 
+HIDES_EXCEPTIONS = ContextVar("HIDES_EXCEPTIONS", default=False)
+"""The caller is remote. An unexpected exception may show others' data, so it is only logged."""
+
 
 def error_result(error: BaseException, tool_name: str = "") -> Result:
     """Return the result that tells a model about an error. An unexpected error is also logged."""
@@ -15,6 +21,10 @@ def error_result(error: BaseException, tool_name: str = "") -> Result:
         error = error.exceptions[0]
     if isinstance(error, ToolError):
         text = str(error)
+    elif HIDES_EXCEPTIONS.get():
+        reference = os.urandom(6).hex()
+        log.error("%s failed (reference %s)", tool_name, reference, exc_info=error)
+        text = f"{tool_name} failed with an unexpected error. The server's log has it as {reference}."
     else:
         log.error("%s failed", tool_name, exc_info=error)
         text = f"{tool_name} failed: {_describe(error)}"

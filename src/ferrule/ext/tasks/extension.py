@@ -38,7 +38,7 @@ class TasksExtension:
         call, error = route_call(request)
         if call.tool.task == "required":
             _check_capability(request)
-        if not (call.tool.task and _takes_tasks(request) and call.skill.name in self._queue.skills):
+        if not (call.tool.task and _takes_tasks(request)):
             return await finish_call(request, call, error)
         result = await self._queue.submit(call, request.capabilities)
         if result.is_error:

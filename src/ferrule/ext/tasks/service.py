@@ -23,6 +23,7 @@ from ferrule.ext.tasks.table import TaskTable, waiting_queue
 from ferrule.mcp.protocol.trace import trace_meta
 from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
+from ferrule.runtime.errors import HIDES_EXCEPTIONS
 from ferrule.runtime.locks import Lock
 from ferrule.runtime.pipeline import validate
 from ferrule.runtime.runtime import BaseRuntime
@@ -53,9 +54,6 @@ class TaskQueue:
         self._claim: FolderClaim | None = None
         self._may_have_work = asyncio.Event()
         self._confirming: set[asyncio.Task[None]] = set()
-        self.skills = [
-            name for name, skill in runtime.skills.items() if any(each.task for each in skill.tools.values())
-        ]
         self._runtime = runtime
         self._runs: dict[Run, asyncio.Task[Any]] = {}
         self._locks: WeakValueDictionary[str, TaskLock] = WeakValueDictionary()
@@ -117,7 +115,13 @@ class TaskQueue:
         turn = None
         if call.lock and not call.is_concurrency_safe():
             turn = digest([call.conversation.key, call.skill.lock])
-        job = Job(**asdict(approved), capabilities=capabilities, trace=trace_meta(), turn=turn)
+        job = Job(
+            **asdict(approved),
+            capabilities=capabilities,
+            trace=trace_meta(),
+            turn=turn,
+            hides_exceptions=HIDES_EXCEPTIONS.get(),
+        )
         # Those that arrive together are stored in the order in which they came.
         async with self._arrivals.setdefault(turn, asyncio.Lock()) if turn else nullcontext():
             task = Task(new_id(call.name), call.caller.id, call.tool.task_ttl)
@@ -185,10 +189,10 @@ class TaskQueue:
             return
         tools: set[str] = set()
         queues: set[str] = set()
-        for name in self._runtime.skills.keys() & self.skills:
-            skill = self._runtime.skills[name]
-            tools.update(tool.name for tool in skill.tools.values() if tool.is_enabled and tool.task)
-            queues.update([waiting_queue(skill, in_turn=False), waiting_queue(skill, in_turn=True)])
+        for entry in self._runtime.catalog.tools.values():
+            if entry.item.task and entry.item.is_enabled:
+                tools.add(entry.item.name)
+                queues.update(waiting_queue(entry.skill, in_turn) for in_turn in (False, True))
         if tools and (ready := await self._table.ready(queues, tools, RUNNING_PER_CALLER)):
             asking = {run.id for run in self._runs if run.questions}
             chosen = choose(ready, await self._table.claimed(), asking)
@@ -206,6 +210,7 @@ class TaskQueue:
         return asyncio.wrap_future(Context().run(asyncio.run_coroutine_threadsafe, running, self._loop))
 
     async def _run(self, id: str, job: Job, is_repeat: bool) -> Outcome:
+        HIDES_EXCEPTIONS.set(job.hides_exceptions)
         run = Run(self._runtime, id, job, is_repeat, self._lock(job.turn))
         self._runs[run] = asyncio.create_task(run.outcome())
         try:

@@ -39,6 +39,7 @@ class Job(ApprovedCall, frozen=True, kw_only=True):
     trace: Json
     turn: str | None
     """Tasks with the same one run singly, in order."""
+    hides_exceptions: bool = False
 
 
 class Outcome(Struct):

@@ -129,7 +129,7 @@ def _invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
 
 def find_id(data: bytes | bytearray) -> RequestId | None:
     """Return the id of a message that cannot be read whole, so that its sender does not hang."""
-    candidates = _id_of(data), leading_id(data), _trailing_id(data)
+    candidates: tuple[RequestId | None, ...] = _id_of(data), leading_id(data), _trailing_id(data)
     return next((id for id in candidates if id is not None), None)
 
 

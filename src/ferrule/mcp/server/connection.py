@@ -1,6 +1,7 @@
 """What lasts between one client's requests, and the way back to that client."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Protocol
 
 from ferrule.core.data import Json
@@ -10,6 +11,10 @@ from ferrule.mcp.server.subscriptions import Subscription
 
 class ResponseStream(Protocol):
     """A ResponseStream carries what belongs to one request back to its client. Transports provide it."""
+
+    @property
+    def headers(self) -> Mapping[bytes, bytes]:
+        """The request's HTTP headers, by their names in lower case."""
 
     def send(self, message: Json) -> None:
         """Send a notification or a request of the server's."""

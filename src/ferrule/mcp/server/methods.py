@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Any
 
 from ferrule.core.data import Json, is_large
@@ -101,7 +102,10 @@ def route_call(request: Request) -> tuple[Call, ToolError | None]:
 
 
 async def finish_call(request: Request, call: Call, error: ToolError | None) -> Json:
+    started = monotonic()
     result = await request.session.submit(call, error)
+    if request.server.counts and not error:
+        request.server.counts.add_call(call.name, result, monotonic() - started)
     if isinstance(error, UnknownTool):
         raise error  # That is an error of the request. Any other is for the model to read.
     if call.tool.imported:

@@ -40,6 +40,7 @@ class _Outbox:
     """The response stream of a relayed retry. None in the queue ends it."""
 
     def __init__(self) -> None:
+        self.headers: dict[bytes, bytes] = {}
         self.queue: asyncio.Queue[Json | None] = asyncio.Queue()
 
     def send(self, message: Json) -> None:

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol, TypeVar
 
 from ferrule.core.content import Audio, Link, Part, Text
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswered
-from ferrule.core.masking import log, mask
+from ferrule.core.masking import mask
 from ferrule.core.result import Result, copy_result
 from ferrule.core.tool import Tool
 from ferrule.mcp.protocol import messages
@@ -25,7 +25,9 @@ from ferrule.mcp.protocol.messages import (
 from ferrule.mcp.protocol.objects import result_object
 from ferrule.mcp.server.callbacks import McpCallbacks
 from ferrule.mcp.server.connection import Connection, ResponseStream
+from ferrule.mcp.server.metrics import Counts
 from ferrule.mcp.server.structured import has_app, structured_for_model
+from ferrule.runtime.errors import error_result
 from ferrule.runtime.session import Session
 
 T = TypeVar("T")
@@ -40,6 +42,7 @@ class RequestOwner(Protocol):
     info: Json
     result_meta: Json
     stopping: asyncio.Future[None]
+    counts: Counts | None
 
     def description(self) -> Json: ...
 
@@ -71,6 +74,7 @@ class Request(McpCallbacks):
         self.session = session
         self.stream: ResponseStream | None = stream
         """Where the response goes. This is None once the client has had one."""
+        self._raw_headers = stream.headers
         meta = self.params.get("_meta")
         self.meta: Json = meta if isinstance(meta, dict) else {}
         self.modern = messages.VERSION_KEY in self.meta
@@ -79,6 +83,14 @@ class Request(McpCallbacks):
     @property
     def capabilities(self) -> Json:
         return self.meta[messages.CAPABILITIES_KEY] if self.modern else self.connection.capabilities
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        headers = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in self._raw_headers.items()
+        }
+        headers.pop("authorization", None)  # The caller's token is for this server alone.
+        return headers
 
     def param(self, name: str, kind: type[T], default: T | None = None) -> T:
         value = self.params.get(name)
@@ -155,8 +167,7 @@ class Request(McpCallbacks):
             return ProtocolError(INVALID_PARAMS, mask(str(error)))
         if isinstance(error, ToolError):
             return ProtocolError(INTERNAL_ERROR, mask(str(error)))
-        log.error("%s failed", self.method, exc_info=error)
-        return ProtocolError(INTERNAL_ERROR, mask(f"{type(error).__name__}: {error}"))
+        return ProtocolError(INTERNAL_ERROR, error_result(error, self.method).text)
 
     def notify(self, method: str, params: Json) -> None:
         if self.stream:

@@ -12,6 +12,7 @@ from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import INVALID_PARAMS, MODERN, Message, ProtocolError
 from ferrule.mcp.server.connection import Connection, ResponseStream
 from ferrule.mcp.server.methods import LEGACY_METHODS, MODERN_METHODS, checked_log_level
+from ferrule.mcp.server.metrics import Counts
 from ferrule.mcp.server.request import Method, Request
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
@@ -58,7 +59,9 @@ class Server:
         self.result_meta: Json = {messages.SERVER_KEY: self.info}
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         self._extensions = list(extensions)
-        self._middleware = _stack([middleware, *(skill.request_middleware for skill in skills)])
+        self.counts: Counts | None = None
+        self._own_middleware = middleware
+        self.follow_skills()
         self._modern_methods = dict(MODERN_METHODS)
         self._legacy_methods = dict(LEGACY_METHODS)
         for extension in self._extensions:
@@ -68,6 +71,11 @@ class Server:
                 self._legacy_methods[name] = extension.methods[name]
         self._suspended: SuspendedRequests | None = None
         self._warnings = log_warnings(runtime)
+
+    def follow_skills(self) -> None:
+        """Take up the request middleware of the skills that the runtime has now."""
+        skills = self.runtime.skills.values()
+        self._middleware = _stack([self._own_middleware, *(skill.request_middleware for skill in skills)])
 
     def receive(
         self, message: Message, connection: Connection, session: Session, stream: ResponseStream

@@ -53,6 +53,7 @@ class _Writer(asyncio.Protocol):
     """The response stream of every request. It gathers the responses that are ready into one write."""
 
     def __init__(self, on_finish: Callable[[], None], ended: asyncio.Future[None]) -> None:
+        self.headers: dict[bytes, bytes] = {}
         self.is_blocked = False
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
+from pathlib import Path
 
 from ferrule.core.data import digest
-from ferrule.core.errors import SetupError, ToolError
+from ferrule.core.errors import Refused, SetupError, ToolError
 from ferrule.core.tool import Tool
 from ferrule.core.upstream import LOGIN_PATH
 from ferrule.core.verdict import Caller
@@ -23,7 +23,7 @@ from ferrule.mcp.protocol.messages import (
     decode,
 )
 from ferrule.mcp.server.connection import Connection
-from ferrule.mcp.server.http.auth import METADATA_PATH, Auth
+from ferrule.mcp.server.http.auth import Rejected
 from ferrule.mcp.server.http.exchange import Exchange, HttpError, Receive, Scope, Transmit
 from ferrule.mcp.server.http.gate import Gate, is_network_address
 from ferrule.mcp.server.http.legacy_sessions import (
@@ -31,18 +31,22 @@ from ferrule.mcp.server.http.legacy_sessions import (
     LegacySessions,
     TaintRecord,
 )
+from ferrule.mcp.server.http.login import Login, bearer_token
+from ferrule.mcp.server.http.routes import OperatorRoutes
 from ferrule.mcp.server.http.shares import RequestShares
+from ferrule.mcp.server.http.siblings import Siblings
+from ferrule.mcp.server.metrics import Counts
 from ferrule.mcp.server.server import OpenServer, Page, Server
+from ferrule.runtime.catalog import placeholder_route
+from ferrule.runtime.errors import HIDES_EXCEPTIONS
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
 from ferrule.runtime.upstreams import login_page, set_public_url
 from ferrule.system.ticker import Ticker
 
-if TYPE_CHECKING:
-    from ferrule.mcp.server.http.siblings import Siblings
-
 _PREFLIGHT = b"access-control-request-headers"
 _ANONYMOUS = Caller()
+_NOBODY = Caller("")
 _LEGACY_HEADERS = {None, *(version.encode() for version in LEGACY)}
 
 
@@ -53,24 +57,19 @@ class App:
         self,
         runtime: BaseRuntime,
         open_server: OpenServer,
-        auth: Auth | None,
+        login: Login | None,
         hosts: Iterable[str],
         origins: Iterable[str],
     ) -> None:
-        for skill in runtime.skills.values():
-            if skill.stdio_only:
-                raise SetupError(f"{skill.name!r} cannot be served over HTTP: {skill.stdio_only}.")
-            if skill.auth is not None:
-                raise SetupError(f"{skill.name!r} cannot be served over HTTP: it has auth of its own.")
-        if not auth and (local := [skill.name for skill in runtime.skills.values() if skill.needs_token]):
-            raise SetupError(f"Over HTTP, {' and '.join(local)} can be served only with auth.")
         self.runtime = runtime
         self._open_server = open_server
         self._exit_stack = AsyncExitStack()
         self.siblings: Siblings | None = None
         """The other workers, if this process is one of several."""
-        self._auth = auth
-        self._gate = Gate(auth is not None, hosts, origins)
+        self.has_login = login is not None
+        self._login = login
+        self._counts = Counts()
+        self._gate = Gate(self.has_login, hosts, origins)
         self._legacy = LegacySessions()
         self._shares = RequestShares()
         self._server: Server | None = None
@@ -92,6 +91,12 @@ class App:
                 self._legacy.remove(session)
             await self._exit_stack.aclose()
 
+    def set_login(self, login: Login | None) -> None:
+        """Take up a reload, which has already changed the runtime's skills."""
+        self._login = login
+        if self._server:
+            self._server.follow_skills()
+
     def stop_streams(self) -> None:
         """End the responses that would never end, so that a graceful stop waits only for calls."""
         if self._server:
@@ -104,12 +109,15 @@ class App:
             return await self._live(receive, transmit) if scope["type"] == "lifespan" else None
         server = self._server or await self._open()
         exchange = Exchange(scope, receive, transmit, self._ticker)
+        hiding = HIDES_EXCEPTIONS.set(True)
         try:
             await self._route(scope, exchange, server)
         except HttpError as error:
             await exchange.respond(error.status, error.response(), error.headers)
         except ProtocolError as error:
             await exchange.respond(400, error.response())
+        finally:
+            HIDES_EXCEPTIONS.reset(hiding)
         return None
 
     async def _live(self, receive: Receive, transmit: Transmit) -> None:
@@ -127,11 +135,14 @@ class App:
             if self._server is None:
                 self._ticker = Ticker()
                 self._server = await self._exit_stack.enter_async_context(self._open_server())
+                self._server.counts = self._counts
+                self._routes = OperatorRoutes(self._server, self.siblings, self._admit, self._count)
             return self._server
 
     async def _route(self, scope: Scope, exchange: Exchange, server: Server) -> None:
         path, method, given = scope["path"], scope["method"], exchange.headers
-        path = path.removeprefix(scope.get("root_path", "")).rstrip("/")
+        if not path.startswith("/.well-known/"):  # Those start at the root, wherever the app is mounted.
+            path = path.removeprefix(scope.get("root_path", "")).rstrip("/")
         if asyncio.get_running_loop() is not self._ticker.loop:
             raise HttpError(
                 500, "The app has moved to another event loop. Give its `lifespan` to the outer app."
@@ -146,16 +157,14 @@ class App:
             query = scope["query_string"].decode("latin-1")
             return await exchange.respond_with_text(*await login_page(self.runtime.catalog, path, query))
         if path not in ("/mcp", ""):
-            return await self._side_route(path, exchange, server)
-        address, port = scope.get("server") or ("", None)
-        self._gate.check(given.get(b"host", b""), given.get(b"origin"), address)
-        if not self._has_been_reached:
-            self._recall_marks(address, port)
-        if self._auth and self._told_upstreams is not self.runtime.catalog.upstreams:
+            return await self._side_route(path, exchange)
+        caller = await self._admit(exchange)
+        if self._login and self._told_upstreams is not self.runtime.catalog.upstreams:
             self._told_upstreams = self.runtime.catalog.upstreams
-            set_public_url(self.runtime.catalog, _public_url(self._auth, scope))
-        caller = await self._auth.identify(_bearer(given)) if self._auth else _ANONYMOUS
-        if self.siblings and (owner := self.siblings.owner(given.get(b"mcp-session-id", b""))):
+            set_public_url(
+                self.runtime.catalog, self._login.public_url or _loopback_url(scope, self.siblings)
+            )
+        if self.siblings and (owner := self._owner_of(self.siblings, given, caller)):
             body = await exchange.read_body()
             return await self.siblings.forward(owner, method, exchange, body)
         if method == "POST":
@@ -180,28 +189,68 @@ class App:
                 await self._session(caller, f"session:{legacy.id}").reset()
         return await exchange.respond(200 if method == "DELETE" else 503)
 
+    async def _admit(self, exchange: Exchange) -> Caller:
+        """Return the caller of a request that may reach the server. Raises `HttpError`."""
+        address, port = exchange.scope.get("server") or ("", None)
+        self._gate.check(exchange.headers.get(b"host", b""), exchange.headers.get(b"origin"), address)
+        if not self._has_been_reached:
+            self._recall_marks(address, port)
+        return await self._identify(bearer_token(exchange), exchange) if self._login else _ANONYMOUS
+
+    async def _identify(self, token: str | None, exchange: Exchange) -> Caller:
+        assert self._login
+        try:
+            return await self._login.identify(token, exchange)
+        except Rejected as error:
+            if token:  # Asking without one is how a client finds out where to log in.
+                await self._report_failed_login(error, exchange)
+            raise
+
+    async def _report_failed_login(self, error: Rejected, exchange: Exchange) -> None:
+        """Show it to the audit, and to any other observer, as a call that was refused."""
+        self._counts.failed_logins += 1
+        address, _ = exchange.scope.get("client") or ("", None)
+        session = self._session(_NOBODY, "")
+        route = placeholder_route({"address": address, "reason": str(error)})
+        dispatcher = self.runtime.dispatcher
+        call = dispatcher.new_call(route, session.conversation, session.client, name="ferrule/login")
+        await dispatcher.report(call, Refused(str(error)))
+
+    def _owner_of(self, siblings: Siblings, given: dict[bytes, bytes], caller: Caller) -> Path | None:
+        """Return the socket of the worker that must serve a request, unless any may, or it is this one."""
+        if b"mcp-session-id" in given:
+            return siblings.owner(given[b"mcp-session-id"])
+        if self._login and self.runtime.catalog.upstreams:  # The caller's own instances live in one worker.
+            return siblings.home_of(caller.id)
+        return None
+
+    def _count(self) -> Counts:
+        counts = self._counts
+        counts.running_requests = self._shares.total()
+        counts.legacy_sessions = len(self._legacy.all)
+        counts.sources_up = {name: not skill.failure for name, skill in self.runtime.skills.items()}
+        return counts
+
     async def _serve_page(self, page: Page, scope: Scope, exchange: Exchange) -> None:
         """A page has a login of its own, and gets no CORS headers."""
         address, _ = scope.get("server") or ("", None)
         self._gate.check(exchange.headers.get(b"host", b""), None, address)
-        await page(scope, exchange, self._auth.identify if self._auth else None)
+        await page(scope, exchange, partial(self._identify, exchange=exchange) if self._login else None)
 
     def _recall_marks(self, address: str, port: int | None) -> None:
         """Clients know a server by its port, which a mounted app learns only from its first request."""
         self._has_been_reached = True
         # A test client's address is a made-up name, and one test must not mark the next.
+        if self.siblings:  # The first request may have come from another worker, by another address.
+            _, port = self.siblings.address
         if is_network_address(address) or address.startswith("/"):
             self.runtime.store.keep_marks_across_restarts(digest([str(self.runtime.root), port or address]))
 
-    async def _side_route(self, path: str, exchange: Exchange, server: Server) -> None:
-        if path == "/health":
-            is_stopping = server.stopping.done()
-            return await exchange.respond(
-                503 if is_stopping else 200, {"status": "stopping" if is_stopping else "ok"}
-            )
-        if path.startswith(METADATA_PATH) and self._auth and self._auth.metadata:
-            return await exchange.respond(200, self._auth.metadata)
-        raise HttpError(404, "The MCP endpoint is /mcp.")
+    async def _side_route(self, path: str, exchange: Exchange) -> None:
+        if path in OperatorRoutes.PATHS:
+            await self._routes.serve(path, exchange)
+        elif not (self._login and await self._login.serve(exchange)):
+            raise HttpError(404, "The MCP endpoint is /mcp.")
 
     async def _post(self, exchange: Exchange, server: Server, caller: Caller) -> None:
         given = exchange.headers
@@ -302,19 +351,12 @@ def _needing_state() -> Iterator[None]:
         raise HttpError(503, str(error)) from None
 
 
-def _public_url(auth: Auth, scope: Scope) -> str | None:
-    """Return where browsers reach this app. The Host header is a caller's word, so it has no say."""
-    if auth.metadata:
-        return str(auth.metadata["resource"]).rstrip("/")
-    address, port = scope.get("server") or ("", None)
+def _loopback_url(scope: Scope, siblings: Siblings | None) -> str | None:
+    """Return where a browser on this machine reaches the app. The Host header is only a caller's word."""
+    address, port = siblings.address if siblings else scope.get("server") or ("", None)
     if address == "127.0.0.1":
         return f"http://{address}:{port}{scope.get('root_path', '')}"
     return None
-
-
-def _bearer(given: dict[bytes, bytes]) -> str | None:
-    scheme, _, token = given.get(b"authorization", b"").decode("latin-1").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
 
 
 @lru_cache(maxsize=64)

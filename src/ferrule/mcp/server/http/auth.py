@@ -3,17 +3,19 @@
 import asyncio
 import re
 import time
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, secret
 from ferrule.core.verdict import Caller
-from ferrule.mcp.server.http.exchange import HttpError, is_loopback
+from ferrule.mcp.server.http.exchange import HttpError, Receive, Scope, Transmit, is_loopback
 
 if TYPE_CHECKING:
     import httpx2
@@ -21,27 +23,50 @@ if TYPE_CHECKING:
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 KEYS_FRESH_SECONDS = 600
 KEYS_RETRY_SECONDS = 5
+VERIFIED_SECONDS = 60
+MAX_VERIFIED = 10_000
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 _ALGORITHMS += ["EdDSA", "Ed25519"]
 
 
-class Auth(Protocol):
-    metadata: Json | None
-    """The protected resource metadata (RFC 9728), if clients can discover how to log in."""
+class Rejected(HttpError):
+    """A request's token is missing or does not admit it. `error` is the code of RFC 6750."""
 
-    async def identify(self, token: str | None) -> Caller:
-        """Raises `HttpError` with the challenge."""
-
-
-def _challenge(status: int, message: str, **fields: str) -> HttpError:
-    listing = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
-    return HttpError(status, message, [(b"www-authenticate", f"Bearer {listing}".strip().encode())])
+    def __init__(self, status: int, message: str, error: str = "") -> None:
+        super().__init__(status, message)
+        self.error = error
 
 
-class Tokens:
+class Auth(ABC):
+    """An Auth is one way to tell who a token stands for."""
+
+    scopes: frozenset[str] = frozenset()
+    """What a client should ask for when it logs in."""
+    namespace = ""
+    """Sets its callers apart from those of another issuer."""
+    app: Callable[[Scope, Receive, Transmit], Awaitable[None]] | None = None
+    """The ASGI app that serves its login, if it has routes of its own."""
+    metadata_url: str | None = None
+    resource: str | None = None
+    """The server's public URL, if it is known."""
+
+    @property
+    def is_discoverable(self) -> bool:
+        """Whether a client that has no token can find out how to get one."""
+        return self.app is not None
+
+    @abstractmethod
+    async def identify(self, token: str, scope: Scope | None = None) -> Caller:
+        """Return the token's caller. Raises `Rejected`."""
+
+
+def require_scopes(required: frozenset[str], granted: frozenset[str]) -> None:
+    if missing := required - granted:
+        raise Rejected(403, f"The token lacks the scope {' '.join(sorted(missing))}.", "insufficient_scope")
+
+
+class Tokens(Auth):
     """Static bearer tokens: one, several, or a mapping from each token to its caller."""
-
-    metadata: Json | None = None
 
     def __init__(self, tokens: str | Iterable[str] | Mapping[str, str | Caller | None]) -> None:
         tokens = [tokens] if isinstance(tokens, str) else tokens
@@ -64,61 +89,97 @@ class Tokens:
             cls({token.strip(): caller.strip() or None for caller, _, token in entries}) if entries else None
         )
 
-    async def identify(self, token: str | None) -> Caller:
-        if token is None:
-            raise _challenge(401, "This server needs a bearer token.")
+    async def identify(self, token: str, scope: Scope | None = None) -> Caller:
         caller = self._callers.get(sha256(token.encode()).digest())
         if caller is None:
-            raise _challenge(401, "The token is not valid.", error="invalid_token")
+            raise Rejected(401, "The token is not valid.", "invalid_token")
         return caller
 
 
-class OAuth:
+class OAuth(Auth):
     """JWT access tokens from one issuer. The caller is the token's `sub`.
 
     Args:
-        audience: This server's public URL, such as `https://tools.example.com/mcp`.
+        audience: What a token's `aud` must be: this server's public URL, or a name such as `api://shop`.
+        resource: This server's public URL, if the audience is not. With neither, the request's own is used.
         scopes: What every token must have. Rules can ask for more, with `by scope:NAME`.
         jwks_url: Left out, it is read from the issuer's metadata.
     """
 
     def __init__(
-        self, issuer: str, audience: str, *, scopes: Iterable[str] = (), jwks_url: str | None = None
+        self,
+        issuer: str,
+        audience: str,
+        *,
+        resource: str | None = None,
+        scopes: Iterable[str] = (),
+        jwks_url: str | None = None,
     ) -> None:
-        self._issuer, self._audience = _secure(issuer), audience
+        if not audience.strip():
+            raise SetupError("The audience cannot be empty.")
+        if resource and not _is_web_address(resource):
+            raise SetupError(f"The resource is this server's public URL, not {resource!r}.")
+        self.resource = resource or (audience if _is_web_address(audience) else None)
+        self.scopes = _words(scopes)
+        self.namespace = issuer.partition("://")[2].rstrip("/").replace(":", "_")
+        self._issuer = _secure(issuer)
+        self._audience = audience
         self._jwks_url = jwks_url and _secure(jwks_url)
-        self._scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
-        own = urlsplit(audience)
-        if own.scheme not in ("http", "https"):
-            raise SetupError(f"The audience is this server's own URL, not {audience!r}.")
-        self.metadata: Json | None = {"resource": audience, "authorization_servers": [issuer]}
-        self.metadata |= {"bearer_methods_supported": ["header"], "scopes_supported": sorted(self._scopes)}
-        metadata_url = f"{own.scheme}://{own.netloc}{METADATA_PATH}{own.path.rstrip('/')}"
-        self._hints = {"resource_metadata": metadata_url, "scope": " ".join(sorted(self._scopes))}
         self._keys: Any = None
         self._fetched = self._tried = float("-inf")
         self._fetching = asyncio.Lock()
+        self._verified: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
 
-    async def identify(self, token: str | None) -> Caller:
+    @property
+    def is_discoverable(self) -> bool:
+        return True
+
+    def metadata(self, resource: str) -> Json:
+        """Return the protected resource metadata of RFC 9728."""
+        return {
+            "resource": resource,
+            "authorization_servers": [self._issuer],
+            "bearer_methods_supported": ["header"],
+            "scopes_supported": sorted(self.scopes),
+        }
+
+    async def identify(self, token: str, scope: Scope | None = None) -> Caller:
+        # Checking a signature costs more than a whole call, and a client sends the same token every time.
+        verified = self._verified.get(token)
+        if verified and time.time() < verified[1]:
+            return verified[0]
+        caller = await self._check(token)
+        if len(self._verified) >= MAX_VERIFIED:
+            self._verified.popitem(last=False)
+        self._verified[token] = caller, min(caller.claims["exp"], time.time() + VERIFIED_SECONDS)
+        return caller
+
+    async def _check(self, token: str) -> Caller:
         from joserfc.errors import BadSignatureError, InvalidKeyIdError, JoseError
 
-        if token is None:
-            raise _challenge(401, "This server needs an access token.", **self._hints)
         try:
             try:
                 claims = self._verify(token, await self._key_set(KEYS_FRESH_SECONDS))
             except (InvalidKeyIdError, BadSignatureError):  # The issuer may have a new key.
                 claims = self._verify(token, await self._key_set(KEYS_RETRY_SECONDS))
-            granted = claims.get("scope") or claims.get("scp") or ()
-            scopes = frozenset(granted.split() if isinstance(granted, str) else granted)
+            scopes = self._scopes_of(claims)
         except (JoseError, ValueError, TypeError) as error:
-            raise _challenge(
-                401, f"The token is not valid: {error}", error="invalid_token", **self._hints
-            ) from None
-        if missing := self._scopes - scopes:
-            message = f"The token lacks the scope {' '.join(sorted(missing))}."
-            raise _challenge(403, message, error="insufficient_scope", **self._hints)
-        return Caller(claims["sub"], scopes)
+            raise Rejected(401, f"The token is not valid: {error}", "invalid_token") from None
+        require_scopes(self.scopes, scopes)
+        return Caller(str(claims["sub"]), scopes, claims)
+
+    def _scopes_of(self, claims: Json) -> frozenset[str]:
+        """A client asks Entra for `api://shop/use`, and gets a token with `use` in its `scp`.
+
+        `api://shop/.default` stands for whatever the client may have, and is in no token.
+        """
+        short_names = _words(claims.get("scp") or ())
+        granted = set(_words(claims.get("scope") or ()) | short_names)
+        for scope in self.scopes:
+            prefix, _, name = scope.rpartition("/")
+            if prefix and (name in short_names or name == ".default"):
+                granted.add(scope)
+        return frozenset(granted)
 
     def _verify(self, token: str, keys: Any) -> Json:
         from joserfc import jws, jwt
@@ -145,7 +206,7 @@ class OAuth:
                         log.warning("The keys of %s cannot be read: %r", self._issuer, error)
                     self._tried = time.monotonic()
         if self._keys is None:
-            raise HttpError(503, "The issuer's keys cannot be read, so no token can be checked.")
+            raise Rejected(503, "The issuer's keys cannot be read, so no token can be checked.")
         return self._keys
 
     async def _fetch_keys(self) -> Any:
@@ -165,6 +226,14 @@ class OAuth:
                     return _secure(metadata["jwks_uri"])
                 problem = f"It calls itself {metadata['issuer']!r}, so give exactly that as the issuer."
         raise SetupError(problem)
+
+
+def _words(value: str | Iterable[str]) -> frozenset[str]:
+    return frozenset(value.split() if isinstance(value, str) else value)
+
+
+def _is_web_address(text: str) -> bool:
+    return text.startswith(("http://", "https://"))
 
 
 def _metadata_urls(issuer: str) -> list[str]:

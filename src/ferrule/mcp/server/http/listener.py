@@ -2,17 +2,21 @@
 
 import os
 import shlex
+import signal
 import socket
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
 from ferrule.mcp.server.http.app import App
-from ferrule.mcp.server.http.auth import Auth, Tokens
+from ferrule.mcp.server.http.auth import Tokens
 from ferrule.mcp.server.http.exchange import is_loopback
+from ferrule.mcp.server.http.login import login_for
+from ferrule.mcp.server.http.reloading import Config, Reloader
 from ferrule.mcp.server.http.uvicorn_server import HttpServer
 from ferrule.mcp.server.server import OpenServer
 from ferrule.runtime.runtime import BaseRuntime
@@ -26,32 +30,41 @@ def serve_http(
     runtime: BaseRuntime,
     open_server: OpenServer,
     address: str,
-    auth: Auth | None,
+    auth: Any,
     hosts: Iterable[str],
     origins: Iterable[str],
     workers: int,
     on_stop: Callable[[], None],
+    reload: Callable[[], Config] | None,
 ) -> None:
     host, port = parse_address(address)
-    auth = auth or Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
-    if auth is None and not is_loopback(host):
+    skills = runtime.skills.values()
+    if auth is None:
+        auth = Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
+    has_auth = auth is not None or any(skill.auth is not None for skill in skills)
+    if not has_auth and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
     expect_hosts(
         runtime.skills.values(), has_auth=auth is not None
     )  # The token below is only the user's own.
     token = None
-    if auth is None and any(skill.needs_token for skill in runtime.skills.values()):
+    if not has_auth and any(skill.needs_token for skill in skills):
         token = os.urandom(24).hex()
         auth = Tokens({token: Caller()})  # The same caller at each start, so that it keeps its notes.
-    app = App(runtime, open_server, auth, hosts, origins)
+    app = App(runtime, open_server, login_for(skills, auth), hosts, origins)
+    expect_hosts(skills, has_auth=has_auth)
+
+    reloader = None
+    if reload and hasattr(signal, "SIGHUP"):
+        reloader = Reloader(app, reload, printed_token=auth if token else None)
     _raise_file_limit()
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
         if workers == 1:
-            return run(HttpServer(app, announce).live(listener))
+            return run(HttpServer(app, announce, reloader).live(listener))
         from ferrule.mcp.server.http.workers import serve_workers
 
-        return serve_workers(app, listener, announce, on_stop, workers)
+        return serve_workers(app, listener, announce, on_stop, reloader, workers)
 
 
 def parse_address(address: str) -> tuple[str, int]:

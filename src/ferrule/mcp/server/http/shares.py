@@ -23,3 +23,6 @@ class RequestShares:
         count, held = self._usage.pop(caller)
         if count > 1:
             self._usage[caller] = count - 1, held - size
+
+    def total(self) -> int:
+        return sum(count for count, _ in self._usage.values())

@@ -5,13 +5,14 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ferrule.mcp.server.http.app import App
+from ferrule.mcp.server.http.reloading import Reloader
 
 STOP_SECONDS = 120
 REQUEST_SECONDS = 10
@@ -80,7 +81,7 @@ class HttpProtocol(HttpToolsProtocol):
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: App, announce: Callable[[], None]) -> None:
+    def __init__(self, app: App, announce: Callable[[], None], reloader: Reloader | None) -> None:
         config = uvicorn.Config(
             app,
             http=HttpProtocol,
@@ -95,14 +96,24 @@ class HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=STOP_SECONDS,
         )
         super().__init__(config)
-        self._app, self._announce = app, announce
+        self._app = app
+        self._announce = announce
+        self._reloader = reloader
 
     async def live(self, listener: socket.socket) -> None:
         """Open the skills, serve until a signal, and close them."""
         # uvicorn raises the signal again once it has stopped, before the skills close.
         with suppress(ValueError):
             signal.signal(signal.SIGTERM, lambda *_: None)
-        async with self._app.lifespan():
+        async with self._app.lifespan(), AsyncExitStack() as stack:
+            if self._reloader:
+                loop = asyncio.get_running_loop()
+                loop.add_signal_handler(signal.SIGHUP, self._reloader.request)
+                signal.pthread_sigmask(
+                    signal.SIG_UNBLOCK, [signal.SIGHUP]
+                )  # A worker starts with it blocked.
+                stack.push_async_callback(self._reloader.stop)
+                stack.callback(signal.signal, signal.SIGHUP, signal.SIG_IGN)
             self._announce()
             await self.serve([listener])
 

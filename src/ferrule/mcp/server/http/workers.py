@@ -5,6 +5,7 @@ The parent deals out connections in turn. Left to accept for themselves, one wor
 
 import asyncio
 import multiprocessing
+import os
 import signal
 import socket
 import time
@@ -18,6 +19,7 @@ from tempfile import TemporaryDirectory
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.mcp.server.http.app import App
+from ferrule.mcp.server.http.reloading import Reloader
 from ferrule.mcp.server.http.siblings import Siblings
 from ferrule.mcp.server.http.uvicorn_server import HttpProtocol, HttpServer
 from ferrule.system import loop
@@ -27,12 +29,19 @@ _READY = b"\0"
 
 
 def serve_workers(
-    app: App, listener: socket.socket, announce: Callable[[], None], on_stop: Callable[[], None], count: int
+    app: App,
+    listener: socket.socket,
+    announce: Callable[[], None],
+    on_stop: Callable[[], None],
+    reloader: Reloader | None,
+    count: int,
 ) -> None:
     """Serve until a signal. Then call `on_stop`, and wait for the workers to finish their calls."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ferrule-")))
-        pool = _Pool(app, listener, [Siblings(folder, number, count) for number in range(count)])
+        address = listener.getsockname()[:2]
+        places = [Siblings(folder, number, count, address) for number in range(count)]
+        pool = _Pool(app, listener, places, reloader)
         stack.callback(pool.stop)
         stack.callback(on_stop)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -44,12 +53,19 @@ def serve_workers(
 class _Pool:
     """Each worker has a channel. It carries connections down, and one word up: ready, or why not."""
 
-    def __init__(self, app: App, listener: socket.socket, places: list[Siblings]) -> None:
+    def __init__(
+        self, app: App, listener: socket.socket, places: list[Siblings], reloader: Reloader | None
+    ) -> None:
+        self._reloader = reloader
+        self._hangups: list[socket.socket] = []
         self._app, self._listener, self._places = app, listener, places
         self._workers: dict[socket.socket, tuple[Siblings, multiprocessing.process.BaseProcess]] = {}
         self._ready: deque[socket.socket] = deque()
 
     def start(self) -> None:
+        if self._reloader:  # The handler only wakes `deal`, which may be in the middle of something.
+            self._hangups = list(socket.socketpair())
+            signal.signal(signal.SIGHUP, lambda *_: self._hangups[1].send(b"."))
         for channel in [*map(self._fork, self._places)]:
             word = channel.recv(4096)
             if word != _READY:
@@ -59,16 +75,30 @@ class _Pool:
     def deal(self) -> None:
         self._listener.setblocking(False)
         while True:
-            for each in wait([*self._workers, *([self._listener] if self._ready else [])]):
-                if each is self._listener:
+            watched = [*self._workers, *self._hangups[:1]]
+            if self._ready:
+                watched.append(self._listener)
+            for readable in wait(watched):
+                if readable is self._listener:
                     self._hand_over()
-                elif isinstance(each, socket.socket):
-                    self._hear(each)
+                elif readable in self._hangups:
+                    self._reload()
+                elif isinstance(readable, socket.socket):
+                    self._hear(readable)
 
     def stop(self) -> None:
         self._close_sockets()
         for _, process in self._workers.values():
             process.join()
+
+    def _reload(self) -> None:
+        """Have each worker reload, and reload here too, for the workers that start later."""
+        assert self._reloader
+        self._hangups[0].recv(4096)
+        for _, process in self._workers.values():
+            if process.pid and process.is_alive():
+                os.kill(process.pid, signal.SIGHUP)
+        self._reloader.reload_closed()
 
     def _close_sockets(self) -> None:
         for each in (self._listener, *self._workers):
@@ -104,8 +134,11 @@ class _Pool:
         ours, theirs = socket.socketpair()
         process = multiprocessing.get_context("fork").Process(target=self._work, args=(place, theirs, delay))
         self._workers[ours] = place, process
+        # The worker takes a SIGHUP only once it is open.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP] if self._reloader else [])
         with theirs:
             process.start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         return ours
 
     def _work(self, place: Siblings, channel: socket.socket, delay: float) -> None:
@@ -114,14 +147,14 @@ class _Pool:
         with suppress(KeyboardInterrupt, BrokenPipeError):
             time.sleep(delay)
             try:
-                loop.run(_Worker(self._app, channel).live(place.listen()))
+                loop.run(_Worker(self._app, channel, self._reloader).live(place.listen()))
             except SetupError as error:
                 channel.sendall(mask(str(error)).encode()[:4096])
 
 
 class _Worker(HttpServer):
-    def __init__(self, app: App, channel: socket.socket) -> None:
-        super().__init__(app, lambda: None)
+    def __init__(self, app: App, channel: socket.socket, reloader: Reloader | None) -> None:
+        super().__init__(app, lambda: None, reloader)
         self._channel = channel
         self._connecting: set[asyncio.Task[object]] = set()
 

@@ -1,0 +1,173 @@
+"""`/ready`, `/metrics` and SIGHUP, and a caller's own upstream behind workers and replicas."""
+
+import json
+import re
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx2
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from service.clients import Conversation, nginx, post, text
+from service.postgres import postgres
+from support import ROOT, serving, until
+
+LOCAL = """
+import asyncio, os, ferrule
+skill = ferrule.Skill("local")
+
+@skill.lifespan
+def folder():
+    yield os.path.dirname(__file__)
+
+@skill.health_check
+def is_up(folder):
+    return not os.path.exists(f"{folder}/down")
+
+@skill.tool
+async def nap(ctx: ferrule.Context, seconds: float = 0) -> str:
+    await asyncio.sleep(seconds)
+    return ctx.state
+"""
+
+
+def server_table(name, *arguments, shared=True):
+    command = json.dumps([sys.executable, str(ROOT / "tests/service/upstream.py"), *arguments])
+    return f"[skills.{name}]\ncommand = {command}\nshared = {json.dumps(shared)}\n"
+
+
+@pytest.fixture
+def configure(tmp_path):
+    (tmp_path / "local.py").write_text(LOCAL)
+
+    def configure(*tables, token="first-token"):
+        auth = f"[auth.tokens]\nann = '{token}'\nbo = 'bos-token'\n[skills.local]\nsource = 'local.py'\n"
+        (tmp_path / "ferrule.toml").write_text(auth + "".join(tables))
+        return tmp_path / "ferrule.toml"
+
+    return configure
+
+
+def get(server, path, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx2.get(server.url.removesuffix("/mcp") + path, headers=headers, timeout=30)
+
+
+def reload(server, expected="is reloaded", workers=1):
+    before = "".join(server.log).count(expected)
+    server.send_signal(signal.SIGHUP)
+    until(lambda: "".join(server.log).count(expected) >= before + workers, 40)
+
+
+def test_ready_follows_a_skills_check_and_names_sources_only_to_a_caller(configure, tmp_path):
+    config = configure(server_table("up"), "[skills.dead]\ncommand = ['no-such-program']\n")
+    with serving(config) as server:
+
+        def states():
+            sources = get(server, "/ready", "first-token").json()["sources"]
+            return {name: source["state"] for name, source in sources.items()}
+
+        until(lambda: states() == {"local": "running", "up": "running", "dead": "failed"}, 30)
+        for token in (None, "wrong"):
+            assert get(server, "/ready", token).json() == {"status": "degraded"}
+        (tmp_path / "down").touch()
+        assert [get(server, path).status_code for path in ("/ready", "/health")] == [503, 200]
+        assert states()["local"] == "unready"
+
+
+def test_ready_follows_the_database(configure):
+    with postgres() as database, serving(configure(), "--state", database.url) as server:
+        assert get(server, "/ready").status_code == 200
+        database.stop()
+        assert get(server, "/ready").status_code == 503
+        database.start()
+        until(lambda: get(server, "/ready").status_code == 200, 30)
+
+
+def test_metrics_add_up_over_the_workers(configure):
+    with serving(configure(), "--workers", 2, "--deny", "nap by bo") as server:
+        for token in ["first-token"] * 4 + ["bos-token", "wrong"]:
+            Conversation(server.url, token=token).call("nap")
+        assert get(server, "/metrics").status_code == 401
+        families = text_string_to_metric_families(get(server, "/metrics", "first-token").text)
+    values = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert values["ferrule_tool_calls_total", "ok", "nap"] == 4
+    assert values["ferrule_tool_calls_total", "refused", "nap"] == 1
+    assert values["ferrule_tool_call_seconds_count", "nap"] == 5
+    assert values["ferrule_failed_logins_total",] == 1
+
+
+def test_a_reload_restarts_only_what_changed_and_drops_no_call(configure, tmp_path):
+    config = configure(server_table("same"), server_table("changed"), server_table("gone"))
+    with serving(config) as server, ThreadPoolExecutor() as pool:
+        ann, bo = (Conversation(server.url, token=token) for token in ("first-token", "bos-token"))
+        before = {name: int(text(ann.call(f"{name}__pid"))) for name in ("same", "changed", "gone")}
+        release = tmp_path / "release"
+        running = [pool.submit(bo.call, f"{name}__pid", after=str(release)) for name in before]
+        until(
+            lambda: re.search(r"^ferrule_running_requests 3", get(server, "/metrics", "bos-token").text, re.M)
+        )
+        policy = "[policy]\ndeny = ['nap by ann']\n"
+        configure(server_table("same"), server_table("changed", "-v"), policy, token="new-token")
+        reload(server)
+        assert "not valid" in ann.call("nap")["message"]
+        ann.token = "new-token"
+        assert "deny rule" in text(ann.call("nap"))
+        assert text(bo.call("nap")) == str(tmp_path)
+        assert int(text(ann.call("same__pid"))) == before["same"]
+        assert int(text(ann.call("changed__pid"))) != before["changed"]
+        assert "Unknown tool" in ann.call("gone__pid")["message"]
+        release.touch()
+        assert [int(text(call.result())) for call in running] == list(before.values())
+        until(lambda: not any(psutil.pid_exists(before[name]) for name in ("changed", "gone")), 30)
+    assert server.returncode == 0
+
+
+def test_a_wrong_config_leaves_the_old_one_in_force(configure, tmp_path):
+    (tmp_path / "clash.py").write_text(LOCAL.replace('"local"', '"clash"'))
+    config = configure()
+    with serving(config) as server:
+        for wrong in ("[skills", "[policy]\ndney = []\n", "[skills.clash]\nsource = 'clash.py'\n"):
+            configure(wrong, token="new-token")
+            reload(server, "the old config stays")
+        config.write_text("[skills.local]\nsource = 'local.py'\n")
+        reload(server, "takes a restart")
+        assert text(Conversation(server.url, token="first-token").call("nap")) == str(tmp_path)
+
+
+def test_every_worker_reloads_as_does_one_that_starts_later(configure):
+    with serving(configure(), "--workers", 2) as server:
+        configure(token="new-token")
+        reload(server, workers=2)
+        for worker in psutil.Process(server.pid).children():
+            worker.kill()
+        until(lambda: "".join(server.log).count("another is starting") == 2)
+        old, new = (Conversation(server.url, token=token) for token in ("first-token", "new-token"))
+        assert all("content" in new.call("nap") and "message" in old.call("nap") for _ in range(2))
+
+
+@pytest.mark.parametrize("behind", ["workers", "replicas"])
+def test_a_callers_calls_reach_their_own_instance(configure, behind):
+    words = configure(server_table("own", shared=False)), "--token", "ann:renewed-token"
+    with ExitStack() as stack:
+        if behind == "workers":
+            url = stack.enter_context(serving(*words, "--workers", 2)).url
+        else:
+            url = stack.enter_context(
+                nginx(*(stack.enter_context(serving(*words)) for _ in range(2)), recipe=1)
+            )
+        tokens = {"ann": ["first-token", "renewed-token"] * 3, "bo": ["bos-token"] * 4}
+        pids = [
+            {text(Conversation(url, token=token).call("own__pid")) for token in own}
+            for own in tokens.values()
+        ]
+        assert post(url, {}, {}).status_code == 401
+    assert len(pids[0]) == len(pids[1]) == 1
+    assert pids[0] != pids[1]
