@@ -21,7 +21,8 @@ def test_a_tool_behaves_the_same(source, output, tmp_path, monkeypatch):
         check("sign", {"book": str(book)}, False, "signed")
         check("greet", {"name": name, "times": "2"}, False, f"Hello, {name}! Hello, {name}!")
         check("greet", {"nmae": "x", "times": True}, True, "Did you mean 'name'", "times: expected integer")
-        check("fail", {}, True, "the pen is dry")
+        is_only_logged = (source.__name__, output) == ("python", "http")  # It is an unexpected exception.
+        check("fail", {}, True, "The server's log has it" if is_only_logged else "the pen is dry")
         check("burn", {"book": str(book)}, True, "needs approval", "*burn")
         check("wipe", {"book": str(book)}, True, "not permitted", "*wipe")
     assert book.read_text() == "signed\n"
