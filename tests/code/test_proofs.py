@@ -154,6 +154,14 @@ async def test_what_is_stored_from_untrusted_data_is_marked(connect, office, tmp
     assert (await client.runtime.session().call("memory_search", {"query": "page"})).untrusted
 
 
+async def test_an_approval_that_did_not_mention_the_data_does_not_clear_it(connect, office, tmp_path):
+    person = ScriptedApprover("once")
+    client = await connect([*office.skills, *ferrule.load("files")], root=tmp_path, approve=person)
+    await client.run(READ + "await write_file(path='page.txt', content=page)")
+    assert "untrusted" not in person.asked[0].reason
+    assert (await client.runtime.session().call("read_file", {"path": "page.txt"})).untrusted
+
+
 # Each of these moves the value in `x` to a new `x`, in a way that tracing assignments could miss.
 FLOWS = [
     "y = x\nx = y",

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import psutil
 import pytest
@@ -47,6 +48,7 @@ async def test_the_modules_that_the_model_is_told_of_exist(connect):
         ("await get_order()", "get_order needs the argument 'id'."),
         ("await get_order(1)", "get_order takes only keyword arguments, as in get_order(id=...)."),
         ("ship(id=2)", "write `await` before ship(...)."),
+        ("main()\nasync def main(): pass", "write `await` before main(...)."),
         ("await run_code(code='1')", "run_code is not defined"),
         ("await refund(id=1)", "refund is not defined, and is not a tool."),
         ("x = (", "SyntaxError"),
@@ -127,6 +129,16 @@ async def test_a_call_that_is_never_awaited_does_not_run(connect, office):
     assert office.done == []
 
 
+async def test_calls_can_be_awaited_in_any_order(connect):
+    result = await (await connect()).run(
+        "import asyncio\n"
+        "first, second = get_order(id=1), asyncio.create_task(get_order(id=2))\n"
+        "await asyncio.sleep(0.05)\n"
+        "[order['id'] for order in (await get_order(id=3), await second, await first)]"
+    )
+    assert result.value == [3, 2, 1]
+
+
 @pytest.mark.parametrize("ordered", [True, False])
 async def test_gather_overlaps_only_what_may_overlap(connect, ordered):
     skill, barrier, steps = Skill("s"), asyncio.Barrier(3), []
@@ -197,12 +209,15 @@ async def test_a_script_has_no_files_environment_or_network(connect, tmp_path, m
         ({}, "x = []\nfor _ in range(500): x = [x]\nx", "128 deep"),
         ({}, "def f(): f()\nf()", "RecursionError"),
         ({}, "print", "no JSON form"),
+        ({}, "10 ** 5000", "14,000 bits"),
+        ({}, "raise ValueError('x' * 10_000_000)", "x…"),
     ],
 )
 async def test_a_limit_stops_the_script_and_nothing_else(connect, limits, code, message):
     client = await connect(code=ScriptLimits(**limits))
     result = await client.run(f"await ship(id=1)\n{code}")
     assert result.is_error and message in result.text and "ship(id=1)" in result.text
+    assert re.search(r"[Ll]ine \d", result.text.partition("\n\n")[0])
     assert (await client.run("1 + 1")).value == 2
 
 

@@ -59,7 +59,10 @@ class Context(Protocol):
 
     @property
     def approved(self) -> bool:
-        """Whether a person was shown this very call and approved it. A rule, mode or grant does not count."""
+        """Whether a person was shown this very call and approved it. A rule, mode or grant does not count.
+
+        Nor does an approval that was judged without the untrusted input which the call holds.
+        """
 
     @property
     def shared_folders(self) -> list[str]:

@@ -88,7 +88,9 @@ class CallContext(Context):
 
     @property
     def approved(self) -> bool:
-        return self._call.record.is_approved
+        record = self._call.record
+        was_judged_clean = not has_mark(record.marks, "untrusted")
+        return record.is_approved and not (was_judged_clean and self.tainted)
 
     @property
     def shared_folders(self) -> list[str]:

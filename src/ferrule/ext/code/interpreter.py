@@ -19,9 +19,10 @@ from ferrule.ext.code.source import Span, keywords_only
 from ferrule.ext.code.values import Exporter
 from ferrule.system.threads import in_thread
 
-SLEEP = "system.async_sleep"
-"""The name in the request that `asyncio.sleep` makes."""
+SLEEP = "asyncio.sleep"
+"""The name in a request that is for no tool, but for some time to pass."""
 WAIT_FOR_PROCESS_SECONDS = 30
+MAX_MESSAGE = 10_000
 _SCRIPT_FILE = "<python-input-0>"
 _MAX_SUSPENSIONS = 1_000_000
 _ADVICE = {
@@ -106,6 +107,8 @@ class Interpreter:
         self._has_printed_too_much = False
         self._arguments = Exporter(limits.arguments, "the arguments of the script's calls")
         self._call_count = 0
+        self.last_span: Span | None = None
+        """Where the script's latest call is written."""
         self._session = ExitStack()
         self._pid: int | None = None
         self._waiting: monty.FutureSnapshot | None = None
@@ -220,7 +223,7 @@ class Interpreter:
     def _answer_call(self, snapshot: monty.FunctionSnapshot, requests: list[Request]) -> monty.SyncSnapshot:
         name = snapshot.function_name
         if snapshot.is_os_function:
-            if name == SLEEP:
+            if name == "system.async_sleep":
                 requests.append(Request(snapshot.call_id, SLEEP, {"delay": snapshot.args[0]}, None))
                 return snapshot.resume({"future": ...})
             if name == "system.sleep":
@@ -243,11 +246,12 @@ class Interpreter:
             raise NameError(f"name {name!r} is not defined")
         if snapshot.args:
             raise TypeError(keywords_only(function))
+        span = (position.start, position.end) if position.filename == _SCRIPT_FILE else None
+        self.last_span = span
         self._call_count += 1
         if self._call_count > self._limits.calls:
             limit = f"a script can make {self._limits.calls:,} calls"
             raise ScriptError(f"The script was stopped at a call of {name}: {limit}. Split up the work.")
-        span = (position.start, position.end) if position.filename == _SCRIPT_FILE else None
         return Request(snapshot.call_id, name, self._arguments.export(snapshot.kwargs), span)
 
 
@@ -265,7 +269,8 @@ def _answers(outcomes: dict[int, Outcome], awaited_ids: list[int]) -> dict[int, 
 def _describe(error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
     frames = [frame for frame in error.traceback() if frame.filename == _SCRIPT_FILE]
     lines = [f"Line {frame.line}: {(frame.source_line or '').strip()[:200]}" for frame in frames[-3:]]
-    lines.append(error.display("type-msg"))
+    message = error.display("type-msg")
+    lines.append(message if len(message) <= MAX_MESSAGE else f"{message[:MAX_MESSAGE]}…")
     if advice := _ADVICE.get(type(error.exception())):
         lines.append(advice)
     return "\n".join(lines)

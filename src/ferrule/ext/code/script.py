@@ -54,6 +54,9 @@ class Script:
             running.cancel()
             closing = self._interpreter.close()
             await asyncio.gather(running, self._calls.cancel(), closing, return_exceptions=True)
+        line = self._source.line(self._interpreter.last_span)
+        if line and not problem.startswith("Line "):  # Not every limit comes with a traceback.
+            problem += f"\nIts last call was on line {line}."
         return report.failure(problem, self._printed, self._calls.writes)
 
     async def _wait_for(self, running: asyncio.Task[Result | None]) -> None:

@@ -74,10 +74,14 @@ class Source:
                 yield node.lineno, f"{node.id[:100]} is not defined, and is not a tool.{hint}"
         statements = {node.value for node in self._nodes if isinstance(node, ast.Expr)}
         awaited = {node.value for node in self._nodes if isinstance(node, ast.Await)}
+        own_coroutines = {node.name for node in self._nodes if isinstance(node, ast.AsyncFunctionDef)}
         for call in self._calls.values():
-            if not isinstance(call.func, ast.Name) or call.func.id in self._names_bound:
+            if not isinstance(call.func, ast.Name):
                 continue
-            if function := functions.get(call.func.id, caller):
+            if call.func.id in self._names_bound:
+                if call in statements and call.func.id in own_coroutines:
+                    yield call.lineno, f"write `await` before {call.func.id}(...)."
+            elif function := functions.get(call.func.id, caller):
                 if call in statements:
                     yield call.lineno, f"write `await` before {function.name}(...)."
                 for problem in _argument_problems(call, function):
@@ -96,7 +100,10 @@ def _parse(code: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):  # Such as for "\d", which means what it seems to.
             return ast.parse(code)
     except SyntaxError as error:
-        raise Invalid(f"Nothing ran.\nLine {error.lineno or 1}: SyntaxError: {error.msg}") from None
+        problem = f"Line {error.lineno or 1}: SyntaxError: {error.msg}"
+        if error.msg.startswith("f-string"):  # Python 3.11 rejects what later versions take.
+            problem += ". Inside its braces, use the other kind of quote and no backslash."
+        raise Invalid(f"Nothing ran.\n{problem}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise Invalid(f"Nothing ran. The script cannot be parsed: {error or 'it nests too deep'}") from None
 

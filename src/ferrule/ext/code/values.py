@@ -12,6 +12,8 @@ from ferrule.core.data import MAX_NESTING, to_data, without_surrogates
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
+MAX_INTEGER_BITS = 14_000
+"""Python refuses to write out an integer that is much longer."""
 _VALUE_SIZE = 8
 """What each value counts for, apart from its text."""
 
@@ -33,6 +35,8 @@ class Exporter:
             raise ValueError(self._too_large)
         if depth > MAX_NESTING:
             raise ValueError(f"a value nests more than {MAX_NESTING} deep")
+        if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
+            raise ValueError(f"an integer has more than {MAX_INTEGER_BITS:,} bits")
         if isinstance(value, str | int | float | None):
             return value
         if isinstance(value, MontyClassProxy):
