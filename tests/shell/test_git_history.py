@@ -1,13 +1,11 @@
 """What is hidden in the workspace is hidden in git's history. Every repository here is the test's own."""
 
-import os
-import subprocess
-import sys
+from base64 import b64encode
 
 import pytest
-from support import program
 
-from ferrule.builtin.shell import git_history, git_store
+from ferrule.builtin.shell.git import history as histories
+from ferrule.builtin.shell.git import store
 from ferrule.testing import ScriptedApprover
 from ferrule.workspace import survey
 
@@ -22,23 +20,8 @@ for store in $(find . -name objects); do
     done
 done
 """
-
-
-@pytest.fixture
-def sh(root, put, monkeypatch):
-    """Runs the user's own commands, in a repository with one commit."""
-    program("git")
-    config = put("../home/.gitconfig", "[user]\nname = Tester\nemail = t@example.com\n")
-    monkeypatch.setenv("HOME", str(config.parent))
-    monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
-
-    def sh(command):
-        done = subprocess.run(["bash", "-ec", command], cwd=root, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    sh(f"git init -q && echo plain > a.txt && {COMMIT}")
-    return sh
+# The same, in a line that does not name git.
+SCRIPTED_DUMP = f"echo {b64encode(DUMP.encode()).decode()} | base64 -d | bash"
 
 
 async def bash(client, command, **flags):
@@ -84,17 +67,13 @@ HISTORIES = {
 @pytest.mark.parametrize("history", HISTORIES.values(), ids=HISTORIES)
 async def test_a_hidden_file_cannot_be_read_from_the_store(connect, sh, history):
     client = await connect(deny=["read_file(plans/**)"], ask=["read_file(lib/drafts/**)"])
-    assert "plain" in (await bash(client, DUMP)).text
+    assert "plain" in (await bash(client, SCRIPTED_DUMP)).text
     sh(history)
     assert "hush" in sh(f"({DUMP}) 2>&1 | tr -cd '[:print:]'")
-    fresh = await connect(deny=["read_file(plans/**)"], ask=["read_file(lib/drafts/**)"])
-    for each in (client, fresh):
-        shown = (await bash(each, DUMP)).value
-        assert "plain" in shown and "hush" not in shown
-    for command in ("git status", "git diff", "git log -p --all"):
-        result = await bash(client, command)
-        assert not result.is_error and "hush" not in result.text, result.text
-    assert not await commits_unasked(client)
+    for _ in ("in the same process", "from what it saved"):
+        assert "hush" not in (await bash(client, SCRIPTED_DUMP)).value
+        assert (await bash(client, "git log -p --all")).refused and not await commits_unasked(client)
+        histories.history_of.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -115,21 +94,37 @@ async def test_a_history_with_nothing_to_hide_is_left_alone(connect, sh, history
     assert sh("git log -1 --format=%s") == "Mine\n"
 
 
-async def test_everyday_git_works_and_follows_the_repository(connect, sh, monkeypatch):
+async def test_one_grant_opens_such_a_history_for_everyday_git(connect, sh, monkeypatch):
     monkeypatch.setattr(survey, "SETTLED_NS", 0)
     sh(f"{SECRET}; {COMMIT}; git gc -q; echo more >> a.txt")
-    client = await connect("plan")
-    for change in ("true", "git add a.txt", COMMIT, "git gc -q; echo again >> a.txt"):
-        sh(change)
-        for command in (
-            "git status",
-            "git log --oneline",
-            "git diff",
-            "git diff HEAD",
-            "git show HEAD:a.txt",
-        ):
-            assert (await bash(client, f"{command}; echo")).text == sh(command)
-    assert "of a secret or denied file is hidden" in (await bash(client, "git cat-file -p HEAD:.env")).text
+    person = ScriptedApprover("skill")
+    client = await connect(approve=person)
+    for command in (f"{COMMIT}; echo again >> a.txt", "git stash -q; git stash pop -q"):
+        assert not (await bash(client, command, write=True)).is_error
+    for command in ("git status", "git log --oneline", "git diff"):
+        assert (await bash(client, f"{command}; echo")).text == sh(command)
+    assert len(person.asked) == 1 and "hush" not in (await bash(client, "cat .env")).text
+    sh("echo KEY=newer > .env")
+    assert "newer" not in (await bash(client, "git diff; cat .env")).text
+
+
+async def test_a_grant_for_other_commands_does_not_open_it(connect, sh):
+    sh(f"{SECRET}; {COMMIT}")
+    client = await connect("default", approve=ScriptedApprover("skill", "no"))
+    assert not (await bash(client, "touch b", write=True)).is_error
+    assert (await bash(client, "git show HEAD:.env")).refused
+
+
+async def test_a_new_process_searches_only_what_was_added(client, sh, monkeypatch):
+    sh(f"for n in 1 2 3; do echo $n > $n; {COMMIT}; done; git gc -q")
+    await bash(client, "true")
+    histories.history_of.cache_clear()
+    sh(f"{SECRET}; {COMMIT}")
+    searched, ids_in = [], store.Store.ids_in
+    monkeypatch.setattr(
+        store.Store, "ids_in", lambda self, files: searched.extend(files) or ids_in(self, files)
+    )
+    assert (await bash(client, "git log")).refused and len(searched) == 3
 
 
 async def test_changing_such_a_repository_asks_and_names_the_file(connect, sh):
@@ -153,26 +148,26 @@ async def test_a_script_neither_reads_nor_harms_the_repository(client, sh, put):
     before = sh(state)
     put("try.sh", f"{DUMP} cat .git/lfs/a; rm -rf .git; mv .git g; touch made; git gc --prune=now")
     result = await bash(client, "bash try.sh", write=True)
-    assert "hush" not in result.value and "name git in the command and set write=true" in result.text
+    assert "hush" not in result.value and "name git in the command" in result.text
     assert sh(f"rm made; {state}") == before
     assert (await client.call("read_file", path=".git/lfs/a")).refused
     assert (await client.call("grep", pattern="hush", path=".git/lfs")).text == "No matches."
 
 
-@pytest.mark.parametrize("fault", ["too large", "too slow", "no git", "damaged"])
-async def test_a_store_that_cannot_be_copied_is_closed(connect, sh, put, monkeypatch, fault):
+@pytest.mark.parametrize("fault", ["too slow", "no git", "damaged"])
+async def test_a_store_that_cannot_be_searched_is_closed(connect, sh, put, monkeypatch, fault):
     sh(f"{SECRET}; {COMMIT}")
-    if fault == "too large":
-        monkeypatch.setattr(git_history, "MAX_COPY_BYTES", 1)
-    elif fault == "too slow":
-        monkeypatch.setattr(git_store, "TIMEOUT", 0)
+    if fault == "too slow":
+        monkeypatch.setattr(store, "TIMEOUT", 0)
     elif fault == "no git":
-        monkeypatch.setattr(git_store, "trusted_program", lambda _: None)
+        monkeypatch.setattr(store, "trusted_program", lambda _: None)
     else:
         put(".git/index", "damaged")
     client = await connect()
-    result = await bash(client, f"{DUMP} git log")
-    assert "hush" not in result.text and "so it was closed" in result.text and "write=true" in result.text
+    result = await bash(client, f"{SCRIPTED_DUMP}; G=it; g$G log")
+    assert (
+        "hush" not in result.text and "cannot be checked" in result.text and "so it was closed" in result.text
+    )
     assert (await bash(client, "cat a.txt")).text == "plain" and not await commits_unasked(client)
 
 
@@ -181,14 +176,7 @@ async def test_the_search_runs_nothing_that_the_repository_names(client, sh, roo
     hook = put(".git/hooks/post-index-change", f"#!/bin/sh\ntouch {root}/ran; exit 1\n")
     hook.chmod(0o755)
     sh(f"git config core.fsmonitor {hook}; git config core.repositoryformatversion 99")
-    assert "is hidden" in (await bash(client, DUMP)).text and not (root / "ran").exists()
-
-
-async def test_a_copy_takes_nothing_from_another_store(client, sh):
-    sh(f"git clone -q . ../outside; (cd ../outside; echo hush > b; {COMMIT}; git gc -q); {SECRET}; {COMMIT}")
-    sh("echo $PWD/../outside/.git/objects > .git/objects/info/alternates")
-    sh("ln -s $PWD/../outside/.git/objects/pack/* .git/objects/pack")
-    assert "hush" not in (await bash(client, DUMP)).value
+    assert "holds the secret" in (await bash(client, "git log")).text and not (root / "ran").exists()
 
 
 async def test_a_commit_never_drops_a_hidden_file(connect, sh):
@@ -204,9 +192,3 @@ async def test_a_worktree_out_of_sight_is_not_pruned(connect, sh):
     sh("touch -d '200 days ago' .git/worktrees/beside/*")
     await bash(await connect("accept_edits"), "git worktree prune; git gc -q", write=True)
     assert sh("ls .git/worktrees; cd ../beside; git status --short") == "beside\n"
-
-
-async def test_a_checkout_that_leaves_a_protected_file_behind_is_an_error(connect, sh):
-    sh(f"echo old > .gitlab-ci.yml; {COMMIT}; git checkout -qb next; echo new > .gitlab-ci.yml; {COMMIT}")
-    result = await bash(await connect("accept_edits"), "git checkout -q -", write=True)
-    assert result.is_error and "could not change the protected '.gitlab-ci.yml'" in result.text

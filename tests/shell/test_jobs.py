@@ -62,7 +62,7 @@ async def test_output_streams_and_plain_commands_run_together(client, put):
 
 async def test_output_is_bounded(client):
     result = await client.call("bash", command="echo first; yes | head -c 30000000; echo last")
-    assert result.text.startswith("first") and result.text.endswith("last")
+    assert result.value.startswith("first") and result.text.endswith("last")
     assert len(result.text) < 50_000 and len(result.value) < 2_100_000
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from support import program
 
-from ferrule.builtin.shell import toolchains
+from ferrule.system.sandbox import programs
+from ferrule.system.sandbox.view import View
 from ferrule.testing import ScriptedApprover
-from ferrule.workspace import survey
+from ferrule.workspace import survey, views
 
 
 async def bash(client, command, **flags):
@@ -38,7 +39,8 @@ async def test_writing_needs_the_flag_and_stays_in_the_workspace(connect, client
     result = await bash(client, "touch x")
     assert result.is_error and "set write=true" in result.text and not (root / "x").exists()
     assert (await bash(client, "echo kept > $TMPDIR/note; cat /tmp/note")).text == "kept"
-    assert (await bash(client, "cat /tmp/note")).is_error
+    assert (await bash(client, "cat /tmp/note")).text == "kept"
+    assert (await bash(await connect(), "cat /tmp/note")).is_error
     await bash(client, "touch x ../escaped", write=True)
     assert (root / "x").exists() and not (root.parent / "escaped").exists()
     assert (await bash(await connect("default"), "touch y", write=True)).refused
@@ -91,17 +93,19 @@ def test_toolchains_follow_links_and_leave_out_credentials(root, put, monkeypatc
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PATH", f"{home}/.cargo/bin:{home}/.local/bin:{home}/bin:/usr/bin:.")
     monkeypatch.delenv("RUSTUP_HOME", raising=False)
-    shown = toolchains.toolchains(root)
+    shown = programs.toolchains([*programs.path_folders(), venv], [str(root)])
     expected = ".cargo/bin .local/bin .rustup bin py/bin py/lib tool/bin"
     assert shown == [f"{home}/{name}" for name in expected.split()]
-    assert [*toolchains.secrets_in(shown)] == [f"{home}/.local/bin/.env"]
+    view = View(cwd="/", temporary="", caches="")
+    views.add_programs(view, shown)
+    assert f"{home}/.local/bin/.env" in view.hidden
 
 
 def test_configuration_that_others_may_not_read_is_masked(root, put):
     put("hosts").chmod(0o644)
     put("hashes").chmod(0o640)
     put("keys/one").parent.chmod(0o700)
-    assert sorted(toolchains.private_configuration(str(root))) == [f"{root}/hashes", f"{root}/keys"]
+    assert sorted(views.private_configuration(str(root))) == [f"{root}/hashes", f"{root}/keys"]
 
 
 async def test_the_network_asks_and_taints(connect):

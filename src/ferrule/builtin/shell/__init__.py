@@ -1,19 +1,35 @@
 """Run commands in the workspace, confined by the operating system."""
 
-from ferrule import Skill
+from collections.abc import Mapping
+
+from ferrule import DefinitionError, Skill
 from ferrule.builtin.shell.syntax import subjects
 from ferrule.builtin.shell.tools import Shell
+from ferrule.system.sandbox.table import Sandbox
 from ferrule.workspace import paths
 
 
-def skill() -> Skill:
-    shell = Shell()
+def skill(
+    sandbox: Sandbox | Mapping[str, list[str]] | None = None, env: dict[str, str] | None = None
+) -> Skill:
+    """Return the shell.
+
+    Args:
+        sandbox: The paths that commands get besides the workspace, and the hosts that they reach unasked.
+        env: More variables for every command.
+    """
+    try:
+        shell = Shell(None if sandbox is None else Sandbox.of(sandbox), env or {})
+    except ValueError as error:
+        raise DefinitionError("Skill 'shell'", [str(error)]) from None
     commands = paths.new_skill("shell", "Run commands in the workspace.")
+    commands.confinement = shell.confinement
     commands.lifespan(shell.lifespan)
+    commands.on_conversation_end.append(shell.conversations.end)
     commands.tool(
         shell.bash,
         read_only=shell.is_read_only,
-        open_world=shell.is_networked,
+        open_world=shell.is_open_world,
         private=True,
         permission=shell.permission,
         subject=lambda arguments, _: subjects(arguments["command"]),
@@ -21,6 +37,6 @@ def skill() -> Skill:
         timeout=None,
     )
     # Whoever could start a job can stop it, in any mode.
-    for each in (shell.job_output, shell.job_stop):
-        commands.tool(each, read_only=True, private=True)
+    for function in (shell.job_output, shell.job_stop):
+        commands.tool(function, read_only=True, private=True)
     return commands

@@ -1,102 +1,97 @@
-"""The shell's tools, and what their flags mean to the policy."""
+"""The shell's tools."""
 
 import asyncio
 import os
-import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Annotated
 
 from msgspec import Meta
 
-from ferrule import Context, Result, ToolError, Verdict, allow, ask, deny
-from ferrule.builtin.shell.aftermath import Aftermath, untrusted_source
-from ferrule.builtin.shell.git_history import Histories
-from ferrule.builtin.shell.git_settings import GitSettings
+from ferrule import Context, Result, ToolError, Verdict, ask, deny
+from ferrule.builtin.shell import permission
+from ferrule.builtin.shell.conversations import Conversation, Conversations
 from ferrule.builtin.shell.jobs import Job
-from ferrule.builtin.shell.sandbox import Sandbox
-from ferrule.builtin.shell.syntax import runs_git, subjects
+from ferrule.builtin.shell.launch import Launch, Request
+from ferrule.builtin.shell.launcher import Launcher
+from ferrule.builtin.shell.plan import Plan
+from ferrule.system.sandbox.table import Sandbox, SandboxError
 from ferrule.workspace import paths
 from ferrule.workspace.access import Access, on_every_path
 from ferrule.workspace.paths import Arguments
-from ferrule.workspace.survey import Findings, Survey, survey_of
 
 TIMEOUT = 120
-MAX_JOBS = 32
 MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument.
-_QUIET = {
-    "TERM": "dumb",
-    "NO_COLOR": "1",
-    "PAGER": "cat",
-    "GIT_TERMINAL_PROMPT": "0",
-    "PYTHONUNBUFFERED": "1",
-}
-_TOOLCHAIN_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_VERSION")
-_NETWORK_VARIABLES = (
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
-)
 
 
 class Shell:
-    def __init__(self) -> None:
-        self.sandbox = Sandbox()
-        self._histories = Histories(self.sandbox)
-        self._jobs: dict[str, Job] = {}
+    def __init__(self, sandbox: Sandbox | None, env: Mapping[str, str]) -> None:
+        self.conversations = Conversations()
+        self._launcher = Launcher(sandbox or Sandbox(), env)
+        self._must_confine = sandbox is not None
+        self.confinement = ""
+        if self._launcher.backend.is_installed:
+            self.confinement = "the workspace" + (f"; {sandbox.describe()}" if sandbox else "")
 
     async def lifespan(self) -> AsyncIterator[None]:
         yield
-        await asyncio.gather(*(job.stop() for job in self._jobs.values()))
-        self._jobs.clear()
+        await self.conversations.end_all()
 
-    def is_networked(self, arguments: Arguments) -> bool:
-        return bool(arguments["network"] or self.sandbox.problem)
+    def is_open_world(self, arguments: Arguments) -> bool:
+        request = Request(**arguments)
+        return request.network or not self._is_confined(request) or self._launcher.sandbox.is_open_world
 
     def is_read_only(self, arguments: Arguments) -> bool:
-        return not (arguments["write"] or self.is_networked(arguments))
+        request = Request(**arguments)
+        return self._is_confined(request) and not (request.write or request.network)
+
+    def _is_confined(self, request: Request) -> bool:
+        return not (request.unconfined or self._obstacle(request))
+
+    def _obstacle(self, request: Request) -> str:
+        """Return why a command cannot be confined, or nothing."""
+        backend = self._launcher.backend
+        if request.network and not (backend.problem or backend.is_bubblewrap):
+            return "srt cannot give a command the whole network"
+        return backend.problem
 
     async def permission(self, arguments: Arguments, ctx: Context) -> Verdict:
-        paths.locate(arguments["cwd"], ctx)
-        by_rule = on_every_path(ctx, writes=bool(arguments["write"] or self.sandbox.problem))
-        verdict = self._by_flags(arguments, ctx)
-        needs_history = self._needs_history(arguments["command"], arguments["write"])
-        if needs_history and (concerns := await asyncio.to_thread(self._concerns, ctx)):
-            reason = "; ".join(filter(None, [verdict.reason, f"it can read git's history, and {concerns}"]))
-            verdict = ask(reason)
-            # Like a secret file, history is opened by a person or a rule, and never by a mode.
-            if ctx.mode == "bypass" and not _is_allowed(arguments["command"], ctx):
-                verdict = deny(
-                    f"{reason}. To allow it, the user can pass a rule such as --allow 'bash(git *)'"
-                )
-        return paths.strictest(*by_rule, verdict)
+        request = Request(**arguments)
+        paths.locate(request.cwd, ctx)
+        verdicts = on_every_path(ctx, writes=request.write or not self._is_confined(request))
+        if request.unconfined:
+            verdicts.append(ask(f"it runs unconfined: {permission.UNCONFINED}", every_time=True))
+        elif (obstacle := self._obstacle(request)) and self._must_confine:
+            verdicts.append(deny(f"the shell's sandbox table cannot be enforced, since {obstacle}"))
+        elif obstacle:
+            verdicts.append(ask(f"{permission.UNCONFINED}, since {obstacle}", risks=["unconfined"]))
+        else:
+            if "git" in request.command:
+                verdicts += permission.by_plan(await asyncio.to_thread(self._plan, request, ctx), ctx)
+            verdicts.append(permission.by_flags(request, ctx))
+        return paths.strictest(*verdicts)
 
-    def _needs_history(self, command: str, write: bool) -> bool:
-        """git can change a repository only if it has the whole of it."""
-        return write and not self.sandbox.problem and runs_git(command)
-
-    def _concerns(self, ctx: Context) -> str:
-        survey = _survey(ctx)
-        return "; ".join(self._histories.concerns(survey.access, survey.take()))
-
-    def _by_flags(self, arguments: Arguments, ctx: Context) -> Verdict:
-        if self.sandbox.problem:
-            return ask(f"it can change any file and use the network, since {self.sandbox.problem}")
-        if arguments["network"]:
-            return ask("it can use the network" + " and change the workspace" * arguments["write"])
-        if arguments["write"] and arguments["background"]:
-            # It could swap a file for a link between another tool's check and its use.
-            return ask("it can go on changing the workspace while other calls run")
-        if arguments["write"] and ctx.mode != "accept_edits":
-            return ask("it can change the workspace")
-        return allow()
+    def _plan(self, request: Request, ctx: Context, forecasts: bool = True) -> Plan:
+        conversation = self.conversations.find(ctx)
+        made = set(conversation.made) if conversation else set()
+        cwd = paths.locate_folder(request.cwd, ctx).path
+        try:
+            plan = Plan(Access.of(ctx, own_rules=False), request.command, cwd, request.write, made)
+            if forecasts:
+                plan.forecast(self._launcher.backend, self._launcher.programs(plan.root))
+        except SandboxError as error:
+            raise ToolError(f"The command cannot be confined: {error}.") from None
+        return plan
 
     def describe(self, arguments: Arguments, ctx: Context) -> str:
+        request = Request(**arguments)
         flags = [flag for flag in ("write", "network", "background") if arguments[flag]]
-        flags += ["unconfined"] * bool(self.sandbox.problem)
-        # After untrusted input, the prompt gives that as its reason, and must still name the files.
-        names_files = ctx.tainted and self._needs_history(arguments["command"], arguments["write"])
-        if names_files and (concerns := self._concerns(ctx)):
-            flags.append(f"with git's history: {concerns}")
-        return f"running in {arguments['cwd']} ({', '.join(flags) or 'read-only'}):\n{arguments['command']}\n"
+        if not self._is_confined(request):
+            flags.append("unconfined")
+        elif "git" in request.command:
+            # The prompt gives one reason, and must still name all that the command gets.
+            plan = self._plan(request, ctx)
+            flags += filter(None, [permission.unlocking(plan), permission.history_concern(plan)])
+        return f"running in {request.cwd} ({', '.join(flags) or 'read-only'}):\n{request.command}\n"
 
     async def bash(
         self,
@@ -107,41 +102,76 @@ class Shell:
         timeout: Annotated[float, Meta(gt=0, le=86_400)] | None = None,
         cwd: str = ".",
         background: bool = False,
+        unconfined: bool = False,
     ) -> Result:
         """Run a bash command in the workspace, which it can read but not change, with no network or input.
 
         Set a flag only if the command needs it, since the user may be asked. Each command starts afresh,
-        with an empty /tmp, and all that it started ends with it.
+        and all that it started ends with it. This conversation's commands share /tmp and a private
+        localhost, so a background server and its clients need no flag.
 
         Args:
             command: One or more lines of bash.
             write: Let it change the workspace's files.
-            network: Let it use the network, this machine's own servers included.
+            network: Let it use the network, and this machine's localhost in place of the private one.
             timeout: In seconds. Left out, it is 120, or no limit in the background.
             cwd: A folder of the workspace.
             background: Return at once, with a job for job_output and job_stop.
+            unconfined: Run it as the user, with all their files and logins. They are always asked.
         """
-        folder = paths.locate_folder(cwd, ctx)
         if "\0" in command or len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(f"A command has at most {MAX_COMMAND_BYTES:,} bytes, and no NUL.")
-        job = Job(command, write, network, confined=not self.sandbox.problem)
-        if background:
-            self._make_room(ctx)
-            await self._start(job, folder.path, timeout, ctx)
-            handle = f"job-{os.urandom(4).hex()}"
-            self._jobs[handle] = job
-            await ctx.records("job").put(handle, "started")
-            started = f"Started {handle}. Read it with job_output, and end it with job_stop."
-            # Commands can read what it downloads, and not every way of showing a marked file is noticed.
-            return Result(started, untrusted=network or not job.confined, origin=command)
-        job.watcher = ctx
-        await self._start(job, folder.path, timeout or TIMEOUT, ctx)
+        if background and ctx.is_one_shot:
+            raise ToolError("A background job would end with this one call. Leave out background.")
+        request = Request(command, write, network, unconfined, timeout, cwd, background)
+        conversation = await self.conversations.open(ctx)
+        conversation.calls += 1
+        try:
+            launch = await self._launch(request, conversation, ctx)
+            if background:
+                return await self._run_in_background(launch, conversation, ctx)
+            return await self._run(launch, conversation, ctx)
+        finally:
+            conversation.calls -= 1
+
+    async def _launch(self, request: Request, conversation: Conversation, ctx: Context) -> Launch:
+        launcher = self._launcher
+        if not self._is_confined(request):
+            cwd = paths.locate_folder(request.cwd, ctx).path
+            return await asyncio.to_thread(launcher.unconfined, request, str(ctx.root), cwd)
+        # A rule on a skill's files would mean nothing if a command could read them.
+        is_restricted = any(rule.restricts for rule in ctx.rules("read_skill_file") + ctx.rules("load_skill"))
+        shared = [] if is_restricted else ctx.shared_folders
+
+        def confine() -> Launch:
+            plan = self._plan(request, ctx, forecasts=ctx.approved or ctx.mode == "bypass")
+            return launcher.confined(request, plan, conversation, shared, ctx.tainted)
+
+        try:
+            if not request.network:
+                await conversation.open_network(launcher.backend, launcher.hosts)
+            return await asyncio.to_thread(confine)
+        except SandboxError as error:
+            raise ToolError(f"The command cannot be confined: {error}.") from None
+
+    async def _run(self, launch: Launch, conversation: Conversation, ctx: Context) -> Result:
+        job = Job(launch, watcher=ctx)
+        await conversation.start(job, launch.request.timeout or TIMEOUT)
         try:
             await asyncio.wait([job.ended])
         finally:
-            if not job.ended.done():
+            if not job.has_ended:
                 await job.stop()
-        return await _report(job, ctx)
+        return await _report(job, conversation)
+
+    async def _run_in_background(self, launch: Launch, conversation: Conversation, ctx: Context) -> Result:
+        self.conversations.make_room_for_job(ctx)
+        job = Job(launch, watcher=None)
+        await conversation.start(job, launch.request.timeout)
+        handle = f"job-{os.urandom(4).hex()}"
+        conversation.jobs[handle] = job
+        started = f"Started {handle}. Read it with job_output, and end it with job_stop."
+        return Result(started, untrusted=bool(launch.source), origin=launch.source)
 
     async def job_output(
         self, ctx: Context, job: str, wait: Annotated[float, Meta(ge=0, le=100)] = 0
@@ -152,9 +182,10 @@ class Shell:
             job: The handle that bash gave.
             wait: How many seconds to wait for it to end.
         """
-        found = await self._find(job, ctx)
+        conversation = await self._conversation_with(job, ctx)
+        found = conversation.jobs[job]
         await asyncio.wait([found.ended], timeout=wait)
-        return await _report(found, ctx)
+        return await _report(found, conversation)
 
     async def job_stop(self, ctx: Context, job: str) -> Result:
         """End a background job, with all that it started, and read the rest of its output.
@@ -162,66 +193,19 @@ class Shell:
         Args:
             job: The handle that bash gave.
         """
-        found = await self._find(job, ctx)
+        conversation = await self._conversation_with(job, ctx)
+        found = conversation.jobs[job]
         await found.stop()
-        return await _report(found, ctx)
+        return await _report(found, conversation)
 
-    async def _find(self, handle: str, ctx: Context) -> Job:
-        if handle not in self._jobs or not await ctx.records("job").get(handle):
+    async def _conversation_with(self, handle: str, ctx: Context) -> Conversation:
+        conversation = await self.conversations.current(ctx)
+        if conversation is None or handle not in conversation.jobs:
             raise ToolError(f"This conversation has no job {handle!r}.")
-        return self._jobs[handle]
-
-    def _make_room(self, ctx: Context) -> None:
-        if ctx.is_one_shot:
-            raise ToolError("A background job would end with this one call. Leave out background.")
-        ended = [handle for handle, job in self._jobs.items() if job.ended.done()]
-        if len(self._jobs) - len(ended) >= MAX_JOBS:
-            raise ToolError(f"{MAX_JOBS} jobs are running. End one with job_stop.")
-        for handle in ended[:-MAX_JOBS]:
-            del self._jobs[handle]
-
-    async def _start(self, job: Job, cwd: str, timeout: float | None, ctx: Context) -> None:
-        survey = _survey(ctx)
-        # One pipe keeps errors in order with the output.
-        words = [
-            "bash" if job.confined else shutil.which("bash") or "bash",
-            "-c",
-            f"exec 2>&1; {job.command}",
-        ]
-        names = _TOOLCHAIN_VARIABLES + _NETWORK_VARIABLES * (job.network or not job.confined)
-        env = _QUIET | {name: os.environ[name] for name in names if name in os.environ}
-
-        def confine() -> Findings:
-            findings = survey.take()
-            if not self._needs_history(job.command, job.write):
-                job.git_notes = self._histories.cover(survey.access, findings)
-            if job.write or "git" in job.command:
-                settings = GitSettings(ctx.root)
-                env.update(settings.environment())
-                findings.stand_ins |= settings.stand_ins()
-            words[:0] = self.sandbox.wrap(ctx.root, cwd, findings, job.write, job.network)
-            return findings
-
-        before = await asyncio.to_thread(confine) if job.confined else None
-        aftermath = None
-        if job.write or not job.confined:
-            is_untrusted = job.network or ctx.tainted or not job.confined
-            aftermath = await asyncio.to_thread(Aftermath, survey, before, job.command, is_untrusted)
-        await job.start(words, cwd, env, timeout, aftermath)
+        return conversation
 
 
-def _survey(ctx: Context) -> Survey:
-    return survey_of(Access.of(ctx, own_rules=False))
-
-
-def _is_allowed(command: str, ctx: Context) -> bool:
-    rules = [rule for rule in ctx.rules() if not rule.restricts]
-    return all(any(rule.matches(subject) for rule in rules) for subject in subjects(command))
-
-
-async def _report(job: Job, ctx: Context) -> Result:
+async def _report(job: Job, conversation: Conversation) -> Result:
     result = job.read()
-    if job.network or not job.confined:
-        return result.replace(untrusted=True, origin=job.command)
-    origin = await asyncio.to_thread(untrusted_source, str(ctx.root), job.command, result.text)
-    return result.replace(untrusted=bool(origin), origin=origin)
+    source = job.launch.source or await conversation.untrusted_source()
+    return result.replace(untrusted=bool(source), origin=source)

@@ -29,6 +29,13 @@ class Backend:
             raise SandboxError("bubblewrap is not installed")
         raise SandboxError("srt is not installed (npm install -g @anthropic-ai/sandbox-runtime)")
 
+    @property
+    def is_installed(self) -> bool:
+        try:
+            return bool(self.program)
+        except SandboxError:
+            return False
+
     @cached_property
     def problem(self) -> str:
         """Why processes cannot be confined here, or nothing."""

@@ -94,6 +94,12 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
         """Whether the process can choose who gets its data."""
         return any(host.is_wildcard for host in self.listed_hosts())
 
+    def describe(self) -> str:
+        """Return what it allows, for a person to read."""
+        lists = {"reads": self.read, "writes": self.write, "reaches": self.hosts}
+        parts = [f"{verb} {', '.join(values)}" for verb, values in lists.items() if values]
+        return "; ".join(parts) or "no paths and no hosts"
+
     def line_with(self, key: str, values: list[str]) -> str:
         """Return the line of a config that has this table, with more values under one key."""
         table = {name: list(getattr(self, name)) for name in self.__struct_fields__}

@@ -1,0 +1,172 @@
+"""Which files a line's git commands will change.
+
+git takes a file that it cannot change for a warning, and moves to the other commit all the same. So the
+repository is asked beforehand, by commands that change nothing. A forecast only ever leads to a question
+or a refusal: what it misses stays read-only.
+"""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from ferrule.builtin.shell.syntax import subjects
+
+MAX_NAMES = 10
+_TAKES_VALUE = ("-C", "-c", "--git-dir", "--work-tree")
+_DIFF = "git diff --name-only --no-relative --no-renames --no-ext-diff -z"
+_LIST = "git ls-files --full-name -z"
+_CONFIG = """printf '%s/config\\0' "$(git rev-parse --path-format=absolute --git-common-dir)\""""
+_MOVES = ("checkout", "switch", "reset", "merge", "rebase", "cherry-pick", "revert", "pull")
+# By subcommand, the words with which it writes to the repository's config.
+_CONFIGURES = {
+    "remote": {"add", "remove", "rm", "rename", "set-url", "set-branches"},
+    "branch": {
+        "-m",
+        "-M",
+        "--move",
+        "-c",
+        "--copy",
+        "-u",
+        "-t",
+        "--track",
+        "--set-upstream-to",
+        "--unset-upstream",
+    },
+    "push": {"-u", "--set-upstream"},
+    "submodule": {"add", "init", "deinit", "sync", "--init"},
+    "config": {"set", "unset", "--unset", "--unset-all", "--remove-section"},
+}
+
+
+class GitCommand(Struct):
+    folder: str
+    name: str
+    arguments: list[str]
+    is_unforeseeable: bool
+    """Its arguments cannot be read from the line, or it acts on commits that have yet to be fetched."""
+    follows_commit: bool
+    """What is changed now will have been committed by the time that it runs."""
+
+    @property
+    def names(self) -> list[str]:
+        """Its revisions and paths, which cannot be told apart."""
+        names = [word for word in self.arguments if word == "-" or not word.startswith("-")]
+        return ["@{-1}" if name == "-" else name for name in names[:MAX_NAMES]]
+
+    def has(self, *words: str) -> bool:
+        return any(argument.partition("=")[0] in words for argument in self.arguments)
+
+    @property
+    def may_change_anything(self) -> bool:
+        return self.name in _MOVES and self.is_unforeseeable
+
+    def worktree(self) -> str:
+        """Return the folder that it adds, moves or removes, if it is such a command."""
+        words = [
+            word
+            for before, word in zip(["", *self.arguments], self.arguments, strict=False)
+            if before not in ("-b", "-B", "--reason")
+        ]
+        words = [word for word in words if not word.startswith("-")]
+        if self.name == "worktree" and len(words) > 1 and words[0] in ("add", "move", "remove"):
+            return os.path.realpath(os.path.join(self.folder, os.path.expanduser(words[1])))
+        return ""
+
+    def script(self) -> str:
+        """Return sh that prints the work tree and then the paths that will change, each ended by NUL."""
+        queries = [*self._work_tree_queries(), *self._config_queries()]
+        if not queries:
+            return ""
+        top = f"cd {shlex.quote(self.folder)} && top=$(git rev-parse --show-toplevel) || exit"
+        return "\n".join([top, """printf '%s\\0' "$top\"""", *queries])
+
+    def _work_tree_queries(self) -> Iterator[str]:
+        paths = shlex.join(self.names)
+        if self.may_change_anything:
+            yield f"{_LIST} :/"
+        elif self.name in _MOVES and (self.name != "reset" or self.has("--hard", "--merge", "--keep")):
+            yield from self._commit_queries()
+            if self.follows_commit:
+                yield f"{_DIFF} HEAD; {_LIST} --others --exclude-standard :/"
+            elif self.has("--hard", "-f", "--force", "--discard-changes", "--autostash", "--abort"):
+                yield f"{_DIFF} HEAD"
+            elif self.name == "checkout" and paths:
+                yield f"{_DIFF} HEAD -- {paths}"
+        elif self.name == "restore" and (self.has("--worktree", "-W") or not self.has("--staged", "-S")):
+            sources = [word.partition("=")[2] for word in self.arguments if word.startswith("--source=")]
+            for source in ["HEAD", *sources, *self.names]:
+                yield f"{_DIFF} {shlex.quote(source)} -- {paths}"
+        elif self.name == "stash" and self.has("pop", "apply", "branch"):
+            stash = shlex.join(self.names[1:])
+            yield f"git stash show --include-untracked --name-only --no-renames -z {stash}"
+        elif self.name == "stash" and not self.has("list", "show", "drop", "clear"):
+            yield f"{_DIFF} HEAD"
+            if self.has("-u", "--include-untracked"):
+                yield f"{_LIST} --others --exclude-standard :/"
+        elif self.name == "clean" and not self.has("-n", "--dry-run"):
+            yield f"{_LIST} --others --exclude-standard -- {paths}"
+        elif self.name in ("rm", "mv") and paths and not self.has("--cached"):
+            sources = self.names[:-1] if self.name == "mv" else self.names
+            yield f"{_LIST} -- {shlex.join(sources)}"
+
+    def _commit_queries(self) -> Iterator[str]:
+        names = self.names
+        if self.has("--continue", "--abort", "--skip"):
+            names = ["ORIG_HEAD"]
+        elif not names and self.name in ("merge", "rebase"):
+            names = ["@{upstream}"]
+        for name in map(shlex.quote, names):
+            if self.name in ("cherry-pick", "revert"):
+                yield f"git show --format= --name-only --no-renames -z {name} --"
+            elif self.name == "rebase":
+                yield f"git log --format= --name-only --no-renames -z HEAD...{name} --"
+            elif self.name == "merge":
+                yield f"{_DIFF} HEAD...{name} --"
+            elif self.has("--"):
+                yield f"{_DIFF} {name} -- {shlex.join(self.names)}"
+            else:
+                yield f"{_DIFF} HEAD {name} -- || {_DIFF} HEAD origin/{name} --"
+
+    def _config_queries(self) -> Iterator[str]:
+        sets_value = (
+            self.name == "config" and len(self.names) > 1 and not self.has("get", "--get", "--get-regexp")
+        )
+        if sets_value or self.has(*_CONFIGURES.get(self.name, ())):
+            if not self.has("--global", "--file", "-f"):
+                yield _CONFIG
+        elif self.name == "branch" and self.has("-d", "-D", "--delete"):
+            for name in map(shlex.quote, self.names):
+                yield f"git config branch.{name}.merge >/dev/null && {_CONFIG}"
+        elif self.name in ("checkout", "switch", "branch", "worktree") and not self.has("--no-track", "--"):
+            # A branch that is made from a remote one tracks it.
+            makes_branch = self.name == "branch" or self.has("-b", "-B", "-c", "-C", "-t", "--track")
+            for name in map(shlex.quote, self.names):
+                if makes_branch:
+                    yield f"git show-ref -q --verify refs/remotes/{name} && {_CONFIG}"
+                elif self.name != "branch":
+                    is_local = f"git show-ref -q --verify refs/heads/{name}"
+                    yield f"! {is_local} && git show-ref -q --verify refs/remotes/origin/{name} && {_CONFIG}"
+
+
+def git_commands(line: str, cwd: str) -> Iterator[GitCommand]:
+    """Yield the git commands of a line, with the folder in which each will run as far as the line shows."""
+    has_fetched = has_committed = False
+    for subject in subjects(line):
+        for alias in subject.aliases:
+            program, *words = alias.split(" ")
+            if program == "cd" and words:
+                cwd = os.path.join(cwd, os.path.expanduser(words[0]))
+            if program != "git":
+                continue
+            folder = cwd
+            while words and words[0].startswith("-"):
+                option = words.pop(0)
+                if option in _TAKES_VALUE and words:
+                    value = words.pop(0)
+                    folder = os.path.join(folder, value) if option == "-C" else folder
+            if words:
+                has_fetched = has_fetched or words[0] in ("fetch", "pull")
+                yield GitCommand(folder, words[0], words[1:], subject.opaque or has_fetched, has_committed)
+                has_committed = has_committed or words[0] == "commit"

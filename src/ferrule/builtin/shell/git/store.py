@@ -1,0 +1,120 @@
+"""Asking git what a repository holds, while running nothing that the repository names."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from ferrule.system.disk import replace_file
+from ferrule.system.sandbox.programs import trusted_program
+from ferrule.system.sandbox.view import private_folder
+
+TIMEOUT = 60
+_STAGED = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0")
+
+
+class GitError(Exception):
+    pass
+
+
+class Store:
+    """A Store is a repository's objects and indexes. Objects go by their ids, in hexadecimal."""
+
+    def __init__(self, git_folder: str) -> None:
+        self.git_folder = Path(git_folder)
+        self.path = self.git_folder / "objects"
+
+    @property
+    def _format(self) -> str:
+        return "sha256" if self.setting("objectformat") == "sha256" else "sha1"
+
+    def setting(self, key: str) -> str:
+        config = self.git_folder / "config"
+        text = config.read_text(errors="replace") if config.is_file() else ""
+        match = re.search(rf'(?im)^\s*{key}\s*=\s*"?(.*?)"?\s*$', text)
+        return match[1] if match else ""
+
+    def id_of(self, file: str) -> str:
+        """Return the id that a file would have as a blob."""
+        with open(file, "rb") as stream:
+            digest = hashlib.new(self._format, b"blob %d\0" % os.fstat(stream.fileno()).st_size)
+            return hashlib.file_digest(stream, lambda: digest).hexdigest()
+
+    @property
+    def empty_tree(self) -> str:
+        return hashlib.new(self._format, b"tree 0\0").hexdigest()
+
+    def indexes(self) -> list[str]:
+        """Return the index of each work tree. A link could lead anywhere, and is left out."""
+        paths = [self.git_folder / "index", *self.git_folder.glob("worktrees/*/index")]
+        return [str(path) for path in paths if path.is_file() and path.resolve() == path]
+
+    def folders(self) -> list[str]:
+        """Return the names of the folders that hold objects."""
+        return [name for name in os.listdir(self.path) if len(name) == 2 or name == "pack"]
+
+    def files(self) -> set[str]:
+        """Return the names of the loose objects and the packs' indexes, which follow from their content."""
+        names = (f"{folder}/{name}" for folder in self.folders() for name in os.listdir(self.path / folder))
+        return {name for name in names if re.fullmatch(r"\w\w/[0-9a-f]+|pack/.*\.idx", name)}
+
+    def ids_in(self, files: Iterable[str]) -> set[str]:
+        ids = set()
+        for name in files:
+            if not name.startswith("pack/"):
+                ids.add(name.replace("/", ""))
+            elif (self.path / name).is_file():
+                listing = self.run("show-index", data=(self.path / name).read_bytes())
+                ids.update(line.split()[1] for line in listing.splitlines())
+        return ids
+
+    def describe(self, names: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """Return the kind and the size of the objects that exist among some, by id."""
+        rows = re.findall(
+            r"(?m)^(\w+) (\w+) (\d+)$", self.ask(names, "cat-file", "--buffer", "--batch-check")
+        )
+        return {object_id: (kind, int(size)) for object_id, kind, size in rows}
+
+    def staged(self, index: str) -> list[tuple[str, str, str]]:
+        """Return the mode, the id and the path of each file in an index."""
+        return _STAGED.findall(self.run("ls-files", "-sz", GIT_INDEX_FILE=index))
+
+    def ask(self, lines: Iterable[str], *arguments: str) -> str:
+        """Run git on some lines of input, if there are any."""
+        data = "".join(f"{line}\n" for line in lines).encode()
+        return self.run(*arguments, data=data) if data else ""
+
+    def run(self, *arguments: str, data: bytes = b"", **variables: str) -> str:
+        """Run git in an empty repository that borrows the objects, so that no config or hook can act."""
+        git = trusted_program("git")
+        if not git:
+            raise GitError("git is not installed")
+        empty = self._empty_repository()
+        env = {"GIT_DIR": empty, "GIT_OBJECT_DIRECTORY": str(self.path), "GIT_CONFIG_NOSYSTEM": "1"}
+        env |= {"GIT_SHALLOW_FILE": str(self.git_folder / "shallow"), **variables}
+        try:
+            done = subprocess.run(
+                [git, *arguments],
+                input=data,
+                cwd=variables.get("GIT_WORK_TREE", empty),
+                env=env,
+                capture_output=True,
+                timeout=TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            raise TimeoutError("it is too large") from None
+        if done.returncode:
+            # What git says may quote the repository.
+            raise GitError(f"git could not read it, with status {done.returncode}")
+        return os.fsdecode(done.stdout)
+
+    def _empty_repository(self) -> str:
+        folder = Path(private_folder(), f"git-{self._format}")
+        if not (folder / "HEAD").exists():
+            (folder / "refs").mkdir(parents=True, exist_ok=True)
+            config = f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {self._format}\n"
+            replace_file(str(folder / "config"), config.encode())
+            replace_file(str(folder / "HEAD"), b"ref: refs/heads/main\n")
+        return str(folder)
