@@ -235,3 +235,12 @@ async def test_one_local_server_cannot_send_out_the_file_that_it_has_read(answer
         assert await ran(client, "post") == bool(answer)
         assert await ran(client, "read")
         assert not await ran(client, "fetch") and not await ran(client, "post")
+
+
+async def test_the_taint_gate_does_not_hide_the_risk_that_a_tool_names():
+    person = ScriptedApprover()
+    async with Client(world(), approve=person) as client:
+        await client.call("fetch")
+        await client.call("run", as_root=True)
+    assert person.asked[0].reason.endswith("after untrusted input from web (fetch); it runs")
+    assert person.asked[0].choices["tool"] == "Yes to run (root), in this conversation"

@@ -44,13 +44,24 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
             record.verdict = await call.compute(_decide_with_subjects, call, mode, rules, facts)
         else:
             record.verdict = decide(mode, rules, facts)
-        if facts.answer.risks and record.verdict.effect == "ask":
-            record.verdict = replace(record.verdict, risks=facts.answer.risks)
+        if record.verdict.effect == "ask":
+            record.verdict = _with_all_risks(record.verdict, facts)
     except ToolError as error:
         record.verdict = deny(str(error))
     except (Exception, SystemExit) as error:
         record.verdict = deny(f"a check failed with {type(error).__name__}: {error}")
     return record.verdict
+
+
+def _with_all_risks(verdict: Verdict, facts: Facts) -> Verdict:
+    """One step decides to ask, but the person has to hear of what the others hold against the call."""
+    reasons = [verdict.reason]
+    if verdict.step == "rule" or verdict.every_time:
+        reasons.append(facts.taint)
+    if facts.answer.risks:
+        reasons.append(facts.answer.reason)
+    reason = "; ".join(dict.fromkeys(filter(None, reasons)))
+    return replace(verdict, reason=reason, risks=facts.answer.risks)
 
 
 def _decide_with_subjects(call: Call, mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
