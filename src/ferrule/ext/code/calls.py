@@ -122,6 +122,7 @@ class Calls:
                 self.writes.append(Write(_summary(request), line, state))
         if result.approval or (result.refused and self._client.found_nobody_to_ask):
             self.unanswered.append((request, result))
+            self.unanswered.sort(key=lambda pair: pair[0].id)  # Each run then reports the same one first.
         elif result.is_error:
             self.outcomes[request.id] = Outcome(_error_text(request, result), _exception_for(result))
         else:

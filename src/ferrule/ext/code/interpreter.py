@@ -1,40 +1,31 @@
-"""Running a script in pydantic-monty, in a process of its own, from one wait for its calls to the next."""
+"""Running a script in pydantic-monty, from one wait for its calls to the next."""
 
-import os
-import signal
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from io import StringIO
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pydantic_monty as monty
 from msgspec import Struct
 
 from ferrule.core.data import Json
-from ferrule.core.errors import ToolError
 from ferrule.ext.code.functions import Function
-from ferrule.ext.code.limits import MAX_SCRIPTS, ScriptLimits
+from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.code.source import Span, keywords_only
 from ferrule.ext.code.values import Exporter
-from ferrule.system.threads import in_thread
+from ferrule.ext.code.worker import Pool, ScriptError, Worker
 
+T = TypeVar("T")
 SLEEP = "asyncio.sleep"
 """The name in a request that is for no tool, but for some time to pass."""
-WAIT_FOR_PROCESS_SECONDS = 30
 MAX_MESSAGE = 10_000
 _SCRIPT_FILE = "<python-input-0>"
-_MAX_SUSPENSIONS = 1_000_000
 _ADVICE = {
     ModuleNotFoundError: "A script has only the modules that run_code's description lists.",
     NotImplementedError: "A script has only a subset of Python, so write this in a plainer way.",
     MemoryError: "Keep less data at a time.",
     TimeoutError: "Compute less in one script, or look for a loop that never ends.",
 }
-
-
-class ScriptError(ToolError):
-    """A script has failed, and cannot go on."""
 
 
 class Request(Struct):
@@ -65,42 +56,10 @@ class Outcome(Struct):
     exception: str | None = None
 
 
-class Pool:
-    """A Pool keeps the interpreter's processes, the first of which starts with the first script.
-
-    It has monty's blocking interface, used from threads. The async one is slower, and its own threads can
-    abort the process as Python exits.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._monty: monty.Monty | None = None
-
-    def checkout(self, limits: ScriptLimits) -> monty.MontySession:
-        with self._lock:
-            if self._monty is None:
-                pool = monty.Monty(max_processes=MAX_SCRIPTS, checkout_timeout=WAIT_FOR_PROCESS_SECONDS)
-                self._monty = pool.__enter__()
-            return self._monty.checkout(
-                limits={
-                    "max_feed_duration_secs": limits.compute_seconds,
-                    "max_memory": limits.memory,
-                    "max_suspensions": _MAX_SUSPENSIONS + 4 * limits.calls,
-                }
-            )
-
-    def close(self) -> None:
-        with self._lock:
-            if self._monty:
-                self._monty.__exit__(None, None, None)
-            self._monty = None
-
-
 class Interpreter:
     """An Interpreter runs one script. Its steps raise `ScriptError`, and it must be closed."""
 
     def __init__(self, pool: Pool, limits: ScriptLimits, find: Callable[[str], Function | None]) -> None:
-        self._pool = pool
         self._limits = limits
         self._find = find
         self._printed = StringIO()
@@ -109,88 +68,55 @@ class Interpreter:
         self._call_count = 0
         self.last_span: Span | None = None
         """Where the script's latest call is written."""
-        self._session = ExitStack()
-        self._pid: int | None = None
-        self._waiting: monty.FutureSnapshot | None = None
-        self._running = threading.Lock()
-        self._closed = threading.Event()
+        self._waiting: monty.FutureSnapshot | monty.FunctionSnapshot | Exception | None = None
+        self._worker = Worker(pool, limits, after_job=self._reach_wait)
 
     @property
     def printed(self) -> str:
         return self._printed.getvalue()
 
     async def start(self, code: str) -> Waiting | Finished:
-        return await self._step(lambda: self._open().feed_start(code, print_callback=self._print))
+        def start() -> Waiting | Finished:
+            session = self._worker.open_session()
+            return self._run_until_waiting(session.feed_start(code, print_callback=self._print))
+
+        return await self._run(start)
 
     async def restore(self, dump: bytes) -> Waiting | Finished:
         """Go on from a `dump`, in place of starting."""
-        return await self._step(lambda: self._open().load_snapshot(dump, print_callback=self._print))
+
+        def restore() -> Waiting | Finished:
+            session = self._worker.open_session()
+            return self._run_until_waiting(session.load_snapshot(dump, print_callback=self._print))
+
+        return await self._run(restore)
 
     async def resume(self, outcomes: dict[int, Outcome]) -> Waiting | Finished:
-        waiting = self._waiting
-        assert waiting
-        return await self._step(lambda: waiting.resume(_answers(outcomes, waiting.pending_call_ids)))
+        def resume() -> Waiting | Finished:
+            wait = self._current_wait()
+            return self._run_until_waiting(wait.resume(_answers(outcomes, wait.pending_call_ids)))
+
+        return await self._run(resume)
 
     async def dump(self) -> bytes:
         """Return the whole state of a script that is waiting."""
-        assert self._waiting
-        dump: bytes = await in_thread(self._guarded, self._waiting.dump)
-        return dump
+        return await self._run(lambda: self._current_wait().dump())
 
     async def close(self) -> None:
-        self._closed.set()
-        if self._running.locked():
-            self._kill()
-        await in_thread(self._release)
+        await self._worker.close()
 
-    def _kill(self) -> None:
-        """Kill the script's process, since nothing else stops it in the middle of a loop."""
-        if self._pid:
-            with suppress(OSError):
-                os.kill(self._pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-
-    def _print(self, stream: str, text: str) -> None:
-        if self._has_printed_too_much:
-            return
-        room = self._limits.output - self._printed.tell()
-        self._printed.write(text[:room])
-        if len(text) > room:
-            self._has_printed_too_much = True
-            self._kill()
-
-    def _release(self) -> None:
-        with self._running, suppress(monty.MontyError):
-            self._session.close()
-
-    def _open(self) -> monty.MontySession:
+    async def _run(self, job: Callable[[], T]) -> T:
         try:
-            session = self._session.enter_context(self._pool.checkout(self._limits))
-        except TimeoutError:
-            raise ScriptError(f"{MAX_SCRIPTS} scripts are already running. Try again later.") from None
-        self._pid = session.worker_pid
-        self._check_open()
-        return session
+            return await self._worker.run(job)
+        except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+            raise ScriptError(_describe(error)) from None
+        except monty.MontyError as error:
+            raise ScriptError(f"The script's process failed: {error}") from None
+        finally:
+            if self._has_printed_too_much:  # This is the cause of whatever else went wrong.
+                raise ScriptError(f"The script printed more than {self._limits.output:,} characters.")
 
-    def _check_open(self) -> None:
-        if self._closed.is_set():
-            raise ScriptError("The script was stopped.")
-
-    async def _step(self, begin: Callable[[], monty.SyncSnapshot]) -> Waiting | Finished:
-        step: Waiting | Finished = await in_thread(self._guarded, lambda: self._run_until_waiting(begin()))
-        return step
-
-    def _guarded(self, work: Callable[[], Any]) -> Any:
-        with self._running:
-            self._check_open()
-            try:
-                return work()
-            except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-                raise ScriptError(_describe(error)) from None
-            except monty.MontyError as error:
-                raise ScriptError(f"The script's process failed: {error}") from None
-            finally:
-                if self._has_printed_too_much:  # This is the cause of whatever else went wrong.
-                    raise ScriptError(f"The script printed more than {self._limits.output:,} characters.")
+    # The rest runs on the worker's thread.
 
     def _run_until_waiting(self, snapshot: monty.SyncSnapshot) -> Waiting | Finished:
         requests: list[Request] = []
@@ -199,10 +125,42 @@ class Interpreter:
                 return Finished(self._export_result(snapshot.output), requests)
             if isinstance(snapshot, monty.NameLookupSnapshot):
                 snapshot = self._look_up(snapshot)
+            elif snapshot.is_os_function:
+                snapshot = self._answer_system_call(snapshot, requests)
             else:
-                snapshot = self._answer_call(snapshot, requests)
+                try:
+                    requests.append(self._request(snapshot))
+                except (NameError, TypeError, ValueError) as error:
+                    snapshot = snapshot.resume({"exception": error})
+                    continue
+                if snapshot.allow_eager_await:
+                    break  # Its next step is to await this call, which can start meanwhile.
+                snapshot = snapshot.resume({"future": ...})
         self._waiting = snapshot
         return Waiting(requests)
+
+    def _reach_wait(self) -> None:
+        """Take a script that has stopped just short of an `await` up to it."""
+        if isinstance(self._waiting, monty.FunctionSnapshot):
+            try:
+                self._waiting = cast(monty.FutureSnapshot, self._waiting.resume({"future": ...}))
+            except Exception as error:
+                self._waiting = error
+
+    def _current_wait(self) -> monty.FutureSnapshot:
+        if isinstance(self._waiting, Exception):
+            raise self._waiting
+        assert isinstance(self._waiting, monty.FutureSnapshot)
+        return self._waiting
+
+    def _print(self, stream: str, text: str) -> None:
+        if self._has_printed_too_much:
+            return
+        room = self._limits.output - self._printed.tell()
+        self._printed.write(text[:room])
+        if len(text) > room:
+            self._has_printed_too_much = True
+            self._worker.kill()
 
     def _export_result(self, value: Any) -> Any:
         try:
@@ -220,24 +178,20 @@ class Interpreter:
         stand_in.__name__ = snapshot.variable_name
         return snapshot.resume(value=stand_in)
 
-    def _answer_call(self, snapshot: monty.FunctionSnapshot, requests: list[Request]) -> monty.SyncSnapshot:
+    def _answer_system_call(
+        self, snapshot: monty.FunctionSnapshot, requests: list[Request]
+    ) -> monty.SyncSnapshot:
         name = snapshot.function_name
-        if snapshot.is_os_function:
-            if name == "system.async_sleep":
-                requests.append(Request(snapshot.call_id, SLEEP, {"delay": snapshot.args[0]}, None))
-                return snapshot.resume({"future": ...})
-            if name == "system.sleep":
-                self._closed.wait(min(snapshot.args[0], threading.TIMEOUT_MAX))
-                return snapshot.resume({"return_value": None})
-            if name == "import":
-                return snapshot.resume_auto()  # It has no modules to offer, and says so.
-            problem = "a script has no files or environment of its own, so use a tool"
-            return snapshot.resume({"exception": PermissionError(problem)})
-        try:
-            requests.append(self._request(snapshot))
-        except (NameError, TypeError, ValueError) as error:
-            return snapshot.resume({"exception": error})
-        return snapshot.resume({"future": ...})
+        if name == "system.async_sleep":
+            requests.append(Request(snapshot.call_id, SLEEP, {"delay": snapshot.args[0]}, None))
+            return snapshot.resume({"future": ...})
+        if name == "system.sleep":
+            self._worker.closed.wait(min(snapshot.args[0], threading.TIMEOUT_MAX))
+            return snapshot.resume({"return_value": None})
+        if name == "import":
+            return snapshot.resume_auto()  # It has no modules to offer, and says so.
+        problem = "a script has no files or environment of its own, so use a tool"
+        return snapshot.resume({"exception": PermissionError(problem)})
 
     def _request(self, snapshot: monty.FunctionSnapshot) -> Request:
         name, position = snapshot.function_name, snapshot.position

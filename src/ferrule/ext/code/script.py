@@ -7,9 +7,10 @@ from ferrule.core.errors import ToolError
 from ferrule.core.result import Result
 from ferrule.ext.code import checkpoint, report
 from ferrule.ext.code.calls import Calls
-from ferrule.ext.code.interpreter import Finished, Interpreter, Request, ScriptError, Waiting
+from ferrule.ext.code.interpreter import Finished, Interpreter, Request, Waiting
 from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.code.source import Source
+from ferrule.ext.code.worker import ScriptError
 from ferrule.runtime.dispatcher import running_call
 
 

@@ -16,10 +16,11 @@ from ferrule.core.verdict import Caller
 from ferrule.ext.code import signatures
 from ferrule.ext.code.calls import Calls
 from ferrule.ext.code.functions import Functions
-from ferrule.ext.code.interpreter import Interpreter, Pool
+from ferrule.ext.code.interpreter import Interpreter
 from ferrule.ext.code.limits import MAX_CODE, ScriptLimits
 from ferrule.ext.code.script import Script
 from ferrule.ext.code.source import Source
+from ferrule.ext.code.worker import Pool
 from ferrule.ext.search.finder import Finder, Ranking, wait_for_servers
 from ferrule.runtime.bounds import load_result, paging_skill
 from ferrule.system.threads import in_thread

@@ -14,6 +14,7 @@ from ferrule.core.tool import Tool
 
 MAX_INTEGER_BITS = 14_000
 """Python refuses to write out an integer that is much longer."""
+_SCALARS = (str, int, float, type(None))
 _VALUE_SIZE = 8
 """What each value counts for, apart from its text."""
 
@@ -37,7 +38,7 @@ class Exporter:
             raise ValueError(f"a value nests more than {MAX_NESTING} deep")
         if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
             raise ValueError(f"an integer has more than {MAX_INTEGER_BITS:,} bits")
-        if isinstance(value, str | int | float | None):
+        if isinstance(value, _SCALARS):
             return value
         if isinstance(value, MontyClassProxy):
             return self.export(value.attributes, depth + 1)
@@ -56,7 +57,7 @@ class Exporter:
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return _VALUE_SIZE + len(value)
     if isinstance(value, int):
         return _VALUE_SIZE + value.bit_length() // 3
