@@ -318,6 +318,7 @@ def test_a_bad_line_of_an_env_file_is_named_and_not_quoted(tmp_path, line):
         ("a.yaml", "extensions:\n  a:\n\xa0\xa0\xa0\xa0cmd: x", "Line 3 has a NO-BREAK SPACE"),
         ("a.yaml", "extensions:\n  a:\n\tcmd: x", "Line 3 is indented with a tab"),
         ("a.json", "{\n\t“servers”: {}}", "Line 2 has a LEFT DOUBLE QUOTATION MARK"),
+        ("a.json", "```json\n{}\n```", "starts with Markdown's"),
         ("a.toml", "[skills.memory]\npath\xa0= 'a'", "Line 2 has a NO-BREAK SPACE"),
     ],
 )

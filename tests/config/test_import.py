@@ -155,3 +155,15 @@ def test_an_existing_config_and_an_existing_entry_stay(tmp_path, hosts):
     assert mine in output.read_text()
     assert (servers["ferrule"]["args"][-1], servers["ferrule-gateway"]["args"][-1]) == ("web", str(output))
     assert run("import", hosts["gemini"], "--output", hosts["codex"]) == 2
+
+
+def test_one_servers_secret_does_not_reach_another(tmp_path, capfd):
+    def config(name, token):
+        return write(tmp_path / f"{name}.json", {"mcpServers": {name: SERVER | {"env": {"TOKEN": token}}}})
+
+    literal, reading = config("literal", "hunter2"), config("reading", "${TOKEN}")
+    assert run("import", literal, reading, "--output", "both.toml") == 0
+    tables = read_document(tmp_path / "both.toml")["skills"].values()
+    assert [table["env"]["TOKEN"] for table in tables] == ["${TOKEN_2}", "${TOKEN}"]
+    assert run("import", literal) == 0
+    assert run("import", reading) == 2 and "another server's secret" in capfd.readouterr().err

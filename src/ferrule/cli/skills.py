@@ -76,7 +76,7 @@ def _add(installed: InstalledSkills, options: Namespace) -> int:
 def _offered(repository: Repository, url: str) -> dict[str, PurePosixPath]:
     """Return the repository's skills by name. Of two with one name, the first wins."""
     offered: dict[str, PurePosixPath] = {}
-    for path in repository.skill_paths():
+    for path in repository.skills:
         pages = list(repository.files(path, only_main=True).values())
         folder_name = path.name or url.rstrip("/").rpartition("/")[2].removesuffix(".git")
         with TemporaryDirectory() as scratch:
@@ -125,7 +125,7 @@ def _update_one(
     installed: InstalledSkills, name: str, origin: Origin, repository: Repository, options: Namespace
 ) -> int:
     path: PurePosixPath | None = PurePosixPath(origin.path)
-    if path not in repository.skill_paths():
+    if path not in repository.skills:
         path = _offered(repository, origin.url).get(name)  # It may have moved.
     if path is None:
         _say(f"{name} is no longer in {origin.url}, and stays as it is.")

@@ -63,9 +63,11 @@ def parse_document(data: bytes, name: str) -> Any:
 
 
 def _unseen_cause(text: str, error: str) -> str:
-    """Name a character at the line of a syntax error, or just above it, that looks like a right one."""
+    """Name what pasting left at the line of a syntax error or just above it, such as a no-break space."""
     import unicodedata
 
+    if text.lstrip().startswith("```"):
+        return ". It starts with Markdown's ```: remove that line, and the one that closes it."
     found = re.search(r"\bline (\d+)", error)
     if not found:
         return ""

@@ -40,6 +40,11 @@ class MergedConfig:
         env_file = Path(beside(path.parent, str(document.get("env_file", default))))
         reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(tables_to_come))}
         self.secrets = Secrets(env_file, reserved)
+        if hidden := sorted(reserved & self.secrets.values.keys()):
+            raise SetupError(
+                f"A server reads {hidden[0]} from the environment, and would get another server's secret. "
+                f"Rename that variable in {path} and {env_file}."
+            )
         reserved |= {reference[2] for reference in REFERENCE.finditer(self._text)} - set(self.secrets.values)
 
     def add(self, name: str, table: Json, host_name: str) -> str:

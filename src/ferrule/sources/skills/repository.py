@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -52,24 +53,24 @@ class Repository:
             mode, _, object_id, size = about.split()
             self._tree[PurePosixPath(path)] = _TreeEntry(mode, object_id, 0 if size == "-" else int(size))
 
-    def skill_paths(self) -> list[PurePosixPath]:
-        """Return the folders that hold a skill, the plainest first. What lies inside a skill is its own."""
-        folders = {path.parent for path in self._tree if path.name.lower() == MAIN.lower()}
-        outermost = [
-            folder
-            for folder in folders
-            if folders.isdisjoint(folder.parents) and not is_generated(str(folder))
-        ]
-        return sorted(outermost, key=lambda folder: (str(folder).startswith("."), len(folder.parts), folder))
+    @cached_property
+    def skills(self) -> dict[PurePosixPath, list[PurePosixPath]]:
+        """The paths in each skill's folder, the plainest folder first. A nested skill is not another."""
+        paths = [path for path in self._tree if not is_generated(str(path))]
+        folders = {path.parent for path in paths if path.name.lower() == MAIN.lower()}
+        skills: dict[PurePosixPath, list[PurePosixPath]] = {}
+        for path in paths:
+            if outermost := next((folder for folder in reversed(path.parents) if folder in folders), None):
+                skills.setdefault(outermost, []).append(path)
+        order = sorted(skills, key=lambda folder: (str(folder).startswith("."), len(folder.parts), folder))
+        return {folder: skills[folder] for folder in order}
 
     def files(self, folder: PurePosixPath, only_main: bool = False) -> dict[str, File]:
         """Return a folder's files by their paths from it. A link becomes a copy of the file that it names."""
         entries = {}
-        for path in self._tree:
-            if not path.is_relative_to(folder):
-                continue
+        for path in self.skills[folder]:
             inner = path.relative_to(folder)
-            if is_generated(str(inner)) or (only_main and str(inner).lower() != MAIN.lower()):
+            if only_main and str(inner).lower() != MAIN.lower():
                 continue
             entry = self._regular_file(path)
             if entry and str(inner).isprintable() and not any(map(_UNSAFE_STEP.fullmatch, inner.parts)):
