@@ -49,7 +49,7 @@ def test_entries_that_cannot_be_used_are_named_and_the_rest_load(tmp_path):
     }
     done = ferrule("list", write(tmp_path / "mcp.json", {"mcpServers": servers}), "--json")
     listed = sorted(tool["name"] for tool in json.loads(done.stdout)["tools"])
-    assert listed == ["good__increment", "good__lookup", "good__started_with"]
+    assert listed == ["good__increment", "good__lookup", "good__read_result", "good__started_with"]
     said = dict(line.split(": ", 1) for line in done.stderr.splitlines())
     assert said.keys() == servers.keys() - {"good", "off"}
     assert "Did you mean 'command'" in said["misspelt"] and "NO_SUCH_VARIABLE" in said["unset"]
@@ -169,7 +169,7 @@ def test_configs_that_serve_each_other_do_not_start_for_ever(tmp_path):
     write(tmp_path / "b.json", {"mcpServers": {"a": serves("a.json"), "real": SERVER}})
     path = write(tmp_path / "a.json", {"mcpServers": {"b": serves("b.json"), "itself": serves("a.json")}})
     listed = [tool["name"] for tool in json.loads(ferrule("list", path, "--json").stdout)["tools"]]
-    assert listed and all(name.startswith("b__real__") for name in listed)
+    assert {name.rpartition("__")[0] for name in listed} - {"b"} == {"b__real"}
 
 
 def loaded(path):

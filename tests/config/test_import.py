@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Wire
 
+from ferrule import load
 from ferrule.cli.hosts.secrets import Secrets
 from ferrule.cli.main import main
 from ferrule.sources.config.variables import read_env_file
@@ -167,3 +168,13 @@ def test_one_servers_secret_does_not_reach_another(tmp_path, capfd):
     assert [table["env"]["TOKEN"] for table in tables] == ["${TOKEN_2}", "${TOKEN}"]
     assert run("import", literal) == 0
     assert run("import", reading) == 2 and "another server's secret" in capfd.readouterr().err
+
+
+def test_the_proposed_sandbox_loads(tmp_path):
+    entry = SERVER | {"env": {"API": "https://shop.example:8443/v1"}}
+    assert run("import", write(tmp_path / "mcp.json", {"mcpServers": {"a": entry}})) == 0
+    config = write(
+        tmp_path / "ferrule.toml", (tmp_path / "ferrule.toml").read_text().replace("# sand", "sand")
+    )
+    sandbox = {"read": [str(UPSTREAM)], "write": [], "hosts": ["shop.example:8443"]}
+    assert read_document(config)["skills"]["a"]["sandbox"] == sandbox and load(config)[0].failure is None

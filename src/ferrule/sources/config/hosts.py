@@ -57,7 +57,7 @@ _KEYS: Json = {
 _HOSTS_OWN = {
     *("dev", "tools", "title", "comment", "_comment", "display_name", "bundled", "sandboxEnabled"),
     *("startup_timeout_sec", "startup_timeout_ms", "headersHelper", "description", "tags"),
-    *("initTimeout", "requestTimeout", "scope"),
+    *("initTimeout", "requestTimeout", "scope", "source", "resource", "author", "authType"),
 }
 _TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
 _MOST_SECONDS = 3600

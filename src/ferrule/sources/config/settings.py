@@ -34,8 +34,8 @@ SKILL_KEYS = {
         "additionalProperties": {**TABLE, "properties": TOOL_KEYS, "additionalProperties": False},
     },
 }
-# Python takes path objects for these. `launch_settings` has checked a command, and joined `args` to it.
-_UNTYPED_KEYS: Json = {"command": {}, "cwd": TEXT, "path": TEXT}
+# Python takes other objects for these too. `launch_settings` has checked a command, and joined `args` to it.
+_UNTYPED_KEYS: Json = {"command": {}, "cwd": TEXT, "path": TEXT, "sandbox": TABLE}
 
 
 class Mistake(SetupError):
