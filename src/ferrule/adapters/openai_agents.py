@@ -46,8 +46,8 @@ class _Calls:
         return tool
 
     async def _needs_approval(self, context: RunContextWrapper[Any], arguments: Json, call_id: str) -> bool:
-        if context.is_tool_approved(self._name, call_id):
-            return False  # The SDK has its answer, so nobody will be shown what the call asks now.
+        if self._bridge.session.client.has_approver:
+            return False
         return await self._bridge.on_loop(self._pause_if_it_asks(arguments, call_id))
 
     async def _pause_if_it_asks(self, arguments: Json, call_id: str) -> bool:

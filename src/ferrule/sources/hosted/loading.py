@@ -16,6 +16,7 @@ from ferrule.sources.hosted.flags import own_flags
 from ferrule.sources.hosted.script import Started, builds_http_app, main_block, server_in, stopping_at_start
 from ferrule.sources.servers.server import mcp_server
 
+START_SECONDS = 30
 _HTTP_GUARDS = "it builds or wraps its own HTTP app, whose checks Ferrule would leave out"
 
 
@@ -83,7 +84,7 @@ class _AsOwn(Transform):
 def _child(server: Any, where: str | Path, name: str, why: str) -> Skill:
     kind = "file" if isinstance(where, Path) else "module"
     command = [sys.executable, "-m", "ferrule.sources.hosted.child", kind, str(where), name]
-    child = mcp_server(server.name, command=command, env=dict(os.environ))
+    child = mcp_server(server.name, command=command, env=dict(os.environ), wait=START_SECONDS, shared=True)
     child.concurrency_safe = True
     child.description = server.instructions or ""
     # FastMCP's checks on single tools cannot be seen from here, and it skips them on stdio.
