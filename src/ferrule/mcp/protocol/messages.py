@@ -129,7 +129,7 @@ def _invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
 
 def find_id(data: bytes | bytearray) -> RequestId | None:
     """Return the id of a message that cannot be read whole, so that its sender does not hang."""
-    candidates: tuple[RequestId | None, ...] = _id_of(data), leading_id(data), _trailing_id(data)
+    candidates = _id_of(data), leading_id(data), _trailing_id(data)
     return next((id for id in candidates if id is not None), None)
 
 
@@ -145,9 +145,9 @@ def _trailing_id(data: bytes | bytearray) -> RequestId | None:
     return _id_of(b"{%b}" % match[1]) if match else None
 
 
-def _id_of(data: bytes | bytearray) -> Any:
+def _id_of(data: bytes | bytearray) -> RequestId | None:
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        id = msgspec.json.decode(data, type=_OnlyId).id
+        id: RequestId = msgspec.json.decode(data, type=_OnlyId).id
         if type(id) in (int, float, str):  # MCP has no fractional ids, but their senders wait too.
             return id
     return None
