@@ -85,6 +85,8 @@ class _Calls:
         result = await self._bridge.call(self._name, arguments)
         if not result.approval:
             return result
+        if await self._question(arguments) is None:
+            return result  # It arose inside the call, where the SDK cannot pause. Its text says what to do.
         call_id = context.tool_call_id
         if not context.is_tool_approved(self._name, call_id):
             return must_wait(self._name)

@@ -53,6 +53,8 @@ class Entry(msgspec.Struct, kw_only=True):
     private: bool = False
     parent: str | None = None
     task: str | None = None
+    script: str | None = None
+    """The same for a run of a script and for each call that the script makes."""
     blocked: Any = None
     """The hosts and paths that a sandbox kept from the call."""
 
@@ -120,6 +122,7 @@ class Audit:
                 private=bool(result and result.private),
                 parent=call.parent.name if call.parent else None,
                 task=record.notes.get("task"),
+                script=record.notes.get("script"),
                 blocked=_masked(result.meta.get("ferrule/blocked"), masker(), set())
                 if result and result.meta
                 else None,

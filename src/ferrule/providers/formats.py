@@ -58,7 +58,10 @@ class Format(Struct, frozen=True, eq=False):
         if not isinstance(runtime, Runtime):
             raise TypeError(f"tools() takes a Runtime, not a {type(runtime).__name__}.")
         tools = runtime.tools(caller)
-        return self.export([*tools, *runtime.catalog.paging.tools.values()] if tools else [], strict)
+        read_result = runtime.catalog.paging.tools["read_result"]
+        if tools and not any(tool.name == read_result.name for tool in tools):
+            tools = [*tools, read_result]
+        return self.export(tools, strict)
 
     def export(self, tools: Sequence[Tool], strict: bool = True) -> list[Any]:
         """A new list each time, so a caller may change it. Raises `SetupError` if there are too many."""
