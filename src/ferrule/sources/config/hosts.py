@@ -47,7 +47,7 @@ _KEYS: Json = {
     **dict.fromkeys(("include", "exclude", "env_keys"), TEXTS),
     "env_vars": {"type": "array", "items": {"anyOf": [TEXT, {**TABLE, "required": ["name"]}]}},
     **dict.fromkeys(("enabled", "disabled"), FLAG),
-    **dict.fromkeys(("env", "headers", "env_http_headers"), TABLE),
+    **dict.fromkeys(("env", "headers", "env_http_headers", "sandbox"), TABLE),
     "command": {},
     "args": {},
     **{key: {"type": "number", "minimum": 0} for key in ("timeout", "tool_timeout_sec")},
@@ -215,7 +215,7 @@ class HostConfig:
         return dict(env | own)
 
     def _local(self, entry: Json, env: Json) -> Json:
-        fields = {key: entry[key] for key in ("command", "args", "cwd") if key in entry}
+        fields = {key: entry[key] for key in ("command", "args", "cwd", "sandbox") if key in entry}
         table: Json = self._standard(fields, "command", env)
         if "command" not in entry:
             table["command"] = [sys.executable, "-m", entry["module"]]

@@ -133,11 +133,13 @@ def _command_skill(
     loading: SourceLoader, name: str, table: Json, folder: Path, variables: dict[str, str]
 ) -> Skill:
     from ferrule.sources.command.definitions import command_tools
+    from ferrule.system.sandbox.table import Sandbox
 
-    table = checked(table, SKILL_KEYS | _ORIGINS | {"tools": {**TABLE, "additionalProperties": TABLE}})
+    own_keys = {"sandbox": TABLE, "tools": {**TABLE, "additionalProperties": TABLE}}
+    table = checked(table, SKILL_KEYS | _ORIGINS | own_keys)
     if not table.get("tools"):
         raise Mistake(f"Give a source, command, url, openapi or tools.{suggest(name, BUILT_IN)}")
-    shared = {key: table.pop(key) for key in FOR_EVERY_TOOL if key in table}
+    shared = {key: table.pop(key) for key in (*FOR_EVERY_TOOL, "sandbox") if key in table}
     tables = {tool: shared | each for tool, each in table.pop("tools").items()}
     for tool_table in tables.values():
         if "env" in tool_table:
@@ -149,6 +151,9 @@ def _command_skill(
             str(folder.resolve()),
             {tool: fields.get("command") for tool, fields in tables.items()},
         ]
+        if all("sandbox" in fields for fields in tables.values()):
+            sandboxes = (Sandbox.of(fields["sandbox"]).describe() for fields in tables.values())
+            skill.confinement = ", or ".join(dict.fromkeys(sandboxes))
         return configured(skill, name, table, is_alone=True)
     except SetupError as error:
         raise Mistake(str(error)) from None

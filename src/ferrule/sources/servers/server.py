@@ -87,6 +87,8 @@ def mcp_server(
     name = name or (name_from_url(url) if url else "")
     gateway = Gateway(name, server, options, timeout=timeout, folder=folder, **_trust(server))
     gateway.source = url or [_as_found_from(folder, word) for word in words]
+    if isinstance(server, LocalServer) and server.sandbox:
+        gateway.confinement = server.sandbox.describe()
     return gateway
 
 
