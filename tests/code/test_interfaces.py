@@ -1,15 +1,20 @@
-"""Code mode through the official MCP client, the providers and the command line."""
+"""Code mode through the official MCP client, the providers, the adapters and the command line."""
 
 import asyncio
 import json
+import re
 import sys
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import pytest
+from adapters.drivers import LangChain, OpenAiAgents, PydanticAi
 from mcp import Client, StdioServerParameters, types
 from providers.vendors import VENDORS
 from support import FERRULE, ferrule, serving
+
+from ferrule.ext.code.marks import ScriptClient
+from ferrule.runtime.callbacks import ClientCallbacks
 
 DESK = str(Path(__file__).with_name("desk.py"))
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
@@ -75,13 +80,43 @@ async def test_the_first_call_waits_for_a_server_that_is_starting(tmp_path, flag
 @pytest.mark.parametrize("vendor", VENDORS, ids=repr)
 async def test_a_provider_runs_a_script(connect, vendor):
     client = await connect()
-    assert "run_code" in json.dumps(vendor.module.tools(client.runtime))
+    listed = json.dumps(vendor.module.tools(client.runtime))
+    assert listed.count('"name": "run_code"') == listed.count('"name": "read_result"') == 1
     found, ran = await vendor.turn(
         client.session, ("search_tools", {"query": "order"}), ("run_code", {"code": "await get_order(id=2)"})
     )
     assert "get_order" in found.text and "5.0" in ran.text
 
 
+def test_a_scripts_calls_get_everything_from_the_client_that_a_direct_call_does():
+    members = {name for name in vars(ClientCallbacks) if not name.startswith("_")}
+    forwarded = {*vars(ScriptClient), *vars(ScriptClient(ClientCallbacks(), None))}
+    assert members - forwarded == {"progress", "reads_resources", "has_approver"}
+
+
 def test_the_three_tools_can_be_exported():
     exported = json.loads(ferrule("export", "anthropic", DESK, "--code").stdout)
     assert [tool["name"] for tool in exported] == ["search_tools", "run_code", "read_result"]
+
+
+TWO_REFUNDS = [[("run_code", {"code": "await ship(id=0)\n[await refund(id=n) for n in (1, 2)]"})]]
+
+
+@pytest.mark.parametrize("driver", [PydanticAi, LangChain])
+async def test_a_framework_pauses_at_each_approval_in_a_script(connect, office, tmp_path, driver):
+    run = driver((await connect()).session, TWO_REFUNDS, tmp_path)
+    paused = await run.resume(await run.start(), yes=True)
+    assert paused.waiting and office.done == [("ship", 0), ("refund", 1)]
+    done = await run.resume(paused, yes=True)
+    assert "refunded 2" in done.texts["c0_0"]
+    assert office.done == [("ship", 0), ("refund", 1), ("refund", 2)]
+
+
+async def test_a_framework_that_cannot_pause_inside_a_call_says_how_to_approve(connect, office, tmp_path):
+    client = await connect()
+    stopped = await OpenAiAgents(client.session, TWO_REFUNDS, tmp_path).start()
+    id = re.search(r"ferrule approve (\w+)", stopped.texts["c0_0"])[1]
+    await client.runtime.answer(id, "tool")
+    done = await OpenAiAgents(client.session, TWO_REFUNDS, tmp_path).start()
+    assert "refunded 2" in done.texts["c0_0"]
+    assert office.done == [("ship", 0), ("refund", 1), ("refund", 2)]

@@ -4,6 +4,7 @@ A script that was written in a clean conversation predates anything injected. Wh
 choose among its calls and fill in their variables, but it cannot change a literal.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -115,6 +116,10 @@ class ScriptClient(ClientCallbacks):
     def log(self, message: str, level: LogLevel) -> None:
         if not self._conversation.seen:
             self._client.log(message, level)
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self._client.headers
 
     @property
     def capabilities(self) -> Json:
