@@ -111,6 +111,9 @@ async def connect(office):
         async def connect(skills=None, code=True, **options):
             client = Client(skills or office.skills, code=code, search="lexical", **options)
             client.run = lambda script: client.call("run_code", code=script)
-            return await stack.enter_async_context(client)
+            await stack.enter_async_context(client)
+            if code is not True:
+                await client.run("")  # So that no time limit includes the start of a process.
+            return client
 
         yield connect

@@ -312,6 +312,7 @@ async def test_each_call_takes_the_whole_path_and_is_audited_under_its_script(co
         ("ship", "run_code", "refused"),
         ("run_code", None, "error"),
     ]
+    assert len({line["script"] for line in lines}) == 1 and lines[0]["script"]
 
 
 async def test_a_tool_that_is_added_later_can_be_called(connect):

@@ -1,6 +1,7 @@
 """A script's calls, each of which takes the whole pipeline under the call of `run_code`."""
 
 import asyncio
+import os
 from collections import defaultdict, deque
 from collections.abc import Callable
 
@@ -45,6 +46,7 @@ class Calls:
         route: Callable[[str, object], Route],
     ) -> None:
         self._dispatcher, self._parent = running_call(ctx)
+        self._parent.record.notes["script"] = self._id = os.urandom(8).hex()
         self._source = source
         self._find = find
         self._route = route
@@ -135,6 +137,7 @@ class Calls:
             raise NotFound("The tool has been withdrawn.")
         route = self._route(function.tool.name, function.arguments(request.keywords))
         call = self._dispatcher.new_call(route, self.conversation, self._client, self._parent)
+        call.record.notes["script"] = self._id
         if call.lock is None:  # Even where a conversation's calls never wait, one script's take turns.
             call = replace(call, lock=self._locks[call.skill.lock])
         seen = self.conversation.seen
