@@ -162,14 +162,18 @@ def test_a_fraction_that_may_have_lost_a_zero_is_not_guessed(tmp_path):
     assert "Put its value in quotes" in skill.failure
 
 
-def test_configs_that_serve_each_other_do_not_start_for_ever(tmp_path):
+def test_configs_that_serve_each_other_do_not_start_for_ever(tmp_path, monkeypatch):
     def serves(name):
         return {"command": FERRULE[0], "args": [*FERRULE[1:], "serve", str(tmp_path / name)]}
 
     write(tmp_path / "b.json", {"mcpServers": {"a": serves("a.json"), "real": SERVER}})
     path = write(tmp_path / "a.json", {"mcpServers": {"b": serves("b.json"), "itself": serves("a.json")}})
-    listed = [tool["name"] for tool in json.loads(ferrule("list", path, "--json").stdout)["tools"]]
-    assert {name.rpartition("__")[0] for name in listed} - {"b"} == {"b__real"}
+    assert loaded(path) == ["b"]
+    for config, child in (("a.json", "b.json"), ("b.json", "a.json")):
+        for name, value in table_of(tmp_path / config, serves(child))["env"].items():
+            monkeypatch.setenv(name, value)
+    done = ferrule("list", path)
+    assert done.returncode == 2 and "already served by the Ferrule that started this one" in done.stderr
 
 
 def loaded(path):
