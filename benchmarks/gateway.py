@@ -42,6 +42,14 @@ def config(folder: str, commands: list[list[str]]) -> str:
     return str(path)
 
 
+class Client(wire.Stdio):
+    def receive(self) -> bytes:
+        """A server that joins late is announced, which is no answer."""
+        while b"/list_changed" in (line := super().receive()):
+            pass
+        return line
+
+
 def ferrule(path: str) -> list[str]:
     return [sys.executable, "-m", "ferrule", "serve", path, "--allow", "ts0__*"]
 
@@ -56,8 +64,9 @@ def sum_case(tool: str) -> wire.Case:
 def call_figures(command: list[str], prefix: str = "") -> dict[str, float]:
     writes, reads = (partial(sum_case, prefix + tool) for tool in ("add", "add_sync"))
     with wire.running(command) as process:
-        server = wire.Stdio(process, LEGACY)
-        server.list_tools()
+        server = Client(process, LEGACY)
+        while not server.list_tools():
+            time.sleep(0.01)
         server.calls_per_s(reads)  # Node's compiler warms up.
         return {
             "call_ms": server.latency_ms(writes),
@@ -66,12 +75,18 @@ def call_figures(command: list[str], prefix: str = "") -> dict[str, float]:
         }
 
 
-def ready_seconds(folder: str, commands: list[list[str]]) -> float:
+def listed_seconds(path: str, servers: int) -> float:
+    """The time from Ferrule's start until it lists the tools of all the servers, and `read_result`."""
     start = time.perf_counter()
-    with wire.running(ferrule(config(folder, commands))) as process:
-        if wire.Stdio(process, LEGACY).list_tools() != 4 * len(commands) + 1:
-            sys.exit("the tool list is incomplete")
-        return time.perf_counter() - start
+    with wire.running(ferrule(path)) as process:
+        client = Client(process, LEGACY)
+        while client.list_tools() != 4 * servers + 1:
+            if time.perf_counter() - start > 60:
+                sys.exit("the tool list is incomplete")
+            time.sleep(0.01)
+        seconds = time.perf_counter() - start
+        time.sleep(0.2)  # The lists are saved in the background.
+        return seconds
 
 
 def alone_seconds(commands: list[list[str]]) -> float:
@@ -91,6 +106,7 @@ def main() -> None:
     os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
     upstream = typescript_server()
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_STATE_HOME"] = folder
         path = config(folder, [upstream])
         direct, ours = call_figures(upstream), call_figures(ferrule(path), "ts0__")
         theirs = call_figures([sys.executable, "-c", PROXY, path])
@@ -99,7 +115,7 @@ def main() -> None:
             ratio = value / theirs[name] if name.endswith("_per_s") else theirs[name] / value
             print(f"| {name} | {show(direct[name])} | {show(value)} | {show(theirs[name])} | {ratio:.1f}x |")
 
-        print("\n| seconds until ready | no gateway | Ferrule |\n|---|---|---|")
+        print("\n| seconds until listed | no gateway | Ferrule | Ferrule's second start |\n|---|---|---|---|")
         staggered = [["sh", "-c", f'sleep {n / 5}; exec "$@"', "sh", *upstream] for n in range(1, 11)]
         for name, commands in {
             "one server": [upstream],
@@ -107,7 +123,10 @@ def main() -> None:
             "one that first waits 2 s": staggered[-1:],
             "ten that first wait 0.2 to 2 s": staggered,
         }.items():
-            print(f"| {name} | {alone_seconds(commands):.2f} | {ready_seconds(folder, commands):.2f} |")
+            os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=folder)
+            path = config(folder, commands)
+            first, second = (listed_seconds(path, len(commands)) for _ in range(2))
+            print(f"| {name} | {alone_seconds(commands):.2f} | {first:.2f} | {second:.2f} |")
 
 
 if __name__ == "__main__":

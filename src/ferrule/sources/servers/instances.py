@@ -233,6 +233,8 @@ class Instances:
         return Supervisor(self._skill.name, launch, capabilities, self._options.timeout, updates, on_change)
 
     def _for_caller(self, caller: Caller, capabilities: Json) -> Supervisor:
+        if caller.id == STAND_IN:  # Everybody is shown what that instance lists.
+            raise ToolError(f"keeps the name {STAND_IN!r} for Ferrule's own use.")
         values = values_of(caller, self._placeholders)
         key = (caller.id, *values.values())
         return self.pool.get(key) or self.pool.add(
