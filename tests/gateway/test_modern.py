@@ -4,7 +4,7 @@ import os
 
 import pytest
 from gateway.upstream import SERVERS, eventually, opened
-from support import FERRULE, Wire, ferrule, serving
+from support import FERRULE, Wire, ferrule, serving, until
 
 from ferrule import Policy, Runtime, mcp_server
 
@@ -54,7 +54,7 @@ def test_a_question_passes_through_the_gateway_to_a_modern_host():
         serving(SAMPLE) as server,
         Wire(*FERRULE, "serve", server.url, capabilities={"elicitation": {}}) as wire,
     ):
-        name = next(each["name"] for each in wire.ask("tools/list")["result"]["tools"])
+        name = until(lambda: wire.ask("tools/list")["result"]["tools"], 60)[0]["name"]
         result = wire.call(name)
         for value in ("the cat", 7):
             (key,) = result["inputRequests"]

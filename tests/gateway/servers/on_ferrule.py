@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from ferrule import Context, Skill, Tool
+from ferrule import Context, Skill, Tool, ToolError
 
 skill = Skill("sample")
 
@@ -53,4 +53,4 @@ async def slow(ctx: Context, gate: str = "") -> str:
 
 @jobs.tool(read_only=True, task="required")
 async def crash() -> None:
-    raise RuntimeError("the disk is full")
+    raise ToolError("the disk is full")
