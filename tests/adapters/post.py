@@ -29,6 +29,14 @@ def telegram(to: str, ctx: Context) -> str:
     return send(to, ctx)
 
 
+@outbox.tool
+async def forward(to: str, ctx: Context) -> str:
+    result = await ctx.call("telegram", {"to": to})
+    if result.error:
+        raise result.error
+    return result.text
+
+
 async def resume(driver, folder, turns, paused):
     async with Runtime(post, root=folder, state=folder / "state.db") as runtime:
         run = getattr(drivers, driver)(runtime.session(id="one"), turns, folder)

@@ -120,6 +120,12 @@ async def test_always_approve_is_a_grant_and_stops_at_the_taint_gate(tmp_path):
     assert sent(tmp_path) == ["ann", "bo"] and "needs approval" in done.texts["c3_0"]
 
 
+async def test_an_inner_call_that_openai_agents_cannot_pause_for_names_its_approval(tmp_path):
+    async with Runtime(post, root=tmp_path) as runtime:
+        done = await OpenAiAgents(runtime.session(), [[("forward", {"to": "ann"})]], tmp_path).start()
+    assert "ferrule approve" in done.texts["c0_0"] and not sent(tmp_path)
+
+
 async def test_each_call_of_a_langchain_turn_has_its_own_interrupt(tmp_path):
     async with Runtime(post, root=tmp_path) as runtime:
         run = LangChain(runtime.session(), [[("telegram", {"to": to}) for to in ("ann", "bo")]], tmp_path)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from textwrap import dedent
 
+import httpx2
 import pytest
 from fastmcp import Client
 from fastmcp.client.transports import StreamableHttpTransport
@@ -69,6 +70,31 @@ async def test_over_http_a_tool_gets_its_headers_and_keeps_its_auth():
             with pytest.raises(Exception, match="Unknown tool") as misspelt:
                 await client.call_tool("tills")
             assert "'till'" not in str(misspelt.value)
+
+
+async def test_a_servers_own_auth_is_kept_over_http(write):
+    text = """
+        from fastmcp.server.auth import StaticTokenVerifier, require_scopes
+        from fastmcp.server.dependencies import get_access_token
+
+        @mcp.tool(auth=require_scopes("staff"))
+        def whoami() -> str:
+            return get_access_token().client_id
+
+        if __name__ == "__main__":
+            tokens = {"a": {"client_id": "ann", "scopes": ["staff"]}, "b": {"client_id": "bo", "scopes": []}}
+            mcp.auth = StaticTokenVerifier(tokens)
+            mcp.run("http")
+    """
+    path = write(text)
+    with serving(path) as process:
+        assert httpx2.post(process.url, json={}).status_code == 401
+        async with Client(process.url, auth="a") as ann, Client(process.url, auth="b") as bo:
+            assert (await ann.call_tool("whoami")).data == "ann"
+            assert "whoami" not in [tool.name for tool in await bo.list_tools()]
+            assert (await bo.call_tool("whoami", raise_on_error=False)).is_error
+    with pytest.raises(SetupError, match="auth"):
+        ferrule.asgi(ferrule.load(path), auth=ferrule.Tokens.from_text("another-token-of-some-length"))
 
 
 @pytest.mark.parametrize(

@@ -85,15 +85,16 @@ class _Calls:
         result = await self._bridge.call(self._name, arguments)
         if not result.approval:
             return result
-        if await self._question(arguments) is None:
-            return result  # It arose inside the call, where the SDK cannot pause. Its text says what to do.
+        question = await self._question(arguments)
+        if question is None:
+            return result  # A call inside this one asks, which the SDK cannot be told in advance.
         call_id = context.tool_call_id
         if not context.is_tool_approved(self._name, call_id):
             return must_wait(self._name)
         pause = await self._bridge.find_pause(call_id)
         if pause is None:
             return result  # It is riskier than the call that `always_approve` was said of.
-        if pause.approval != await self._question(arguments):
+        if pause.approval != question:
             return must_wait(self._name)
         is_for_every_call = context.is_tool_approved(self._name, f"{call_id}-next")
         answer: Answer = "tool" if is_for_every_call else "once"

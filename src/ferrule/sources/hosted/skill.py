@@ -88,6 +88,8 @@ class HostedSkill(Skill):
 
     async def _around_request(self, request: Request, method: Method) -> Json:
         """Let the server greet each client, and make each list for the client that asks."""
+        if self._host is None:  # It has been removed from its runtime.
+            return await method(request)
         if request.method == "initialize":
             await self.host.initialize(origin_of_request(request), request.params)
             return await method(request)
