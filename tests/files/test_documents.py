@@ -51,10 +51,26 @@ async def test_without_the_extra_it_says_what_to_install(client, put, monkeypatc
     assert result.is_error and '".[documents]"' in result.text and "Words" not in result.text
 
 
-async def test_memory_and_time_are_bounded(client, put, monkeypatch):
-    put("sparse.xlsx", documents.workbook(Far={0: ["a"] * 1000, 1_000_000: ["b"]}))
+async def test_a_sheet_that_would_fill_the_memory_is_an_error(client, put):
+    put("sparse.xlsx", documents.workbook(Far={0: ["a"] * 90, 1_000_000: ["b"]}))
     result = await client.call("read_file", path="sparse.xlsx")
-    assert result.is_error and len(result.text) < 400
-    monkeypatch.setattr(process, "MAX_SECONDS", 0)
-    put("a.pdf", documents.pdf("Words"))
-    assert "more than 0 seconds" in (await client.call("read_file", path="a.pdf")).text
+    assert result.is_error and "more than 400 MB" in result.text
+
+
+def test_a_conversion_ends_at_its_deadline_or_when_cancelled_and_the_next_one_works(monkeypatch):
+    endless = "builtins:exec", b"import time; time.sleep(1000)"
+    with pytest.raises(process.ConversionError, match="cancelled"):
+        process.convert(*endless, iter([False, True]).__next__)
+    with monkeypatch.context() as patch, pytest.raises(process.ConversionError, match="than 0 seconds"):
+        patch.setattr(process, "MAX_SECONDS", 0)
+        process.convert(*endless, bool)
+    assert process.convert("builtins:len", b"one\ntwo", bool) == 7
+
+
+def test_a_worker_is_kept_and_one_that_has_ended_is_replaced():
+    own_id = "builtins:eval", b"__import__('os').getpid()", bool
+    first = process.convert(*own_id)
+    assert process.convert(*own_id) == first
+    process._idle[-1].process.kill()
+    process._idle[-1].process.wait()
+    assert process.convert(*own_id) != first

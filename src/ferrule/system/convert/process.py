@@ -1,8 +1,11 @@
-"""Running one conversion in a process of its own.
+"""Running conversions in worker processes.
 
 A small page or document can make a converter take gigabytes or hours, in code that no thread can interrupt.
+A worker stays for the next conversion, since it takes far longer to start than a page takes to convert.
 """
 
+import atexit
+import os
 import subprocess
 import sys
 import threading
@@ -16,8 +19,14 @@ import psutil
 
 MAX_MEMORY = 400_000_000
 MAX_SECONDS = 20
+MAX_IDLE_MEMORY = 100_000_000
 _POLL_SECONDS = 0.02
+
 _running = threading.Semaphore(4)
+_idle: list["_Worker"] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # Two processes cannot share a worker's pipes.
 
 
 class ConversionError(Exception):
@@ -26,45 +35,90 @@ class ConversionError(Exception):
 
 def convert(converter: str, data: bytes, is_cancelled: Callable[[], bool], **options: Any) -> Any:
     """Return what a converter, named as `module:function`, makes of the data. This blocks."""
-    request = msgspec.json.encode([converter, options, MAX_MEMORY, MAX_SECONDS]) + b"\n" + data
-    # -P keeps the workspace off the import path, and a new session keeps Ctrl-C for the server.
-    command = [sys.executable, "-P", "-m", "ferrule.system.convert.worker"]
-    pipe, causes = subprocess.PIPE, list[str]()
+    header = msgspec.json.encode([converter, options, len(data), MAX_MEMORY, MAX_SECONDS])
     with _running:
         if is_cancelled():
             raise ConversionError("the call was cancelled")
-        with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
-        ) as child:
-            threading.Thread(target=_watch, args=(child, is_cancelled, causes), daemon=True).start()
-            output, _ = child.communicate(request)
-    if child.returncode:
+        worker = _take_worker()
+        line = worker.exchange(header + b"\n" + data, is_cancelled)
+        if line.endswith(b"\n") and not worker.killed_because and worker.memory() < MAX_IDLE_MEMORY:
+            _idle.append(worker)
+        else:
+            worker.stop()
+    if not line.endswith(b"\n"):
         # Native code aborts when it is refused memory.
-        raise ConversionError(causes[0] if causes else f"{_too_large()}, or its converter crashed")
-    answer = msgspec.json.decode(output)
+        raise ConversionError(worker.killed_because or f"{_too_large()}, or its converter crashed")
+    answer = msgspec.json.decode(line)
     if "error" in answer:
         raise ConversionError(answer["error"])
     return answer["value"]
 
 
-def _watch(child: subprocess.Popen[bytes], is_cancelled: Callable[[], bool], causes: list[str]) -> None:
-    """Kill the child once it passes a bound. Only Linux holds it to the limit that it sets itself."""
-    deadline = time.monotonic() + MAX_SECONDS
-    with suppress(psutil.Error):
-        launched = psutil.Process(child.pid)
-        while child.returncode is None and not causes:
+class _Worker:
+    def __init__(self) -> None:
+        # -P keeps the workspace off the import path, and a new session keeps Ctrl-C for the server.
+        command, pipe = [sys.executable, "-P", "-m", "ferrule.system.convert.worker"], subprocess.PIPE
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        self.killed_because = ""
+
+    def exchange(self, request: bytes, is_cancelled: Callable[[], bool]) -> bytes:
+        """Return the line that answers a request, which is incomplete if the worker has ended."""
+        assert self.process.stdin and self.process.stdout
+        answered = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(answered, is_cancelled), daemon=True)
+        watcher.start()
+        try:
+            self.process.stdin.write(request)
+            self.process.stdin.flush()
+            return self.process.stdout.readline()
+        except OSError:
+            return b""
+        finally:
+            answered.set()
+            watcher.join()
+
+    def _watch(self, answered: threading.Event, is_cancelled: Callable[[], bool]) -> None:
+        """Kill the worker once it passes a bound. Only Linux holds it to its own limit on memory."""
+        deadline = time.monotonic() + MAX_SECONDS
+        while not answered.wait(_POLL_SECONDS):
+            if self.memory() > MAX_MEMORY:
+                self.killed_because = _too_large()
+            elif time.monotonic() > deadline:
+                self.killed_because = f"it takes more than {MAX_SECONDS} seconds"
+            elif is_cancelled():
+                self.killed_because = "the call was cancelled"
+            if self.killed_because:
+                self.process.kill()
+                return
+
+    def memory(self) -> int:
+        try:
+            launched = psutil.Process(self.process.pid)
             # On Windows, a virtual environment's python.exe only starts the real one.
             family = [launched, *launched.children()] if sys.platform == "win32" else [launched]
-            if sum(process.memory_info().rss for process in family) > MAX_MEMORY:
-                causes.append(_too_large())
-            elif time.monotonic() > deadline:
-                causes.append(f"it takes more than {MAX_SECONDS} seconds")
-            elif is_cancelled():
-                causes.append("the call was cancelled")
-            else:
-                time.sleep(_POLL_SECONDS)
-        if causes:
-            child.kill()
+            return sum(process.memory_info().rss for process in family)
+        except psutil.Error:
+            return 0
+
+    def stop(self) -> None:
+        with suppress(OSError), self.process:
+            self.process.kill()
+
+
+def _take_worker() -> _Worker:
+    with suppress(IndexError):
+        while (worker := _idle.pop()).process.poll() is not None:
+            worker.stop()
+        return worker
+    return _Worker()
+
+
+@atexit.register
+def _stop_idle_workers() -> None:
+    while _idle:
+        _idle.pop().stop()
 
 
 def _too_large() -> str:

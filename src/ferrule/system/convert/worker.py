@@ -1,46 +1,49 @@
-"""The process that converts. It reads a line of JSON and then the data, and answers in JSON."""
+"""The process that converts. For each line of JSON and the data after it, it writes a line of JSON."""
 
 import json
 import os
+import signal
 import sys
 from contextlib import suppress
 from pkgutil import resolve_name
+from typing import Any
 
-MAX_ANSWER_BYTES = 30_000_000
+MAX_ANSWER_CHARACTERS = 30_000_000
 
 
 def main() -> None:
-    converter, options, memory, seconds = json.loads(sys.stdin.buffer.readline())
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints must not pass for the answer.
-    _limit(memory, seconds)
+    os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
+    while header := sys.stdin.buffer.readline():
+        converter, options, size, memory, seconds = json.loads(header)
+        _limit(memory, seconds + 5)
+        answers.write(_answer(converter, sys.stdin.buffer.read(size), options).encode(errors="replace"))
+        answers.write(b"\n")
+        answers.flush()
+        _limit(memory, 0)
+
+
+def _answer(converter: str, data: bytes, options: dict[str, Any]) -> str:
     try:
-        value = resolve_name(converter)(sys.stdin.buffer.read(), **options)
-        answer = json.dumps({"value": value}, ensure_ascii=False)
-        if len(answer) > MAX_ANSWER_BYTES:
-            answer = json.dumps({"error": f"it makes more than {MAX_ANSWER_BYTES // 1_000_000} MB of text"})
+        answer = json.dumps({"value": resolve_name(converter)(data, **options)}, ensure_ascii=False)
+        if len(answer) > MAX_ANSWER_CHARACTERS:
+            raise ValueError(f"it makes more than {MAX_ANSWER_CHARACTERS:,} characters")
     except MemoryError:
         os._exit(1)
     except Exception as error:
-        answer = json.dumps({"error": str(error)[:300].rstrip(".") or repr(error)[:300]}, ensure_ascii=False)
-    answers.write(answer.encode(errors="replace"))
-    answers.flush()
-    os._exit(0)  # Freeing a large document piece by piece would only keep the caller waiting.
+        return json.dumps({"error": str(error)[:300].rstrip(".") or repr(error)[:300]}, ensure_ascii=False)
+    return answer
 
 
-def _limit(memory: int, seconds: float) -> None:
-    """These hold even if the parent, which also watches, is killed."""
+def _limit(memory: int, seconds: int) -> None:
+    """Set limits that hold even if the parent, which also watches, is killed. With 0 seconds, none runs."""
     if sys.platform != "win32":
         import resource
 
-        limits = {
-            resource.RLIMIT_CORE: 0,
-            resource.RLIMIT_CPU: int(seconds) + 1,
-            resource.RLIMIT_DATA: memory,
-        }
-        for kind, limit in limits.items():
+        signal.alarm(seconds)
+        for kind, limit in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, memory)):
             with suppress(ValueError, OSError):
-                resource.setrlimit(kind, (limit, limit))
+                resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
 
 
 if __name__ == "__main__":
