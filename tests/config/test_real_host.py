@@ -39,7 +39,7 @@ def test_codex_calls_a_tool(tmp_path):
     codex = program("codex")
     settings = write(tmp_path / "home/.codex/config.toml", SETTINGS)
     project = write(tmp_path / "project/README", "").parent
-    write(tmp_path / "ferrule.toml", f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS}}'")
+    write(tmp_path / "ferrule.toml", f"[skills.up]\n{COMMAND}\nwait = 30\nenv.LOOKUP_SAYS = '${{SAYS}}'")
     env = {"HOME": str(tmp_path / "home"), "PATH": PATH, "SAYS": "Codex must pass this on."}
 
     assert ferrule("install", "codex", "ferrule.toml", cwd=tmp_path, env=env).returncode == 0
