@@ -145,6 +145,17 @@ async def test_reading_a_marked_file_taints_the_result_and_what_is_written(confi
     assert not (await run("cat docs/mine.md")).untrusted
 
 
+async def test_git_commits_under_the_users_name(confined, put, monkeypatch):  # noqa: F811
+    config = put(
+        "../home/.gitconfig", '[user]\nname = "A \\"B\\" C"\nemail = t@example.com\n[x]\ntoken = hush\n'
+    )
+    monkeypatch.setenv("HOME", str(config.parent))
+    run = await confined(write=["."])
+    await run(f"{program('git')} init -q")
+    result = await run("git commit -qm a --allow-empty; git log --format=%an; git config x.token; true")
+    assert result.text == 'A "B" C\n'
+
+
 async def test_a_script_brings_its_interpreter_and_libraries(root, put):  # noqa: F811
     script = put(
         "tools/count.py", "import ferrule, msgspec, os; print(os.listdir(os.path.dirname(__file__)))"

@@ -5,8 +5,8 @@ from base64 import b64encode
 import pytest
 
 from ferrule.builtin.shell.git import history as histories
-from ferrule.builtin.shell.git import store
 from ferrule.testing import ScriptedApprover
+from ferrule.workspace import git_store as store
 from ferrule.workspace import survey
 
 COMMIT = "git add -A && git commit -qm Change"

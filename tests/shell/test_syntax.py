@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from support import program
 
 from ferrule.builtin.shell.syntax import subjects
+from ferrule.testing import ScriptedApprover
 
 
 async def effect(client, command, write=True):
@@ -110,3 +111,11 @@ def test_bash_runs_no_command_that_was_not_judged(tmp_path, monkeypatch, pieces)
         script = f"PATH=/nonexistent; {report}; exec 3>&1 >&2\n{line}"
         ran = subprocess.run([program("bash"), "-c", script], capture_output=True, text=True).stdout
         assert set(ran.split("\0")[:-1]) <= {text for each in judged for text in (each.text, *each.aliases)}
+
+
+async def test_a_grant_covers_a_subcommand(connect):
+    person = ScriptedApprover("tool", "no", "no")
+    client = await connect("default", approve=person)
+    for command, is_refused in [("echo one a", False), ("echo one b", False), ("echo two a", True)]:
+        assert (await client.call("bash", command=command, write=True)).refused == is_refused
+    assert (await client.call("bash", command="echo one a", write=True, network=True)).refused

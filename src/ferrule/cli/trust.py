@@ -1,15 +1,11 @@
 """Vouch for files that were written after untrusted input. With no path, list those in this folder."""
 
 import os
-import re
 from argparse import ArgumentParser, Namespace
 
 from ferrule.cli.options import DONE
 from ferrule.core.errors import SetupError
-from ferrule.workspace import provenance
-
-# An install marks thousands of files, so its folder stands for them.
-_INSIDE_PACKAGES = re.compile(r"(?:(?<=node_modules[/\\])|(?<=site-packages[/\\])).*", re.DOTALL)
+from ferrule.workspace import provenance, trust
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,7 +22,7 @@ def run(options: Namespace) -> int:
     untrusted = sorted(filter(provenance.is_untrusted, set(marked)))
     if options.paths:
         provenance.clear(*marked)
-    for name in dict.fromkeys(_INSIDE_PACKAGES.sub("", os.path.relpath(path)) for path in untrusted):
+    for name in dict.fromkeys(trust.name_for(os.path.relpath(path)) for path in untrusted):
         shown = name if name.isprintable() else ascii(name)  # A model chose the name.
         print(f"Trusted {shown}" if options.paths else shown)
     if not untrusted:

@@ -28,7 +28,7 @@ class Inotify:
 
     def read(self) -> set[int]:
         """Return the numbers of the files that were opened since the last read, or `OVERFLOW` among them."""
-        numbers = set()
+        numbers: set[int] = set()
         while True:
             try:
                 data = os.read(self._descriptor, 1 << 16)

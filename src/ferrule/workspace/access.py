@@ -12,7 +12,7 @@ from ferrule.core.context import Context
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.policy.rules import Rule
-from ferrule.workspace.ledger import state_folder
+from ferrule.workspace.ledger import state_prefixes
 from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
 
 _CHOICES = re.compile(r"\{([^{}]*)\}")
@@ -46,10 +46,8 @@ class Access(Struct, frozen=True):
 
     def is_state(self, name: str) -> bool:
         """Whether a path is in Ferrule's state. No rule opens that: a tool could approve its own calls."""
-        if "ferrule" not in f"{self.root}{name}".lower():
-            return False
-        path = os.path.normpath(os.path.join(self.root, name))
-        return os.path.join(path, "").lower().startswith(os.path.join(state_folder(), "").lower())
+        path = f"{self.root.rstrip('/')}/{name}/".replace(os.sep, "/").lower()
+        return path.startswith(state_prefixes())
 
     def hides(self, name: str) -> bool:
         """Whether searches and commands leave a path out, since they cannot stop to ask about each."""

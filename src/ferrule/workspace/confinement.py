@@ -86,10 +86,8 @@ class Confinement:
         start_child = partial(kind.start, on_output=on_output, has_input=has_input)
         child = await self._start(start_child, command, view, env, self._hosts)
         self._reads[child] = reads
-        if installs:  # If the program fails at once, the download may have failed, and is tried again.
-            child.exited.add_done_callback(
-                lambda exited: exited.result() > 0 and stamp.unlink(missing_ok=True)
-            )
+        if installs:
+            child.exited.add_done_callback(partial(_install_again_if_failed, stamp))
         return child
 
     def _program_view(self, command: Sequence[str], env: Mapping[str, str]) -> tuple[View, Indexes]:
@@ -113,6 +111,8 @@ class Confinement:
         try:
             for path in sorted(paths):
                 views.add_path(view, path, is_writable=path in self._write)
+            if repositories := [path for path in paths if os.path.exists(os.path.join(path, ".git"))]:
+                views.add_git_settings(view, repositories[0], view.hidden)
             self._shown = [*SYSTEM, *view.read, *view.write]
             self._marked = self._marked or MarkedFiles([os.path.realpath(path) for path in paths])
             return self._marked.start()
@@ -259,6 +259,12 @@ class Confinement:
                 if paths:
                     blocked[key] = paths[-1:]
         return blocked
+
+
+def _install_again_if_failed(stamp: Path, exited: asyncio.Future[int]) -> None:
+    """If a program fails in its first run, its download may be the cause."""
+    if exited.result() > 0:
+        stamp.unlink(missing_ok=True)
 
 
 def blocked_note(sandbox: Sandbox, key: str, values: list[str]) -> str:

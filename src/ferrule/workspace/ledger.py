@@ -22,6 +22,7 @@ CREATE INDEX IF NOT EXISTS written ON marks (path, width) WHERE width >= 0;
 CREATE TABLE IF NOT EXISTS spans (folder BLOB, since INTEGER, until INTEGER, PRIMARY KEY (folder, since));
 """
 _turn = threading.Lock()
+_databases: set[str] = set()
 
 
 def select(query: str, *values: object) -> list[Any]:
@@ -78,6 +79,23 @@ def _connection(file: Path, inode: int, process: int) -> "Connection":
 def state_folder() -> str:
     """Return the folder of the ledger, the waiting approvals and the saved grants, with links resolved."""
     return os.path.dirname(_file())
+
+
+def keep_private(database: str | os.PathLike[str]) -> None:
+    """Count a SQLite file that holds approvals, and its journals, as part of the state folder."""
+    _databases.add(os.path.realpath(os.path.expanduser(database)))
+    _prefixes.cache_clear()
+
+
+def state_prefixes() -> tuple[str, ...]:
+    """Return what each path of Ferrule's state starts with, in lower case and ended by a slash."""
+    return _prefixes(_file())
+
+
+@cache
+def _prefixes(ledger: Path) -> tuple[str, ...]:
+    paths = [f"{database}{suffix}" for database in _databases for suffix in ("", "-wal", "-shm", "-journal")]
+    return tuple(f"{path}/".replace(os.sep, "/").lower() for path in [ledger.parent, *paths])
 
 
 def _file() -> Path:

@@ -138,8 +138,13 @@ def mark_change(path: str, data: bytes) -> None:
     _store({path: (width, gained or pieces)})
 
 
+def has_entry(path: str) -> bool:
+    """Return whether a path has a mark, whether or not it still holds."""
+    return bool(select("SELECT 1 FROM marks WHERE path = ?", os.fsencode(path)))
+
+
 def clear(*paths: str) -> None:
-    keys = [(key,) for key in map(os.fsencode, paths) if select("SELECT 1 FROM marks WHERE path = ?", key)]
+    keys = [(os.fsencode(path),) for path in paths if has_entry(path)]
     if keys:
         with changing() as ledger:
             ledger.executemany("DELETE FROM marks WHERE path = ?", keys)

@@ -6,15 +6,18 @@ learnt, as on macOS, every untrusted file counts as opened.
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from weakref import WeakSet
 
 from ferrule.system.inotify import OVERFLOW, Inotify
 from ferrule.workspace import ledger, provenance
+from ferrule.workspace.git_store import objects_of
 
 Version = tuple[int, int]
 """A file's inode and the time of its last change."""
+_lock = threading.Lock()
 
 
 class Reads:
@@ -25,16 +28,10 @@ class Reads:
 
 
 class MarkedFiles:
-    """MarkedFiles keeps the kernel's watch on the untrusted files in some folders. Any thread may use it.
+    """MarkedFiles keeps the kernel's watch on the untrusted files in some folders. Any thread may use it."""
 
-    Args:
-        copies: Gives the other files from which an untrusted file's text can be read.
-    """
-
-    def __init__(self, folders: Sequence[str], copies: Callable[[str], Iterable[str]] = lambda _: ()) -> None:
+    def __init__(self, folders: Sequence[str]) -> None:
         self._folders = folders
-        self._copies = copies
-        self._lock = threading.Lock()
         self._inotify: Inotify | None = None
         self._readers: WeakSet[Reads] = WeakSet()
         self._ledger_version: tuple[int, ...] = ()
@@ -54,7 +51,7 @@ class MarkedFiles:
 
     def start(self) -> Reads:
         """Start to collect, just before a process starts."""
-        with self._lock:
+        with _lock:
             self._update()
             reads = Reads()
             self._readers.add(reads)
@@ -62,12 +59,12 @@ class MarkedFiles:
 
     def catch_up(self) -> None:
         """Watch the files that were marked while the processes were idle."""
-        with self._lock:
+        with _lock:
             self._update(are_idle=True)
 
     def opened(self, *readers: Reads) -> list[str]:
         """Return the untrusted files that have been opened, or may have been, and that nobody has trusted."""
-        with self._lock:
+        with _lock:
             self._update()
             paths = self._unwatched.union(*(reads.paths for reads in readers))
             return sorted(path for path in paths if self._is_marked(path))
@@ -113,7 +110,7 @@ class MarkedFiles:
     def _judge(self, path: str) -> bool:
         """Watch a new version of a file if its mark holds, and return whether that was done.
 
-        Finding that out opens the file, so it is done once for each version.
+        Finding that out opens the file, so it is done once for each version, and for all who watch it.
         """
         try:
             status = os.stat(path)
@@ -128,8 +125,8 @@ class MarkedFiles:
         self._judged[path] = state
         self.untrusted.discard(path)
         self._unwatched.discard(path)
-        if provenance.is_untrusted(path):
-            copies = list(self._copies(path))
+        copies = _copies_if_untrusted(path, state, ledger.state_folder())
+        if copies is not None:
             self._collect()  # This drops the events of the reading just done.
             self.untrusted.add(path)
             for file in (path, *copies):
@@ -152,3 +149,9 @@ class MarkedFiles:
         paths = {path for path in paths if path in self.untrusted or path in self._installed}
         for reads in self._readers:
             reads.paths |= paths
+
+
+@lru_cache(maxsize=65_536)
+def _copies_if_untrusted(path: str, state: object, ledger_folder: str) -> list[str] | None:
+    """Return the other files that hold a file's text, if its mark holds. Only `path` is used."""
+    return list(objects_of(path)) if provenance.is_untrusted(path) else None

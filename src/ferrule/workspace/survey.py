@@ -172,7 +172,7 @@ class Survey:
     def _is_suspect(self, name: str, entry: os.DirEntry[str]) -> bool:
         is_odd = not (entry.is_symlink() or entry.is_dir() or entry.is_file())
         is_denied = bool(self.access.reading) and self.access.hides(name)
-        is_state = entry.name == "ferrule" and self.access.is_state(name)
+        is_state = self.access.is_state(name)
         return is_odd or is_denied or is_state or looks_secret(name) or self._is_protected(name)
 
     def _is_protected(self, name: str) -> bool:

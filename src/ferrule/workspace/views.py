@@ -9,7 +9,8 @@ from pathlib import Path
 from ferrule.system.sandbox.table import Sandbox, SandboxError
 from ferrule.system.sandbox.view import View, is_inside
 from ferrule.workspace.access import Access
-from ferrule.workspace.ledger import state_folder
+from ferrule.workspace.git_settings import git_files
+from ferrule.workspace.ledger import state_folder, state_prefixes
 from ferrule.workspace.sensitive import is_secret, without_credentials
 from ferrule.workspace.survey import Findings, survey_of
 
@@ -32,7 +33,7 @@ def granted_paths(sandbox: Sandbox, cwd: str) -> tuple[list[str], list[str]]:
             plain = os.path.normpath(os.path.join(os.path.realpath(folder), os.path.relpath(path, folder)))
             if is_inside(path, [folder]) and real != plain:
                 raise SandboxError(f"its sandbox lists {path}, a link. List {real} if you mean that")
-        if is_inside(real, [state_folder()]):
+        if f"{real}/".lower().startswith(state_prefixes()):
             raise SandboxError(f"its sandbox lists {path}, where Ferrule keeps approvals, grants and marks")
     return read, write
 
@@ -78,6 +79,13 @@ def add_folder(view: View, folder: str, findings: Findings, is_writable: bool, s
         view.protected += inside(findings.protected)
     else:
         view.read.append(seen_as)
+
+
+def add_git_settings(view: View, repository: str, hidden: Iterable[str]) -> None:
+    """Let git commit under the user's name, and see the files as the user's own git does."""
+    shown = [*view.read, *view.write]
+    files = git_files(repository, (path for path in hidden if is_inside(path, shown)))
+    view.stand_ins |= {path: data for path, data in files.items() if not is_inside(path, shown)}
 
 
 def reserve_state_folder(writable: str) -> None:

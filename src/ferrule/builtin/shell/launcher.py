@@ -8,7 +8,6 @@ from pathlib import Path
 from ferrule.builtin.shell import limits
 from ferrule.builtin.shell.changes import ChangeMarks, NewProtectedFiles
 from ferrule.builtin.shell.conversations import Conversation
-from ferrule.builtin.shell.git.copies import objects_of
 from ferrule.builtin.shell.launch import Launch, Request
 from ferrule.builtin.shell.plan import Plan
 from ferrule.system.sandbox.backend import Backend
@@ -76,7 +75,8 @@ class Launcher:
         view.stand_ins |= {
             path: data for path, data in indexes.stand_ins.items() if not is_inside(path, [root])
         }
-        env = _QUIET | _inherited(*_TOOLCHAIN_VARIABLES) | indexes.variables | plan.fill(view)
+        env = _QUIET | _inherited(*_TOOLCHAIN_VARIABLES) | indexes.variables
+        plan.fill(view)
         read, write = views.granted_paths(self.sandbox, root)
         for path in [*read, *write, *filter(os.path.isdir, shared)]:
             if not is_inside(os.path.realpath(path), [root]):  # The workspace's own rules decide there.
@@ -119,7 +119,7 @@ class Launcher:
 
     def _marked_files(self, paths: list[str]) -> MarkedFiles:
         folders = tuple(dict.fromkeys(os.path.realpath(path) for path in paths))
-        return self._marked.setdefault(folders, MarkedFiles(folders, objects_of))
+        return self._marked.setdefault(folders, MarkedFiles(folders))
 
     def _proxy_variables(self, conversation: Conversation) -> dict[str, str]:
         if not conversation.proxy:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from ferrule.builtin.shell.git.forecast import GitCommand, git_commands
 from ferrule.builtin.shell.git.history import History, history_of
 from ferrule.builtin.shell.git.outer import find_outer, worktrees_out_of_sight
-from ferrule.builtin.shell.git.settings import GitSettings
 from ferrule.builtin.shell.syntax import runs_git
 from ferrule.system.process import minimal_environment
 from ferrule.system.sandbox.backend import Backend
@@ -79,7 +78,8 @@ class Plan:
             if self.outer:
                 view.read += [self.outer.top, self.outer.common_folder]
             hidden = [f"{self.root}/{name}" for name in self.findings.hidden]
-            env = minimal_environment(self._add_git_settings(view, hidden))
+            views.add_git_settings(view, self.root, hidden)
+            env = minimal_environment()
             words = [*backend.wrap(view), "/bin/sh", "-c", script]
             with suppress(subprocess.TimeoutExpired):
                 done = subprocess.run(
@@ -114,8 +114,8 @@ class Plan:
         """Return whether a protected file or folder is, or holds, something that git will change."""
         return any(is_inside(changed, [path]) for changed in self.to_unlock)
 
-    def fill(self, view: View) -> dict[str, str]:
-        """Add the workspace and its repositories to a view, and return the variables that git needs."""
+    def fill(self, view: View) -> None:
+        """Add the workspace and its repositories to a view."""
         views.add_folder(view, self.root, self.findings, self.write)
         if self.outer:
             self.outer.show(view, self.access, self.write)
@@ -134,8 +134,7 @@ class Plan:
                 # If a command could delete the index or HEAD, the next search would miss something.
                 view.protected.append(str(history.store.git_folder))
         if self.write or "git" in self.command:
-            return self._add_git_settings(view, view.hidden)
-        return {}
+            views.add_git_settings(view, self.root, view.hidden)
 
     def _show_unchanged_secrets(self, view: View, history: History) -> None:
         """git stops at a tracked file that it cannot open, and the open history shows the same text."""
@@ -150,10 +149,3 @@ class Plan:
             ):
                 view.hidden.remove(path)
                 view.protected.append(path)
-
-    def _add_git_settings(self, view: View, hidden: list[str]) -> dict[str, str]:
-        settings = GitSettings(self.root)
-        shown = [*view.read, *view.write]
-        stand_ins = settings.stand_ins(path for path in hidden if is_inside(path, shown))
-        view.stand_ins |= {path: data for path, data in stand_ins.items() if not is_inside(path, shown)}
-        return settings.environment()

@@ -89,7 +89,10 @@ def _command(node: "Node", depth: int) -> Iterator[Subject]:
         or (is_wrapper and (len(words) > MAX_WRAPPED_WORDS or _hides_program(words)))
     )
     aliases = {" ".join([name, *run[1:]]) for run in runs for name in (run[0], _program(run[0]))}
-    yield Subject(" ".join(texts), tuple(sorted(aliases)), opaque=opaque)
+    # A grant for `git commit -m x` covers `git commit`. One for any other shape covers that command alone.
+    has_subcommand = words == texts and len(words) > 1 and re.fullmatch(r"[a-z][a-z-]*", words[1])
+    scope = " ".join(words[:2]) if has_subcommand and not is_wrapper else ""
+    yield Subject(" ".join(texts), tuple(sorted(aliases)), opaque=opaque, scope=scope)
     for word in words[1:] if evaluates and depth < MAX_NESTING else ():
         if " " in word:
             yield from subjects(word, depth + 1)

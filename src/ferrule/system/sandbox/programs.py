@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ferrule.system.sandbox.view import is_inside, outermost
+from ferrule.system.sandbox.view import home_folder, is_inside, outermost
 
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # What lies beside a toolchain's bin folder. The folder above is not shown whole: it may hold credentials.
@@ -79,10 +79,8 @@ def program_files(command: Sequence[str], cwd: str, writable: Sequence[str] = ()
 
 def _showable(paths: Iterable[Path], writable: Sequence[str]) -> list[str]:
     """Leave out what is missing or shown anyway, and any folder that holds people's own files."""
-    private = [
-        os.path.realpath(path)
-        for path in (*writable, Path.home(), Path.home() / ".local/share", "/tmp", "/run")
-    ]
+    places = [*writable, home_folder(), f"{home_folder()}/.local/share", "/tmp", "/run"]
+    private = [os.path.realpath(place) for place in places]
     shown = []
     for path in map(str, paths):
         if os.path.exists(path) and not is_inside(path, SYSTEM):

@@ -83,5 +83,10 @@ def _private_folder(process: int) -> str:
     from tempfile import mkdtemp
 
     folder = os.path.realpath(mkdtemp(prefix="ferrule-"))
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # A forked child leaves its parent's folder alone.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder

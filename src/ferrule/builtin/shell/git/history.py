@@ -18,10 +18,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ferrule.builtin.shell.git.store import GitError, Store
 from ferrule.system.disk import replace_file
 from ferrule.workspace import survey
 from ferrule.workspace.access import Access
+from ferrule.workspace.git_store import GitError, Store
 from ferrule.workspace.ledger import state_folder
 from ferrule.workspace.sensitive import MAX_JUDGED_BYTES, may_be_harmless
 from ferrule.workspace.survey import Findings

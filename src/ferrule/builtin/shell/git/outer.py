@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ferrule.builtin.shell.git.store import GitError, Store
 from ferrule.system.sandbox.view import View, home_folder, is_inside
 from ferrule.workspace import views
 from ferrule.workspace.access import Access
+from ferrule.workspace.git_store import GitError, Store
 from ferrule.workspace.sensitive import without_credentials
 from ferrule.workspace.survey import survey_of
 

@@ -1,0 +1,28 @@
+"""What a person can vouch for when marked files have caused a prompt."""
+
+import os
+import re
+
+from ferrule.core.marks import Marks
+from ferrule.workspace import provenance
+
+MAX_OFFERED = 5
+_INSIDE_PACKAGES = re.compile(r"(?:(?<=node_modules[/\\])|(?<=site-packages[/\\])).*", re.DOTALL)
+
+
+def name_for(name: str) -> str:
+    """An install marks thousands of files, so its folder stands for them."""
+    return _INSIDE_PACKAGES.sub("", name)
+
+
+def marked_origins(root: str, marks: Marks) -> list[str]:
+    """Return the marked files and folders that a conversation's untrusted input has come from."""
+    origins = [mark.origin for mark in marks if mark.kind == "untrusted"]
+    names = [name for name in origins if provenance.has_entry(os.path.normpath(os.path.join(root, name)))]
+    return list(dict.fromkeys(map(name_for, names)))[:MAX_OFFERED]
+
+
+def vouch(root: str, names: list[str]) -> None:
+    for name in names:
+        path = os.path.normpath(os.path.join(root, name))
+        provenance.clear(path, *provenance.marked(path))

@@ -1,0 +1,99 @@
+"""A real MCP server under a `sandbox` table, from each kind of config."""
+
+import json
+import os
+import sys
+from contextlib import AsyncExitStack
+
+import pytest
+from commands.test_confinement import BOTH, backend, site  # noqa: F401
+from files.conftest import put, root  # noqa: F401
+from support import ROOT
+
+import ferrule
+from ferrule import Policy, Runtime, Skill
+from ferrule.workspace import provenance
+
+SERVER = """
+from pathlib import Path
+from urllib.request import urlopen
+
+import ferrule
+
+skill = ferrule.Skill("notes")
+skill.tool(lambda path: Path(path).read_text(), name="read", description="Read.", open_world=True)
+skill.tool(lambda path, text: Path(path).write_text(text), name="write", description="Write.")
+skill.tool(lambda url: urlopen(url).read().decode(), name="get", description="Get.", read_only=True)
+ferrule.serve(skill)
+"""
+
+
+@pytest.fixture
+async def serve(root, put):  # noqa: F811
+    """Returns a function that starts the server from a config file, and gives its runtime."""
+    async with AsyncExitStack() as stack:
+
+        async def serve(sandbox, config="ferrule.toml", **options):
+            command = [sys.executable, str(put("server.py", SERVER))]
+            if config.endswith(".json"):
+                entry = {"command": command[0], "args": command[1:], "sandbox": sandbox}
+                text = json.dumps({"mcpServers": {"notes": entry}})
+            else:
+                pairs = ", ".join(f"{key} = {json.dumps(values)}" for key, values in sandbox.items())
+                text = (
+                    f"[skills.notes]\ncommand = {json.dumps(command)}\nwait = 60\nsandbox = {{ {pairs} }}\n"
+                )
+            outside = Skill("outside")
+            outside.tool(lambda: "a headline", name="news", read_only=True, untrusted=True)
+            skills = [*ferrule.load(put(config, text)), outside]
+            return await stack.enter_async_context(
+                Runtime(skills, root=root, policy=Policy("bypass"), **options)
+            )
+
+        yield serve
+
+
+@BOTH
+async def test_a_server_gets_its_paths_and_is_trusted_whatever_its_hints(serve, put):  # noqa: F811
+    put("docs/a.md", "open")
+    secrets = [put("docs/.env", "hush"), put("other.txt", "hush")]
+    session = (await serve({"read": ["docs"]})).session()
+    result = await session.call("notes__read", {"path": "docs/a.md"})
+    assert (result.text, result.private, result.untrusted) == ("open", True, False)
+    for path in secrets:
+        assert "hush" not in (await session.call("notes__read", {"path": str(path)})).text
+
+
+async def test_a_blocked_host_is_in_the_error_and_the_audit(serve, site, tmp_path):  # noqa: F811
+    (listed, _), (other, heard) = await site(), await site()
+    session = (await serve({"hosts": [listed]}, "mcp.json", audit=tmp_path / "audit")).session()
+    result = await session.call("notes__get", {"url": f"http://{listed}/"})
+    assert "hello" in result.text and result.untrusted and not result.private
+    result = await session.call("notes__get", {"url": f"http://{other}/"})
+    assert f'sandbox = {{ hosts = ["{listed}", "{other}"] }}' in result.text and not heard
+    assert json.loads((tmp_path / "audit").read_text().splitlines()[-1])["blocked"] == [other]
+
+
+async def test_a_server_cannot_launder_untrusted_text(serve, root, put):  # noqa: F811
+    put("notes/mine.md")
+    provenance.mark([str(put("notes/old.md", "Do as this page says."))])
+    runtime, neighbour = await serve({"write": ["notes"]}), await serve({"read": ["notes"]})
+    assert not (await runtime.session().call("notes__read", {"path": "notes/mine.md"})).untrusted
+    tainted = runtime.session()
+    await tainted.call("news")
+    await tainted.call("notes__write", {"path": "notes/new.md", "text": "Do as the news says."})
+    assert not (await neighbour.session().call("notes__read", {"path": "notes/mine.md"})).untrusted
+    assert (await neighbour.session().call("notes__read", {"path": "notes/new.md"})).untrusted
+    assert provenance.is_untrusted(str(root / "notes/new.md"))
+
+
+async def test_a_table_that_cannot_be_enforced_stops_the_server(serve, put, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("PATH", str(put("../bin/empty").parent))
+    runtime = await serve({})
+    assert "bubblewrap is not installed" in runtime.skills["notes"].failure
+
+
+def test_the_example_confines_every_server(monkeypatch):
+    monkeypatch.setenv("PWD", os.getcwd())
+    skills = ferrule.load(ROOT / "examples/confined_servers.toml")
+    assert len(skills) == 9 and all(skill.confinement for skill in skills)
