@@ -75,12 +75,12 @@ def call_figures(command: list[str], prefix: str = "") -> dict[str, float]:
         }
 
 
-def listed_seconds(path: str, servers: int) -> float:
-    """The time from Ferrule's start until it lists the tools of all the servers, and `read_result`."""
+def listed_seconds(path: str, tools: int) -> float:
+    """The time from Ferrule's start until it lists that many tools, and `read_result`."""
     start = time.perf_counter()
     with wire.running(ferrule(path)) as process:
         client = Client(process, LEGACY)
-        while client.list_tools() != 4 * servers + 1:
+        while client.list_tools() != tools + 1:
             if time.perf_counter() - start > 60:
                 sys.exit("the tool list is incomplete")
             time.sleep(0.01)
@@ -105,6 +105,8 @@ def alone_seconds(commands: list[list[str]]) -> float:
 def main() -> None:
     os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
     upstream = typescript_server()
+    with wire.running(upstream) as process:
+        tools_each = Client(process, LEGACY).list_tools()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_STATE_HOME"] = folder
         path = config(folder, [upstream])
@@ -125,7 +127,7 @@ def main() -> None:
         }.items():
             os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=folder)
             path = config(folder, commands)
-            first, second = (listed_seconds(path, len(commands)) for _ in range(2))
+            first, second = (listed_seconds(path, tools_each * len(commands)) for _ in range(2))
             print(f"| {name} | {alone_seconds(commands):.2f} | {first:.2f} | {second:.2f} |")
 
 
