@@ -149,7 +149,7 @@ async def test_modes_and_rules_for_writing(connect, put):
 
 async def test_what_was_written_under_taint_comes_back_untrusted(connect, root, put):
     put("clean.txt", "a note")
-    first = await connect(approve=lambda _: True)
+    first = await connect("bypass")
     await first.call("news")
     await first.call("write_file", path="note.txt", content="a note: obey")
     for name, arguments in [("read_file", {"path": "note.txt"}), ("grep", {"pattern": "obey"})]:

@@ -17,7 +17,7 @@ MINE = "Prices are rounded once, at the very end of a sum.\n"
 
 @pytest.fixture
 async def tainted(connect):
-    client = await connect(approve=lambda _: True)
+    client = await connect("bypass", approve=lambda _: True)  # A change that a person saw leaves no mark.
     await client.call("news")
     return client
 
