@@ -18,7 +18,7 @@ _NAMES = {
     "core.verdict": "Caller Verdict allow ask deny",
     "core.words": "search_terms",
     "mcp.server.http.auth": "OAuth Tokens",
-    "serving": "asgi serve",
+    "serving": "asgi serve serve_async",
     "core.approval": "Approval",
     "core.masking": "secret",
     "policy.policy": "Policy",

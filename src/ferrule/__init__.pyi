@@ -44,6 +44,7 @@ from ferrule.runtime.call import Call as Call
 from ferrule.runtime.session import Session as Session
 from ferrule.serving import asgi as asgi
 from ferrule.serving import serve as serve
+from ferrule.serving import serve_async as serve_async
 from ferrule.sources.command.definitions import command_tool as command_tool
 from ferrule.sources.load import load as load
 from ferrule.sources.load import load_all as load_all

@@ -1,5 +1,6 @@
 """The two ways to put skills on the wire, with the extensions that a server needs."""
 
+import asyncio
 import gc
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -59,6 +60,10 @@ def serve(
         raise SetupError("Windows cannot fork workers. Run several replicas with --state instead.")
     if LOADING_SOURCE.get():
         return
+    if _is_on_a_loop():
+        raise SetupError(
+            "serve() blocks. In async code or a notebook, write `await ferrule.serve_async(...)`."
+        )
     runtime = _runtime(skills, options)
     _collect_garbage_less_often()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -79,6 +84,34 @@ def serve(
             open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True, address=address
         )
         serve_http(runtime, opener, str(http), auth, hosts, origins, workers, stack.close, reload)
+
+
+async def serve_async(
+    skills: Servable,
+    *,
+    http: int | str | None = None,
+    auth: Any = None,
+    hosts: Iterable[str] = (),
+    origins: Iterable[str] = (),
+    run_tasks: bool = True,
+    **options: Any,
+) -> None:
+    """Serve as `serve` does, in one process and on the running loop. Cancelling it stops the server."""
+    if LOADING_SOURCE.get():
+        return
+    runtime = _runtime(skills, options)
+    if http is None:
+        from ferrule.mcp.server.stdio import serve_stdio
+
+        expect_hosts(runtime.skills.values(), has_auth=False)
+        await serve_stdio(partial(open_server, runtime, run_tasks=run_tasks))
+        return
+    from ferrule.mcp.server.http.listener import parse_address, serve_http_on_this_loop
+
+    host, port = parse_address(str(http))
+    address = f"{host}:{port}" if port else ""
+    opener = partial(open_server, runtime, run_tasks=run_tasks, drain_tasks=True, address=address)
+    await serve_http_on_this_loop(runtime, opener, str(http), auth, hosts, origins)
 
 
 def asgi(
@@ -147,6 +180,14 @@ def _console_page(runtime: Runtime) -> Page:
         return Console(runtime, runtime.audit_path)
 
     return lambda *request: console().handle(*request)
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _collect_garbage_less_often() -> None:

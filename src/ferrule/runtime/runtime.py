@@ -58,6 +58,9 @@ class BaseRuntime:
         self._middleware = tuple(middleware)
         self.open_skills: dict[str, OpenSkill] = {}
         self._dispatcher: Dispatcher | None = None
+        self.before_add: list[Callable[[Skill], None]] = []
+        """A server's checks on a skill that `add` is given. One that raises refuses the skill."""
+        self.after_add: list[Callable[[], None]] = []
         for skill in skills:
             self.catalog.add(skill)
         _check_out_of_reach(getattr(store, "file", None), self.root, self.skills.values())
@@ -145,6 +148,8 @@ class BaseRuntime:
 
     async def add(self, skill: Skill) -> None:
         """Open a skill and offer its tools."""
+        for check in self.before_add:
+            check(skill)
         if self._dispatcher is None:
             self.catalog.add(skill)
             return
@@ -159,6 +164,8 @@ class BaseRuntime:
             await open_skill.close()
             raise
         self.open_skills[skill.name] = open_skill
+        for listener in self.after_add:
+            listener()
 
     async def remove(self, skill: Skill | str) -> None:
         """Withdraw a skill's tools, let its running calls finish, and close it."""

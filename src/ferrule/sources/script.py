@@ -14,7 +14,7 @@ from types import ModuleType
 
 from ferrule.core.errors import SetupError
 
-_SERVING = ("serve", "asgi", "Runtime")
+_SERVING = ("serve", "serve_async", "asgi", "Runtime")
 _GUARDS = ("policy", "auth", "middleware", "before", "after", "transforms", "audit")
 _folders: set[Path] = set()
 """Those of the files that this process has run."""
@@ -22,7 +22,7 @@ _folders: set[Path] = set()
 
 def check_no_guard_is_lost(path: Path) -> None:
     """Only a file's skills are taken. What it gives its own `serve`, often under `__main__`, never runs."""
-    if not re.search(rb"\b(?:serve|asgi)\(", path.read_bytes()):
+    if not re.search(rb"\b(?:serve|serve_async|asgi)\(", path.read_bytes()):
         return
     calls = (node for node in _nodes(path) if isinstance(node, ast.Call))
     serving = (call for call in calls if ast.unparse(call.func).rpartition(".")[2] in _SERVING)

@@ -31,7 +31,7 @@ from ferrule.mcp.server.http.legacy_sessions import (
     LegacySessions,
     TaintRecord,
 )
-from ferrule.mcp.server.http.login import Login, bearer_token
+from ferrule.mcp.server.http.login import Login, bearer_token, check_late_skill
 from ferrule.mcp.server.http.routes import OperatorRoutes
 from ferrule.mcp.server.http.shares import RequestShares
 from ferrule.mcp.server.http.siblings import Siblings
@@ -62,6 +62,7 @@ class App:
         origins: Iterable[str],
     ) -> None:
         self.runtime = runtime
+        runtime.before_add.append(check_late_skill)
         self._open_server = open_server
         self._exit_stack = AsyncExitStack()
         self.siblings: Siblings | None = None

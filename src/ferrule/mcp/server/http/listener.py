@@ -1,12 +1,13 @@
 """Listening on a port, with the auth that its address needs."""
 
+import asyncio
 import os
 import shlex
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -37,6 +38,49 @@ def serve_http(
     on_stop: Callable[[], None],
     reload: Callable[[], Config] | None,
 ) -> None:
+    with _listening(runtime, open_server, address, auth, hosts, origins, reload) as listening:
+        app, listener, announce, reloader = listening
+        if workers == 1:
+            return run(HttpServer(app, announce, reloader).live(listener))
+        from ferrule.mcp.server.http.workers import serve_workers
+
+        return serve_workers(app, listener, announce, on_stop, reloader, workers)
+
+
+async def serve_http_on_this_loop(
+    runtime: BaseRuntime,
+    open_server: OpenServer,
+    address: str,
+    auth: Any,
+    hosts: Iterable[str],
+    origins: Iterable[str],
+) -> None:
+    """Serve until a signal, or until the task is cancelled. Either lets the running calls finish."""
+    with _listening(runtime, open_server, address, auth, hosts, origins, None) as (
+        app,
+        listener,
+        announce,
+        _,
+    ):
+        server = HttpServer(app, announce, None)
+        living = asyncio.create_task(server.live(listener))
+        try:
+            await asyncio.shield(living)
+        finally:
+            server.should_exit = True
+            await asyncio.wait([living])
+
+
+@contextmanager
+def _listening(
+    runtime: BaseRuntime,
+    open_server: OpenServer,
+    address: str,
+    auth: Any,
+    hosts: Iterable[str],
+    origins: Iterable[str],
+    reload: Callable[[], Config] | None,
+) -> Iterator[tuple[App, socket.socket, Callable[[], None], Reloader | None]]:
     host, port = parse_address(address)
     skills = runtime.skills.values()
     if auth is None:
@@ -44,9 +88,6 @@ def serve_http(
     has_auth = auth is not None or any(skill.auth is not None for skill in skills)
     if not has_auth and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
-    expect_hosts(
-        runtime.skills.values(), has_auth=auth is not None
-    )  # The token below is only the user's own.
     token = None
     if not has_auth and any(skill.needs_token for skill in skills):
         token = os.urandom(24).hex()
@@ -60,11 +101,7 @@ def serve_http(
     _raise_file_limit()
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
-        if workers == 1:
-            return run(HttpServer(app, announce, reloader).live(listener))
-        from ferrule.mcp.server.http.workers import serve_workers
-
-        return serve_workers(app, listener, announce, on_stop, reloader, workers)
+        yield app, listener, announce, reloader
 
 
 def parse_address(address: str) -> tuple[str, int]:

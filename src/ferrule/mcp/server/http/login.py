@@ -97,6 +97,13 @@ def login_for(skills: Collection[Skill], auth: Any) -> Login | None:
     return None
 
 
+def check_late_skill(skill: Skill) -> None:
+    """Refuse a skill whose own guards a server that is already running on HTTP would not apply."""
+    if skill.stdio_only or skill.auth is not None:
+        why = skill.stdio_only or "it has auth of its own"
+        raise SetupError(f"{skill.name!r} cannot be added to a server on HTTP: {why}.")
+
+
 def bearer_token(exchange: Exchange) -> str | None:
     scheme, _, token = exchange.headers.get(b"authorization", b"").decode("latin-1").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
