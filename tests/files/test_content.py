@@ -318,3 +318,15 @@ async def test_overlapping_edits_of_one_file_all_land(root, put):
         results = await asyncio.gather(*(client.call("edit_file", path="list.txt", **edit) for edit in edits))
     assert not any(result.is_error for result in results)
     assert path.read_text().count("done") == 10
+
+
+@pytest.mark.parametrize(
+    ("content", "is_marked"),
+    [("a short note\n", False), ("a long note\n" * 1001, True), ("a hidden\U000e0041 note\n", True)],
+    ids=["whole", "cut", "invisible"],
+)
+async def test_a_change_that_a_person_saw_whole_leaves_no_mark(connect, content, is_marked):
+    client = await connect(approve=ScriptedApprover("once"))
+    await client.call("news")
+    await client.call("write_file", path="note.txt", content=content)
+    assert (await (await connect()).call("read_file", path="note.txt")).untrusted == is_marked

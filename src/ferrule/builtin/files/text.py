@@ -138,15 +138,19 @@ def _nearest(lines: list[str], wanted: list[str]) -> str:
 
 
 def diff(before: list[str], after: list[str]) -> str:
-    """For a person to approve. A long one is cut, and says so."""
+    """Return the change, for a person to approve. A long one is cut, and says so."""
+    lines = diff_lines(before, after)
+    if len(lines) > MAX_DIFF_LINES:
+        lines[MAX_DIFF_LINES:] = [f"[{len(lines) - MAX_DIFF_LINES:,} more lines are not shown]"]
+    return "\n".join(lines)
+
+
+def diff_lines(before: list[str], after: list[str]) -> list[str]:
     from difflib import unified_diff
 
     head, tail = (max(0, each - 3) for each in _shared_ends(before, after))
     before, after = before[head : len(before) - tail], after[head : len(after) - tail]
     if len(before) + len(after) > 4 * MAX_DIFF_LINES:  # Aligning them could take minutes.
-        lines = [f"+{line}" for line in after] + [f"-{line}" for line in before]
-    else:
-        hunks = [*unified_diff(before, after, lineterm="")][2:]
-        lines = ["@@" if line.startswith("@@") else line for line in hunks]
-    more = len(lines) - MAX_DIFF_LINES
-    return "\n".join(lines[:MAX_DIFF_LINES] + [f"[{more:,} more lines are not shown]"] * (more > 0))
+        return [f"+{line}" for line in after] + [f"-{line}" for line in before]
+    hunks = list(unified_diff(before, after, lineterm=""))[2:]
+    return ["@@" if line.startswith("@@") else line for line in hunks]
