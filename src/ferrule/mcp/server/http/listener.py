@@ -134,10 +134,11 @@ def _listen(host: str, port: int) -> socket.socket:
 def _announce(runtime: BaseRuntime, host: str, port: int, token: str | None) -> None:
     url = f"http://[{host}]:{port}/mcp" if ":" in host else f"http://{host}:{port}/mcp"
     tools = runtime.tools()
-    lines = [
-        f"Serving {url}",
-        f"Tools: {', '.join(tool.name for tool in tools[:30])}{', …' * (len(tools) > 30)}",
-    ]
+    lines = [f"Serving {url}"]
+    if tools:
+        lines.append(f"Tools: {', '.join(tool.name for tool in tools[:30])}{', …' * (len(tools) > 30)}")
+    if servers := [name for name, skill in runtime.skills.items() if skill.upstream]:
+        lines.append(f"Servers, whose tools join as they start: {', '.join(servers)}")
     if token:
         simple = [tool.name for tool in tools if tool.read_only is True and not tool.schema.get("required")]
         command = f"call {url} {simple[0]}" if simple else f"list {url}"
