@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ferrule.core.errors import DefinitionError, require_extra
+from ferrule.core.marks import Marks
 from ferrule.core.skill import Skill
 from ferrule.core.transform import Transform
 from ferrule.ext.code.limits import ScriptLimits
@@ -82,6 +83,7 @@ class Runtime(BaseRuntime):
             early_middleware=[before_hook(hook) for hook in before],
             middleware=[*after_middleware, *_checked(middleware)],
         )
+        self.marked_files = _WorkspaceFiles()
 
     async def close(self) -> None:
         await super().close()
@@ -110,10 +112,28 @@ def _as_skill(value: SkillOrServer) -> Any:
     return as_skill(value)
 
 
+class _WorkspaceFiles:
+    """Lets a prompt offer to trust the workspace's marked files."""
+
+    def marked_origins(self, root: str, marks: Marks) -> list[str]:
+        from ferrule.workspace import trust
+
+        return trust.marked_origins(root, marks)
+
+    def vouch(self, root: str, names: list[str]) -> None:
+        from ferrule.workspace import trust
+
+        trust.vouch(root, names)
+
+
 def _store_for(state: Store | str | os.PathLike[str] | None) -> Store:
     if isinstance(state, str | os.PathLike):
         from ferrule.runtime.store.sql import store_from_url
 
+        if "://" not in str(state):
+            from ferrule.workspace.ledger import keep_private
+
+            keep_private(state)  # It holds approvals, so no tool may read or change it.
         return store_from_url(state)
     return state or MemoryStore()
 

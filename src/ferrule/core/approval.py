@@ -8,7 +8,7 @@ from ferrule.core.data import Json
 from ferrule.core.errors import Refused
 
 Answer = Literal[
-    "no", "once", "conversation", "tool", "skill", "tool_always", "skill_always", "new_conversation"
+    "no", "once", "conversation", "tool", "skill", "tool_always", "skill_always", "new_conversation", "trust"
 ]
 
 

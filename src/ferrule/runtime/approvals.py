@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from typing import Literal
+from typing import Literal, Protocol
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from ferrule.core.approval import Answer, Approval, ApprovalNeeded
 from ferrule.core.data import digest, preview
 from ferrule.core.errors import Refused, ToolError
+from ferrule.core.marks import Marks
 from ferrule.core.masking import log
 from ferrule.core.verdict import Caller, Verdict
 from ferrule.policy.globs import escape
 from ferrule.policy.grants import SAVED_ANSWERS, Grant, covering, describe_grant, grant_for, saved_grant_for
 from ferrule.policy.rules import RuleKind, flag_for
-from ferrule.runtime.approval_prompt import approval_for
+from ferrule.runtime.approval_prompt import approval_for, printable
 from ferrule.runtime.call import Call
 from ferrule.runtime.callbacks import ClientCallbacks
 from ferrule.runtime.conversation import ONE_SHOT, Conversation
@@ -34,16 +35,27 @@ def refusal(call: Call, verdict: Verdict) -> Refused:
     return Refused(f"{call.name} is not permitted: {verdict.reason.removesuffix('.')}.")
 
 
+class MarkedFiles(Protocol):
+    """MarkedFiles are the files that were written after untrusted input."""
+
+    def marked_origins(self, root: str, marks: Marks) -> list[str]:
+        """Return the names of those that some marks have come from."""
+
+    def vouch(self, root: str, names: list[str]) -> None: ...
+
+
 class Approvals:
     """Approvals settle the calls that ask: by a grant, by a person, or by leaving them to wait."""
 
     def __init__(self) -> None:
         self.store = ApprovalStore()
+        self.files: MarkedFiles | None = None
         self._server: object = None
         self._turns: WeakKeyDictionary[ClientCallbacks, asyncio.Lock] = WeakKeyDictionary()
 
-    def open(self, database: Database | None, server: object) -> None:
+    def open(self, database: Database | None, server: object, files: MarkedFiles | None = None) -> None:
         """Keep approvals in the shared state, or else in the user's store, apart from other servers'."""
+        self.files = files
         if database:
             self.store = ApprovalStore(database)
         else:
@@ -72,13 +84,28 @@ class Approvals:
                 return settlement
             need = await call.compute(need_of, call, verdict)
             approval = await call.compute(approval_for, call, verdict, need)
-            answer = await call.client.approve(approval)
+            answer = await self._put_to_person(call, approval)
             if answer is None:
                 raise await self._leave_waiting(call, verdict, approval, need)
             if answer in SAVED_ANSWERS:
                 answer = await self._save(call, answer, need)
             await _apply(call, answer, need)
         return _recorded(call, answer)
+
+    async def _put_to_person(self, call: Call, approval: Approval) -> Answer | None:
+        """Ask, with an offer to trust the marked files that are the reason. Only this machine's user can."""
+        if self.files is None or "new_conversation" not in approval.choices or call.caller.id != Caller().id:
+            return await call.client.approve(approval)
+        root = str(call.context.root)
+        names = self.files.marked_origins(root, call.record.marks)
+        if names:
+            label = printable(f"Yes, once, and trust {', '.join(names)} in later conversations")
+            approval = replace(approval, choices={**approval.choices, "trust": label})
+        answer = await call.client.approve(approval)
+        if answer != "trust":
+            return answer
+        await asyncio.to_thread(self.files.vouch, root, names)
+        return "once"
 
     async def explain(self, call: Call, verdict: Verdict) -> Verdict:
         """Return the verdict on a call once grants are counted. It uses up no answer."""

@@ -71,7 +71,7 @@ class FolderSkills(Skill):
         if is_required and not self.folders:
             raise SetupError("\n".join(self.problems))
         folders = self.folders.values()
-        self.shared_folders = [str(folder.folder) for folder in folders]
+        self.shared_folders = [str(place) for folder in folders for place in folder.places]
         self._by_name = {each.folder_name: each for each in folders} | self.folders
         self._by_name |= {each.name: each for each in folders}
         self._for_model = {
