@@ -211,6 +211,11 @@ def test_a_host_with_another_spelling_is_not_waved_through():
     assert effect(Policy(deny=["tool(bad.example)"]), facts) == "ask"
 
 
+def test_a_path_that_is_dressed_as_a_url_is_not_waved_through(tmp_path):
+    facts = Facts(ALLOW, True, infer_subjects({"source": "x://../secrets/key"}, {}, tmp_path.resolve()))
+    assert effect(Policy(deny=["tool(secrets/**)"]), facts) == "ask"
+
+
 def test_mistakes_are_named():
     assert Policy("acceptEdits").mode == "accept_edits"
     with pytest.raises(DefinitionError, match="Did you mean 'plan'"):

@@ -135,7 +135,7 @@ def describe_grant(grant: Grant) -> str:
         return f"one exact call of {grant.tool}"
     text = grant.tool or f"all tools of {grant.skill}"
     if grant.scopes:
-        places = [f"in {scope.text}" if scope.is_folder else f"for {scope.text}" for scope in grant.scopes]
+        places = [f"in {scope.text}" if scope.is_folder else f"for `{scope.text}`" for scope in grant.scopes]
         text += " " + " and ".join(places)
     limits = sorted(grant.risks - {CHANGES, OPEN_WORLD})
     if CHANGES not in grant.risks:

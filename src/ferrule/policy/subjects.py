@@ -67,7 +67,9 @@ def _string(kind: str | None, value: str, root: os.PathLike[str], folder: str) -
     if kind == "path":
         return _path(value, root, folder)
     if kind == "host" or (_URL.fullmatch(value.strip()) and not _FILE_URL.match(value.strip())):
-        return Subject.host(value.strip())
+        host = Subject.host(value.strip())
+        # `x://../secrets/key` looks like a URL, and a tool that tidies paths would open the file.
+        return replace(host, opaque=True) if kind != "host" and "/../" in value else host
     return Subject(value, (value.strip(),), reading=_as_path_if_possible(value, root, folder))
 
 
