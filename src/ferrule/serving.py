@@ -13,7 +13,7 @@ from ferrule.assembly import Runtime
 from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.skill import Extension, Skill
 from ferrule.mcp.protocol.trace import is_tracing_on
-from ferrule.mcp.server.server import Page, RequestMiddleware, Server
+from ferrule.mcp.server.server import OpenServer, Page, RequestMiddleware, Server
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import Store
 from ferrule.runtime.upstreams import expect_hosts
@@ -22,7 +22,7 @@ from ferrule.system.loop import run
 if TYPE_CHECKING:
     from ferrule.ext.console.app import Console
     from ferrule.mcp.server.http.app import App
-    from ferrule.mcp.server.http.reloading import Config
+    from ferrule.mcp.server.reloading import Config, ConfigSource
 
 YOUNG_OBJECTS = 50_000
 Servable = Skill | Iterable[Skill] | Runtime
@@ -38,7 +38,7 @@ def serve(
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
     workers: int = 1,
-    reload: "Callable[[], Config] | None" = None,
+    reload: "ConfigSource | None" = None,
     run_tasks: bool = True,
     **options: Any,
 ) -> None:
@@ -50,7 +50,7 @@ def serve(
         hosts: More names that the Host header may give.
         origins: Web origins that may call.
         workers: How many processes share the port.
-        reload: Gives the skills, the policy and the auth anew, when an HTTP server gets SIGHUP.
+        reload: Gives the skills, the policy and the auth anew, when they change or HTTP gets SIGHUP.
         run_tasks: False leaves the tasks that this server queues to `ferrule worker`.
         options: For the `Runtime`, such as `policy`, `root` and `middleware`.
     """
@@ -71,7 +71,8 @@ def serve(
             from ferrule.mcp.server.stdio import serve_stdio
 
             expect_hosts(runtime.skills.values(), has_auth=False)
-            run(serve_stdio(partial(open_server, runtime, run_tasks=run_tasks)))
+            opener = partial(open_server, runtime, run_tasks=run_tasks)
+            run(serve_stdio(partial(_reloading, opener, reload) if reload and reload.has_changed else opener))
             return
         from ferrule.mcp.server.http.listener import parse_address, serve_http
 
@@ -167,6 +168,19 @@ async def open_server(
         stack.callback(server.close)
         if queue:
             server.stopping.add_done_callback(lambda _: queue.stop())
+        yield server
+
+
+@asynccontextmanager
+async def _reloading(opener: OpenServer, source: "ConfigSource") -> AsyncIterator[Server]:
+    """Open a server for stdio that follows the changes to its sources."""
+    from ferrule.mcp.server.reloading import Reloader
+
+    def prepare(config: "Config") -> Callable[[], None]:
+        expect_hosts(config.skills, has_auth=False)
+        return server.follow_skills
+
+    async with opener() as server, Reloader(server.runtime, source, prepare).running():
         yield server
 
 

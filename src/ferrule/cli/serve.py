@@ -2,19 +2,18 @@
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ferrule.assembly import Runtime
 from ferrule.cli.options import DONE, add_service, add_sources, build_policy, build_runtime, load_sources
 from ferrule.core.errors import SetupError
 from ferrule.mcp.server import streams
+from ferrule.mcp.server.reloading import Config, ConfigSource
 from ferrule.serving import serve
 from ferrule.sources.load import Loaded
 from ferrule.sources.reuse import SkillCache
-
-if TYPE_CHECKING:
-    from ferrule.mcp.server.http.reloading import Config
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,6 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--code", action="store_true", help="list a way to call the tools from a script")
     parser.add_argument("--ranking", choices=["lexical", "semantic"], help="default: semantic if installed")
+    parser.add_argument("--reload", action="store_true", help="take up changes to Python files and configs")
     add_service(parser)
     parser.add_argument("--queue-only", action="store_true", help="leave tasks for `ferrule worker` to run")
     http = parser.add_argument_group("HTTP")
@@ -47,7 +47,13 @@ def run(options: Namespace) -> int:
     if options.http is None:
         streams.claim()  # Before any source is imported, since it may print.
     cache = SkillCache()
-    loaded = load_sources(options, cache)
+    load, has_changed = partial(load_sources, options, cache), None
+    if options.reload:
+        from ferrule.sources.watching import SourceWatcher
+
+        watcher = SourceWatcher()
+        load, has_changed = partial(watcher.load, load), watcher.has_changed
+    loaded = load()
     runtime = build_runtime(options, loaded, search=options.ranking or options.search, code=options.code)
     serve(
         runtime,
@@ -57,17 +63,16 @@ def run(options: Namespace) -> int:
         hosts=options.host,
         origins=options.origin,
         workers=options.workers,
-        reload=partial(_reload, options, runtime, cache),
+        reload=ConfigSource(partial(_reload, options, runtime, cache, load), has_changed),
     )
     return DONE
 
 
-def _reload(options: Namespace, runtime: Runtime, cache: SkillCache) -> "Config":
-    from ferrule.mcp.server.http.reloading import Config
-
+def _reload(options: Namespace, runtime: Runtime, cache: SkillCache, load: Callable[[], Loaded]) -> Config:
     cache.start_again(in_use=list(runtime.skills.values()))
-    loaded = load_sources(options, cache)
-    return Config(loaded.skills, build_policy(options, loaded), _auth(options, loaded))
+    loaded = load()
+    auth = _auth(options, loaded) if options.http else None
+    return Config(loaded.skills, build_policy(options, loaded), auth)
 
 
 def _auth(options: Namespace, loaded: Loaded) -> list[Any] | None:

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
@@ -29,6 +29,8 @@ class Loaded(Struct):
     """A config file's."""
     build_auth: Callable[[], list[Any]] | None = None
     """Makes a config file's `[auth]` into what `auth=` takes."""
+    files: set[Path] = field(default_factory=set)
+    """The files that were named as sources, and each config's `env_file`."""
 
 
 def load(*sources: str | Path) -> list[Skill]:
@@ -98,6 +100,7 @@ class Loading:
         self.skills: list[Skill] = []
         self.policy: Policy | None = None
         self.variables = Variables()
+        self.files: set[Path] = set()
         self._folders: list[tuple[Source, Entry]] = []
         self._servers: dict[str, tuple[Path, Json]] = {}
         self._read = cache(_read)  # A file may be large, or a pipe.
@@ -114,9 +117,8 @@ class Loading:
         return found[0]
 
     def finish(self) -> Loaded:
-        return Loaded(
-            self.skills + (self._folder_skill() if self._folders else []), self.policy, self.build_auth
-        )
+        skills = self.skills + (self._folder_skill() if self._folders else [])
+        return Loaded(skills, self.policy, self.build_auth, self.files)
 
     def build(self, source: Source, entry: Entry) -> list[Skill]:
         if source.kind == "built-in":
@@ -134,6 +136,8 @@ class Loading:
         from ferrule.sources.python import python_skills
 
         where = Path(source.location) if source.kind == "python" else source.location
+        if isinstance(where, Path):
+            self.files.add(where)
         return self._call(lambda: python_skills(where, source.member), entry)
 
     def server(self, entry: Entry, url: str | None = None) -> list[Skill]:
@@ -175,6 +179,7 @@ class Loading:
         from ferrule.sources.config import hosts, tables
         from ferrule.sources.servers import saved
 
+        self.files.add(path)
         document = self._read(str(path))
         if not document:
             raise SetupError(f"{path} is empty.")

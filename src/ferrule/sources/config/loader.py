@@ -28,6 +28,7 @@ class SourceLoader(Protocol):
     policy: Policy | None
     build_auth: Callable[[], list[Any]] | None
     variables: Variables
+    files: set[Path]
 
     def build(self, source: Source, entry: Entry) -> list[Skill]: ...
 

@@ -95,6 +95,8 @@ def _own_variables(loading: SourceLoader, document: Json, path: Path) -> dict[st
     variables: dict[str, str] = map_strings(as_literal, workspace)
     # A config is shared and its secrets are not, so without the file the environment has to serve.
     file = Path(beside(path.parent, document.get("env_file", "")))
+    if "env_file" in document:
+        loading.files.add(file)
     if "env_file" in document and file.exists():
         for name, value in read_env_file(file).items():
             if may_be_secret(name, value):

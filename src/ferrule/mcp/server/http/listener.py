@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import signal
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -17,8 +16,8 @@ from ferrule.mcp.server.http.app import App
 from ferrule.mcp.server.http.auth import Tokens
 from ferrule.mcp.server.http.exchange import is_loopback
 from ferrule.mcp.server.http.login import login_for
-from ferrule.mcp.server.http.reloading import Config, Reloader
 from ferrule.mcp.server.http.uvicorn_server import HttpServer
+from ferrule.mcp.server.reloading import Config, ConfigSource, Reloader
 from ferrule.mcp.server.server import OpenServer
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.upstreams import expect_hosts
@@ -36,7 +35,7 @@ def serve_http(
     origins: Iterable[str],
     workers: int,
     on_stop: Callable[[], None],
-    reload: Callable[[], Config] | None,
+    reload: ConfigSource | None,
 ) -> None:
     with _listening(runtime, open_server, address, auth, hosts, origins, reload) as listening:
         app, listener, announce, reloader = listening
@@ -95,9 +94,7 @@ def _listening(
     app = App(runtime, open_server, login_for(skills, auth), hosts, origins)
     expect_hosts(skills, has_auth=has_auth)
 
-    reloader = None
-    if reload and hasattr(signal, "SIGHUP"):
-        reloader = Reloader(app, reload, printed_token=auth if token else None)
+    reloader = Reloader(runtime, reload, partial(_prepare, app, auth if token else None)) if reload else None
     _raise_file_limit()
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
@@ -109,6 +106,15 @@ def parse_address(address: str) -> tuple[str, int]:
     if "/" in host or not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise SetupError(f"An address is PORT or HOST:PORT, not {address!r}.")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _prepare(app: App, printed_token: Any, config: Config) -> Callable[[], None]:
+    """Check a new config's auth. A token that the server made up at its start stays while there is none."""
+    login = login_for(config.skills, config.auth or printed_token)
+    if bool(login) != app.has_login:
+        raise SetupError("Turning auth on or off takes a restart.")
+    expect_hosts(config.skills, has_auth=bool(login) and not printed_token)
+    return partial(app.set_login, login)
 
 
 def _raise_file_limit() -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -12,7 +13,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ferrule.mcp.server.http.app import App
-from ferrule.mcp.server.http.reloading import Reloader
+from ferrule.mcp.server.reloading import Reloader
 
 STOP_SECONDS = 120
 REQUEST_SECONDS = 10
@@ -107,12 +108,11 @@ class HttpServer(uvicorn.Server):
             signal.signal(signal.SIGTERM, lambda *_: None)
         async with self._app.lifespan(), AsyncExitStack() as stack:
             if self._reloader:
-                loop = asyncio.get_running_loop()
-                loop.add_signal_handler(signal.SIGHUP, self._reloader.request)
-                signal.pthread_sigmask(
-                    signal.SIG_UNBLOCK, [signal.SIGHUP]
-                )  # A worker starts with it blocked.
-                stack.push_async_callback(self._reloader.stop)
+                await stack.enter_async_context(self._reloader.running())
+            if self._reloader and sys.platform != "win32":
+                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reloader.request)
+                # A worker starts with the signal blocked.
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
                 stack.callback(signal.signal, signal.SIGHUP, signal.SIG_IGN)
             self._announce()
             await self.serve([listener])

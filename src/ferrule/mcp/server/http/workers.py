@@ -19,9 +19,9 @@ from tempfile import TemporaryDirectory
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.mcp.server.http.app import App
-from ferrule.mcp.server.http.reloading import Reloader
 from ferrule.mcp.server.http.siblings import Siblings
 from ferrule.mcp.server.http.uvicorn_server import HttpProtocol, HttpServer
+from ferrule.mcp.server.reloading import Reloader
 from ferrule.system import loop
 
 RESTART_SECONDS = 1

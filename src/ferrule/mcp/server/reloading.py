@@ -1,0 +1,113 @@
+"""Taking up changed sources while the server runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from ferrule.core.errors import SetupError
+from ferrule.core.masking import log, mask
+from ferrule.core.skill import Skill
+from ferrule.policy.policy import Policy
+from ferrule.runtime.replacing import close_unused_skills, replace_skills
+from ferrule.runtime.runtime import BaseRuntime
+from ferrule.system.threads import in_thread
+
+WATCH_SECONDS = 0.3
+
+
+class Config(NamedTuple):
+    """A Config is all that a reload can change."""
+
+    skills: list[Skill]
+    policy: Policy
+    auth: Any = None
+
+
+class ConfigSource(NamedTuple):
+    """A ConfigSource gives a running server its next config."""
+
+    load: Callable[[], Config]
+    """Reads the config again. It blocks, and returns the same skills for sources that are unchanged."""
+    has_changed: Callable[[], bool] | None = None
+    """Says whether it is time to reload. Without it, only a signal does."""
+
+
+Prepare = Callable[[Config], Callable[[], None]]
+"""A transport's part. It may refuse a config, and returns what to do once the skills are swapped."""
+
+
+class Reloader:
+    """A Reloader swaps a runtime's config in one step, or else logs what is wrong and keeps the old one."""
+
+    def __init__(self, runtime: BaseRuntime, source: ConfigSource, prepare: Prepare) -> None:
+        self._runtime = runtime
+        self._source = source
+        self._prepare = prepare
+        self._is_wanted = asyncio.Event()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def request(self) -> None:
+        """Reload soon. Requests that come during a reload lead to one more."""
+        self._is_wanted.set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Answer requests, and watch the source if it can be watched, until the block ends."""
+        task = asyncio.create_task(self._reload_when_wanted())
+        try:
+            yield
+        finally:
+            tasks = [task, *self._closing]
+            for each in tasks:
+                each.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def reload_closed(self) -> None:
+        """Reload a runtime that is not open, as is the one from which new workers are forked."""
+        try:
+            config = self._source.load()
+            finish = self._check(config)
+            self._runtime.catalog.replace(config.skills, config.policy)
+        except Exception:
+            return  # Each worker meets the same error, and logs it.
+        finish()
+
+    async def _reload_when_wanted(self) -> None:
+        while True:
+            await self._until_wanted()
+            try:
+                await self._reload()
+            except Exception as error:
+                is_expected = isinstance(error, SetupError)
+                problem = mask(str(error))
+                log.error("The reload failed, so the old config stays: %s", problem, exc_info=not is_expected)
+
+    async def _until_wanted(self) -> None:
+        if has_changed := self._source.has_changed:
+            while not (self._is_wanted.is_set() or has_changed()):
+                await asyncio.sleep(WATCH_SECONDS)
+            await asyncio.sleep(WATCH_SECONDS)  # An editor may still be writing.
+        else:
+            await self._is_wanted.wait()
+        self._is_wanted.clear()
+
+    async def _reload(self) -> None:
+        config = await in_thread(self._source.load)
+        finish = self._check(config)
+        await replace_skills(self._runtime, config.skills, config.policy)
+        finish()
+        closing = asyncio.create_task(close_unused_skills(self._runtime))
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        for line in ("The config is reloaded.", *self._runtime.warnings()):
+            log.warning("%s", line)
+
+    def _check(self, config: Config) -> Callable[[], None]:
+        present = self._runtime.skills
+        for skill in config.skills:
+            # At a start, a source that will not load is only reported. Here a working one would be lost.
+            was_working = skill.name in present and not present[skill.name].failure
+            if skill.failure and not skill.upstream and was_working:
+                raise SetupError(f"{skill.name}: {skill.failure}")
+        return self._prepare(config)
