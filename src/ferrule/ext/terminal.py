@@ -16,7 +16,7 @@ _KEYS: dict[Answer, str] = {
     "tool_always": "ta",
     "skill_always": "sa",
     "new_conversation": "r",
-    "trust": "v",
+    "trust": "f",
 }
 _BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
 _has_asked = False

@@ -78,7 +78,7 @@ def _listening(
     auth: Any,
     hosts: Iterable[str],
     origins: Iterable[str],
-    reload: Callable[[], Config] | None,
+    reload: ConfigSource | None,
 ) -> Iterator[tuple[App, socket.socket, Callable[[], None], Reloader | None]]:
     host, port = parse_address(address)
     skills = runtime.skills.values()
