@@ -6,6 +6,7 @@ import pytest
 
 import ferrule
 from ferrule import Policy
+from ferrule.builtin.shell import skill
 from ferrule.testing import Client, ScriptedApprover
 
 COMMIT = "git add -A && git commit -qm Change"
@@ -74,6 +75,18 @@ async def test_a_change_to_a_protected_file_asks_first_and_then_works(connect, s
     assert not result.is_error and "error" not in result.text, result.text
     assert "protected" in person.asked[0].description and sh("git status --short") in ("", f" M {CI}\n")
     assert (sh("git status --short") != "") == ("pop" in command)
+
+
+async def test_a_clone_into_the_workspace_asks_and_keeps_its_protected_files(root, sh, branches):
+    sh("mkdir ../copy")
+    shell = skill(sandbox={"read": [str(root.parent / "origin")]})
+    person = ScriptedApprover("no", "once")
+    async with Client(
+        shell, root=root.parent / "copy", policy=Policy("accept_edits"), approve=person
+    ) as client:
+        assert (await write(client, "git clone -q ../origin .")).refused
+        assert not (await write(client, "git clone -q ../origin .")).is_error
+    assert sh(f"cd ../copy; git status --short; cat {CI}") == "v1\n"
 
 
 async def test_an_approved_checkout_opens_nothing_else(connect, root, branches):

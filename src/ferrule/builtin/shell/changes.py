@@ -56,7 +56,7 @@ class NewProtectedFiles:
         if "/" in name and not (match and match.start() == 0):
             self._made.add(name)
             return True
-        return False
+        return self._plan.takes_new_files
 
 
 def _rename(path: Path, name: str) -> str:

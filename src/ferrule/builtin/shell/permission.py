@@ -35,9 +35,9 @@ def by_plan(plan: Plan, ctx: Context) -> list[Verdict]:
             deny(f"git would stop half way, as a confined command cannot change {names}. Set unconfined=true")
         ]
     verdicts = []
-    if plan.to_unlock:
+    if reason := unlocking(plan):
         # A rule or a grant for git is not meant to open the files that say which programs run later.
-        verdicts.append(ask(unlocking(plan), every_time=ctx.mode != "bypass"))
+        verdicts.append(ask(reason, every_time=ctx.mode != "bypass"))
     if reason := history_concern(plan):
         # Like a secret file, history is opened by a person or a rule, and never by a mode.
         if ctx.mode == "bypass" and not _is_allowed(plan.command, ctx):
@@ -49,9 +49,12 @@ def by_plan(plan: Plan, ctx: Context) -> list[Verdict]:
 
 
 def unlocking(plan: Plan) -> str:
-    if not plan.to_unlock:
-        return ""
-    return f"it can read and change the protected {_names(plan, plan.to_unlock)}"
+    parts = []
+    if plan.to_unlock:
+        parts.append(f"read and change the protected {_names(plan, plan.to_unlock)}")
+    if plan.takes_new_files:
+        parts.append("add protected files, such as .mcp.json, which configure programs that run later")
+    return f"it can {', and '.join(parts)}" if parts else ""
 
 
 def history_concern(plan: Plan) -> str:

@@ -48,6 +48,8 @@ class Plan:
         """The histories that only a command which names git gets, with permission."""
         self.to_unlock: set[str] = set()
         """The protected paths that git will change, which a person can allow."""
+        self.takes_new_files = False
+        """git will bring protected files whose names are not known yet, which a person can allow."""
         self.out_of_reach: set[str] = set()
         """The paths that git would change, and that no confined command can."""
 
@@ -64,6 +66,8 @@ class Plan:
                     self._sort(
                         os.path.join(top, name.lstrip("\n")), is_certain=not command.may_change_anything
                     )
+            if command.clones_into(self.root) or (command.may_change_anything and self.to_unlock):
+                self.takes_new_files = True
 
     def _ask_git(self, script: str, backend: Backend, programs: list[str]) -> str:
         """Run git confined, since it obeys the repository's config. Only names come back."""

@@ -74,6 +74,11 @@ class GitCommand(Struct):
             return os.path.realpath(os.path.join(self.folder, os.path.expanduser(words[1])))
         return ""
 
+    def clones_into(self, folder: str) -> bool:
+        if self.name != "clone" or len(self.names) < 2:
+            return False
+        return os.path.realpath(os.path.join(self.folder, self.names[-1])) == folder
+
     def script(self) -> str:
         """Return sh that prints the work tree and then the paths that will change, each ended by NUL."""
         queries = [*self._work_tree_queries(), *self._config_queries()]
