@@ -1,14 +1,18 @@
 """A server object given to a runtime."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
+from typing import Annotated
 
 import pytest
+from fastmcp import Context as FastContext
 from fastmcp import FastMCP
 from hosted import shop
 from mcp import types
 from mcp.server import MCPServer, Server
 from mcp.server.mcpserver import Context
+from pydantic import Field
 
 import ferrule
 from ferrule import Caller, Policy, Runtime, SetupError
@@ -65,6 +69,35 @@ async def test_each_conversation_has_its_own_state_and_tools(runtime):
     await first.call("open_cellar")
     assert (await first.call("wine")).text == "red"
     assert (await second.call("wine")).is_error
+
+
+async def test_another_conversations_change_takes_no_tool_away():
+    server = FastMCP("rooms")
+    for room in ("attic", "cellar"):
+        server.tool(lambda: "in", name=room, tags={room})
+        server.disable(tags={room})
+
+    @server.tool
+    async def unlock(room: str, ctx: FastContext) -> None:
+        await ctx.enable_components(tags={room})
+
+    async with Runtime(server) as runtime:
+        first, second = runtime.session(), runtime.session()
+        await first.call("unlock", {"room": "attic"})
+        await second.call("unlock", {"room": "cellar"})
+        assert (await first.call("attic")).text == "in"
+
+
+async def test_a_pattern_in_pythons_dialect_is_left_to_the_server():
+    server = FastMCP("codes")
+
+    @server.tool
+    def look_up(code: Annotated[str, Field(pattern=re.compile(r"(?P<first>\w)(?P=first)\Z"))]) -> str:
+        return code
+
+    async with Runtime(server) as runtime:
+        assert (await runtime.session().call("look_up", {"code": "aa"})).text == "aa"
+        assert (await runtime.session().call("look_up", {"code": "ab"})).is_error
 
 
 async def test_calls_overlap(runtime):

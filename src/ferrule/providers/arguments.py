@@ -14,6 +14,9 @@ LOOKAHEAD = 3
 
 def restore(schema: Json, dialect: Dialect, arguments: Json) -> Any:
     """Give keys their own names, and drop the nulls that stand for nothing. The runtime judges the rest."""
+    own_keys = schema.get("properties", ())
+    if all(key in own_keys and isinstance(value, str | int | float) for key, value in arguments.items()):
+        return arguments  # Most calls have nothing to restore, and reading the schema costs more than a call.
     return _Restorer(dialect).value(Reader(schema).root(), arguments)
 
 

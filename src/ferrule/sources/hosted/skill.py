@@ -1,6 +1,8 @@
 """A skill that is filled from a server in this process."""
 
 import asyncio
+import os
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context as Variables
@@ -50,6 +52,7 @@ class HostedSkill(Skill):
             version=info.get("version"),
             icons=info.get("icons", ()),
         )
+        self.source = os.path.abspath(sys.argv[0])  # The program, or the file that is being loaded.
         self.auth = getattr(server, "auth", None)
         if libraries.has_sdk_auth(server):
             self.stdio_only = "it has auth settings of its own, which Ferrule cannot apply"
@@ -59,6 +62,9 @@ class HostedSkill(Skill):
         self._host: Host | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._definitions: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
+        """What the server lists for its owner, by kind."""
+        self._for_clients: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
+        """What else it has listed for some client, such as a tool that one conversation has enabled."""
         self._shown: ContextVar[Mapping[str, Iterable[str]]] = ContextVar("shown")
         """What the server has listed for the current request, by kind."""
 
@@ -113,21 +119,25 @@ class HostedSkill(Skill):
                     raise
                 shown[LISTS[method]] = {}
         self._shown.set(shown)
-        # A known item keeps its definition, whose output schema suits the clients of both eras.
-        if any(shown[kind].keys() - self._definitions[kind].keys() for kind in shown):
-            for kind, definitions in shown.items():
-                self._definitions[kind] = definitions | self._definitions[kind]
+        is_news = [self._note_for_client(kind, definitions) for kind, definitions in shown.items()]
+        if any(is_news):
             self._publish([])
+
+    def _note_for_client(self, kind: str, definitions: dict[str, Json]) -> bool:
+        """Return whether any is new. A known one keeps its definition, which suits clients of both eras."""
+        known = self._definitions[kind].keys() | self._for_clients[kind].keys()
+        new = {key: definition for key, definition in definitions.items() if key not in known}
+        self._for_clients[kind] |= new
+        return bool(new)
 
     async def _refresh(self, client: Origin | None = None) -> None:
         """List everything again, with what a client has been given for itself."""
         problems = []
         for method, kind in LISTS.items():
             try:
-                definitions = await self._list(_OWNER, method)
+                self._definitions[kind] = await self._list(_OWNER, method)
                 if client:
-                    definitions = await self._list(client, method) | definitions
-                self._definitions[kind] = definitions
+                    self._note_for_client(kind, await self._list(client, method))
             except ProtocolError as error:
                 problems.append(f"{method} is left for each client to ask, since it failed here: {error}")
         self._publish(problems)
@@ -150,7 +160,8 @@ class HostedSkill(Skill):
         if routes := libraries.custom_routes(self._server):
             problems.append(f"Its own HTTP routes are not served: {', '.join(routes)}.")
         items: list[Item] = []
-        for kind, definitions in self._definitions.items():
+        for kind in LISTS.values():
+            definitions = self._for_clients[kind] | self._definitions[kind]
             items += objects.imported(
                 list(definitions.values()), kind, "", partial(self._item, kind), problems
             )
