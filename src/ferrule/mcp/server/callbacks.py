@@ -62,6 +62,8 @@ class McpCallbacks(ClientCallbacks, ABC):
             )
         except Unanswered:
             return None
+        if response.get("action") == "cancel":
+            return None  # Nobody chose. Headless Codex answers every form so.
         content: Any = response.get("content") or {}
         if response.get("action") != "accept" or not isinstance(content, dict):
             return "no"
