@@ -81,6 +81,13 @@ async def test_a_conversation_has_one_loopback_and_a_job_passes_on_what_it_read(
     assert (await bash(client, f"{FETCH}/page.txt")).untrusted
 
 
+async def test_commands_still_run_where_the_loopback_cannot_be_shared(client, put, monkeypatch):
+    broken = put("../bin/nsenter", "#!/bin/sh\nexit 1\n")
+    broken.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{broken.parent}:{os.environ['PATH']}")
+    assert (await bash(client, "echo hello")).text == "hello"
+
+
 async def test_a_new_conversation_starts_with_an_empty_temporary_folder(connect):
     client = await connect(approve=ScriptedApprover("new_conversation"))
     await client.call("news")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from ferrule.system.sandbox.programs import SYSTEM
 from ferrule.system.sandbox.table import Sandbox, SandboxError
 from ferrule.system.sandbox.view import View, is_inside
 from ferrule.workspace.access import Access
@@ -40,7 +41,8 @@ def granted_paths(sandbox: Sandbox, cwd: str) -> tuple[list[str], list[str]]:
 
 def add_programs(view: View, paths: Iterable[str]) -> None:
     """Show some toolchains, without the secrets at their tops or those of the system's configuration."""
-    paths = [path for path in paths if not is_inside(path, [*view.read, *view.write])]
+    shown = (*SYSTEM, *view.read, *view.write)
+    paths = [path for path in paths if not is_inside(path, shown)]
     view.read += paths
     view.hidden += _system_secrets()
     for path in paths:

@@ -44,7 +44,7 @@ class Conversation:
 
     async def _open_network(self, backend: Backend, hosts: Sequence[Host]) -> None:
         try:
-            self.network = await asyncio.to_thread(backend.new_network, hosts)
+            self.network = await asyncio.to_thread(backend.checked_network, hosts)
         except SandboxError:
             if hosts:
                 raise

@@ -17,6 +17,7 @@ class Backend:
 
     def __init__(self) -> None:
         self.is_bubblewrap = sys.platform == "linux" and os.environ.get("FERRULE_SANDBOX") != "srt"
+        self._network_problem: str | None = None
 
     @cached_property
     def program(self) -> str:
@@ -48,6 +49,15 @@ class Backend:
     def new_network(self, hosts: Sequence[Host]) -> PrivateNetwork | None:
         """Return a network for a `Proxy` to serve, unless the back end has a proxy of its own."""
         return PrivateNetwork(self.program, hosts) if self.is_bubblewrap else None
+
+    def checked_network(self, hosts: Sequence[Host]) -> PrivateNetwork | None:
+        """Do as `new_network`, and try the first one out: a system may allow bubblewrap and not nsenter."""
+        network = self.new_network(hosts)
+        if network and self._network_problem is None:
+            self._network_problem = bubblewrap.problem(*network.enter(), self.program)
+        if self._network_problem:
+            raise SandboxError(self._network_problem)
+        return network
 
     def wrap(
         self, view: View, hosts: Sequence[Host] = (), network: PrivateNetwork | None = None

@@ -2,12 +2,11 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
-from pathlib import Path
+from functools import cache
 
 from ferrule.system.sandbox.programs import SYSTEM
 from ferrule.system.sandbox.table import SandboxError
-from ferrule.system.sandbox.view import CACHES, View, home_folder, is_inside, outermost, stored
+from ferrule.system.sandbox.view import View, cache_names, home_folder, is_inside, outermost, stored
 
 MAX_WORDS = 8900  # bubblewrap takes 9,000.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev")
@@ -16,9 +15,9 @@ Mounts = dict[str, list[str]]
 """By the path inside the sandbox, the words that put something there."""
 
 
-def problem(program: str) -> str:
-    """Return why bubblewrap cannot confine a process here, or nothing."""
-    trial = [program, *_ISOLATION, *_system(), "/bin/sh", "-c", ":"]
+def problem(*command: str) -> str:
+    """Return why bubblewrap, started by some words, cannot confine a process here, or nothing."""
+    trial = [*command, *_ISOLATION, *_system(), "/bin/sh", "-c", ":"]
     try:
         done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -62,12 +61,15 @@ def _scratch(view: View) -> dict[str, str]:
     home = home_folder()
     scratch = {"/tmp": view.temporary}
     scratch |= {
-        os.path.join(home, name): os.path.join(view.caches, name.replace("/", "-")) for name in CACHES
+        os.path.join(home, name): os.path.join(view.caches, name.replace("/", "-")) for name in cache_names()
     }
     taken = [*view.read, *view.write, *SYSTEM]
     scratch = {path: source for path, source in scratch.items() if not is_inside(path, taken)}
     for source in scratch.values():
-        os.makedirs(source, exist_ok=True)
+        if not os.path.lexists(source):
+            os.makedirs(source, exist_ok=True)
+        elif os.path.islink(source):
+            raise SandboxError(f"its cache {source} is a link. Delete it")
     return scratch
 
 
@@ -77,9 +79,11 @@ def _granted(view: View) -> Mounts:
     protected = outermost(path for path in view.protected if is_inside(path, view.write))
     # A mount point cannot be renamed. Otherwise `mv .git old` would make room for a new .git/hooks.
     for path in [*protected, *view.hidden, *view.stand_ins]:
-        for parent in map(str, Path(path).parents):
-            if is_inside(parent, view.write) and not is_inside(parent, protected):
+        parent = os.path.dirname(path)
+        while is_inside(parent, view.write) and parent != "/":
+            if not is_inside(parent, protected):
                 mounts[parent] = ["--bind", parent, parent]
+            parent = os.path.dirname(parent)
     return mounts | {path: ["--ro-bind-try", path, path] for path in protected}
 
 
@@ -91,7 +95,8 @@ def _frames(mounts: Mounts, scratch: dict[str, str]) -> list[str]:
     """
     frames = set()
     for folder, source in scratch.items():
-        below = [path.removeprefix(f"{folder}/") for path in mounts if path.startswith(f"{folder}/")]
+        prefix = f"{folder}/"
+        below = [path.removeprefix(prefix) for path in mounts if path.startswith(prefix)]
         for name in {path.partition("/")[0] for path in below}:
             if os.path.islink(os.path.join(source, name)):
                 os.remove(os.path.join(source, name))
@@ -106,9 +111,12 @@ def _mask(path: str) -> list[str]:
     return ["--ro-bind", "/dev/null", path]
 
 
-def _system() -> Iterator[str]:
+@cache
+def _system() -> list[str]:
+    words = []
     for path in SYSTEM:
         if os.path.islink(path):
-            yield from ("--symlink", os.readlink(path), path)
+            words += ["--symlink", os.readlink(path), path]
         elif os.path.exists(path):
-            yield from ("--ro-bind", path, path)
+            words += ["--ro-bind", path, path]
+    return words

@@ -6,6 +6,7 @@ A package manager that lacked them would install from the public index, and say 
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from ferrule.system.sandbox.table import Host
@@ -42,8 +43,8 @@ class Indexes:
 
     def __init__(self) -> None:
         self.variables = {
-            name: _LOGIN_IN_URL.sub("", value)
-            for name, value in os.environ.items()
+            name: _LOGIN_IN_URL.sub("", os.environ[name])
+            for name in os.environ
             if _INDEX_VARIABLE.fullmatch(name) or name in _CERTIFICATE_VARIABLES
         }
         self._texts = _config_files()
@@ -79,7 +80,12 @@ def _config_files() -> dict[str, str]:
         sources[os.path.join(home, name)] = os.environ.get(variable) or usual
     texts = {}
     for path, source in sources.items():
-        with suppress(OSError):
-            text = _LOGIN_IN_URL.sub("", os.fsdecode(Path(source).read_bytes()))
-            texts[path] = _SECRET_SETTING.sub("", text)
+        if os.path.isfile(source):
+            with suppress(OSError):
+                texts[path] = _without_logins(Path(source).read_bytes())
     return texts
+
+
+@lru_cache(maxsize=32)
+def _without_logins(data: bytes) -> str:
+    return _SECRET_SETTING.sub("", _LOGIN_IN_URL.sub("", os.fsdecode(data)))

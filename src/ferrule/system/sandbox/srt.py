@@ -14,7 +14,7 @@ from pathlib import Path
 from ferrule.system.disk import replace_file
 from ferrule.system.sandbox.programs import SYSTEM, program_files
 from ferrule.system.sandbox.table import Host, SandboxError
-from ferrule.system.sandbox.view import CACHES, View, home_folder, is_inside, private_folder, stored
+from ferrule.system.sandbox.view import View, cache_names, home_folder, is_inside, private_folder, stored
 
 # macOS keeps its libraries in many places, so there the folders that hold people's files are closed.
 _MACOS_DATA = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders", "/private/var/root")
@@ -53,7 +53,7 @@ def _home(view: View) -> str:
     real_home = home_folder()
     files = {path: data for path, data in view.stand_ins.items() if is_inside(path, [real_home])}
     home = Path(private_folder(), "home-" + sha256(repr((view.caches, files)).encode()).hexdigest()[:16])
-    for name in CACHES:
+    for name in cache_names():
         cache = Path(view.caches, name.replace("/", "-"))
         if not (home / name).is_symlink():
             cache.mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ def _home(view: View) -> str:
             (home / name).symlink_to(cache)
     for path, data in files.items():
         name = os.path.relpath(path, real_home)
-        if not is_inside(name, CACHES):  # The process can write there, and could have left a link.
+        if not is_inside(name, cache_names()):  # The process can write there, and could have left a link.
             replace_file(str(home / name), data)
     return str(home)
 

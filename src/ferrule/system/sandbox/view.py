@@ -1,6 +1,7 @@
 """What one confined process sees of the file system. A back end turns it into a command line."""
 
 import os
+import shutil
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
@@ -12,8 +13,16 @@ from ferrule.system.disk import replace_file
 if TYPE_CHECKING:
     from tempfile import TemporaryDirectory
 
-# The folders of the home in which package managers keep what they can fetch again.
-CACHES = (".cache", ".npm", ".cargo", ".gradle", ".m2", ".local/share/uv", ".local/share/pnpm", "go/pkg")
+# The folders of the home in which package managers keep what they can fetch again. Each mount takes time,
+# so some are given only if the program that is named beside them is installed.
+_CACHES = {
+    **dict.fromkeys((".cache", ".npm", ".local/share/uv"), ""),
+    ".cargo": "cargo",
+    ".gradle": "java",
+    ".m2": "java",
+    ".local/share/pnpm": "pnpm",
+    "go/pkg": "go",
+}
 
 
 class View(Struct, kw_only=True):
@@ -23,7 +32,7 @@ class View(Struct, kw_only=True):
     temporary: str
     """The folder that it gets for temporary files."""
     caches: str
-    """The folder that holds its own `CACHES`."""
+    """The folder that holds its own caches."""
     read: list[str] = []
     write: list[str] = []
     protected: list[str] = []
@@ -36,6 +45,9 @@ class View(Struct, kw_only=True):
 
 def is_inside(path: str, folders: Iterable[str]) -> bool:
     """Return whether a path is one of some folders, or lies below one."""
+    folders = tuple(folders)
+    if not path.startswith(folders):  # This settles nearly every case at once.
+        return False
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
@@ -46,6 +58,12 @@ def outermost(paths: Iterable[str]) -> list[str]:
         if not is_inside(path, kept[-1:]):
             kept.append(path)
     return kept
+
+
+@cache
+def cache_names() -> list[str]:
+    """Return the folders of the home that a process gets as caches of its own."""
+    return [name for name, program in _CACHES.items() if not program or shutil.which(program)]
 
 
 def home_folder() -> str:
@@ -62,7 +80,8 @@ def temporary_folder() -> "TemporaryDirectory[str]":
 def private_folder() -> str:
     """Return this process's folder for the files of its sandboxes."""
     folder = _private_folder(os.getpid())
-    os.makedirs(folder, 0o700, exist_ok=True)  # A cleaner of old files may have removed it.
+    if not os.path.isdir(folder):  # A cleaner of old files may have removed it.
+        os.makedirs(folder, 0o700, exist_ok=True)
     return folder
 
 
@@ -79,7 +98,6 @@ def stored(data: bytes) -> str:
 @cache
 def _private_folder(process: int) -> str:
     import atexit
-    import shutil
     from tempfile import mkdtemp
 
     folder = os.path.realpath(mkdtemp(prefix="ferrule-"))
