@@ -1,7 +1,6 @@
 """A real MCP server under a `sandbox` table, from each kind of config."""
 
 import json
-import os
 import sys
 from contextlib import AsyncExitStack
 
@@ -93,7 +92,6 @@ async def test_a_table_that_cannot_be_enforced_stops_the_server(serve, put, monk
     assert "bubblewrap is not installed" in runtime.skills["notes"].failure
 
 
-def test_the_example_confines_every_server(monkeypatch):
-    monkeypatch.setenv("PWD", os.getcwd())
+def test_the_example_confines_every_server():
     skills = ferrule.load(ROOT / "examples/confined_servers.toml")
     assert len(skills) == 9 and all(skill.confinement for skill in skills)

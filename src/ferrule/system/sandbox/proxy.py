@@ -153,7 +153,7 @@ def proxy_variables(direct: str = "") -> dict[str, str]:
     url = f"http://127.0.0.1:{PORT}"
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
     variables |= {name.upper(): value for name, value in variables.items()}
-    return variables | {"NODE_USE_ENV_PROXY": "1", "NODE_NO_WARNINGS": "1"}
+    return variables | {"NODE_USE_ENV_PROXY": "1"}
 
 
 def _users_proxy(scheme: str, host: Host) -> SplitResult | None:
