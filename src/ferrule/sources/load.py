@@ -1,4 +1,4 @@
-"""Turning SOURCEs into skills."""
+"""This module loads skills from sources, such as Python files, URLs, configs and skill folders."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -26,15 +26,15 @@ _KINDS = "`openapi`, `swagger`, `mcpServers`, `servers`, `extensions`, `tools`, 
 class Loaded(Struct):
     skills: list[Skill]
     policy: Policy | None = None
-    """A config file's."""
+    """The policy that the config files define, if any."""
     build_auth: Callable[[], list[Any]] | None = None
-    """Makes a config file's `[auth]` into what `auth=` takes."""
+    """A function that builds the value for `auth=` from a config file's `[auth]` table."""
     files: set[Path] = field(default_factory=set)
     """The files that were named as sources, and each config's `env_file`."""
 
 
 def load(*sources: str | Path) -> list[Skill]:
-    """The skills that sources name, as the command line reads them."""
+    """Load the skills from the given sources, which are written as on the command line."""
     loaded = load_all(sources)
     if loaded.policy:
         raise SetupError(
@@ -57,13 +57,13 @@ def load_all(
     root: str | Path = ".",
     skill_cache: SkillCache | None = None,
 ) -> Loaded:
-    """The skills that sources name, and the policy of the configs among them.
+    """Load the skills from the given sources, with the policy and auth of any config among them.
 
     Args:
-        headers: For the one source that is a URL or an OpenAPI file.
-        base_url: Where the requests of the one OpenAPI source go.
+        headers: HTTP headers for the one source that is a URL or an OpenAPI file.
+        base_url: The URL to which the one OpenAPI source sends its requests.
         root: The project whose skill folders the source `skills` finds.
-        skill_cache: Gives the servers and built-in skills of an earlier loading, where they are unchanged.
+        skill_cache: A cache from which unchanged servers and built-in skills of an earlier load are reused.
     """
     texts = [sources] if isinstance(sources, str | Path) else [*sources] or DEFAULT
     parsed = [*dict.fromkeys(Source.parse(str(text), Path()) for text in texts)]
@@ -91,7 +91,7 @@ def _is_api(document: Any) -> bool:
 
 
 class Loading:
-    """What the sources of one command have given so far."""
+    """A Loading collects the skills, policy and auth of one command's sources as they are loaded."""
 
     def __init__(self, root: str | Path = ".", skill_cache: SkillCache | None = None) -> None:
         self.root = root
@@ -103,10 +103,13 @@ class Loading:
         self.files: set[Path] = set()
         self._folders: list[tuple[Source, Entry]] = []
         self._servers: dict[str, tuple[Path, Json]] = {}
-        self._read = cache(_read)  # A file may be large, or a pipe.
+        self._read = cache(_read)  # Each file is read once, since it may be large or a pipe.
 
     def only_remote(self, sources: list[Source], kinds: tuple[str, ...], flag: str, what: str) -> Source:
-        """The source that a flag is for. A header is mostly a token, which only one server should see."""
+        """Return the one source that a flag applies to. Raises `SetupError` unless there is exactly one.
+
+        A header usually holds a token, which only one server should see.
+        """
         found = [
             each
             for each in sources
@@ -124,7 +127,8 @@ class Loading:
         if source.kind == "built-in":
             return self._call(self._reusing(import_module(f"ferrule.builtin.{source.location}").skill), entry)
         if source.kind == "folder":
-            split_table(entry.table, None, Path())  # Checked now, while an error can name its table.
+            # The settings are checked now, while an error can still name their table.
+            split_table(entry.table, None, Path())
             self._folders.append((source, entry))
             return []
         if source.kind == "openapi":
@@ -152,7 +156,10 @@ class Loading:
         return self._call(self._reusing(mcp_server), entry, entry.name or url, origin=url or "", **fixed)
 
     def _repeated(self, entry: Entry, identity: Json) -> list[Skill]:
-        """People keep one server in several hosts' configs. The first file's entry counts."""
+        """Handle a server name that an earlier config has already used. The first entry wins.
+
+        People often keep the same server in several hosts' configs, so an identical entry is no error.
+        """
         from ferrule.sources.config.tables import unusable
 
         first_config, first_identity = self._servers[str(entry.name)]
@@ -198,7 +205,7 @@ class Loading:
         return tables.config_skills(self, document, path)
 
     def _folder_skill(self) -> list[Skill]:
-        """All the folders make one skill, since a model has one tool to load them with."""
+        """Build one skill from all the skill folders, since a model loads them all with one tool."""
         from ferrule.sources.skills.library import FolderSkills, usual_homes
 
         entries = [entry for _, entry in self._folders]
@@ -206,7 +213,7 @@ class Loading:
             raise SetupError("Skill folders share their tools, so give them the same settings, in one table.")
         named = [source.location for source, _ in self._folders if source.location != HOMES]
         homes = usual_homes(self.root) if len(named) < len(entries) else []
-        # One bad source in a config must not stop the rest, and empty homes are no fault.
+        # One bad source in a config must not stop the rest, and the default folders may be empty.
         is_required = any(source.location != HOMES and not entry.config for source, entry in self._folders)
         return self._call(lambda: FolderSkills(named, homes, is_required), entries[0])
 
@@ -219,7 +226,7 @@ class Loading:
         origin: str | None = None,
         **fixed: Any,
     ) -> list[Skill]:
-        """Build skills with the keys of a table that the builder takes, and tailor them with the rest.
+        """Build skills with the settings that the builder accepts, and apply the rest to the result.
 
         Args:
             origin: Where imported definitions come from, for their pins.

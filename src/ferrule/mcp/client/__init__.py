@@ -1,1 +1,1 @@
-"""An MCP client, for both eras of the protocol."""
+"""This package is an MCP client for both the modern and the legacy protocol versions."""

@@ -1,6 +1,6 @@
-"""Logins of callers who are not at this machine: their encrypted store, and the way back from the browser.
+"""This module stores remote callers' logins in encrypted form, and handles the browser's callback.
 
-A browser has no token for Ferrule, so Ferrule cannot tell whose it is. Were the login to end there, one
+A browser has no token for Ferrule, so Ferrule cannot tell whose it is. If the login ended there, one
 caller could send their link to another and get that person's account. So the browser is only shown a code,
 and the login ends when the caller who began it gives that code through their host.
 """
@@ -26,7 +26,7 @@ _CODE_LETTERS = "ABCDEFGHJKMNPQRSTVWXYZ23456789"
 
 
 def callers_store() -> "FileOAuthStore":
-    """Return the store of the callers' tokens. Raises `SetupError` or `ValueError`."""
+    """Return the encrypted store for the callers' tokens. Raises `SetupError` or `ValueError`."""
     from mcp.client.oauth import FileOAuthStore
 
     key = os.environ.get(KEY_VARIABLE) or _key_from_file()
@@ -36,18 +36,18 @@ def callers_store() -> "FileOAuthStore":
 
 
 async def expect_browser(authorization_url: str) -> None:
-    """Note that a login has begun. The browser of any other is turned away, so strangers store nothing."""
+    """Record that a login has begun. Other callbacks are refused, so strangers cannot store anything."""
     query = parse_qs(urlsplit(authorization_url).query)
     key = _key("begun_login", query["state"][0])
     await callers_store().compare_and_set(key, None, query["redirect_uri"][0], LOGIN_SECONDS)
 
 
 async def code_for_browser(path: str, query: str) -> str | None:
-    """Keep what a browser has brought back, and return the code to show it. Each login gives one code."""
+    """Store a browser's OAuth callback, and return the code to show. Each login yields only one code."""
     store = callers_store()
     key = _key("begun_login", parse_qs(query).get("state", [""])[0])
     redirect_uri = await store.get(key)
-    # The path names the issuer, so that one issuer cannot pass for another.
+    # The path names the issuer, so that one issuer cannot impersonate another.
     if (
         redirect_uri is None
         or not urlsplit(redirect_uri).path.endswith(path)
@@ -62,7 +62,7 @@ async def code_for_browser(path: str, query: str) -> str | None:
 
 
 async def callback_for(code: str) -> str | None:
-    """Return the URL that the browser with this code came back to."""
+    """Return the callback URL that was stored for this code, if any."""
     return await callers_store().get(_key("login_code", re.sub(r"[^A-Z0-9]", "", code.upper())))
 
 
@@ -73,13 +73,16 @@ def _key(kind: str, id: str) -> "StoreKey":
 
 
 def _key_from_file() -> str:
-    """The key lies apart from the tokens, so that a copy of the data folder does not give them away."""
+    """Return the encryption key from its file, which is created on first use.
+
+    The key is stored apart from the tokens, so that a copy of the data folder does not reveal them.
+    """
     path = user_folder("state") / "oauth.key"
     try:
         if not path.exists():
             draft = f"{path}.{secrets.token_hex(8)}"
             replace_file(draft, secrets.token_hex(32).encode(), new_mode=0o600, durable=True)
-            with suppress(FileExistsError):  # Another worker came first, and its key stands.
+            with suppress(FileExistsError):  # Another worker created the key first, so that key is used.
                 os.link(draft, path)
             os.remove(draft)
         return path.read_text().strip()

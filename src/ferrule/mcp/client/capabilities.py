@@ -1,4 +1,4 @@
-"""Which of a host's capabilities reach a server through Ferrule."""
+"""This module decides which of a host's capabilities Ferrule passes on to a server."""
 
 from ferrule.core.data import Json, as_table
 from ferrule.runtime.apps import APPS, PAGE_TYPE, shows_apps
@@ -7,21 +7,21 @@ _FEATURES = {"elicitation": ("form", "url"), "sampling": ("tools", "context"), "
 
 
 def relayed(capabilities: Json) -> Json:
-    """Return the part of a host's capabilities that Ferrule passes on, in one spelling."""
+    """Return the part of a host's capabilities that Ferrule passes on, in a normalized form."""
     result: Json = {}
     for name, features in _FEATURES.items():
         settings = capabilities.get(name)
         if isinstance(settings, dict):
             result[name] = {feature: {} for feature in features if feature in settings}
     if as_table(result.get("elicitation")).keys() == {"form"}:
-        result["elicitation"] = {}  # This means the same, also to servers from before there were modes.
+        result["elicitation"] = {}  # This also means form mode, and servers that predate modes understand it.
     if shows_apps(capabilities):
         result["extensions"] = {APPS: {"mimeTypes": [PAGE_TYPE]}}
     return result
 
 
 PYTHON_PROGRAM: Json = {"elicitation": {}}
-"""The most that a session in Python can answer."""
+"""The capabilities declared for a Python program, which can answer only elicitations."""
 
 ANY_HOST: Json = {
     "elicitation": {},
@@ -29,4 +29,4 @@ ANY_HOST: Json = {
     "roots": {},
     "extensions": {APPS: {"mimeTypes": [PAGE_TYPE]}},
 }
-"""For lists and sessions that are for all hosts alike."""
+"""The capabilities declared for lists and sessions that all hosts share."""

@@ -1,4 +1,4 @@
-"""What Ferrule is to one server: the capabilities that it declares, and the secrets that it hides."""
+"""This module holds the capabilities that Ferrule declares to one server, and the secrets it masks."""
 
 from typing import Any, Protocol
 
@@ -8,7 +8,7 @@ from ferrule.core.data import Json
 
 
 class Secrets(Protocol):
-    """Secrets are the credentials that a server has been given."""
+    """Secrets holds the credentials that a server has been given, and masks them in data."""
 
     def add(self, credential: str) -> None: ...
 
@@ -16,8 +16,8 @@ class Secrets(Protocol):
 
 
 class Client(Struct):
-    """A Client holds what outlasts the connections to one server."""
+    """A Client holds the state that is shared by successive connections to one server."""
 
     capabilities: Json
-    """What a legacy server is told when its session opens. A modern one is told with each call."""
+    """The capabilities sent to a legacy server when its session opens. A modern server gets them per call."""
     secrets: Secrets

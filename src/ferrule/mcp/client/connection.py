@@ -1,4 +1,4 @@
-"""One connection to a server: requests out; answers, progress and questions back."""
+"""This module defines a connection, which sends requests to a server and handles what comes back."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -29,9 +29,9 @@ from ferrule.system.tasks import settle
 CLIENT = {"name": "ferrule", "version": ferrule.__version__}
 MAX_OPEN_QUESTIONS = 1000
 MAX_NOISE, NOISE_SECONDS = 50_000, 10
-"""How many lines or messages that no call asked for a server may send, and within how long."""
+"""A server may send MAX_NOISE unsolicited lines or messages within NOISE_SECONDS."""
 _OPAQUE_FIELDS = ("nextCursor", "requestState", "taskId")
-"""These only go back to the server, which must get them as it wrote them."""
+"""These fields are not masked: they only go back to the server, which needs them unchanged."""
 _LOCAL = Caller()
 Headers = Mapping[str, str]
 Delivery = asyncio.Task[None] | None
@@ -46,7 +46,7 @@ class Pending(Struct):
 
 
 class Connection(ABC):
-    """A Connection is one process or session of a server. What it passes on has the credentials masked."""
+    """A Connection talks to one process or session of a server, and masks credentials in what it receives."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -56,13 +56,13 @@ class Connection(ABC):
         """The capabilities that a legacy server was told of, which hold for its whole session."""
         self.instructions = ""
         self.answers = 0
-        """How many requests the server has answered."""
+        """The number of requests that the server has answered."""
         self.lost: ToolError | None = None
         self.changed = asyncio.Event()
-        """Set when what the server offers may have changed, and when the connection is lost."""
+        """This event is set when the server's lists may have changed, and when the connection is lost."""
         self._was_lost = asyncio.Event()
         self.updated: Callable[[str], None] | None = None
-        """Told the URI of a resource whose contents have changed."""
+        """A callback that receives the URI of a resource whose contents have changed."""
         self._loop = asyncio.get_running_loop()
         self._ids = count(1)
         self._pending: dict[RequestId, Pending] = {}
@@ -74,16 +74,16 @@ class Connection(ABC):
 
     @abstractmethod
     def send(self, message: Json, headers: Headers | None = None) -> Delivery:
-        """Send a message. Where that takes time, give the task that does it and reads the response."""
+        """Send a message. If sending takes time, return the task that sends it and reads the response."""
 
     def send_cancellation(self, id: RequestId) -> None:
         self.send(notification("notifications/cancelled", {"requestId": id}))
 
     def watch_session(self) -> None:  # noqa: B027 (most transports have one channel for everything)
-        """Take the messages of a legacy session that belong to no request."""
+        """Start to receive the messages of a legacy session that belong to no request."""
 
     def last_words(self) -> str:
-        """What the server said outside the protocol, to end an error message with."""
+        """Return the server's output outside the protocol, such as its stderr, to append to an error."""
         return ""
 
     async def close(self) -> None:
@@ -93,7 +93,7 @@ class Connection(ABC):
         await asyncio.gather(*self._background, return_exceptions=True)
 
     def spawn(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        """Run something for no longer than the connection lasts."""
+        """Run a coroutine in a task that is cancelled when the connection closes."""
         task = self._loop.create_task(coroutine)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
@@ -102,7 +102,10 @@ class Connection(ABC):
     async def request(
         self, method: str, params: Json, ctx: Context | None = None, headers: Headers | None = None
     ) -> Json:
-        """The server's result. Raises `ProtocolError` with its error, or `ToolError` if there is neither."""
+        """Send a request and return the server's result.
+
+        Raises `ProtocolError` if the server returns an error, or `ToolError` if no valid response arrives.
+        """
         if self.lost:
             raise Undelivered(str(self.lost))
         id = next(self._ids)
@@ -135,11 +138,11 @@ class Connection(ABC):
             meta[messages.CLIENT_KEY] = CLIENT
             meta[messages.CAPABILITIES_KEY] = offered | {"extensions": extensions}
             if ctx and (ctx.conversation or ctx.caller != _LOCAL):
-                # A server that is Ferrule too would otherwise take all the calls for one conversation.
+                # Otherwise an upstream Ferrule would treat all the calls as one conversation.
                 meta[messages.CONVERSATION_KEY] = _pseudonym(ctx.caller.id, ctx.conversation)
             if ctx:
                 meta[messages.STRUCTURED_KEY] = (
-                    True  # Which form a model is shown is this Ferrule's to decide.
+                    True  # This Ferrule decides which form of a result the model sees.
                 )
             if ctx and "logging" in self.capabilities:
                 meta[messages.LOG_LEVEL_KEY] = "info"
@@ -149,7 +152,7 @@ class Connection(ABC):
         return id in self._pending and not self._pending[id].reply.done()
 
     def calls_since(self) -> list[float]:
-        """Return when each of the calls that still wait was sent."""
+        """Return the time at which each pending call was sent."""
         return [pending.sent_at for pending in self._pending.values() if pending.ctx]
 
     def settle(self, id: RequestId | None, outcome: Json | Exception) -> None:
@@ -161,7 +164,7 @@ class Connection(ABC):
             self.settle(id, type(error)(str(error)))
 
     def lose(self, error: ToolError) -> None:
-        """End the connection, and fail the requests that wait."""
+        """Mark the connection as lost, and fail all pending requests."""
         self.fail_all(self.take_no_more(error))
 
     def take_no_more(self, error: ToolError) -> ToolError:
@@ -177,7 +180,7 @@ class Connection(ABC):
                 await asyncio.wait_for(self._was_lost.wait(), seconds)
 
     def count_noise(self, amount: int = 1) -> None:
-        """Give up a server that keeps Ferrule busy with output while it has no call to work on."""
+        """Count unsolicited output, and disconnect a server that sends too much while no call is pending."""
         now = self._loop.time()
         if now - self._noise_since > NOISE_SECONDS:
             self._noise, self._noise_since = 0, now
@@ -194,7 +197,7 @@ class Connection(ABC):
         return message.id is not None and message.method not in questions.METHODS
 
     def receive(self, message: Message, stream: RequestId | None = None) -> None:
-        """Take a message from the server. `stream` is the request whose response carried it, if known."""
+        """Handle a message from the server. `stream` is the request whose response carried it, if known."""
         if message.method is None:
             self._take_response(message, stream if message.id is None else message.id)
             return
@@ -203,7 +206,7 @@ class Connection(ABC):
         if message.id is None:
             try:
                 self._note(message.method, params, stream)
-            except Exception:  # A host's callback must not cost the messages that follow.
+            except Exception:  # A failure in a host's callback must not drop the messages that follow.
                 log.exception("Passing on %s failed", message.method)
         elif self._open_questions >= MAX_OPEN_QUESTIONS:
             self.lose(Disconnected(f"asked more than {MAX_OPEN_QUESTIONS} questions at once."))
@@ -259,7 +262,10 @@ class Connection(ABC):
             self.changed.set()
 
     def _owner(self, stream: RequestId | None) -> Pending | None:
-        """The call that a question or a log line is for. A guess must never reach another conversation."""
+        """Return the call that a server's request or log message belongs to, or None if that is unknown.
+
+        Without a `stream` this guesses, but only if all pending calls belong to one conversation.
+        """
         if stream is not None:
             return self._pending.get(stream)
         calls = [each for each in self._pending.values() if each.ctx and not each.reply.done()]

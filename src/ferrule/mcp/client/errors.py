@@ -1,10 +1,13 @@
-"""The ways in which a request can fail without the server's answer. Each text follows the server's name."""
+"""This module defines the errors for requests that get no MCP response.
+
+Each message is worded to follow the server's name.
+"""
 
 from ferrule.core.errors import ToolError
 
 
 class Disconnected(ToolError):
-    """The server went away. It may have acted on the request."""
+    """The connection to the server was lost. The server may have acted on the request."""
 
 
 class Undelivered(Disconnected):
@@ -16,15 +19,15 @@ class Unreachable(ToolError):
 
 
 class Unauthorized(ToolError):
-    """The server wants credentials that it did not get."""
+    """The server requires credentials that it did not get."""
 
 
 class LoginRequired(Unauthorized):
-    """The server wants a login from a caller who is not at this machine."""
+    """The server requires a login from a caller who is not at this machine."""
 
 
 class Rejected(ToolError):
-    """An HTTP response that holds no MCP message."""
+    """The server sent an HTTP response that holds no MCP message."""
 
 
 def unreadable(cause: Exception) -> Disconnected:

@@ -1,4 +1,4 @@
-"""Finding out which era a server speaks, modern first, and asking to hear of its changes."""
+"""This module negotiates the protocol version with a server, and subscribes to its list changes."""
 
 import asyncio
 from contextlib import suppress
@@ -20,7 +20,10 @@ MAX_RELISTEN_SECONDS = 30
 
 
 async def negotiate(connection: Connection, patience: float | None = None) -> None:
-    """Some legacy servers ignore the modern opening, so it is given `patience` seconds."""
+    """Try the modern handshake, and fall back to the legacy one.
+
+    Some legacy servers ignore `server/discover`, so it is given only `patience` seconds.
+    """
     with suppress(TimeoutError):
         async with asyncio.timeout(patience):
             if await _discover(connection):
@@ -28,13 +31,13 @@ async def negotiate(connection: Connection, patience: float | None = None) -> No
     try:
         await initialize(connection)
     except ProtocolError:
-        # A modern server that was only slow to start refuses the legacy opening.
+        # A modern server that was merely slow to start refuses the legacy handshake.
         if not await _discover(connection):
             raise
 
 
 async def initialize(connection: Connection) -> None:
-    """Open a session in the legacy way."""
+    """Open a session with the legacy `initialize` handshake."""
     connection.version = ""
     connection.offered = connection.client.capabilities
     hello = {"protocolVersion": LEGACY[0], "capabilities": connection.offered, "clientInfo": CLIENT}

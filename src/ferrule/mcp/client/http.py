@@ -1,4 +1,4 @@
-"""The HTTP transports: Streamable HTTP in both eras, and the old one with its single event stream."""
+"""This module implements the HTTP transports: Streamable HTTP (modern and legacy) and the old HTTP+SSE."""
 
 import asyncio
 from abc import abstractmethod
@@ -49,7 +49,7 @@ class _HttpConnection(Connection):
     def __init__(self, url: str, headers: Headers, login: Login, client: Client) -> None:
         super().__init__(client)
         self._url, self._login = httpx2.URL(url), login
-        self._origin = _origin(self._url)  # Messages give no more than this: some paths are the secret.
+        self._origin = _origin(self._url)  # Errors show only the origin, because some URL paths are secret.
         self._http = http_client()
         self._http.timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         self._http.follow_redirects = True
@@ -81,7 +81,7 @@ class _HttpConnection(Connection):
     async def _open(
         self, method: str, url: httpx2.URL, headers: Headers, body: bytes | None = None
     ) -> AsyncIterator[httpx2.Response]:
-        """A response that is still to be read. What goes wrong meanwhile is a `ToolError`."""
+        """Send an HTTP request and yield its unread response. Failures are raised as `ToolError`."""
         request = self._http.build_request(method, url, headers=headers, content=body)
         try:
             response = await self._login.send(self._http, request)
@@ -100,14 +100,17 @@ class _HttpConnection(Connection):
         self.client.secrets.add(request.headers.get("authorization", ""))
 
     def _receive_event(self, event: httpx2.ServerSentEvent, stream: RequestId | None = None) -> None:
-        """Take an event's message. Other events, such as those that keep a stream alive, are passed over."""
+        """Handle the MCP message in an event. Other events, such as keep-alives, only count as noise."""
         if event.event == "message" and '"jsonrpc"' in event.data:
             self.receive(decode(event.data.encode()), stream)
         else:
             self.count_noise()
 
     async def _check_redirect(self, response: httpx2.Response) -> None:
-        """Headers hold credentials, so they stay on this origin. Other redirects would drop the body."""
+        """Refuse any redirect other than a 307 or 308 within the server's origin.
+
+        The headers hold credentials, which must stay on this origin. Other statuses would drop the body.
+        """
         if response.has_redirect_location and _origin(response.url) == self._origin:
             target = response.url.join(response.headers["location"])
             if response.status_code not in (307, 308) or _origin(target) != self._origin:
@@ -127,7 +130,7 @@ class _HttpConnection(Connection):
 
 
 class _Position:
-    """How far an event stream has got, to resume it from there."""
+    """A _Position records how far an event stream has been read, so that it can be resumed."""
 
     last_event = ""
     retry_seconds = 1.0
@@ -138,7 +141,7 @@ class StreamableConnection(_HttpConnection):
     _has_session_ended = False
 
     def send_cancellation(self, id: RequestId) -> None:
-        if self.version != MODERN:  # In the modern era, closing the response is the cancellation.
+        if self.version != MODERN:  # In the modern protocol, closing the response cancels the request.
             super().send_cancellation(id)
 
     def watch_session(self) -> None:
@@ -147,7 +150,7 @@ class StreamableConnection(_HttpConnection):
     async def close(self) -> None:
         try:
             if self._has_session_ended:
-                # Each call that is still on its way finds out for itself whether it was turned away.
+                # Each call in flight needs its own response to learn whether it was refused.
                 replies = [pending.reply for pending in self._pending.values() if pending.ctx]
                 if replies:
                     await asyncio.wait(replies, timeout=DRAIN_SECONDS)
@@ -226,7 +229,7 @@ class StreamableConnection(_HttpConnection):
             return False
         probe_answer = _message_in(probe_body)
         if probe_answer and (probe_answer.error or {}).get("code") == METHOD_NOT_FOUND:
-            return False  # The server has no ping, but it does have the session.
+            return False  # The server does not support ping, but it still has the session.
         self._end_session()
         if answer and probe_answer:
             return answer.error == probe_answer.error
@@ -265,7 +268,8 @@ class StreamableConnection(_HttpConnection):
                 await self._resume(position, None)
                 failures = 0
             except (Rejected, Unauthorized):
-                return  # It has no such stream, or the session is over, which the next call finds out.
+                # The server has no such stream, or the session has ended, which the next call detects.
+                return
             except ToolError:
                 failures = min(failures + 1, 10)
             delay = max(position.retry_seconds, MIN_RECONNECT_SECONDS) * 2**failures

@@ -1,4 +1,4 @@
-"""The user's proxy and certificate settings, for the servers that Ferrule starts or calls."""
+"""This module applies the user's proxy and certificate settings to servers that Ferrule starts or calls."""
 
 import os
 from collections.abc import Callable
@@ -22,13 +22,13 @@ _LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 
 
 def network_variables() -> dict[str, str]:
-    """Return the variables without which a program cannot reach the network from behind a proxy."""
+    """Return the proxy and certificate variables that a program needs to reach the network."""
     names = (*_PROXIES, *map(str.lower, _PROXIES), *_EXTRA_BUNDLES, *_TRUST_STORE, *_SWITCHES)
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def http_client() -> "httpx2.AsyncClient":
-    """Return a client that obeys those variables."""
+    """Return an HTTP client that follows the proxy and certificate variables."""
     import httpx2
 
     return _configured(httpx2.AsyncClient)
@@ -41,7 +41,7 @@ def blocking_http_client() -> "httpx2.Client":
 
 
 def _configured(client_type: Callable[..., ClientT]) -> ClientT:
-    """A proxy could not reach this machine, so loopback is left out."""
+    """Build an HTTP client. Loopback addresses bypass the proxy, which could not reach this machine."""
     import httpx2
 
     settings = tuple((name, os.environ.get(name, "")) for name in (*_TRUST_STORE, *_EXTRA_BUNDLES))
@@ -57,14 +57,14 @@ def _configured(client_type: Callable[..., ClientT]) -> ClientT:
 
 @cache
 def _ssl_context(settings: tuple[tuple[str, str], ...]) -> "SSLContext":
-    """Loading certificates takes milliseconds, so connections with the same settings share a context."""
+    """Return the SSL context for these settings. It is cached, as loading certificates takes milliseconds."""
     import httpx2
 
     name = "SSL_CERT_FILE"
     try:
         context = httpx2.create_ssl_context()
         for name, path in settings:
-            # Node, too, goes on when its file is missing.
+            # A missing bundle is skipped, as it is by Node.
             if name in _EXTRA_BUNDLES and os.path.isfile(path):
                 context.load_verify_locations(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Logging in to a remote server. The official SDK does the OAuth, and is imported only when one is needed."""
+"""This module logs in to a remote server with the official SDK's OAuth, which is imported on demand."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -31,7 +31,7 @@ class Settings(msgspec.Struct):
 
 
 class Login:
-    """A Login holds one user's OAuth tokens for a server. With `oauth=None`, they are sought at a 401.
+    """A Login holds one user's OAuth tokens for a server. With `oauth=None`, a 401 starts the login.
 
     Args:
         user: The id of a caller. None is the person at this machine, who logs in with its browser.
@@ -66,7 +66,7 @@ class Login:
         from mcp.client.oauth import OAuthError
 
         redirect_uri = self._settings.redirect_uri or ""
-        if LOGIN_PATH not in redirect_uri:  # Any other is for a login at this machine.
+        if LOGIN_PATH not in redirect_uri:  # Any other redirect URI is meant for a login at this machine.
             if public_url is None:
                 raise Unauthorized(
                     "wants each caller to log in, but Ferrule does not know its own address. Its operator "
@@ -83,7 +83,7 @@ class Login:
         return request.url
 
     async def finish(self, code: str) -> None:
-        """End a caller's login with the code that their browser showed. Raises `ToolError`."""
+        """Complete a caller's login with the code that their browser showed. Raises `ToolError`."""
         from mcp.client.oauth import OAuthError
 
         callback_url = await caller_logins.callback_for(code)
@@ -100,9 +100,10 @@ class Login:
     async def _send_with_token(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
         from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 
-        request.extensions["mcp.server_url"] = self._url  # The old transport posts to another path.
+        request.extensions["mcp.server_url"] = self._url  # The old SSE transport posts to a different path.
         if request.headers.get("mcp-method") == "subscriptions/listen":
-            request.extensions["mcp.message_kind"] = "background"  # No browser opens for this.
+            # A background request must not open a browser.
+            request.extensions["mcp.message_kind"] = "background"
         try:
             return await client.send(request, stream=True, auth=self.auth)
         except OAuthError as error:
@@ -113,7 +114,8 @@ class Login:
             advice = " If it takes a token, pass --header 'Authorization: Bearer ...'." * self._on_demand
             raise kind(f"wants a login, and OAuth failed: {str(error).removesuffix('.')}.{advice}") from None
         finally:
-            if self._user is None:  # Callers come and go, so only their own connections mask their tokens.
+            # Callers come and go, so their tokens are masked per connection and not process-wide.
+            if self._user is None:
                 secret(request.headers.get("authorization", "").removeprefix("Bearer "))
 
     def _prepare(self, settings: Settings) -> "UserAuth":
@@ -165,7 +167,7 @@ def _read_settings(given: Mapping[str, Any]) -> Settings:
     if settings.client_secret and not settings.client_id:
         raise SetupError("oauth: client_secret needs client_id.")
     if settings.client_secret and not settings.issuer:
-        # Were the server to name it, the server would choose who gets the client's credentials.
+        # If the server named the issuer, it could choose who gets the client's credentials.
         raise SetupError("oauth: client_secret needs issuer, the URL of the service that issued it.")
     secret(settings.client_secret or "")
     return settings
@@ -193,7 +195,10 @@ def _for_sdk(settings: Settings) -> "ServerSettings":
 
 
 def _steps_for(settings: Settings) -> "OAuthSteps | None":
-    """Hosts register a client by its id alone. It has no secret to lose, so any issuer may be told of it."""
+    """Return the OAuth steps for a client that has an id but no issuer, or None for any other.
+
+    Hosts configure a client by its id alone. It has no secret to leak, so any issuer may be given the id.
+    """
     from mcp.client.oauth import Discovery, OAuthSteps, RegisteredClient, StepContext
 
     client_id = settings.client_id or ""

@@ -1,4 +1,4 @@
-"""Putting a server's questions to the host of the call that they belong to."""
+"""This module relays a server's requests (elicitation, sampling and roots) to the host of the call."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ METHODS = ("elicitation/create", "sampling/createMessage", "roots/list")
 
 
 async def answer(method: str, params: Json, ctx: Context | None) -> Json:
-    """Raises `ProtocolError` or `ToolError`."""
+    """Return the response to a request from a server. Raises `ProtocolError` or `ToolError`."""
     if method == "ping":
         return {}
     if method not in METHODS:
@@ -28,9 +28,9 @@ async def answer(method: str, params: Json, ctx: Context | None) -> Json:
 
 
 def _completed(content: Json, schema: Json) -> Json:
-    """A form's answers with its defaults, and in its types: at a terminal, 7 is typed as text."""
+    """Return a form's answers with defaults added and types converted, since a terminal gives 7 as text."""
     fields = schema.get("properties", {}).items()
     content = {name: field["default"] for name, field in fields if "default" in field} | content
-    with suppress(ToolError):  # The server knows best what to do with an answer that does not fit.
+    with suppress(ToolError):  # The server decides what to do with an answer that does not fit.
         content = Validator(schema).accept(content)
     return content

@@ -1,4 +1,4 @@
-"""A server at a URL: its credentials, and the choice between the two HTTP transports."""
+"""This module connects to a server at a URL, and chooses between the two HTTP transports."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -12,7 +12,7 @@ from ferrule.mcp.client.oauth import Login
 
 
 class Remote:
-    """How to reach a server. With no `transport`, Streamable HTTP is tried first."""
+    """A Remote connects to a server at a URL. With no `transport`, Streamable HTTP is tried first."""
 
     def __init__(
         self, url: str, headers: Mapping[str, str], transport: Literal["http", "sse"] | None, login: Login

@@ -1,4 +1,4 @@
-"""Getting from a server's first answer to its last: through its questions, and to the end of its task."""
+"""This module follows a server's pages, input requests and tasks until it has the final result."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,7 +24,7 @@ CANCEL_SECONDS = 1
 
 
 class Pages(msgspec.Struct):
-    """Pages are the whole of one list."""
+    """Pages holds the items from all the pages of one list."""
 
     items: list[Json] = []
     seconds_fresh: float | None = None
@@ -32,7 +32,7 @@ class Pages(msgspec.Struct):
 
 
 async def all_pages(connection: Connection, method: str, key: str) -> Pages:
-    """Fetch a list to its end, within bounds. Raises `ProtocolError` or `ToolError`.
+    """Fetch all pages of a list, within size limits. Raises `ProtocolError` or `ToolError`.
 
     An empty cursor is valid, so it is tried. A server that meant it as the end refuses it, or starts again.
     """
@@ -69,7 +69,10 @@ async def all_pages(connection: Connection, method: str, key: str) -> Pages:
 
 
 async def final_result(request: Request, method: str, params: Json, ctx: Context | None) -> Json:
-    """Raises `ProtocolError` or `ToolError`."""
+    """Send a request, answer any input requests, wait for any task, and return the final result.
+
+    Raises `ProtocolError` or `ToolError`.
+    """
     result = await request(method, params)
     for _ in range(MAX_ROUNDS):
         kind = result.get("resultType")
@@ -83,7 +86,7 @@ async def final_result(request: Request, method: str, params: Json, ctx: Context
         if asked := result.get("inputRequests"):
             retry["inputResponses"] = await _answers(asked, ctx)
         else:
-            await asyncio.sleep(0.1)  # It asks for nothing but another try.
+            await asyncio.sleep(0.1)  # The server asks for no input, only for a retry.
         result = await request(method, params | retry)
     raise ToolError(f"still wants input after {MAX_ROUNDS} rounds.")
 
@@ -98,7 +101,10 @@ async def _answers(asked: Json, ctx: Context | None) -> Json:
 async def _with_task(
     request: Request, task: Json, ctx: Context, wait: Callable[[Request, Json, Context], Awaitable[Json]]
 ) -> Json:
-    """A task is meant to take long, so the call's timeout stands still and other calls may run."""
+    """Wait for a server's task, and cancel it if the call is cancelled or a question goes unanswered.
+
+    A task is expected to take long, so the call's timeout is paused and other calls may run.
+    """
     try:
         async with ctx.paused():
             return await wait(request, task, ctx)
@@ -117,7 +123,7 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
     handle, answered, said, polls = {"taskId": task["taskId"]}, set[str](), None, 0
     logged = 0
     while True:
-        # The first looks come sooner than the server asks, and the later ones at most once a second.
+        # The first polls come sooner than the server asks, and the later ones at most once a second.
         interval = max((task.get("pollIntervalMs") or 1000) / 1000, min(polls / 100, 1))
         await asyncio.sleep(min(interval, 0.05 * 2 ** min(polls, 12)))
         polls += 1
@@ -143,14 +149,17 @@ async def _poll(request: Request, task: Json, ctx: Context) -> Json:
 
 
 def _log_lines(task: Json) -> list[LogLine]:
-    """Those that a Ferrule server keeps of a task."""
+    """Return the log lines that a Ferrule server attaches to a task."""
     with suppress(KeyError, TypeError, msgspec.ValidationError):
         return msgspec.convert(task["_meta"][TASK_LOG_KEY], list[LogLine])
     return []
 
 
 async def _task_state(request: Request, handle: Json) -> Json:
-    """A task outlives a restart of its server, and asking after it again is harmless."""
+    """Fetch a task's state, and retry through outages.
+
+    A task can outlive a restart of its server, and asking again is harmless.
+    """
     try:
         async with asyncio.timeout(OUTAGE_SECONDS):
             while True:

@@ -1,4 +1,4 @@
-"""A server that is a child process."""
+"""This module implements the stdio transport, for a server that is a child process."""
 
 import asyncio
 import os
@@ -40,11 +40,11 @@ class Confinement(Protocol):
     ) -> Child: ...
 
     def explain(self, error_text: str) -> str:
-        """Return a note on what an error shows the sandbox to have blocked, or nothing."""
+        """Return a note on what the sandbox blocked, judging by an error's text, or an empty string."""
 
 
 class Program:
-    """A Program is how to start a server."""
+    """A Program starts a server as a child process and connects to it."""
 
     logs_in = logging_in = False
 
@@ -77,7 +77,7 @@ class Program:
 
 
 class _ServerProcess(Child):
-    """A server's process, which reports the end of its stdout as empty output."""
+    """A _ServerProcess is a child process that reports the end of its stdout as empty output."""
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
@@ -117,7 +117,7 @@ class StdioConnection(Connection):
 
     def send(self, message: Json, headers: Headers | None = None) -> None:
         self._unsent.append(encode(message))
-        # A write costs more than the rest of a call, so a busy server gets a burst in one.
+        # A write costs more than the rest of a call, so messages to a busy server are batched.
         if len(self._pending) <= BUSY_REQUESTS:
             self._flush()
         elif len(self._unsent) == 1:
@@ -131,7 +131,7 @@ class StdioConnection(Connection):
                 self.lose(Disconnected("has stopped reading its input."))
 
     def last_words(self) -> str:
-        # Masked before it is cut, so that the cut cannot leave half a secret.
+        # The text is masked before it is cut, so that the cut cannot leave half a secret.
         text = mask(self.client.secrets.hidden_in(self._said.decode(errors="replace")))
         text = text.strip()[-SHOWN_CHARACTERS:]
         if self._program.confinement and (note := self._program.confinement.explain(text)):
@@ -168,9 +168,9 @@ class StdioConnection(Connection):
             self._keep(data)
             return
         if not data:
-            # A server that is exiting closes it too, and its exit status says more.
+            # An exiting server also closes its stdout, so wait for its exit status, which says more.
             self._loop.call_later(EXIT_SECONDS, self._lose_to_closed_output)
-            data = b"\n"  # Its last line may have no end.
+            data = b"\n"  # The last line may lack a newline.
         for line in self._lines.feed(data):
             if isinstance(line, ProtocolError):
                 self._fail_request(line)
@@ -196,7 +196,7 @@ class StdioConnection(Connection):
             self._keep(line + b"\n")
 
     def _fail_request(self, error: ProtocolError) -> None:
-        """Fail the request that an answer was for, or else all that it could be for, so that none hangs."""
+        """Fail the request that an unreadable response was for, or all if that is unknown, so none hangs."""
         failure = unreadable(error)
         if error.id is None:
             self.fail_all(failure)

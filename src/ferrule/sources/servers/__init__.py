@@ -1,1 +1,1 @@
-"""MCP servers as skills."""
+"""This package turns MCP servers into skills."""

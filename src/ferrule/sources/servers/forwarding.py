@@ -1,4 +1,4 @@
-"""Taking a request to the right instance of a server, and bringing back its result or a clear error."""
+"""This module forwards a request to the right instance of a server, and reports failures clearly."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,27 +20,27 @@ from ferrule.sources.servers.login import log_in
 from ferrule.sources.servers.supervisor import Supervisor
 
 STALE_SECONDS = 1
-"""How long after the end of their lifetime a call has the lists fetched again."""
+"""A call triggers a refresh of the server's lists once they have been expired for this long."""
 
 
 class Request(Struct, frozen=True):
-    """A Request is what one call asks of a server, and how the answer is read."""
+    """A Request holds what one call sends to a server, and the function that reads the response."""
 
     method: str
     params: Json
     read: Callable[[Json], Result]
     headers: Headers | None = None
     tool: Json | None = None
-    """The definition that a `tools/call` was judged by."""
+    """The tool definition against which a `tools/call` request was authorized."""
 
 
 class Forwarder:
-    """A Forwarder makes the requests of one server's tools, resources and prompts."""
+    """A Forwarder sends the requests for one server's tools, resources and prompts."""
 
     def __init__(self, name: str, instances: Instances) -> None:
         self.login_tool_name = legal_name(f"{name}__ferrule_login")
         self.definitions: dict[str, list[Json]] = {}
-        """Those of the tools that are offered now, by the server's names for them."""
+        """The definitions of the tools that are offered now, keyed by the server's own tool names."""
         self._name = name
         self._instances = instances
 
@@ -57,7 +57,7 @@ class Forwarder:
             return await confinement.follow(exchange, ctx.tainted, is_read_only)
 
     async def finish_login(self, code: str, ctx: Context) -> None:
-        """End a caller's login with the code that their browser showed. Raises `ToolError`."""
+        """Complete a caller's login with the code that their browser showed. Raises `ToolError`."""
         if login := self._instance_for(ctx).launch.login:
             try:
                 await login.finish(code)
@@ -95,7 +95,7 @@ class Forwarder:
     async def _send(
         self, supervisor: Supervisor, request: Request, ctx: Context, method: str, params: Json
     ) -> Json:
-        """Send a message, and a second time only if the server is known not to have taken it."""
+        """Send a request, and retry it once only if the server is known not to have accepted it."""
 
         async def attempt() -> Json:
             connection = await supervisor.connected()
@@ -115,15 +115,19 @@ class Forwarder:
         return await attempt()
 
     def _check_unchanged(self, supervisor: Supervisor, tool: Json) -> None:
-        """A call is judged by one definition, and may then wait for a person, a lock or a restart."""
+        """Raise `ToolError` if the tool's definition has changed since the call was authorized.
+
+        It can change while the call waits for a person, a lock or a restart.
+        """
         is_offered = tool in self.definitions.get(tool["name"], ())
-        # A caller's own instance may word a tool in its own way, but the hints decided the verdict.
+        # A caller's own instance may describe a tool differently. Its hints must be the same, because the
+        # policy's decision was based on them.
         has_same_hints = tool.get("annotations") in supervisor.hints.get(tool["name"], ())
         if not (is_offered and has_same_hints):
             raise ToolError("now has this tool changed or gone, so the call was not made.")
 
     def _named(self, error: ToolError) -> ToolError:
-        """Make a whole sentence of an error of the client, whose text follows the server's name."""
+        """Return a client error with the server's name put in front, which completes its sentence."""
         message = f"The server {self._name!r} {error}"
         if isinstance(error, Disconnected) and not isinstance(error, Undelivered):
             message += "\nThe call was not repeated. It may have taken effect."

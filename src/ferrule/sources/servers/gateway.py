@@ -1,4 +1,4 @@
-"""What a server lists, as a skill's tools, resources and prompts, whose handlers call that server."""
+"""This module exposes a server's tools, resources and prompts as a skill that forwards to the server."""
 
 from collections.abc import Callable
 from functools import partial
@@ -31,10 +31,10 @@ _URI_SCHEMA = {"properties": {"uri": {"type": "string"}}}
 
 
 class Gateway(Skill):
-    """A Gateway is a skill that is filled from a server, for as long as it is open.
+    """A Gateway is a skill whose items come from an MCP server for as long as the skill is open.
 
     Args:
-        tool_options: For each of its tools.
+        tool_options: The options that each of its tools is built with.
     """
 
     def __init__(
@@ -126,7 +126,10 @@ class Gateway(Skill):
         return resource
 
     def _linked_resources(self) -> UnlistedResources:
-        """A server may link to what it does not list. What it does list keeps its own rules and pins."""
+        """Return the resource that serves the URIs which the server links to but does not list.
+
+        Listed URIs are excluded, so that they keep their own rules and pins.
+        """
         name = legal_name(f"{self.name}__linked_resource")
         tool = objects.reader_from({"name": name}, name, self._read, _URI_SCHEMA, **self._tool_options)
         resource = UnlistedResources(tool, lambda uri: uri in self._links and not self._is_listed(uri))
@@ -152,7 +155,7 @@ class Gateway(Skill):
         async def call(arguments: Json, ctx: Context) -> Result:
             if arguments.get("code"):
                 await self._forwarder.finish_login(arguments["code"], ctx)
-            # Any request will begin a login, if there is none yet.
+            # Any request begins a login if the caller has not logged in yet.
             await self._forward(Request("tools/list", {}, lambda response: Result()), ctx)
             return Result(f"{self.name} is connected, and its tools can be called.")
 
@@ -194,7 +197,7 @@ class Gateway(Skill):
 
 
 def _unlisted_pages(tools: list[Tool], resources: list[Offer]) -> list[Offer]:
-    """A server need not list the pages of its tools."""
+    """Return offers for the tools' MCP Apps pages that are not listed, since a server need not list them."""
     listed_uris = {str(as_table(offer.definition).get("uri")) for offer in resources}
     pages: dict[str, Offer] = {}
     for tool in tools:

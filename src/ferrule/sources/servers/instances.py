@@ -1,4 +1,4 @@
-"""The instances of one server: the main one, and those that single callers or hosts have to themselves."""
+"""This module manages a server's instances: the main one, and those for a single caller or host."""
 
 import asyncio
 import sys
@@ -27,14 +27,14 @@ from ferrule.sources.servers.supervisor import Supervisor
 
 WAIT_SECONDS = 10
 FIRST_LIST_SECONDS = 2
-"""How long after its start a host's list waits for a server that has never been listed."""
+"""A host's list request waits until this long after the start of a server that has never been listed."""
 MOMENT_SECONDS = 0.5
 MAX_HOST_INSTANCES = 8
 _LOCAL = Caller()
 
 
 class Options(Struct, frozen=True):
-    """Options are the arguments of `mcp_server` that say how its instances run."""
+    """Options holds the arguments of `mcp_server` that control how its instances run."""
 
     timeout: float
     wait: float | None
@@ -44,10 +44,10 @@ class Options(Struct, frozen=True):
 
 
 class Instances:
-    """Instances decide which process or session of a server a request goes to. They are a skill's `Upstream`.
+    """Instances routes each request to a process or session of a server. It is a skill's `Upstream`.
 
-    The main instance starts with the skill, and serves the person at this machine. A caller with a name
-    has one from the pool. Behind auth every caller has a name, so the main one only runs to be listed.
+    The main instance starts with the skill, and serves the local user. An identified caller gets an
+    instance from the pool. Behind auth every caller is identified, so the main one only runs to be listed.
 
     A legacy server learns its client's capabilities once. The main instance takes those of the first host
     that calls, and a host with other capabilities gets an instance beside it.
@@ -98,7 +98,10 @@ class Instances:
             await self._memory.flush()
 
     async def ready(self) -> None:
-        """A Python program expects the tools once its runtime is open. A host would give up on Ferrule."""
+        """Wait for the server to start, unless Ferrule is serving MCP hosts.
+
+        A Python program expects the tools once its runtime is open, but a host would time out.
+        """
         if not self._expects_hosts:
             await self.started()
 
@@ -126,7 +129,7 @@ class Instances:
 
         async def wait() -> None:
             await _until_listed(supervisor, self._patience(supervisor, purpose))
-            # It may have turned out that only the caller's own instance can be listed.
+            # The wait may have shown that only the caller's own instance can be listed.
             own = self._supervisor_to_list(caller, capabilities, purpose) if self.is_own(caller) else None
             if own and own is not supervisor:
                 await _until_listed(own, self._patience(own, purpose))
@@ -157,7 +160,7 @@ class Instances:
         return self._only_lists or (caller.id != _LOCAL.id and not self._options.shared)
 
     def for_call(self, caller: Caller, capabilities: Json) -> Supervisor:
-        """Return the instance for a call, which this starts if need be. Raises `ToolError`."""
+        """Return the instance for a call, and start it if necessary. Raises `ToolError`."""
         if not self._is_open:
             raise ToolError("is not running.")
         if self.is_own(caller):
@@ -180,7 +183,7 @@ class Instances:
             capabilities = PYTHON_PROGRAM
         elif self._has_auth or self._options.shared:
             capabilities = ANY_HOST
-        else:  # The next host is mostly the last one again, and then the server need not start twice.
+        else:  # The next host is usually the same as the last, and then the server need not start twice.
             capabilities = self._remembered.capabilities if self._remembered else {}
         try:
             if self._only_lists:
@@ -201,7 +204,8 @@ class Instances:
             main.listing = self._remembered.listing
             try:
                 self.offers.set_common([main.listing])
-            except SetupError:  # It clashes with another skill by now, which the server's own list will show.
+            # The cached list now clashes with another skill. The live list will report that.
+            except SetupError:
                 main.listing = Listing()
 
     async def _stop_once_listed(self) -> None:
@@ -214,7 +218,7 @@ class Instances:
             await asyncio.sleep(1)
 
     def _depends_on_caller(self, main: Supervisor) -> bool:
-        """Return whether the instance that only lists has failed for want of a real caller."""
+        """Return whether the listing-only instance failed because it needs a real caller."""
         if not (self._only_lists and main.error):
             return False
         return isinstance(main.error, LoginRequired) or bool(self._placeholders)
@@ -228,12 +232,12 @@ class Instances:
             elif user is not None:
                 self._callers_instance_changed(user, supervisor)
 
-        # What changes in one caller's instance is no business of another's.
+        # Resource updates from one caller's instance must not reach other callers.
         updates = self.updates if user is None else Updates()
         return Supervisor(self._skill.name, launch, capabilities, self._options.timeout, updates, on_change)
 
     def _for_caller(self, caller: Caller, capabilities: Json) -> Supervisor:
-        if caller.id == STAND_IN:  # Everybody is shown what that instance lists.
+        if caller.id == STAND_IN:  # This id belongs to the listing-only instance, whose lists everybody sees.
             raise ToolError(f"keeps the name {STAND_IN!r} for Ferrule's own use.")
         values = values_of(caller, self._placeholders)
         key = (caller.id, *values.values())
@@ -271,7 +275,7 @@ class Instances:
             if needs_own_list and purpose != "opening" and not self.offers.knows(caller.id):
                 return self._for_caller(caller, capabilities)
         except ToolError:
-            return None  # A call will say why.
+            return None  # The error is reported when a tool is called.
         return self._main
 
     def _patience(self, supervisor: Supervisor, purpose: Purpose) -> float:
@@ -302,7 +306,7 @@ class Instances:
 
     def _callers_instance_changed(self, caller_id: str, supervisor: Supervisor) -> None:
         if _is_broken(supervisor):
-            # The rest is its stderr, which may hold what the caller did.
+            # The other lines are the server's stderr, which may reveal what the caller did.
             self._last_error = _first_line(supervisor.failure)
             log.warning("%s, for %s: %s", self._skill.name, caller_id, self._last_error)
         elif isinstance(supervisor.error, LoginRequired):
@@ -313,7 +317,7 @@ class Instances:
     def _report(self, failure: str | None) -> None:
         previous = self._skill.failure
         if failure is None and self._main and not self._main.live and not self._main.error:
-            return  # It has listed its tools, and is about to be live.
+            return  # The server has listed its tools, and is about to be live.
         if self._is_announced and _first_line(failure) != _first_line(previous):
             log.warning("%s: %s", self._skill.name, failure or "The server is ready.")
         self._skill.failure = failure
@@ -327,7 +331,7 @@ async def _until_listed(supervisor: Supervisor, seconds: float) -> None:
 
 
 def _is_broken(supervisor: Supervisor) -> bool:
-    """One caller's missing login says nothing about the server."""
+    """Return whether an instance has failed for a reason other than one caller's missing credentials."""
     return supervisor.error is not None and not isinstance(supervisor.error, Unauthorized)
 
 

@@ -1,4 +1,4 @@
-"""The tools, resources and prompts of a server, where they differ from those of a Python skill."""
+"""This module defines how a server's tools, resources and prompts differ from those of a Python skill."""
 
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
@@ -14,11 +14,11 @@ from ferrule.sources.servers.loose_schemas import loose_validator
 MAX_LINKS, MAX_LINKING_CALLERS = 1000, 1000
 MAX_LINK_LENGTH = 4000
 Complete = Callable[[str, Json, Context], Awaitable[Result]]
-"""A Complete takes the name of an argument, what is typed with the other arguments, and the context."""
+"""A Complete asks a server for completions, given an argument's name, the input so far and the context."""
 
 
 class ServerTool(Tool):
-    """A ServerTool is listed with its server's own schemas, and is checked by what is valid in them."""
+    """A ServerTool lists its server's schemas unchanged, and validates against their valid parts."""
 
     @cached_property
     def validator(self) -> Validator:
@@ -30,7 +30,7 @@ class ServerTool(Tool):
 
 
 class ServerResource(Resource):
-    """A ServerResource has its variables completed by the instance of whoever asks."""
+    """A ServerResource gets completions for its variables from the caller's instance of the server."""
 
     ask_server: Complete | None = None
 
@@ -39,7 +39,7 @@ class ServerResource(Resource):
 
 
 class ServerPrompt(Prompt):
-    """A ServerPrompt has its arguments completed by the instance of whoever asks."""
+    """A ServerPrompt gets completions for its arguments from the caller's instance of the server."""
 
     ask_server: Complete | None = None
 
@@ -48,7 +48,7 @@ class ServerPrompt(Prompt):
 
 
 class Links:
-    """Links are the latest URIs that a server's results have pointed to, for each caller."""
+    """Links holds, for each caller, the most recent URIs that a server's results linked to."""
 
     def __init__(self) -> None:
         self._by_caller: dict[str, dict[str, None]] = {}

@@ -1,4 +1,4 @@
-"""A server's settings, and the endpoint that they give for one caller."""
+"""This module holds a server's settings, and builds an endpoint from them for one caller."""
 
 import os
 import re
@@ -27,10 +27,10 @@ HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 class Endpoint(Protocol):
-    """An Endpoint is how to start or reach a server."""
+    """An Endpoint starts or reaches a server, and opens connections to it."""
 
     connection: Connection | None
-    """The latest, also one that is still opening or that failed to."""
+    """The most recent connection, even if it is still opening or failed to open."""
 
     @property
     def logs_in(self) -> bool: ...
@@ -42,7 +42,7 @@ class Endpoint(Protocol):
 
 
 class Launch(Struct, frozen=True):
-    """A Launch is what one instance of a server has to itself."""
+    """A Launch holds the endpoint, credentials, sandbox and login of one instance of a server."""
 
     endpoint: Endpoint
     credentials: Credentials
@@ -51,7 +51,7 @@ class Launch(Struct, frozen=True):
 
 
 class LocalServer(Struct, frozen=True):
-    """A LocalServer is a program to start."""
+    """A LocalServer holds the settings of a server that runs as a child process."""
 
     name: str
     command: list[str]
@@ -64,11 +64,11 @@ class LocalServer(Struct, frozen=True):
         return placeholders_in([*self.command[1:], *self.env.values(), *paths])
 
     def identity(self) -> str:
-        """Return a hash of all that decides which server this is."""
+        """Return a hash of the settings that identify this server."""
         return digest([self.command, self.env, str((self.cwd or Path()).absolute()), self.sandbox])
 
     def launch(self, values: Values, user: str | None) -> Launch:
-        """Return the launch for a caller's id, or for the person at this machine. Raises `ToolError`."""
+        """Return the launch for a caller's id, or for the local user if it is None. Raises `ToolError`."""
         from ferrule.mcp.client.stdio import Program
 
         program, *arguments = self.command
@@ -77,7 +77,7 @@ class LocalServer(Struct, frozen=True):
         confinement = None
         if self.sandbox is None:
             env = network_variables() | env
-        else:  # A sandbox has a proxy of its own.
+        else:  # A sandbox has its own proxy, so it does not get the user's network variables.
             confinement = self._confinement(self.sandbox, values, user)
         credentials = Credentials([*env.items(), *flags_in(command), *(("", word) for word in command)])
         return Launch(Program(command, env, self.cwd, confinement), credentials, confinement)
@@ -90,7 +90,8 @@ class LocalServer(Struct, frozen=True):
         write = tuple(filled(path, values, is_path=True) for path in sandbox.write)
         try:
             for template, path in zip(sandbox.write, write, strict=True):
-                # A sandbox makes a missing folder, but it would take one named ann@example.com for a file.
+                # A sandbox creates missing folders, but it would mistake a name like ann@example.com for a
+                # file.
                 plain_path = filled(template, dict.fromkeys(values, STAND_IN))
                 if path != template and not Path(plain_path).suffix:
                     os.makedirs(os.path.join(folder, os.path.expanduser(path)), exist_ok=True)
@@ -102,7 +103,7 @@ class LocalServer(Struct, frozen=True):
 
 
 class RemoteServer(Struct, frozen=True):
-    """A RemoteServer is a URL to call."""
+    """A RemoteServer holds the settings of a server that is reached at a URL."""
 
     url: str
     headers: dict[str, str]
@@ -138,5 +139,6 @@ def flags_in(command: list[str]) -> Iterator[tuple[str, str]]:
         if word.startswith("-"):
             flag, _, value = word.partition("=")
             yield flag, value or following
-        elif setting := re.fullmatch(r"([\w-]+)(?:=|: ?)(.+)", word):  # As docker and mcp-remote take them.
+        # Docker and mcp-remote take settings in these forms.
+        elif setting := re.fullmatch(r"([\w-]+)(?:=|: ?)(.+)", word):
             yield setting[1], setting[2]

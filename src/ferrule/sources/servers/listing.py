@@ -1,4 +1,4 @@
-"""What a server offers, and the copy of that which is kept from one start of Ferrule to the next."""
+"""This module defines a server's listing, and caches it on disk between runs of Ferrule."""
 
 import asyncio
 from contextlib import suppress
@@ -19,7 +19,7 @@ class Listing(Struct, frozen=True):
 
     lists: dict[str, list[Any]] = {}
     unlisted: dict[str, str] = {}
-    """Why a list could not be had, by its method."""
+    """The reason why each list could not be fetched, keyed by the list's method."""
     instructions: str = ""
     is_modern: bool = False
     can_complete: bool = False
@@ -27,14 +27,14 @@ class Listing(Struct, frozen=True):
 
 
 class Remembered(Struct, frozen=True):
-    """A Remembered is a server's last listing, and the capabilities of the host that it was for."""
+    """A Remembered holds a server's last listing, and the capabilities of the host it was fetched for."""
 
     listing: Listing
     capabilities: Json
 
 
 class Memory:
-    """A Memory is the file for one server. It is only a cache, so a fault in it never costs more than it."""
+    """A Memory is the file that caches one server's listing. Read and write failures are ignored."""
 
     def __init__(self, identity: str) -> None:
         self._identity = identity

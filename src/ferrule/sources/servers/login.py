@@ -1,4 +1,4 @@
-"""Having a caller log in to a remote server, through their host."""
+"""This module logs a caller in to a remote server through the caller's host."""
 
 import os
 
@@ -15,7 +15,7 @@ LOGIN_SCHEMA = {
 
 
 async def log_in(login: Login, server: str, login_tool: str, public_url: str | None, ctx: Context) -> None:
-    """Send the caller to the login page, and ask for the code that it ends with. Raises `ToolError`."""
+    """Send the caller to the login page, and ask for the code shown at the end. Raises `ToolError`."""
     link = await login.begin(public_url)
     finish = f"call {login_tool} with the code that the page shows at the end"
     if "url" not in as_table(ctx.capabilities.get("elicitation")):

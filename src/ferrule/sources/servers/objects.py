@@ -1,4 +1,4 @@
-"""The protocol's objects, as another server wrote them, read into Ferrule's own."""
+"""This module converts the MCP objects that another server sends into Ferrule's own types."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 def imported(
     listed: list[Any], kind: str, prefix: str, build: Callable[[Json, str], ItemT], problems: list[str]
 ) -> Iterator[ItemT]:
-    """What `build` makes of each definition and its legal name. What is left out is added to `problems`."""
+    """Yield `build(definition, legal name)` for each definition, and add any failures to `problems`."""
     named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
     if len(named) < len(listed):
         problems.append(f"{len(listed) - len(named)} of its {kind} have no name, and are left out.")
@@ -35,7 +35,8 @@ def imported(
     for definition in named:
         own = definition["name"]
         name = legal_name(prefix + own)
-        # `a.b` and `a_b` are two tools upstream. The one that had to be respelt gives way.
+        # `a.b` and `a_b` are different tools upstream but have the same legal name. The one whose spelling
+        # had to change gets a distinct name.
         if takers[name] > 1 and name != (prefix and legal_name(prefix)) + own:
             name = distinct_name(name, own)
         try:
@@ -46,7 +47,7 @@ def imported(
 
 
 def fill(skill: Skill, items: list[Item], problems: list[str]) -> None:
-    """Replace all that a skill has. One clash of names does not cost the rest."""
+    """Replace all of a skill's items. An item whose name clashes is left out, and the rest are kept."""
     try:
         skill.replace_all(items)
     except DefinitionError:
@@ -59,7 +60,10 @@ def fill(skill: Skill, items: list[Item], problems: list[str]) -> None:
 
 
 def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> Tool:
-    """An MCP tool object as a tool. A missing hint is taken at its worst. Raises `DefinitionError`."""
+    """Convert an MCP tool definition to a `Tool`. Raises `DefinitionError`.
+
+    A missing hint is assumed to have its least safe value.
+    """
     hints = _object(definition, "annotations")
     read_only, is_open = hints.get("readOnlyHint") is True, hints.get("openWorldHint") is not False
     schema = {"type": "object"} | _object(definition, "inputSchema")
@@ -82,7 +86,10 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
 
 
 def reader_from(definition: Json, name: str, handler: Handler, schema: Json, **options: Any) -> Tool:
-    """The tool behind a resource or a prompt. Neither can say that it is closed to the outside world."""
+    """Return the read-only tool that reads a resource or gets a prompt.
+
+    It is open-world by default, because MCP gives resources and prompts no hint to say otherwise.
+    """
     tool = tool_from(definition | {"annotations": None, "inputSchema": schema}, name, handler, **options)
     return tool.replace(read_only=True, concurrency_safe=True, extra=_extra(definition))
 
@@ -99,7 +106,10 @@ def prompt_schema(definition: Json) -> Json:
 
 
 def checked_headers(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
-    """The arguments to mirror in headers. A client must drop a tool that declares them wrongly."""
+    """Return the arguments to mirror in headers. Raises `DefinitionError` if one is declared wrongly.
+
+    MCP requires a client to drop such a tool.
+    """
     found = [*mirrored(schema)]
     names = {name.lower() for name, _ in found if HEADER_NAME.fullmatch(name)}
     fields = [
@@ -139,7 +149,7 @@ def part_from(part: Any) -> Part:
     try:
         return msgspec.convert(part, _PARTS[part["type"]])
     except (msgspec.ValidationError, KeyError, TypeError):
-        return Text(to_text(part))  # The call has run, so a part of an unknown kind must not lose its result.
+        return Text(to_text(part))  # The call has already run, so an unknown content type is kept as text.
 
 
 def _extra(definition: Json) -> Json:
@@ -148,7 +158,7 @@ def _extra(definition: Json) -> Json:
 
 
 def _object(owner: Json, key: str) -> Json:
-    """A field that is an object. Many servers write null for what they leave out."""
+    """Return a field that must be an object, without the nulls that many servers write for absent values."""
     value = owner.get(key) or {}
     if not isinstance(value, dict):
         raise DefinitionError(f"Its {key}", ["it must be an object"])

@@ -1,4 +1,4 @@
-"""What a server's instances offer, as one list in which each definition knows who may see it."""
+"""This module merges the lists of a server's instances, and records who may see each definition."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,7 +10,7 @@ from ferrule.core.data import as_table, to_text
 from ferrule.sources.servers.listing import Listing
 
 MAX_CALLERS = 1000
-"""For how many callers the lists of their own instances are kept, also once those have stopped."""
+"""The lists of this many callers' own instances are kept, even after those instances have stopped."""
 
 
 class Offer(Struct):
@@ -18,11 +18,11 @@ class Offer(Struct):
 
     definition: Any
     callers: set[str] | None = None
-    """The callers whose own instances have it. None is everybody."""
+    """The callers whose own instances offer this definition. None means that everybody may see it."""
 
 
 class Offers:
-    """Offers join the common listing with what the instance of each caller has beyond that.
+    """Offers merges the common listing with the extra definitions of each caller's own instance.
 
     A name has one definition. Unless that is a common one, it is shown only to the callers whose own
     instances gave exactly that definition, since it may tell of their data.
@@ -38,7 +38,7 @@ class Offers:
         return caller_id in self._own
 
     def set_common(self, listings: list[Listing]) -> None:
-        """The first listing is the main instance's. The others add to it."""
+        """Merge listings into the common one. The first is the main instance's, and the others add to it."""
         common = listings[0]
         for listing in listings[1:]:
             lists = dict(common.lists)
@@ -69,7 +69,7 @@ class Offers:
             self._publish()
 
     def features(self) -> Listing:
-        """Return a listing that says what the server can do, also if only its callers could list it."""
+        """Return a listing that shows the server's features. It is a caller's if the common one is empty."""
         return self.common if self.common.lists else next(iter(self._own.values()), self.common)
 
     def of_kind(self, kind: str) -> list[Offer]:

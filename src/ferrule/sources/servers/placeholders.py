@@ -1,4 +1,4 @@
-"""`${caller.id}` and the caller's claims, in the settings of a server that runs for each caller."""
+"""This module fills in `${caller.id}` and the caller's claims in the settings of a per-caller server."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,10 +8,10 @@ from ferrule.core.errors import ToolError
 from ferrule.core.verdict import Caller
 
 STAND_IN = "_listing"
-"""The value of every placeholder in the instance that runs only to be listed."""
+"""Every placeholder has this value in the instance that runs only to be listed."""
 
 Values = Mapping[str, str]
-"""A caller's text for each placeholder, by what follows `caller.`."""
+"""Values maps each placeholder's name (the part after `caller.`) to one caller's value."""
 
 _PLACEHOLDER = re.compile(r"\$\{caller\.([^{}]*)\}")
 _NAME = re.compile(r"id|email|claims\..+")
@@ -23,7 +23,7 @@ def placeholders_in(texts: Iterable[str]) -> list[str]:
 
 
 def unknown_placeholders(names: Iterable[str]) -> list[str]:
-    """Return a problem for each name that no caller has."""
+    """Return an error message for each name that is not a valid placeholder."""
     return [
         f"${{caller.{name}}} is none of ${{caller.id}}, ${{caller.email}} and ${{caller.claims.NAME}}"
         for name in names
@@ -70,5 +70,5 @@ def filled_argument(text: str, values: Values) -> str:
 
 
 def _as_file_name(value: str) -> str:
-    """Percent-encode what would lead elsewhere. Different values stay different."""
+    """Percent-encode the characters that could lead out of a folder. Different values stay different."""
     return re.sub(r"[%/\\]|^[.~]", lambda match: f"%{ord(match[0]):02X}", value)

@@ -1,4 +1,4 @@
-"""The instances that callers have to themselves, which stop when they are idle and are capped."""
+"""This module limits the number of per-caller server instances, and stops those that are idle."""
 
 import asyncio
 from collections import Counter
@@ -19,7 +19,7 @@ class Pool:
         self._keys: dict[Supervisor, Hashable] = {}
         self._calls: Counter[Supervisor] = Counter()
         self._timers: dict[Supervisor, asyncio.TimerHandle] = {}
-        """One for each instance that has no call, the longest idle first."""
+        """The stop timer of each idle instance, with the longest idle first."""
         self._stopping: dict[Hashable, asyncio.Task[None]] = {}
 
     def supervisors(self) -> list[Supervisor]:
@@ -29,12 +29,13 @@ class Pool:
         return self._supervisors.get(key)
 
     def add(self, key: Hashable, build: Callable[[], Supervisor]) -> Supervisor:
-        """Start an instance, in place of the longest idle if the pool is full. Raises `ToolError`."""
+        """Start an instance. If the pool is full, stop the longest idle one first. Raises `ToolError`."""
         is_full = len(self._supervisors) >= self._capacity
         if is_full and not self._timers:
             raise ToolError(f"is busy for {self._capacity} other callers, its max_instances. Try again soon.")
         supervisor = build()
-        # The caller's last instance may still hold their files, and a full pool has no room for one more.
+        # The new instance waits for the caller's previous one to stop, since that may still hold their files.
+        # In a full pool it also waits for the instance that it replaces.
         predecessors = [self._stopping[key]] if key in self._stopping else []
         if is_full:
             predecessors.append(self._retire(next(iter(self._timers))))
@@ -46,7 +47,7 @@ class Pool:
 
     @contextmanager
     def using(self, supervisor: Supervisor) -> Iterator[None]:
-        """Keep an instance for the length of a call. One that is not the pool's needs no keeping."""
+        """Keep an instance running during a call. This has no effect on an instance outside the pool."""
         if timer := self._timers.pop(supervisor, None):
             timer.cancel()
         self._calls[supervisor] += 1

@@ -1,4 +1,7 @@
-"""A saved `{"tools": [...]}` list, which can be listed, searched, checked and exported, and not called."""
+"""This module loads a saved `{"tools": [...]}` list.
+
+Its tools can be listed, searched, checked and exported, but not called.
+"""
 
 from typing import Any, NoReturn
 

@@ -1,4 +1,4 @@
-"""Any MCP server as a skill: a program to start, or a URL."""
+"""This module defines `mcp_server`, which turns a local or remote MCP server into a skill."""
 
 import os
 import re
@@ -38,18 +38,18 @@ def mcp_server(
     idle: float = 900,
     max_instances: int = 256,
 ) -> Skill:
-    """A skill whose tools, resources and prompts are a server's. The server starts when a runtime opens it.
+    """Return a skill with a server's tools, resources and prompts. It starts when a runtime opens it.
 
     Args:
         name: The prefix of its tools' names. A URL will do, and then the name is taken from its host.
         command: The program and its arguments. Text is split into words, and no shell is involved.
         env: What the program gets beyond a minimal environment.
-        transport: Left out, Streamable HTTP is tried, and then the old SSE transport.
-        oauth: Settings for a login, or False for none. Left out, a login follows a 401.
+        transport: By default Streamable HTTP is tried, and then the old SSE transport.
+        oauth: Settings for a login, or False for none. By default a login starts when the server sends 401.
         sandbox: The paths and hosts that the program gets, and nothing else.
         timeout: Seconds for one call.
-        wait: Seconds for which the server's start is waited for. A later one joins by itself. Left out,
-            a Python program waits 10, and an MCP host's first list 2.
+        wait: Seconds to wait for the server to start. A slower server's tools are added once it is ready.
+            By default a Python program waits 10 seconds, and an MCP host's first list waits 2.
         shared: All callers use one process or session. Otherwise each caller with a name has their own.
         idle: Seconds without a call after which a caller's own instance stops.
         max_instances: How many callers can have an instance at once.
@@ -82,7 +82,7 @@ def mcp_server(
     if url is not None:
         from ferrule.mcp.client.oauth import Login
 
-        Login(url, oauth)  # This checks the settings now, and not at the first request.
+        Login(url, oauth)  # This checks the settings now instead of at the first request.
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
     name = name or (name_from_url(url) if url else "")
     gateway = Gateway(name, server, options, timeout=timeout, folder=folder, **_trust(server))
@@ -100,10 +100,10 @@ def _sandbox(label: str, table: Sandbox | Mapping[str, Any]) -> Sandbox:
 
 
 def _trust(server: LocalServer | RemoteServer) -> dict[str, Any]:
-    """Return the options of its tools that follow from what a server can reach, whatever its hints say."""
-    if isinstance(server, RemoteServer):  # It knows the user only by credentials.
+    """Return the tool options that follow from what a server can reach, regardless of its hints."""
+    if isinstance(server, RemoteServer):  # A remote server knows the user only through credentials.
         return {"private": bool(server.headers) or mask(server.url) != server.url}
-    if server.sandbox is None:  # It can read whatever the user can.
+    if server.sandbox is None:  # An unconfined server can read whatever the user can.
         return {"private": True}
     from ferrule.workspace.confinement import trust_flags
 
@@ -112,13 +112,19 @@ def _trust(server: LocalServer | RemoteServer) -> dict[str, Any]:
 
 
 def _as_found_from(folder: str, word: str) -> str:
-    """`python server.py` is another program in another folder."""
+    """Return a word of a command as a full path if it names something in `folder`, or else unchanged.
+
+    This tells servers apart: `python server.py` is a different program in a different folder.
+    """
     path = os.path.join(folder, word)
     return os.path.normpath(path) if os.path.exists(path) else word
 
 
 def name_from_url(url: str) -> str:
-    """`linear` for https://mcp.linear.app/mcp, and `local_8000` for a port of this machine."""
+    """Derive a server's name from its URL.
+
+    For example, https://mcp.linear.app/mcp gives `linear`, and http://localhost:8000 gives `local_8000`.
+    """
     parts = urlsplit(url)
     host = parts.hostname or ""
     if host in ("localhost", "127.0.0.1", "::1"):

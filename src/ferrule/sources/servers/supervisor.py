@@ -1,4 +1,4 @@
-"""Keeping one instance of a server connected: started in the background, listed, and restarted."""
+"""This module keeps one instance of a server connected: it starts, lists and restarts the instance."""
 
 import asyncio
 import math
@@ -22,7 +22,7 @@ from ferrule.sources.servers.launch import Launch
 from ferrule.sources.servers.listing import Listing
 
 START_SECONDS = 600
-"""A first start may download the server, or wait for a login."""
+"""The limit is long because a first start may download the server or wait for a login."""
 LIST_SECONDS = 60
 BACK_OFF = (0, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 BACK_OFF_FOR_A_CALL = 1
@@ -42,7 +42,7 @@ class Supervisor:
     """A Supervisor runs one instance of a server: one process, or one session with a remote one.
 
     Args:
-        timeout: Seconds for one call. A server that is silent for longer than that may be wedged.
+        timeout: Seconds for one call. A server that is silent for longer than that may have hung.
         on_change: Called when the listing or the failure has changed.
     """
 
@@ -60,12 +60,12 @@ class Supervisor:
         self.client = Client(capabilities, launch.credentials)
         self.listing = Listing()
         self.hints: dict[str, list[Any]] = {}
-        """The annotations of this instance's tools, by name."""
+        """The annotations of this instance's tools, keyed by tool name."""
         self.live: Connection | None = None
         self.error: Exception | None = None
-        """Why the server is not live, unless it is just starting."""
+        """The reason why the server is not live. It is None while the server is first starting."""
         self.listed = asyncio.Event()
-        """Set once the lists are up to date, or the attempt to get them has failed."""
+        """This event is set once the lists are up to date, or the attempt to fetch them has failed."""
         self._name = name
         self._timeout = timeout
         self._updates = updates
@@ -83,7 +83,7 @@ class Supervisor:
         return mask(_explain(self.error)) if self.error else None
 
     def start(self, after: Iterable[asyncio.Task[None]] = ()) -> None:
-        """Start the server once some tasks have ended, or start it afresh."""
+        """Start or restart the server, once the tasks in `after` have ended."""
         predecessors = list(after)
         if self._task:
             self._task.cancel()
@@ -103,7 +103,7 @@ class Supervisor:
         self.listed.set()
 
     def offer(self, capabilities: Json) -> None:
-        """Declare other capabilities. A legacy server that has been told the old ones is started afresh."""
+        """Change the declared capabilities, and restart a legacy server that was told the old ones."""
         self.client.capabilities = capabilities
         connection = self.endpoint.connection
         if (
@@ -121,7 +121,7 @@ class Supervisor:
             self.live.changed.set()
 
     async def connected(self) -> Connection:
-        """Return the connection, after one more try if there is none. Raises `ToolError`."""
+        """Return the connection, and try once more to connect if there is none. Raises `ToolError`."""
         if self._task and (self.live is None or self.live.lost):
             self._wanted.set()
             await self._attempted.wait()
@@ -133,7 +133,7 @@ class Supervisor:
     async def request(
         self, connection: Connection, method: str, params: Json, ctx: Context, headers: Headers | None
     ) -> Json:
-        """Make a request. If it is given up, find out whether the server still works."""
+        """Send a request. If it is cancelled, check in the background that the server still responds."""
         sent_at = self._clock()
         try:
             return await connection.request(method, params, ctx, headers)
@@ -149,7 +149,7 @@ class Supervisor:
 
         answers_before = connection.answers
         probe = connection.spawn(ask_anything())
-        # A server with one thread may just be busy: with the call that was given up, or with an earlier one.
+        # A single-threaded server may just be busy with the cancelled call or with an earlier one.
         time_left = max(sent_at + self._timeout - self._clock(), 0)
         patience = min(max(self._timeout, MIN_PROBE_SECONDS), MAX_PROBE_SECONDS)
         await asyncio.wait([probe], timeout=time_left + patience)
@@ -209,14 +209,15 @@ class Supervisor:
         return connection
 
     async def _follow(self, connection: Connection) -> None:
-        """Keep the lists up to date. This ends by raising what the connection was lost to."""
+        """Keep the lists up to date until the connection is lost, and then raise the error that ended it."""
         changes_in_a_row = 0
         while not connection.lost:
             await self._list_others(connection)
             self.listed.set()
             listed_at = self._clock()
             await connection.changed.wait()
-            # A server may answer each list with the news that it has changed. A host that asks is not paced.
+            # A server may announce a change after every list request, so rapid refreshes are slowed down. A
+            # refresh that a host asked for is not.
             is_hasty = self._clock() - listed_at < QUIET_SECONDS and self.listed.is_set()
             changes_in_a_row = min(changes_in_a_row + 1, len(RELIST_BACK_OFF) - 1) if is_hasty else 0
             await connection.wait_unless_lost(RELIST_BACK_OFF[changes_in_a_row])
@@ -249,7 +250,7 @@ class Supervisor:
         )
 
     async def _list_others(self, connection: Connection) -> None:
-        """A list that fails or hangs costs only itself."""
+        """Fetch the resource, template and prompt lists. One that fails or hangs does not affect the rest."""
         lists: dict[str, list[Json]] = {key: [] for key in _OTHER_LISTS}
         unlisted: dict[str, str] = {}
 
@@ -269,7 +270,7 @@ class Supervisor:
 
     async def _fetch(self, connection: Connection, capability: str, method: str, key: str) -> list[Json]:
         pages = await all_pages(connection, method, key)
-        # A server that announces its changes gives a lifetime of 0 only because it has to give one.
+        # A server that announces its changes sends a lifetime of 0 only because the field is required.
         announces_changes = connection.capabilities.get(capability, {}).get("listChanged")
         if pages.seconds_fresh is not None and (pages.seconds_fresh or not announces_changes):
             self._fresh_until = min(self._fresh_until, self._clock() + pages.seconds_fresh)
@@ -283,7 +284,8 @@ class Supervisor:
             try:
                 self._on_change(self)
             except Exception:
-                self.listing = Listing()  # Otherwise the next start would take it as published.
+                # Otherwise the next start would assume that this listing had been published.
+                self.listing = Listing()
                 raise
 
     def _expect_lists(self) -> None:
