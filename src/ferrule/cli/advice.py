@@ -1,4 +1,4 @@
-"""What a tool's definition should be like, for a model to use it well and safely."""
+"""This module checks that a tool's definition lets a model use it well and safely."""
 
 import re
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ class Finding(Struct):
     what: str
     mend: str
     is_third_party: bool = False
-    """It is about how someone else worded a definition, which the user cannot change."""
+    """Whether the finding is about someone else's wording, which the user cannot change."""
 
     @property
     def level(self) -> Level:
@@ -68,7 +68,7 @@ def shortlist(items: list[str]) -> list[str]:
 
 
 def tool_findings(tool: Tool, strict: bool = False) -> Iterator[Finding]:
-    """With `strict`, an imported tool is held to the same standard as one's own."""
+    """Yield the findings for a tool. With `strict`, an imported tool is judged like the user's own."""
     own_name = tool.name.partition("__")[2] if tool.imported and "__" in tool.name else tool.name
     root = Reader(tool.schema).root()
     for code, what, mend in (
@@ -76,7 +76,7 @@ def tool_findings(tool: Tool, strict: bool = False) -> Iterator[Finding]:
         *_description_faults(own_name, tool.description, root),
         *_safety_faults(own_name, tool, root),
     ):
-        # A config can correct a false read-only mark, or leave out a tool that cannot be called.
+        # The user can act on these two: a config can correct `read_only`, or exclude an unusable tool.
         is_third_party = tool.imported and not strict and code not in ("false-read-only", "invalid-schema")
         yield Finding(code, tool.name, what, mend, is_third_party)
 
@@ -149,7 +149,7 @@ def _safety_faults(name: str, tool: Tool, root: Shape) -> Faults:
 
 
 def _change(name: list[str], description: list[str]) -> str | None:
-    """The verb by which a tool admits to changing something."""
+    """Return a verb in a tool's name or description that shows that it changes something, if any."""
     verbs = [word for word in name[:1] if word in _WRITING]
     verbs += [word for word in name if word in _DESTROYING and _READING.isdisjoint(name[: name.index(word)])]
     verbs += [word for word in description[:1] if word.removesuffix("s") in _DESTROYING]

@@ -85,7 +85,7 @@ async def _inspect(runtime: Runtime, pins: bool, strict: bool) -> Report:
         for skill in runtime.skills.values():
             own = [tool for tool in skill.tools.values() if tool in offered]
             report.findings += _skill_findings(skill)
-            # A tool that is disabled here, for want of a program or a display, is offered somewhere else.
+            # A tool that is disabled here for lack of a program or a display may be offered elsewhere.
             disabled = [tool for tool in skill.tools.values() if not tool.is_enabled]
             report.findings += [finding for tool in own + disabled for finding in tool_findings(tool, strict)]
             report.skills.append(Cost(skill.name, len(own), estimated_tokens(own)))

@@ -1,4 +1,4 @@
-"""A yes or no from the person at the terminal."""
+"""This module asks the person at the terminal a yes-or-no question."""
 
 import sys
 
@@ -8,7 +8,7 @@ def is_attended() -> bool:
 
 
 def confirm(question: str, default: bool) -> bool:
-    """Ask a question. The end of the input is a no."""
+    """Ask a yes-or-no question. The end of the input counts as no."""
     choices = "[Y/n]" if default else "[y/N]"
     print("".join(filter(str.isprintable, question)), choices, end=" ", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()

@@ -63,7 +63,10 @@ def run(options: Namespace) -> int:
 
 
 def _offered_configs() -> list[HostServers]:
-    """Return the user's own configs. A project's may be somebody else's work, so it takes a person's yes."""
+    """Return the configs to import when none is named.
+
+    A project's config may be somebody else's work, so it is imported only if a person agrees.
+    """
     own = [host.file() for host in HOSTS.values()]
     of_project = [Path.cwd() / host.project_file for host in HOSTS.values() if host.project_file]
     configs = []
@@ -108,7 +111,7 @@ def _replaced(config: HostServers, output: Path, variables: list[str], name: str
         entry[host.env_key] = config.inputs
     old = as_table(edits.file.get([*config.section, name]))
     if starts_ferrule(old) and str(output) in old.get("args", ()):
-        entry["args"] = old["args"]  # The user's rules may be among them.
+        entry["args"] = old["args"]  # The old arguments are kept, since they may hold the user's rules.
     add_entry(edits, config.section, name, entry)
     for server in config.servers:
         edits.switch_off(server.keys, name)
@@ -117,7 +120,7 @@ def _replaced(config: HostServers, output: Path, variables: list[str], name: str
 
 
 def _free_name(edits: HostEdits, config: HostServers, output: Path) -> str:
-    """An entry that serves other sources has to stay."""
+    """Return a name for Ferrule's entry that does not replace an entry which serves other sources."""
     entry = as_table(edits.file.get([*config.section, "ferrule"]))
     return "ferrule" if not entry or str(output) in entry.get("args", ()) else "ferrule-gateway"
 

@@ -41,7 +41,8 @@ def run(options: Namespace) -> int:
         advice = [f"{host.name} connects to the URL itself. With --local, a Ferrule here would guard it."]
     else:
         with stdout_reserved():
-            report_problems(build_runtime(options))  # A host would bury the error in its log.
+            # Problems are reported now, because a host would bury them in its log.
+            report_problems(build_runtime(options))
         variables = variables_of(sources, [*options.header, options.base_url])
         entry = _local_entry(host, sources, variables, options)
         advice = advice_on_variables(host, variables)

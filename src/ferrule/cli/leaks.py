@@ -1,4 +1,4 @@
-"""Finding the tools that together would let injected text send private data out."""
+"""This module finds the tools that together would let injected text send private data out."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +9,7 @@ from ferrule.policy.policy import Policy
 
 
 def leak_findings(skills: Iterable[Skill], policy: Policy) -> Iterator[Finding]:
-    """Look at every tool, resource and prompt that some caller can use."""
+    """Yield a finding if the usable tools, resources and prompts together allow a leak."""
     usable = {skill: _usable_tools(skill, policy) for skill in skills}
     tools = [tool for own in usable.values() for tool in own]
     senders = [tool for tool in tools if tool.open_world]
@@ -47,7 +47,10 @@ def _usable_tools(skill: Skill, policy: Policy) -> list[Tool]:
 
 
 def _takes_untrusted_input(skill: Skill, tool: Tool) -> bool:
-    """A tool that reaches the network as the user, such as the shell, marks its results one by one."""
+    """Return whether a tool can return untrusted input.
+
+    A tool that reaches the network as the user, such as the shell, labels each result as untrusted or not.
+    """
     return bool(tool.untrusted or (skill.needs_token and tool.open_world))
 
 
@@ -62,7 +65,7 @@ def _lifted_for_all(senders: list[Tool], policy: Policy) -> Iterator[str]:
 
 
 def _lifted_within(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[str]:
-    """An allow rule lets a skill go on after its own results, and one skill may have all three parts.
+    """Yield a fix for each allow rule that lets one skill leak data without the taint gate asking.
 
     Every local server counts as private, so one whose tools all face outward is no finding by itself.
     """

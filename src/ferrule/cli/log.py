@@ -59,7 +59,8 @@ def _read(path: str, unreadable: list[str]) -> Iterator[Entry]:
                         yield _entry(line)
                 except UnicodeError:
                     unreadable.append(f"line {number}: it is not UTF-8 text")
-                except ValueError as error:  # A line that a full disk cut short hides no other.
+                # A line that was cut short by a full disk must not hide the others.
+                except ValueError as error:
                     unreadable.append(f"line {number}: {error}")
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}") from None

@@ -74,7 +74,7 @@ def _add(installed: InstalledSkills, options: Namespace) -> int:
 
 
 def _offered(repository: Repository, url: str) -> dict[str, PurePosixPath]:
-    """Return the repository's skills by name. Of two with one name, the first wins."""
+    """Return the repository's skills by name. If two have the same name, the first wins."""
     offered: dict[str, PurePosixPath] = {}
     for path in repository.skills:
         pages = list(repository.files(path, only_main=True).values())
@@ -126,7 +126,7 @@ def _update_one(
 ) -> int:
     path: PurePosixPath | None = PurePosixPath(origin.path)
     if path not in repository.skills:
-        path = _offered(repository, origin.url).get(name)  # It may have moved.
+        path = _offered(repository, origin.url).get(name)  # The skill may have moved within the repository.
     if path is None:
         _say(f"{name} is no longer in {origin.url}, and stays as it is.")
         return DONE

@@ -1,4 +1,4 @@
-"""A conversation with the person at the terminal."""
+"""This module runs a command's session, with prompts and progress shown at the terminal."""
 
 import logging
 import sys
@@ -26,7 +26,7 @@ T = TypeVar("T")
 def in_session(
     options: Namespace, work: Callable[[Session], Awaitable[T]], caller: Caller | None = None, **settings: Any
 ) -> T:
-    """Load the sources, and do one command's work in a conversation."""
+    """Load the sources, and run one command's work in a new session."""
     with stdout_reserved():
         return loop.run(_converse(build_runtime(options, **settings), work, caller))
 
@@ -52,7 +52,7 @@ async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]], c
 
 
 def report_problems(runtime: Runtime) -> None:
-    """Say what the sources left out. If none of them works, that is the command's failure."""
+    """Print the sources' warnings. Raise `SetupError` if all the sources failed."""
     skills = runtime.skills.values()
     lines = "\n".join(runtime.warnings())
     if skills and all(skill.failure for skill in skills):
@@ -62,7 +62,7 @@ def report_problems(runtime: Runtime) -> None:
 
 
 def _without_tracebacks(record: logging.LogRecord) -> bool:
-    """The error result already says what failed."""
+    """Filter out the log record of a failed call, since the error result already says what failed."""
     return record.funcName != error_result.__name__
 
 

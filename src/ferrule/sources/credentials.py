@@ -1,4 +1,4 @@
-"""Keeping a source's credentials out of its results. Programs and services do echo what they are sent."""
+"""This module masks a source's credentials in its results, since services often echo their input."""
 
 import json
 import re
@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from ferrule.core.masking import MASK, is_credential_name
 
 MIN_LENGTH = 12
-"""Errors are masked on suspicion, but a result must not be garbled, as masking a short word would do."""
+"""Shorter values are not masked in results, because masking a short word would garble them."""
 
 
 class Credentials:
-    """Credentials are the secrets that one source was given, in each spelling that it may send back.
+    """Credentials holds the secrets that one source was given, in each encoding that it may send back.
 
     Args:
         named: Variables, flags or headers, of which some may be credentials or URLs that hold one.
@@ -32,8 +32,8 @@ class Credentials:
                 self._add_from_url(value)
 
     def add(self, credential: str) -> None:
-        """Hide one more value, such as the token that a login gave."""
-        bare = re.sub(r"^\w+ ", "", credential.strip())  # Without a scheme, such as Bearer.
+        """Mask one more value, such as the token from a login."""
+        bare = re.sub(r"^\w+ ", "", credential.strip())  # This removes a scheme, such as Bearer.
         if len(bare) >= MIN_LENGTH and bare not in self._replacements:
             for spelling in (bare, json.dumps(bare)[1:-1], quote(bare, safe="", errors="replace")):
                 self._replace(spelling, MASK)
@@ -64,7 +64,8 @@ class Credentials:
             return
         if parts.password:
             password = unquote(parts.password)
-            self._replace(f":{parts.password}@", f":{MASK}@")  # In its place, even a short one is certain.
+            # In this position even a short password is safe to mask.
+            self._replace(f":{parts.password}@", f":{MASK}@")
             self.add(password)
             basic = f"{unquote(parts.username or '')}:{password}"
             self.add(b64encode(basic.encode(errors="replace")).decode())
@@ -74,5 +75,5 @@ class Credentials:
 
     def _replace(self, value: str, replacement: str) -> None:
         pairs = [*self._replacements.items(), (value, replacement)]
-        # The longest goes first, since one credential may hold another.
+        # The longest value goes first, since one credential may contain another.
         self._replacements = dict(sorted(pairs, key=lambda pair: len(pair[0]), reverse=True))

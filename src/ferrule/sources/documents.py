@@ -1,4 +1,4 @@
-"""JSON, YAML and TOML files, as people save them. Each gives plain JSON data."""
+"""This module reads JSON, YAML and TOML files, as people save them, into plain JSON data."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from ferrule.core.data import MAX_NESTING, nests_too_deep
 from ferrule.core.errors import SetupError
 from ferrule.system.disk import replace_file
 
-# Each pattern passes over strings first. An open string or comment ends the search, which keeps it linear.
+# Each pattern skips strings first. An unclosed string or comment ends the search, which keeps it linear.
 _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[]}])", re.DOTALL)
@@ -43,7 +43,10 @@ def _decoded(data: bytes, name: str) -> str:
 
 
 def parse_document(data: bytes, name: str) -> Any:
-    """JSON data from a file's bytes. The ending of its name gives the syntax; an unknown one is YAML."""
+    """Parse a file's bytes into JSON data. The name's suffix selects the syntax.
+
+    With an unknown suffix, text that starts with `{` is read as JSON, and any other text as YAML.
+    """
     suffix = Path(name).suffix.lower()
     text = _decoded(data, name)
     try:
@@ -63,7 +66,7 @@ def parse_document(data: bytes, name: str) -> Any:
 
 
 def _unseen_cause(text: str, error: str) -> str:
-    """Name what pasting left at the line of a syntax error or just above it, such as a no-break space."""
+    """Return a hint about a pasting artifact that may explain a syntax error, such as a no-break space."""
     import unicodedata
 
     if text.lstrip().startswith("```"):
@@ -77,20 +80,20 @@ def _unseen_cause(text: str, error: str) -> str:
         line = lines[number - 1]
         if look_alike := _LOOK_ALIKE.search(line):
             return f". Line {number} has a {unicodedata.name(look_alike[0])}: type it again."
-        if error.startswith("line ") and re.match(r" *\t", line):  # Only YAML's errors start so.
+        if error.startswith("line ") and re.match(r" *\t", line):  # Only YAML's errors start with "line".
             return f". Line {number} is indented with a tab, and YAML takes only spaces."
     return ""
 
 
 def parse_yaml(text: str) -> Any:
-    """JSON data, as YAML 1.2 reads it. Raises `ValueError`."""
+    """Parse YAML 1.2 into JSON data. Raises `ValueError`."""
     from ferrule.sources.yaml_data import yaml_data
 
     return yaml_data(text)
 
 
 def without_comments(text: str) -> str:
-    """JSON with spaces in place of its comments, so that everything else stays where it was."""
+    """Return JSON text with its comments replaced by spaces, so that all positions stay the same."""
     return _COMMENT.sub(lambda match: match[1] or re.sub(r"[^\r\n]", " ", match[0]), text)
 
 
@@ -99,7 +102,7 @@ def without_trailing_commas(text: str) -> str:
 
 
 def write_document(path: Path, data: bytes) -> None:
-    """Replace a file, and keep any link to it. A new one is its owner's alone."""
+    """Replace a file's contents, and keep any symlink to it. Only its owner can read a new file."""
     try:
         replace_file(os.path.realpath(path), data, new_mode=0o600, durable=True)
     except OSError as error:
@@ -110,12 +113,12 @@ def _parse_json(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:
-        # Not JSON5, which would quietly drop the backslashes of "C:\Users".
+        # A JSON5 parser is not used, because it would quietly drop the backslash of "C:\Users".
         text = without_trailing_commas(without_comments(text))
     if not text.strip():
         return None
-    # The errors of `json` name the line. It also reads the half of an emoji that JavaScript leaves
-    # when it cuts a text short, which becomes a question mark here.
+    # The `json` module is used because its errors name the line. It also accepts the lone surrogate that
+    # JavaScript leaves when it cuts an emoji in half, which becomes a question mark here.
     written = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
     return msgspec.json.decode(written.encode(errors="replace"))
 

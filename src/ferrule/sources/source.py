@@ -1,4 +1,4 @@
-"""What a SOURCE on the command line means."""
+"""This module parses a SOURCE argument of the command line."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from ferrule.core.names import suggest
 
 BUILT_IN = ("files", "shell", "memory", "web", "visualiser", "desktop", "tutorial")
 HOMES = "skills"
-"""The SOURCE for the skill folders in the usual homes."""
+"""The SOURCE that stands for the default skill folders."""
 _SPEC_URL = re.compile(r"(?:\.json|\.ya?ml|/openapi|/swagger|/api-docs)/?$", re.IGNORECASE)
 
 
@@ -23,11 +23,11 @@ class Source(Struct, frozen=True):
     location: str
     """A name, a URL or an absolute path."""
     member: str = ""
-    """What follows the colon of `file.py:name` or `module:name`."""
+    """The part after the colon in `file.py:name` or `module:name`."""
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> Self:
-        """A built-in name wins over a file of that name, which can be written `./name`."""
+        """Parse a SOURCE. A built-in name wins over a file of that name, which can be written `./name`."""
         if text in BUILT_IN:
             return cls("built-in", text)
         if text == HOMES:
@@ -57,12 +57,12 @@ class Source(Struct, frozen=True):
 
 
 def beside(folder: Path, path: str) -> str:
-    """A path as a config in this folder means it."""
+    """Return the absolute form of a path that is relative to `folder`, with `~` expanded."""
     return os.path.abspath(folder / os.path.expanduser(path))
 
 
 def split_command(line: str) -> list[str]:
-    """A command's words, quoted as for a shell, except that a backslash is text. Raises `ValueError`."""
+    """Split a command into words as a shell does, but keep backslashes. Raises `ValueError`."""
     words = shlex.shlex(line, posix=True)
     words.whitespace_split, words.commenters, words.escape = True, "", ""
     return [*words]

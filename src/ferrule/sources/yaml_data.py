@@ -1,4 +1,4 @@
-"""YAML as JSON data, built from libyaml's events.
+"""This module builds JSON data from libyaml's events, following YAML 1.2.
 
 PyYAML's loaders follow YAML 1.1, where `no` is false and 12:30 is 750. They are also several times
 slower, and overflow the C stack on deep nesting.
@@ -13,14 +13,14 @@ import yaml
 from ferrule.core.data import MAX_NESTING
 
 MAX_ALIASED_SIZE = 50_000_000
-"""How much aliases may add to a document, in characters."""
+"""Aliases may add at most this many characters to a document."""
 _NODE_SIZE = 16
 _WORDS = {
     spelling: value
     for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
     for spelling in (word, word.title(), word.upper())
 }
-# A leading zero, as in a postcode, is kept as text.
+# A number with a leading zero, such as a postcode, is kept as text.
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,400})|0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400}")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
 _OF_THE_TYPE = {"enum", "const", "default"}
@@ -42,10 +42,10 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self.next: Any = yaml.CBaseLoader(text).get_event
         self.anchors: dict[str, tuple[Any, int, int]] = {}
-        """Each one's value, size and height."""
+        """The value, size and nesting height of each anchor."""
         self.size = self.aliased = self.deepest = 0
         self.spellings: dict[int, tuple[float, str]] = {}
-        """Of each float by its id, which is unique while the float is kept."""
+        """Each float and its original text, keyed by its id. Holding the float keeps the id unique."""
 
     def document(self) -> Any:
         found = None
@@ -122,7 +122,7 @@ class _Reader:
         return mapping
 
     def as_spelt(self, value: Any) -> Any:
-        """In a schema for strings, an unquoted 1.10 is a version, and not the number 1.1."""
+        """Return floats as they were written. In a string schema, an unquoted 1.10 is a version, not 1.1."""
         if isinstance(value, list):
             return [self.spellings.get(id(each), (None, each))[1] for each in value]
         return self.spellings.get(id(value), (None, value))[1]

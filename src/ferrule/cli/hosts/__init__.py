@@ -1,1 +1,1 @@
-"""Editing the config files of hosts, and undoing those edits."""
+"""This package edits the config files of hosts, and undoes those edits."""

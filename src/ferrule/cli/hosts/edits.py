@@ -1,4 +1,4 @@
-"""The edits that Ferrule makes to a host's config, with a record from which `uninstall` undoes them."""
+"""This module edits a host's config, and keeps a record from which `uninstall` undoes the edits."""
 
 import os
 from hashlib import sha256
@@ -21,13 +21,13 @@ ALLOW_LIST = ["mcp", "allowed"]
 class Change(msgspec.Struct):
     kind: Literal["added", "removed", "disabled", "allowed"]
     entry_name: str
-    """The entry of Ferrule's for whose sake it was made."""
+    """The name of the Ferrule entry for which the change was made."""
     keys: list[str]
     before: Any = None
 
 
 class Record(msgspec.Struct):
-    """A Record holds whatever secrets the config does, so it is kept where only its owner can read it."""
+    """A Record lists the changes to one config. It may hold secrets, so only its owner can read it."""
 
     host: str
     path: str
@@ -49,14 +49,14 @@ class HostEdits:
         self.host = host
         self.file = ConfigFile(path)
         self.notes: list[str] = []
-        """What the user should be told."""
+        """The messages to show to the user."""
         real_path = os.path.realpath(path)
         self._record_file = user_folder("state") / "installs" / f"{digest(real_path)[:16]}.json"
         self._record = Record(host.name, real_path, self.file.saved)
         if self._record_file.exists():
             self._record = _read_record(self._record_file)
             if self._record.written_sha256 != sha256(self.file.data).hexdigest():
-                # The host or the user has changed the file since, and those changes have to outlast ours.
+                # The host or the user has edited the file since, and those edits must survive an uninstall.
                 reverted = ConfigFile(path)
                 _revert(reverted, self._record.changes)
                 self._record.original = None if self.file.saved is None else reverted.data
@@ -71,7 +71,7 @@ class HostEdits:
         return self.file.data != (self.file.saved or b"")
 
     def put_entry(self, keys: list[str], entry: Json) -> None:
-        """Write Ferrule's entry, and see that the host will start it."""
+        """Write Ferrule's entry, and add it to the host's list of allowed servers if there is one."""
         name = keys[-1]
         self._remember(Change("added", name, keys, self.file.get(keys)))
         self.file.set(keys, entry)
@@ -83,13 +83,13 @@ class HostEdits:
             self.notes.append(f"{self.file.path} lists {name!r} under mcp.excluded, so it will not start.")
 
     def switch_off(self, keys: list[str], entry_name: str) -> None:
-        """Stop the host from starting a server. Most hosts have no flag for that, so the entry has to go."""
+        """Stop the host from starting a server. If the host has no flag for that, remove the entry."""
         if self.host.has_enabled_flag:
             flag = [*keys, "enabled"]
             self._remember(Change("disabled", entry_name, flag, self.file.get(flag)))
             self.file.set(flag, False)
         else:
-            # Of an entry that the user has added again, the newer form is the one to give back.
+            # If the user has added the entry again, the newer version is the one to restore.
             self._record.changes = [change for change in self._record.changes if change.keys != keys]
             self._remember(Change("removed", entry_name, keys, self.file.get(keys)))
             self.file.set(keys, None)
@@ -119,7 +119,7 @@ class HostEdits:
             self._record_file.unlink(missing_ok=True)
 
     def _remember(self, change: Change) -> None:
-        """Only the first change of a value knows what the user had there."""
+        """Record a change, unless the value was changed before: only the first has the user's value."""
         for earlier in self._record.changes:
             if (earlier.keys, earlier.entry_name) == (change.keys, change.entry_name):
                 return
@@ -127,9 +127,9 @@ class HostEdits:
 
 
 def _revert(file: ConfigFile, changes: list[Change]) -> list[str]:
-    """Undo changes one by one, in a file that may have been edited since. Returns notes for the user."""
+    """Undo changes one by one in a file that may have been edited since, and return notes for the user."""
     notes = []
-    # Entries come back before ours goes, so that their section is never empty.
+    # Entries are restored before Ferrule's is removed, so that their section is never empty.
     for change in sorted(changes, key=lambda change: change.kind == "added"):
         now = file.get(change.keys)
         if change.kind == "allowed":

@@ -1,4 +1,4 @@
-"""The entry that connects a host to Ferrule."""
+"""This module builds the config entry that connects a host to Ferrule."""
 
 import os
 import shlex
@@ -26,8 +26,8 @@ _CONNECTION_KEYS = (
 
 
 def local_entry(host: Host, serve_words: list[str], variables: list[str]) -> Json:
-    """Return the fields that run `ferrule serve` with these words, from whatever folder."""
-    # Without -P, a module in the project that the host has open could stand in for one of Ferrule's.
+    """Return the fields that run `ferrule serve` with these arguments from any folder."""
+    # Without -P, a module in the host's open project could shadow one of Ferrule's.
     words = ["-P", "-m", "ferrule", "serve", *serve_words]
     entry = host.stdio_fields | {host.program_key: sys.executable, "args": words}
     return entry | host.forward(variables) if variables else entry
@@ -96,7 +96,7 @@ def _merged(old: Json, entry: Json) -> Json:
 
 
 def _merged_environment(old: Json, ours: Json) -> Json:
-    """The user's values stay, but the folder that the module is in now is searched first."""
+    """Merge environments. The user's values win, but Ferrule's folder goes first in PYTHONPATH."""
     new = ours | old
     if "PYTHONPATH" in ours:
         folders = [ours["PYTHONPATH"], *str(new["PYTHONPATH"]).split(os.pathsep)]

@@ -1,4 +1,4 @@
-"""A host's config file, edited in memory so that its comments, layout and encoding stay."""
+"""This module edits a host's config file in memory, and keeps its comments, layout and encoding."""
 
 import json
 from collections.abc import Sequence
@@ -19,11 +19,11 @@ class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.saved = read_bytes(path) if path.exists() else None
-        """What the file held when it was read, or None if there was no file."""
+        """The file's bytes when it was read, or None if there was no file."""
         self.load(self.saved or b"")
 
     def load(self, data: bytes) -> None:
-        """Go on from other content."""
+        """Replace the content that is being edited."""
         document = parse_document(data, str(self.path)) or {}
         if not isinstance(document, dict):
             raise SetupError(f"{self.path} is not a config with a mapping of servers.")
@@ -37,7 +37,7 @@ class ConfigFile:
         return node
 
     def set(self, keys: Sequence[str], value: Any) -> None:
-        """Set a value, or remove it if it is None. Of a mapping, only the members that differ are written."""
+        """Set a value, or remove it if it is None. For a mapping, only changed members are written."""
         old = self.get(keys)
         if old == value:
             return
@@ -79,7 +79,7 @@ def _changed(document: Json, keys: Sequence[str], value: Any) -> Json:
 
 
 def _without_empty(data: Any) -> Any:
-    """YAML and TOML have no text left for a mapping once its last member has gone."""
+    """Return data without its empty mappings, which leave no text behind in YAML and TOML."""
     if not isinstance(data, dict):
         return data
     members = ((key, _without_empty(value)) for key, value in data.items())

@@ -1,4 +1,4 @@
-"""Where each host keeps its servers, and how it spells one."""
+"""This module describes where each host keeps its servers, and the format of its entries."""
 
 import os
 import re
@@ -19,20 +19,23 @@ _SPELLINGS = {"vs-code": "vscode", "gemini-cli": "gemini"}
 class Host(Struct, frozen=True):
     name: str
     file: Callable[[], Path]
-    """The user's own config."""
+    """Return the path of the user's own config."""
     project_file: str = ""
     section: str = "mcpServers"
     program_key: str = "command"
     env_key: str = "env"
     defaults: Callable[[str], Json] = lambda name: {}
-    """What else an entry of this name needs. The user may change these."""
+    """Return the other fields that an entry of this name needs. The user may change them."""
     stdio_fields: Json = {}
     remote: Callable[[str, dict[str, str]], Json] | None = None
-    """The fields for a URL and its headers, if the file can hold a remote server."""
+    """Return the fields for a URL and its headers. It is None if the file cannot hold a remote server."""
     forward: Callable[[list[str]], Json] = lambda variables: {}
-    """The fields that pass these variables on, for a host that withholds its environment."""
+    """Return the fields that pass these variables on, if the host withholds its environment."""
     starts_in_project: bool = True
-    """Otherwise a server may start in `/` or the home folder, which must not become the workspace."""
+    """Whether the host starts servers in the project's folder.
+
+    Otherwise a server may start in `/` or the home folder, which must not become the workspace.
+    """
     has_enabled_flag: bool = False
 
 
@@ -44,7 +47,7 @@ def host_named(name: str) -> Host:
 
 
 def host_of(path: Path, document: Json) -> Host:
-    """Return the host that reads a config: by where the file is, or else by its form."""
+    """Return the host that reads a config, judging by the file's location or else by its content."""
     for host in HOSTS.values():
         if path.resolve() == host.file().resolve():
             return host
@@ -73,7 +76,7 @@ def _application(name: str) -> Path:
 
 def _claude_desktop_file() -> Path:
     folder = _application("Claude")
-    if sys.platform == "win32":  # The MSIX build sees a folder of its own in place of that one.
+    if sys.platform == "win32":  # The MSIX build uses a private folder instead.
         packages = _folder("LOCALAPPDATA", "AppData/Local") / "Packages"
         folder = min(packages.glob("Claude_*/LocalCache/Roaming/Claude"), default=folder)
     return folder / "claude_desktop_config.json"
@@ -106,7 +109,10 @@ def _goose_remote(url: str, headers: dict[str, str]) -> Json:
 
 
 def _codex_remote(url: str, headers: dict[str, str]) -> Json:
-    """Codex has no variables in text, but it can take a token or a whole header from one."""
+    """Return Codex's fields for a remote server.
+
+    Codex expands no variables in text, but it can take a bearer token or a whole header from one.
+    """
     fields: Json = {"url": url}
     for name, value in headers.items():
         if name.lower() == "authorization" and (token := re.fullmatch(r"Bearer \$\{(\w+)\}", value)):
@@ -166,7 +172,7 @@ _HOSTS = [
         lambda: _folder("CODEX_HOME", ".codex") / "config.toml",
         ".codex/config.toml",
         section="mcp_servers",
-        # Codex starts a turn without the tools of a server that takes a second, unless it is required.
+        # Unless a server is required, Codex starts a turn without its tools if it takes a second to start.
         defaults=lambda name: {"required": True},
         remote=_codex_remote,
         forward=lambda variables: {"env_vars": variables},

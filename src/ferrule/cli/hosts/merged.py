@@ -1,4 +1,4 @@
-"""The ferrule.toml that `ferrule import` writes. Tables are only ever added at its end."""
+"""This module writes the ferrule.toml for `ferrule import`. Tables are only ever appended."""
 
 import json
 import os
@@ -35,7 +35,7 @@ class MergedConfig:
         self._tables = dict(as_table(document.get("skills")))
         self._earlier_names = set(self._tables)
         self._has_env_file = "env_file" in document
-        # Not beside the config, where it would be committed or read by a tool.
+        # Secrets are not stored beside the config, where they could be committed or read by a tool.
         default = user_folder("state") / "secrets" / f"{path.stem}-{digest(str(path))[:8]}.env"
         env_file = Path(beside(path.parent, str(document.get("env_file", default))))
         reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(tables_to_come))}
@@ -72,12 +72,13 @@ class MergedConfig:
 
     def save(self) -> None:
         data = self.text().encode()
-        parse_document(data, str(self.path))  # Tables cannot be added to an inline `skills = {...}`.
+        # This fails if tables were appended to a file with an inline `skills = {...}`.
+        parse_document(data, str(self.path))
         self.secrets.save()
         write_document(self.path, data)
 
     def _taken_name(self, name: str) -> str | None:
-        """Two names that give their tools the same prefix count as one."""
+        """Return the name of an existing table that gives its tools the same prefix, if any."""
         return next((taken for taken in self._tables if legal_name(taken) == legal_name(name)), None)
 
     def _is_same(self, name: str, table: Json) -> bool:
@@ -106,7 +107,7 @@ def _inline(value: Any) -> str:
 
 
 def _proposed_sandbox(table: Json, public: Json) -> Json:
-    """Return a start for the user to edit: the paths and the hosts that the server's settings name."""
+    """Return a draft sandbox for the user to edit, with the paths and hosts in the server's settings."""
     paths = []
     for word in [*public["command"][1:], *public.get("env", {}).values()]:
         path = word.partition("=")[2] if word.startswith("-") else word

@@ -1,4 +1,4 @@
-"""Taking the secrets out of a server's table, so that the table can be shared."""
+"""This module moves the secrets out of a server's table, so that the table can be shared."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from ferrule.core.masking import is_secret_name, mask
 from ferrule.sources.config.variables import REFERENCE, read_env_file
 from ferrule.sources.documents import read_text, write_document
 
-# A long run of letters with digits among them, a UUID, or a vendor's prefix.
+# A token is a long run of mixed letters and digits, a UUID, or text with a vendor's prefix.
 _TOKEN = re.compile(
     r"(?<![a-z0-9])(?=[a-z]*+[0-9])(?=[0-9]*+[a-z])[a-z0-9]{16}"
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -24,14 +24,14 @@ _ASSIGNMENT = re.compile(r"((?:--?[\w-]+=)?([\w.-]+)(?:=|: ?(?!//)))(.+)", re.DO
 
 
 class Secrets:
-    """Secrets moves values into an env file. A wrong guess towards a secret only costs a variable."""
+    """Secrets moves values into an env file. It errs towards secrecy, which costs only a variable."""
 
     def __init__(self, file: Path, reserved: set[str]) -> None:
         self.file = file
         self._saved = read_env_file(file) if file.exists() else {}
         self.values = dict(self._saved)
         self._reserved = reserved
-        """The variables that the configs read from the environment, which the file must not hide."""
+        """The variables that the configs read from the environment, which the file must not shadow."""
 
     @property
     def new_names(self) -> list[str]:
@@ -76,7 +76,7 @@ class Secrets:
             return self._variable(f"{server}_{before}", word)
         if (assignment := _ASSIGNMENT.fullmatch(word)) and is_secret_name(assignment[2]):
             return assignment[1] + self._setting(server, "command", assignment[2], assignment[3])
-        # A word may be a whole line, as the one after `sh -c` is.
+        # A word may be a whole command line, such as the one after `sh -c`.
         names = re.findall(r"(?<![\w-])(?:--[\w-]++(?=\s)|[\w-]++(?=\"?[=:]))", _literal_text(word))
         if _holds_credential(word) or any(map(is_secret_name, names)):
             return self._variable(f"{server}_argument", word)
@@ -94,7 +94,7 @@ class Secrets:
 
 
 def _literal_text(value: str) -> str:
-    """Return what a value says itself, apart from the variables that it reads."""
+    """Return the literal text of a value, without its variable references."""
 
     def own_text(reference: re.Match[str]) -> str:
         escape, name, default = reference.groups()

@@ -1,4 +1,4 @@
-"""The servers of a host's config, as tables for a ferrule.toml that lies somewhere else."""
+"""This module reads a host's servers as tables for a ferrule.toml in another folder."""
 
 import os
 from pathlib import Path
@@ -27,12 +27,12 @@ from ferrule.sources.load import Loading
 
 class Server(Struct):
     keys: list[str]
-    """What leads to its entry in the host's config. The last is its name."""
+    """The key path of the server's entry in the host's config. The last key is its name."""
     table: Json
 
 
 class HostServers:
-    """HostServers reads the servers that one config has its host start."""
+    """HostServers reads the servers that a host starts from one config."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -42,9 +42,9 @@ class HostServers:
         self.host = host_of(path, document)
         self.servers: list[Server] = []
         self.left_out: list[str] = []
-        """For each server that stays outside Ferrule, a line that says why."""
+        """The reason why each server that is not imported was left out."""
         self.inputs: dict[str, str] = {}
-        """The values that VS Code prompts for, by the variable that stands for each."""
+        """VS Code's `${input:...}` references, keyed by the environment variable that replaces each."""
         self._config = HostConfig(document, path)
         started = servers_in(document, path) or {}
         sections = server_sections(document, path) if started else {}
@@ -75,7 +75,7 @@ class HostServers:
             self.left_out.append(f"{keys[-1]}: {error}")
 
     def _check(self, name: str, entry: Json, table: Json) -> None:
-        """Raises `SetupError` for a server that works in its host and would not in Ferrule."""
+        """Raise `SetupError` for a server that works in its host but would not work in Ferrule."""
         if "headersHelper" in entry or entry.get("authProviderType") not in (None, "dynamic_discovery"):
             raise SetupError(f"It gets its credentials in a way that only {self.host.name} has.")
         try:

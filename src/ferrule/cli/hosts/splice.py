@@ -1,4 +1,4 @@
-"""Setting or removing one value in the text of a JSON, YAML or TOML file, and leaving the rest as it is."""
+"""This module sets or removes one value in JSON, YAML or TOML text, and leaves the rest unchanged."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
 
 
 def remove_in_json(text: str, keys: Sequence[str]) -> str:
-    """Remove a member with its comma. The comments round it stay."""
+    """Remove a member and its comma, and keep the comments around it."""
     with_commas = without_comments(text)
     bare = without_trailing_commas(with_commas)
     parent = bare.index("{")
@@ -48,13 +48,14 @@ def remove_in_json(text: str, keys: Sequence[str]) -> str:
     elif "," in with_commas[previous_end:start]:
         comma = with_commas.index(",", previous_end)
         before = text[:comma] + text[comma + 1 : start]
-    if before.rstrip(" \t").endswith("\n") and after.lstrip(" \t").startswith("\n"):  # It had its own lines.
+    # The member had its own lines, so the blank line that it leaves is removed.
+    if before.rstrip(" \t").endswith("\n") and after.lstrip(" \t").startswith("\n"):
         return before.rstrip(" \t") + after.lstrip(" \t")[1:]
     return before + after
 
 
 def _members(bare: str, start: int) -> dict[str, tuple[int, int]]:
-    """Where each value of an object starts and ends."""
+    """Return the start and end position of each value in the object at `start`, by key."""
     decode, members, end = json.JSONDecoder().raw_decode, {}, start + 1
     while bare[start := _next_token(bare, end)] != "}":
         key, end = decode(bare, start)
@@ -87,7 +88,7 @@ def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
     new = _nested(keys, value)
 
     class Dumper(yaml.SafeDumper):
-        """Also quotes text that only YAML 1.2 takes for a number, such as 1e3."""
+        """This Dumper also quotes text that only YAML 1.2 reads as a number, such as 1e3."""
 
     Dumper.add_implicit_resolver("!number", re.compile(r"[-+.\d]+[eo.][-+\d]+$", re.I), None)
     block = yaml.dump(new, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=10_000)
@@ -112,7 +113,7 @@ def remove_in_yaml(text: str, keys: Sequence[str]) -> str:
     for key in keys:
         parent = node
         pairs = [pair for pair in parent.value if pair[0].value == key]
-        if not pairs:  # It comes from a merge, and cannot be removed here.
+        if not pairs:  # The key comes from a `<<` merge, and cannot be removed here.
             return text
         owner, node = pairs[-1]
     before, after = text[: owner.start_mark.index], text[_end_of(node) :]
@@ -122,7 +123,7 @@ def remove_in_yaml(text: str, keys: Sequence[str]) -> str:
 
 
 def _end_of(node: Any) -> int:
-    """A block's own end mark lies past the comments that follow it."""
+    """Return the position where a node ends. A block's own end mark lies past the comments after it."""
     import yaml
 
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
@@ -150,7 +151,7 @@ def remove_in_toml(text: str, keys: Sequence[str]) -> str:
     for key in keys[:-1]:
         table = table[key]
     del table[keys[-1]]
-    # tomlkit takes the comments above the next table for part of the one that it removes.
+    # tomlkit also removes the comments above the next table, so they are put back.
     old, new = text.splitlines(keepends=True), tomlkit.dumps(document).splitlines(keepends=True)
     start = next((number for number, line in enumerate(new) if old[number : number + 1] != [line]), len(new))
     removed = old[start : start + len(old) - len(new)]

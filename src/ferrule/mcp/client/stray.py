@@ -1,4 +1,4 @@
-"""Finding a server's messages on a line that also holds what it printed."""
+"""This module finds JSON-RPC messages on a line that also holds a server's other output."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ferrule.mcp.protocol.messages import Message, ProtocolError, decode
 
 MAX_ATTEMPTS = 32
-"""Each attempt may read to the end of the line, so their number bounds the time that a line takes."""
+"""Each attempt may scan to the end of the line, so this limit bounds the time spent on one line."""
 
 _START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error|method|params)"\s*:')
 

@@ -1,4 +1,4 @@
-"""Hearing from a server that the contents of a resource have changed."""
+"""This module subscribes to a server's notifications that the contents of a resource have changed."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,15 +14,15 @@ OVERLAP_SECONDS = 1
 
 
 class Updates:
-    """Who follows which of a server's URIs. It outlasts a connection, and subscribes again on the next."""
+    """Updates tracks the subscribers to a server's URIs, and subscribes again on each new connection."""
 
     def __init__(self) -> None:
         self._followers: dict[str, list[Callable[[], None]]] = {}
         self._stale: set[asyncio.Event] = set()
-        """One for each connection, which is set when its subscriptions are out of date."""
+        """Each connection has one event here, which is set when its subscriptions are out of date."""
 
     def follow(self, uri: str, changed: Callable[[], None]) -> Callable[[], None]:
-        """Have `changed` called at each update, until the function that this returns is."""
+        """Call `changed` at each update of a URI. Return a function that unsubscribes."""
         if uri not in self._followers:
             self._resubscribe()
         self._followers.setdefault(uri, []).append(changed)
@@ -51,7 +51,10 @@ class Updates:
             changed()
 
     async def _keep_stream(self, connection: Connection, stale: asyncio.Event) -> None:
-        """A stream's URIs are fixed, so a new one takes over. They overlap, so that no update is missed."""
+        """Keep a `subscriptions/listen` stream open for the subscribed URIs.
+
+        A stream's URIs are fixed, so a change opens a new stream. The two overlap, so no update is missed.
+        """
         while True:
             stale.clear()
             uris = [*self._followers]

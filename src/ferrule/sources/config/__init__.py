@@ -1,1 +1,1 @@
-"""Config files, and what they do to the skills that they name."""
+"""This package reads config files, and applies their settings to the skills that they name."""

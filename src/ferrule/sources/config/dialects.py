@@ -1,4 +1,4 @@
-"""How each host writes variables and OAuth clients, translated into what a ferrule.toml has."""
+"""This module translates each host's syntax for variables and OAuth clients into that of ferrule.toml."""
 
 import os
 import re
@@ -79,7 +79,7 @@ def standard_text(text: str, place: Place, dialect: Dialect, known: Collection[s
 
 
 def _gemini_variable(match: re.Match[str], place: Place) -> str:
-    """Gemini CLI makes a `$NAME` that is not set empty in `env`, and leaves it as it is elsewhere."""
+    """Translate a Gemini CLI `$NAME`. If it is unset, it becomes empty in `env` and stays as is elsewhere."""
     if match[1] is None:
         return match[0]
     default = "" if place == "env" else match[0]

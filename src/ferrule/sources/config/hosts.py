@@ -1,4 +1,4 @@
-"""Hosts' entries for servers, translated into the tables of a ferrule.toml."""
+"""This module translates the server entries of a host's config into ferrule.toml tables."""
 
 import os
 import re
@@ -30,7 +30,7 @@ GOOSE_BUILT_INS = {
     "tutorial": ("tutorial",),
 }
 SERVING = "FERRULE_SERVING"
-"""The configs that the processes above this one serve, so that two cannot start each other for ever."""
+"""This variable lists the configs that parent processes serve, so that two cannot start each other."""
 
 _SPELLINGS = {
     "command": ("cmd",),
@@ -53,7 +53,7 @@ _KEYS: Json = {
     **{key: {"type": "number", "minimum": 0} for key in ("timeout", "tool_timeout_sec")},
     **{key: {} for key in ("oauth", "auth", "scopes", "oauth_resource")},
 }
-# These mean something only to a host, and lie near enough to a key above to pass for a misspelling.
+# These keys matter only to a host. They are listed so that they are not reported as misspelt keys.
 _HOSTS_OWN = {
     *("dev", "tools", "title", "comment", "_comment", "display_name", "bundled", "sandboxEnabled"),
     *("startup_timeout_sec", "startup_timeout_ms", "headersHelper", "description", "tags"),
@@ -85,11 +85,11 @@ def servers_in(document: Any, path: Path) -> Json | None:
 
 
 def server_sections(document: Json, path: Path) -> dict[tuple[str, ...], Any]:
-    """Return the parts of a config that list servers, by the keys that lead to them. Later ones override."""
+    """Return the parts of a config that list servers, by their key paths. Later parts take precedence."""
     is_toml = path.suffix.lower() == ".toml"
     sections: dict[tuple[str, ...], Any] = {}
     for key in ("mcp_servers",) if is_toml else ("mcpServers", "servers"):
-        if key in as_table(document.get("mcp")):  # VS Code's settings.
+        if key in as_table(document.get("mcp")):  # VS Code's settings nest the servers under `mcp`.
             sections["mcp", key] = document["mcp"][key]
         if key in document:
             sections[(key,)] = document[key]
@@ -128,9 +128,9 @@ class HostConfig:
         self.path = path.resolve()
         self.project = project_of(path)
         self.folder = self.project or Path.cwd()
-        """Where its servers start."""
+        """The folder in which this config's servers start."""
         self.optional_variables: set[str] = set()
-        """Those that its entries pass on only if they are set."""
+        """The variables that this config's entries pass on only if they are set."""
         self._dialect = dialect_of(document, path)
         self._host_variables = host_variables(document, path)
         self._serving = [config for config in os.environ.get(SERVING, "").split(os.pathsep) if config]
@@ -138,7 +138,7 @@ class HostConfig:
             raise SetupError(f"{path} is already served by the Ferrule that started this one.")
 
     def tables(self, name: str, raw: Any) -> dict[str, Json]:
-        """Return an entry as the tables of a ferrule.toml, with its variables still in them, by skill name.
+        """Convert an entry to ferrule.toml tables, keyed by skill name. Variables are not yet expanded.
 
         Raises `SetupError` if it cannot be used.
         """
@@ -189,7 +189,10 @@ class HostConfig:
         return timeout / 1000 if self._dialect == "gemini" or timeout > _MOST_SECONDS else timeout
 
     def _standard(self, data: Any, place: Place, env: Json) -> Any:
-        """Return part of an entry with standard references, which may name the entry's own `env`."""
+        """Return part of an entry with its variables written as `${NAME}`.
+
+        References to the entry's own `env` and to the host's variables are substituted.
+        """
         known = {*env, *os.environ}
 
         def translate(text: str) -> Any:
@@ -234,13 +237,17 @@ class HostConfig:
 
 
 def _normalised(raw: Any) -> Json:
-    """An entry with each key in one spelling. A key that is far from every known one is a host's own."""
+    """Return a validated entry with each key in its standard spelling.
+
+    An unknown key that resembles a known one is an error. Any other is taken to be the host's, and dropped.
+    """
     if not isinstance(raw, dict):
         raise SetupError("It is not an object with a command or a url.")
     entry: Json = {_OURS.get(key) or key: value for key, value in raw.items() if value is not None}
     if entry.get("disabled") is True or entry.get("enabled") is False:
         return {"enabled": False}
-    if raw.get("available_tools") == []:  # To Goose that means every tool, and to other hosts none.
+    # An empty list means every tool to Goose, but no tool to other hosts.
+    if raw.get("available_tools") == []:
         del entry["include"]
     if isinstance(raw.get("env"), dict) and isinstance(raw.get("envs"), dict):
         entry["env"] = raw["env"] | raw["envs"]

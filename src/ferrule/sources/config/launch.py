@@ -1,4 +1,4 @@
-"""The command of a server's table, as the words that start it."""
+"""This module turns the command in a server's table into a program and its arguments."""
 
 import os
 import re
@@ -40,7 +40,10 @@ def command_words(command: Any, args: Any, folder: Path) -> list[str]:
 
 
 def as_texts(values: dict[Any, Any], where: str) -> dict[Any, str]:
-    """Return whole numbers and booleans as text. A fraction may have lost a zero, as 3.10 does."""
+    """Return the values as text, converting whole numbers and booleans.
+
+    A float is an error, because parsing may have dropped a zero, as in 3.10.
+    """
     for key, value in values.items():
         if isinstance(value, float | list | dict):
             raise Mistake(f"{where}: {key!r} is not text. Put its value in quotes.")

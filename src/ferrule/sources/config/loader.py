@@ -1,4 +1,4 @@
-"""What a config file needs of the loader that is reading it."""
+"""This module defines the interface between a config file and the loader that is reading it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +14,10 @@ from ferrule.sources.source import Source
 
 
 class Entry(Struct, frozen=True):
-    """What a config says about a source. The command line gives only `headers` and `base_url`."""
+    """An Entry holds a config's settings for one source.
+
+    For a source on the command line, the table can hold only `headers` and `base_url`.
+    """
 
     name: str | None = None
     table: Json = {}

@@ -1,4 +1,4 @@
-"""Pins: a record of imported definitions, so that a server cannot change one after it was reviewed."""
+"""This module pins imported definitions, so that a server cannot change one after it was reviewed."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ _REMEDY = "The user can review it with `ferrule check`, and accept it with `ferr
 class Pin(msgspec.Struct):
     sha256: str
     definition: Json
-    """With secrets masked. It is kept only to show a difference."""
+    """The definition, with secrets masked. It is kept only to show a diff."""
 
 
 class Pins(msgspec.Struct):
@@ -52,11 +52,11 @@ class Pinning(Transform):
                     item, enabled=False, why_disabled=f"It is {change} since pinning. {_REMEDY}"
                 )
         if isinstance(item, Tool) and item.value_schema:
-            return item.replace(value_schema=None)  # It is not pinned, so no model may be shown it.
+            return item.replace(value_schema=None)  # This schema is not pinned, so no model may see it.
         return item
 
     def instructions(self, text: str) -> str:
-        """Return a server's instructions, or nothing if they are new or have changed."""
+        """Return a server's instructions, or an empty string if they are new or have changed."""
         return "" if self._change_in(_INSTRUCTIONS, {"instructions": text}) else text
 
     def problems(self, items: Sequence[Item]) -> list[str]:
@@ -78,7 +78,7 @@ class Pinning(Transform):
         ]
 
     def pin(self, skill: Skill) -> str:
-        """Record the present definitions of the skill that this transforms, and return a line to print."""
+        """Pin the skill's current definitions, and return a line to print."""
         name = self._skill_name
         definitions = _definitions(skill.items) | _instructions_of(skill)
         if skill.failure or not definitions:
@@ -121,7 +121,7 @@ class PinnedSkill(TransformedSkill):
 
 
 def pin(skills: Iterable[Skill]) -> list[str]:
-    """Record the present definitions of open skills, and return lines to print."""
+    """Pin the current definitions of open skills, and return lines to print."""
     lines = []
     for skill in skills:
         while isinstance(skill, TransformedSkill):
@@ -134,7 +134,10 @@ def pin(skills: Iterable[Skill]) -> list[str]:
 
 
 def _file_for(origin: str) -> Path:
-    """Pins lie beside their file, so they move with it, and hold in whatever environment a host gives."""
+    """Return the path of the pins file for a source file or URL.
+
+    A file's pins are stored beside it, so they move with it and apply in any environment that a host sets.
+    """
     if "://" not in origin:
         return Path(f"{Path(origin).resolve()}.pins")
     return user_folder("data") / "pins" / f"{digest(origin.rstrip('/'))[:32]}.pins"
@@ -154,10 +157,10 @@ def _read(file: Path) -> Pins:
 
 
 def _definitions(items: Iterable[Item]) -> dict[str, Json]:
-    """By the key of each one's pin. Plain resources have none: they are data, which comes and goes."""
+    """Return the definitions to pin, by pin key. Plain resources are left out, as they are changing data."""
     definitions = {}
     for item in items:
-        if not tool_of(item).imported:  # Ferrule wrote it, as it does a server's tool for logging in.
+        if not tool_of(item).imported:  # Ferrule defined this item itself, such as a server's login tool.
             continue
         if isinstance(item, Tool):
             definitions[item.name] = tool_object(item) | ({"route": item.route} if item.route else {})
@@ -175,7 +178,7 @@ def _instructions_of(skill: Skill) -> dict[str, Json]:
 def _difference(old: Pin | None, definition: Json) -> str:
     from difflib import unified_diff
 
-    # Escaped to ASCII, so that invisible characters show.
+    # The text is escaped to ASCII, so that invisible characters show.
     before, after = (
         json.dumps(each, indent=1, sort_keys=True).splitlines() if each else []
         for each in (old and old.definition, mask_data(definition))

@@ -1,4 +1,4 @@
-"""Checking a config's tables, with the validator that checks calls."""
+"""This module validates a config's tables with the same validator that checks tool calls."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -34,16 +34,17 @@ SKILL_KEYS = {
         "additionalProperties": {**TABLE, "properties": TOOL_KEYS, "additionalProperties": False},
     },
 }
-# Python takes other objects for these too. `launch_settings` has checked a command, and joined `args` to it.
+# These keys are not checked against their type hints, which allow Python objects. `launch_settings` has
+# already checked `command` and joined `args` to it.
 _UNTYPED_KEYS: Json = {"command": {}, "cwd": TEXT, "path": TEXT, "sandbox": TABLE}
 
 
 class Mistake(SetupError):
-    """A fault in the text of a config, as against a source that is not available just now."""
+    """A Mistake is an error in the text of a config, as opposed to a source that is unavailable now."""
 
 
 def checked(table: Any, keys: Json, definitions: Json | None = None) -> Json:
-    """A table that has only these keys, each of which fits its schema."""
+    """Return a table after validating it against the schema for each allowed key. Raises `Mistake`."""
     schema = {**TABLE, "properties": keys, "additionalProperties": False, "$defs": definitions or {}}
     try:
         accepted: Json = Validator(schema).accept(table, "")
@@ -53,14 +54,17 @@ def checked(table: Any, keys: Json, definitions: Json | None = None) -> Json:
 
 
 def server_identity(table: Json) -> Json:
-    """Return what must be equal for two tables to be one server. Hosts' defaults differ in the rest."""
+    """Return the settings that identify a server, without those for which hosts have different defaults."""
     return {key: value for key, value in table.items() if key not in ("timeout", "transport") and value != {}}
 
 
 def split_table(
     table: Json, builder: Callable[..., Any] | None, folder: Path, fixed: Collection[str] = ()
 ) -> tuple[Json, Json]:
-    """A table as what tailors it, and as arguments for its builder. The signature gives the keys."""
+    """Split a table into the settings that transform a skill and the arguments for its builder.
+
+    The builder's signature determines which keys are arguments.
+    """
     if not table:
         return {}, {}
     parameters = inspect.signature(builder).parameters.values() if builder else ()

@@ -1,4 +1,4 @@
-"""Config files: `ferrule.toml`, and the lists of servers that hosts keep."""
+"""This module loads skills from `ferrule.toml` and from the lists of servers that hosts keep."""
 
 import re
 from functools import partial
@@ -44,7 +44,10 @@ _ORIGINS = {
 
 
 def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skill]:
-    """The skills of a ferrule.toml. A mistake in it is an error; a source that will not load is a problem."""
+    """Return the skills of a ferrule.toml.
+
+    A mistake in the file raises `SetupError`. A source that cannot be loaded becomes a failed skill.
+    """
     try:
         document = checked(document, _FILE_KEYS)
         given = _own_variables(loading, document, path)
@@ -72,13 +75,14 @@ def config_skills(loading: SourceLoader, document: Any, path: Path) -> list[Skil
 
 
 def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path) -> list[Skill]:
-    """The skills of a host's config. Whatever is wrong with one entry, the rest load."""
+    """Return the skills of a host's config. A bad entry becomes a failed skill, and the rest still load."""
     config, skills = HostConfig(document, path), []
     for name, entry in servers.items():
         try:
             for own_name, table in config.tables(name, entry).items():
                 if source := table.pop("source", None):
-                    # Goose's `developer` is `files` and `shell`, and a server may have either name.
+                    # Goose's `developer` becomes `files` and `shell`, and a server may already have either
+                    # name.
                     label = f"{name}-{source}" if source != name and source in servers else source
                     skills += loading.build(Source("built-in", source), Entry(label, table, path))
                 elif resolved := config.resolved(table, loading.variables):
@@ -90,10 +94,10 @@ def host_skills(loading: SourceLoader, servers: Json, document: Json, path: Path
 
 
 def _own_variables(loading: SourceLoader, document: Json, path: Path) -> dict[str, str]:
-    """Return the variables that a ferrule.toml has besides the environment's. They may refer to those."""
+    """Return a ferrule.toml's workspace and `env_file` variables, which may refer to the environment."""
     workspace = workspace_variables(Path(loading.root).expanduser().resolve())
     variables: dict[str, str] = map_strings(as_literal, workspace)
-    # A config is shared and its secrets are not, so without the file the environment has to serve.
+    # A config is shared but its secrets are not, so the environment is used if the file is missing.
     file = Path(beside(path.parent, document.get("env_file", "")))
     if "env_file" in document:
         loading.files.add(file)
@@ -166,7 +170,10 @@ def _is_command(table: Any) -> bool:
 
 
 def _also_beside(config: Path, texts: list[str]) -> list[str]:
-    """A rule's path starts at the root. In a file that lies elsewhere, it may mean that file's folder."""
+    """Return the rules, plus a copy of each relative path rule that starts at the config's folder.
+
+    A rule's path starts at the root, but the author of a config elsewhere may have meant its own folder.
+    """
     folder = escape(config.parent.resolve().as_posix())
     rules = [Rule.parse("deny", text) for text in texts]
     return texts + [

@@ -1,4 +1,4 @@
-"""The transforms of a config table: which tools it keeps, what it calls them, and how far it trusts them."""
+"""This module applies a config table to a skill: it selects and renames tools, and sets their options."""
 
 from collections.abc import Awaitable, Sequence
 from fnmatch import fnmatchcase
@@ -18,7 +18,10 @@ FOR_EVERY_TOOL = ("timeout", "untrusted", "private", "open_world", "concurrency_
 
 
 def configured(skill: Skill, name: str, table: Json, is_alone: bool) -> Skill:
-    """Return a skill as a checked `[skills.NAME]` table has it. With `is_alone`, the table has no other."""
+    """Return a skill with a validated `[skills.NAME]` table applied.
+
+    `is_alone` means that the table applies to no other skill, so names that match nothing are reported.
+    """
     transforms: list[Transform] = [
         Select(skill.name, table.get("include"), table.get("exclude", [])),
         Override(
@@ -74,7 +77,10 @@ class Override(Transform):
 
 
 def _without_flags(tool: Tool, flags: list[str]) -> Handler:
-    """A tool can also mark single results, and a config that vouches for the tool covers those too."""
+    """Return the tool's handler, wrapped to clear these taint flags on its results.
+
+    A tool can set the flags on single results, and a config that vouches for the tool covers those too.
+    """
 
     def cleared(value: Any) -> Any:
         return copy_result(value, **dict.fromkeys(flags, False)) if isinstance(value, Result) else value
@@ -107,7 +113,10 @@ class ReportUnused(Transform):
 
 
 def _names(skill_name: str, item: Item) -> list[str]:
-    """A config may use the source's own name, Ferrule's with or without its prefix, or a URI."""
+    """Return the names that a config may use for an item.
+
+    These are the source's own name, Ferrule's name with or without its prefix, and a resource's URI.
+    """
     tool = tool_of(item)
     bare_name = tool.name.removeprefix(legal_name(f"{skill_name}__"))
     names = [tool.source_name or bare_name, bare_name, tool.name]

@@ -1,4 +1,4 @@
-"""`${VAR}` and `${VAR:-default}` in config files, and the `.env` files that give them values."""
+"""This module expands `${VAR}` and `${VAR:-default}` in config files, and reads `.env` files."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class Variables:
         """The environment variables that were looked up."""
 
     def expand(self, data: Any, given: Mapping[str, str] | None = None) -> Any:
-        """Fill in each string of JSON data, in one pass. `given` comes before the environment."""
+        """Expand the references in all strings of JSON data, in one pass. `given` beats the environment."""
         missing = set()
 
         def value_of(match: re.Match[str]) -> str:
@@ -41,7 +41,7 @@ class Variables:
         return expanded
 
     def note(self, data: Any) -> None:
-        """Count as used the variables of data that is filled in elsewhere."""
+        """Record the variables in `data` as used, for data that is expanded elsewhere."""
         self.used.update(match[2] for match in REFERENCE.finditer(to_text(data)))
 
     def _from_environment(self, name: str) -> str | None:
@@ -71,7 +71,10 @@ def as_literal(text: str) -> str:
 
 
 def may_be_secret(name: str, value: str) -> bool:
-    """Any value may be a secret, but to mask a folder or a short word would only garble messages."""
+    """Return whether to mask a variable's value.
+
+    Any value may be a secret, but masking a path or a short word would only garble messages.
+    """
     return is_secret_name(name) or (len(value) >= 8 and not os.path.exists(os.path.expanduser(value)))
 
 
@@ -80,14 +83,14 @@ def workspace_variables(folder: Path) -> dict[str, str]:
 
 
 def environment_name(name: str) -> str:
-    """VS Code prompts for `${input:api-key}`. Here it is the variable API_KEY."""
+    """Return the environment variable for a reference. VS Code's `${input:api-key}` becomes API_KEY."""
     if name.startswith("input:"):
         return re.sub(r"\W", "_", name.removeprefix("input:")).upper()
     return name
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """Return the variables of a `.env` file. A line that sets none is an error, which does not quote it."""
+    """Return the variables of a `.env` file. The error for a malformed line does not quote that line."""
     from dotenv.parser import parse_stream
 
     values = {}

@@ -1,4 +1,4 @@
-"""A FastAPI app that is called in this process, through ASGI."""
+"""This module calls a FastAPI app in this process, through ASGI."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
@@ -15,13 +15,13 @@ Send = Callable[[Message], Awaitable[None]]
 Asgi = Callable[[Message, Receive, Send], Awaitable[None]]
 
 APP_URL = "http://localhost"
-"""What an app is told of its address. No connection is made to it."""
+"""The address that an app sees in its requests. No connection is made to it."""
 MAX_BYTES = 50_000_000
 """The limit on a response, from an app or over the network."""
 
 
 class App(Protocol):
-    """An App is what Ferrule needs of `fastapi.FastAPI`."""
+    """An App is the part of `fastapi.FastAPI` that Ferrule needs."""
 
     title: str
 
@@ -40,7 +40,7 @@ def name_of(app: App) -> str:
 
 @asynccontextmanager
 async def running(app: App, with_lifespan: bool) -> AsyncIterator[Asgi]:
-    """Do for an app what a web server does: run its lifespan, and give each request that lifespan's state."""
+    """Run an app's lifespan and pass its state to each request, as a web server does."""
     async with AsyncExitStack() as stack:
         state = None
         if with_lifespan:
@@ -63,7 +63,7 @@ async def running(app: App, with_lifespan: bool) -> AsyncIterator[Asgi]:
 
 
 class _Response:
-    """The transport keeps a whole response in memory, so an endless one has to be stopped here."""
+    """A _Response stops a response that is too large, since the transport holds all of it in memory."""
 
     def __init__(self, send: Send) -> None:
         self._send = send

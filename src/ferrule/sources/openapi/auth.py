@@ -1,4 +1,4 @@
-"""Security schemes, and the credentials that satisfy them."""
+"""This module reads an API's security schemes, and finds the credentials that satisfy them."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _TOKEN_NOTE = re.compile(r"(authentication|access|oauth[\d. ]*) token", re.I)
 
 
 class OAuthClient(Struct, frozen=True, forbid_unknown_fields=True):
-    """An OAuthClient is what gets a token by the client credentials grant."""
+    """An OAuthClient holds the settings for getting a token with the client credentials grant."""
 
     client_id: str
     client_secret: str
@@ -35,10 +35,10 @@ class Scheme(Struct, frozen=True):
     variable: str
     """The environment variable that holds its credential."""
     value: str = ""
-    """What is sent, if there is a credential."""
+    """The value to send, or an empty string if there is no credential."""
     is_bearer: bool = False
     client: OAuthClient | None = None
-    """What obtains a token, if there is no value."""
+    """The OAuth client that obtains a token if there is no value."""
 
     @property
     def is_given(self) -> bool:
@@ -58,7 +58,7 @@ class Auth:
             try:
                 self.schemes[name] = self._scheme(name, spec.follow(node))
             except Unusable:
-                continue  # Its operations may still work, with `headers`.
+                continue  # Operations that use this scheme may still work with `headers`.
         for name in self._given.keys() - {*self.schemes, "Authorization"}:
             known = suggest(name, self.schemes) or f" It has: {', '.join(self.schemes) or 'none'}."
             raise SetupError(f"The API {skill!r} has no security scheme {name!r}.{known}")
@@ -92,7 +92,7 @@ class Auth:
 
     def _client_for(self, node: Json, variable: str) -> OAuthClient | None:
         flow = as_table(as_table(node.get("flows")).get("clientCredentials"))
-        if node.get("flow") == "application":  # Swagger 2.0's name for the grant.
+        if node.get("flow") == "application":  # This is Swagger 2.0's name for the client credentials grant.
             flow = node
         client = self._client
         client_id, client_secret = (os.environ.get(f"{variable}_CLIENT_{part}") for part in ("ID", "SECRET"))
@@ -102,7 +102,7 @@ class Auth:
         return replace(client, token_url=str(token_url)) if client and token_url else None
 
     def choices(self, operation: Json) -> list[list[Scheme]]:
-        """The sets of schemes that an operation accepts. Where the file does not say, any one may do."""
+        """Return the sets of schemes that an operation accepts. If the file is silent, any scheme counts."""
         security = operation.get("security", self._default)
         if security is None:
             security = [{name: []} for name in self.schemes]
@@ -117,7 +117,7 @@ class Auth:
         return [each for each in named if each]
 
     def stands_for(self, parameter: Json, choices: list[list[Scheme]]) -> list[Scheme] | None:
-        """For a parameter that is really a credential, what to send in its place. Otherwise None."""
+        """Return the schemes to send in place of a parameter that is really a credential, or else None."""
         place, name = parameter["in"], parameter["name"].lower()
         same = [each for each in self.schemes.values() if (each.place, each.name.lower()) == (place, name)]
         if (place, name) == ("header", "authorization"):
@@ -130,7 +130,8 @@ class Auth:
 def _read_client(oauth: Mapping[str, Any]) -> OAuthClient:
     settings = dict(oauth)
     settings["scopes"] = " ".join(map(str, as_sequence(settings.get("scopes", ()))))
-    if settings.get("grant") == "client_credentials":  # As an MCP server's table says it.
+    # An MCP server's `oauth` table has this key, so it is accepted here too.
+    if settings.get("grant") == "client_credentials":
         del settings["grant"]
     try:
         client = convert(settings, OAuthClient)
@@ -141,19 +142,22 @@ def _read_client(oauth: Mapping[str, Any]) -> OAuthClient:
 
 
 def _with_scopes(scheme: Scheme, scopes: Any) -> Scheme:
-    """Unless the user chose scopes, a token is asked for with just those that the operation needs."""
+    """Return a scheme that requests only the operation's scopes, unless the user has chosen scopes."""
     if scheme.client is None or scheme.client.scopes:
         return scheme
     return replace(scheme, client=replace(scheme.client, scopes=" ".join(sorted(map(str, listing(scopes))))))
 
 
 def chosen(choices: list[list[Scheme]]) -> list[Scheme]:
-    """The first set that has all its credentials. With none, the server may still answer."""
+    """Return the first set of schemes that has all its credentials.
+
+    If there is none, return an empty list, since the server may still answer without credentials.
+    """
     return next((choice for choice in choices if all(scheme.is_given for scheme in choice)), [])
 
 
 def advice(choices: list[list[Scheme]]) -> str:
-    """What to tell a caller whom the server turned away."""
+    """Return advice for a caller whose request the server refused as unauthorized."""
     if sent := chosen(choices):
         if any(scheme.client for scheme in sent):
             return "Check the OAuth client's scopes and audience."

@@ -1,4 +1,4 @@
-"""Request bodies: the arguments that stand for one, and the bytes that they become."""
+"""This module describes a request body as tool arguments, and encodes those arguments as bytes."""
 
 from typing import Any, Literal
 
@@ -44,7 +44,10 @@ class Body:
             self.schema["type"] = "object"
 
     def fields(self) -> tuple[Json, list[str]]:
-        """The schemas of the body's fields and the names of those required, if it is nothing but fields."""
+        """Return the schemas of the body's fields, and the names of the required ones.
+
+        Both are empty unless the body is a plain object with a fixed set of fields.
+        """
         schema = self.schema
         is_open = schema.get("additionalProperties", False) is not False
         is_object = "object" in listing(schema.get("type", "object"))
@@ -58,7 +61,7 @@ class Body:
         return fields, [name for name in dict.fromkeys(required) if name in fields]
 
     def _with_files(self, schema: Json, depth: int = 3) -> Json:
-        """A multipart schema whose binary fields take a file."""
+        """Return a multipart schema in which each binary field takes a file."""
         changed = schema | {"properties": dict(as_table(schema.get("properties")))}
         for name, raw in changed["properties"].items():
             field = self._schemas.merged(raw)
@@ -78,7 +81,7 @@ class Body:
         return changed
 
     async def encode(self, value: Any, uploads: Uploads) -> tuple[str, bytes]:
-        """The content type and the content."""
+        """Return the content type and the encoded body."""
         if self.kind == "json":
             media_type = "application/json" if "*" in self.media_type else self.media_type
             return media_type, msgspec.json.encode(value)
@@ -125,13 +128,16 @@ class Body:
         return Style.read(encoding, "form", is_swagger) if is_styled else None
 
     def _plain(self, name: str, value: Any) -> Any:
-        """A field with no style goes as JSON if it is an object, or a list that is declared as JSON."""
+        """Return a field as JSON text if it has no style and is an object, or a list declared as JSON."""
         is_json = isinstance(value, dict) or (isinstance(value, list) and "json" in self._declared_type(name))
         return to_text(value) if is_json and name not in self._files and not self._style(name) else value
 
 
 def _without_null(schema: Json, body: Json) -> Any:
-    """FastAPI spells a body that may be left out as a union with null, which would hide its fields."""
+    """Remove null from an optional body's schema.
+
+    FastAPI writes an optional body as a union with null, which would hide its fields.
+    """
     others = [each for each in listing(schema.get("anyOf")) if each != {"type": "null"}]
     is_optional = body.get("required") is not True
     return others[0] if is_optional and len(others) == 1 and "properties" not in schema else schema
@@ -161,7 +167,7 @@ def _kind(media_type: str, schema: Json) -> Kind:
 
 
 def swagger_body(parameters: list[Json], consumes: list[str]) -> Json:
-    """Swagger 2.0's `body` or `formData` parameters, as the request body of OpenAPI 3."""
+    """Convert Swagger 2.0's `body` or `formData` parameters to an OpenAPI 3 request body."""
     for each in parameters:
         if each["in"] == "body":
             content = {

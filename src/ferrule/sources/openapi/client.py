@@ -1,4 +1,4 @@
-"""Sending a request: pooling, retries and redirects, and the response as a result."""
+"""This module sends an API's requests, with retries and redirects, and converts responses to results."""
 
 import asyncio
 import logging
@@ -58,7 +58,11 @@ class Client:
     async def call(
         self, method: str, server: str, request: Request, security: list[list[Scheme]], retry_within: float
     ) -> Result:
-        """`retry_within` is the seconds that retries may take: none, if the request is not idempotent."""
+        """Send a request, and return its response as a result.
+
+        `retry_within` is the number of seconds that retries may take. It is 0 if the request is not
+        idempotent.
+        """
         deadline = time.monotonic() + retry_within
         schemes = chosen(security)
         keys = [scheme for scheme in schemes if scheme.place == "query"]
@@ -138,14 +142,17 @@ def _why_not_followed(response: httpx2.Response) -> str:
     old, new = request.url, onward.url
     if (old.host, old.port) != (new.host, new.port) or new.scheme not in (old.scheme, "https"):
         return "A redirect to another host is not followed."
-    # The answer to that GET would pass for the answer to a write that may never have happened.
+    # The response to the GET would be mistaken for that of a write that may never have happened.
     if onward.method != request.method and response.status_code != 303:
         return f"This redirect is not followed, as it drops the {request.method}. Check if that took effect."
     return ""
 
 
 def _without_keys(data: bytes, keys: list[Scheme]) -> bytes:
-    """Links to further pages repeat the query, and a link to a login page repeats it escaped."""
+    """Mask the API keys that were sent in the query.
+
+    Links to further pages repeat the query, and a link to a login page repeats it in escaped form.
+    """
     for key in keys:
         pair = f"{key.name}={escaped(key.value)}"
         for spelling in (pair, escaped(pair)):
@@ -179,7 +186,7 @@ def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
         # 303 and 304 say that the request did what it should.
         failed = not response.is_success and response.status_code not in (303, 304)
         return Result("\n".join(filter(None, [*lines, text, hint])), is_error=failed)
-    # Without these, one page would pass for the whole list.
+    # Without these headers, one page would be mistaken for the whole list.
     paging = [f"[{name}: {value}]" for name, value in response.headers.items() if _PAGING.fullmatch(name)]
     if "json" in media_type:
         with suppress(msgspec.DecodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""The operations that a file lists: their names, the choice among them, and which a path leads to."""
+"""This module lists, names and filters the operations of an OpenAPI file."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ _METHOD_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class Entry(Struct):
-    """An operation as the file has it."""
+    """An Entry is an operation as it is written in the file."""
 
     method: str
     path: str
@@ -69,7 +69,10 @@ def _listed(file: Spec, problems: list[str]) -> Iterator[Entry]:
 
 
 def _named(entries: list[Entry], skill: str) -> list[Entry]:
-    """Names depend neither on the order of the file nor on the filters: all who share one give it up."""
+    """Give each operation a unique tool name.
+
+    All operations that share a name get a suffix, so names depend on neither the file's order nor filters.
+    """
     for each in entries:
         own = _tidy(str(each.node.get("operationId") or "")) or _tidy(f"{each.method.lower()} {each.path}")
         each.name = legal_name(f"{skill}__{own}")
@@ -92,7 +95,10 @@ def _tidy(text: str) -> str:
 def selected(
     entries: list[Entry], filters: Mapping[str, Iterable[str] | None], problems: list[str]
 ) -> list[Entry]:
-    """`filters` has `tags`, `methods`, `include` and `exclude`. An empty one matches nothing."""
+    """Return the entries that pass the filters `tags`, `methods`, `include` and `exclude`.
+
+    An empty filter matches nothing.
+    """
     given = {
         key: [each] if isinstance(each, str) else [*each] for key, each in filters.items() if each is not None
     }

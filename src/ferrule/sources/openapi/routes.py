@@ -1,4 +1,7 @@
-"""Which operation a server would take a request for. Rules judge tools, so it has to be the tool's own."""
+"""This module checks that a server would route a request to the tool's own operation.
+
+Rules apply to tools, so a request must not reach another tool's operation.
+"""
 
 import re
 from fnmatch import fnmatchcase
@@ -16,12 +19,12 @@ class Routes:
         self._entries = entries
 
     def check(self, own: Entry, target: str) -> None:
-        """Raises `ToolError` if the values in a path make it another operation's, as `bob/keys` can."""
+        """Raise `ToolError` if a path's values, such as `bob/keys`, make it match another operation."""
         # Many servers decode a path before they route it.
         path, template = unquote(target.partition("?")[0]), _template(own)
         is_longer = path.count("/") != template.count("/")
         for other, entry in self._by_shape.get((own.method, path.count("/")), ()):
-            # Of two templates that fit, a server prefers the one that spells more out.
+            # If two templates match, a server prefers the one with more literal characters.
             if (is_longer or _spelt_out(other) > _spelt_out(template)) and _fits(other, path):
                 raise ToolError(f"With these values the path is {path[:200]}, which is {entry.route}.")
 
@@ -35,7 +38,7 @@ class Routes:
 
 
 def _template(entry: Entry) -> str:
-    """Its path, with a NUL for each variable."""
+    """Return an operation's path, with a NUL in place of each variable."""
     return VARIABLE.sub("\0", "/" + re.split("[?#]", entry.path)[0].removeprefix("/"))
 
 

@@ -1,4 +1,4 @@
-"""Where an operation's requests go."""
+"""This module finds the base URL for an operation's requests."""
 
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
@@ -9,7 +9,7 @@ from ferrule.sources.openapi.spec import Spec, is_url, listing
 
 
 def servers_of(spec: Spec, *nodes: Json) -> list[Json]:
-    """The servers of the first node that has any, or else the file's."""
+    """Return the servers of the first node that has any, or else the file's."""
     for node in (*nodes, spec.root):
         if servers := [each for each in listing(node.get("servers")) if as_table(each).get("url")]:
             return servers
@@ -24,7 +24,7 @@ def servers_of(spec: Spec, *nodes: Json) -> list[Json]:
 
 
 def server_url(spec: Spec, server: Json, variables: Mapping[str, str]) -> str:
-    """The URL with its variables filled in. It is relative if the file does not say where the API is."""
+    """Return a server's URL with its variables filled in. It is relative if the file gives no host."""
     defaults = {
         name: as_table(each).get("default") for name, each in as_table(server.get("variables")).items()
     }

@@ -1,4 +1,4 @@
-"""How a value is written in a path, query, header, cookie or form. Pure functions."""
+"""This module has pure functions that serialize a value for a path, query, header, cookie or form."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -17,12 +17,12 @@ def escaped(text: str) -> str:
 
 
 def escaped_lightly(text: str) -> str:
-    """For `allowReserved`. What would end the value, or start another, is escaped all the same."""
+    """Escape a value for `allowReserved`. Characters that would end it or start another are still escaped."""
     return quote(text, safe=":/?@!$'()*,[]=")
 
 
 def escaped_for_cookie(text: str) -> str:
-    """Many servers do not decode a cookie, so only what one cannot hold is escaped."""
+    """Escape only the characters that a cookie cannot hold, since many servers do not decode cookies."""
     return quote(text, safe="!#$%&'()*+/:<=>?@[]^`{|}")
 
 
@@ -34,7 +34,7 @@ class Style(Struct, frozen=True):
 
     @classmethod
     def read(cls, node: Json, default: str, is_swagger: bool) -> Self:
-        """The style of a parameter, or of a form field's encoding."""
+        """Return the style of a parameter, or of a form field's encoding."""
         if is_swagger and "style" not in node:
             name = node.get("collectionFormat", "csv")
             return cls(name, explode=name == "multi")
@@ -44,7 +44,7 @@ class Style(Struct, frozen=True):
         return cls(name, explode is True, node.get("allowReserved") is True, as_json)
 
     def pairs(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
-        """A value as the names and values of a query, cookie or form."""
+        """Serialize a value as the name and value pairs of a query, cookie or form."""
         if self.as_json:
             return [(escape(name), escape(to_text([value])[1:-1]))]
         if value is None or value in ([], {}):
@@ -59,7 +59,7 @@ class Style(Struct, frozen=True):
         return [(escape(name), self._joined(value, escape))]
 
     def text(self, name: str, value: Any, escape: Escape) -> str:
-        """A value as it stands in a path or a header."""
+        """Serialize a value for a path or a header."""
         if self.as_json:
             return self.pairs(name, value, escape)[0][1]
         if self.name == "matrix":

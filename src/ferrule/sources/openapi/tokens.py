@@ -1,4 +1,4 @@
-"""Getting and renewing access tokens with OAuth's client credentials grant (RFC 6749, section 4.4)."""
+"""This module gets and renews tokens with OAuth's client credentials grant (RFC 6749, section 4.4)."""
 
 import asyncio
 import math
@@ -35,7 +35,7 @@ class Tokens:
         self._lock = asyncio.Lock()
 
     async def get(self, client: OAuthClient, server: str, rejected: str = "") -> str:
-        """Return a token that is not the `rejected` one. Calls that need it at once share one request."""
+        """Return a token other than the `rejected` one. Concurrent calls share one token request."""
         url = urljoin(f"{server}/", client.token_url)
         if token := self._cached(client, url, rejected):
             return token
@@ -60,7 +60,7 @@ class Tokens:
         form = {name: value for name, value in fields.items() if value}
         basic = quote_plus(client.client_id), quote_plus(client.client_secret)
         status, answer = await _post(http, url, form, basic)
-        if status in (400, 401):  # Every service must take Basic, but some read only the form.
+        if status in (400, 401):  # Every service must accept Basic auth, but some read only the form.
             form |= {"client_id": client.client_id, "client_secret": client.client_secret}
             status, answer = await _post(http, url, form, None)
         if status != 200 or not answer.access_token:

@@ -1,4 +1,7 @@
-"""Files in a request: given in the arguments, or read from the workspace under the files skill's policy."""
+"""This module gets the files that a request uploads.
+
+A file is given in the arguments, or read from the workspace under the files skill's policy.
+"""
 
 import os
 from pathlib import Path
@@ -47,7 +50,7 @@ class Upload(msgspec.Struct):
 
 
 class Uploads:
-    """The files of one call."""
+    """Uploads gets the files for one call, and records whether any came from the workspace."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
@@ -89,7 +92,7 @@ class Uploads:
                 "Uploading by path needs the files skill, whose rules decide what may be read. "
                 "Give the content as text or base64."
             ) from None
-        # Another skill's `read_file` may have answered.
+        # The `read_file` that was authorized may be another skill's, so the path is checked here too.
         if (verdict := paths.may_read(path, self._ctx)).effect == "deny":
             raise Refused(verdict.reason)
         self.read_workspace = True

@@ -1,1 +1,1 @@
-"""SKILL.md folders."""
+"""This package loads SKILL.md folders."""

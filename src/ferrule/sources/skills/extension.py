@@ -1,4 +1,7 @@
-"""MCP's skills extension. Every file is read as a resource, so its rules and hooks hold here too."""
+"""This module implements MCP's skills extension.
+
+Every file is read as a resource, so the resource's rules and hooks apply here too.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,7 +27,7 @@ class SkillsExtension:
     def __init__(self, folders: Mapping[str, SkillFolder], loaded: list[SkillFolder]) -> None:
         self.folders = folders
         self.loaded = loaded
-        """Also those that only a person may start, which are not served as resources."""
+        """All loaded folders, including those that only a person may start, which are not resources."""
         self.settings: Json = {"directoryRead": True}
         self.methods: Mapping[str, Method] = {
             "skills/list": self.list_skills,
@@ -38,7 +41,7 @@ class SkillsExtension:
         result = page(request, "skills", [*self.folders], lambda slug: {"slug": slug})
         slugs, result["skills"] = [each["slug"] for each in result["skills"]], []
         for slug in slugs:
-            with suppress(ToolError):  # This caller may not read it.
+            with suppress(ToolError):  # A skill that this caller may not read is left out.
                 result["skills"].append(await _entry(request, self.folders[slug]))
         return result
 
@@ -84,7 +87,10 @@ async def _entry(request: "Request", folder: SkillFolder) -> Json:
 
 
 async def _readable(request: "Request", folder: SkillFolder, prefix: str = "") -> dict[str, bytes]:
-    """The files that this caller may read unasked, as they are served, within the extension's limits."""
+    """Return the served contents of the files that this caller may read without approval.
+
+    Files beyond the extension's limits are left out.
+    """
     contents = {MAIN: await _read(request, folder, MAIN)}
     room = MAX_BYTES - len(contents[MAIN])
     for path in folder.files()[: MAX_FILES - 1]:

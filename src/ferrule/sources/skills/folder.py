@@ -1,4 +1,4 @@
-"""One skill folder. It is read leniently, and what breaks the specification is noted for `check`."""
+"""This module reads one skill folder leniently, and records violations of the specification for `check`."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from ferrule.workspace import provenance
 
 MAIN = "SKILL.md"
 MAX_MAIN_BYTES = 1 << 20
-# The limits that MCP's skills extension sets on a whole skill.
+# MCP's skills extension sets these limits on a whole skill.
 MAX_FILES, MAX_BYTES = 512, 16 << 20
 MAX_NAME, MAX_DESCRIPTION, MAX_COMPATIBILITY = 64, 1024, 500
 UNSERVED = ("node_modules", "__pycache__")
@@ -37,7 +37,7 @@ _FRONT_MATTER = re.compile(
 )
 _IDENTITY = re.compile(r"""^[ \t{]*+["']?(?:name|description)["']?[ \t]*:""", re.MULTILINE)
 _ENTRY_START = re.compile(r"^(?=[\w-]+[ \t]*:)", re.MULTILINE)
-# What YAML readers disagree about, so that hosts refuse it: aliases, tags, infinity and some characters.
+# Hosts refuse what YAML parsers disagree about: aliases, tags, infinity and some characters.
 _ADVANCED_YAML = re.compile(r"[:,\[{-][ \t]*+(?:[&*!]|\.(?:inf|nan)\b)", re.IGNORECASE)
 _UNSAFE = re.compile("[\r\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _CUT_DESCRIPTION = re.compile(r"""^description:[ \t]++[^"'|>\n].* #\S""", re.MULTILINE)
@@ -46,7 +46,7 @@ _PARAGRAPH = re.compile(r"^[^\s#<`|!\[-].*(?:\n[^\s#].*)*", re.MULTILINE)
 
 
 class SkillFolder:
-    """Raises `SetupError` if the file cannot be read at all."""
+    """A SkillFolder is one SKILL.md and its files. Raises `SetupError` if SKILL.md cannot be used at all."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -54,12 +54,13 @@ class SkillFolder:
         page = file.resolve()
         self._roots = list(dict.fromkeys([file.parent.resolve(), page.parent]))
         self.places = self._roots if page.name.lower() == MAIN.lower() else self._roots[:1]
-        """The folders that hold its other files."""
+        """The folders that hold the skill's other files."""
         self.folder = self.places[-1]
         self.folder_name = os.path.basename(os.path.abspath(file.parent))
         self.findings: list[tuple[str, str]] = []
-        """What is wrong, and how to mend it."""
-        if provenance.is_untrusted(str(file.resolve())):  # Its words would reach a model as instructions.
+        """Each violation of the specification, as the problem and how to fix it."""
+        # The file's text would reach a model as instructions.
+        if provenance.is_untrusted(str(file.resolve())):
             raise SetupError(
                 f"{file} was written after untrusted input. Read it, and then run `ferrule trust` on it."
             )
@@ -68,7 +69,7 @@ class SkillFolder:
             raise SetupError(f"{file} is empty.")
         self.front, self.body = self._split(re.sub(r"\r\n?", "\n", self._saved))
         if page.parent not in self.places and not {"name", "description"} <= self.front.keys():
-            # Somebody else may have made the link, to have a private file read out.
+            # Somebody else may have made the link in order to expose a private file.
             raise SetupError(
                 f"{file} is a link to a file outside its folder that has no name and description."
             )
@@ -82,11 +83,11 @@ class SkillFolder:
 
     @cached_property
     def slug(self) -> str:
-        """The name, made to fit the specification."""
+        """The skill's name, adjusted to fit the specification."""
         plain = _slug(self.name)
         if plain and _PLAIN_NAME.fullmatch(self.name):
             return plain
-        # "C++ review" and "C# review" are two skills, as are two names in another script.
+        # A hash keeps "C++ review" and "C# review" distinct, and likewise names in a non-Latin script.
         stem = plain or _slug(self.folder_name) or "skill"
         return _slug(f"{stem[: MAX_NAME - 9]}-{digest(self.name)[:8]}")
 
@@ -97,7 +98,7 @@ class SkillFolder:
 
     @cached_property
     def published(self) -> str:
-        """SKILL.md for a host. One that a strict host would drop gets its front matter written anew."""
+        """The SKILL.md text served to hosts. Front matter that a strict host would reject is rewritten."""
         block = _FRONT_MATTER.match(self._saved.replace("\r\n", "\n"))
         if self._is_sound and block and not (_ADVANCED_YAML.search(block[2]) or _UNSAFE.search(block[2])):
             return self._saved
@@ -109,11 +110,11 @@ class SkillFolder:
         return as_table(as_table(self.front.get("metadata")).get(key))
 
     def files(self) -> list[str]:
-        """The other files, as paths from the folder. A list longer than `MAX_FILES` was cut short."""
+        """Return the relative paths of the other files. A list longer than `MAX_FILES` was cut short."""
         return sorted({path for place in self.places for path in islice(self._walk(place), MAX_FILES + 1)})
 
     def read(self, path: str) -> bytes:
-        """One of the other files. Raises `ToolError`."""
+        """Return the contents of one of the skill's other files. Raises `ToolError`."""
         real = self.locate(path)
         if real is None:
             raise NotFound(f"{path[:200]!r} is outside the skill {self.name}, or hidden.")
@@ -128,7 +129,7 @@ class SkillFolder:
         return real.read_bytes()
 
     def locate(self, path: str) -> Path | None:
-        """Where a path really leads, unless that is out of the folder or to something hidden, as .env is."""
+        """Resolve a path in the skill. Return None if it leads outside or to a hidden file, such as .env."""
         if "\0" in path:
             return None
         found = []
@@ -140,7 +141,10 @@ class SkillFolder:
         return max(found, key=os.path.exists, default=None)
 
     def bundled(self, word: str) -> str:
-        """A word of a command. A skill names its scripts from its own folder, and they run elsewhere."""
+        """Return a word of a command as a full path if it names one of the skill's files.
+
+        A skill names its scripts relative to its own folder, but they run in another.
+        """
         real = self.locate(word)
         return str(real) if real and os.path.isfile(real) else word
 
@@ -171,7 +175,8 @@ class SkillFolder:
             return as_table(parse_yaml(text))
         except ValueError:
             pass
-        # One bad entry, such as `description: Use when: testing`, must not cost the others.
+        # Each entry is parsed alone, so that a bad one (`description: Use when: testing`) does not lose the
+        # rest.
         front: Json = {}
         unread = []
         for entry in _ENTRY_START.split(text)[1:]:

@@ -1,4 +1,4 @@
-"""A home of skill folders, and the record of the commits that they came from."""
+"""This module manages a folder of installed skills, and records the commit that each came from."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ class Origin(msgspec.Struct):
     """The skill's folder in the repository."""
     commit: str
     sha256: str
-    """Of the files as they were installed, to tell whether they have been edited."""
+    """The checksum of the files as they were installed, which shows whether they have been edited."""
 
 
 def checksum(files: dict[str, File]) -> str:
@@ -52,7 +52,7 @@ class InstalledSkills:
         return self.origins[name]
 
     def files(self, name: str) -> dict[str, File]:
-        """Return a skill's files as they are now. A link stands for the path that it holds."""
+        """Return a skill's current files. The content of a symlink is its target path."""
         folder, files = self.home / name, {}
         for path in sorted(folder.rglob("*")):
             inner = path.relative_to(folder).as_posix()
@@ -68,7 +68,7 @@ class InstalledSkills:
         return (self.home / name).exists() and checksum(self.files(name)) != self.origin(name).sha256
 
     def put(self, name: str, files: dict[str, File], origin: Origin) -> None:
-        """Install a skill. Its folder is made aside, so that no host ever sees half of it."""
+        """Install a skill. Its folder is built elsewhere and then moved, so that no host sees half of it."""
         try:
             self.home.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(prefix=".ferrule-", dir=self.home) as scratch:

@@ -1,4 +1,4 @@
-"""What hosts add to the Agent Skills specification: who may start a skill, and the variables in its body."""
+"""This module implements hosts' additions to Agent Skills: who may start a skill, and body variables."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ _PLACEHOLDER = re.compile(r"\$\{CLAUDE_\w+\}|\{baseDir\}|(?<!\\)\$(?:ARGUMENTS\[
 
 
 def is_for_people_only(skill: SkillFolder) -> bool:
-    """Return whether a model must not start the skill. Codex has a file of its own to say so in."""
+    """Return whether a model must not start the skill. Codex sets this in a separate file."""
     if to_text(skill.front.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1"):
         return True
     codex_file = skill.locate("agents/openai.yaml")
@@ -22,12 +22,12 @@ def is_for_people_only(skill: SkillFolder) -> bool:
     try:
         policy = as_table(as_table(read_document(codex_file)).get("policy"))
     except SetupError:
-        return False  # Codex passes over such a file too.
+        return False  # Codex also ignores a file that it cannot read.
     return policy.get("allow_implicit_invocation") is False
 
 
 def summary(skill: SkillFolder) -> str:
-    """Return what a model reads to choose the skill."""
+    """Return the description that a model reads to choose the skill."""
     when = " ".join(to_text(skill.front.get("when_to_use") or "").split())
     return f"{skill.description} {when[:MAX_DESCRIPTION]}".strip()
 

@@ -1,4 +1,7 @@
-"""SKILL.md folders as one skill: names and descriptions first, a body on request, and then its files."""
+"""This module serves SKILL.md folders as one skill.
+
+A model sees names and descriptions first, and then loads a skill's body and files on request.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -34,26 +37,30 @@ _READING: Json = {"read_only": True}
 
 
 def usual_homes(project: str | os.PathLike[str] = ".") -> list[Path]:
-    """The folders of skills that exist in a project and in the home folder, in order of precedence."""
+    """Return the default skill folders that exist in a project and in the home folder, by precedence."""
     # Whoever types `skills` beside a folder of that name expects to get what it holds.
     homes = [Path(project, home) for home in ("skills", *_HOMES)] + [Path.home() / home for home in _HOMES]
     return [home for home in homes if os.path.isdir(home)]
 
 
 def skill_folders(*paths: str | os.PathLike[str]) -> Skill:
-    """The skills in some folders, or else in the usual homes. Of two with one name, the first wins."""
+    """Load the skills in the given folders, or else in the default ones. If names clash, the first wins."""
     return FolderSkills(paths, () if paths else usual_homes(), is_required=bool(paths))
 
 
 def strict_findings(skill: Skill) -> list[tuple[str, str, str]]:
-    """Where a skill's folders break the specification, what is wrong, and how to mend it."""
+    """Return the file, problem and fix for each way that a skill's folders break the specification."""
     served = (each for each in skill.extensions if isinstance(each, SkillsExtension))
     folders = (folder for extension in served for folder in extension.loaded)
     return [(str(folder.file), *finding) for folder in folders for finding in folder.findings]
 
 
 class FolderSkills(Skill):
-    """A named folder should hold a skill, and a home need not. With `is_required`, finding none raises."""
+    """FolderSkills is the skill that serves all SKILL.md folders.
+
+    A `named` folder without a skill is reported as a problem, but `homes` may be empty. With `is_required`,
+    finding no skill at all raises `SetupError`.
+    """
 
     def __init__(
         self, named: Iterable[str | os.PathLike[str]], homes: Iterable[Path], is_required: bool
@@ -141,7 +148,10 @@ class FolderSkills(Skill):
             self.add(Resource(skill_uri(folder), main, "text/markdown"))
 
     def _prompt(self, folder: SkillFolder) -> Prompt:
-        """A prompt is how a person starts a skill. Its tool is `load_skill`, so that the same rules hold."""
+        """Return the prompt with which a person starts a skill.
+
+        Its tool is named `load_skill`, so that the same rules apply.
+        """
         hint = to_text(folder.front.get("argument-hint") or _ARGUMENTS.description)
         tool = Tool(
             "load_skill",
@@ -157,7 +167,7 @@ class FolderSkills(Skill):
         return prompt
 
     def _add_commands(self, folder: SkillFolder) -> list[Tool]:
-        # Somebody else wrote the skill, so its own word that a command is read-only is not enough.
+        # Somebody else wrote the skill, so its claim that a command is read-only is not trusted.
         verdict, tools = ask(f"it runs a command that the skill {folder.name} declares"), []
         for name, fields in self._declared(folder):
             try:
@@ -190,7 +200,7 @@ class FolderSkills(Skill):
         return self._by_name[name]
 
     def _subject(self, values: Json, ctx: Context) -> Subject:
-        """`name` or `name/path`, whichever way the call spells them."""
+        """Return the subject that rules match, `name` or `name/path`, with an alias for each spelling."""
         folder = self._by_name.get(values["name"])
         if folder is None:
             return Subject(values["name"])
@@ -242,7 +252,7 @@ class FolderSkills(Skill):
 
 
 def _find(place: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
-    """The SKILL.md files under a folder. What lies inside a skill is that skill's own."""
+    """Yield the SKILL.md files under a folder. A skill's own subfolders are not searched."""
     if place.is_file():
         yield place
         return

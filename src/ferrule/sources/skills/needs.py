@@ -1,4 +1,4 @@
-"""What a skill says it needs, in OpenClaw's dialect. Nothing here installs anything."""
+"""This module checks the requirements that a skill declares in OpenClaw's format. It installs nothing."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ _INSTALLERS = {
 
 
 def unmet_needs(skill: SkillFolder) -> list[str]:
-    """A sentence for each thing that this machine lacks."""
+    """Return a sentence for each of the skill's requirements that this machine does not meet."""
     declared = skill.metadata("openclaw")
     requires = as_table(declared.get("requires"))
     unmet = [] if _fits_system(declared) else [f"It is made for {' and '.join(_names(declared['os']))}."]

@@ -1,4 +1,7 @@
-"""Reading skill folders out of a git repository. Nothing is checked out, so no hook or filter can run."""
+"""This module reads skill folders from a git repository.
+
+Nothing is checked out, so no hook or filter can run.
+"""
 
 import os
 import re
@@ -19,7 +22,7 @@ MAX_FILES = 5000
 MAX_BYTES = 100 << 20
 GIT_SECONDS = 300
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
-# These would lead out of the folder, or make it a repository with hooks of its own, on some file system.
+# On some file systems these names would lead out of the folder, or make it a repository with hooks.
 _UNSAFE_STEP = re.compile(r"\.{1,2}[. ]*|(?:\.git|git~1)[. ]*|.*[\\:].*", re.IGNORECASE)
 # Git sets these for its hooks, and they would point the commands here at the user's own repository.
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
@@ -37,7 +40,7 @@ class _TreeEntry(Struct, frozen=True):
 
 
 class Repository:
-    """A Repository is one fetched commit."""
+    """A Repository gives access to the files of one fetched commit."""
 
     def __init__(self, folder: str, url: str, ref: str) -> None:
         self._folder = folder
@@ -55,7 +58,10 @@ class Repository:
 
     @cached_property
     def skills(self) -> dict[PurePosixPath, list[PurePosixPath]]:
-        """The paths in each skill's folder, the plainest folder first. A nested skill is not another."""
+        """The paths in each skill's folder, with visible and shallow folders first.
+
+        A skill that is nested in another counts as part of the outer one.
+        """
         paths = [path for path in self._tree if not is_generated(str(path))]
         folders = {path.parent for path in paths if path.name.lower() == MAIN.lower()}
         skills: dict[PurePosixPath, list[PurePosixPath]] = {}
@@ -66,7 +72,7 @@ class Repository:
         return {folder: skills[folder] for folder in order}
 
     def files(self, folder: PurePosixPath, only_main: bool = False) -> dict[str, File]:
-        """Return a folder's files by their paths from it. A link becomes a copy of the file that it names."""
+        """Return a folder's files by relative path. A symlink becomes a copy of its target."""
         entries = {}
         for path in self.skills[folder]:
             inner = path.relative_to(folder)
@@ -94,13 +100,13 @@ class Repository:
     def _contents(self, entries: list[_TreeEntry]) -> Iterator[bytes]:
         output = self._git("cat-file", "--batch", stdin="".join(f"{entry.id}\n" for entry in entries))
         end = -1
-        for entry in entries:  # Each is a line about the object, its bytes, and a line break.
+        for entry in entries:  # For each object, git prints a header line, the bytes and a newline.
             start = output.index(b"\n", end + 1) + 1
             end = start + entry.size
             yield output[start:end]
 
     def _git(self, *words: str, stdin: str = "") -> bytes:
-        # An `ext::` URL is a command line.
+        # The `ext::` protocol is disabled, because such a URL runs a command.
         command = ["git", "--git-dir", self._folder, "-c", "protocol.ext.allow=never", *words]
         env = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
         try:
@@ -118,7 +124,7 @@ class Repository:
 
 
 def is_generated(path: str) -> bool:
-    """Using a skill leaves such files. They are not installed, and do not count as edits."""
+    """Return whether a path is a by-product of using a skill, which is not installed and is not an edit."""
     return not {*UNSERVED, ".DS_Store"}.isdisjoint(path.split("/"))
 
 
