@@ -158,6 +158,14 @@ async def test_no_confined_command_reaches_a_state_file(root, put):
         assert "Permission denied" in (await runtime.session().call("peek")).text
 
 
+@pytest.mark.parametrize(("answer", "is_marked"), [("once", False), (True, True)])
+async def test_only_a_chosen_answer_vouches_for_a_diff(connect, untrusted, answer, is_marked):
+    client = await connect(approve=lambda _: answer)
+    await client.call("news")
+    await client.call("write_file", path="note.txt", content=ORDER)
+    assert await untrusted("note.txt") == is_marked
+
+
 def test_the_person_lists_and_vouches(root, put, monkeypatch, capsys):
     def run(*paths):
         assert trust.run(Namespace(paths=paths)) == 0

@@ -65,6 +65,10 @@ class Context(Protocol):
         """
 
     @property
+    def reviewed(self) -> bool:
+        """Whether it was `approved` by a choice among the prompt's answers, and not by a function's True."""
+
+    @property
     def shared_folders(self) -> list[str]:
         """The `shared_folders` of all the runtime's skills."""
 

@@ -18,7 +18,7 @@ from ferrule.policy.grants import SAVED_ANSWERS, Grant, covering, describe_grant
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.runtime.approval_prompt import approval_for, printable
 from ferrule.runtime.call import Call
-from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.callbacks import UNREVIEWED, ClientCallbacks
 from ferrule.runtime.conversation import ONE_SHOT, Conversation
 from ferrule.runtime.grants import held_grants, hold_grant, need_of, need_to_cover
 from ferrule.runtime.judge import subjects_of
@@ -87,6 +87,7 @@ class Approvals:
             answer = await self._put_to_person(call, approval)
             if answer is None:
                 raise await self._leave_waiting(call, verdict, approval, need)
+            call.record.is_unreviewed = answer is UNREVIEWED
             if answer in SAVED_ANSWERS:
                 answer = await self._save(call, answer, need)
             await _apply(call, answer, need)

@@ -35,6 +35,8 @@ class CallRecord(Struct):
     """What the person answered, or `grant` if an earlier answer covered the call."""
     grant: str | None = None
     """The grants that covered the call."""
+    is_unreviewed: bool = False
+    """A function approved the call with a bare True."""
     is_approved: bool = False
     """A person was shown this very call and approved it. A rule, a mode or a grant does not count."""
     has_started: bool = False

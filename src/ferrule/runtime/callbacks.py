@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 
@@ -26,6 +26,14 @@ class Question(Struct, frozen=True):
 
 Approver = Callable[[Approval], Answer | bool | Awaitable[Answer | bool]]
 Answerer = Callable[[Question], Json | Awaitable[Json | None] | None]
+
+
+class _Unreviewed(str):
+    """An answer that a program may have given with no person's help."""
+
+
+UNREVIEWED = cast(Answer, _Unreviewed("once"))
+"""What a function's bare True becomes. It allows the call, and does not show that anyone has read it."""
 
 
 class ClientCallbacks:
@@ -107,7 +115,7 @@ class FunctionCallbacks(ClientCallbacks):
             return None
         answer = await self._ask(self._approve, approval)
         if answer is True:
-            return "once"
+            return UNREVIEWED
         if answer and answer not in list(approval.choices):
             log.warning(
                 "approve returned %r, which counts as no. Return a bool or one of %s.",

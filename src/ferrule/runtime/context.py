@@ -93,6 +93,10 @@ class CallContext(Context):
         return record.is_approved and not (was_judged_clean and self.tainted)
 
     @property
+    def reviewed(self) -> bool:
+        return self.approved and not self._call.record.is_unreviewed
+
+    @property
     def shared_folders(self) -> list[str]:
         return [folder for skill in self._owner.catalog.skills.values() for folder in skill.shared_folders]
 
