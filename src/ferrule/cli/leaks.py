@@ -67,6 +67,9 @@ def _lifted_for_all(senders: list[Tool], policy: Policy) -> Iterator[str]:
 def _lifted_within(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[str]:
     """Yield a fix for each allow rule that lets one skill leak data without the taint gate asking.
 
+    An allow rule lets a skill go on after its own results, and one skill may read private data, take
+    untrusted input and send.
+
     Every local server counts as private, so one whose tools all face outward is no finding by itself.
     """
     readers = [tool for tool in tools if tool.private and not (tool.imported and tool.untrusted)]

@@ -1,4 +1,4 @@
-"""What the subcommands share: sources, policy flags, arguments and exit statuses."""
+"""This module holds what the subcommands share: sources, policy flags, arguments and exit statuses."""
 
 import os
 import sys
@@ -32,7 +32,7 @@ _RULE_HELP: dict[RuleKind, str] = {
 
 
 def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
-    """The SOURCE argument, and the options that `build_runtime` reads."""
+    """Add the SOURCE argument, and the options that `build_runtime` reads."""
     parser.add_argument("sources", nargs=1 if one else "*", default=[], metavar="SOURCE", help=_SOURCE_HELP)
     parser.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
     parser.add_argument(
@@ -45,7 +45,7 @@ def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
 
 
 def add_service(parser: ArgumentParser) -> None:
-    """More options that `build_runtime` reads, for the commands that run calls."""
+    """Add the `--state` and `--audit` options, which `build_runtime` reads, to a command that runs calls."""
     parser.add_argument("--state", metavar="URL|FILE", help="a PostgreSQL database or SQLite file to share")
     parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each call")
 
@@ -80,14 +80,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def add_call(parser: ArgumentParser) -> None:
-    """SOURCE TOOL [key=value...], which `read_call` reads."""
+    """Add the `SOURCE TOOL [key=value...]` arguments, which `read_call` reads."""
     add_sources(parser, one=True)
     parser.add_argument("tool", metavar="TOOL")
     add_arguments(parser)
 
 
 def read_call(options: Namespace, catalog: Catalog) -> tuple[str, Json]:
-    """The tool and its arguments. A person may leave out an imported tool's `skill__`."""
+    """Return the tool's name and its arguments. The user may omit an imported tool's `skill__` prefix."""
     tools = catalog.tools
     fitting = [name for name in tools if name.endswith(f"__{options.tool}")]
     name = fitting[0] if len(fitting) == 1 and options.tool not in tools else options.tool
@@ -95,7 +95,10 @@ def read_call(options: Namespace, catalog: Catalog) -> tuple[str, Json]:
 
 
 def read_arguments(options: Namespace, schema: Json) -> Json:
-    """Values stay text here. The runtime turns "7" into 7 where the schema wants a number."""
+    """Return the arguments from `--args` and the `key=value` pairs.
+
+    The values of pairs stay text here. The runtime turns "7" into 7 where the schema wants a number.
+    """
     try:
         text = sys.stdin.read() if options.args == "-" else options.args or "{}"
         arguments = msgspec.json.decode(text, type=Json)
