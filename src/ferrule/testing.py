@@ -1,4 +1,4 @@
-"""For testing your own tools: the whole pipeline, in memory, with a scripted person."""
+"""Test your own tools through the whole pipeline, in memory, with scripted approvals and answers."""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -15,7 +15,7 @@ from ferrule.runtime.session import Arguments
 
 
 class ScriptedApprover:
-    """Gives the listed answers in order, then says no. `asked` keeps what it was shown."""
+    """A ScriptedApprover gives the listed answers in order, then says no. `asked` lists the approvals."""
 
     def __init__(self, *answers: Answer | bool) -> None:
         self._answers = iter(answers)
@@ -27,12 +27,14 @@ class ScriptedApprover:
 
 
 class Client:
-    """One conversation with some skills, for `async with`. It keeps the progress, logs and questions it saw.
+    """A Client is one conversation with some skills. Use it with `async with`.
+
+    It records the progress reports, log lines and questions that it receives.
 
     Args:
-        answers: For the tools' questions, in order: a value, a dict of fields, or None to decline.
-        caller: Who calls: an id, or a `Caller` with scopes and claims.
-        options: For the `Runtime`, such as `policy` and `root`.
+        answers: The answers to the tools' questions, in order: a value, a dict of fields or None to decline.
+        caller: The caller's id, or a `Caller` with scopes and claims.
+        options: Keyword arguments for the `Runtime`, such as `policy` and `root`.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class Client:
         await self.runtime.close()
 
     def tools(self) -> dict[str, Json]:
-        """The MCP tool objects that a host would get, by name."""
+        """Return the MCP tool objects that a host would get, by name."""
         return {tool.name: to_data(tool_object(tool)) for tool in self.runtime.tools(self.session.caller)}
 
     async def call(self, name: str, arguments: Arguments = None, /, **keywords: Any) -> Result:

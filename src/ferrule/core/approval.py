@@ -1,4 +1,4 @@
-"""A call that waits for a person, and what they can answer."""
+"""This module describes a call that waits for a person's approval, and the possible answers."""
 
 from typing import Literal
 
@@ -18,18 +18,18 @@ class Approval(Struct, frozen=True):
     tool: str
     arguments: Json
     description: str
-    """What will happen, for a person to read."""
+    """This tells a person what the call will do."""
     reason: str
     tainted: bool = False
-    """The taint gate is asking."""
+    """This is true if the taint gate is the reason for asking."""
     choices: dict[Answer, str] = field(default_factory=lambda: {"no": "No", "once": "Yes, once"})
-    """The answers on offer, each with what it allows."""
+    """This maps each answer on offer to a description of what it allows."""
     id: str = ""
-    """What `runtime.answer` and `ferrule approve` take. Only an approval that waits in a store has one."""
+    """`runtime.answer` and `ferrule approve` take this id. Only an approval kept in a store has one."""
 
     @property
     def text(self) -> str:
-        """The prompt, without the choices."""
+        """Return the text of the prompt, without the choices."""
         what = self.description.rstrip("\n") if "\n" in self.description else f"{self.description}?"
         return f"Allow {what}\n\nWhy you are asked: {self.reason}"
 

@@ -1,4 +1,4 @@
-"""What a tool can see and do while it runs."""
+"""This module defines `Context`, which is what a tool can see and do while it runs."""
 
 from collections.abc import Awaitable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -15,7 +15,7 @@ LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "a
 
 
 class Record(Protocol):
-    """Strings by key, kept for one conversation. An entry that is long unused may be forgotten."""
+    """A Record stores strings by key for one conversation. It may drop an entry that is long unused."""
 
     async def get(self, key: str) -> str | None: ...
 
@@ -26,14 +26,14 @@ class Context(Protocol):
     """A tool gets its call's context through a parameter of this type, which the model never sees."""
 
     name: str
-    """The name of the tool."""
+    """This is the name of the tool that was called."""
 
     cancelled: bool
-    """The caller gave up, or time ran out. A long blocking tool should poll this."""
+    """This becomes true if the caller cancels or time runs out. A long blocking tool should poll it."""
 
     @property
     def root(self) -> Path:
-        """The workspace folder, with links resolved."""
+        """Return the workspace folder, with symbolic links resolved."""
 
     @property
     def mode(self) -> Mode: ...
@@ -43,25 +43,29 @@ class Context(Protocol):
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """The HTTP request's headers but for `Authorization`, by their names in lower case, or else none."""
+        """Return the HTTP request's headers by lower-case name, except `Authorization`.
+
+        The mapping is empty if the call did not come over HTTP.
+        """
 
     @property
     def conversation(self) -> str:
-        """The session's id."""
+        """Return the session's id."""
 
     @property
     def is_one_shot(self) -> bool:
-        """The conversation is this one call, as under `ferrule call`."""
+        """Return whether this call is the whole conversation, as it is under `ferrule call`."""
 
     @property
     def tainted(self) -> bool:
-        """Whether the conversation has had untrusted input."""
+        """Return whether the conversation has received untrusted input."""
 
     @property
     def approved(self) -> bool:
-        """Whether a person was shown this very call and approved it. A rule, mode or grant does not count.
+        """Return whether a person was shown this exact call and approved it.
 
-        Nor does an approval that was judged without the untrusted input which the call holds.
+        A rule, mode or grant does not count. Nor does an approval that was decided without taking into
+        account the untrusted input that the call holds.
         """
 
     @property
@@ -70,40 +74,43 @@ class Context(Protocol):
 
     @property
     def shared_folders(self) -> list[str]:
-        """The `shared_folders` of all the runtime's skills."""
+        """Return the `shared_folders` of all the runtime's skills."""
 
     @property
     def state(self) -> Any:
-        """What the skill's lifespan yielded."""
+        """Return the value that the skill's lifespan yielded."""
 
     @property
     def database(self) -> str | None:
-        """The URL of the PostgreSQL database that replicas share, if there is one."""
+        """Return the URL of the PostgreSQL database that replicas share, if there is one."""
 
     @property
     def files_read(self) -> Record:
-        """A fingerprint for each file that this conversation has read, by path."""
+        """Return the record that holds, by path, a fingerprint of each file this conversation has read."""
 
     def records(self, kind: str) -> Record:
-        """A place for a skill's own notes about this conversation."""
+        """Return a record in which a skill can keep its own data about this conversation."""
 
     def progress(
         self, done: float, total: float | None = None, message: str | None = None
     ) -> Awaitable[None]:
-        """Report progress, from any thread. Like `log`, it needs no `await`, and allows one."""
+        """Report progress, from any thread. As with `log`, awaiting the result is optional."""
 
     def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
         """Send a line, with secrets masked, to the host's log, from any thread."""
 
     def address(self, uri: str) -> str:
-        """The URI at which hosts read a resource of an imported server, should another offer the same."""
+        """Return the URI at which hosts read a resource of an imported server.
+
+        It can differ from `uri` if another server offers the same URI.
+        """
 
     @property
     def capabilities(self) -> Json:
-        """The host's capabilities, as MCP spells them."""
+        """Return the host's capabilities, in MCP's format."""
 
     def can_ask(self, capability: str = "elicitation") -> bool:
-        """Whether the host takes questions of a kind: `elicitation`, `sampling` or `roots`."""
+        """Return whether the host accepts a kind of request: `elicitation`, `sampling` or `roots`."""
 
     @overload
     async def ask(self, message: str, answer: type[T], *, key: str | None = None) -> T: ...
@@ -112,25 +119,28 @@ class Context(Protocol):
     async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any: ...
 
     async def ask(self, message: str, answer: Any = str, *, key: str | None = None) -> Any:
-        """Ask the user for a value of a type, or of a JSON Schema. Raises `Unanswered` if they decline."""
+        """Ask the user for a value of a type or a JSON Schema. Raise `Unanswered` if they decline."""
 
     async def request(self, method: str, params: Json | None = None, *, key: str | None = None) -> Json:
-        """Put an MCP request to the host as it is, such as `sampling/createMessage` or `roots/list`."""
+        """Send an MCP request to the host unchanged, such as `sampling/createMessage` or `roots/list`."""
 
     async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """Call another tool, through every check. Its marks pass to this call's result."""
+        """Call another tool, with every check. Its taint marks are added to this call's result."""
 
     async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
-        """Have other arguments judged and approved, such as where a redirect leads. Raises `Refused`."""
+        """Check other arguments, such as a redirect's target, against the policy, and ask if needed.
+
+        Raise `Refused` if they are not permitted.
+        """
 
     def rules(self, tool: str | None = None) -> tuple[Rule, ...]:
-        """The policy's rules that apply to this caller and to this tool, or to another."""
+        """Return the policy's rules that apply to this caller and to `tool`, which defaults to this one."""
 
     def paused(self) -> AbstractAsyncContextManager[None]:
-        """Let other calls run, and stop the timeout's clock, during a long wait for someone else."""
+        """Let other calls run, and pause the timeout, during a long wait for someone else."""
 
     def aside(self) -> AbstractAsyncContextManager[None]:
         """Do the same as `paused`."""
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Await from a blocking tool: `ctx.wait(ctx.ask("Which one?"))`."""
+        """Run a coroutine from a blocking tool and return its result: `ctx.wait(ctx.ask("Which?"))`."""

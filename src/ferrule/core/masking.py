@@ -1,4 +1,4 @@
-"""Keeping secrets out of errors and logs."""
+"""Keep secrets out of errors and logs."""
 
 import logging
 import os
@@ -23,7 +23,8 @@ _CREDENTIALS = re.compile(
     r"(://[^/\s:@]*:)(?:[^/\s]+|(?!\d+/)[^@\s]{1,200})(?=@)"  # scheme://user:password@, but not host:port/@
     r"|(://)[^/\s:@]+(?=@)"  # scheme://token@
     r"|((?:[?&;_-](?:key|sig|signature)|token|apikey|secret|password|;pwd)=)[^&;\s'\"]+"
-    r'|("(?:password|secret|(?:access_?|refresh_?)?token|api_?key)"\s*:\s*")[^"]+'  # In JSON text.
+    # This matches a field in JSON text.
+    r'|("(?:password|secret|(?:access_?|refresh_?)?token|api_?key)"\s*:\s*")[^"]+'
     r"|(\bBearer |\bAuthorization\W{1,4}Basic )[\w.~+/=-]{12,}",
     re.I,
 )
@@ -31,26 +32,26 @@ _known: set[str] = set()
 
 
 def secret(value: str) -> str:
-    """Have a value masked wherever Ferrule reports an error or logs. Returns the value."""
-    if len(value) >= 4:  # Masking less would garble ordinary words.
+    """Register a value to be masked in Ferrule's errors and logs, and return it."""
+    if len(value) >= 4:  # Masking a shorter value would garble ordinary words.
         _known.update((value, quote(value, safe=""), repr(value)[1:-1]))
     return value
 
 
 def secret_header(value: str) -> None:
-    """Have a header's value masked, also without its scheme, such as Bearer."""
+    """Register a header's value as a secret, both with and without its scheme, such as Bearer."""
     secret(value)
     secret(value.partition(" ")[2])
     secret(value.rpartition(" ")[2])
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, a flag, a header or a field may hold a credential, by its name."""
+    """Return whether the name of a variable, flag, header or field suggests that it holds a secret."""
     return bool(_SECRET_NAME.search(name)) or is_credential_name(name)
 
 
 def is_credential_name(name: str) -> bool:
-    """Whether it surely is one, as TOKEN_URL and PROJECT_KEY are not."""
+    """Return whether a name certainly denotes a credential. TOKEN_URL and PROJECT_KEY do not."""
     return bool(_CREDENTIAL_NAME.search(name))
 
 
@@ -60,7 +61,7 @@ def mask(text: str) -> str:
 
 
 def masker() -> Callable[[str], str]:
-    """`mask`, for many strings in a row: it looks through the environment once."""
+    """Return a function like `mask` that reads the environment only once, for masking many strings."""
     named = (os.environ.get(name, "") for name in os.environ if is_secret_name(name))
     secrets = sorted(_known.union(value for value in named if len(value) >= 8), key=len, reverse=True)
 
@@ -73,7 +74,7 @@ def masker() -> Callable[[str], str]:
 
 
 def mask_data(data: Any) -> Any:
-    """`mask` for each string in JSON data."""
+    """Return JSON data with `mask` applied to every string."""
     return map_strings(masker(), data)
 
 
@@ -84,5 +85,5 @@ def _mask_record(record: logging.LogRecord) -> bool:
 
 
 log = logging.getLogger("ferrule")
-"""The only logger that Ferrule writes to. Filters are not inherited, so a child logger would not mask."""
+"""Ferrule writes only to this logger. Filters are not inherited, so a child logger would not mask."""
 log.addFilter(_mask_record)

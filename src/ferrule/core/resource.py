@@ -1,4 +1,4 @@
-"""Resources and prompts. Each wraps a read-only tool, so that it takes the same checked path."""
+"""This module defines resources and prompts. Each wraps a read-only tool, to get the same checks."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ from ferrule.core.template import UriTemplate, normal_uri
 from ferrule.core.tool import Tool, ToolOptions
 
 Completer = Iterable[str] | Callable[[str, Json], Iterable[str] | Awaitable[Iterable[str]]]
-"""The choices for an argument, or a function of what is typed so far and of the other arguments."""
+"""A Completer lists an argument's choices, or computes them from the typed text and other arguments."""
 
 _TRUST_FLAGS = ("untrusted", "private", "open_world", "imported")
 
@@ -25,7 +25,7 @@ class _Completing:
         self.complete = dict(complete or {})
 
     def completer(self, argument: str) -> Tool:
-        """A tool that lists values for an argument, under the name and marks of the one it completes."""
+        """Return a tool that lists an argument's values. It has the wrapped tool's name and trust flags."""
         schema = self.tool.schema.get("properties", {}).get(argument, {})
         if "$ref" in schema:
             schema = self.tool.schema["$defs"][schema["$ref"].rpartition("/")[2]]
@@ -41,13 +41,16 @@ class _Completing:
 
 
 class Resource(_Completing):
-    """Something to read at a URI, or at each URI that fits a template.
+    """A Resource is content that can be read at a URI, or at each URI that matches a template.
 
     The tool's arguments are the template's variables. With `pass_uri`, its one argument is `uri`.
     """
 
     follow: Callable[[str, Callable[[], None]], Callable[[], None]] | None = None
-    """For a source that reports updates only on request: takes a URI and what to call, gives how to stop."""
+    """This function subscribes to a source that reports updates only on request.
+
+    It takes a URI and a callback, and returns a function that ends the subscription.
+    """
 
     def __init__(
         self,
@@ -116,7 +119,7 @@ class Resource(_Completing):
         return names
 
     def document(self, uri: str, part: Part) -> Document:
-        """A part of the tool's result, as the contents of the URI that was read."""
+        """Convert a part of the tool's result into the contents of the URI that was read."""
         if isinstance(part, Embedded):
             document = part.resource
             mime_type = document.mime_type if document.uri else self.mime_type or document.mime_type
@@ -126,7 +129,7 @@ class Resource(_Completing):
 
 
 class Prompt(_Completing):
-    """Messages for a user to start from. The tool returns content, a `Message`, or a list of them."""
+    """A Prompt gives a user messages to start from. Its tool returns content, a `Message` or a list."""
 
     @classmethod
     def from_function(
@@ -141,7 +144,8 @@ class Prompt(_Completing):
         super().__init__(tool.replace(render=_message_content), complete)
 
     def messages(self, result: Result) -> list[Message]:
-        # The content is the result's, which a hook may have rewritten; only the roles are the value's.
+        # The content comes from the result, since a hook may have rewritten it. Only the roles come from the
+        # value.
         roles: Iterator[Any] = (each.role for each in _messages(result.value))
         return [Message(part, next(roles, "user")) for part in result.content]
 
@@ -164,6 +168,6 @@ def _message_content(value: Any) -> list[Part]:
 
 
 def _messages(value: Any) -> list[Message]:
-    """A dict is a message as the vendors' APIs spell one."""
+    """Convert a prompt's return value to messages. A dict has the form that model providers' APIs use."""
     items = (Message(**item) if isinstance(item, dict) else item for item in as_sequence(value))
     return [item if isinstance(item, Message) else Message(item) for item in items]

@@ -1,4 +1,4 @@
-"""The result of a call."""
+"""This module defines `Result`, which every call returns."""
 
 from typing import Any
 
@@ -15,30 +15,32 @@ _REPLACEABLE = (
 
 
 class Result:
-    """The outcome of a call. A tool returns one to give several parts, or to mark a single result.
+    """A Result is the outcome of a call.
+
+    A tool returns one to give several content parts, or to flag a single result as untrusted or private.
 
     Args:
-        content: What the model gets. Left out, it is made from `value`.
-        value: What a Python caller gets, always whole. Left out, it is the text.
-        structured: MCP's structured content. Left out, it is made from `value`.
+        content: What the model gets. By default, it is made from `value`.
+        value: What a Python caller gets, never truncated. By default, it is the text.
+        structured: MCP's structured content. By default, it is made from `value`.
         origin: Where untrusted content came from, for the approval prompts that follow.
         meta: MCP's `_meta`.
     """
 
     refused = False
-    """The call did not run, because it was not permitted."""
+    """This is true if the call did not run because it was not permitted."""
 
     error: BaseException | None = None
-    """The exception behind an error result, for Python callers. Its text is not masked."""
+    """This is the exception behind an error result, for Python callers. Its text is not masked."""
 
     marks: Marks = ()
-    """The taint marks that this result brings to a conversation. The runtime sets them."""
+    """These are the taint marks that this result adds to a conversation. The runtime sets them."""
 
     checksums: dict[str, int] | None = None
-    """Checksums of the content, value and structured content, which show what middleware has changed."""
+    """These checksums of the content, value and structured content show what middleware has changed."""
 
     original: "Result | None" = None
-    """The result that this one is a shortened or fenced copy of."""
+    """If this result is a truncated or fenced copy, this is the result that it was made from."""
 
     def __init__(
         self,
@@ -62,17 +64,17 @@ class Result:
 
     @property
     def text(self) -> str:
-        """The text as a model should see it: bounded, and fenced if untrusted."""
+        """Return the text for a model: limited in length, and fenced with delimiters if it is untrusted."""
         return "\n".join(text for text in map(text_of, self.content) if text is not None)
 
     @property
     def approval(self) -> Approval | None:
-        """The approval that a refused call waits for. After `runtime.answer`, make the same call again."""
+        """Return the approval that a refused call waits for. After `runtime.answer`, repeat the call."""
         return self.error.approval if isinstance(self.error, ApprovalNeeded) else None
 
     @property
     def whole(self) -> "Result":
-        """This result before it was bounded and fenced."""
+        """Return this result as it was before it was truncated and fenced."""
         return self.original or self
 
     def replace(self, **changes: Any) -> "Result":
@@ -105,7 +107,10 @@ class Result:
 
 
 def copy_result(result: Result, **fields: Any) -> Result:
-    """Copy a result with exactly these fields changed. A tool may return one result twice."""
+    """Return a copy with only these fields changed.
+
+    Results are copied and not modified, because a tool may return the same object twice.
+    """
     copy = object.__new__(Result)
     copy.__dict__ = result.__dict__ | fields
     return copy

@@ -1,4 +1,4 @@
-"""What a call acts on, for the part of a rule that stands in brackets."""
+"""This module defines subjects: what a call acts on, which the part of a rule in parentheses matches."""
 
 import os
 import re
@@ -11,30 +11,35 @@ _PLAIN_NAME = re.compile(r"[^/.~][^/]*")
 
 
 class Subject(Struct, frozen=True):
-    """A path, command or host. Deny and ask rules need one subject to match; allow rules need all."""
+    """A Subject is a path, command or host that a call acts on.
+
+    A deny or ask rule applies if it matches any of a call's subjects. Allow rules must match all of them.
+    """
 
     text: str
     aliases: tuple[str, ...] = ()
-    """Other spellings. They are enough for a deny or ask rule, and never for an allow rule."""
+    """These are other spellings. Matching one is enough for a deny or ask rule, never for an allow rule."""
     is_path: bool = False
-    """`*` stops at a slash, and `**` does not."""
+    """If this is true, globs match as they do for paths: `*` stops at a slash, and `**` does not."""
     opaque: bool = False
-    """What it really is cannot be known: no allow rule covers it, and any deny rule might."""
+    """If this is true, the real subject is unknown: no allow rule covers it, and any deny rule might."""
     incidental: bool = False
-    """Only deny and ask rules look at it."""
+    """If this is true, only deny and ask rules consider the subject."""
     root: str = ""
-    """What a path is relative to."""
+    """This is the folder that a path is relative to."""
     scope: str = ""
-    """What a grant for it covers, such as `git commit`: the subjects with the same scope. Left out, a
-    path's scope is its folder, and any other subject's is itself."""
+    """A grant for this subject covers all subjects with the same scope, such as `git commit`.
+
+    By default, a path's scope is its folder, and any other subject's scope is the subject itself.
+    """
     reading: "Subject | None" = None
-    """For a string of no known kind, what it would be as a path."""
+    """If the subject is a string of no known kind, this is the same string interpreted as a path."""
     url: str = ""
-    """The URL that a host was taken from."""
+    """This is the URL that a host was taken from."""
 
     @classmethod
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:
-        """A path with its links resolved, relative to the root if it lies inside."""
+        """Return the subject for a path, with links resolved, and relative to the root if it is inside."""
         prefix = os.path.join(root, "")
         path = os.fspath(path)
         if os.name == "posix" and _PLAIN_NAME.fullmatch(path) and not os.path.islink(prefix + path):
@@ -48,7 +53,7 @@ class Subject(Struct, frozen=True):
 
     @classmethod
     def host(cls, url: str) -> Self:
-        """The host of a URL, in lower case."""
+        """Return the subject for the host of a URL, in lower case."""
         try:
             host = (urlsplit(url if "//" in url else f"//{url}").hostname or "").rstrip(".")
         except ValueError:

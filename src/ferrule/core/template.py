@@ -1,4 +1,4 @@
-"""Comparing URIs (RFC 3986), and matching them to URI templates (RFC 6570), which libraries only expand."""
+"""Compare URIs (RFC 3986), and match them to URI templates (RFC 6570), which libraries only expand."""
 
 import re
 from collections.abc import Collection
@@ -11,7 +11,7 @@ from msgspec import Struct
 _EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 _ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 _RESERVED = ":/?#[]@!$&'()*+,;=%"
-# A scheme, and an authority that is known to have ended and that names no user.
+# This matches the scheme, and also the authority if that is complete and names no user.
 _CASELESS_START = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#@{]*(?=[/?#]|\Z))?")
 _SEPARATORS = {"": ",", "+": ",", "#": ",", ".": ".", "/": "/", ";": ";"}
 _QUERY_OPERATORS = ("?", "&")
@@ -25,7 +25,7 @@ def normal_uri(uri: str) -> str:
 
 
 def _normal_escapes(text: str) -> str:
-    """Escape what a URI cannot hold, in upper case, and nothing that needs no escape."""
+    """Percent-encode what a URI cannot hold, decode needless escapes, and write escapes in upper case."""
     text = quote(text, safe=_RESERVED, errors="replace")
     return _ESCAPE.sub(lambda match: quote(bytes.fromhex(match[0][1:]), safe=""), text)
 
@@ -68,7 +68,7 @@ class UriTemplate:
                 return None
             value = items if is_list else items[-1]
             if variable.max_length is not None:
-                # Such a value is only the start of the variable's, which may stand whole elsewhere.
+                # This value is only a prefix of the variable, which may appear in full elsewhere.
                 if len(items[-1]) > variable.max_length:
                     return None
                 if self._is_also_whole(variable):
@@ -81,7 +81,7 @@ class UriTemplate:
         return any(other.name == variable.name and other.max_length is None for other in self._variables)
 
     def _written_values(self, match: Any) -> list[tuple[_Variable, list[str]]]:
-        """Return each variable that the URI has, with what stands for it there: once, or several times."""
+        """Return each variable that the URI defines, with the undecoded text of each of its occurrences."""
         groups = match.groupdict()
         query = "&".join(text for name, text in groups.items() if name.startswith("q") and text)
         found = []
@@ -100,7 +100,7 @@ class UriTemplate:
 
     @cached_property
     def _pattern(self) -> Any:
-        import re2  # Several variables in one segment would make a backtracking engine crawl.
+        import re2  # Several variables in one segment would make a backtracking engine very slow.
 
         start = _CASELESS_START.match(self._text)
         position = start.end() if start else 0
@@ -113,7 +113,7 @@ class UriTemplate:
             if match[1] in _QUERY_OPERATORS:
                 pattern += f"(?:[?&](?P<q{number}>[^#]*))?"
             else:
-                # A part that may be absent would never get its text from a greedy part before it.
+                # A greedy match would consume the text of an optional expression that follows it.
                 is_lazy = self._text.startswith(("{.", "{;", "{/", "{&"), position)
                 pattern += _expression_pattern(variables, number, is_lazy)
             number += len(variables)
@@ -134,7 +134,10 @@ def _literal(text: str) -> str:
 
 
 def _expression_pattern(variables: list[_Variable], first_number: int, is_lazy: bool) -> str:
-    """An undefined variable leaves out its separator too, so each one that has a separator is optional."""
+    """Return the pattern for one `{...}` expression.
+
+    An undefined variable omits its separator too, so each variable that has a separator is optional.
+    """
     operator = variables[0].operator
     separator = _SEPARATORS[operator]
     pattern = ""
@@ -160,7 +163,7 @@ def _named_values(name: str, pairs: list[str]) -> list[str]:
 
 
 def _items(variable: _Variable, written: list[str], is_list: bool) -> list[str]:
-    """A list is split before it is decoded, so that an item can hold an escaped separator."""
+    """Split a list variable into items. This precedes decoding, so an item can hold an escaped separator."""
     if not is_list or (variable.is_exploded and variable.operator in (";", *_QUERY_OPERATORS)):
         return written
     separator = _SEPARATORS[variable.operator] if variable.is_exploded else ","

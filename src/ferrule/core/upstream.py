@@ -1,4 +1,4 @@
-"""What a skill offers to Ferrule's own server when another MCP server stands behind it."""
+"""This module defines what Ferrule's server needs from a skill that proxies another MCP server."""
 
 from collections.abc import Coroutine
 from typing import Any, Literal, Protocol
@@ -9,17 +9,17 @@ from ferrule.core.data import Json
 from ferrule.core.verdict import Caller
 
 LOGIN_PATH = "/upstream-login/"
-"""Where a browser comes back to from a caller's login to an upstream."""
+"""A browser is redirected to this path after a caller logs in to an upstream server."""
 
 Purpose = Literal["opening", "list", "lookup"]
-"""What a host wants: to connect, to be given a list, or something by a name that is not known yet."""
+"""A Purpose says what a host wants: to connect, to get a list, or to look up a name not yet known."""
 
 
 class UpstreamStatus(Struct, frozen=True):
-    """An UpstreamStatus says how a server is doing.
+    """An UpstreamStatus reports the health of an upstream server.
 
     Args:
-        state: `idle` means that it works, and that no caller has an instance just now.
+        state: `idle` means that the server works, but that no caller has an instance at the moment.
         error: The last failure, with secrets masked. It stays after the server has recovered.
         instances: How many processes or sessions are up.
     """
@@ -33,7 +33,7 @@ class Upstream(Protocol):
     """An Upstream is the MCP server behind a skill."""
 
     public_url: str | None
-    """Where browsers reach the Ferrule server that serves the skill, if that is known."""
+    """This is the URL at which browsers reach the Ferrule server that serves the skill, if it is known."""
 
     def status(self) -> UpstreamStatus: ...
 
@@ -41,12 +41,12 @@ class Upstream(Protocol):
         """Return the code to show a browser that has come back to `LOGIN_PATH`, if it was expected."""
 
     def expect_hosts(self, *, has_auth: bool) -> None:
-        """Say, before the skill opens, that MCP hosts will call it. Opening then waits for nothing."""
+        """Declare, before the skill opens, that MCP hosts will call it, so that opening does not wait."""
 
     async def started(self) -> None:
-        """Wait for the server's first start, but no longer than its `wait`."""
+        """Wait for the server's first start, but no longer than its `wait` setting."""
 
     def prepare(
         self, caller: Caller, capabilities: Json, purpose: Purpose
     ) -> Coroutine[Any, Any, None] | None:
-        """Get ready for a host's request. Return a short wait if the lists are on their way."""
+        """Prepare for a host's request. If the lists are still loading, return a short wait to await."""

@@ -1,4 +1,4 @@
-"""What a check answers."""
+"""This module defines the verdict of a permission check, and the caller that it is made for."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -14,23 +14,26 @@ class Verdict(Struct, frozen=True):
     effect: Effect
     reason: str = ""
     step: Literal["tool", "rule", "mode", "taint", "grant"] = "tool"
-    """Which step of the policy decided."""
+    """This names the step of the policy that decided."""
     rule: str = ""
     risks: frozenset[str] = frozenset()
-    """What this call can do that others of its tool cannot, such as `network`. A grant covers no more."""
+    """These name what this call can do beyond other calls of its tool, such as `network`.
+
+    A grant covers only the risks of the call that was approved.
+    """
     every_time: bool = False
-    """A person must approve this very call. No mode, rule or grant stands in for them."""
+    """If this is true, a person must approve this exact call. No mode, rule or grant can replace that."""
     uncovered: tuple[str, ...] = ()
-    """The parts of the call, such as the commands of a line, that its tool's allow rules leave out."""
+    """These are the parts of the call, such as the commands of a line, that no allow rule covers."""
 
 
 def allow(*, risks: Iterable[str] = ()) -> Verdict:
-    """Let the call run, unless the policy objects. `ask` describes `risks`."""
+    """Let the call run, unless the policy objects. See `ask` for the meaning of `risks`."""
     return Verdict("allow", risks=frozenset(risks))
 
 
 def ask(reason: str, *, risks: Iterable[str] = (), every_time: bool = False) -> Verdict:
-    """Put the call to a person, unless an allow rule, the mode or a grant covers it.
+    """Ask a person to approve the call, unless an allow rule, the mode or a grant covers it.
 
     Args:
         risks: Words for what this call can do and others of its tool cannot, such as `network`. A grant
@@ -46,22 +49,22 @@ def deny(reason: str) -> Verdict:
 
 
 class Caller(Struct, frozen=True, dict=True):
-    """Who is calling, as authentication established it.
+    """A Caller is the identity that authentication established for a call.
 
-    A person's claims change with each token, so compare `id` to tell whether two calls are theirs.
+    A person's claims change with each token, so compare `id` to tell whether two callers are the same.
     """
 
     id: str = "local"
     scopes: frozenset[str] = frozenset()
     claims: Mapping[str, Any] = {}
-    """What the caller's token says about them, as JSON data."""
+    """These are the claims in the caller's token, as JSON data."""
 
     def __hash__(self) -> int:
         return hash((self.id, self.scopes))
 
     @cached_property
     def identities(self) -> frozenset[tuple[str, str]]:
-        """All that a rule can name this caller by, each with its prefix. The id has none."""
+        """Return each (prefix, name) pair by which a rule can name this caller. The id's prefix is empty."""
         identities = [("", self.id)]
         identities += [("scope", scope) for scope in self.scopes]
         identities += [("role", role) for role in self.roles]
@@ -72,7 +75,7 @@ class Caller(Struct, frozen=True, dict=True):
 
     @property
     def roles(self) -> list[str]:
-        """The `roles` or `role` claim, and the realm's roles in a token from Keycloak."""
+        """Return the `roles` and `role` claims, and the realm roles in a token from Keycloak."""
         roles = _texts(self.claims.get("roles")) + _texts(self.claims.get("role"))
         realm = self.claims.get("realm_access")
         if isinstance(realm, Mapping):
@@ -81,19 +84,19 @@ class Caller(Struct, frozen=True, dict=True):
 
     @property
     def groups(self) -> list[str]:
-        """The `groups` claim, which Cognito calls `cognito:groups`."""
+        """Return the `groups` claim, which Cognito calls `cognito:groups`."""
         return _texts(self.claims.get("groups")) + _texts(self.claims.get("cognito:groups"))
 
     @property
     def email(self) -> str | None:
-        """The `email` claim, if the issuer has verified it. Anyone can type another's address."""
+        """Return the `email` claim only if the issuer verified it, since anyone can enter any address."""
         email = self.claims.get("email")
         is_verified = self.claims.get("email_verified") in (True, "true")
         return email if is_verified and isinstance(email, str) else None
 
     @property
     def name(self) -> str:
-        """A name for people to read. The caller may have chosen it, so no rule looks at it."""
+        """Return a display name. The caller may have chosen it, so no rule uses it."""
         for claim in ("preferred_username", "login", "email", "name"):
             if names := _texts(self.claims.get(claim)):
                 return names[0]

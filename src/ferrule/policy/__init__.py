@@ -1,1 +1,1 @@
-"""Whether a call may run: rules, subjects, the taint gate and the decision, as pure functions."""
+"""This package decides whether a call may run, with pure functions for rules, subjects and taint."""

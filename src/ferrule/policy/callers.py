@@ -1,4 +1,4 @@
-"""The part of a rule that follows `by`."""
+"""Parse and match the list of callers that follows `by` in a rule."""
 
 import re
 from fnmatch import fnmatchcase
@@ -33,7 +33,7 @@ def caller_problems(text: str) -> list[str]:
 
 
 def names_caller(text: str, caller: Caller, ignores_case: bool) -> bool:
-    """Return whether a list of callers names this one."""
+    """Return whether a rule's list of callers includes the given caller."""
     for prefix, glob in split_callers(text):
         names = [name for kind, name in caller.identities if kind == prefix]
         if ignores_case or prefix == "email":

@@ -1,4 +1,4 @@
-"""Whether a deny or ask rule on a command reaches the same command with its flags written another way."""
+"""Match a deny or ask rule against a command whose flags are written in another way."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -6,16 +6,16 @@ from typing import Literal
 Likeness = Literal["same", "maybe", "other"]
 WordMatcher = Callable[[str, str], bool]
 MAX_MERGED_FLAGS = 4
-"""A longer word after one dash is a single flag, such as `find`'s `-delete`."""
+"""A word with more letters than this after one dash is a single flag, such as `find`'s `-delete`."""
 
 
 def compare_command(glob: str, line: str, matches: WordMatcher) -> Likeness:
     """Compare a command with a rule's glob, whatever the order of its flags and however they are merged.
 
-    `maybe` means that a flag has only the same initial, as `-f` has with `--force`.
+    The result is `maybe` if a flag only might be an abbreviation, as `-f` might be of `--force`.
 
     Args:
-        matches: Says whether one word of a glob matches one word of the command.
+        matches: A function that returns whether one word of a glob matches one word of the command.
     """
     program, *wanted = glob.lower().split()
     words = line.lower().split()
@@ -31,7 +31,10 @@ def compare_command(glob: str, line: str, matches: WordMatcher) -> Likeness:
 
 
 def _has_operands(wanted: list[str], words: list[str], matches: WordMatcher) -> bool:
-    """Return whether the glob's other words are there in order. A word after a flag may be its value."""
+    """Return whether the command has the glob's operands (the words that are not flags), in order.
+
+    An extra word after a flag is tolerated, since it may be that flag's value.
+    """
     operands = [word for word in wanted if not _is_flag(word) and word != "*"]
     is_open_ended = wanted[-1].endswith("*")
     # In `git push`, nothing but flags can come before `push`. `git commit -m push` is another command.
@@ -71,7 +74,7 @@ def _find_flag(wanted: str, flags: list[str], matches: WordMatcher) -> Likeness:
 
 
 def _is_abbreviation(short: str, long: str) -> bool:
-    """Return whether `--force` could be meant by `--forc`, or by one of the letters of `-uf`."""
+    """Return whether `short` could stand for the flag `long`, as `--forc` or `-uf` could for `--force`."""
     if not long.startswith("--") or len(long) < 3:
         return False
     if short.startswith("--"):

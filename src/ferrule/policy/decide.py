@@ -1,4 +1,4 @@
-"""The decision on one call: a pure function of the mode, the rules and the facts."""
+"""Decide whether one call may run. The decision is a pure function of the mode, rules and facts."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,24 +11,24 @@ from ferrule.policy.rules import Rule, RuleKind, covers
 
 
 class Facts(Struct, gc=False):
-    """What the policy needs to know about one call."""
+    """Facts holds what the policy needs to know about one call."""
 
     answer: Verdict
-    """The tool's own."""
+    """This is the tool's own verdict on the call."""
     read_only: bool
     subjects: Sequence[Subject] = ()
     taint: str = ""
-    """Why the taint gate would ask, if it would."""
+    """This is the taint gate's reason for asking. It is empty if the gate would not ask."""
     own_marks: bool = False
-    """Every mark came from the called tool's own skill."""
+    """This is true if every taint mark came from the called tool's own skill."""
     imported: bool = False
-    """The tool is another server's, and no inward-facing tool has given the conversation private data."""
+    """This is true if the tool is another MCP server's and no taint mark satisfies `is_inner_data`."""
     arguments: Mapping[str, Sequence[Subject]] | None = None
-    """The subjects in each of the tool's parameters that a rule names."""
+    """This maps each parameter that a rule names to the subjects in its argument."""
 
 
 def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
-    """The verdict on a call, given the rules that apply to its tool and caller."""
+    """Return the verdict on a call, given the rules that apply to its tool and caller."""
     if facts.answer.effect == "deny":
         return facts.answer
     if rules and (rule := _reaching("deny", rules, facts)):
@@ -44,7 +44,7 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     if rules and (rule := _reaching("ask", rules, facts)):
         return Verdict("ask", f"the ask rule {rule.text} matches", "rule", rule.text)
     if facts.answer.step == "rule" and facts.answer.effect == "ask":
-        return facts.answer  # An ask rule on another tool that does the same job.
+        return facts.answer  # This comes from an ask rule on another tool that does the same job.
     if facts.subjects and (doubt := _in_doubt(rules, facts)):
         return doubt
     if mode == "bypass":
@@ -62,7 +62,7 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
 
 
 def _reaching(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule | None:
-    """Return a rule that matches any of the subjects, or any value of an argument that it names."""
+    """Return a rule of this kind that matches any subject, or any value of an argument that it names."""
     hits = []
     for rule in rules:
         if rule.kind != kind:
@@ -76,7 +76,7 @@ def _reaching(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule | Non
 
 
 def _in_doubt(rules: Sequence[Rule], facts: Facts) -> Verdict | None:
-    """Ask if a subject could be hiding from a restricting rule."""
+    """Return an `ask` verdict if a deny or ask rule might match a subject, or else None."""
     for rule in sorted((rule for rule in rules if rule.restricts), key=lambda rule: rule.text):
         for subject in facts.subjects:
             if rule.might_match(subject, facts.read_only):
@@ -86,7 +86,10 @@ def _in_doubt(rules: Sequence[Rule], facts: Facts) -> Verdict | None:
 
 
 def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], facts: Facts) -> str:
-    """Name a rule that covers the call by itself, or the rules that between them match every subject."""
+    """Return the text of the rules that cover the call, or an empty string if they do not cover it.
+
+    Either one rule covers the call by itself, or several rules between them match every subject.
+    """
     permits = [rule for rule in rules if rule.kind in kinds]
     if alone := [rule.text for rule in permits if not rule.subject or _covers_arguments(rule, facts)]:
         return min(alone)
@@ -95,7 +98,10 @@ def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], facts: Facts) 
 
 
 def _names_arguments(rule: Rule, facts: Facts) -> bool:
-    """`bash(CC=gcc make)` names none, since `CC` is not a parameter."""
+    """Return whether a rule is in the form `name=glob` and every name is a parameter of the tool.
+
+    `bash(CC=gcc make)` is not such a rule, since `CC` is not a parameter.
+    """
     return bool(rule.arguments) and all(name in (facts.arguments or ()) for name, _ in rule.arguments)
 
 

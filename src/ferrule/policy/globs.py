@@ -1,4 +1,7 @@
-"""Globs as RE2 patterns, for rules and for searches. A model chooses the text, so matching must be linear."""
+"""Translate globs into RE2 patterns, for rules and for searches.
+
+A model chooses the text that is matched, so matching must take linear time.
+"""
 
 import re
 from collections import Counter
@@ -19,7 +22,7 @@ _SPECIAL = re.compile(r"[*?[{\\]")
 class GlobIndex:
     """A GlobIndex finds the globs that match a name, without trying every one of them.
 
-    Each is filed under its rarest run of plain characters, which a matching name has to contain.
+    Each glob is indexed by its rarest run of literal characters, which a matching name has to contain.
     """
 
     def __init__(self, globs: Iterable[str]) -> None:
@@ -40,18 +43,21 @@ class GlobIndex:
 
 
 def escape(text: str) -> str:
-    """The glob that matches this text alone."""
+    """Return a glob that matches only this text."""
     return _SPECIAL.sub(r"[\g<0>]", text)
 
 
 def text_pattern(glob: str) -> str:
-    """`*` matches anything, and `?` one character."""
+    """Return the pattern for a text glob, in which `*` matches anything and `?` matches one character."""
     tokens = _TEXT_TOKEN.findall(glob)
     return "".join(_TEXT_WILDCARDS.get(token) or _literal(token[1:-1] or token) for token in tokens)
 
 
 def path_pattern(glob: str) -> str:
-    """`*` and `?` stop at a slash, and `**` does not. `[a-c]` and `{py,md}` are choices."""
+    """Return the pattern for a path glob.
+
+    `*` and `?` stop at a slash, and `**` does not. `[a-c]` and `{py,md}` list alternatives.
+    """
     return "".join(map(_path_piece, _PATH_TOKEN.findall(glob)))
 
 
@@ -62,12 +68,12 @@ def _path_piece(token: str) -> str:
     if token == escape(inside):
         return _literal(inside)
     choices = [*map(path_pattern, _CHOICE.findall(inside))] if token[0] == "{" else _character_class(inside)
-    # Real folders have such names too, as in app/[id]/page.tsx.
+    # The token also matches itself, since real folders have such names, as in app/[id]/page.tsx.
     return f"(?:{'|'.join([*choices, _literal(token)])})"
 
 
 def _character_class(inside: str) -> list[str]:
-    """Nothing, for what cannot be one, such as [user-id]."""
+    """Return a list with the pattern for a character class. An invalid one, like [user-id], gives []."""
     is_negated = inside[0] in "!^"
     ranges = [(first, last or first) for first, last in _RANGE.findall(inside[is_negated:])]
     if not ranges or any(first > last for first, last in ranges):

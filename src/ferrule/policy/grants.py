@@ -1,4 +1,4 @@
-"""What a person's answer covers. Pure functions."""
+"""These pure functions work out which calls a person's answer to an approval covers."""
 
 import posixpath
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Scope(Struct, frozen=True):
 
     text: str
     is_folder: bool = False
-    """The text is an absolute path, and the scope holds all that lies below it."""
+    """If this is true, `text` is an absolute path and the scope includes everything below it."""
 
     def holds(self, other: "Scope") -> bool:
         if self.is_folder and other.is_folder:
@@ -36,26 +36,29 @@ class Grant(Struct, frozen=True):
     """
 
     source: str
-    """A digest of the command, URL or file that the skill came from."""
+    """This is a digest of the command, URL or file that the skill came from."""
     skill: str
     tool: str | None = None
-    """None is every tool of the skill."""
+    """None means every tool of the skill."""
     arguments: str | None = None
-    """A digest of one call's arguments. None is any arguments."""
+    """This is a digest of one call's arguments. None means any arguments."""
     scopes: tuple[Scope, ...] | None = None
-    """None is anywhere. In a need, it means that the call's subject is not declared or cannot be read."""
+    """In a grant, None means anywhere. In a need, it means that the subject is undeclared or unreadable."""
     risks: frozenset[str] = frozenset()
-    """What the calls can do: `CHANGES`, `OPEN_WORLD`, and the risks that the tool has named."""
+    """These say what the calls can do: `CHANGES`, `OPEN_WORLD`, and the risks that the tool has named."""
     taint: frozenset[str] = frozenset()
-    """What the taint gate held against the approved call, as `taint_of` gives it."""
+    """This is the taint that applied to the approved call, as `taint_of` returns it."""
     rule: str = ""
-    """The ask rule that asked."""
+    """This is the text of the ask rule that caused the prompt, if there was one."""
     saved_as: str = ""
-    """The id of the saved grant that this is, or that it ends with."""
+    """This is the id of the saved grant that this grant is, or whose removal also ends this grant."""
 
 
 def taint_of(marks: Marks, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:
-    """Return what the taint gate holds against a call: each kind of mark, and each other skill behind one."""
+    """Return the taint that applies to a call: the kinds of taint mark, and the skills they came from.
+
+    The called tool's own skill is listed only for a mark that satisfies `is_inner_data`.
+    """
     kinds: list[MarkKind] = ["untrusted"]
     if open_world and has_mark(marks, "private"):
         kinds.append("private")
@@ -109,12 +112,15 @@ def grant_for(answer: Answer, need: Grant) -> Grant:
 
 
 def saved_grant_for(answer: Answer, need: Grant) -> Grant:
-    """Return what an answer grants for good. Nobody can judge untrusted input that is yet to be read."""
+    """Return the grant to save for an answer that outlasts the conversation.
+
+    It covers no taint, since nobody can judge untrusted input that has not been read yet.
+    """
     return replace(grant_for(answer, need), taint=frozenset())
 
 
 def answers_for(verdict: Verdict, can_grant_tool: bool) -> list[Answer]:
-    """Return the answers to offer for a call that asks."""
+    """Return the answers to offer for a call that needs approval."""
     if verdict.every_time:
         return ["no", "once"]
     answers: list[Answer] = ["no", "once", "conversation"]

@@ -1,4 +1,4 @@
-"""Finding the rules that do not do what they seem to."""
+"""Find the rules that do not do what they seem to do."""
 
 import os
 import re
@@ -13,14 +13,14 @@ from ferrule.policy.rules import Rule
 from ferrule.policy.subjects import string_parameters
 
 MAX_SUGGESTIONS = 20
-"""Finding a similar name takes a look at every tool."""
+"""Suggestions are limited because each one compares a name with every tool's."""
 MAX_REWRITES = 3
 RESERVED_NAMES = ("console_operator",)
-"""A rule on one of these gives a right that is not a tool."""
+"""A rule on one of these names grants a permission that is not the use of a tool."""
 
 
 class _NamedTools:
-    """The tools that one glob names. Many rules may share it, so each fact is found once."""
+    """This class holds the tools that one glob matches, and caches facts that many rules may need."""
 
     def __init__(self) -> None:
         self.tools: list[Tool] = []
@@ -44,7 +44,7 @@ class _NamedTools:
 
     @cached_property
     def with_mixed_strings(self) -> list[tuple[Tool, list[str], list[str]]]:
-        """The tools with no subject that take both places, such as paths, and other strings."""
+        """Return the tools that declare no subject and take both locations (such as paths) and other text."""
         found = []
         for tool in self.tools:
             places, others = string_parameters(tool.schema)

@@ -1,4 +1,4 @@
-"""A policy: a mode and its rules."""
+"""This module defines `Policy`, which finds the rules that apply to a tool and a caller."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
@@ -16,7 +16,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 
 
 class Policy:
-    """A mode and lists of rules. The order of rules never matters.
+    """A Policy is a mode and lists of rules. The order of rules never matters.
 
     Args:
         allow_tainted: Allow these calls even where the taint gate would ask.
@@ -64,7 +64,7 @@ class Policy:
         return self._globs.matching(tool)
 
     def rules_on(self, tool: str, former_name: str = "") -> list[Rule]:
-        """Return the rules that name a tool, for whichever callers."""
+        """Return the rules that name a tool, whichever callers they are for."""
         return self._naming(self._by_glob, tool, former_name)
 
     def rules_for(self, tool: str, caller: Caller, former_name: str = "") -> tuple[Rule, ...]:
@@ -72,7 +72,7 @@ class Policy:
         return _for_caller(self.rules_on(tool, former_name), caller)
 
     def hides(self, tool: Tool, caller: Caller) -> bool:
-        """Whether every call of a tool is denied, so that listing it would only mislead the model."""
+        """Return whether every call of a tool is denied, so that listing it would only mislead the model."""
         if not self._hiding_by_glob:
             return False
         return bool(_for_caller(self._naming(self._hiding_by_glob, tool.name, tool.former_name), caller))
@@ -95,5 +95,5 @@ def _for_caller(rules: list[Rule], caller: Caller) -> tuple[Rule, ...]:
 
 
 def with_rules(base: Policy, mode: str, more: Mapping[str, Any]) -> Policy:
-    """A policy with the rules of another, and those that `more` lists by kind."""
+    """Return a policy in `mode` with the rules of `base`, and those that `more` lists by kind."""
     return Policy(mode, **{kind: base.texts(kind) + more.get(kind, []) for kind in get_args(RuleKind)})

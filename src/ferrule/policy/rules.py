@@ -1,4 +1,4 @@
-"""One line of a policy: `tool`, `tool(subject)`, either followed by `by caller`."""
+"""Parse and match rules. A rule is `tool` or `tool(subject)`, optionally followed by `by caller`."""
 
 import os
 import re
@@ -35,9 +35,9 @@ class Rule(Struct, frozen=True):
     subject: str | None
     caller: str | None
     arguments: tuple[tuple[str, str], ...] = ()
-    """The names and globs of a subject such as `path=docs/**, target=out/**`."""
+    """These are the names and globs in a subject such as `path=docs/**, target=out/**`."""
     is_unmet_requirement: bool = False
-    """This deny rule stands for a `require` rule that does not name the caller."""
+    """If this is true, the rule is a deny rule made from a `require` rule that does not name the caller."""
 
     @classmethod
     def parse(cls, kind: RuleKind, text: str) -> Self:
@@ -60,11 +60,14 @@ class Rule(Struct, frozen=True):
         return self.kind in ("deny", "ask", "require")
 
     def names(self, caller: Caller) -> bool:
-        """Return whether the rule is for a caller. Ignoring case is safe only if that takes access away."""
+        """Return whether the rule applies to a caller.
+
+        Only deny and ask rules ignore case, since that is safe only where it takes access away.
+        """
         return self.caller is None or names_caller(self.caller, caller, self.kind in ("deny", "ask"))
 
     def matches(self, subject: Subject) -> bool:
-        """Whether the rule reaches a subject: generously if it restricts, and strictly if it permits."""
+        """Return whether the rule matches a subject: loosely if it restricts, and strictly if it permits."""
         if self.subject is None:
             return True
         if not self.restricts:
@@ -74,7 +77,7 @@ class Rule(Struct, frozen=True):
         return any(_reaches(glob, subject) for _, glob in self.arguments if glob)
 
     def might_match(self, subject: Subject, read_only: bool) -> bool:
-        """Whether a deny or ask rule that does not match a subject could be about it all the same."""
+        """Return whether a deny or ask rule that does not match a subject might still apply to it."""
         if subject.opaque:
             return True
         glob, place = _bare(self.subject or ""), subject.reading or subject
@@ -88,7 +91,7 @@ def covers(glob: str, subject: Subject) -> bool:
     if subject.opaque or not glob:
         return False
     if subject.is_path:
-        # `**` is the workspace. Only a rule that starts at the top reaches outside it.
+        # `**` means the workspace. A glob that starts with a wildcard covers nothing outside it.
         if os.path.isabs(subject.text) and _WILDCARD.match(glob):
             return False
         return _exact_matcher(glob, True)(subject.text)
@@ -98,7 +101,7 @@ def covers(glob: str, subject: Subject) -> bool:
     reading = subject.reading
     if reading is None:
         return _exact_matcher(glob, False)(subject.text)
-    # The string may be a path, so it is covered only if that would be safe too.
+    # The string may be a path, so it is covered only if it would also be safe as a path.
     if ".." in _SLASHES.split(subject.text):
         return False
     if "/" in glob or _WILDCARD.match(glob):
@@ -108,7 +111,7 @@ def covers(glob: str, subject: Subject) -> bool:
 
 
 def flag_for(kind: RuleKind) -> str:
-    """The command line's option for a kind of rule."""
+    """Return the command-line option for a kind of rule."""
     return f"--{kind.replace('_', '-')}"
 
 
@@ -139,7 +142,10 @@ def _matches_word(glob: str, word: str) -> bool:
 
 
 def _lies_below(glob: str, folder: Subject) -> bool:
-    """Moving or deleting a folder of the workspace does the same to all that it holds."""
+    """Return whether a glob names something inside a folder of the workspace.
+
+    Such a rule matters because moving or deleting a folder does the same to everything in it.
+    """
     if folder.text == "." or os.path.isabs(folder.text):
         return False
     return _from_root(glob, folder.root).startswith(f"{folder.text.lower()}/")
@@ -152,15 +158,16 @@ def _from_root(glob: str, root: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _bare(glob: str) -> str:
-    """Return a glob without a label or quotes."""
+    """Return a glob without its quotes and without a prefix such as `path=` or `domain:`."""
     return _LABEL.sub("", glob.strip()).strip("\"'")
 
 
 @lru_cache(maxsize=4096)
 def _generous_matcher(glob: str, is_path: bool, root: str = "") -> Matcher:
-    """A restricting rule that silently matched nothing would be a hole, so each likely reading counts.
+    """Return a matcher for the glob of a deny or ask rule, which accepts every likely interpretation.
 
-    With a root, it is for the absolute spellings of the paths inside that.
+    A restricting rule that silently matched nothing would be a security hole. If `root` is given, the matcher
+    is for the absolute forms of the paths inside it.
     """
     bare = _bare(glob)
     if is_path:
@@ -169,18 +176,25 @@ def _generous_matcher(glob: str, is_path: bool, root: str = "") -> Matcher:
         globs = {each for each in globs if not (root and _meets_by_chance(each, root))}
     else:
         globs = {glob, bare or glob}
-        if bare.endswith(":*"):  # As Claude Code spells a command's prefix.
+        if bare.endswith(":*"):  # Claude Code writes a command's prefix in this way.
             globs |= {bare[:-2], f"{bare[:-2]} *"}
     return _matcher("(?i)" + "|".join(_pattern(each, is_path) for each in sorted(globs)))
 
 
 def _meets_by_chance(glob: str, root: str) -> bool:
-    """A rule on `data/` is not about all of a project that lies in /data."""
+    """Return whether a glob that starts with a wildcard happens to match the workspace's own path.
+
+    A rule on `data/` must not apply to the whole of a project that lies in /data.
+    """
     return glob.startswith("*") and _matcher(f"(?i){_pattern(glob, True)}")(root.replace(os.sep, "/"))
 
 
 def _as_in_gitignore(glob: str) -> list[str]:
-    """A name with no slash is in any folder, /name may be at the root, and a folder covers what it holds."""
+    """Return the globs that give a path glob the meaning that it would have in .gitignore.
+
+    A name with no slash matches in any folder, /name may be at the workspace's root, and a folder includes
+    everything in it.
+    """
     glob = glob.rstrip("/")
     if "/" not in glob:
         return [f"**/{glob or '*'}/**"]
@@ -204,7 +218,7 @@ def _pattern(glob: str, is_path: bool) -> str:
 def _matcher(pattern: str) -> Matcher:
     import re2
 
-    # A set says only whether it matches, which takes a third of the time.
+    # An RE2 set reports only whether it matches, which takes a third of the time of a full match.
     patterns = re2.Set.FullMatchSet()
     patterns.Add(f"(?s){pattern}")
     patterns.Compile()

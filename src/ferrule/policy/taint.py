@@ -1,4 +1,8 @@
-"""What a conversation has taken in, and the gate that follows from it. Pure functions."""
+"""These pure functions combine a conversation's taint marks and apply the taint gate.
+
+A taint mark records that the conversation has read untrusted input or private data. The taint gate asks for
+approval of a call that could make changes or leak data after that.
+"""
 
 from functools import lru_cache
 
@@ -8,7 +12,10 @@ ORIGINS_PER_SKILL = 16
 
 
 def with_marks(marks: Marks, new: Marks) -> Marks:
-    """Marks only grow. Past a few for one skill, more origins would change no verdict and are not kept."""
+    """Return `marks` with the new taint marks added. No mark is ever removed.
+
+    At most `ORIGINS_PER_SKILL` marks of a kind are kept for a skill, since more would change no verdict.
+    """
     for mark in new:
         if mark in marks:
             continue
@@ -19,10 +26,10 @@ def with_marks(marks: Marks, new: Marks) -> Marks:
 
 
 def is_inner_data(mark: Mark) -> bool:
-    """Return whether a mark is for private data that a server read with a tool that faces inward.
+    """Return whether a taint mark is for private data that a server read with a closed-world tool.
 
-    All of a local server's results are private, and so is the page that its browser shows. Only the mark
-    of such a tool as `read_file` names an origin.
+    All of a local server's results are private, even a web page that its browser shows. Only the mark from a
+    closed-world tool, such as `read_file`, names an origin.
     """
     return mark.kind == "private" and bool(mark.origin)
 
@@ -33,7 +40,7 @@ def has_mark(marks: Marks, kind: MarkKind) -> bool:
 
 @lru_cache(maxsize=256)
 def gate(marks: Marks, read_only: bool, open_world: bool) -> str:
-    """Why a call has to ask after these marks, or nothing."""
+    """Return the reason why these taint marks make a call need approval, or an empty string."""
     untrusted = _name(marks, "untrusted") if open_world or not read_only else ""
     if not untrusted:
         return ""

@@ -1,4 +1,4 @@
-"""A text file in any encoding. The tools work on UTF-8, and the file keeps the encoding that it has."""
+"""Decode and encode text files. The tools work on UTF-8, and each file keeps its own encoding."""
 
 from typing import Self
 
@@ -23,22 +23,24 @@ class TextFile(Struct):
         except DecodingError as error:
             if encoding or text.is_binary(raw):
                 raise ToolError(f"{name} {error}.") from None
-            return cls(name, raw, raw, "utf-8")  # It is a log, say, with control characters and stray bytes.
+            # The file may be a log with control characters and invalid bytes.
+            return cls(name, raw, raw, "utf-8")
         if decoded.encoding == "utf-8":
             return cls(name, raw, raw, "utf-8")
         codec = decoded.encoding
-        if codec in ("utf-16", "utf-32"):  # These would write the byte order of this machine.
+        # These codecs would write this machine's byte order, not the file's.
+        if codec in ("utf-16", "utf-32"):
             codec += "-be" if raw.startswith("\ufeff".encode(f"{codec}-be")) else "-le"
         utf8 = raw.decode(codec, errors="replace").encode(errors="replace")
         return cls(name, raw, utf8, codec, decoded.note)
 
     @property
     def has_stray_bytes(self) -> bool:
-        """Whether some bytes would be lost on the way to text and back."""
+        """Return whether decoding the file and encoding it again would lose any bytes."""
         return self.utf8.decode(errors="replace").encode(self.encoding, errors="replace") != self.raw
 
     def encode(self, utf8: bytes) -> bytes:
-        """Return new content in this file's encoding. Raises `ToolError` if that lacks a character."""
+        """Return new content in this file's encoding. Raise `ToolError` if a character does not fit it."""
         if self.encoding == "utf-8":
             return utf8
         try:

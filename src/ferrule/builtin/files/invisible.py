@@ -1,4 +1,4 @@
-"""Characters that a model cannot see or tell from a space, and that make a name or a text fail to match."""
+"""Explain failed matches caused by characters that a model cannot see or cannot tell from a space."""
 
 import os
 import re
@@ -16,12 +16,12 @@ _NO_WIDTH = re.compile(
 
 
 def as_it_looks(text: str) -> str:
-    """Return text with plain spaces and composed accents, and without what has no width."""
+    """Return text with plain spaces and composed accents, and without zero-width characters."""
     return unicodedata.normalize("NFC", _NO_WIDTH.sub("", _SPACES.sub(" ", text)))
 
 
 def named(text: str) -> str:
-    """Name the first few characters that are not what they look like."""
+    """Return the code points and names of the first few invisible or combining characters in a text."""
     found = [
         character
         for character in dict.fromkeys(text)
@@ -32,7 +32,7 @@ def named(text: str) -> str:
 
 
 def explain_text(lines: list[str], wanted: str) -> str:
-    """Say where a file has text that only looks like what is wanted, or return nothing."""
+    """Say where a file has text that only looks like `wanted`, or return an empty string."""
     looks, wanted_looks = as_it_looks("\n".join(lines) + "\n"), as_it_looks(wanted)
     index = looks.find(wanted_looks) if wanted_looks else -1
     if index < 0:

@@ -1,4 +1,4 @@
-"""A file's text as pages of numbered lines. A page costs the same wherever in the file it lies."""
+"""Split a file's text into pages of numbered lines. A late page takes no longer than an early one."""
 
 from bisect import bisect_left
 from functools import cached_property
@@ -16,7 +16,7 @@ BLOCK_BYTES = 16_384
 class Position(NamedTuple):
     line: int
     column: int = 1
-    """It counts bytes of UTF-8."""
+    """The column counts bytes of UTF-8, not characters."""
 
     def __str__(self) -> str:
         if self.column == 1:
@@ -60,7 +60,7 @@ class Pages:
 
     def _part_of_line(self, start: Position, begin: int) -> tuple[str, Position]:
         end = begin + PAGE_BYTES
-        for _ in range(3):  # A character is not cut in two: its later bytes start with the bits 10.
+        for _ in range(3):  # Avoid splitting a character. UTF-8 continuation bytes start with the bits 10.
             if self._data[end] >> 6 == 0b10:
                 end -= 1
         onward = Position(start.line, start.column + end - begin)

@@ -1,4 +1,4 @@
-"""The tool that reads one file."""
+"""This module implements `read_file`."""
 
 import os
 import time
@@ -22,7 +22,7 @@ Positive = Annotated[int, Meta(ge=1)]
 
 MAX_IMAGE_BYTES = 5_000_000
 SETTLED_NS = 100_000_000
-"""A file that changed less long ago could change again within one tick of the file system's clock."""
+"""A file changed more recently than this is not cached: its timestamp might miss another change."""
 _IMAGES = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 
 
@@ -63,7 +63,7 @@ async def read_file(
         invisible.require_exact_name(place, ctx)
         raise
     if isinstance(loaded, Document):
-        # It does not count as seen, since text in its place would lose all else that it holds.
+        # A document does not count as read, since overwriting it with text would lose its other content.
         return await in_thread(_show_document, place, loaded, page, ctx)
     if isinstance(loaded.content, Image):
         await loaded.seen.keep(place, ctx)
@@ -80,7 +80,7 @@ async def read_file(
 
 
 def _load_or_reuse(place: Place, encoding: str | None) -> Loaded | Document:
-    """A large file is kept for its next page, for as long as the file system says that it is the same."""
+    """Load a file. A large one is cached for its next page, for as long as its metadata is unchanged."""
     try:
         status = os.lstat(place.path)
     except OSError:
@@ -113,7 +113,7 @@ def _show_document(place: Place, document: Document, page: int, ctx: Context) ->
         require_extra(documents.EXTRA, documents.LIBRARIES[document.kind])
         return place.result(documents.read_pages(document.data, document.kind, page, lambda: ctx.cancelled))
     except (ConversionError, SetupError) as error:
-        # The error may quote the file, so it carries the file's marks.
+        # The error may quote the file, so it carries the file's taint marks.
         return place.result(f"Cannot read {place.name} as {document.kind.upper()}: {error}", is_error=True)
 
 

@@ -1,4 +1,4 @@
-"""The tools that look through many files. A path that may not be read is absent from all of them."""
+"""This module implements `list_files`, `glob` and `grep`. All omit paths that may not be read."""
 
 import os
 from collections.abc import Iterator
@@ -146,7 +146,10 @@ def _candidates(place: Place, globs: list[str], include_ignored: bool, ctx: Cont
 
 
 def _searchable(path: str) -> bytes | None:
-    """A file's text with LF line ends, nothing if it is binary, or None if it cannot be read."""
+    """Return a file's text with LF line ends, empty bytes if it is binary, or None if it is unreadable.
+
+    A file over the size limit counts as unreadable.
+    """
     try:
         descriptor = os.open(path, paths.READ_FLAGS)
         try:
@@ -164,12 +167,12 @@ def _searchable(path: str) -> bytes | None:
         return None
     if data.isascii():
         return text.plain_text(data)
-    # No pattern matches a byte that is not UTF-8, not even a dot.
+    # Invalid UTF-8 is replaced, since no pattern would match it, not even a dot.
     return text.plain_text(TextFile.of(path, data).utf8.decode(errors="replace").encode())
 
 
 def _matching_lines(regex: Any, data: bytes) -> Iterator[tuple[int, int]]:
-    """The index of each line that matches, and how far along it the match is."""
+    """Yield the index of each line that matches, and the byte offset of the match in that line."""
     index, position, end = 0, 0, len(data) - data.endswith(b"\n")
     while position <= end and (match := regex.search(data, position, end)):
         start = match.start()
@@ -205,7 +208,7 @@ def _relative(glob: str, place: Place) -> str:
 
 
 def _anywhere(glob: str, place: Place) -> str:
-    """As in .gitignore, a glob with no slash is a name in any folder."""
+    """Return a glob that, as in .gitignore, matches in any folder if it has no slash."""
     return _relative(glob, place) + "**" * glob.endswith("/") if "/" in glob else f"**/{glob}"
 
 

@@ -1,4 +1,4 @@
-"""What a conversation has seen of a file, and so may change."""
+"""Record how much of a file a conversation has read, which decides what it may change."""
 
 from typing import NamedTuple, Self
 
@@ -16,9 +16,9 @@ def fingerprint_of(data: bytes) -> str:
 class Seen(NamedTuple):
     fingerprint: str
     unread_from: Position | None = None
-    """The first place that no page has shown, if there is one."""
+    """This is the first position that no page has shown, or None if the whole file has been shown."""
     encoding: str = "utf-8"
-    """The encoding that the file was shown in, and so is changed in."""
+    """The file was shown in this encoding, so changes are written in it too."""
 
     @classmethod
     async def of(cls, place: Place, ctx: Context) -> Self | None:
@@ -38,7 +38,7 @@ class Seen(NamedTuple):
         await ctx.files_read.put(place.path, stored)
 
     def after(self, earlier: "Seen | None", start: Position) -> "Seen":
-        """Return all that has been seen, when this is a page that begins at `start`."""
+        """Merge this record, of a page that begins at `start`, with the record of earlier reads."""
         if earlier is None or (earlier.fingerprint, earlier.encoding) != (self.fingerprint, self.encoding):
             earlier = self._replace(unread_from=START)
         if earlier.unread_from is None or start > earlier.unread_from:
@@ -48,7 +48,7 @@ class Seen(NamedTuple):
         return self._replace(unread_from=max(self.unread_from, earlier.unread_from))
 
     def unread_after_edit(self, removed_lines: int) -> Position | None:
-        """Return the earliest place to which an edit can have moved the unread text."""
+        """Return the earliest position to which an edit can have moved the unread text."""
         if self.unread_from is None:
             return None
         return Position(max(1, self.unread_from.line - max(0, removed_lines)))

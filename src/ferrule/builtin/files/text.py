@@ -1,4 +1,4 @@
-"""Showing and changing a file's text. Pure functions. Edits work on bytes, so the rest stay as they are."""
+"""These pure functions show and edit a file's text. Edits work on bytes, to preserve all other bytes."""
 
 import re
 from bisect import bisect_left
@@ -16,12 +16,12 @@ NEAREST_LINES = 40
 
 
 def is_binary(data: bytes) -> bool:
-    """A quick test for searches, which meet too many files to ask the detector about each."""
+    """Return whether data looks binary. The test is cheap, since a search applies it to every file."""
     return data.find(0, 0, 8192) >= 0 and not data.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
 
 
 def plain_text(data: bytes) -> bytes:
-    """With LF line ends and no byte order mark."""
+    """Return the data with LF line ends and no byte order mark."""
     if data.find(b"\r") >= 0:
         data = data.replace(b"\r", b"\n") if _ends_lines_with_cr(data) else _with_lf(data)
     return data.removeprefix(BOM_UTF8)
@@ -44,12 +44,15 @@ def numbered(lines: list[str], first: int) -> str:
 
 @lru_cache(maxsize=4)
 def _labels(first: int, count: int) -> list[str]:
-    """Formatting the numbers is a third of a small read, and nearly every read starts at line 1."""
+    """Return line-number labels.
+
+    They are cached because formatting them takes a third of a small read, and most reads start at line 1.
+    """
     return [f"\n{number}\t" for number in range(first, first + count)]
 
 
 def in_style_of(old: bytes, content: str) -> bytes:
-    """New content with the byte order mark and line ends of the file that it replaces."""
+    """Return new content with the byte order mark and line ends of the file that it replaces."""
     data = content.encode()
     if old.count(b"\r\n") * 2 > old.count(b"\n"):
         data = _with_lf(data).replace(b"\n", b"\r\n")
@@ -59,7 +62,7 @@ def in_style_of(old: bytes, content: str) -> bytes:
 
 
 def replace(data: bytes, old_string: str, new_string: str, everywhere: bool) -> tuple[bytes, int]:
-    """The edited file and the number of replacements. LF and CRLF match each other. Raises `ToolError`."""
+    """Return the edited file and the number of replacements, or raise `ToolError`. LF matches CRLF."""
     if _ends_lines_with_cr(data):
         edited, count = replace(data.replace(b"\r", b"\n"), old_string, new_string, everywhere)
         return edited.replace(b"\n", b"\r"), count
@@ -85,7 +88,7 @@ def replace(data: bytes, old_string: str, new_string: str, everywhere: bool) -> 
 
 
 def _shared_ends(one: Sequence[object], other: Sequence[object]) -> tuple[int, int]:
-    """How many items the two have in common at the start, and then at the end."""
+    """Return the lengths of the common prefix and of the common suffix, which do not overlap."""
     head, tail, shorter = 0, 0, min(len(one), len(other))
     while head < shorter and one[head] == other[head]:
         head += 1
@@ -95,7 +98,7 @@ def _shared_ends(one: Sequence[object], other: Sequence[object]) -> tuple[int, i
 
 
 def _with_lf(data: bytes) -> bytes:
-    # One byte is found many times faster than two.
+    # Searching for one byte is many times faster than searching for two.
     return data.replace(b"\r\n", b"\n") if b"\r" in data else data
 
 
@@ -117,7 +120,10 @@ def _find(plain: bytes, old: bytes, everywhere: bool) -> list[int]:
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> str:
-    """Each word that a line shares with the wanted text votes for where that text starts, rare words most."""
+    """Return a hint that shows the passage most similar to the wanted text.
+
+    Each word that a line shares with the wanted text votes for where that text starts. Rare words count most.
+    """
     words = re.compile(r"\w{1,4}").findall
     places = {word: place for place, line in enumerate(wanted) for word in words(line.lower())}
     shared = [places.keys() & words(line[:1000].lower()) for line in lines[:200_000]]
@@ -138,7 +144,7 @@ def _nearest(lines: list[str], wanted: list[str]) -> str:
 
 
 def diff(before: list[str], after: list[str]) -> str:
-    """Return the change, for a person to approve. A long one is cut, and says so."""
+    """Return a diff for a person to approve. A long diff is truncated, with a note that says so."""
     lines = diff_lines(before, after)
     if len(lines) > MAX_DIFF_LINES:
         lines[MAX_DIFF_LINES:] = [f"[{len(lines) - MAX_DIFF_LINES:,} more lines are not shown]"]

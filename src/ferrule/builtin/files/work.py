@@ -1,4 +1,4 @@
-"""How work on one file runs: in a thread if the file is large, and under a lock if it changes."""
+"""Run work on one file: in a thread if the file is large, and under a lock if the work changes it."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ _changing = threading.Lock()
 
 
 async def run_sized(place: Place, work: Callable[[], T]) -> T:
-    """Going to a thread and back takes longer than the work on a small file."""
+    """Run `work` in a thread, unless the file is so small that switching threads would take longer."""
     try:
         is_small = os.lstat(place.path).st_size < SMALL_BYTES
     except OSError:
@@ -29,7 +29,7 @@ async def run_sized(place: Place, work: Callable[[], T]) -> T:
 
 @asynccontextmanager
 async def locked(place: Place) -> AsyncIterator[None]:
-    """Keep every other call and process out, from a file's check until its new fingerprint is stored."""
+    """Lock out other calls and processes, from the check of a file until its new fingerprint is stored."""
     for _ in range(LOCK_SECONDS * 100):
         with ExitStack() as stack:
             if _lock(os.path.dirname(place.path), stack):
@@ -40,7 +40,10 @@ async def locked(place: Place) -> AsyncIterator[None]:
 
 
 def _lock(folder: str, stack: ExitStack) -> bool:
-    """The file itself is about to be replaced, so its folder holds the lock."""
+    """Try to lock a folder, and return whether to proceed.
+
+    The lock is on the folder because the file itself is about to be replaced.
+    """
     if sys.platform == "win32":
         return _changing.acquire(blocking=False) and bool(stack.callback(_changing.release))
     import fcntl
@@ -50,6 +53,6 @@ def _lock(folder: str, stack: ExitStack) -> bool:
         stack.callback(os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        # A folder that is yet to be made, or a file system without locks, has nothing to wait for.
+        # There is nothing to wait for if the folder does not exist or the file system has no locks.
         return not isinstance(error, BlockingIOError)
     return True

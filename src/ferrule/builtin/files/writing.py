@@ -1,4 +1,4 @@
-"""The tools that change one file."""
+"""This module implements `write_file` and `edit_file`."""
 
 import os
 from codecs import BOM_UTF8
@@ -71,7 +71,8 @@ async def edit_file(
     def edit(known: Seen | None) -> tuple[Seen, int]:
         invisible.require_exact_name(place, ctx)
         old = TextFile.of(place.name, _read_text(place), known.encoding if known else None)
-        # One call cannot have read the file. Quoting old_string shows that it knows what it replaces.
+        # A one-shot call cannot have read the file first, but old_string shows that it knows what it
+        # replaces.
         if known or not ctx.is_one_shot:
             _require_known(place, old.raw, known)
         if old.encoding != "utf-8" and old.has_stray_bytes:
@@ -116,7 +117,7 @@ def describe_edit(arguments: Arguments, ctx: Context) -> str:
 
 
 def _was_shown(old: bytes, new: bytes, ctx: Context) -> bool:
-    """Whether a person approved a prompt in which all of the change could be seen."""
+    """Return whether a person approved a prompt that showed the whole change."""
     if not ctx.approved:
         return False
     lines = text.diff_lines(text.lines_of(old), text.lines_of(new))
@@ -124,7 +125,7 @@ def _was_shown(old: bytes, new: bytes, ctx: Context) -> bool:
 
 
 def _replaceable(place: Place, known: Seen | None, ctx: Context) -> TextFile:
-    """Return what a file holds now, if this conversation has been shown all of it."""
+    """Return a file's current content. Raise `ToolError` unless the conversation has read all of it."""
     raw = _read_text(place) if os.path.lexists(place.path) else b""
     if not raw:
         return TextFile(place.name, raw, raw, "utf-8")

@@ -1,4 +1,4 @@
-"""Reading the web, one approved host at a time."""
+"""The web skill fetches URLs, and needs approval for each host."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,7 +57,7 @@ async def web_fetch(
 
     if save_to:
         return await _download(url, save_to, overwrite, ctx)
-    # A page is kept while it is read in parts: fetched again, it might have changed between two of them.
+    # A page is cached while it is read in parts, since it might change between two fetches.
     unfinished, key = ctx.records("page"), f"{raw} {page} {encoding} {url}"
     kept = await unfinished.get(key)
     if kept and offset:
@@ -92,7 +92,10 @@ async def _download(url: str, path: str, overwrite: bool, ctx: Context) -> Resul
 
 
 async def _follow(url: str, ctx: Context) -> "Page":
-    """The page at the end of any redirects. Each new host or port is judged, as is a match with a rule."""
+    """Fetch a URL, following redirects, and return the final page.
+
+    A redirect is authorized again if it leads to a new host or port, or newly matches a deny or ask rule.
+    """
     from ferrule.builtin.web import addresses, transfer
 
     target = addresses.parse(url)
@@ -122,7 +125,7 @@ def _host(arguments: dict[str, Any], ctx: Context) -> Subject:
 def _permission(arguments: dict[str, Any], ctx: Context) -> Verdict:
     from ferrule.builtin.web import addresses
 
-    # Looking a name up already tells its owner something, so that waits until the call is approved.
+    # A DNS lookup already leaks data to the domain's owner, so it waits until the call is approved.
     url = addresses.parse(arguments["url"])
     addresses.check(url, addresses.literal(url), ctx.rules())
     return ask(f"no rule allows the host {addresses.subject(url).text}")

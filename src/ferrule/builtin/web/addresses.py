@@ -1,4 +1,4 @@
-"""Which hosts and addresses may be reached. Pure functions."""
+"""These pure functions decide which hosts and addresses may be reached."""
 
 import re
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from ferrule.system.addresses import is_public
 
 
 def parse(text: str, base: URL | None = None) -> URL:
-    """The one reading of a URL, so that the host which is judged is the host which is reached."""
+    """Parse a URL. All web code uses this parser, so the host that is checked is the host that is reached."""
     text = text.strip()
     try:
         url = base.join(text) if base else URL(text if re.match(r"\w+:/", text) else f"https://{text}")
@@ -27,7 +27,7 @@ def parse(text: str, base: URL | None = None) -> URL:
 
 
 def subject(url: URL) -> Subject:
-    """The host. A deny or ask rule may also give a scheme, a port or a path."""
+    """Return the subject for a URL's host. Its aliases let a deny or ask rule give a scheme, port or path."""
     host = url.raw_host.decode().lower().rstrip(".")
     hosts = {host, url.host.rstrip("."), f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"}
     paths = {"", url.path, url.raw_path.decode()}
@@ -36,7 +36,7 @@ def subject(url: URL) -> Subject:
 
 
 def literal(url: URL) -> list[str]:
-    """The address that a URL spells out, if it does."""
+    """Return a list with the URL's host if that is an IP address, or else an empty list."""
     try:
         return [str(ip_address(url.host))]
     except ValueError:
@@ -44,13 +44,16 @@ def literal(url: URL) -> list[str]:
 
 
 def check(url: URL, addresses: Iterable[str], rules: Iterable[Rule]) -> None:
-    """Raises `Refused` for an inner address, unless a rule names the host."""
+    """Raise `Refused` if any address is not public, unless a rule names the host."""
     if not is_named(url, rules) and not all(map(is_public, addresses)):
         raise refusal(url, "is a private, loopback or link-local address")
 
 
 def is_named(url: URL, rules: Iterable[Rule]) -> bool:
-    """Whether a rule names the host exactly, which lets it have any address. A wildcard names no host."""
+    """Return whether a rule other than deny names the host exactly, which lets it have any address.
+
+    A rule with a wildcard does not count.
+    """
     host = subject(url).text
     return any(rule.kind != "deny" and rule.subject == host for rule in rules)
 

@@ -1,4 +1,4 @@
-"""The user's settings for proxies and certificates."""
+"""Read the user's settings for proxies and certificates."""
 
 import os
 import ssl

@@ -1,4 +1,4 @@
-"""What was fetched, as something that a model can read."""
+"""Convert a fetched response into text or an image that a model can read."""
 
 import re
 

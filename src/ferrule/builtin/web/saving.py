@@ -1,4 +1,4 @@
-"""Saving what was fetched in the workspace, so that it need not pass through the model."""
+"""Save a fetched response in the workspace, so that it need not pass through the model."""
 
 import os
 
@@ -7,7 +7,7 @@ from ferrule.workspace import paths, provenance
 
 
 async def authorize(path: str, url: str, overwrite: bool, ctx: Context) -> paths.Place:
-    """Have the write judged as a call of `write_file`, so that no rule on hosts can allow it."""
+    """Authorize the write as a call of `write_file`, so that no rule on hosts can allow it."""
     place = paths.locate(path, ctx)
     try:
         await ctx.authorize({"path": path, "content": f"[what is fetched from {url}]"}, "write_file")
@@ -20,11 +20,11 @@ async def authorize(path: str, url: str, overwrite: bool, ctx: Context) -> paths
 
 
 def save(place: paths.Place, path: str, data: bytes, overwrite: bool, ctx: Context) -> None:
-    """Write the file, marked as untrusted. The workspace may have changed during the fetch."""
+    """Write the file, marked as untrusted. The path is checked again, as the fetch may have taken long."""
     if paths.locate(path, ctx) != place:
         raise ToolError(f"{path} now leads to another file than the one that was approved.")
     _require_free(place, path, overwrite)
-    # The mark comes first, so that the file is never without it. An edit keeps a file's marks.
+    # The taint mark is stored first, so that the file is never without it. `is_edit` preserves it.
     provenance.mark_change(place.path, data)
     paths.write(place, data, ctx, is_edit=True)
 

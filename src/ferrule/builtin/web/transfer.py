@@ -1,4 +1,4 @@
-"""One request, to an address that has been checked."""
+"""Make one HTTP request, to an address that has been checked."""
 
 import asyncio
 import socket
@@ -29,7 +29,7 @@ class Page(Struct):
     content_type: str
     data: bytes = b""
     location: str | None = None
-    """Where it redirects to."""
+    """This is the target of a redirect, or None if the response is not one."""
 
 
 async def resolve(host: str) -> list[str]:
@@ -57,14 +57,15 @@ async def get(url: httpx2.URL, rules: Sequence[Rule]) -> Page:
 async def _destinations(url: httpx2.URL, rules: Sequence[Rule], has_proxy: bool) -> list[str]:
     """Return what to connect to: the addresses that were checked, since a second lookup could differ.
 
-    A proxy is given the name only if a rule lets the host have any address.
+    A proxy is given the host name only if a rule lets the host have any address.
     """
     host = url.raw_host.decode()
     found = addresses.literal(url)
     if not found and has_proxy:
         if addresses.is_named(url, rules):
             return [host]
-        if url.scheme == "http":  # A proxy would take the address for the Host header, and get another site.
+        # A proxy would use the address as the Host header, and so fetch another site.
+        if url.scheme == "http":
             raise addresses.refusal(url, "cannot have its address checked through a proxy, except over https")
     try:
         found = found or await resolve(host)
