@@ -1,4 +1,4 @@
-"""The audit trail: a line of JSON for each call."""
+"""Write the audit trail, which has one line of JSON for each call."""
 
 import os
 import re
@@ -32,10 +32,10 @@ Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
 class Entry(msgspec.Struct, kw_only=True):
     version: int
     time: datetime
-    """When the call ended."""
+    """This is the time at which the call ended."""
     caller: str
     caller_name: str | None = None
-    """A name for people to read, if the caller's token has one."""
+    """This is the caller's display name, if their token has one."""
     conversation: str
     tool: str
     arguments: Any
@@ -46,21 +46,21 @@ class Entry(msgspec.Struct, kw_only=True):
     rule: str | None = None
     approval: str | None = None
     grant: str | None = None
-    """The grants that covered the call."""
+    """This describes the grants that covered the call."""
     marks: Marks = ()
-    """The conversation's, when the call was judged."""
+    """These are the taint marks that the conversation had when the call was checked."""
     untrusted: bool = False
     private: bool = False
     parent: str | None = None
     task: str | None = None
     script: str | None = None
-    """The same for a run of a script and for each call that the script makes."""
+    """This id is shared by a run of a script and every call that the script makes."""
     blocked: Any = None
-    """The hosts and paths that a sandbox kept from the call."""
+    """These are the hosts and paths that a sandbox blocked during the call."""
 
 
 class AuditFile:
-    """An AuditFile takes a line for each entry. Several processes can share one."""
+    """An AuditFile appends a line to a file for each entry. Several processes can share the file."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
@@ -74,7 +74,7 @@ class AuditFile:
         self._append(msgspec.json.encode(entry) + b"\n")
 
     def _append(self, line: bytes) -> None:
-        # One appending write keeps the lines of several processes apart, and reopening follows a rotation.
+        # A single append keeps the lines of several processes apart. Reopening follows log rotation.
         with open(self.path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             line = b"\n" + line if self._is_mid_line else line
             self._is_mid_line = file.write(line) < len(line)
@@ -157,14 +157,14 @@ def _outcome(record: CallRecord, result: Result | None) -> Outcome:
 
 
 def _by_name(arguments: Any) -> Json | None:
-    if isinstance(arguments, str):  # As a model wrote them, in a call that was not valid.
+    if isinstance(arguments, str):  # An invalid call may still have its arguments as raw JSON text.
         with suppress(ValueError, RecursionError):
             arguments = msgspec.json.decode(arguments)
     return arguments if isinstance(arguments, dict) else None
 
 
 def _password_names(schema: Json) -> set[str]:
-    """The fields, at any depth, that a schema calls passwords, such as pydantic's `SecretStr`."""
+    """Return the names of the fields, at any depth, whose format is `password`, as `SecretStr`'s is."""
     names: set[str] = set()
     pending: list[tuple[str, Any]] = [("", schema)]
     followed: set[tuple[str, str]] = set()
@@ -186,7 +186,7 @@ def _password_names(schema: Json) -> set[str]:
 
 def _is_secret(name: str, value: Any) -> bool:
     if name.lower().endswith("key") and not is_credential_name(name):
-        # That of an issue or a note says what was changed. Only its look tells it from a service's.
+        # An issue's or a note's key says what was changed, so mask a key only if it looks random.
         return isinstance(value, str) and bool(_RANDOM_TEXT.search(value[:MAX_TEXT]))
     return name.lower() in _SHORT_NAMES or is_secret_name(name)
 
@@ -194,7 +194,8 @@ def _is_secret(name: str, value: Any) -> bool:
 def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
     if isinstance(data, dict):
         hidden = {key for key, each in data.items() if key in passwords or _is_secret(key, each)}
-        if _is_secret(str(data.get("name"))[:200], data.get("value")):  # A header or a variable.
+        # This is a name and value pair, such as a header.
+        if _is_secret(str(data.get("name"))[:200], data.get("value")):
             hidden.add("value")
         return {
             _masked(key, mask, passwords): MASK if key in hidden else _masked(each, mask, passwords)
@@ -204,6 +205,6 @@ def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
         return [_masked(each, mask, passwords) for each in data]
     if not isinstance(data, str):
         return data
-    # Masked before it is cut, or the start of a secret would show.
+    # The text is masked before it is truncated, or the start of a secret could show.
     text = without_surrogates(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
     return text if len(data) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(data):,} characters)"

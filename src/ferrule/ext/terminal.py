@@ -1,4 +1,4 @@
-"""Approvals and questions at a terminal. Prompts go to stderr, since stdout is for data."""
+"""Ask for approvals and answers at a terminal. Prompts go to stderr, since stdout is for data."""
 
 import json
 import sys
@@ -23,7 +23,10 @@ _has_asked = False
 
 
 def approve_in_terminal(approval: Approval) -> Answer:
-    """For `runtime.session(approve=...)`. Anything but a listed key or answer is a no."""
+    """Ask for approval at the terminal. Pass this function as `runtime.session(approve=...)`.
+
+    Any input other than a listed key or answer counts as no.
+    """
     return choose_in_terminal(approval) or "no"
 
 
@@ -43,7 +46,10 @@ def choose_in_terminal(approval: Approval) -> Answer | None:
 
 
 def answer_in_terminal(question: Question) -> Json | None:
-    """For `runtime.session(answer=...)`. What is typed is repaired into the field's type."""
+    """Ask a tool's question at the terminal. Pass this function as `runtime.session(answer=...)`.
+
+    The runtime converts what is typed to each field's type.
+    """
     print(f"\n{question.message}", file=sys.stderr)
     answers: Json = {}
     for name, field in question.schema.get("properties", {}).items():
@@ -59,7 +65,7 @@ def answer_in_terminal(question: Question) -> Json | None:
 
 
 def _drop_stray_keys() -> None:
-    """An answer that was typed twice must not approve the next call, which its person has not seen."""
+    """Discard pending input, so that an answer typed twice cannot approve the next call unseen."""
     global _has_asked
     if _has_asked and sys.stdin.isatty():
         if sys.platform == "win32":

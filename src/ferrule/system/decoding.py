@@ -1,35 +1,35 @@
-"""The one way in which bytes of an unknown encoding become text."""
+"""Decode bytes of an unknown encoding. All of Ferrule uses this module to do so."""
 
 import codecs
 from contextlib import suppress
 
 from msgspec import Struct
 
-# What today's systems save text as. Each rarer encoding would only add wrong guesses.
+# These are the encodings that current systems save text in. Rarer ones would only add wrong guesses.
 ENCODINGS = (
     *("utf-8", "utf-16-le", "utf-16-be", "cp932", "gb18030", "cp949", "big5hkscs"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
 )
 WEIGHTS = {"cp1250": 0.5, "cp1254": 0.5, "big5hkscs": 0.6}
-"""The detector often takes a short text in cp1252, which is far commoner, for one of these."""
+"""These encodings are weighted down, since the detector often picks them for short text in cp1252."""
 CLOSE_CALL = 0.7
-"""An encoding is a rival if it scores this share of the best score."""
+"""An encoding counts as a rival if its score is at least this share of the best score."""
 
 
 class DecodingError(ValueError):
-    """The bytes are not text, or the name is not that of an encoding. The message completes a sentence."""
+    """The bytes are not text, or the encoding is unknown. The message is written to follow a file name."""
 
 
 class Decoded(Struct, frozen=True):
     text: str
-    """It has no byte order mark. Bytes that the encoding lacks are U+FFFD."""
+    """The text has no byte order mark. Bytes that are invalid in the encoding become U+FFFD."""
     encoding: str
     rivals: tuple[str, ...] = ()
-    """Other encodings that fit nearly as well. A short text holds little to tell them apart by."""
+    """These other encodings fit nearly as well. A short text gives little to tell them apart by."""
 
     @property
     def note(self) -> str:
-        """A sentence that names any encoding but UTF-8, for a tool that takes `encoding`."""
+        """Return a sentence that names the encoding, for a tool that takes `encoding`. UTF-8 gets none."""
         if self.encoding == "utf-8":
             return ""
         if self.rivals:
@@ -38,7 +38,7 @@ class Decoded(Struct, frozen=True):
 
 
 def decode(data: bytes, encoding: str | None = None) -> Decoded:
-    """Return bytes as text, in the given encoding or else in the detected one. Raises `DecodingError`."""
+    """Decode bytes with the given encoding or a detected one. Raise `DecodingError` if that fails."""
     if encoding is None and data.find(0, 0, 8192) < 0:
         with suppress(UnicodeDecodeError):  # Nearly all text is UTF-8, and the detector is slow to import.
             return Decoded(data.decode("utf-8-sig"), "utf-8")
@@ -56,7 +56,8 @@ def _detect(data: bytes) -> list[str]:
     import chardet
     from w3lib.encoding import read_bom
 
-    if declared := read_bom(data)[0]:  # The detector would overrule the mark for one stray byte.
+    # The detector would ignore a byte order mark because of one invalid byte.
+    if declared := read_bom(data)[0]:
         return [declared]
     guesses = chardet.detect_all(
         data, ignore_threshold=True, max_bytes=len(data), include_encodings=ENCODINGS, compat_names=False

@@ -1,4 +1,4 @@
-"""The charts that Vega-Lite has."""
+"""Build the specs for the kinds of chart that Vega-Lite supports."""
 
 from typing import Any
 
@@ -152,7 +152,7 @@ def _chart(summary: Summary, encoding: Spec, layers: list[Spec]) -> Spec:
 
 
 def _marks(summary: Summary, mark: Spec) -> Spec:
-    """A layer in the series' colours. A click on the legend picks one out."""
+    """Return a layer in the series' colours. Clicking the legend highlights one series."""
     is_path = mark["type"] in ("line", "area")
     mark, encoding = (mark | {"aria": False}, {}) if is_path else (mark, dict[str, Any](_TOLD))
     if not summary.has_series:
@@ -164,7 +164,10 @@ def _marks(summary: Summary, mark: Spec) -> Spec:
 
 
 def _points(summary: Summary, shown: bool) -> Spec:
-    """What carries a line's tooltips. They always show if a series is a single point, and so has no line."""
+    """Return the layer of points that carries a line's tooltips.
+
+    The points are always visible if some series has a single point, and so has no line.
+    """
     shown = shown or (summary.marks.group_by("series").len()["len"] == 1).any()
     points = _marks(summary, {"type": "circle", "size": 36, "opacity": 1, "fillOpacity": int(shown)})
     can_zoom = summary.marks["x"].n_unique() > FEW_STEPS and summary.plan.x.kind != "text"
@@ -176,7 +179,7 @@ def _text(field: str, **mark: Any) -> Spec:
 
 
 def _figures(values: pl.Series) -> Spec:
-    """Ticks in millions, where the values run to them."""
+    """Return axis settings that abbreviate the ticks, as in 2M, if the values reach the millions."""
     is_large = (values.abs() >= 1e6).any() and (values.abs() < 1e15).all()
     return {"labelExpr": "replace(format(datum.value, '.9~s'), 'G', 'B')"} if is_large else {}
 
@@ -217,7 +220,7 @@ def _position(summary: Summary) -> Spec:
 
 
 def _day_tick(dates: pl.Series) -> str:
-    """An expression for how a tick at midnight is spelled."""
+    """Return a Vega expression for the date format of a tick at midnight."""
     days = (dates.max() - dates.min()).days  # type: ignore[operator,union-attr]
     if days < 28 or (days < 120 and (dates.dt.day() > 1).any()):
         return "'%-d %b'"

@@ -1,4 +1,4 @@
-"""What each column holds: numbers, dates or text, however they are spelled."""
+"""Work out whether each column holds numbers, dates or text, however they are written."""
 
 import re
 from typing import Literal
@@ -19,7 +19,7 @@ _TIME = (
     r"(?:t|,? +(?:at )?|^)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?"
     r" ?(?:z|utc|gmt)?(?:(?<sign>[+-])(?<ahead>\d\d):?(?<part>\d\d)?)?$"
 )
-# Spellings once every separator is a dash. A guard goes with each, since %Y alone would take "24".
+# These formats apply once every separator is a dash. Each has a regex, since %Y alone would accept "24".
 _DATES = {
     r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
     r"^\d{4}-\d\d$": "%Y-%m",
@@ -32,7 +32,7 @@ _DATES = {
 }
 _DAY_FIRST = {r"^\d\d?-\d\d?-\d{4}$": "%d-%m-%Y", r"^\d\d?-\d\d?-\d\d$": "%d-%m-%y"}
 _MONTH_FIRST = {guard: spelling.replace("%d-%m", "%m-%d") for guard, spelling in _DAY_FIRST.items()}
-# Milliseconds per unit, and at zero, for a range of numbers: spreadsheets' days, and Unix time.
+# This maps a range of numbers to the milliseconds per unit and at zero, for spreadsheet days and Unix time.
 _EPOCHS = {(2e4, 7e4): (86_400_000, -2_209_161_600_000), (3e8, 4e9): (1000, 0), (3e11, 4e12): (1, 0)}
 
 
@@ -42,9 +42,9 @@ class Column(Struct, eq=False):
     values: pl.Series
     unit: str = ""
     problem: str = ""
-    """Why the values cannot be trusted. It matters only if the column is drawn."""
+    """This says why the values cannot be trusted. It matters only if the column is drawn."""
     cells: pl.Series = field(default_factory=pl.Series)
-    """The values as they were written."""
+    """These are the values as they were written."""
 
     @property
     def title(self) -> str:
@@ -55,7 +55,7 @@ class Column(Struct, eq=False):
 
 
 def typed(table: Table, reading: Reading) -> list[Column]:
-    """The columns that hold anything."""
+    """Return the table's non-empty columns, each parsed as numbers, dates or text."""
     cleaned = [each for each in map(_cleaned, table.columns) if each.count()]
     if not cleaned:
         raise ToolError("The table has no values.")
@@ -99,14 +99,20 @@ def _cleaned(cells: pl.Series) -> pl.Series:
 
 
 def present(cells: pl.Series) -> pl.Series:
-    """Without the usual marks for a missing value. Among text they stay: NA is also Namibia."""
+    """Return the cells with placeholders such as N/A set to null.
+
+    Text columns keep their placeholders, since NA is also Namibia.
+    """
     return cells.set(cells.str.contains(_MISSING).fill_null(False), None)
 
 
 def _readings(cells: pl.Series) -> dict[str, pl.Series]:
-    """A column as numbers, for each decimal mark that reads the most cells. Empty if it is not numbers."""
+    """Return a column as numbers, for each decimal separator that parses the most cells.
+
+    The result is empty if the column does not hold numbers.
+    """
     cells = present(cells)
-    # Codes such as 02134, account numbers that a float would round, and versions, where 3.10 is not 3.1.
+    # Codes such as 02134, account numbers that a float would round, and versions (3.10 is not 3.1) stay text.
     is_code = cells.str.contains(r"^0\d{2,}$").any() or cells.str.contains(r"^\d{16,}$").all()
     is_address = cells.str.contains(_IP_ADDRESS).sum() * 2 > cells.count()
     if is_code or is_address or _is_named(cells.name, "version$"):
@@ -184,7 +190,7 @@ def _dates(cells: pl.Series, day_first: bool | None) -> Column | None:
 
 
 def _are_other_periods(cells: pl.Series) -> bool:
-    """Seasons, fiscal years and weeks such as 2003-04, which are written like months."""
+    """Return whether cells that look like months, such as 2003-04, are seasons, fiscal years or weeks."""
     year, part = cells.str.extract_groups(r"^(\d{4})[-/](\d\d)$").struct.unnest().cast(pl.Int64)
     if year.count() <= cells.count() * 0.6:
         return False
@@ -192,7 +198,7 @@ def _are_other_periods(cells: pl.Series) -> bool:
 
 
 def _may_start_with_year(text: pl.Series, days: pl.Series, otherwise: pl.Series) -> bool:
-    """Whether dates such as 24-01-05 would lie in fewer years if they did."""
+    """Return whether dates such as 24-01-05 would span fewer years if the year were read first."""
     if not text.str.contains(r"^\d\d[-/]\d\d[-/]\d\d\b").all():
         return False
     years = _parse(days, {"": "%y-%m-%d"}).dt.year()
@@ -209,7 +215,10 @@ def _parse(days: pl.Series, spellings: dict[str, str]) -> pl.Series:
 
 
 def _time_of_day(text: pl.Series) -> pl.Series:
-    """As written, unless the offsets from UTC differ: then in UTC. Whole days stay the days they are."""
+    """Return each cell's time of day as written, or in UTC if the cells' offsets from UTC differ.
+
+    A column whose times are all midnight is never shifted, so that its days do not change.
+    """
     hour, minute, second, ahead, part = (
         pl.col(name).cast(pl.Float64).fill_null(0) for name in ("hour", "minute", "second", "ahead", "part")
     )
@@ -224,7 +233,7 @@ def _time_of_day(text: pl.Series) -> pl.Series:
 
 
 def _as_date(column: Column) -> Column:
-    """Numbers that stand for dates, as the column's name and their range show."""
+    """Convert a column of numbers to dates if its name and its range show that they are dates."""
     values = column.values
     if not column.is_named("date|datum|datetime|timestamp|time stamp"):
         return column
@@ -238,7 +247,7 @@ def _as_date(column: Column) -> Column:
 
 
 def _stray(cells: pl.Series, column: Column, row_numbers: pl.Series) -> str:
-    """Name the first cell that is not of its column's kind."""
+    """Return a message about the first cell that is not of its column's kind, or an empty string."""
     if cells.dtype != pl.String:
         return ""
     strays = (column.values.is_null() & present(cells).is_not_null()).arg_true()

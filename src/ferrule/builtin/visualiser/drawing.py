@@ -1,4 +1,4 @@
-"""From a table to a picture, and the line that says what it shows."""
+"""Draw a planned chart, and write the line of text that says what it shows."""
 
 from msgspec import Struct
 
@@ -28,7 +28,7 @@ def draw(plan: Plan, title: str | None) -> Drawing:
     summary = summarise(plan)
     subject = _subject(summary)
     title = printable(title or subject[0].upper() + subject[1:])
-    # Specs are only ever built here, with their data inline. The empty list is a second lock on that door.
+    # Specs are built only here, with inline data. The empty list of URLs also stops Vega fetching any.
     if plan.kind in _IN_VEGA:
         spec = finished(_IN_VEGA[plan.kind](summary), "vega", title)
         svg = renderer.call("vega_to_svg", spec, allowed_base_urls=[])
@@ -61,7 +61,7 @@ def _line(summary: Summary, subject: str) -> str:
     name = kind if kind in ("histogram", "heatmap", "treemap") else f"{kind} chart"
     sentences = [f"{name.capitalize()}: {subject}, from {rows:,} row{'s' * (rows > 1)}."]
     if kind != "scatter" and summary.folded:
-        # The lowest is hidden among the others, and they are not one label.
+        # The lowest value is hidden in the merged "others" label, and that label cannot count as largest.
         named = [
             each for each in records if all(each[field] != label for field, label in summary.folded.items())
         ]

@@ -1,4 +1,4 @@
-"""A CSV, JSON or XLSX file as a table."""
+"""Read a CSV, JSON or XLSX file as a table."""
 
 import csv
 import json
@@ -49,7 +49,7 @@ def _from_workbook(data: bytes, reading: Reading, is_cancelled: Callable[[], boo
 
 
 def _require_one_reading(data: bytes, decoded: Decoded) -> None:
-    """Refuse a file whose script is in doubt. A lone accent is not worth asking about."""
+    """Refuse a file whose writing system is in doubt. A lone accent is not worth asking about."""
     is_doubtful = decoded.rivals or decoded.encoding == "cp1252"
     if is_doubtful and (word := _NON_LATIN_WORD.search(data)):
         encodings = (decoded.encoding, *decoded.rivals)

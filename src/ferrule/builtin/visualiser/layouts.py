@@ -1,4 +1,4 @@
-"""Treemaps and radar charts, which Vega-Lite lacks, in plain Vega."""
+"""Build treemaps and radar charts in plain Vega, since Vega-Lite lacks them."""
 
 import math
 from typing import Any
@@ -57,7 +57,7 @@ def radar(summary: Summary) -> Spec:
     records, spokes, shapes = summary.records(), summary.labels("x"), summary.labels("series")
     title = summary.series_title
     if len(summary.plan.measures) > 2 and len(spokes) <= len(COLOURS) and len(spokes) < len(shapes):
-        # A row for each thing and a column for each trait: the traits are the spokes.
+        # The table has a row for each item and a column for each trait, so the traits are the spokes.
         spokes, shapes, title = shapes, spokes, summary.x_title
         records = [each | {"x": each["series"], "series": each["x"]} for each in records]
     if len(spokes) < 3:

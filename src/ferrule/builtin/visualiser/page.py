@@ -1,4 +1,4 @@
-"""The interactive page. It holds its own copy of Vega, and its policy forbids it to load anything."""
+"""Build the interactive page. It embeds Vega, and its content security policy blocks all loading."""
 
 import json
 from functools import cache
@@ -10,7 +10,7 @@ from ferrule.builtin.visualiser.style import Spec
 URI = "ui://visualiser/chart"
 MIME_TYPE = "text/html;profile=mcp-app"
 SPEC_KEY = "ferrule/chart"
-"""Where in a result's `_meta` the page finds the chart. Hosts keep `_meta` from the model."""
+"""The page finds the chart under this key of a result's `_meta`, which hosts keep from the model."""
 
 
 def chart_page() -> str:
@@ -19,7 +19,7 @@ def chart_page() -> str:
 
 
 def html(spec: Spec | None) -> str:
-    """A page that shows a chart. With none, it waits for its host to send one."""
+    """Return a page that shows a chart. If `spec` is None, the page waits for its host to send one."""
     template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     head, rest = template.split("/* chart */")
     # With no "<" in it, a label cannot close the script element.

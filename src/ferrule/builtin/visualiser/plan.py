@@ -1,4 +1,4 @@
-"""Which chart to draw, and of which columns: what the caller said, and a fitting choice for the rest."""
+"""Choose the kind of chart and its columns, filling in whatever the caller did not specify."""
 
 import re
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ class Plan(Struct):
     kind: str
     x: Column
     measures: list[Column]
-    """With none, rows are counted. Several become the series."""
+    """These are the columns for y. If there are none, rows are counted. If several, each is a series."""
     series: Column | None
     aggregate: str | None
     passed_over: list[Column]
-    """Other columns that could have been chosen for y."""
+    """These other columns could have been chosen for y."""
 
     @property
     def columns(self) -> list[Column]:
@@ -34,7 +34,7 @@ class Plan(Struct):
 
     @property
     def is_wide(self) -> bool:
-        """A row for each line to draw, and a column for each year."""
+        """Return whether the table has a row for each line to draw, and a column for each year."""
         return self.x.kind == "text" and _are_years(self.kind, self.measures)
 
     @property
@@ -43,7 +43,7 @@ class Plan(Struct):
 
     @property
     def may_not_add_up(self) -> bool:
-        """Whether a sum could be meaningless, as that of prices or percentages is."""
+        """Return whether a sum could be meaningless, as a sum of prices or percentages is."""
         levels = [column for column in self.measures if column.unit == "%" or column.is_named(_NOT_ADDITIVE)]
         is_share = self.kind in ("donut", "treemap", "sankey")
         return not is_share and not all(column.is_named(TOTAL) for column in levels)
@@ -101,7 +101,7 @@ def _listing(columns: list[Column]) -> str:
 
 
 def is_period(column: Column) -> bool:
-    """Dates, or whole numbers that count time, such as years."""
+    """Return whether a column holds dates, or whole numbers that count time, such as years."""
     if column.kind != "number":
         return column.kind == "date"
     return column.is_named(f"^(fiscal )?({_PERIODS})$") and bool((column.values % 1 == 0).all())
@@ -114,7 +114,7 @@ def quantities_of(columns: list[Column]) -> list[Column]:
 
 
 def _texts(columns: list[Column]) -> list[Column]:
-    """Those that tell rows apart, with labels such as order numbers last."""
+    """Return the text columns that tell rows apart. Those with many values, like order ids, come last."""
     texts = [
         each for each in columns if each.kind == "text" and (len(each.values) == 1 or _distinct(each) > 1)
     ]
@@ -165,7 +165,7 @@ def _x(kind: str, free: list[Column]) -> Column:
 
 
 def _measures(kind: str, free: list[Column]) -> list[Column]:
-    """The first quantity, with the others if they are of a size to share its axis."""
+    """Return the first quantity, and the others too if they are close enough in size to share its axis."""
     quantities = quantities_of(free)
     if quantities and not quantities[0].is_named(TOTAL):  # A total would be stacked on its own parts.
         quantities = [each for each in quantities if not each.is_named(f"^(grand )?{TOTAL}")]

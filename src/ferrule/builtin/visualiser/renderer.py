@@ -1,6 +1,6 @@
-"""vl-convert in a process of its own. It holds Python's global lock, so here it would stall every other call.
+"""Run vl-convert in a separate process, since it holds the GIL and would stall every other call.
 
-The process stays for the next chart, since Vega is slow to start, and ends when its input does.
+The process is reused for the next chart, since Vega is slow to start. It exits when its input closes.
 """
 
 import atexit
@@ -28,7 +28,7 @@ def start() -> subprocess.Popen[bytes]:
 
 
 def call(function: str, *arguments: Any, **options: Any) -> Any:
-    """The result of one of vl-convert's functions."""
+    """Call one of vl-convert's functions in the rendering process, and return its result."""
     with _drawing:
         process = start()
         assert process.stdin and process.stdout
@@ -55,7 +55,7 @@ def _serve() -> None:
     import vl_convert
 
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever Vega prints must not pass for an answer.
+    os.dup2(2, 1)  # Anything that Vega prints must not be mistaken for an answer.
     vl_convert.vegalite_to_svg({"mark": "bar"})  # Vega starts while the server reads its table.
     while True:
         function, arguments, options = pickle.load(sys.stdin.buffer)

@@ -1,4 +1,4 @@
-"""The sankey diagram, which Vega has no layout for."""
+"""Lay out sankey diagrams, for which Vega has no layout of its own."""
 
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
@@ -14,7 +14,7 @@ WIDTH, NODE_WIDTH, GAP = 640, 14, 14
 
 
 class Node(Struct, eq=False):
-    """With no name, it only keeps a lane free for a flow that passes its column."""
+    """A Node is a box in the diagram. One with no name only reserves space for a flow that passes by."""
 
     name: str = ""
     column: int = 0
@@ -63,7 +63,10 @@ def sankey(summary: Summary) -> Spec:
 
 
 def _flows(records: list[Spec], apart: bool) -> list[Flow]:
-    """Flows join end to end by name, unless `apart`: then sources are on the left, targets on the right."""
+    """Return the flows, joined end to end where their nodes have the same name.
+
+    With `apart`, or if the flows form a cycle, all sources are on the left and all targets on the right.
+    """
     sources: dict[str, Node] = {}
     targets = {} if apart else sources
     feeders: dict[Node, list[Node]] = defaultdict(list)
@@ -90,7 +93,7 @@ def _flows(records: list[Spec], apart: bool) -> list[Flow]:
 
 
 def _arrange(nodes: list[Node], flows: list[Flow]) -> tuple[float, float]:
-    """Place the nodes. Gives the diagram's height, and the pixels for each unit of flow."""
+    """Place the nodes. Return the diagram's height, and the pixels for each unit of flow."""
     last = max(node.column for node in nodes)
     columns = [[node for node in nodes if node.column == each] for each in range(last + 1)]
     height = max(360, 30 * max(map(len, columns)))
@@ -102,7 +105,7 @@ def _arrange(nodes: list[Node], flows: list[Flow]) -> tuple[float, float]:
             neighbours[after].append((before, flow.amount))
 
     def level(node: Node) -> float:
-        """Where a node would lie for its flows to run straight. Sorting by it undoes most crossings."""
+        """Return the height at which a node's flows would run straight. Sorting by it avoids crossings."""
         pulls = neighbours[node]
         return sum((each.top + each.size * scale / 2) * amount for each, amount in pulls) / sum(
             a for _, a in pulls

@@ -1,4 +1,4 @@
-"""Reading a table and saving a picture, under the files skill's policy."""
+"""Apply the files skill's permission checks to reading a table and saving a picture."""
 
 from pathlib import PurePath
 
@@ -28,7 +28,11 @@ def permission(arguments: paths.Arguments, ctx: Context) -> Verdict:
 
 
 def subjects(arguments: paths.Arguments, ctx: Context) -> list[Subject]:
-    """A table that may be read anyway is left out, so that a rule can allow just a folder for pictures."""
+    """Return the paths that rules are matched against.
+
+    When a chart is saved, a table that may be read anyway is left out, so that a rule can allow just a folder
+    for pictures.
+    """
     path, save_to = arguments.get("path"), arguments.get("save_to")
     if save_to and path and paths.may_read(path, ctx).effect == "allow":
         path = None

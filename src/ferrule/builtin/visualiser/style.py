@@ -1,4 +1,4 @@
-"""The look that every chart shares."""
+"""This module defines the style that every chart shares."""
 
 from typing import Any
 
@@ -34,6 +34,7 @@ CONFIG: Spec = {
 
 def finished(spec: Spec, language: str, title: str) -> Spec:
     config = CONFIG | {"view": {"stroke": None}} if language == "vega-lite" else CONFIG
-    schema = f"https://vega.github.io/schema/{language}/v6.json"  # A name: nothing fetches it.
+    # This is only an identifier, and is never fetched.
+    schema = f"https://vega.github.io/schema/{language}/v6.json"
     frame = {"$schema": schema, "background": "white", "padding": 18, "width": WIDTH, "height": HEIGHT}
     return frame | {"title": {"text": title, "frame": "bounds"}, "config": config} | spec

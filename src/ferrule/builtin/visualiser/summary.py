@@ -1,4 +1,4 @@
-"""Any number of rows as the few marks that a chart can show.
+"""Reduce any number of rows to the few marks (bars, points and so on) that a chart can show.
 
 Columns are renamed `x`, `y` and `series` here, so nothing that a user wrote is ever a field name or part
 of an expression in Vega: it is only data.
@@ -41,17 +41,17 @@ _CALENDAR = {
 class Summary(Struct):
     plan: Plan
     marks: pl.DataFrame
-    """`x`, `y`, `series` and `rows`, in drawing order. Labels are an Enum."""
+    """The columns are `x`, `y`, `series` and `rows`, and the rows are in drawing order. Labels are Enums."""
     x_title: str
     y_title: str
     series_title: str
     notes: list[str]
     additive: bool = True
-    """The values of several series can be stacked."""
+    """This is true if the values of several series can be stacked."""
     folded: dict[str, str] = {}
-    """For `x` or `series`, the label under which the smallest are drawn together."""
+    """This maps `x` or `series` to the label under which its smallest values are drawn together."""
     step: float = 0
-    """The width of a histogram's bins."""
+    """This is the width of a histogram's bins."""
 
     def labels(self, field: str) -> list[str]:
         return self.marks[field].unique().sort().cast(pl.String).to_list()
@@ -61,7 +61,7 @@ class Summary(Struct):
         return bool(self.plan.series) or len(self.plan.measures) > 1
 
     def records(self) -> list[dict[str, Any]]:
-        """The marks as JSON data, each with its value as text, a tooltip, and its place in a stack."""
+        """Return the marks as JSON data, each with its value as text, a tooltip and its place in a stack."""
         is_date = self.marks["x"].dtype == pl.Datetime
         names = _date_labels(self.marks["x"]) if is_date else self.marks["x"]
         marks = self.marks.with_columns(pl.col("x").dt.epoch("ms")) if is_date else self.marks
@@ -81,7 +81,7 @@ class Summary(Struct):
 
 
 def figure(value: float) -> str:
-    """A number as people read it."""
+    """Format a number for people to read."""
     if abs(value) >= 1e15 or abs(value) < 1:
         return f"{value:.3g}"
     if abs(value) < 10:
@@ -126,12 +126,12 @@ def summarise(plan: Plan) -> Summary:
             )
         _label(summary, "x", MAX_STEPS, keep_order=True)
     elif summary.has_series and not is_tidy and _are_many_days(rows["x"]):
-        # Several series of a daily log are a tangle, until they are drawn by the week or the month.
+        # Several series of daily values are unreadable unless they are drawn by week or by month.
         _coarsen(summary, "x", MAX_DAYS)
         notes.append("The first and last steps may not be whole.")
     elif rows["x"].n_unique() > (steps := min(MAX_STEPS, MAX_POINTS // summary.marks["series"].n_unique())):
         _coarsen(summary, "x", steps)
-        # The sum of a stretch of readings means nothing, and it drops where a stretch is not whole.
+        # The sum of the readings in an interval means nothing, and it dips where an interval is incomplete.
         aggregate = plan.aggregate or ("mean" if plan.measures else "count")
     return _aggregated(summary, aggregate)
 
@@ -188,7 +188,7 @@ def _aggregated(summary: Summary, aggregate: str) -> Summary:
 
 
 def _thinned(summary: Summary) -> Summary:
-    """One point for each occupied cell of a grid, which keeps both the shape and the outliers."""
+    """Keep one point for each occupied cell of a grid, which preserves the shape and the outliers."""
     rows = summary.marks
     marks, cells = rows.with_columns(rows=1), 160
     while marks.height > MAX_POINTS:
@@ -206,7 +206,7 @@ def _thinned(summary: Summary) -> Summary:
 
 
 def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
-    """Make a field at most `most` labels, in the order to draw them."""
+    """Convert a field to at most `most` labels, in the order in which they are drawn."""
     if summary.marks[field].dtype != pl.String:
         step = _coarsen(summary, field, most) if summary.marks[field].n_unique() > most else 0
         values = summary.marks[field]
@@ -218,7 +218,7 @@ def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
         labels = values.replace_strict(steps, order, return_dtype=pl.String)
     else:
         labels = summary.marks[field]
-        # By what is drawn: a label with many rows has a large sum, whatever its mean.
+        # Rank by the aggregate that is drawn, since a label with many rows has a large sum whatever its mean.
         aggregate = summary.plan.aggregate or summary.plan.usual_aggregate
         is_scatter = summary.plan.kind == "scatter"
         size = pl.len().alias("y") if is_scatter else getattr(pl.col("y"), aggregate)().abs()
@@ -236,7 +236,7 @@ def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
 
 
 def _natural(labels: list[str]) -> list[str]:
-    """Months, weekdays and labels such as Q3 or 18-25 in their own order. Empty for other labels."""
+    """Sort months, weekdays and labels such as Q3 or 18-25 in their natural order. Others give []."""
     if all(each.lower() in _CALENDAR for each in labels):
         return sorted(labels, key=lambda each: _CALENDAR[each.lower()])
     if all(re.fullmatch(r"[QHW]?\d[\d\W]*([QHW]\d+)?", each) for each in labels):
@@ -245,7 +245,7 @@ def _natural(labels: list[str]) -> list[str]:
 
 
 def _coarsen(summary: Summary, field: str, most: int) -> float:
-    """Round dates or numbers down to about `most` steps. Gives the width of a step of numbers."""
+    """Round dates or numbers down to about `most` steps. Return the step's width, or 0 for dates."""
     values, step = summary.marks[field], 0.0
     if values.dtype == pl.Datetime:
         low, high = _extent(values.dt.epoch("s"))
@@ -260,7 +260,7 @@ def _coarsen(summary: Summary, field: str, most: int) -> float:
 
 
 def _bins(values: pl.Series, most: int) -> tuple[pl.Series, float]:
-    """The start of each value's bin, and the bins' width, which is a round number."""
+    """Return the start of each value's bin, and the bins' width, which is a round number."""
     low, high = _extent(values)
     least = (high - low) / most or 1
     power = 10.0 ** math.floor(math.log10(least))
@@ -271,7 +271,7 @@ def _bins(values: pl.Series, most: int) -> tuple[pl.Series, float]:
 
 
 def _is_short_run(values: pl.Series) -> bool:
-    """Whole numbers such as 1 to 5, which need no bins."""
+    """Return whether the values are a few consecutive whole numbers, like 1 to 5, which need no bins."""
     low, high = _extent(values)
     return high - low < 20 and values.n_unique() == high - low + 1 and bool((values % 1 == 0).all())
 
@@ -289,7 +289,7 @@ def _extent(values: pl.Series) -> tuple[float, float]:
 
 
 def _date_labels(dates: pl.Series) -> pl.Series:
-    """The shortest spelling that loses nothing."""
+    """Format dates in the shortest form that loses nothing."""
     spellings = {"1y": "%Y", "1mo": "%b %Y", "1d": "%Y-%m-%d", "1m": "%Y-%m-%d %H:%M"}
     exact = (spelling for every, spelling in spellings.items() if dates.dt.truncate(every).equals(dates))
     return dates.dt.strftime(next(exact, "%Y-%m-%d %H:%M:%S%.f"))

@@ -1,4 +1,4 @@
-"""Rows of cells as a table: which row is the header, and which rows are data."""
+"""Turn rows of cells into a table, by working out which rows are the header and which are data."""
 
 import math
 import re
@@ -14,17 +14,17 @@ from ferrule import ToolError
 MAX_COLUMNS = 500
 MAX_CELLS = 10_000_000
 _SAMPLE_ROWS = 200
-# Years can name columns, so they do not count.
+# Years can name columns, so they do not count as figures.
 _FIGURE = re.compile(r"(?!(19|20)\d\d(\.0)?$)\W{0,3}\d[\d.,' ]*\W{0,3}")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
-# Polars takes such a name for a choice of columns.
+# Polars treats a name like this as a column selector.
 _SELECTOR = re.compile(r"\*|\^.*\$")
 
 Row = list[Any]
 
 
 class Reading(Struct, kw_only=True):
-    """The caller's word on how to read a table. `visualise` describes each field."""
+    """A Reading holds the caller's options for reading a table. `visualise` describes each field."""
 
     encoding: str | None = None
     separator: str | None = None
@@ -38,9 +38,9 @@ class Reading(Struct, kw_only=True):
 
 class Table(Struct):
     columns: list[pl.Series]
-    """Text, or numbers where the file had them as numbers."""
+    """Each column holds text, or numbers if the file stored them as numbers."""
     row_numbers: pl.Series
-    """Where each row is in the file, counting from 1."""
+    """These give each row's position in the file, counting from 1."""
     notes: list[str] = []
 
     @classmethod

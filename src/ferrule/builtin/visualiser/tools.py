@@ -1,4 +1,4 @@
-"""The visualiser's tool. Its libraries are imported at the first call."""
+"""This module defines the visualiser's tool. Its libraries are imported at the first call."""
 
 from typing import Annotated, Any, Literal
 
@@ -89,7 +89,8 @@ def visualise(
         chosen = plan.choose(typed, kind, x, _names(y), series, aggregate)
         chart = drawing.draw(chosen, title)
     except ToolError as error:
-        return answer(str(error), is_error=True)  # It may quote the file, so it carries the file's marks.
+        # The error may quote the file, so it carries the file's taint marks.
+        return answer(str(error), is_error=True)
     lines = [chart.line, *table.notes]
     if target and not ctx.cancelled:
         paths.write(target, chart.file(saving.suffix(target)), ctx)
@@ -103,7 +104,7 @@ def _names(y: str | list[str] | None) -> list[str]:
     if not isinstance(y, str):
         return y or []
     try:
-        # The runtime cannot mend a list sent as JSON text here, since a string is valid too.
+        # The runtime cannot repair a list sent as JSON text here, since a string is valid too.
         return msgspec.json.decode(y, type=list[str])
     except msgspec.DecodeError:
         return [y]

@@ -1,4 +1,7 @@
-"""Rows that may add up other rows. Drawn, they would count everything twice, so the caller must decide."""
+"""Find rows that may be totals of other rows.
+
+Drawing them would count everything twice, so the caller must decide whether to keep them.
+"""
 
 import polars as pl
 
@@ -8,14 +11,17 @@ from ferrule.builtin.visualiser.plan import TOTAL, is_period, quantities_of
 from ferrule.builtin.visualiser.tables import Table, quoted
 
 _NAMED = rf"(?i)^\W*(all|overall|sum)\W*$|\b{TOTAL}\W*$|\bsub-?total\b"
-# "Total Care" and "All Blacks" are names, so the figures have to speak against these.
+# "Total Care" and "All Blacks" are names, so a match counts only if the figures also look like totals.
 _HINTED = rf"(?i)^\W*(all|{TOTAL})\b"
 _LABEL_COLUMNS = 4
 _ROUNDING = 0.02
 
 
 def without_totals(table: Table, columns: list[Column], keep: bool | None) -> Table | None:
-    """Return the table without its totals, if it has any and `keep` is false. Raises if `keep` is None."""
+    """Return the table without its totals if it has any and `keep` is false, or else None.
+
+    Raise `ToolError` if it has totals and `keep` is None.
+    """
     if keep:
         return None
     cells = [

@@ -1,1 +1,1 @@
-"""Code mode: a model writes a script that calls the tools, and every call in it is judged."""
+"""In code mode, a model writes a script that calls the tools, and the policy checks every call."""

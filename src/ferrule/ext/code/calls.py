@@ -1,4 +1,4 @@
-"""A script's calls, each of which takes the whole pipeline under the call of `run_code`."""
+"""Run a script's tool calls. Each goes through the whole pipeline, nested in the `run_code` call."""
 
 import asyncio
 import os
@@ -34,8 +34,8 @@ class Calls:
     """Calls runs what one script requests, and keeps the outcomes until the script takes them.
 
     Args:
-        find: Gives the function of a name.
-        route: Gives the route for a tool's name and its arguments.
+        find: Returns the function that has a given name in the script.
+        route: Returns the route for a tool's name and its arguments.
     """
 
     def __init__(
@@ -52,13 +52,13 @@ class Calls:
         self._route = route
         self.conversation = ScriptConversation(self._parent.conversation)
         self._client = ScriptClient(self._parent.client, self.conversation)
-        # A tool that calls `run_code` may have made the script out of anything that it has read.
+        # A tool that calls `run_code` may have built the script from anything that it has read.
         self.was_written_clean = self._parent.parent is None and not ctx.tainted
         self.outcomes: dict[int, Outcome] = {}
         self.writes: list[Write] = []
         self.media: deque[Part] = deque(maxlen=MAX_MEDIA)
         self.unanswered: list[tuple[Request, Result]] = []
-        """The calls that need an approval which nobody could be asked for. No call starts after one."""
+        """These calls need approval, but nobody could be asked. No call starts after one is added."""
         self.queued: deque[Request] = deque()
         self.running: dict[int, Request] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -124,7 +124,8 @@ class Calls:
                 self.writes.append(Write(_summary(request), line, state))
         if result.approval or (result.refused and self._client.found_nobody_to_ask):
             self.unanswered.append((request, result))
-            self.unanswered.sort(key=lambda pair: pair[0].id)  # Each run then reports the same one first.
+            # Sorting makes every run report the same call first.
+            self.unanswered.sort(key=lambda pair: pair[0].id)
         elif result.is_error:
             self.outcomes[request.id] = Outcome(_error_text(request, result), _exception_for(result))
         else:
@@ -138,7 +139,7 @@ class Calls:
         route = self._route(function.tool.name, function.arguments(request.keywords))
         call = self._dispatcher.new_call(route, self.conversation, self._client, self._parent)
         call.record.notes["script"] = self._id
-        if call.lock is None:  # Even where a conversation's calls never wait, one script's take turns.
+        if call.lock is None:  # A script's calls share locks even if the conversation's calls do not.
             call = replace(call, lock=self._locks[call.skill.lock])
         seen = self.conversation.seen
         if not (self.was_written_clean and has_mark(seen, "untrusted")) or self._source.runs_other_code:
@@ -146,7 +147,8 @@ class Calls:
         literals = self._source.literals(request.span, request.name, request.keywords)
         if literals is None:
             return call
-        call.record.nested_marks = seen  # So `ctx.tainted` holds, and what the tool stores is marked.
+        # This makes `ctx.tainted` true, so that what the tool stores is marked as untrusted.
+        call.record.nested_marks = seen
         view = LiteralCallConversation(self.conversation, call, function.arguments(literals))
         return replace(call, conversation=view)
 

@@ -1,4 +1,4 @@
-"""A script that has stopped for an approval, kept so that it goes on from there when it is run again."""
+"""Save a script that has stopped for an approval, so that it resumes there when it is run again."""
 
 import msgspec
 from msgspec import Struct
@@ -19,9 +19,9 @@ class Checkpoint(Struct):
 
     dump: bytes
     requests: list[Request]
-    """The calls that have yet to run."""
+    """These are the calls that have not run yet."""
     outcomes: dict[int, Outcome]
-    """Those of the calls that have ended, which the script has yet to get."""
+    """These are the outcomes of finished calls that the script has not received yet."""
     seen: Marks
     was_written_clean: bool
     writes: list[Write]
@@ -30,7 +30,7 @@ class Checkpoint(Struct):
 
 
 async def save(ctx: Context, code: str, checkpoint: Checkpoint) -> None:
-    """Keep a checkpoint for the conversation. Raises `ToolError`."""
+    """Store a checkpoint for the conversation. Raise `ToolError` if it is too large."""
     encoded = msgspec.json.encode(checkpoint)
     if len(encoded) > MAX_SIZE:
         raise ToolError(f"It holds more than {MAX_SIZE:,} bytes.")

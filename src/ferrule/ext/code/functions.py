@@ -1,4 +1,4 @@
-"""Tools as a script sees them: functions, with Python's names for themselves and their parameters."""
+"""Present tools to a script as functions, whose names and parameters are Python identifiers."""
 
 import builtins
 import keyword
@@ -17,7 +17,7 @@ _NOT_IN_A_NAME = re.compile(r"\W", re.ASCII)
 
 
 class Function:
-    """A Function is a tool under its name in a script."""
+    """A Function pairs a tool with its name in a script."""
 
     def __init__(self, name: str, tool: Tool) -> None:
         self.name = name
@@ -25,7 +25,7 @@ class Function:
 
     @cached_property
     def parameters(self) -> dict[str, str]:
-        """The name of each of the tool's parameters, by its keyword in a script."""
+        """Return a mapping from each keyword in a script to the name of the tool's parameter."""
         return python_names(as_table(self.tool.schema.get("properties")))
 
     def arguments(self, keywords: Json) -> Json:
@@ -34,7 +34,7 @@ class Function:
 
 
 class Functions:
-    """Functions indexes a toolset's present tools by their names in a script."""
+    """Functions indexes a toolset's current tools by their names in a script."""
 
     def __init__(self, toolset: Toolset, extra_tools: Sequence[Tool]) -> None:
         self.tools = toolset.tools
@@ -45,7 +45,7 @@ class Functions:
         self._by_tool_name = {function.tool.name: function for function in self._by_name.values()}
 
     def get(self, name: str, caller: Caller) -> Function | None:
-        """Return the function of a name, unless it is hidden from the caller."""
+        """Return the function with this name, unless it is hidden from the caller."""
         return self._if_offered(self._by_name.get(name), caller)
 
     def for_tool(self, tool_name: str, caller: Caller) -> Function | None:
@@ -61,7 +61,7 @@ class Functions:
 
 
 def python_names(names: Iterable[str], reserved: Container[str] = ()) -> dict[str, str]:
-    """Return each name by an identifier of its own. A name that can be an identifier is its own."""
+    """Return a mapping from a unique identifier to each name. A name that is usable as one is kept."""
     identifiers = {name: _identifier(name, reserved) for name in names}
     taken = {name for name, identifier in identifiers.items() if name == identifier}
     by_identifier = {}

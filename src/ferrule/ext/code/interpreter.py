@@ -1,4 +1,4 @@
-"""Running a script in pydantic-monty, from one wait for its calls to the next."""
+"""Run a script in pydantic-monty, in steps that each end when the script waits for its calls."""
 
 import threading
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from ferrule.ext.code.worker import Pool, ScriptError, Worker
 
 T = TypeVar("T")
 SLEEP = "asyncio.sleep"
-"""The name in a request that is for no tool, but for some time to pass."""
+"""A request with this name asks for a delay, not for a tool call."""
 MAX_MESSAGE = 10_000
 _SCRIPT_FILE = "<python-input-0>"
 _ADVICE = {
@@ -35,11 +35,11 @@ class Request(Struct):
     name: str
     keywords: Json
     span: Span | None
-    """Where the call is written, or None if it is in text that the script passed to `exec` or `eval`."""
+    """This is where the call is written, or None if it is in text passed to `exec` or `eval`."""
 
 
 class Waiting(Struct):
-    """The script waits for the outcome of some call. It has made these new ones since it last waited."""
+    """Waiting means that the script awaits a call. `requests` are the calls made since its last wait."""
 
     requests: list[Request]
 
@@ -67,7 +67,7 @@ class Interpreter:
         self._arguments = Exporter(limits.arguments, "the arguments of the script's calls")
         self._call_count = 0
         self.last_span: Span | None = None
-        """Where the script's latest call is written."""
+        """This is where the script's latest call is written."""
         self._waiting: monty.FutureSnapshot | monty.FunctionSnapshot | Exception | None = None
         self._worker = Worker(pool, limits, after_job=self._reach_wait)
 
@@ -83,7 +83,7 @@ class Interpreter:
         return await self._run(start)
 
     async def restore(self, dump: bytes) -> Waiting | Finished:
-        """Go on from a `dump`, in place of starting."""
+        """Resume a script from the state that `dump` returned, instead of starting it."""
 
         def restore() -> Waiting | Finished:
             session = self._worker.open_session()
@@ -116,7 +116,7 @@ class Interpreter:
             if self._has_printed_too_much:  # This is the cause of whatever else went wrong.
                 raise ScriptError(f"The script printed more than {self._limits.output:,} characters.")
 
-    # The rest runs on the worker's thread.
+    # The methods below run on the worker's thread.
 
     def _run_until_waiting(self, snapshot: monty.SyncSnapshot) -> Waiting | Finished:
         requests: list[Request] = []
@@ -134,13 +134,13 @@ class Interpreter:
                     snapshot = snapshot.resume({"exception": error})
                     continue
                 if snapshot.allow_eager_await:
-                    break  # Its next step is to await this call, which can start meanwhile.
+                    break  # The script's next step is to await this call, so the call can start now.
                 snapshot = snapshot.resume({"future": ...})
         self._waiting = snapshot
         return Waiting(requests)
 
     def _reach_wait(self) -> None:
-        """Take a script that has stopped just short of an `await` up to it."""
+        """Advance a script that has stopped just before an `await` to that `await`."""
         if isinstance(self._waiting, monty.FunctionSnapshot):
             try:
                 self._waiting = cast(monty.FutureSnapshot, self._waiting.resume({"future": ...}))
@@ -189,7 +189,7 @@ class Interpreter:
             self._worker.closed.wait(min(snapshot.args[0], threading.TIMEOUT_MAX))
             return snapshot.resume({"return_value": None})
         if name == "import":
-            return snapshot.resume_auto()  # It has no modules to offer, and says so.
+            return snapshot.resume_auto()  # There are no modules to offer, so this fails the import.
         problem = "a script has no files or environment of its own, so use a tool"
         return snapshot.resume({"exception": PermissionError(problem)})
 

@@ -1,29 +1,29 @@
-"""What one script may use."""
+"""This module sets the limits on what one script may use."""
 
 from msgspec import Struct
 
 from ferrule.core.errors import DefinitionError
 
 MAX_CODE = 100_000
-"""The most characters in a script."""
+"""A script can have at most this many characters."""
 MAX_SCRIPTS = 64
-"""How many scripts a runtime runs at once. Each has a process."""
+"""A runtime runs at most this many scripts at once. Each has its own process."""
 
 
 class ScriptLimits(Struct, frozen=True, kw_only=True):
-    """ScriptLimits bound each script of code mode. A script that passes one is stopped."""
+    """ScriptLimits sets the limits for each script in code mode. A script that exceeds one is stopped."""
 
     seconds: float = 600
-    """From start to end, leaving out the waits for a person."""
+    """This limits the time from start to end, excluding waits for a person."""
     compute_seconds: float = 30
-    """The time in the script's own code, leaving out its calls."""
+    """This limits the time spent in the script's own code, excluding its calls."""
     memory: int = 256_000_000
-    """In bytes."""
+    """This limits the script's memory, in bytes."""
     calls: int = 1000
     output: int = 5_000_000
-    """The characters that it prints, and the size of its result."""
+    """This limits the number of characters printed and, separately, the size of the result."""
     arguments: int = 100_000_000
-    """The size of all its calls' arguments together."""
+    """This limits the total size of the arguments of all the script's calls."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

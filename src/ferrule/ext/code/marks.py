@@ -1,6 +1,6 @@
-"""What a script has read and the model has not, and the calls that this cannot have steered.
+"""Track the taint of what a script has read but the model has not, and find calls it cannot affect.
 
-A script that was written in a clean conversation predates anything injected. What it reads later can
+A script that was written in an untainted conversation predates any prompt injection. What it reads later can
 choose among its calls and fill in their variables, but it cannot change a literal.
 """
 
@@ -21,7 +21,7 @@ from ferrule.runtime.judge import subjects_of
 
 
 class _View(Conversation):
-    """A _View shares everything with another conversation, such as its grants and locks, but its marks."""
+    """A _View shares another conversation's state, such as grants and locks, except its taint marks."""
 
     def __init__(self, outer: Conversation) -> None:
         self.outer = outer
@@ -34,9 +34,10 @@ class _View(Conversation):
 
 
 class ScriptConversation(_View):
-    """A script's view of its conversation. Its calls' marks stay here until the host is shown something.
+    """A ScriptConversation is a script's view of its conversation.
 
-    They outlast `forget`, since the script still holds what it has read.
+    The taint marks from the script's calls stay here until the host is shown something. They survive
+    `forget`, since the script still holds what it has read.
     """
 
     seen: Marks = ()
@@ -53,9 +54,9 @@ class ScriptConversation(_View):
 
 
 class LiteralCallConversation(_View):
-    """The view for one call of a script that was written in a clean conversation.
+    """This is the view of the conversation for one call of a script written before any untrusted input.
 
-    While the call's subject is a literal, it is judged without the script's own untrusted marks.
+    If the call's subject is a literal, the call is checked without the script's own untrusted marks.
 
     Args:
         literals: The call's arguments that are literals at its call site.
@@ -68,7 +69,7 @@ class LiteralCallConversation(_View):
         self._literals = literals
 
     async def marks(self) -> Marks:
-        # A hook or middleware may have changed the arguments, so this is settled at each judgement.
+        # A hook or middleware may have changed the arguments, so this is worked out at every check.
         is_proven = await self._call.compute(_is_proven, self._call, self._literals)
         marks = await self._script.marks()
         if not is_proven:
@@ -79,11 +80,12 @@ class LiteralCallConversation(_View):
         await self._script.add_marks(marks)
 
     def for_nested_calls(self) -> Conversation:
-        return self._script  # The proof says nothing of where a redirect leads, or of what the tool calls.
+        # Literal arguments do not fix where a redirect leads, or what the tool itself calls.
+        return self._script
 
 
 def _is_proven(call: Call, literals: Json) -> bool:
-    """Return whether the literals alone settle what a call acts on."""
+    """Return whether the literal arguments alone determine what a call acts on."""
     if literals.keys() == call.arguments.keys():
         return True
     subject, arguments = call.tool.subject, call.record.arguments
@@ -91,7 +93,8 @@ def _is_proven(call: Call, literals: Json) -> bool:
         return False
     if isinstance(subject, str):
         return bool(literals.get(subject)) and literals[subject] == arguments.get(subject)
-    # A function can read any of the arguments, so it is asked what it makes of the literals by themselves.
+    # A subject function can read any argument, so compare its answer for the literals alone with its answer
+    # for all the arguments.
     try:
         expected = list(subjects_of(replace(call, arguments=literals)))
         actual = list(subjects_of(replace(call, arguments=arguments)))
@@ -102,9 +105,11 @@ def _is_proven(call: Call, literals: Json) -> bool:
 
 
 class ScriptClient(ClientCallbacks):
-    """A ScriptClient is the way from a script's calls to the host, which is shown nothing unmarked.
+    """A ScriptClient connects a script's calls to the host.
 
-    Their progress is dropped, since the figures of many calls make no sense under one request.
+    It adds the script's taint marks to the conversation before it asks the host anything, and drops log lines
+    once the script has any marks. It also drops progress reports, since figures from many calls make no sense
+    under one request.
     """
 
     def __init__(self, client: ClientCallbacks, conversation: ScriptConversation) -> None:

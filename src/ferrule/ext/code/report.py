@@ -1,4 +1,4 @@
-"""What a model is told of a script: its output, or its failure and the changes that it had made."""
+"""Report to the model a script's output, or its failure and the changes that it had already made."""
 
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ class Write(Struct):
     """A Write is a call that is not read-only, and that has started."""
 
     call: str
-    """Its name and the start of its arguments."""
+    """This is the function's name and the start of its arguments."""
     line: int | None
     state: WriteState
 

@@ -1,4 +1,4 @@
-"""One run of a script: the interpreter and the script's calls take turns until it ends or has to stop."""
+"""Run one script, alternating between the interpreter and the calls until it ends or has to stop."""
 
 import asyncio
 
@@ -36,7 +36,7 @@ class Script:
             is_silent = result is None
             return result
         finally:
-            # Values carry no labels, so whatever the script shows has the marks of all that it has read.
+            # Taint is not tracked per value, so any output has the taint marks of all that was read.
             if not is_silent:
                 self._call.record.nested_marks = self._calls.conversation.seen
 
@@ -62,7 +62,7 @@ class Script:
 
     async def _wait_for(self, running: asyncio.Task[Result | None]) -> None:
         assert self._call.slot
-        clock = self._call.slot.clock  # It stands still while a call waits for a person.
+        clock = self._call.slot.clock  # This clock pauses while a call waits for a person.
         deadline = clock() + self._limits.seconds
         while not running.done():
             remaining = deadline - clock()
@@ -102,7 +102,7 @@ class Script:
 
     async def _finish(self, step: Finished) -> Result | None:
         calls = self._calls
-        await calls.wait_for_all()  # A `gather` that one call has failed leaves the others running.
+        await calls.wait_for_all()  # When one call in a `gather` fails, the others keep running.
         for request in step.never_awaited:
             raise ScriptError(f"{self._place(request)}{request.name} was never awaited, so it did not run.")
         for request, refusal in calls.unanswered:

@@ -1,4 +1,4 @@
-"""A script's text: its mistakes that can be found before it runs, and what stands at each call site."""
+"""Analyse a script's source, to find mistakes before it runs and the literals at each call site."""
 
 import ast
 import warnings
@@ -13,14 +13,14 @@ from ferrule.core.verdict import Caller
 from ferrule.ext.code.functions import BUILTINS, Function, Functions
 
 Span = tuple[int, int]
-"""The start and end of an expression, as offsets into a script's UTF-8 bytes."""
+"""A Span is the start and end of an expression, as offsets into a script's UTF-8 bytes."""
 
 MAX_PROBLEMS = 10
 _OPEN_SCHEMA_KEYWORDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
 
 
 class Source:
-    """A Source is a parsed script. Making one raises `Invalid` for a syntax error."""
+    """A Source is a parsed script. The constructor raises `Invalid` for a syntax error."""
 
     def __init__(self, code: str) -> None:
         self.code = code
@@ -30,7 +30,7 @@ class Source:
         self._line_starts = [0, *accumulate(map(len, code.encode().splitlines(keepends=True)))]
         self._calls = {self._span(node): node for node in self._nodes if isinstance(node, ast.Call)}
         self.runs_other_code = any(node.id in ("exec", "eval") for node in self._names_used)
-        """The script may run code that is not in its own text."""
+        """This is true if the script may run code that is not in its own text."""
 
     def check(self, functions: Functions, caller: Caller) -> None:
         """Raise `Invalid` if the script names a tool or a parameter that does not exist."""
@@ -47,10 +47,11 @@ class Source:
         return call.lineno if call else None
 
     def literals(self, span: Span | None, name: str, keywords: Json) -> Json | None:
-        """Return those arguments of a call that are written as literals where it was made.
+        """Return the arguments of a call that are written as literals at its call site.
 
-        This is None unless the text there calls that very function with those very keywords. So an alias,
-        a shadowed name, a `partial` and `**keywords` prove nothing, and no assignment has to be traced.
+        Return None unless the source there calls exactly that function with exactly those keywords. An alias,
+        a shadowed name, a `partial` or `**keywords` therefore proves nothing, and no assignment has to be
+        traced.
         """
         call = self._calls.get(span) if span else None
         if call is None or call.args or not isinstance(call.func, ast.Name) or call.func.id != name:
@@ -97,11 +98,11 @@ class Source:
 
 def _parse(code: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Such as for "\d", which means what it seems to.
+        with warnings.catch_warnings(action="ignore"):  # An escape such as "\d" warns, but works as intended.
             return ast.parse(code)
     except SyntaxError as error:
         problem = f"Line {error.lineno or 1}: SyntaxError: {error.msg}"
-        if error.msg.startswith("f-string"):  # Python 3.11 rejects what later versions take.
+        if error.msg.startswith("f-string"):  # Python 3.11 rejects f-strings that later versions accept.
             problem += ". Inside its braces, use the other kind of quote and no backslash."
         raise Invalid(f"Nothing ran.\n{problem}") from None
     except (ValueError, RecursionError, MemoryError) as error:

@@ -1,4 +1,4 @@
-"""A catalog transform that lists three tools: one to search, one to run a script, and one to read on."""
+"""This catalog transform lists only three tools: `search_tools`, `run_code` and `read_result`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -42,7 +42,7 @@ _RUN_CODE = (
 
 
 class CodeMode(Transform):
-    """CodeMode shows a model a way to find tools and to call them from a script. It must be closed."""
+    """CodeMode lets a model find tools and call them from a script. It must be closed."""
 
     def __init__(self, limits: ScriptLimits | None = None, ranking: Ranking | None = None) -> None:
         self._limits = limits or ScriptLimits()
@@ -64,8 +64,8 @@ class _CodeToolset:
         self._pool = pool
         self._limits = limits
         search = Tool.from_function(self.search_tools, structured=False, read_only=True, timeout=600)
-        # A script does nothing but make calls, and each of those is judged. So the policy is told that
-        # `run_code` is harmless. Hosts and caches are not, since they believe only a flag that is constant.
+        # A script does nothing but make calls, and each of those is checked. So the policy is told that
+        # `run_code` is harmless. Hosts and caches are not told so, since they trust only constant flags.
         run = Tool.from_function(
             self.run_code,
             structured=False,
@@ -74,7 +74,7 @@ class _CodeToolset:
             open_world=lambda arguments: False,
             concurrency_safe=False,
             render=lambda value: "The script has finished, with no result.",
-            timeout=None,  # The script keeps its own time, so that it can say what has run.
+            timeout=None,  # The script has its own timeout, so that it can report what has run.
         )
         self._skill = Skill("code", items=[search, run])
         self._loader = Tool.from_function(_read_whole_result, name="read_result", read_only=True)

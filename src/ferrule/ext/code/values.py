@@ -1,4 +1,4 @@
-"""The values that pass between a script and its tools, as JSON data."""
+"""Convert the values that pass between a script and its tools to JSON data."""
 
 from collections import deque
 from datetime import date, time, timedelta
@@ -13,16 +13,17 @@ from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
 MAX_INTEGER_BITS = 14_000
-"""Python refuses to write out an integer that is much longer."""
+"""Python refuses to convert a much longer integer to text."""
 _SCALARS = (str, int, float, type(None))
 _VALUE_SIZE = 8
-"""What each value counts for, apart from its text."""
+"""Each value counts this much towards the size limit, in addition to its text."""
 
 
 class Exporter:
     """An Exporter copies values out of a script, up to a total size.
 
-    It counts as it goes, since a small script can share one list among others so that a copy would never end.
+    It counts while it copies, since a small script can refer to one list so many times that a full copy would
+    never finish.
     """
 
     def __init__(self, limit: int, what: str) -> None:
@@ -30,7 +31,7 @@ class Exporter:
         self._too_large = f"{what} passed the limit of {limit:,} bytes"
 
     def export(self, value: Any, depth: int = 0) -> Any:
-        """Return a value as JSON data. Raises `ValueError`."""
+        """Return a value as JSON data. Raise `ValueError` if it is too large or has no JSON form."""
         self._room -= _size(value)
         if self._room < 0:
             raise ValueError(self._too_large)
@@ -72,5 +73,6 @@ def value_of(result: Result, tool: Tool) -> Any:
         return without_surrogates(result.value)
     try:
         return to_data(result.value)
-    except (TypeError, ValueError):  # Only a tool that renders its own value can return such a one.
+    # Only a tool that renders its own value can return one with no JSON form.
+    except (TypeError, ValueError):
         return result.text

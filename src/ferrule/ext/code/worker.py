@@ -1,4 +1,4 @@
-"""The process in which a script runs, and the thread that talks to it.
+"""This module manages the process in which a script runs, and the thread that talks to it.
 
 This uses pydantic-monty's blocking interface. The async one is slower, and its own threads can abort the
 server as Python exits.
@@ -26,11 +26,11 @@ _MAX_SUSPENSIONS = 1_000_000
 
 
 class ScriptError(ToolError):
-    """A script has failed, and cannot go on."""
+    """A ScriptError means that a script has failed and cannot continue."""
 
 
 class Pool:
-    """A Pool keeps the interpreter's processes, the first of which starts with the first script."""
+    """A Pool holds the interpreter's processes. None is started until the first script runs."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -57,7 +57,9 @@ class Pool:
 
 
 class Worker:
-    """A Worker holds one process of a pool, and runs one script's jobs on a thread in order. Close it.
+    """A Worker holds one process of a pool and runs a script's jobs in order. It must be closed.
+
+    The jobs run on a thread of the worker's own.
 
     Args:
         after_job: Runs on the thread after each job, while the loop is already acting on the job's result.
@@ -118,7 +120,7 @@ class Worker:
             while entry := self._jobs.get():
                 job, future = entry
                 outcome = self._outcome_of(job)
-                with suppress(RuntimeError):  # The loop has closed.
+                with suppress(RuntimeError):  # This is raised if the event loop has closed.
                     self._loop.call_soon_threadsafe(settle, future, outcome)
                 self._after_job()
 

@@ -1,1 +1,1 @@
-"""Tool search: a model is shown a way to find tools, in place of the tools."""
+"""With tool search, a model is shown a way to find tools instead of the tools themselves."""

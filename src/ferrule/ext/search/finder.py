@@ -1,4 +1,4 @@
-"""Finding the tools that suit a query, among those that a caller can use."""
+"""Find the tools that suit a query, among those that a caller can use."""
 
 import heapq
 import threading
@@ -21,7 +21,7 @@ _SEMANTIC_MODULES = ("onnxruntime", "tokenizers", "huggingface_hub", "numpy")
 
 
 class Finder:
-    """A Finder searches a toolset, and indexes it again when its tools change. Use it from a thread."""
+    """A Finder searches a toolset, and reindexes it when its tools change. Call it from a thread."""
 
     def __init__(self, toolset: Toolset, ranking: Ranking | None) -> None:
         if ranking == "semantic":
@@ -32,7 +32,7 @@ class Finder:
         self._indexing = threading.Lock()
 
     def find(self, query: str, limit: int, ctx: Context) -> list[Tool]:
-        """Return the best matches first."""
+        """Return up to `limit` tools that match the query, best first."""
         ctx.wait(wait_for_servers(ctx))
         usable = (tool for tool in self._current_index().ranked(query) if self._is_usable(tool, ctx))
         return list(islice(usable, limit))
@@ -49,7 +49,7 @@ class Finder:
 
 
 async def wait_for_servers(ctx: Context) -> None:
-    """Give the MCP servers that are still starting the time that a call of an unknown tool gives them."""
+    """Wait for MCP servers that are still starting, for as long as a call of an unknown tool would."""
     dispatcher, _ = running_call(ctx)
     if dispatcher.catalog.upstreams:
         await wait_for_upstreams(dispatcher.catalog, "tools/call", {"name": ""}, ctx.caller, ctx.capabilities)

@@ -1,4 +1,4 @@
-"""Ranking by meaning, with a small embedding model. This is the `semantic` extra."""
+"""Rank tools by meaning, with a small embedding model. This needs the `semantic` extra."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -19,7 +19,7 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = "onnx/model.onnx"
 MAX_TOKENS = 256
 LEXICAL_SHARE = 0.2
-"""The best lexical match gains this much, beside a cosine of at most 1."""
+"""The best lexical match has this much added to its cosine similarity, which is at most 1."""
 
 
 class SemanticIndex:
@@ -36,7 +36,7 @@ class SemanticIndex:
 
 
 def _cached_vectors(texts: list[str]) -> list[Any]:
-    _model()  # Fail now if it cannot be had, and not at the first query.
+    _model()  # If the model cannot be loaded, fail now and not at the first query.
     keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
     with closing(connect(user_folder("cache") / "vectors-1.sqlite")) as store:
         store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")

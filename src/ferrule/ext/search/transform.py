@@ -1,4 +1,4 @@
-"""A catalog transform that lists three tools: one to search, and two to call what was found."""
+"""This catalog transform lists only three tools: one to search, and two to call what was found."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
@@ -28,7 +28,7 @@ class Found(TypedDict):
 
 
 class Search(Transform):
-    """Search shows a model a way to find tools. Its ranking defaults to semantic, if that is installed."""
+    """Search lets a model find tools. Ranking is semantic by default if that extra is installed."""
 
     def __init__(self, ranking: Ranking | None = None) -> None:
         self._ranking = ranking
@@ -90,14 +90,17 @@ class _SearchToolset:
 
 
 def _only_for_reading(tool: Tool) -> Tool:
-    """A host may run read-only tools unasked, so `call_read_only_tool` must let no other call through."""
+    """Return a copy of a tool that denies every call that is not read-only.
+
+    A host may run read-only tools without asking, so `call_read_only_tool` must let no other call through.
+    """
     problem = f"This call of {tool.name} is not read-only. Use call_tool."
     if tool.read_only is False:
         raise Invalid(problem)
 
     def read_only(arguments: Json) -> bool:
         if not tool.holds(tool.read_only, arguments):
-            # This denies the call, whenever and with whatever arguments it is judged.
+            # Raising here denies the call at every check, even if its arguments have been changed.
             raise ToolError(problem)
         return True
 

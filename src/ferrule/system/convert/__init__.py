@@ -1,1 +1,1 @@
-"""Web pages and documents as text. Each is converted in a process with bounds on time and memory."""
+"""This package converts web pages and documents to text, in processes with time and memory limits."""

@@ -1,4 +1,4 @@
-"""PDF, Word, Excel and PowerPoint files as pages of Markdown, for the tools that show them."""
+"""Convert PDF, Word, Excel and PowerPoint files to pages of Markdown, for the tools that show them."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ _MAIN_PARTS = {"docx": b"word/document", "xlsx": b"xl/workbook", "pptx": b"ppt/p
 
 
 def kind_of(data: bytes) -> str | None:
-    """Return which kind of document the data is, whatever its name or its server says."""
+    """Return the kind of document, judged by its content and not by its name or media type."""
     if data.startswith(b"%PDF-"):
         return "pdf"
     if not data.startswith(b"PK\3\4"):
@@ -19,7 +19,10 @@ def kind_of(data: bytes) -> str | None:
 
 
 def read_pages(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool]) -> str:
-    """Return some pages, and how to read on. This blocks, and raises `ConversionError`."""
+    """Return pages from `first` on, with a note on how to continue.
+
+    This blocks, and raises `ConversionError` if the conversion fails.
+    """
     from ferrule.system.convert.process import convert
 
     pages: str = convert("ferrule.system.convert.formats:show", data, is_cancelled, kind=kind, first=first)

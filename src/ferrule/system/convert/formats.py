@@ -1,4 +1,4 @@
-"""The text and tables of each kind of document. This runs in the worker."""
+"""Extract the text and tables of each kind of document. This runs in the worker process."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ CHARACTERS_A_PAGE = 10_000
 ROWS_A_PAGE = 100
 
 Page = Callable[[], str]
-"""A page is converted only if it is shown."""
+"""A Page is a function, so that a page is converted only if it is shown."""
 
 
 def show(data: bytes, kind: str, first: int) -> str:
@@ -82,7 +82,7 @@ def _is_inside(item: dict[str, float], box: Sequence[float]) -> bool:
 
 
 def _docx(file: BytesIO) -> list[Page]:
-    """Word lays out its pages only on the screen, so these are parts of about equal length."""
+    """Split a Word document into parts of about equal length, since the file has no fixed pages."""
     import mammoth
 
     from ferrule.system.convert.html import to_markdown
@@ -114,7 +114,7 @@ def _sheet_page(name: str, first_row: int, rows: Sequence[Sequence[object]]) -> 
 
 
 def sheet_rows(data: bytes, sheet: str | None) -> tuple[str, list[str], list[list[object]]]:
-    """Return the name of a sheet, by default the largest, the names of all, and its numbers and text."""
+    """Return a sheet's name, the names of all sheets, and its rows. The default is the largest sheet."""
     from python_calamine import CalamineWorkbook
 
     workbook = CalamineWorkbook.from_filelike(BytesIO(data))

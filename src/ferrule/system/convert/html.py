@@ -1,4 +1,4 @@
-"""HTML as Markdown. This runs in the worker."""
+"""Convert HTML to Markdown. This runs in the worker process."""
 
 import re
 from html import unescape
@@ -18,7 +18,7 @@ def to_markdown(html: str, url: str | None) -> tuple[str, bool]:
         base_url=url,
         compact_tables=True,
         extract_metadata=False,
-        sup_symbol="^",  # Or 10<sup>6</sup> would be 106.
+        sup_symbol="^",  # Otherwise 10<sup>6</sup> would become 106.
         sub_symbol="~",
         inline_data_media="alt_text_only",
         # The library's own clean-up drops headers and forms, which hold the whole text of some pages.
@@ -49,7 +49,10 @@ def _title(html: str) -> str:
 
 
 def _with_bounded_tables(html: str) -> str:
-    """Markdown pads each row to the widest. Where that could fill the memory, rows become plain lines."""
+    """Return the HTML, with its table rows turned into plain lines if they could exhaust memory.
+
+    The risk arises because Markdown pads every row to the width of the widest.
+    """
     names = [name.lower() for closes, name in _TABLE_TAG.findall(html) if not closes]
     spans = sum(1000 if escape else int(digits or 0) for digits, escape in _SPAN.findall(html))
     if names.count("tr") * (len(names) + spans) <= MAX_CELLS:
@@ -57,7 +60,7 @@ def _with_bounded_tables(html: str) -> str:
 
     def plain(tag: re.Match[str]) -> str:
         if tag[2].lower() in ("td", "th"):
-            return "<wbr" if tag[1] else " | <wbr"  # An element that shows nothing and needs no end.
+            return "<wbr" if tag[1] else " | <wbr"  # <wbr> shows nothing and needs no end tag.
         return f"<{tag[1]}p"
 
     return _TABLE_TAG.sub(plain, html)

@@ -1,7 +1,7 @@
-"""Running conversions in worker processes.
+"""Run conversions in worker processes.
 
 A small page or document can make a converter take gigabytes or hours, in code that no thread can interrupt.
-A worker stays for the next conversion, since it takes far longer to start than a page takes to convert.
+Workers are reused, since starting one takes far longer than converting a page.
 """
 
 import atexit
@@ -30,11 +30,11 @@ if hasattr(os, "register_at_fork"):
 
 
 class ConversionError(Exception):
-    """The message gives the cause, as a clause."""
+    """A conversion failed. The message gives the cause as a clause, to be used in a longer sentence."""
 
 
 def convert(converter: str, data: bytes, is_cancelled: Callable[[], bool], **options: Any) -> Any:
-    """Return what a converter, named as `module:function`, makes of the data. This blocks."""
+    """Run a converter, named as `module:function`, on the data and return its result. This blocks."""
     header = msgspec.json.encode([converter, options, len(data), MAX_MEMORY, MAX_SECONDS])
     with _running:
         if is_cancelled():
@@ -80,7 +80,7 @@ class _Worker:
             watcher.join()
 
     def _watch(self, answered: threading.Event, is_cancelled: Callable[[], bool]) -> None:
-        """Kill the worker once it passes a bound. Only Linux holds it to its own limit on memory."""
+        """Kill the worker if it exceeds a limit or is cancelled. Only Linux enforces its own memory limit."""
         deadline = time.monotonic() + MAX_SECONDS
         while not answered.wait(_POLL_SECONDS):
             if self.memory() > MAX_MEMORY:

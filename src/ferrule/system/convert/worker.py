@@ -1,4 +1,4 @@
-"""The process that converts. For each line of JSON and the data after it, it writes a line of JSON."""
+"""This is the worker process. It reads a line of JSON and then data, and answers with a line of JSON."""
 
 import json
 import os
@@ -13,7 +13,7 @@ MAX_ANSWER_CHARACTERS = 30_000_000
 
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
+    os.dup2(2, 1)  # Anything that a library prints must not be mistaken for an answer.
     while header := sys.stdin.buffer.readline():
         converter, options, size, memory, seconds = json.loads(header)
         _limit(memory, seconds + 5)
@@ -36,7 +36,7 @@ def _answer(converter: str, data: bytes, options: dict[str, Any]) -> str:
 
 
 def _limit(memory: int, seconds: int) -> None:
-    """Set limits that hold even if the parent, which also watches, is killed. With 0 seconds, none runs."""
+    """Set limits that hold even if the watching parent is killed. Zero seconds cancels the timer."""
     if sys.platform != "win32":
         import resource
 
