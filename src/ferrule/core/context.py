@@ -62,7 +62,7 @@ class Context(Protocol):
 
     @property
     def approved(self) -> bool:
-        """Return whether a person was shown this exact call and approved it.
+        """Return whether this exact call was shown in an approval prompt and approved.
 
         A rule, mode or grant does not count. Nor does an approval that was decided without taking into
         account the untrusted input that the call holds.
@@ -70,7 +70,10 @@ class Context(Protocol):
 
     @property
     def reviewed(self) -> bool:
-        """Whether it was `approved` by a choice among the prompt's answers, and not by a function's True."""
+        """Return whether the call was `approved` with one of the prompt's answers.
+
+        An approver function that returns a bare True does not count, since no person may have read the call.
+        """
 
     @property
     def shared_folders(self) -> list[str]:
