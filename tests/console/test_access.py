@@ -12,6 +12,7 @@ import ferrule
 from ferrule import Caller, Policy, Tokens
 
 OWN_PAGE = {"X-Ferrule-Console": "1"}
+OPERATED = Policy(allow=["console_operator by boss"])
 CALLERS = {"ann-token": "ann", "bo-token": "bo", "boss-token": "boss", "local-token": Caller()}
 
 
@@ -57,6 +58,12 @@ async def test_another_site_cannot_post_to_it_or_frame_it():
         assert (await client.post("/console/link", headers=origin)).status_code == 403
         preflight = await client.options("/console/answer", headers=origin)
         assert "access-control-allow-origin" not in preflight.headers
+
+
+async def test_an_operator_sees_nothing_of_the_machines_other_servers():
+    async with ferrule.Runtime(desk) as own, served(auth=Tokens(CALLERS), policy=OPERATED) as client:
+        assert (await own.session().call("send", {"to": "the doctor"})).approval
+        assert "the doctor" not in (await client.get("/console/approvals", headers=login("boss-token"))).text
 
 
 async def test_a_caller_sees_only_their_own_unless_a_rule_makes_them_an_operator():

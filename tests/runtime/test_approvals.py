@@ -2,8 +2,10 @@
 
 import asyncio
 import stat
+import sys
 
 import pytest
+from config.helpers import UPSTREAM
 
 import ferrule
 from ferrule import Runtime, SetupError, Skill, ask
@@ -65,6 +67,44 @@ async def test_an_answer_does_not_cover_a_call_that_has_become_riskier():
         await runtime.answer((await session.call("delete")).approval.id, "once")
         await session.call("fetch")
         assert (await session.call("delete")).approval.tainted
+
+
+async def test_a_new_conversation_does_not_forget_a_later_page_of_the_same_origin():
+    async with Runtime(skills()) as runtime:
+        session = runtime.session()
+        await session.call("fetch", {"url": "https://a.example"})
+        await runtime.answer((await session.call("add")).approval.id, "new_conversation")
+        await session.call("fetch", {"url": "https://a.example"})
+        assert (await session.call("add")).refused
+
+
+@pytest.mark.parametrize(("later_amount", "is_refused"), [(1, False), (1000, True)])
+async def test_once_is_for_the_tool_as_it_was_defined(tmp_path, later_amount, is_refused):
+    def shop(default):
+        def refund(amount: int = default) -> int:
+            return amount
+
+        skill = Skill("shop")
+        skill.tool(refund, permission=lambda *_: ask("it pays"))
+        return Runtime(skill, state=tmp_path / "state.db")
+
+    async with shop(1) as runtime:
+        await runtime.answer((await runtime.session(id="chat").call("refund")).approval.id, "once")
+    async with shop(later_amount) as runtime:
+        assert (await runtime.session(id="chat").call("refund")).refused == is_refused
+
+
+async def test_a_grant_outlasts_a_servers_new_token_but_not_its_new_target(tmp_path):
+    def server(**env):
+        skill = ferrule.mcp_server("up", command=[sys.executable, str(UPSTREAM)], env=env)
+        return Runtime(skill, policy=ferrule.Policy(ask=["up__increment"]), state=tmp_path / "state.db")
+
+    async with server(TARGET="staging", API_TOKEN="first") as runtime:
+        refused = await runtime.session(id="chat").call("up__increment")
+        await runtime.answer(refused.approval.id, "conversation")
+    for target, is_refused in [("staging", False), ("production", True)]:
+        async with server(TARGET=target, API_TOKEN="second") as runtime:
+            assert (await runtime.session(id="chat").call("up__increment")).refused == is_refused
 
 
 async def test_a_new_conversation_forgets_only_what_the_person_was_shown():

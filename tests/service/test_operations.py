@@ -130,6 +130,32 @@ def test_a_reload_restarts_only_what_changed_and_drops_no_call(configure, tmp_pa
     assert server.returncode == 0
 
 
+def test_a_server_that_will_not_start_does_not_replace_one_that_works(configure):
+    with serving(configure(server_table("up"))) as server:
+        ann = Conversation(server.url, token="first-token")
+        pid = text(ann.call("up__pid"))
+        configure("[skills.up]\ncommand = ['no-such-program']\n")
+        reload(server, "the old config stays")
+        assert text(ann.call("up__pid")) == pid
+
+
+@pytest.mark.parametrize("change", ["nothing", "role", "exclude"])
+def test_an_open_form_runs_nothing_that_a_reload_has_taken_away(tmp_path, change):
+    def configure(role="editor", more=""):
+        auth = f"[auth]\ntokens.ann = {{ token = 'anns-token', roles = ['{role}'] }}\n"
+        policy = "[policy]\nask = ['up__pid']\nrequire = ['up__pid by role:editor']\n"
+        (tmp_path / "ferrule.toml").write_text(auth + policy + server_table("up") + more)
+        return tmp_path / "ferrule.toml"
+
+    with serving(configure()) as server:
+        ann = Conversation(server.url, {"elicitation": {}}, token="anns-token")
+        asked = ann.call("up__pid")
+        configure("guest" if change == "role" else "editor", "exclude = ['pid']" * (change == "exclude"))
+        reload(server)
+        answer = ann.retry(asked, {"allow": "once"}, "up__pid")
+        assert ("content" in answer and text(answer).isdigit()) == (change == "nothing")
+
+
 def test_a_wrong_config_leaves_the_old_one_in_force(configure, tmp_path):
     (tmp_path / "clash.py").write_text(LOCAL.replace('"local"', '"clash"'))
     config = configure()

@@ -61,6 +61,11 @@ class Approvals:
         else:
             self._server = server
 
+    @property
+    def server_id(self) -> str:
+        """What tells this server's approvals from those of the user's other servers."""
+        return digest(self._server)
+
     async def recall(self, call: Call, verdict: Verdict) -> Settlement | None:
         """Return what people have already said about a call, if anything. Raises `Refused` if it is no."""
         need = need_to_cover(call, await call.compute(need_of, call, verdict))
@@ -160,9 +165,12 @@ class Approvals:
                 continue
             if stored.answer == "new_conversation":
                 # The person has not vouched for anything that was read after they were asked.
-                if set(call.record.marks) <= set(stored.need.marks):
+                has_read_since = await call.conversation.last_untrusted_at() > stored.need.asked_at
+                if set(call.record.marks) <= set(stored.need.marks) and not has_read_since:
                     await call.conversation.forget()
                     return stored.answer
+                continue
+            if stored.answer == "once" and stored.need.definition != _definition(call):
                 continue
             await _apply(call, stored.answer, asked)
             if is_same_call and (stored.answer == "no" or covering([grant_for("once", asked)], need)):
@@ -173,13 +181,14 @@ class Approvals:
         """Store an approval that nobody can be asked for now, and return the error to raise."""
         message = f"{call.name} needs approval, and there is nobody to ask: {approval.reason}."
         caller = call.caller
-        waiting = Waiting(approval, caller.id, caller.name, str(call.context.root), time.time())
+        root = str(call.context.root)
+        waiting = Waiting(approval, caller.id, caller.name, root, time.time(), self.server_id)
         outlives_process = self.store.is_shared_state or call.conversation.id == ONE_SHOT
         try:
             id = await self.store.add(
                 self._conversation_key(call.conversation),
                 waiting,
-                Need(need, call.record.marks),
+                Need(need, call.record.marks, waiting.added, _definition(call)),
                 outlives_process,
             )
         except ToolError as error:
@@ -225,6 +234,11 @@ async def _apply(call: Call, answer: Answer, need: Grant) -> None:
         # The saved grant leaves out what this conversation has read. Revoking it ends this one too.
         saved_as = saved_id(call.caller.id, saved_grant_for(answer, need))
         await hold_grant(call.conversation, replace(grant_for(answer, need), saved_as=saved_as))
+
+
+def _definition(call: Call) -> str:
+    """The schema holds the defaults, which an approval's arguments leave out."""
+    return digest([call.tool.description, call.tool.schema])
 
 
 def _recorded(call: Call, answer: Answer) -> Answer:

@@ -153,6 +153,9 @@ class Catalog:
 
     def is_available(self, skill: Skill, tool: Tool) -> bool:
         """Return whether a tool that was called a while ago can still run."""
+        is_replaced = self.skills.get(skill.name, skill) is not skill
+        if is_replaced and tool.name in skill.tools and tool.name not in self.tools:
+            return False  # A reload has kept its server running, but has left the tool out.
         return (
             tool.is_enabled and skill not in self._removed_skills and skill.base not in self._removed_skills
         )

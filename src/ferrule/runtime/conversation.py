@@ -1,5 +1,6 @@
 """A conversation: what one model has read, and the order of its calls."""
 
+import time
 from collections.abc import Awaitable
 
 from ferrule.core.marks import Marks
@@ -35,6 +36,13 @@ class Conversation:
 
     async def add_marks(self, marks: Marks) -> None:
         await self.store.add_marks(self.key, marks)
+
+    async def note_untrusted(self) -> None:
+        """Keep the time of untrusted input, since a second page from one origin adds no mark."""
+        await self.records("marks").put("untrusted at", str(time.time()))
+
+    async def last_untrusted_at(self) -> float:
+        return float(await self.records("marks").get("untrusted at") or 0)
 
     async def forget(self) -> None:
         await self.store.forget(self.key)

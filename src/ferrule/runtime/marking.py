@@ -72,6 +72,8 @@ def add_marks(result: Result, marks: Marks) -> Result:
 async def _store(call: Call, marks: Marks) -> None:
     if marks:
         await call.conversation.add_marks(marks)
+        if has_mark(marks, "untrusted"):
+            await call.conversation.note_untrusted()
         call.record.stored_marks = with_marks(call.record.stored_marks, marks)
 
 

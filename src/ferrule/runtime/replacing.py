@@ -2,6 +2,7 @@
 
 import asyncio
 
+from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.policy.policy import Policy
 from ferrule.runtime.lifespans import OpenSkill
@@ -24,6 +25,8 @@ async def replace_skills(runtime: BaseRuntime, skills: list[Skill], policy: Poli
         for open_skill in added.values():
             await open_skill.open()
         await asyncio.gather(*(_until_ready(open_skill.skill) for open_skill in added.values()))
+        for open_skill in added.values():
+            _check_started(runtime, open_skill.skill)
         runtime.catalog.replace(skills, policy)
     except BaseException:
         await asyncio.gather(*(open_skill.close() for open_skill in added.values()))
@@ -47,6 +50,13 @@ async def _until_ready(skill: Skill) -> None:
         await skill.ready()
     if skill.upstream:
         await skill.upstream.started()
+
+
+def _check_started(runtime: BaseRuntime, skill: Skill) -> None:
+    """Raise `SetupError` if a server that has failed would take the place of one that works."""
+    present = runtime.skills.get(skill.name)
+    if skill.upstream and skill.failure and present and not present.failure:
+        raise SetupError(f"{skill.name}: {skill.failure}")
 
 
 def _is_unused(runtime: BaseRuntime, open_skill: OpenSkill) -> bool:

@@ -42,7 +42,7 @@ async def write_file(ctx: Context, path: str, content: str, encoding: Literal["u
             new = old.encode(new)
         elif encoding != old.encoding:
             new = new.removeprefix(BOM_UTF8)
-        paths.write(place, new, ctx, is_shown=_was_shown(old.utf8, content.encode(), ctx))
+        paths.write(place, new, ctx, is_shown=_was_shown(place, old, content.encode(), ctx))
         return Seen(fingerprint_of(new), None, encoding or old.encoding), len(new)
 
     async with locked(place):
@@ -79,7 +79,7 @@ async def edit_file(
             raise ToolError(f"{place.name} has bytes that {old.encoding} would not write back as they are.")
         edited, count = text.replace(old.utf8, old_string, new_string, replace_all)
         new = old.encode(edited)
-        paths.write(place, new, ctx, is_edit=True, is_shown=_was_shown(old.utf8, edited, ctx))
+        paths.write(place, new, ctx, is_edit=True, is_shown=_was_shown(place, old, edited, ctx))
         removed_lines = count * (old_string.count("\n") - new_string.count("\n"))
         unread_from = known.unread_after_edit(removed_lines) if known else None
         return Seen(fingerprint_of(new), unread_from, old.encoding), count
@@ -116,11 +116,12 @@ def describe_edit(arguments: Arguments, ctx: Context) -> str:
     return f"editing {place.name}{where}:\n{text.diff(text.lines_of(old), text.lines_of(new))}\n"
 
 
-def _was_shown(old: bytes, new: bytes, ctx: Context) -> bool:
+def _was_shown(place: Place, old: TextFile, new: bytes, ctx: Context) -> bool:
     """Return whether a person approved a prompt that showed the whole change."""
-    if not ctx.approved:
+    # A prompt detects the encoding, so it showed other text if the file was read in a named one.
+    if not ctx.approved or TextFile.of(place.name, old.raw).utf8 != old.utf8:
         return False
-    lines = text.diff_lines(text.lines_of(old), text.lines_of(new))
+    lines = text.diff_lines(text.lines_of(old.utf8), text.lines_of(new))
     return len(lines) <= text.MAX_DIFF_LINES and not invisible.named("".join(lines))
 
 

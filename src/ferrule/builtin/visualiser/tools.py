@@ -93,9 +93,12 @@ def visualise(
         return answer(str(error), is_error=True)
     lines = [chart.line, *table.notes]
     if target and not ctx.cancelled:
-        paths.write(target, chart.file(saving.suffix(target)), ctx)
-        if source and source.untrusted:
-            provenance.mark([target.path])
+        data = chart.file(saving.suffix(target))
+        is_untrusted = bool(source and source.untrusted)
+        if is_untrusted:
+            # The mark is stored first, so that the file is never without it. `is_edit` preserves it.
+            provenance.mark_change(target.path, data)
+        paths.write(target, data, ctx, is_edit=is_untrusted)
         lines.append(f"Saved as {target.name}.")
     return answer(" ".join(lines), Image(chart.png, "image/png")).replace(meta={page.SPEC_KEY: chart.spec})
 

@@ -30,7 +30,7 @@ class MergedConfig:
         self.path = path
         self._text = read_text(path) if path.exists() else ""
         document = parse_document(self._text.encode(), str(path))
-        if document.keys() - {"skills", "policy", "env_file"}:
+        if document.keys() - {"skills", "policy", "auth", "env_file"}:
             raise SetupError(f"{path} is not a ferrule.toml. Choose another --output.")
         self._tables = dict(as_table(document.get("skills")))
         self._earlier_names = set(self._tables)

@@ -121,7 +121,8 @@ class Script:
                 f"{problem}\nThe script cannot be kept, so it would start again. {error}"
             ) from None
         advice = (
-            "Give run_code exactly the same code again, and it goes on from this call. Nothing runs twice."
+            "Give run_code exactly the same code again in this conversation, and it goes on from this call. "
+            "If the server has restarted since, leave out the calls that have already run."
         )
         result = report.failure(f"{problem}\n{advice}", self._printed, self._calls.writes)
         result.refused = True

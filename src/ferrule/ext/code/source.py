@@ -106,7 +106,9 @@ def _parse(code: str) -> ast.Module:
             problem += ". Inside its braces, use the other kind of quote and no backslash."
         raise Invalid(f"Nothing ran.\n{problem}") from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise Invalid(f"Nothing ran. The script cannot be parsed: {error or 'it nests too deep'}") from None
+        raise Invalid(
+            f"Nothing ran. The script cannot be parsed: {str(error) or 'it nests too deep'}"
+        ) from None
 
 
 def _names_bound_by(node: ast.AST) -> list[str]:

@@ -38,7 +38,10 @@ class Viewer(Struct, frozen=True):
     """They logged in with a link from the terminal, so they also see this user's other servers."""
 
     def sees(self, caller_id: str) -> bool:
-        return self.is_operator or caller_id == self.caller.id
+        if caller_id == self.caller.id or self.owns_machine:
+            return True
+        # The machine's own user is not among the callers of a server with logins.
+        return self.is_operator and caller_id != Caller().id
 
 
 class Logins:

@@ -48,6 +48,8 @@ class Views:
         approval = (await self._runtime.approvals.answer(id, answer)).approval
         if answer == "no":
             return {"message": f"Refused {approval.tool}."}
+        if answer == "new_conversation":
+            return {"message": "The conversation's marks are cleared at its next call, unless it reads more."}
         return {"message": f"Approved {approval.tool}. It runs when the call is made again."}
 
     async def revoke(self, form: Form) -> Json:
@@ -101,11 +103,12 @@ class Views:
         }
 
     async def _waiting(self) -> list[Waiting]:
-        viewer, root = self._viewer, str(self._runtime.root)
+        viewer = self._viewer
+        here = str(self._runtime.root), self._runtime.dispatcher.pipeline.approvals.server_id
         return [
             waiting
             for waiting in await self._runtime.approvals.waiting()
-            if viewer.owns_machine or (viewer.sees(waiting.caller) and waiting.root == root)
+            if viewer.owns_machine or (viewer.sees(waiting.caller) and (waiting.root, waiting.server) == here)
         ]
 
     async def _grants(self) -> list[SavedGrant]:

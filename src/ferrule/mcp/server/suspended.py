@@ -140,7 +140,8 @@ class SuspendedRequests:
         except BadData:
             raise ProtocolError(INVALID_PARAMS, "The request state is not valid, or has expired.") from None
         if binding != _binding(retry):
-            raise ProtocolError(INVALID_PARAMS, "The request state belongs to another request or caller.")
+            problem = "The request state belongs to another request or caller, or to other roles or scopes."
+            raise ProtocolError(INVALID_PARAMS, problem)
         waiting = self._by_ticket.pop(ticket, None)
         task = waiting.request.task if waiting else None
         if waiting is None or task is None or task.done():
@@ -153,4 +154,6 @@ class SuspendedRequests:
 def _binding(request: Request) -> str:
     params = request.params
     target = params.get("name"), params.get("uri"), params.get("arguments") or {}
-    return digest([request.session.conversation.key, request.method, *target])
+    # The waiting call is judged with the roles that its caller had, so they must still be the same.
+    identities = sorted(request.session.caller.identities)
+    return digest([request.session.conversation.key, identities, request.method, *target])

@@ -50,6 +50,8 @@ class Waiting(Struct, frozen=True):
     root: str
     """The workspace of the runtime that asked."""
     added: float
+    server: str = ""
+    """The `server_id` of the approvals that it waits in."""
 
 
 class Need(Struct, frozen=True):
@@ -58,6 +60,9 @@ class Need(Struct, frozen=True):
     grant: Grant
     marks: Marks
     """The conversation's marks when the person was asked."""
+    asked_at: float = 0
+    definition: str = ""
+    """A digest of the tool as it was then."""
 
 
 class Answered(Struct, frozen=True):

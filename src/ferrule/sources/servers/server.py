@@ -86,7 +86,9 @@ def mcp_server(
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
     name = name or (name_from_url(url) if url else "")
     gateway = Gateway(name, server, options, timeout=timeout, folder=folder, **_trust(server))
-    gateway.source = url or [_as_found_from(folder, word) for word in words]
+    # A grant is for one server as it was set up, and outlasts only a change of its credentials.
+    settings = {key: value for key, value in env.items() if not is_secret_name(key)}
+    gateway.source = url or [[_as_found_from(folder, word) for word in words], settings]
     if isinstance(server, LocalServer) and server.sandbox:
         gateway.confinement = server.sandbox.describe()
     return gateway
