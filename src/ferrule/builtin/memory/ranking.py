@@ -10,10 +10,12 @@ from collections import Counter
 from ferrule import search_terms
 from ferrule.builtin.memory.notes import Note, in_heading
 from ferrule.builtin.memory.store import Store, Within
+from ferrule.system import bm25
 
 NOTES_PER_TERM = 1000
 MAX_TERMS = 32
 SHORTLIST = 40
+SATURATION = 1.2
 
 
 def search(store: Store, query: str, within: Within, limit: int) -> list[Note]:
@@ -32,14 +34,9 @@ def search(store: Store, query: str, within: Within, limit: int) -> list[Note]:
         for id in store.having([*holders], within, limit + SHORTLIST):
             promise[id] = max(promise.get(id, 0), sum(rarity.values()))
     notes = store.fetch(sorted(promise, key=promise.__getitem__, reverse=True)[: limit + SHORTLIST])
-    counted = [(note, Counter(note.terms())) for note in notes]
-    average = sum(counts.total() for _, counts in counted) / max(len(notes), 1)
-
-    def score(pair: tuple[Note, Counter[str]]) -> float:
-        note, counts = pair
+    scores = bm25.Index([Counter(note.terms()) for note in notes], rarity, SATURATION).scores(rarity)
+    for position, note in enumerate(notes):
         if note.key.casefold() == query.strip().casefold():  # Words alone cannot tell C++ from C#.
-            return math.inf
-        damping = 0.3 + 0.9 * counts.total() / average
-        return sum(weight * counts[term] / (counts[term] + damping) for term, weight in rarity.items())
-
-    return [note for note, _ in sorted(counted, key=score, reverse=True)[:limit]]
+            scores[position] = math.inf
+    best_first = sorted(range(len(notes)), key=scores.__getitem__, reverse=True)
+    return [notes[position] for position in best_first[:limit]]

@@ -1,38 +1,24 @@
 """BM25 over what a tool says of itself."""
 
-import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ferrule.core.tool import Tool
 from ferrule.core.words import search_terms
+from ferrule.system import bm25
 
-SATURATION, LENGTH_PENALTY = 1.5, 0.75
+SATURATION = 1.5
 NAME_WEIGHT, PARAMETER_WEIGHT = 2.0, 0.5
 
 
 class LexicalIndex:
     def __init__(self, tools: Sequence[Tool]) -> None:
-        counts = [*map(_term_counts, tools)]
-        lengths = [sum(each.values()) for each in counts]
-        average = sum(lengths) / max(len(tools), 1) or 1
-        spread = Counter(term for each in counts for term in each)
-        rarity = {term: math.log(1 + (len(tools) - n + 0.5) / (n + 0.5)) for term, n in spread.items()}
-        self._size = len(tools)
-        self._weights: dict[str, list[tuple[int, float]]] = {term: [] for term in spread}
-        for position, (terms, length) in enumerate(zip(counts, lengths, strict=True)):
-            damping = SATURATION * (1 - LENGTH_PENALTY + LENGTH_PENALTY * length / average)
-            for term, count in terms.items():
-                self._weights[term].append((position, rarity[term] * count / (count + damping)))
+        documents = [_term_counts(tool) for tool in tools]
+        self._index = bm25.Index(documents, bm25.term_rarity(documents), SATURATION)
 
     def scores(self, query: str) -> list[float]:
-        """For each tool in order. Zero means that it shares no term with the query."""
-        scores = [0.0] * self._size
-        for term in dict.fromkeys(search_terms(query)):
-            for position, weight in self._weights.get(term, ()):
-                scores[position] += weight
-        return scores
+        """Return each tool's score, in order. A tool that shares no term with the query scores zero."""
+        return self._index.scores(search_terms(query))
 
 
 def _term_counts(tool: Tool) -> dict[str, float]:
