@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, has_cycle, preview, to_text
 from ferrule.core.names import MAX_LENGTH, distinct_name
+from ferrule.core.schema.refs import has_reference, reference_to
 from ferrule.providers.shapes import BOUNDS, Option, Reader, Shape, Slot, type_of
 
 MAX_INLINE_DEPTH = 16
@@ -110,7 +111,7 @@ class _Writer:
         if shape not in self.names:
             self.defined.append(shape)
             self.names[shape] = f"{_identifier(shape.name)}_{len(self.defined)}"
-        return self._noted({"$ref": f"#/$defs/{self.names[shape]}"}, option.notes)
+        return self._noted({"$ref": reference_to(self.names[shape])}, option.notes)
 
     def _body(self, shape: Shape, path: tuple[str, ...]) -> Json:
         if shape.kind is None and self.dialect.strict:
@@ -154,7 +155,7 @@ class _Writer:
 
     def _may_loop(self, node: Json) -> bool:
         is_barred = self.in_definitions and not self.dialect.required_loops
-        return is_barred and self.is_recursive and '"$ref"' in to_text(node)
+        return is_barred and self.is_recursive and has_reference(node)
 
     def _noted(self, node: Json, keywords: Json) -> Json:
         """A node with more keywords. Those that the dialect lacks go to the end of its description."""

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from msgspec import Struct, json
 
 from ferrule.core.data import Json
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import definition_name, referred
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000
@@ -238,7 +238,7 @@ class Reader:
         if node is None:
             self.losses.add(f"the reference {reference[:100]!r} is not followed")
             return True
-        self.names[id(node)] = "root" if reference == "#" else unquote(reference).rpartition("/")[2]
+        self.names[id(node)] = "root" if reference == "#" else definition_name(unquote(reference))
         return node
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ferrule.core.data import Json
+from ferrule.core.schema.refs import definition_name
 from ferrule.providers.schemas import NotStrict
 
 MAX_LEVELS = 10
@@ -14,7 +15,7 @@ def measure(schema: Json) -> Counter[str]:
 
     def visit(node: Json, above: int) -> tuple[Counter[str], int]:
         """The counts, and the levels of objects and lists, from a node down."""
-        if name := node.get("$ref", "").rpartition("/")[2]:
+        if name := definition_name(node.get("$ref", "")):
             if name not in known:
                 known[name] = Counter(characters=len(name)), 0  # What a loop finds when it comes back.
                 known[name] = visit(schema["$defs"][name], above)

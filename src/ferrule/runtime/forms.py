@@ -5,6 +5,7 @@ from typing import Any
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError, Unanswered
 from ferrule.core.schema.parameter import object_schema
+from ferrule.core.schema.refs import with_definition
 from ferrule.core.schema.shapes import Convert, describe, inline_root
 from ferrule.core.schema.validation import Validator
 
@@ -45,7 +46,7 @@ def _field(name: str, schema: Json, definitions: Json) -> Json:
     """A field in the few flat shapes that hosts can draw: no references, and no null."""
     field = {key: value for key, value in schema.items() if value is not None}
     if "$ref" in field:
-        return _field(name, definitions[field.pop("$ref").rpartition("/")[2]] | field, definitions)
+        return _field(name, with_definition(field, definitions), definitions)
     branches = [each for each in field.get("anyOf", ()) if each.get("type") != "null"]
     if len(branches) == 1 and "const" not in branches[0]:
         del field["anyOf"]

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ferrule.core.data import Json, as_sequence, to_text
+from ferrule.core.data import Json, as_sequence
 from ferrule.core.schema.patterns import map_patterns, with_any_letters
+from ferrule.core.schema.refs import has_reference
 
 # The walk in repair.py follows these itself.
 _DESCENDING = (
@@ -38,7 +39,7 @@ class LocalKeywords:
         local = {
             keyword: value
             for keyword, value in subschema.items()
-            if keyword not in _DESCENDING and keyword not in _CONTEXTUAL and '"$ref"' not in to_text(value)
+            if keyword not in _DESCENDING and keyword not in _CONTEXTUAL and not has_reference(value)
         }
         self.validator = compile_schema(dialect | local)
         self.has_type = compile_schema(dialect | ({"type": self.types} if self.types else {})).is_valid

@@ -27,6 +27,31 @@ def referred(schema: Json, reference: str) -> Any:
         return None
 
 
+def definition_name(reference: str) -> str:
+    """Return the last step of a reference, such as `Pet` for `#/$defs/Pet`."""
+    return reference.rpartition("/")[2]
+
+
+def reference_to(name: str) -> str:
+    """Return the reference to a definition in `$defs`. The name must need no escaping."""
+    return f"#/$defs/{name}"
+
+
+def with_target(node: Json, target: Json) -> Json:
+    """Return a node with a target in place of its `$ref`. The node's own keywords override the target's."""
+    return target | {keyword: value for keyword, value in node.items() if keyword != "$ref"}
+
+
+def with_definition(node: Json, definitions: Json) -> Json:
+    """Return a node with the definition that its `$ref` names in place of that `$ref`."""
+    return with_target(node, definitions[definition_name(node["$ref"])])
+
+
+def has_reference(node: Any) -> bool:
+    """Return whether `$ref` occurs anywhere within a part of a schema."""
+    return '"$ref"' in to_text(node)
+
+
 def has_recursive_union(schema: Json) -> bool:
     """Return whether a schema has a union and definitions that refer to each other in a circle."""
     whole = to_text(schema)

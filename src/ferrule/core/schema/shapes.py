@@ -23,7 +23,7 @@ from ferrule.core.schema.annotations import (
     is_pydantics,
     types_within,
 )
-from ferrule.core.schema.refs import has_recursive_union
+from ferrule.core.schema.refs import definition_name, has_recursive_union, reference_to, with_definition
 
 Convert = Callable[[Any], Any]
 """Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
@@ -61,9 +61,9 @@ def _remembered(annotation: Any, spelling: str, output: bool) -> tuple[list[Json
 def inline_root(schema: Json, definitions: Json) -> Json:
     """A schema that stands alone, with a type at its root as MCP requires."""
     if "$ref" in schema:
-        reference, rest = schema["$ref"], {key: value for key, value in schema.items() if key != "$ref"}
-        name = reference.rpartition("/")[2]
-        schema = definitions[name] | rest
+        reference = schema["$ref"]
+        name = definition_name(reference)
+        schema = with_definition(schema, definitions)
         if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
             definitions = {key: value for key, value in definitions.items() if key != name}
     return {**schema, "$defs": definitions} if definitions else schema
@@ -88,7 +88,7 @@ def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Con
         raise TypeError("msgspec would ignore pydantic's constraints")
     if not output and any(map(derived_fields, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ask for the fields that a dataclass sets for itself")
-    template = f"#/$defs/{{name}}{suffix}"
+    template = reference_to("{name}" + suffix)
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
     _close(schema)
 
@@ -119,7 +119,7 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
     config = _BASE64 if has_plain_bytes(annotation) else None
     try:
         adapter = pydantic.TypeAdapter(annotation, config=config)
-        template = f"#/$defs/{{model}}{suffix}"
+        template = reference_to("{model}" + suffix)
         schema = adapter.json_schema(ref_template=template, mode="serialization" if output else "validation")
     except pydantic.PydanticUserError as error:
         reason = f": {error.message}" if error.code == "typed-dict-version" else ""
@@ -187,7 +187,7 @@ def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> No
         if schema["$ref"] in seen or hasattr(annotation, "model_fields"):
             return
         seen.add(schema["$ref"])
-        schema = named[schema["$ref"].rpartition("/")[2]]
+        schema = named[definition_name(schema["$ref"])]
     if get_origin(annotation) is Annotated:
         if notes := [each for each in arguments[1:] if isinstance(each, str)]:
             schema.setdefault("description", notes[-1])

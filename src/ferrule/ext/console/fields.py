@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import Invalid
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import referred, with_target
 
 Widget = Literal["text", "number", "choice", "json"]
 
@@ -67,7 +67,7 @@ def _simplified(subschema: Json, root: Json) -> Json:
     if len(branches) == 1:
         subschema = as_table(branches[0]) | subschema
     if isinstance(subschema.get("$ref"), str):
-        subschema = as_table(referred(root, subschema["$ref"])) | subschema
+        subschema = with_target(subschema, as_table(referred(root, subschema["$ref"])))
     return subschema
 
 

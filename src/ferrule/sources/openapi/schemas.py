@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrule.core.data import Json, as_table, to_data, to_text
 from ferrule.core.schema.patterns import compiles
+from ferrule.core.schema.refs import definition_name, reference_to
 from ferrule.sources.openapi.spec import Spec, listing
 from ferrule.sources.openapi.subtypes import Subtypes, property_name
 
@@ -133,11 +134,11 @@ class Schemas:
             # A definition is merged. It is known by its text, since merging makes such nodes anew.
             node = self._extensions.setdefault(to_text(node), node)
             uses.add(name := self._name(node, "merged"))
-            return {"$ref": f"#/$defs/{name}"}
+            return {"$ref": reference_to(name)}
         schema = _plain_keywords(node)
         if isinstance(ref := node.get("$ref"), str):
-            uses.add(name := self._name(self.spec.target(ref), ref.rpartition("/")[2]))
-            schema["$ref"] = f"#/$defs/{name}"
+            uses.add(name := self._name(self.spec.target(ref), definition_name(ref)))
+            schema["$ref"] = reference_to(name)
         for key in _CHILDREN:
             if isinstance(child := node.get(key), dict):
                 schema[key] = self._convert(child, uses)

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
-from ferrule.core.schema.refs import at_pointer
+from ferrule.core.schema.refs import at_pointer, with_target
 from ferrule.sources.documents import parse_document, read_document
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Spec:
             if ref in seen:
                 raise Unusable(f"$ref {ref} leads back to itself")
             seen.add(ref)
-            found = as_table(self.target(ref)) | {key: each for key, each in found.items() if key != "$ref"}
+            found = with_target(found, as_table(self.target(ref)))
         return found
 
     def target(self, ref: str) -> Any:
