@@ -1,4 +1,4 @@
-"""The subjects in a call's arguments: its strings and numbers, however deep."""
+"""This module finds a call's subjects: the strings and numbers in its arguments, which rules match."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z\d+.-]*://\S+")
 _FILE_URL = re.compile(r"^file:(?://[^/]*|(?=/))", re.IGNORECASE)
 _IDLE_STEPS = re.compile(r"/(?:\.?/)++")
 _PATH_FORMATS = ("path", "file-path", "directory-path")
-# The last word of an argument's name says how to read it. It never excuses another argument from a rule.
+# The last word of an argument's name gives its kind. Arguments with other names are still subject to rules.
 _KINDS = {
     **dict.fromkeys(("path", "paths", "filepath", "file", "files", "filename", "dir", "directory"), "path"),
     **dict.fromkeys(("folder", "cwd", "src", "dst", "dest"), "path"),
@@ -68,13 +68,16 @@ def _string(kind: str | None, value: str, root: os.PathLike[str], folder: str) -
         return _path(value, root, folder)
     if kind == "host" or (_URL.fullmatch(value.strip()) and not _FILE_URL.match(value.strip())):
         host = Subject.host(value.strip())
-        # `x://../secrets/key` looks like a URL, and a tool that tidies paths would open the file.
+        # `x://../secrets/key` looks like a URL, and a tool that normalizes paths would open the file.
         return replace(host, opaque=True) if kind != "host" and "/../" in value else host
     return Subject(value, (value.strip(),), reading=_as_path_if_possible(value, root, folder))
 
 
 def _as_path_if_possible(value: str, root: os.PathLike[str], folder: str) -> Subject | None:
-    """A tool may tidy a path before it opens it, so padding does not make a string too long to be one."""
+    """Return a string as a path subject, or None if it cannot be a path.
+
+    A tool may normalize a path before it opens it, so the length limit ignores padding such as `/./`.
+    """
     if len(value) > MAX_PATH:
         value = _IDLE_STEPS.sub("/", value)
     is_prose = len(value.strip()) > MAX_PATH or "\n" in value.strip()
@@ -98,7 +101,7 @@ def _path(value: str, root: os.PathLike[str], folder: str) -> Subject:
 
 
 class _Walk:
-    """Yields each string and number with its kind, if its name or its format gives one."""
+    """A _Walk yields each string and number in the arguments, with any kind that its name or format gives."""
 
     def __init__(self, schema: Json) -> None:
         self._schema = schema
@@ -126,11 +129,11 @@ class _Walk:
                 yield kind, name
             yield from self._value(_kind(name), value, _stated(parts, name))
         for name in fields.keys() - data.keys():
-            # With no schema, since the default of a recursive field would have defaults for ever.
+            # A default is walked without its schema, or a recursive field would yield defaults for ever.
             yield from self._value(_kind(name), as_table(fields[name]).get("default"), [])
 
     def _parts(self, schemas: list[Any]) -> list[Json]:
-        """These schemas, and all that they refer to or combine."""
+        """Return the schemas, and every schema that they refer to or combine."""
         parts: dict[int, Json] = {}
         pending = [*schemas]
         while pending:

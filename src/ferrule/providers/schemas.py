@@ -1,4 +1,4 @@
-"""The one walker, which writes any schema in a provider's dialect. What cannot be a keyword is described."""
+"""This module writes any schema in a provider's dialect. Unsupported keywords go into descriptions."""
 
 import re
 from collections import Counter
@@ -17,30 +17,30 @@ from ferrule.providers.shapes import BOUNDS, Option, Reader, Shape, Slot, type_o
 MAX_INLINE_DEPTH = 16
 MAX_REPEATED_ENUM = 16
 COMMON_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
-"""Those that every strict mode takes."""
+"""Every provider's strict mode accepts these formats."""
 _ANNOTATIONS = ("default", "examples", "deprecated")
 
 
 class NotStrict(Exception):
-    """Why a schema cannot be strict without taking something from the tool."""
+    """NotStrict says why a schema cannot be made strict without restricting what the tool accepts."""
 
 
 class Dialect(Struct, frozen=True, eq=False):
-    """What a provider accepts in a schema."""
+    """A Dialect describes what a provider accepts in a schema."""
 
     keeps: Callable[[str, Any], bool]
-    """Whether a keyword with a value may stay."""
+    """This function returns whether the provider accepts a keyword with a given value."""
     legal_key: re.Pattern[str] = re.compile(".*", re.DOTALL)
     strict: bool = False
-    """Objects are closed, and every value has a type."""
+    """In a strict dialect, objects are closed and every value has a type."""
     all_required: bool = False
-    """An optional property is required, and null stands for leaving it out."""
+    """If this is set, an optional property is written as required, and null stands for leaving it out."""
     loops: bool = True
     required_loops: bool = True
-    """A recursive schema may come back to itself through required properties."""
+    """If this is set, a recursive schema may refer back to itself through required properties."""
 
     def keys(self, names: Iterable[str]) -> dict[str, str]:
-        """The key that a model sees, for each property of one object."""
+        """Return the key that a model sees for each property of one object."""
         keys = {name: name for name in names}
         taken = set(keys)
         for name in [name for name in keys if not self.legal_key.fullmatch(name)]:
@@ -56,7 +56,7 @@ def _identifier(name: str) -> str:
 
 
 def write(reader: Reader, dialect: Dialect) -> tuple[Json, list[str]]:
-    """The schema in a form that is legal in a dialect, and what it lost. Raises `NotStrict`."""
+    """Return the schema written in a dialect, and a list of what it lost. Raises `NotStrict`."""
     writer = _Writer(reader.root(), dialect)
     written = writer.document()
     losses = sorted(reader.losses)
@@ -92,7 +92,7 @@ class _Writer:
         return written | {"$defs": definitions} if definitions else written
 
     def _slot(self, slot: Slot, path: tuple[str, ...], *, or_null: bool = False) -> Json:
-        """`path` has a step for each level: a key, or nothing for the items of a list or a map."""
+        """Write a slot's schema. Each step of `path` is a key, or is empty for a list's or a map's items."""
         options = [self._option(each, path) for each in slot.options] + [{"type": "null"}] * or_null
         options = [*{to_text(each): each for each in options}.values()]
         if len(options) == 2 and options[1] == {"type": "null"} and _is_plain(options[0]):
@@ -158,7 +158,7 @@ class _Writer:
         return is_barred and self.is_recursive and has_reference(node)
 
     def _noted(self, node: Json, keywords: Json) -> Json:
-        """A node with more keywords. Those that the dialect lacks go to the end of its description."""
+        """Return a node with keywords added. Those that the dialect lacks are appended to its description."""
         kept: Json = {}
         said = [keywords.get("description", ""), node.get("description", "")]
         for keyword, value in keywords.items():
@@ -176,7 +176,7 @@ class _Writer:
 
 
 def null_is_absence(slot: Slot) -> bool:
-    """Whether null in an optional property can only mean what leaving it out does."""
+    """Return whether null in an optional property can only mean that the property is left out."""
     return not slot.takes("null") or slot.notes.get("default", ...) is None
 
 

@@ -1,4 +1,4 @@
-"""Any JSON Schema, read as a graph with no `$ref`, `allOf` or nested union left in it."""
+"""This module reads any JSON Schema into a graph that has no `$ref`, `allOf` or nested union."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -22,9 +22,9 @@ BOUNDS: dict[str | None, dict[str, tuple[type, ...]]] = {
     "array": {"minItems": (int,), "maxItems": (int,), "uniqueItems": (bool,)},
     "object": {"minProperties": (int,), "maxProperties": (int,)},
 }
-"""The keywords that bound a value of each type, and the Python types that their values may have."""
+"""BOUNDS gives the keywords that constrain each JSON type, and the Python types of their values."""
 
-# These hold schemas or name keys, so they are never exported as keywords, only described.
+# These keywords hold schemas or name keys, so they are only ever exported as part of a description.
 _INTRICATE = {"not", "if", "then", "else", "contains", "prefixItems", "patternProperties", "propertyNames"}
 _INTRICATE |= {"dependencies", "dependentRequired", "dependentSchemas"}
 _OF_OBJECTS = {"properties", "required", "additionalProperties", "patternProperties"}
@@ -47,7 +47,7 @@ class Option(Struct):
 
 
 class Slot(Struct):
-    """A place for a value, which has one of the options' shapes. With no options, no value fits."""
+    """A Slot is a place for a value that has one of the options' shapes. With no options, no value fits."""
 
     options: list[Option]
     notes: Json = {}
@@ -70,7 +70,10 @@ def either(slots: Iterable[Slot]) -> Slot:
 
 
 class Shape:
-    """The values of one type, or of any, that satisfy some schemas at once. Its insides are read lazily."""
+    """A Shape is the set of values of one type that satisfy several schemas at once.
+
+    A `kind` of None allows any type. Properties and items are read lazily.
+    """
 
     def __init__(self, reader: "Reader", kind: str | None, parts: list[Json]) -> None:
         self.reader, self.kind, self.parts = reader, kind, parts
@@ -84,7 +87,7 @@ class Shape:
 
     @cached_property
     def keywords(self) -> Json:
-        """What it asks of a value, apart from its type, properties and items."""
+        """Return the shape's constraints, apart from its type, properties and items."""
         found = {key: value for part in self.parts for key, value in part.items() if key in _INTRICATE}
         bounds = BOUNDS.get(self.kind, {})
         for keyword in (key for part in self.parts for key in part if key in bounds):
@@ -116,7 +119,7 @@ class Shape:
 
     @cached_property
     def others(self) -> Slot | None:
-        """The values under keys that it does not list. None where the schema does not say."""
+        """Return the slot for the values of undeclared keys, or None if the schema does not say."""
         if self.kind != "object":
             return None
         stated = self._all("additionalProperties", dict, bool) or self._all("unevaluatedProperties", bool)
@@ -135,7 +138,7 @@ class Shape:
         return either([*slots, self.reader.slot(rest)] if rest or not slots else slots)
 
     def graph(self) -> dict["Shape", list["Shape"]]:
-        """This shape and all that lie within it, each with those directly inside it."""
+        """Return a map from this shape, and from every shape within it, to the shapes directly inside."""
         graph: dict[Shape, list[Shape]] = {}
         reached = [self]
         for shape in reached:
@@ -147,7 +150,7 @@ class Shape:
 
 
 class Reader:
-    """Reads the parts of one schema. The same parts give the same `Shape`, so recursion is a cycle."""
+    """A Reader reads one schema. The same parts give the same `Shape`, so recursion becomes a cycle."""
 
     def __init__(self, schema: Json) -> None:
         self.schema = schema
@@ -156,7 +159,7 @@ class Reader:
         self._shapes: dict[tuple[Any, ...], Shape] = {}
 
     def root(self) -> Shape:
-        """The arguments as one object, since no provider takes a union at the root."""
+        """Return the arguments as one object shape, since no provider takes a union at the root."""
         shapes = [each.shape for each in self.slot([self.schema]).options if each.shape.kind == "object"]
         if len(shapes) == 1:
             return shapes[0]
@@ -174,9 +177,9 @@ class Reader:
         return merged
 
     def slot(self, schemas: list[Any]) -> Slot:
-        """The values that satisfy all of some schemas."""
+        """Return the slot for the values that satisfy all of the schemas."""
         parts, unions, notes = self._gather(schemas)
-        # One long union is no larger than its schema. It is their combinations that must be bounded.
+        # One long union is no larger than its schema. Only combinations of unions need a limit.
         most = MAX_OPTIONS + sum(map(len, unions))
         tried = list(islice(self._choices(parts, unions, {}, []), most + 1))
         choices = [each for each in tried if each]
@@ -191,7 +194,7 @@ class Reader:
         return Slot([*options.values()], notes)
 
     def _gather(self, schemas: list[Any]) -> tuple[list[Json], Unions, Json]:
-        """Follow `$ref` and `allOf`: the parts that constrain, the unions to choose from, and the notes."""
+        """Follow `$ref` and `allOf`, and return the constraining parts, the unions and the annotations."""
         parts: list[Json] = []
         unions: Unions = []
         notes: Json = {}
@@ -215,7 +218,7 @@ class Reader:
     def _choices(
         self, parts: list[Json], unions: Unions, notes: Json, made: list[int]
     ) -> Iterator[tuple[list[Json], Json] | None]:
-        """Each way to take one branch of every union, and None for each dead end, so that those count too."""
+        """Yield each way to take one branch of every union. A dead end yields None, so it is counted too."""
         unions = [each for each in unions if id(each) not in made]  # A branch may name its base's union.
         if not all(unions):
             yield None
@@ -256,7 +259,7 @@ def _hashable(value: Any) -> Any:
 
 
 def _kinds(parts: list[Json]) -> list[str | None]:
-    """The types that all the parts allow, or else the one that their keywords imply. None is any."""
+    """Return the types that all parts allow, or else the one that their keywords imply. None means any."""
     stated = [each if isinstance(each, list) else [each] for each in (part.get("type") for part in parts)]
     stated = [known for each in stated if (known := [kind for kind in each if kind in _TYPE_NAMES])]
     if (values := _enum(parts)) is not None:

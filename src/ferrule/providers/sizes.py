@@ -1,4 +1,4 @@
-"""How much of a provider's allowance a strict schema uses."""
+"""This module measures a strict schema against a provider's size limits."""
 
 from collections import Counter
 
@@ -10,14 +10,14 @@ MAX_LEVELS = 10
 
 
 def measure(schema: Json) -> Counter[str]:
-    """Counts, by the names that limits use. A definition counts at each use. Raises `NotStrict`."""
+    """Return a schema's counts by limit name. A definition counts at each use. Raises `NotStrict`."""
     known: dict[str, tuple[Counter[str], int]] = {}
 
     def visit(node: Json, above: int) -> tuple[Counter[str], int]:
-        """The counts, and the levels of objects and lists, from a node down."""
+        """Return the counts for a node and its contents, and its depth in objects and lists."""
         if name := definition_name(node.get("$ref", "")):
             if name not in known:
-                known[name] = Counter(characters=len(name)), 0  # What a loop finds when it comes back.
+                known[name] = Counter(characters=len(name)), 0  # This entry ends a reference cycle.
                 known[name] = visit(schema["$defs"][name], above)
             return known[name]
         counts, own = _own_counts(node), int(node.get("type") in ("object", "array"))
@@ -47,7 +47,7 @@ def _own_counts(node: Json) -> Counter[str]:
             "enum values": len(values),
             "characters": enum_characters + sum(map(len, properties)),
             "characters in long enums": enum_characters * (len(values) > 250),
-            # OpenAI refuses these in the literals of a strict schema.
+            # OpenAI refuses these characters in the literals of a strict schema.
             "quotes or line breaks in names": sum(
                 not {'"', "\n"}.isdisjoint(str(each)) for each in (*properties, *values)
             ),

@@ -1,4 +1,4 @@
-"""A typed question to the user, as one of MCP's forms."""
+"""This module turns a typed question to the user into an MCP elicitation form."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _FORMATS = ("email", "uri", "date", "date-time")
 
 
 class Form:
-    """The form that asks for a type or a JSON Schema. A single value goes in a field named `value`."""
+    """A Form asks for a value of a type or a JSON Schema. A single value goes in a field named `value`."""
 
     def __init__(self, answer: Any) -> None:
         definitions: Json = {}
@@ -43,7 +43,7 @@ class Form:
 
 
 def _field(name: str, schema: Json, definitions: Json) -> Json:
-    """A field in the few flat shapes that hosts can draw: no references, and no null."""
+    """Return a field's schema in a flat form that hosts can display, without references or null."""
     field = {key: value for key, value in schema.items() if value is not None}
     if "$ref" in field:
         return _field(name, with_definition(field, definitions), definitions)

@@ -1,7 +1,7 @@
-"""The best notes for a query, in a time that does not grow with the number of notes.
+"""This module finds the best notes for a query, in a time that does not grow with the number of notes.
 
-The database's own ranking scores every note that has a common word. Here each word names only its newest
-notes, as do all the words together, and the most promising of those are then scored in full with BM25.
+The database's own ranking scores every note that has a common word. Here the candidates are only the newest
+notes that have each word, and the newest that have all the words. BM25 scores the most promising of them.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Compiling schemas, whole or one level at a time."""
+"""This module compiles a schema into a validator, either whole or one level at a time."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ from ferrule.core.data import Json, as_sequence
 from ferrule.core.schema.patterns import map_patterns, with_any_letters
 from ferrule.core.schema.refs import has_reference
 
-# The walk in repair.py follows these itself.
+# The walk in repair.py follows these keywords itself.
 _DESCENDING = (
     *("$ref", "allOf", "anyOf", "oneOf", "if", "then", "else", "dependentSchemas"),
     *("properties", "patternProperties", "additionalProperties", "propertyNames"),
     *("items", "prefixItems", "additionalItems"),
 )
-# These mean nothing in a part of a schema that stands alone.
+# These keywords have no meaning once a subschema is taken out of its schema.
 _CONTEXTUAL = (
     *("$id", "$defs", "definitions", "$dynamicRef", "$recursiveRef"),
     *("unevaluatedProperties", "unevaluatedItems"),
@@ -23,7 +23,7 @@ def compile_schema(schema: Json) -> Any:
     """Return jsonschema-rs's validator for a schema. Raises `ValueError` or its `ReferencingError`."""
     import jsonschema_rs
 
-    # A format is a hint in JSON Schema, and drafts disagree; conversion checks the real type.
+    # JSON Schema's drafts disagree on whether `format` is checked. Conversion to Python types checks it.
     return jsonschema_rs.validator_for(
         map_patterns(with_any_letters, schema), offline=True, validate_formats=False, mask="the value"
     )

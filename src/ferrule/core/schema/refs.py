@@ -1,4 +1,4 @@
-"""Following `$ref` within a JSON Schema."""
+"""This module reads, writes and follows `$ref` within one JSON Schema."""
 
 import re
 from collections.abc import Iterable
@@ -53,7 +53,7 @@ def has_reference(node: Any) -> bool:
 
 
 def has_recursive_union(schema: Json) -> bool:
-    """Return whether a schema has a union and definitions that refer to each other in a circle."""
+    """Return whether a schema has a union and definitions that refer to each other in a cycle."""
     whole = to_text(schema)
     if '"anyOf"' not in whole and '"oneOf"' not in whole:
         return False

@@ -1,8 +1,8 @@
-"""Finding the faults in data that fails its schema, and mending those that leave one reading.
+"""This module finds the problems in data that fails its schema, and repairs those that are unambiguous.
 
-jsonschema-rs says quickly whether data is valid. Its list of errors is another matter: it tries every
-branch of every union at every level, and builds them all at once. This walk visits each value once for
-each subschema, and stops after a few problems, so its cost stays in step with the data.
+jsonschema-rs says quickly whether data is valid. Its list of errors is slow, because it tries every
+branch of every union at every level, and builds all errors at once. This walk visits each value once for
+each subschema, and stops after a few problems, so its cost is linear in the size of the data.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,19 +25,22 @@ from ferrule.core.schema.problems import (
 from ferrule.core.schema.refs import referred
 
 Repair = Literal["types", "unknown_keys", "none"]
-"""What to mend. `types` reads JSON that was sent as text, spells an integer that was sent for a string,
-and drops a null or an empty string that stands for an omitted property.
-`unknown_keys` drops the keys that a closed object does not declare."""
+"""A Repair says which problems to repair.
+
+`types` parses JSON that was sent as text, converts an integer that was sent for a string, and drops a null
+or an empty string that stands for an omitted property.
+`unknown_keys` drops the keys that a closed object does not declare.
+"""
 
 
 class Reading(Struct):
-    """A Reading is a value as one subschema takes it."""
+    """A Reading is the result of checking a value against one subschema, with any repairs applied."""
 
     value: Any
     repairs: int = 0
     problems: list[Problem] = []
     wanted_types: list[str] = []
-    """The subschema's types, if the value is of none of them."""
+    """This field lists the subschema's types if the value has none of them."""
 
 
 class Walk:
@@ -97,7 +100,7 @@ class Walk:
             member = Reading(value)
             for subschema in subschemas or [additional]:
                 _merge(member, self.read(subschema, member.value))
-            # In a map such a value is an entry, and dropping it would lose data.
+            # Only a declared property is dropped. In a map, a null or an empty string is data.
             if self._repair == "types" and key in properties and _is_omitted(value, member):
                 reading.repairs += 1
                 continue
@@ -121,7 +124,7 @@ class Walk:
             reading.value = mended
 
     def _apply_subschemas(self, schema: Json, reading: Reading) -> None:
-        """Apply the subschemas that look at the same value."""
+        """Apply the subschemas that constrain the value itself, such as `$ref`, `allOf` and `if`."""
         if isinstance(schema.get("$ref"), str):
             _merge(reading, self._read_reference(schema["$ref"], reading.value))
         for part in schema.get("allOf", ()):
@@ -137,10 +140,10 @@ class Walk:
                 _merge(reading, self.read(part, reading.value))
 
     def _read_reference(self, reference: str, value: Any) -> Reading:
-        """Every recursion passes through a reference, so remembering these keeps the walk linear."""
+        """Read a value against a `$ref`. All recursion passes here, so the cache keeps the walk linear."""
         key = reference, id(value)
         if key not in self._seen:
-            # The value is kept so that its id stays its own. The first entry ends a circle of references.
+            # Keeping the value stops its id from being reused. The first entry ends a reference cycle.
             self._seen[key] = value, Reading(value)
             self._seen[key] = value, self.read(referred(self._root, reference), value)
         return self._seen[key][1]
@@ -159,7 +162,7 @@ class Walk:
             return min(fitting, key=lambda reading: reading.repairs)
         if all(reading.value == fitting[0].value for reading in fitting[1:]):
             return fitting[0]
-        return self._strict._read_union(branches, value, must_fit_one)  # It has two readings, so refuse it.
+        return self._strict._read_union(branches, value, must_fit_one)  # An ambiguous repair is refused.
 
 
 def _closest(readings: Iterable[Reading], value: Any) -> Reading:
@@ -185,14 +188,14 @@ def _add_member(reading: Reading, step: str | int, member: Reading) -> None:
 
 
 def _is_omitted(value: Any, reading: Reading) -> bool:
-    """Models send null for what they leave out, and an empty string even where no string is wanted."""
+    """Return whether a value stands for an omitted property. Models send null or an empty string for one."""
     if value is None:
         return bool(reading.problems)
     return value == "" and bool(reading.wanted_types)
 
 
 def _spell_integer(number: int, keywords: LocalKeywords) -> Reading:
-    """An integer has one spelling. A float has not: 1.10 would become "1.1"."""
+    """Convert an integer to a string if one is wanted. Floats are not converted: 1.10 would become "1.1"."""
     is_string_wanted = "string" in keywords.types and not keywords.has_type(number)
     if is_string_wanted or str(number) in keywords.choices:
         return Reading(str(number), repairs=1)

@@ -1,4 +1,4 @@
-"""A Python type as a JSON Schema, and the way from valid JSON back to that type."""
+"""This module describes a Python type as a JSON Schema, and converts between that type and JSON data."""
 
 import datetime
 import sys
@@ -26,16 +26,16 @@ from ferrule.core.schema.annotations import (
 from ferrule.core.schema.refs import definition_name, has_recursive_union, reference_to, with_definition
 
 Convert = Callable[[Any], Any]
-"""Raises `ValueError` for data that fits the schema and not the type, such as a 13th month."""
+"""A Convert raises `ValueError` for data that fits the schema but not the type, such as a 13th month."""
 
 _FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time"}
 _BASE64: Any = {"val_json_bytes": "base64", "ser_json_bytes": "base64"}
 
 
 def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tuple[Json, Convert]:
-    """The schema of a type, and its converter: from JSON data, or for `output`, to it.
+    """Return a type's schema and its converter, which reads JSON data or, with `output`, writes it.
 
-    Its named parts are added to `definitions`, the `$defs`.
+    The type's named parts are added to `definitions`, which becomes the schema's `$defs`.
     """
     try:
         hash(annotation)
@@ -45,7 +45,7 @@ def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tup
         shared, convert = _remembered(annotation, repr(annotation), output)
         schema, named = to_data(shared)
     if any(definitions.get(name, each) != each for name, each in named.items()):
-        # Two classes of one name.
+        # Two classes have the same name, so this type's definitions get a suffix.
         schema, named, convert = _generate(annotation, str(len(definitions)), output)
     definitions.update(named)
     return schema, convert
@@ -53,13 +53,13 @@ def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tup
 
 @lru_cache(maxsize=1024)
 def _remembered(annotation: Any, spelling: str, output: bool) -> tuple[list[Json], Convert]:
-    """Most tools share most of their types. The spelling tells apart equal unions in another order."""
+    """Cache a type's schema, since tools share types. `spelling` tells `A | B` from the equal `B | A`."""
     schema, named, convert = _generate(annotation, "", output)
     return [schema, named], convert
 
 
 def inline_root(schema: Json, definitions: Json) -> Json:
-    """A schema that stands alone, with a type at its root as MCP requires."""
+    """Return a self-contained schema with a type at its root, as MCP requires."""
     if "$ref" in schema:
         reference = schema["$ref"]
         name = definition_name(reference)
@@ -142,7 +142,7 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
 
     def dump(value: Any) -> Any:
         value = [*value] if isinstance(value, Iterator) else value
-        # A row in a model's place would miss its defaults and serializers, such as SecretStr's.
+        # A dict or ORM row must become the model first, to get its defaults and serializers (SecretStr's).
         if models and not all(isinstance(each, models) for each in as_sequence(value)):
             try:
                 value = adapter.validate_python(value, from_attributes=True, by_name=True)
@@ -164,7 +164,7 @@ def _first_fault(error: Any) -> tuple[str, str]:
 
 
 def _chooses_its_keys(node: Any) -> bool:
-    """Whether a serializer in pydantic's core schema may add keys to a model, as `SerializeAsAny` does."""
+    """Return whether a pydantic serializer may add keys to a model, as `SerializeAsAny` does."""
     if isinstance(node, list | tuple):
         return any(map(_chooses_its_keys, node))
     if not isinstance(node, dict):
@@ -174,7 +174,7 @@ def _chooses_its_keys(node: Any) -> bool:
 
 
 def _close(schema: Json) -> None:
-    """So that a misspelt argument is an error, and a result is cut to its fields."""
+    """Forbid undeclared properties, so that a misspelt argument is an error and a result has no extras."""
     for each in (schema, *schema.get("$defs", {}).values()):
         if "properties" in each:
             each.setdefault("additionalProperties", False)

@@ -1,4 +1,4 @@
-"""A tool's schemas as a short Python signature, and any part of them in more detail."""
+"""This module writes a tool's schemas as a short Python signature, and any part of them in more detail."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -11,14 +11,14 @@ from ferrule.core.schema.refs import referred
 from ferrule.ext.code.functions import Function
 
 MAX_PARAMETERS, MAX_RETURN_TYPE, MAX_SUMMARY = 600, 300, 250
-"""The characters in each part of a signature."""
+"""These constants limit the characters in each part of a signature."""
 MAX_DESCRIPTION, MAX_FIELD_TYPE, MAX_FIELD_DESCRIPTION = 3000, 200, 400
-"""The characters in each part of the details."""
+"""These constants limit the characters in each part of the details."""
 PAGE = 8000
 MAX_CHOICES, MAX_VARIANTS = 4, 100
-"""The alternatives of a union that are written with their fields, and that are looked at."""
+"""A union of over MAX_CHOICES alternatives is written without fields. At most MAX_VARIANTS are read."""
 _DETAILS = ((3, 12), (2, 12), (2, 6), (1, 12), (1, 6), (1, 3), (0, 0))
-"""How deep and how wide a type is written, from the fullest form to the shortest."""
+"""Each pair is a depth and a width at which to write a type, from the fullest form to the shortest."""
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _CONSTRAINTS = ("default", "format", "pattern", "minimum", "maximum", "maxLength", "minItems", "maxItems")
 
@@ -125,7 +125,7 @@ class _Types:
             return f"Literal[{_listing(map(repr, choices), width)}]"
         if kind == "array" or "items" in schema:
             items = self.text(schema.get("items"), depth - 1, width) if depth else "Any"
-            if items == "dict" and depth == 1:  # A list of records is more use with their fields.
+            if items == "dict" and depth == 1:  # A list of records is more useful with its fields.
                 items = self.text(schema["items"], depth, width)
             return "list" if items == "Any" else f"list[{items}]"
         if kind == "object" or schema["properties"]:

@@ -1,4 +1,4 @@
-"""A tool's input schema as the fields of a form, and a filled form as its arguments."""
+"""This module turns a tool's input schema into form fields, and a filled form into arguments."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -14,7 +14,7 @@ Widget = Literal["text", "number", "choice", "json"]
 
 
 class Field(Struct):
-    """A Field is one property of the schema. One that is left empty is left out of the call."""
+    """A Field is one property of the schema. An empty one is omitted, unless it is required text."""
 
     name: str
     description: str
@@ -22,7 +22,7 @@ class Field(Struct):
     widget: Widget
     default: str
     choices: list[str]
-    """The JSON text of each value that a `choice` offers."""
+    """This list holds the JSON text of each value that a `choice` widget offers."""
 
 
 def fields_of(schema: Json) -> list[Field]:
@@ -62,7 +62,7 @@ def arguments_from(fields: list[Field], typed: Mapping[str, str]) -> Json:
 
 
 def _simplified(subschema: Json, root: Json) -> Json:
-    """Look through a reference, and through the null of an optional property."""
+    """Return a subschema merged with its only non-null `anyOf` branch and with the target of its `$ref`."""
     branches = [branch for branch in subschema.get("anyOf", ()) if as_table(branch).get("type") != "null"]
     if len(branches) == 1:
         subschema = as_table(branches[0]) | subschema

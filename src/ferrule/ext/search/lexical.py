@@ -1,4 +1,4 @@
-"""BM25 over what a tool says of itself."""
+"""Lexical search ranks tools with BM25 over their names, descriptions and parameters."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

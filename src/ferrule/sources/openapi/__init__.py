@@ -1,4 +1,4 @@
-"""The operations of an OpenAPI or Swagger file, as a skill."""
+"""This package turns the operations of an OpenAPI or Swagger file into a skill."""
 
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -48,7 +48,7 @@ def openapi(
     root: str | Path = ".",
     lifespan: bool = True,
 ) -> Skill:
-    """A skill with a tool for each operation. What cannot be imported is named in its `problems`.
+    """Return a skill with a tool for each operation. Its `problems` name what could not be imported.
 
     Args:
         spec: A file or URL, or a FastAPI app, which is then called in this process.
@@ -120,7 +120,7 @@ def _is_base_url(text: str) -> bool:
 
 def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **options: Any) -> Tool:
     method = entry.method
-    # A retry needs time to be answered in, and the last response says more than a timeout does.
+    # Retries stop before the deadline, because the last response says more than a timeout would.
     retry_within = 0.8 * (options["timeout"] or 60) if method in IDEMPOTENT else 0
 
     async def call(arguments: Json, ctx: Context) -> Result:
@@ -159,7 +159,7 @@ def _tool(entry: Entry, operation: Operation, routes: Routes, server: str, **opt
 
 
 class _Connections:
-    """Listing tools should not pay for importing an HTTP client."""
+    """_Connections creates the HTTP client on first use, so that listing tools does not import it."""
 
     def __init__(self, credentials: Credentials, app: Asgi | None) -> None:
         self._credentials = credentials

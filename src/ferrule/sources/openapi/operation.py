@@ -1,4 +1,4 @@
-"""One operation: the schema of its arguments, and the request that they stand for."""
+"""This module builds the argument schema and the HTTP requests of one OpenAPI operation."""
 
 import re
 from collections.abc import Mapping
@@ -36,13 +36,13 @@ class Parameter(Struct, frozen=True):
 
 class Request(Struct):
     target: str
-    """The path and query, to follow the server's URL."""
+    """The target is the path and query, which are appended to the server's URL."""
     headers: dict[str, str]
     content: bytes | None
 
 
 class Operation:
-    """Raises `Unusable`."""
+    """An Operation turns a tool's arguments into an HTTP request. Its constructor may raise `Unusable`."""
 
     def __init__(
         self, path: str, item: Json, node: Json, schemas: Schemas, auth: Auth, headers: Mapping[str, str]
@@ -53,14 +53,14 @@ class Operation:
         self.security = auth.choices(node)
         self._parameters: dict[str, Parameter] = {}
         self._fields: dict[str, str] = {}
-        """The body's fields by argument. Without them, one argument is the whole body."""
+        """This table maps arguments to the body's fields. If it is empty, one argument is the whole body."""
         self._whole_body = ""
         self._properties: Json = {}
         self._required: list[str] = []
         declared = []
         for each in self._declared(item, node):
             if (schemes := auth.stands_for(each, self.security)) is not None:
-                # It goes with whichever other credentials the operation takes, or else alone.
+                # This parameter is a credential. It is sent with the operation's other credentials, or alone.
                 given = [scheme for scheme in schemes if scheme.is_given][:1]
                 self.security = [given + old for old in self.security] + [[new] for new in schemes]
             elif each["in"] != "header" or each["name"].lower() not in {*_CLIENT_HEADERS, *self._headers}:
@@ -81,7 +81,7 @@ class Operation:
         self._node = node
 
     def _declared(self, item: Json, node: Json) -> list[Json]:
-        """An operation's parameters override its path's, and the path template has the last word."""
+        """Return the parameters. An operation's override its path's, and the path template overrides both."""
         found: dict[tuple[str, str], Json] = {}
         for raw in listing(item.get("parameters")) + listing(node.get("parameters")):
             each = self._spec.follow(raw)
@@ -121,7 +121,7 @@ class Operation:
         self._parameters[argument] = Parameter(place, name, style)
 
     def _add_body(self, body: Body) -> dict[str, list[str]]:
-        """Returns what each field requires, where the body as a whole may be left out."""
+        """Add the body's arguments. For an optional body, return the fields that each field requires."""
         fields, required = body.fields()
         if not fields:
             schema = {key: each for key, each in body.schema.items() if key != "readOnly"}
@@ -134,7 +134,7 @@ class Operation:
         needed = [argument for argument, name in self._fields.items() if name in required]
         if body.required or not needed:
             return {}
-        # Any field brings in the first required one, and that the rest. Listing all for each is quadratic.
+        # Each field requires the first required one, which requires the rest. Full lists would be quadratic.
         first, *rest = needed
         together = {argument: [first] for argument in self._fields if argument != first}
         return together | {first: rest} if rest else together
@@ -215,7 +215,7 @@ class Operation:
 
 
 def _path_value(argument: str, parameter: Parameter, value: Any) -> str:
-    """Some servers decode a path before they route it, so escaping alone does not make `..` harmless."""
+    """Return an escaped path parameter. `..` is refused, since some servers decode a path before routing."""
     safe = "/" if parameter.style.reserved else ""
     text = parameter.style.text(parameter.name, value, lambda text: quote(text, safe=safe))
     if not text or {".", ".."} & set(re.split(r"[/\\]", unquote(text))):

@@ -1,4 +1,4 @@
-"""The schemas of every OpenAPI version, with their common mistakes, as compact JSON Schema 2020-12."""
+"""This module converts the schemas of any OpenAPI version to JSON Schema 2020-12, fixing common mistakes."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ _BESIDE_REF = ("$ref", "description", "default", "nullable", "x-nullable")
 
 
 class Schemas:
-    """Converts each definition once, however many tools use it."""
+    """Schemas converts each definition of one OpenAPI file once, however many tools use it."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -34,7 +34,7 @@ class Schemas:
         self._converted: dict[str, tuple[Json, set[str]]] = {}
 
     def standalone(self, raw: Json) -> Json:
-        """A converted schema with the definitions that it uses, and no others."""
+        """Return a converted schema with only the definitions that it uses."""
         pending: set[str] = set()
         schema, definitions = self._convert(raw, pending), {}
         while pending:
@@ -47,7 +47,7 @@ class Schemas:
         return schema | {"$defs": dict(sorted(definitions.items()))} if definitions else schema
 
     def merged(self, raw: Any) -> Json:
-        """One raw schema in place of a `$ref` or an `allOf`."""
+        """Return an unconverted schema with its `$ref` and `allOf` parts merged into it."""
         parts: dict[int, Json] = {}
         self._gather(raw, parts, set())
         if len(parts) == 1:
@@ -55,7 +55,7 @@ class Schemas:
         whole: Json = {}
         for part in parts.values():
             for key, value in part.items():
-                # A parent that lists its children says nothing more about one of them.
+                # A parent's union of its children adds no constraint to one of those children.
                 if key in ("$ref", "allOf") or (key in UNIONS and self._lists_any(value, parts)):
                     continue
                 if key == "properties":
@@ -115,14 +115,14 @@ class Schemas:
         return any(id(self.spec.target(ref)) in parts for ref in refs if isinstance(ref, str))
 
     def _in_force(self, raw: Json) -> Json:
-        """Before 3.1, constraints beside a `$ref` are ignored."""
+        """Return the keywords that apply. Before OpenAPI 3.1, constraints beside a `$ref` are ignored."""
         if "$ref" in raw and self.spec.version < "3.1":
             return {key: raw[key] for key in _BESIDE_REF if key in raw}
         return raw
 
     def is_read_only(self, raw: Any) -> bool:
         node = self.spec.follow(raw)
-        if len(parts := listing(node.get("allOf"))) == 1:  # How 3.0 puts a note beside a `$ref`.
+        if len(parts := listing(node.get("allOf"))) == 1:  # OpenAPI 3.0 annotates a `$ref` this way.
             node = self.spec.follow(parts[0]) | node
         return node.get("readOnly") is True
 
@@ -131,7 +131,7 @@ class Schemas:
             return {"not": {}} if raw is False else {}
         node = self._in_force(raw)
         if "allOf" in node and self._extends_closed_part(node):
-            # A definition is merged. It is known by its text, since merging makes such nodes anew.
+            # The node becomes a definition, which is merged. Its text is the key, as merging copies nodes.
             node = self._extensions.setdefault(to_text(node), node)
             uses.add(name := self._name(node, "merged"))
             return {"$ref": reference_to(name)}
@@ -166,7 +166,7 @@ class Schemas:
     def _add_properties(self, node: Json, schema: Json, uses: set[str]) -> None:
         required = dict.fromkeys(required_names(node))
         for name, child in as_table(node.get("properties")).items():
-            if self.is_read_only(child):  # Only the server sends these.
+            if self.is_read_only(child):  # Only the server sends read-only properties.
                 required.pop(name, None)
             else:
                 schema.setdefault("properties", {})[str(name)] = self._convert(child, uses)
@@ -174,7 +174,7 @@ class Schemas:
             schema["required"] = [*required]
 
     def _unrequire_read_only(self, node: Json, schema: Json) -> None:
-        """One part of an `allOf` may require a property that another part marks as the server's."""
+        """Stop requiring a property in one part of an `allOf` if another part declares it read-only."""
         if parts := [each for each in (schema, *schema.get("allOf", ())) if "required" in each]:
             properties = as_table(self.merged(node).get("properties"))
             for part in parts:
@@ -182,7 +182,7 @@ class Schemas:
                 part["required"] = [name for name in names if not self.is_read_only(properties.get(name))]
 
     def _extends_closed_part(self, node: Json) -> bool:
-        """Taken literally, a closed part of an `allOf` would refuse the properties of the others."""
+        """Return whether a closed part of an `allOf` would refuse the properties of another part."""
         parts: dict[int, Json] = {}
         self._gather(node, parts, set())
         closed = {key for key, part in parts.items() if part.get("additionalProperties") is False}
@@ -199,7 +199,7 @@ class Schemas:
 
 
 def required_names(node: Json) -> list[str]:
-    """Many files put `required: true` on the property, as a parameter has it."""
+    """Return the names of required properties. Many files put `required: true` on the property itself."""
     listed = [name for name in listing(node.get("required")) if isinstance(name, str)]
     properties = as_table(node.get("properties")).items()
     return listed + [name for name, each in properties if as_table(each).get("required") is True]
@@ -220,7 +220,7 @@ def _extended(inherited: Json, own: Json) -> Json:
 
 
 def _plain_keywords(node: Json) -> Json:
-    """The keywords that hold no schema, where their values make sense."""
+    """Return the keywords that hold no subschema and have usable values."""
     schema: Json = {}
     for key, value in node.items():
         wants_number = key in _NUMBERS or (key == "default" and node.get("type") in ("integer", "number"))
@@ -254,12 +254,12 @@ def _plain_keywords(node: Json) -> Json:
 
 
 def _is_pattern(pattern: str) -> bool:
-    """One in another dialect, or between slashes, would only mislead the model."""
+    """Return whether a pattern is usable. One in another dialect, or between slashes, misleads the model."""
     return compiles(pattern) and not re.fullmatch(r"/\^.*|/.*\$/[a-z]*", pattern)
 
 
 def _mend_enum(schema: Json) -> None:
-    """Options that contradict the type would leave no valid value."""
+    """Reconcile an `enum` with a type that contradicts it, since otherwise no value would be valid."""
     kind, options = schema.get("type"), schema["enum"]
     if kind == "string":
         schema["enum"] = [each if each is None else to_text(each) for each in options]

@@ -1,4 +1,4 @@
-"""An OpenAPI description, and the places that its `$ref`s lead to."""
+"""This module loads an OpenAPI description and follows its `$ref`s, including those to other files."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ MAX_BYTES = 100_000_000
 
 
 class Unusable(Exception):
-    """Why an operation cannot become a tool."""
+    """Unusable says why an operation cannot become a tool."""
 
 
 def is_url(text: str) -> bool:
@@ -52,7 +52,7 @@ class Spec:
             self._files[urljoin(self.uri, own_uri)] = self.root
 
     def follow(self, node: Any) -> Json:
-        """The object at the end of any `$ref`s. What stands beside a `$ref` overrides its target."""
+        """Return the object at the end of a chain of `$ref`s. Keys beside a `$ref` override its target."""
         found, seen = as_table(node), set()
         while isinstance(ref := found.get("$ref"), str):
             if ref in seen:
@@ -81,7 +81,7 @@ class Spec:
         return self._files[uri]
 
     def _read_beside(self, uri: str) -> Any:
-        """Someone else wrote the description, so it may not make Ferrule read whatever it likes."""
+        """Read a file that a `$ref` names. The description is untrusted, so only nearby files are allowed."""
         from urllib.request import url2pathname
 
         from ferrule.workspace.sensitive import looks_secret
@@ -146,6 +146,7 @@ def _anchored(document: Any, uri: str) -> Any:
                 node["$ref"] = urljoin(uri, node["$ref"])
             mapping = as_table(as_table(as_table(node).get("discriminator")).get("mapping"))
             for tag, target in mapping.items():
-                if isinstance(target, str) and re.search(r"[#/]|\.(json|ya?ml)$", target):  # Not a bare name.
+                # A bare schema name is not a reference, so it stays as it is.
+                if isinstance(target, str) and re.search(r"[#/]|\.(json|ya?ml)$", target):
                     mapping[tag] = urljoin(uri, target)
     return document

@@ -1,4 +1,4 @@
-"""The subtypes of a schema that has a discriminator. They name their parent, which does not name them."""
+"""This module finds the subtypes of a schema that has a discriminator. The parent need not list them."""
 
 from functools import cached_property
 from typing import Any
@@ -12,11 +12,11 @@ from ferrule.sources.openapi.spec import Spec, Unusable, listing
 class Subtype(Struct):
     schema: Json
     tags: list[str]
-    """The values of the discriminator that select it."""
+    """These values of the discriminator select the subtype."""
 
 
 def property_name(discriminator: Any) -> str:
-    """Swagger 2.0's discriminator is just the name."""
+    """Return the name of a discriminator's property. In Swagger 2.0, the discriminator is that name."""
     return str(discriminator.get("propertyName") if isinstance(discriminator, dict) else discriminator)
 
 
@@ -28,7 +28,7 @@ class Subtypes:
         self._named_ids = set(map(id, self._named.values()))
 
     def of(self, raw: Json, discriminator: Any) -> list[Subtype]:
-        """Return the schemas that can stand in for one, whose discriminator is its own or a parent's."""
+        """Return the subtypes of a schema. The discriminator is the schema's own or is inherited."""
         parent = self._without_wrappers(raw)
         mapped: dict[int, Subtype] = {}
         for tag, target in as_table(as_table(discriminator).get("mapping")).items():
@@ -67,7 +67,7 @@ class Subtypes:
 
     @cached_property
     def _children(self) -> dict[int, list[tuple[str, Json]]]:
-        """The named schemas, by the id of each schema that they extend."""
+        """Return the named schemas, keyed by the id of each schema that they extend."""
         children: dict[int, list[tuple[str, Json]]] = {}
         for name, schema in self._named.items():
             if isinstance(ref := as_table(schema).get("$ref"), str):

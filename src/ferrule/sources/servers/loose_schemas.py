@@ -1,4 +1,4 @@
-"""Checking arguments no more strictly than the server that wrote the schema would."""
+"""This module checks arguments no more strictly than the server that wrote the schema would."""
 
 from contextlib import suppress
 from copy import deepcopy
@@ -37,7 +37,7 @@ def loose_validator(schema: Json) -> Validator:
 
 
 def _loosen(node: Any, root: Json) -> None:
-    """Let a field that has a default be left out, and forget references that lead nowhere."""
+    """Let a field that has a default be left out, and remove references that have no target."""
     if isinstance(node, list):
         for branch in node:
             _loosen(branch, root)
@@ -51,7 +51,7 @@ def _loosen(node: Any, root: Json) -> None:
         defaulted = [name for name, field in fields if "default" in as_table(field)]
         node["required"] = [name for name in node["required"] if name not in defaulted]
     if "oneOf" in node and "anyOf" not in node:
-        node["anyOf"] = node.pop("oneOf")  # Branches that are looser than they were may come to overlap.
+        node["anyOf"] = node.pop("oneOf")  # Loosened branches may overlap, which `oneOf` would refuse.
     for keyword in _SCHEMAS:
         _loosen(node.get(keyword), root)
     for keyword in _SCHEMAS_BY_NAME:
