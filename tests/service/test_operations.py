@@ -78,6 +78,14 @@ def test_ready_follows_a_skills_check_and_names_sources_only_to_a_caller(configu
         assert states()["local"] == "unready"
 
 
+def test_the_operator_routes_name_nothing_that_is_hidden_from_the_caller(configure):
+    with serving(configure(), "--deny", "nap by bo") as server:
+        Conversation(server.url, token="first-token").call("nap")
+        for token, is_shown in [("first-token", True), ("bos-token", False)]:
+            assert ('"nap"' in get(server, "/metrics", token).text) == is_shown
+            assert ("local" in get(server, "/ready", token).json()["sources"]) == is_shown
+
+
 def test_ready_follows_the_database(configure):
     with postgres() as database, serving(configure(), "--state", database.url) as server:
         assert get(server, "/ready").status_code == 200

@@ -55,7 +55,8 @@ class Readiness:
                 return {"state": "unready", "error": problem}
         if skill.upstream:
             status = skill.upstream.status()
-            return {"state": status.state, "error": status.error, "instances": status.instances}
+            # Its error is left to the log and the console, since it may hold what a caller has sent.
+            return {"state": status.state, "instances": status.instances}
         if skill.failure:
             return {"state": "failed", "error": mask(skill.failure)}
         return {"state": "running"}

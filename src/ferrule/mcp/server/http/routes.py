@@ -1,8 +1,10 @@
 """The routes beside the MCP endpoint, for whoever runs the server."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ferrule.core.data import digest
 from ferrule.core.errors import SetupError
@@ -53,8 +55,11 @@ class OperatorRoutes:
 
     async def _report_readiness(self, exchange: Exchange) -> None:
         report = await self._readiness.report()
-        if await self._caller_of(exchange) is None:
+        caller = await self._caller_of(exchange)
+        if caller is None:
             report = {"status": report["status"]}
+        else:
+            report = report | {"sources": _without(report["sources"], self._hidden_sources(caller))}
         await exchange.respond(503 if report["status"] == "unready" else 200, report)
 
     async def _name_caller(self, exchange: Exchange) -> None:
@@ -64,11 +69,11 @@ class OperatorRoutes:
         await exchange.respond(200, headers=[(b"ferrule-caller", key.encode())])
 
     async def _give_metrics(self, path: str, exchange: Exchange) -> None:
-        await self._admit(exchange)
+        counts = self._counts_for(await self._admit(exchange))
         if path == _OWN_COUNTS:
-            await exchange.respond(200, msgspec.to_builtins(self._count()))
+            await exchange.respond(200, msgspec.to_builtins(counts))
             return
-        processes = [self._count()]
+        processes = [counts]
         if self._siblings:
             bodies = await self._siblings.ask_all(_OWN_COUNTS, exchange)
             processes += [msgspec.json.decode(body, type=Counts) for body in bodies]
@@ -80,8 +85,29 @@ class OperatorRoutes:
         await exchange.transmit({"type": "http.response.start", "status": 200, "headers": headers})
         await exchange.transmit({"type": "http.response.body", "body": text})
 
+    def _counts_for(self, caller: Caller) -> Counts:
+        counts = self._count()
+        tools = _without(counts.tools, self._hidden_tools(caller))
+        return replace(
+            counts, tools=tools, sources_up=_without(counts.sources_up, self._hidden_sources(caller))
+        )
+
+    def _hidden_tools(self, caller: Caller) -> set[str]:
+        catalog = self._server.runtime.catalog
+        return {name for name, entry in catalog.tools.items() if not catalog.offers(entry.item, caller)}
+
+    def _hidden_sources(self, caller: Caller) -> set[str]:
+        """Return the names of the skills whose every tool the rules hide from a caller."""
+        hidden = self._hidden_tools(caller)
+        skills = self._server.runtime.skills.values()
+        return {skill.name for skill in skills if skill.tools and skill.tools.keys() <= hidden}
+
     async def _caller_of(self, exchange: Exchange) -> Caller | None:
         try:
             return await self._admit(exchange)
         except HttpError:
             return None
+
+
+def _without(table: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in names}
