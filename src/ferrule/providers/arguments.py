@@ -15,7 +15,7 @@ LOOKAHEAD = 3
 def restore(schema: Json, dialect: Dialect, arguments: Json) -> Any:
     """Give keys their own names, and drop the nulls that stand for nothing. The runtime judges the rest."""
     own_keys = schema.get("properties", ())
-    if all(key in own_keys and isinstance(value, str | int | float) for key, value in arguments.items()):
+    if all(key in own_keys and _is_plain(value) for key, value in arguments.items()):
         return arguments  # Most calls have nothing to restore, and reading the schema costs more than a call.
     return _Restorer(dialect).value(Reader(schema).root(), arguments)
 
@@ -42,7 +42,7 @@ class _Restorer:
     def _fill(self, slot: Slot | None, value: Any) -> Any:
         if slot is None:
             return value
-        if isinstance(value, str) and value[:1] in ("{", "[") and not slot.takes("string"):
+        if _may_be_json_text(value) and not slot.takes("string"):
             # The runtime would repair this too, but by then its keys could not be renamed.
             with suppress(msgspec.DecodeError, RecursionError):
                 parsed = msgspec.json.decode(value)
@@ -81,6 +81,14 @@ class _Restorer:
             options = slot.options if slot else ()
             count += min((self._misfits(option.shape, each, depth - 1) for option in options), default=0)
         return count
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str | int | float) and not _may_be_json_text(value)
+
+
+def _may_be_json_text(value: Any) -> bool:
+    return isinstance(value, str) and value[:1] in ("{", "[")
 
 
 def _drops_null(slot: Slot, was_strict: bool) -> bool:
