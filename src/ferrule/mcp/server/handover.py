@@ -6,6 +6,7 @@ A client is known only by the name that it gives. That is a guess, which can onl
 """
 
 import time
+import zlib
 from pathlib import Path
 
 import msgspec
@@ -23,8 +24,9 @@ class StdioHandover:
     """A StdioHandover keeps a client's marks between processes: a file each, as several may end at once."""
 
     def __init__(self, runtime: BaseRuntime, client_name: str) -> None:
-        server = digest([str(runtime.root), sorted(runtime.skills), client_name])
-        self._folder = user_folder("state") / "handover" / server[:32]
+        # A checksum is enough to name the folder, and hashlib would cost every server 3 MB.
+        server = zlib.crc32(msgspec.json.encode([str(runtime.root), sorted(runtime.skills), client_name]))
+        self._folder = user_folder("state") / "handover" / f"{server:08x}"
         self._inherited: list[Path] = []
 
     def read(self) -> Marks:
