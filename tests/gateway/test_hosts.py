@@ -45,6 +45,18 @@ def test_a_server_that_hangs_holds_nothing_back_and_is_listed_from_its_second_st
         assert (response["id"], value(response["result"])) == (call, 1)
 
 
+def test_claude_code_is_not_kept_waiting_for_a_list_even_by_a_long_wait(tmp_path):
+    define(tmp_path, {"name": "count"})
+    path = tmp_path / "ferrule.toml"
+    path.write_text(
+        f"[skills.up]\ncommand = {json.dumps(plain_command('gated', state=tmp_path))}\nwait = 600\n"
+    )
+    with Wire(*FERRULE, "serve", "memory", path) as wire:
+        host = {"io.modelcontextprotocol/clientInfo": {"name": "claude-code", "version": "2"}}
+        tools = wire.ask("tools/list", _meta=host)["result"]["tools"]
+    assert "memory_list" in [tool["name"] for tool in tools]
+
+
 def test_pins_hold_for_a_remembered_list_and_for_the_server_that_follows_it(tmp_path):
     define(tmp_path, {"name": "count"}, {"name": "pid"})
     (tmp_path / "instructions").write_text("Count first.")

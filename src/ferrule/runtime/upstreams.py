@@ -28,6 +28,8 @@ _PURPOSES: dict[str, Purpose] = {
     "subscriptions/listen": "lookup",
     "completion/complete": "lookup",
 }
+_LIST_LIMIT_SECONDS = {"claude-code": 0.4}
+"""The hosts that soon go on without any of a server's tools, by their names, and how long a list may wait."""
 
 
 def expect_hosts(skills: Iterable[Skill], *, has_auth: bool) -> None:
@@ -55,7 +57,7 @@ def log_warnings(runtime: BaseRuntime) -> asyncio.Task[None] | None:
 
 
 async def wait_for_upstreams(
-    catalog: Catalog, method: str, params: Json, caller: Caller, capabilities: Json
+    catalog: Catalog, method: str, params: Json, caller: Caller, capabilities: Json, host: str = ""
 ) -> None:
     """Hold a host's request back for a moment, if its answer depends on lists that are on their way."""
     purpose = _PURPOSES.get(method)
@@ -67,6 +69,9 @@ async def wait_for_upstreams(
     waits = [upstream.prepare(caller, capabilities, purpose) for upstream in catalog.upstreams]
     pending = {asyncio.create_task(wait) for wait in waits if wait}
     try:
+        if pending and purpose == "list" and host in _LIST_LIMIT_SECONDS:
+            await asyncio.wait(pending, timeout=_LIST_LIMIT_SECONDS[host])
+            return
         while pending and not (purpose == "lookup" and can_answer()):
             _, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
     finally:

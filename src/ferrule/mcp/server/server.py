@@ -135,8 +135,11 @@ class Server:
             catalog = self.runtime.catalog
             if catalog.upstreams:
                 caller = request.session.caller
+                host = request.connection.client_name or messages.client_name(
+                    request.meta.get(messages.CLIENT_KEY)
+                )
                 await wait_for_upstreams(
-                    catalog, request.method, request.params, caller, request.capabilities
+                    catalog, request.method, request.params, caller, request.capabilities, host
                 )
             if "requestState" in request.params and request.modern:
                 await self._suspended_requests().resume(request)
