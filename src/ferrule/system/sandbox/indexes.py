@@ -29,7 +29,6 @@ _FILES = {
     ".config/uv/uv.toml": "UV_CONFIG_FILE",
     **dict.fromkeys((".pip/pip.conf", ".yarnrc", ".yarnrc.yml", ".cargo/config.toml", ".config/go/env"), ""),
 }
-_PUBLIC_HOSTS = ("*",)
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 _SECRET_SETTING = re.compile(
     r"(?im)^[^=\n]*(?:auth(?!ors?\b)|token|passw|secret|\bkey|_key)[\w\"-]*\s*[=: ].*$"
@@ -60,8 +59,8 @@ class Indexes:
 
     @property
     def hosts(self) -> list[Host]:
-        """The hosts that the settings name, and those of the public indexes."""
-        hosts = [Host(name, 443) for name in _PUBLIC_HOSTS]
+        """The hosts that the settings name, and HTTPS on public ones, where an index may keep its files."""
+        hosts = [Host("*", 443)]
         for text in [*self.variables.values(), *self._texts.values()]:
             for name in _URL_HOST.findall(text):
                 with suppress(ValueError):
