@@ -89,7 +89,11 @@ async def test_a_key_reaches_neither_the_model_nor_the_log(api, keyed, call, cap
     caplog.set_level(logging.INFO, "httpx2")
     api.replies += [(f"bad key {KEY}", 403), ('{"next": "/x?k=k3y%2Fof%2Bthe-api"}', 200, JSON)]
     api.replies += [(json.dumps({"headers": {"x-key": KEY}}), 200, JSON)]
-    texts = [*[(await call(keyed)).text for _ in range(3)], caplog.text]
+    texts = [(await call(keyed)).text for _ in range(3)]
+    # The API runs in this process too, and its own access log rightly has the key.
+    texts.append(
+        "\n".join(record.getMessage() for record in caplog.records if record.name != "uvicorn.access")
+    )
     assert api.seen[0].target == "/x?k=k3y%2Fof%2Bthe-api"
     assert all("***" in text and "k3y" not in text for text in texts)
 

@@ -99,11 +99,11 @@ async def test_a_grant_outlasts_a_servers_new_token_but_not_its_new_target(tmp_p
         skill = ferrule.mcp_server("up", command=[sys.executable, str(UPSTREAM)], env=env)
         return Runtime(skill, policy=ferrule.Policy(ask=["up__increment"]), state=tmp_path / "state.db")
 
-    async with server(TARGET="staging", API_TOKEN="first") as runtime:
+    async with server(TARGET="shop-staging", API_TOKEN="tok-4f1d9c27ab") as runtime:
         refused = await runtime.session(id="chat").call("up__increment")
         await runtime.answer(refused.approval.id, "conversation")
-    for target, is_refused in [("staging", False), ("production", True)]:
-        async with server(TARGET=target, API_TOKEN="second") as runtime:
+    for target, is_refused in [("shop-staging", False), ("shop-live", True)]:
+        async with server(TARGET=target, API_TOKEN="tok-80be35d6c1") as runtime:
             assert (await runtime.session(id="chat").call("up__increment")).refused == is_refused
 
 
