@@ -74,17 +74,17 @@ def serve(
             opener = partial(open_server, runtime, run_tasks=run_tasks)
             run(serve_stdio(partial(_reloading, opener, reload) if reload and reload.has_changed else opener))
             return
-        from ferrule.mcp.server.http.listener import parse_address, serve_http
+        from ferrule.mcp.server.http.listener import listening
 
-        host, port = parse_address(str(http))
-        address = f"{host}:{port}" if port else ""
+        address = _fixed_address(http)
         store = None
         if workers > 1 and isinstance(runtime.store, MemoryStore):
             store = _store_for_workers(runtime, address, stack)
         opener = partial(
             open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True, address=address
         )
-        serve_http(runtime, opener, str(http), auth, hosts, origins, workers, stack.close, reload)
+        with listening(runtime, opener, str(http), auth, hosts, origins, reload) as listener:
+            listener.serve(workers, on_stop=stack.close)
 
 
 async def serve_async(
@@ -107,12 +107,12 @@ async def serve_async(
         expect_hosts(runtime.skills.values(), has_auth=False)
         await serve_stdio(partial(open_server, runtime, run_tasks=run_tasks))
         return
-    from ferrule.mcp.server.http.listener import parse_address, serve_http_on_this_loop
+    from ferrule.mcp.server.http.listener import listening
 
-    host, port = parse_address(str(http))
-    address = f"{host}:{port}" if port else ""
+    address = _fixed_address(http)
     opener = partial(open_server, runtime, run_tasks=run_tasks, drain_tasks=True, address=address)
-    await serve_http_on_this_loop(runtime, opener, str(http), auth, hosts, origins)
+    with listening(runtime, opener, str(http), auth, hosts, origins) as listener:
+        await listener.serve_on_this_loop()
 
 
 def asgi(
@@ -194,6 +194,14 @@ def _console_page(runtime: Runtime) -> Page:
         return Console(runtime, runtime.audit_path)
 
     return lambda *request: console().handle(*request)
+
+
+def _fixed_address(http: int | str) -> str:
+    """Return `HOST:PORT`, or nothing for port 0, which gives another port at each start."""
+    from ferrule.mcp.server.http.listener import parse_address
+
+    host, port = parse_address(str(http))
+    return f"{host}:{port}" if port else ""
 
 
 def _is_on_a_loop() -> bool:

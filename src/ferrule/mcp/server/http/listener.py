@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
@@ -26,43 +26,26 @@ from ferrule.system.loop import run
 OPEN_FILES = 65_536
 
 
-def serve_http(
-    runtime: BaseRuntime,
-    open_server: OpenServer,
-    address: str,
-    auth: Any,
-    hosts: Iterable[str],
-    origins: Iterable[str],
-    workers: int,
-    on_stop: Callable[[], None],
-    reload: ConfigSource | None,
-) -> None:
-    with _listening(runtime, open_server, address, auth, hosts, origins, reload) as listening:
-        app, listener, announce, reloader = listening
+class Listener(NamedTuple):
+    """A Listener is an app with its open port, ready to be served."""
+
+    app: App
+    port: socket.socket
+    announce: Callable[[], None]
+    reloader: Reloader | None
+
+    def serve(self, workers: int, on_stop: Callable[[], None]) -> None:
+        """Serve until a signal, in this process or in several workers."""
         if workers == 1:
-            return run(HttpServer(app, announce, reloader).live(listener))
+            return run(HttpServer(self.app, self.announce, self.reloader).live(self.port))
         from ferrule.mcp.server.http.workers import serve_workers
 
-        return serve_workers(app, listener, announce, on_stop, reloader, workers)
+        return serve_workers(self.app, self.port, self.announce, on_stop, self.reloader, workers)
 
-
-async def serve_http_on_this_loop(
-    runtime: BaseRuntime,
-    open_server: OpenServer,
-    address: str,
-    auth: Any,
-    hosts: Iterable[str],
-    origins: Iterable[str],
-) -> None:
-    """Serve until a signal, or until the task is cancelled. Either lets the running calls finish."""
-    with _listening(runtime, open_server, address, auth, hosts, origins, None) as (
-        app,
-        listener,
-        announce,
-        _,
-    ):
-        server = HttpServer(app, announce, None)
-        living = asyncio.create_task(server.live(listener))
+    async def serve_on_this_loop(self) -> None:
+        """Serve until a signal, or until the task is cancelled. Either lets the running calls finish."""
+        server = HttpServer(self.app, self.announce, self.reloader)
+        living = asyncio.create_task(server.live(self.port))
         try:
             await asyncio.shield(living)
         finally:
@@ -71,15 +54,16 @@ async def serve_http_on_this_loop(
 
 
 @contextmanager
-def _listening(
+def listening(
     runtime: BaseRuntime,
     open_server: OpenServer,
     address: str,
     auth: Any,
     hosts: Iterable[str],
     origins: Iterable[str],
-    reload: ConfigSource | None,
-) -> Iterator[tuple[App, socket.socket, Callable[[], None], Reloader | None]]:
+    reload: ConfigSource | None = None,
+) -> Iterator[Listener]:
+    """Check that an address has the auth that it needs, and hold its port open."""
     host, port = parse_address(address)
     skills = runtime.skills.values()
     if auth is None:
@@ -98,7 +82,7 @@ def _listening(
     _raise_file_limit()
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
-        yield app, listener, announce, reloader
+        yield Listener(app, listener, announce, reloader)
 
 
 def parse_address(address: str) -> tuple[str, int]:
