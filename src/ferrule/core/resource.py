@@ -9,6 +9,7 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.result import Result
+from ferrule.core.schema.refs import definition_name
 from ferrule.core.template import UriTemplate, normal_uri
 from ferrule.core.tool import Tool, ToolOptions
 
@@ -28,7 +29,7 @@ class _Completing:
         """Return a tool that lists an argument's values. It has the wrapped tool's name and trust flags."""
         schema = self.tool.schema.get("properties", {}).get(argument, {})
         if "$ref" in schema:
-            schema = self.tool.schema["$defs"][schema["$ref"].rpartition("/")[2]]
+            schema = self.tool.schema["$defs"][definition_name(schema["$ref"])]
         source = self.complete.get(argument, schema.get("enum", ()))
 
         def choices(arguments: Json, ctx: Context) -> Any:
