@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ferrule.core.errors import DefinitionError, require_extra
-from ferrule.core.marks import Marks
 from ferrule.core.skill import Skill
+from ferrule.core.taint import Taint
 from ferrule.core.transform import Transform
 from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.hooks import AfterHook, BeforeHook, after_hook, before_hook
@@ -83,7 +83,7 @@ class Runtime(BaseRuntime):
             early_middleware=[before_hook(hook) for hook in before],
             middleware=[*after_middleware, *_checked(middleware)],
         )
-        self.marked_files = _WorkspaceFiles()
+        self.tainted_files = _WorkspaceFiles()
 
     async def close(self) -> None:
         await super().close()
@@ -115,10 +115,10 @@ def _as_skill(value: SkillOrServer) -> Any:
 class _WorkspaceFiles:
     """Lets a prompt offer to trust the workspace's marked files."""
 
-    def marked_origins(self, root: str, marks: Marks) -> list[str]:
+    def tainted_origins(self, root: str, taint: Taint) -> list[str]:
         from ferrule.workspace import trust
 
-        return trust.marked_origins(root, marks)
+        return trust.tainted_origins(root, taint)
 
     def vouch(self, root: str, names: list[str]) -> None:
         from ferrule.workspace import trust

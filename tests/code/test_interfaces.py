@@ -13,7 +13,7 @@ from mcp import Client, StdioServerParameters, types
 from providers.vendors import VENDORS
 from support import FERRULE, ferrule, serving
 
-from ferrule.ext.code.marks import ScriptClient
+from ferrule.ext.code.taint import ScriptClient
 from ferrule.runtime.callbacks import ClientCallbacks
 
 DESK = str(Path(__file__).with_name("desk.py"))

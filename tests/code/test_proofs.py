@@ -115,14 +115,14 @@ async def test_what_a_script_shows_marks_the_conversation(connect, ending):
     client = await connect()
     result = await client.run(READ + ending)
     assert result.untrusted and result.text.startswith("<untrusted-")
-    assert {(mark.kind, mark.skill) for mark in await client.session.marks()} == {("untrusted", "web")}
+    assert {(label.kind, label.skill) for label in await client.session.taint()} == {("untrusted", "web")}
 
 
 async def test_a_script_that_shows_nothing_leaves_the_conversation_clean(connect, office):
     client = await connect()
     result = await client.run(READ + "await send(to='ann', body=page)")
     assert office.injection not in result.text
-    assert not (await client.session.marks() or client.logs or client.progress)
+    assert not (await client.session.taint() or client.logs or client.progress)
 
 
 async def test_the_conversation_is_marked_before_a_prompt_or_a_question_shows_anything(connect, office):
@@ -133,13 +133,13 @@ async def test_the_conversation_is_marked_before_a_prompt_or_a_question_shows_an
         await ctx.ask(text)
 
     async def look(_):
-        marks.append(await session.marks())
+        taint.append(await session.taint())
 
-    runtime, marks = (await connect([*office.skills, skill])).runtime, []
+    runtime, taint = (await connect([*office.skills, skill])).runtime, []
     for call in ("send(to=page)", "check(text=page)"):
         session = runtime.session(approve=look, answer=look)
         await session.call("run_code", {"code": f"{READ}await {call}"})
-    assert len(marks) == 2 and all(marks)
+    assert len(taint) == 2 and all(taint)
 
 
 async def test_what_is_stored_from_untrusted_data_is_marked(connect, office, tmp_path):
@@ -149,7 +149,7 @@ async def test_what_is_stored_from_untrusted_data_is_marked(connect, office, tmp
         READ + "await write_file(path='page.txt', content=page)\n"
         "await memory_upsert(key='page', content='see page.txt')\nNone"
     )
-    assert not result.is_error and not await client.session.marks()
+    assert not result.is_error and not await client.session.taint()
     assert (await client.runtime.session().call("read_file", {"path": "page.txt"})).untrusted
     assert (await client.runtime.session().call("memory_search", {"query": "page"})).untrusted
 

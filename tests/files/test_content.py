@@ -325,8 +325,8 @@ async def test_overlapping_edits_of_one_file_all_land(root, put):
     [("a short note\n", False), ("a long note\n" * 1001, True), ("a hidden\U000e0041 note\n", True)],
     ids=["whole", "cut", "invisible"],
 )
-async def test_a_change_that_a_person_saw_whole_leaves_no_mark(connect, content, is_marked):
+async def test_a_change_that_a_person_saw_whole_leaves_no_mark(connect, content, is_tainted):
     client = await connect(approve=ScriptedApprover("once"))
     await client.call("news")
     await client.call("write_file", path="note.txt", content=content)
-    assert (await (await connect()).call("read_file", path="note.txt")).untrusted == is_marked
+    assert (await (await connect()).call("read_file", path="note.txt")).untrusted == is_tainted

@@ -159,11 +159,11 @@ async def test_no_confined_command_reaches_a_state_file(root, put):
 
 
 @pytest.mark.parametrize(("answer", "is_marked"), [("once", False), (True, True)])
-async def test_only_a_chosen_answer_vouches_for_a_diff(connect, untrusted, answer, is_marked):
+async def test_only_a_chosen_answer_vouches_for_a_diff(connect, untrusted, answer, is_tainted):
     client = await connect(approve=lambda _: answer)
     await client.call("news")
     await client.call("write_file", path="note.txt", content=ORDER)
-    assert await untrusted("note.txt") == is_marked
+    assert await untrusted("note.txt") == is_tainted
 
 
 def test_the_person_lists_and_vouches(root, put, monkeypatch, capsys):

@@ -28,7 +28,7 @@ async def test_tools_keep_their_names_and_count_as_the_users_own(runtime):
     session = runtime.session()
     assert (await session.call("price", {"item": "tea", "count": "2"})).value == 500
     assert (await session.call("orders")).value == {"user": "ann"}  # It is not read-only, and does not ask.
-    assert not await session.marks()
+    assert not await session.taint()
     assert (await session.call("reviews")).untrusted
     flags = {tool.name: tool.read_only for tool in runtime.tools()}
     assert flags["price"] and not flags["orders"]

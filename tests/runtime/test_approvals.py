@@ -115,7 +115,7 @@ async def test_a_new_conversation_forgets_only_what_the_person_was_shown():
         await session.call("fetch", {"url": "https://b.example"})
         await runtime.answer((await session.call("add")).approval.id, "new_conversation")
         assert (await session.call("add")).text == "added"
-        assert await session.marks() == ()
+        assert await session.taint() == ()
 
 
 async def test_another_runtime_answers_through_a_sqlite_file(tmp_path):

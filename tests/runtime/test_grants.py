@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask
 from ferrule.core.data import digest
-from ferrule.core.marks import Mark
-from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_of
+from ferrule.core.taint import TaintLabel
+from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_sources_of
 from ferrule.policy.taint import gate
 from ferrule.testing import Client, ScriptedApprover
 
@@ -200,10 +200,12 @@ def test_an_answer_covers_the_call_that_it_was_given_for(need, answer):
 
 @given(needs, answers, words, words, names, names)
 def test_a_grant_covers_nothing_riskier_and_nothing_foreign(approved, answer, risks, taint, source, skill):
-    later = replace(approved, risks=risks, taint=taint, source=source, skill=skill, rule="")
+    later = replace(approved, risks=risks, taint_sources=taint, source=source, skill=skill, rule="")
     is_same_skill = (source, skill) == (approved.source, approved.skill)
     is_within = is_same_skill and risks <= approved.risks
-    assert bool(covering([grant_for(answer, approved)], later)) == (is_within and taint <= approved.taint)
+    assert bool(covering([grant_for(answer, approved)], later)) == (
+        is_within and taint <= approved.taint_sources
+    )
     assert bool(covering([saved_grant_for(answer, approved)], later)) == (is_within and not taint)
 
 
@@ -214,12 +216,16 @@ def test_a_folder_holds_just_what_lies_below_it(outer, inner):
     assert Scope(outer, True).holds(Scope(inner, True)) == is_below
 
 
-marks = st.lists(st.builds(Mark, st.sampled_from(["untrusted", "private"]), names), max_size=4).map(tuple)
+taint = st.lists(st.builds(TaintLabel, st.sampled_from(["untrusted", "private"]), names), max_size=4).map(
+    tuple
+)
 
 
-@given(marks, st.booleans(), st.booleans())
-def test_a_call_has_taint_exactly_when_the_gate_asks(marks, read_only, open_world):
-    assert bool(taint_of(marks, "x", read_only, open_world)) == bool(gate(marks, read_only, open_world))
+@given(taint, st.booleans(), st.booleans())
+def test_a_call_has_taint_exactly_when_the_gate_asks(taint, read_only, open_world):
+    assert bool(taint_sources_of(taint, "x", read_only, open_world)) == bool(
+        gate(taint, read_only, open_world)
+    )
 
 
 @pytest.mark.parametrize("answer", [None, *GRANTING])

@@ -72,7 +72,7 @@ async def test_a_cached_result_marks_each_conversation(skill, name, arguments, k
     async with Runtime(skill, middleware=[new_cache()]) as runtime:
         for session in (runtime.session(), runtime.session()):
             assert getattr(await session.call(name, arguments), kind)
-            assert [mark.kind for mark in await session.marks()] == [kind]
+            assert [label.kind for label in await session.taint()] == [kind]
 
 
 @pytest.mark.parametrize(

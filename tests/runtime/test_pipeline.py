@@ -24,8 +24,8 @@ from ferrule import (
     ask,
     deny,
 )
-from ferrule.core.marks import Mark
 from ferrule.core.masking import mask
+from ferrule.core.taint import TaintLabel
 from ferrule.runtime.store import memory as state
 from ferrule.testing import Client, ScriptedApprover
 
@@ -287,7 +287,7 @@ async def test_page_then_file_then_send_asks_and_names_the_page(world):
         assert all("web (evil.example)" in each.reason for each in person.asked)
         assert (await client.runtime.session().call("send")).text == "sent"
         assert (await client.call("send")).text == "sent"
-        assert await client.session.marks() == ()
+        assert await client.session.taint() == ()
 
 
 async def test_error_text_taints_and_the_refusal_names_a_rule_that_works(world):
@@ -306,11 +306,11 @@ async def test_a_tool_that_calls_tools_goes_through_every_check(world):
 
 
 async def test_marks_outlast_a_pause_and_go_after_thirty_idle_days(monkeypatch):
-    store, now, marks = state.MemoryStore(), time.time(), (Mark("untrusted", "web"),)
-    await store.add_marks("conversation", marks)
-    for days, expected in [(29, marks), (58, marks), (89, ())]:
+    store, now, taint = state.MemoryStore(), time.time(), (TaintLabel("untrusted", "web"),)
+    await store.add_taint("conversation", taint)
+    for days, expected in [(29, taint), (58, taint), (89, ())]:
         monkeypatch.setattr(state.time, "time", lambda days=days: now + days * 86400)
-        assert await store.marks("conversation") == expected
+        assert await store.taint("conversation") == expected
 
 
 async def test_hooks_watch_block_and_rewrite(skill):

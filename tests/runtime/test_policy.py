@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Caller, DefinitionError, Policy, Subject, Verdict, allow, ask, deny
-from ferrule.core.marks import Mark
+from ferrule.core.taint import TaintLabel
 from ferrule.policy.decide import Facts, decide
 from ferrule.policy.globs import escape, path_pattern
 from ferrule.policy.policy import MODES
 from ferrule.policy.rules import Rule
 from ferrule.policy.subjects import infer_subjects
-from ferrule.policy.taint import gate, with_marks
+from ferrule.policy.taint import gate, merge_taint
 
 ALLOW, ASK, DENY = allow(), ask("why"), deny("no")
 LS, RM, HIDDEN = Subject("ls"), Subject("/bin/rm x", ("rm x",)), Subject("$cmd", opaque=True)
@@ -36,14 +36,14 @@ def effect(policy, facts, caller=Caller()):  # noqa: B008
         (Policy("plan"), Facts(ALLOW, True), "allow"),
         (Policy("bypass", ask=["tool"]), Facts(ALLOW, True), "ask"),
         (Policy("bypass", allow=["*"]), Facts(Verdict("ask", step="rule"), True), "ask"),
-        (Policy("bypass"), Facts(ASK, False, taint="t"), "allow"),
+        (Policy("bypass"), Facts(ASK, False, taint_reason="t"), "allow"),
         (Policy(allow=["tool"]), Facts(ASK, False), "allow"),
-        (Policy(allow=["tool"]), Facts(ALLOW, False, taint="t"), "ask"),
-        (Policy(allow_tainted=["tool"]), Facts(ASK, False, taint="t"), "allow"),
-        (Policy(), Facts(ALLOW, False, taint="t", own_marks=True), "ask"),
-        (Policy(allow=["tool"]), Facts(ASK, False, taint="t", own_marks=True), "allow"),
-        (Policy(), Facts(ALLOW, True, taint="t", own_marks=True, imported=True), "allow"),
-        (Policy(), Facts(ALLOW, True, taint="t", imported=True), "ask"),
+        (Policy(allow=["tool"]), Facts(ALLOW, False, taint_reason="t"), "ask"),
+        (Policy(allow_tainted=["tool"]), Facts(ASK, False, taint_reason="t"), "allow"),
+        (Policy(), Facts(ALLOW, False, taint_reason="t", own_taint=True), "ask"),
+        (Policy(allow=["tool"]), Facts(ASK, False, taint_reason="t", own_taint=True), "allow"),
+        (Policy(), Facts(ALLOW, True, taint_reason="t", own_taint=True, imported=True), "allow"),
+        (Policy(), Facts(ALLOW, True, taint_reason="t", imported=True), "ask"),
         (Policy(allow=["tool(ls*)"]), Facts(ASK, False, [LS]), "allow"),
         (Policy(allow=["tool(ls*)"]), Facts(ASK, False, [LS, RM]), "ask"),
         (Policy(allow=["tool(ls*)", "tool(/bin/*)"]), Facts(ASK, False, [LS, RM]), "allow"),
@@ -247,8 +247,10 @@ FACTS = st.builds(
     st.booleans(),
 )
 STRICTNESS = ["allow", "ask", "deny"].index
-MARKS = st.lists(
-    st.builds(Mark, st.sampled_from(["untrusted", "private"]), st.sampled_from("ab"), st.text(max_size=2))
+TAINTS = st.lists(
+    st.builds(
+        TaintLabel, st.sampled_from(["untrusted", "private"]), st.sampled_from("ab"), st.text(max_size=2)
+    )
 ).map(tuple)
 
 
@@ -263,12 +265,12 @@ def test_a_new_deny_never_widens_access(mode, rules, facts, text):
     assert STRICTNESS(after.effect) >= STRICTNESS(before.effect)
 
 
-@given(MARKS, MARKS, st.booleans(), st.booleans())
+@given(TAINTS, TAINTS, st.booleans(), st.booleans())
 def test_marks_never_shrink_and_the_gate_never_opens(old, new, read_only, open_world):
-    marks = with_marks(old, new)
-    assert set(old) <= set(marks)
-    assert {(each.kind, each.skill) for each in new} <= {(each.kind, each.skill) for each in marks}
-    assert bool(gate(marks, read_only, open_world)) >= bool(gate(old, read_only, open_world))
+    taint = merge_taint(old, new)
+    assert set(old) <= set(taint)
+    assert {(each.kind, each.skill) for each in new} <= {(each.kind, each.skill) for each in taint}
+    assert bool(gate(taint, read_only, open_world)) >= bool(gate(old, read_only, open_world))
 
 
 @pytest.mark.parametrize(
@@ -283,4 +285,4 @@ def test_marks_never_shrink_and_the_gate_never_opens(old, new, read_only, open_w
     ],
 )
 def test_the_gate(kinds, read_only, open_world, asks):
-    assert bool(gate(tuple(Mark(kind, "s") for kind in kinds), read_only, open_world)) == asks
+    assert bool(gate(tuple(TaintLabel(kind, "s") for kind in kinds), read_only, open_world)) == asks

@@ -163,4 +163,4 @@ async def test_a_config_that_vouches_for_a_tool_covers_the_results_that_it_marks
     (tmp_path / "ferrule.toml").write_text('[skills.feed]\nsource = "feed.py"\nuntrusted = false\n')
     async with Client(ferrule.load(tmp_path / "ferrule.toml")) as client:
         assert [(await client.call(name)).text for name in ("blocking", "waiting")] == ["a", "a"]
-        assert [mark.kind for mark in await client.session.marks()] == ["private"]
+        assert [label.kind for label in await client.session.taint()] == ["private"]

@@ -3,63 +3,63 @@ import time
 import pytest
 
 from ferrule.core.errors import ToolError
-from ferrule.core.marks import Mark
+from ferrule.core.taint import TaintLabel
 from ferrule.runtime.store import memory
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import DAY
 from ferrule.system.disk import user_folder
 
-MARKS = (Mark("untrusted", "web", "example.com"), Mark("private", "files"))
+TAINTS = (TaintLabel("untrusted", "web", "example.com"), TaintLabel("private", "files"))
 
 
 async def after_a_restart(conversation, forget=False):
     state = MemoryStore()
-    state.keep_marks_across_restarts("server")
-    marks = await state.marks(conversation)
+    state.keep_taint_across_restarts("server")
+    taint = await state.taint(conversation)
     if forget:
         await state.forget(conversation)
     await state.close()
-    return marks
+    return taint
 
 
 async def test_kept_marks_last_while_they_are_in_use_and_until_they_are_forgotten(monkeypatch):
     state, start = MemoryStore(), time.time()
-    state.keep_marks_across_restarts("server")
+    state.keep_taint_across_restarts("server")
     for conversation in ("busy", "idle", "reset"):
-        await state.add_marks(conversation, MARKS)
-    assert await after_a_restart("reset", forget=True) == MARKS
+        await state.add_taint(conversation, TAINTS)
+    assert await after_a_restart("reset", forget=True) == TAINTS
     assert await after_a_restart("reset") == ()
     monkeypatch.setattr(time, "time", lambda: start + 20 * DAY)
-    await state.marks("busy")
+    await state.taint("busy")
     await state.close()
     monkeypatch.setattr(time, "time", lambda: start + 40 * DAY)
-    assert [await after_a_restart(each) for each in ("busy", "idle")] == [MARKS, ()]
+    assert [await after_a_restart(each) for each in ("busy", "idle")] == [TAINTS, ()]
 
 
 async def test_marks_are_read_from_a_folder_that_cannot_be_written_and_new_ones_are_refused():
     state = MemoryStore()
-    state.keep_marks_across_restarts("server")
-    await state.add_marks("old", MARKS)
+    state.keep_taint_across_restarts("server")
+    await state.add_taint("old", TAINTS)
     await state.close()
     lock = user_folder("state") / "marks-1.sqlite.lock"
     lock.unlink(missing_ok=True)
     lock.mkdir()  # Permissions would not stop root.
-    assert [await after_a_restart(name) for name in ("old", "new")] == [MARKS, ()]
-    state.keep_marks_across_restarts("server")
-    await state.add_marks("old", MARKS)
+    assert [await after_a_restart(name) for name in ("old", "new")] == [TAINTS, ()]
+    state.keep_taint_across_restarts("server")
+    await state.add_taint("old", TAINTS)
     for _ in range(2):
         with pytest.raises(ToolError, match="cannot write"):
-            await state.add_marks("new", MARKS)
+            await state.add_taint("new", TAINTS)
 
 
 async def test_marks_that_cannot_be_read_mark_every_conversation_until_it_starts_anew():
     user_folder("state").mkdir(parents=True, exist_ok=True)
     (user_folder("state") / "marks-1.sqlite").write_bytes(b"not a database" * 100)
     state = MemoryStore()
-    state.keep_marks_across_restarts("server")
+    state.keep_taint_across_restarts("server")
     await state.forget("reset")
-    assert {mark.kind for mark in await state.marks("any")} == {"untrusted", "private"}
-    assert [await state.marks("reset"), await state.marks("reset")] == [(), ()]
+    assert {label.kind for label in await state.taint("any")} == {"untrusted", "private"}
+    assert [await state.taint("reset"), await state.taint("reset")] == [(), ()]
 
 
 async def test_a_caller_who_fills_the_store_loses_only_their_own_records(monkeypatch):

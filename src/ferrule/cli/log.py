@@ -19,7 +19,7 @@ from ferrule.core.verdict import Effect
 from ferrule.ext.audit import FORMAT, Entry, Outcome
 from ferrule.runtime.approval_prompt import printable
 
-_HEADINGS = "time", "caller", "tool", "verdict", "outcome", "ms", "marks", "arguments"
+_HEADINGS = "time", "caller", "tool", "verdict", "outcome", "ms", "taint", "arguments"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -91,10 +91,10 @@ def _row(entry: Entry) -> list[str]:
     cause = entry.rule or (entry.step if entry.step != "tool" else None)
     verdict = (entry.verdict or "-") + (f" by {cause}" if cause else "")
     verdict += f" ({entry.approval})" if entry.approval else ""
-    marks = ", ".join(sorted({mark.kind for mark in entry.marks})) or "-"
+    taint = ", ".join(sorted({label.kind for label in entry.taint})) or "-"
     time, duration = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}", f"{entry.duration_ms:.1f}"
     caller = f"{printable(entry.caller_name)} ({entry.caller})" if entry.caller_name else entry.caller
-    return [time, caller, entry.tool, verdict, entry.outcome, duration, marks, preview(entry.arguments)]
+    return [time, caller, entry.tool, verdict, entry.outcome, duration, taint, preview(entry.arguments)]
 
 
 def _moment(text: str) -> datetime:

@@ -13,15 +13,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    marked: list[str] = []
+    tainted: list[str] = []
     for given in options.paths or ["."]:
         path = os.path.realpath(given)
         if not os.path.exists(path):
             raise SetupError(f"There is no file or folder {given}.")
-        marked += provenance.marked(path) if os.path.isdir(path) else [path]
-    untrusted = sorted(filter(provenance.is_untrusted, set(marked)))
+        tainted += provenance.tainted(path) if os.path.isdir(path) else [path]
+    untrusted = sorted(filter(provenance.is_untrusted, set(tainted)))
     if options.paths:
-        provenance.clear(*marked)
+        provenance.clear(*tainted)
     for name in dict.fromkeys(trust.name_for(os.path.relpath(path)) for path in untrusted):
         shown = name if name.isprintable() else ascii(name)  # A model chose the name.
         print(f"Trusted {shown}" if options.paths else shown)

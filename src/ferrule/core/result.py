@@ -5,8 +5,8 @@ from typing import Any
 from ferrule.core.approval import Approval, ApprovalNeeded
 from ferrule.core.content import Content, Part, text_of, to_part
 from ferrule.core.data import Json, as_sequence
-from ferrule.core.marks import Marks
 from ferrule.core.names import suggest
+from ferrule.core.taint import Taint
 
 _REPLACEABLE = (
     *("text", "content", "value", "structured"),
@@ -33,7 +33,7 @@ class Result:
     error: BaseException | None = None
     """This is the exception behind an error result, for Python callers. Its text is not masked."""
 
-    marks: Marks = ()
+    taint: Taint = ()
     """These are the taint marks that this result adds to a conversation. The runtime sets them."""
 
     checksums: dict[str, int] | None = None

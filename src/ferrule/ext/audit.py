@@ -12,10 +12,10 @@ import msgspec
 
 from ferrule.core.data import Json, without_surrogates
 from ferrule.core.errors import Invalid, NotFound, SetupError
-from ferrule.core.marks import Marks
 from ferrule.core.masking import MASK, is_credential_name, is_secret_name, log, masker
 from ferrule.core.result import Result
 from ferrule.core.schema.refs import referred
+from ferrule.core.taint import Taint
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.runtime.call import Call, CallNext, CallRecord
@@ -47,7 +47,7 @@ class Entry(msgspec.Struct, kw_only=True):
     approval: str | None = None
     grant: str | None = None
     """This describes the grants that covered the call."""
-    marks: Marks = ()
+    taint: Taint = msgspec.field(default=(), name="marks")
     """These are the taint marks that the conversation had when the call was checked."""
     untrusted: bool = False
     private: bool = False
@@ -117,7 +117,7 @@ class Audit:
                 rule=verdict.rule if verdict and verdict.rule else None,
                 approval=record.approval,
                 grant=without_surrogates(masker()(record.grant)) if record.grant else None,
-                marks=record.marks,
+                taint=record.taint,
                 untrusted=bool(result and result.untrusted),
                 private=bool(result and result.private),
                 parent=call.parent.name if call.parent else None,

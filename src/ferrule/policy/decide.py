@@ -17,9 +17,9 @@ class Facts(Struct, gc=False):
     """This is the tool's own verdict on the call."""
     read_only: bool
     subjects: Sequence[Subject] = ()
-    taint: str = ""
+    taint_reason: str = ""
     """This is the taint gate's reason for asking. It is empty if the gate would not ask."""
-    own_marks: bool = False
+    own_taint: bool = False
     """This is true if every taint mark came from the called tool's own skill."""
     imported: bool = False
     """This is true if the tool is another MCP server's and no taint mark satisfies `is_inner_data`."""
@@ -50,10 +50,10 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     if mode == "bypass":
         return Verdict("allow", "bypass mode", "mode")
     allowed_by = _covering(("allow", "allow_tainted"), rules, facts) if rules else ""
-    if facts.taint:
-        lifted = facts.own_marks and (allowed_by or (facts.imported and facts.read_only))
+    if facts.taint_reason:
+        lifted = facts.own_taint and (allowed_by or (facts.imported and facts.read_only))
         if not lifted and not _covering(("allow_tainted",), rules, facts):
-            return Verdict("ask", facts.taint, "taint")
+            return Verdict("ask", facts.taint_reason, "taint")
     if allowed_by:
         return Verdict("allow", f"the allow rule {allowed_by} matches", "rule", allowed_by)
     if facts.subjects and facts.answer.effect == "ask":

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ferrule.core.approval import Answer
-from ferrule.core.marks import MarkKind, Marks
+from ferrule.core.taint import Taint, TaintKind
 from ferrule.core.verdict import Verdict
-from ferrule.policy.taint import has_mark, is_inner_data
+from ferrule.policy.taint import has_label, is_inner_data
 
 CHANGES = "changes"
 OPEN_WORLD = "open world"
@@ -46,30 +46,30 @@ class Grant(Struct, frozen=True):
     """In a grant, None means anywhere. In a need, it means that the subject is undeclared or unreadable."""
     risks: frozenset[str] = frozenset()
     """These say what the calls can do: `CHANGES`, `OPEN_WORLD`, and the risks that the tool has named."""
-    taint: frozenset[str] = frozenset()
-    """This is the taint that applied to the approved call, as `taint_of` returns it."""
+    taint_sources: frozenset[str] = frozenset()
+    """This is the taint that applied to the approved call, as `taint_sources_of` returns it."""
     rule: str = ""
     """This is the text of the ask rule that caused the prompt, if there was one."""
     saved_as: str = ""
     """This is the id of the saved grant that this grant is, or whose removal also ends this grant."""
 
 
-def taint_of(marks: Marks, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:
+def taint_sources_of(taint: Taint, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:
     """Return the taint that applies to a call: the kinds of taint mark, and the skills they came from.
 
     The called tool's own skill is listed only for a mark that satisfies `is_inner_data`.
     """
-    kinds: list[MarkKind] = ["untrusted"]
-    if open_world and has_mark(marks, "private"):
+    kinds: list[TaintKind] = ["untrusted"]
+    if open_world and has_label(taint, "private"):
         kinds.append("private")
     elif read_only:
         return frozenset()
-    if not has_mark(marks, "untrusted"):
+    if not has_label(taint, "untrusted"):
         return frozenset()
     others = [
-        f"{mark.kind} from {mark.skill}"
-        for mark in marks
-        if mark.kind in kinds and (mark.skill != skill or is_inner_data(mark))
+        f"{label.kind} from {label.skill}"
+        for label in taint
+        if label.kind in kinds and (label.skill != skill or is_inner_data(label))
     ]
     return frozenset([*kinds, *others])
 
@@ -97,7 +97,7 @@ def _fits(grant: Grant, need: Grant) -> bool:
         and grant.tool in (None, need.tool)
         and grant.arguments in (None, need.arguments)
         and need.risks <= grant.risks
-        and need.taint <= grant.taint
+        and need.taint_sources <= grant.taint_sources
         and need.rule in ("", grant.rule)
     )
 
@@ -116,7 +116,7 @@ def saved_grant_for(answer: Answer, need: Grant) -> Grant:
 
     It covers no taint, since nobody can judge untrusted input that has not been read yet.
     """
-    return replace(grant_for(answer, need), taint=frozenset())
+    return replace(grant_for(answer, need), taint_sources=frozenset())
 
 
 def answers_for(verdict: Verdict, can_grant_tool: bool) -> list[Answer]:
@@ -151,7 +151,7 @@ def describe_grant(grant: Grant) -> str:
     return text
 
 
-def approval_covers(approved: Verdict, approved_marks: Marks, verdict: Verdict, marks: Marks) -> bool:
+def approval_covers(approved: Verdict, approved_taint: Taint, verdict: Verdict, taint: Taint) -> bool:
     """Return whether the approval of a call still holds when that same call is judged again.
 
     It does not hold if the call was allowed with nobody asked, or if it has become riskier since.
@@ -163,6 +163,6 @@ def approval_covers(approved: Verdict, approved_marks: Marks, verdict: Verdict, 
     if verdict.step == "rule":
         return verdict.rule == approved.rule
     if verdict.step == "taint":
-        has_new_kind = {mark.kind for mark in marks} - {mark.kind for mark in approved_marks}
+        has_new_kind = {label.kind for label in taint} - {label.kind for label in approved_taint}
         return approved.step == "taint" and not has_new_kind
     return True

@@ -6,54 +6,54 @@ approval of a call that could make changes or leak data after that.
 
 from functools import lru_cache
 
-from ferrule.core.marks import Mark, MarkKind, Marks
+from ferrule.core.taint import Taint, TaintKind, TaintLabel
 
 ORIGINS_PER_SKILL = 16
 
 
-def with_marks(marks: Marks, new: Marks) -> Marks:
+def merge_taint(taint: Taint, new: Taint) -> Taint:
     """Return `marks` with the new taint marks added. No mark is ever removed.
 
     At most `ORIGINS_PER_SKILL` marks of a kind are kept for a skill, since more would change no verdict.
     """
-    for mark in new:
-        if mark in marks:
+    for label in new:
+        if label in taint:
             continue
-        alike = [each for each in marks if each.skill == mark.skill and each.kind == mark.kind]
+        alike = [each for each in taint if each.skill == label.skill and each.kind == label.kind]
         if len(alike) < ORIGINS_PER_SKILL:
-            marks = (*marks, mark)
-    return marks
+            taint = (*taint, label)
+    return taint
 
 
-def is_inner_data(mark: Mark) -> bool:
+def is_inner_data(label: TaintLabel) -> bool:
     """Return whether a taint mark is for private data that a server read with a closed-world tool.
 
     All of a local server's results are private, even a web page that its browser shows. Only the mark from a
     closed-world tool, such as `read_file`, names an origin.
     """
-    return mark.kind == "private" and bool(mark.origin)
+    return label.kind == "private" and bool(label.origin)
 
 
-def has_mark(marks: Marks, kind: MarkKind) -> bool:
-    return any(mark.kind == kind for mark in marks)
+def has_label(taint: Taint, kind: TaintKind) -> bool:
+    return any(label.kind == kind for label in taint)
 
 
 @lru_cache(maxsize=256)
-def gate(marks: Marks, read_only: bool, open_world: bool) -> str:
+def gate(taint: Taint, read_only: bool, open_world: bool) -> str:
     """Return the reason why these taint marks make a call need approval, or an empty string."""
-    untrusted = _name(marks, "untrusted") if open_world or not read_only else ""
+    untrusted = _name(taint, "untrusted") if open_world or not read_only else ""
     if not untrusted:
         return ""
-    if open_world and (private := _name(marks, "private")):
+    if open_world and (private := _name(taint, "private")):
         return f"it can send data out, after untrusted input from {untrusted} and private data from {private}"
     return "" if read_only else f"it can make changes, after untrusted input from {untrusted}"
 
 
-def _name(marks: Marks, kind: str) -> str:
+def _name(taint: Taint, kind: str) -> str:
     by_skill: dict[str, list[str]] = {}
-    for mark in marks:
-        if mark.kind == kind:
-            by_skill.setdefault(mark.skill, []).extend([mark.origin] if mark.origin else [])
+    for label in taint:
+        if label.kind == kind:
+            by_skill.setdefault(label.skill, []).extend([label.origin] if label.origin else [])
     return ", ".join(skill + _list(origins) for skill, origins in by_skill.items())
 
 

@@ -50,7 +50,7 @@ def _label(answer: Answer, need: Grant) -> str:
     what = describe_grant(grant_for(answer, need)).replace("\n", "\\n")
     if answer in ("tool", "skill"):
         return f"Yes to {what}, in this conversation"
-    if need.taint:
+    if need.taint_sources:
         return f"Yes to {what}, from now on (other conversations still ask after untrusted input)"
     return f"Yes to {what}, from now on"
 

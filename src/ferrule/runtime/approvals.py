@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from ferrule.core.approval import Answer, Approval, ApprovalNeeded
 from ferrule.core.data import digest, preview
 from ferrule.core.errors import Refused, ToolError
-from ferrule.core.marks import Marks
 from ferrule.core.masking import log
+from ferrule.core.taint import Taint
 from ferrule.core.verdict import Caller, Verdict
 from ferrule.policy.globs import escape
 from ferrule.policy.grants import SAVED_ANSWERS, Grant, covering, describe_grant, grant_for, saved_grant_for
@@ -35,10 +35,10 @@ def refusal(call: Call, verdict: Verdict) -> Refused:
     return Refused(f"{call.name} is not permitted: {verdict.reason.removesuffix('.')}.")
 
 
-class MarkedFiles(Protocol):
+class TaintedFiles(Protocol):
     """MarkedFiles are the files that were written after untrusted input."""
 
-    def marked_origins(self, root: str, marks: Marks) -> list[str]:
+    def tainted_origins(self, root: str, taint: Taint) -> list[str]:
         """Return the names of those that some marks have come from."""
 
     def vouch(self, root: str, names: list[str]) -> None: ...
@@ -49,11 +49,11 @@ class Approvals:
 
     def __init__(self) -> None:
         self.store = ApprovalStore()
-        self.files: MarkedFiles | None = None
+        self.files: TaintedFiles | None = None
         self._server: object = None
         self._turns: WeakKeyDictionary[ClientCallbacks, asyncio.Lock] = WeakKeyDictionary()
 
-    def open(self, database: Database | None, server: object, files: MarkedFiles | None = None) -> None:
+    def open(self, database: Database | None, server: object, files: TaintedFiles | None = None) -> None:
         """Keep approvals in the shared state, or else in the user's store, apart from other servers'."""
         self.files = files
         if database:
@@ -103,7 +103,7 @@ class Approvals:
         if self.files is None or "new_conversation" not in approval.choices or call.caller.id != Caller().id:
             return await call.client.approve(approval)
         root = str(call.context.root)
-        names = self.files.marked_origins(root, call.record.marks)
+        names = self.files.tainted_origins(root, call.record.taint)
         if names:
             label = printable(f"Yes, once, and trust {', '.join(names)} in later conversations")
             approval = replace(approval, choices={**approval.choices, "trust": label})
@@ -166,7 +166,7 @@ class Approvals:
             if stored.answer == "new_conversation":
                 # The person has not vouched for anything that was read after they were asked.
                 has_read_since = await call.conversation.last_untrusted_at() > stored.need.asked_at
-                if set(call.record.marks) <= set(stored.need.marks) and not has_read_since:
+                if set(call.record.taint) <= set(stored.need.taint) and not has_read_since:
                     await call.conversation.forget()
                     return stored.answer
                 continue
@@ -188,7 +188,7 @@ class Approvals:
             id = await self.store.add(
                 self._conversation_key(call.conversation),
                 waiting,
-                Need(need, call.record.marks, waiting.added, _definition(call)),
+                Need(need, call.record.taint, waiting.added, _definition(call)),
                 outlives_process,
             )
         except ToolError as error:
@@ -230,7 +230,7 @@ async def _apply(call: Call, answer: Answer, need: Grant) -> None:
         await call.conversation.forget()
     elif answer in ("conversation", "tool", "skill"):
         await hold_grant(call.conversation, grant_for(answer, need))
-    elif answer in SAVED_ANSWERS and need.taint:
+    elif answer in SAVED_ANSWERS and need.taint_sources:
         # The saved grant leaves out what this conversation has read. Revoking it ends this one too.
         saved_as = saved_id(call.caller.id, saved_grant_for(answer, need))
         await hold_grant(call.conversation, replace(grant_for(answer, need), saved_as=saved_as))

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ferrule.core.context import Context
 from ferrule.core.data import Json, is_large, to_data
-from ferrule.core.marks import Marks
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
+from ferrule.core.taint import Taint
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Verdict
 from ferrule.runtime.callbacks import ClientCallbacks
@@ -29,7 +29,7 @@ class CallRecord(Struct):
     arguments: Any
     """The arguments as last validated, or as they arrived if they were never valid."""
     verdict: Verdict | None = None
-    marks: Marks = ()
+    taint: Taint = ()
     """The conversation's marks when the call was last judged."""
     approval: str | None = None
     """What the person answered, or `grant` if an earlier answer covered the call."""
@@ -41,9 +41,9 @@ class CallRecord(Struct):
     """A person was shown this very call and approved it. A rule, a mode or a grant does not count."""
     has_started: bool = False
     """The call passed every check, and went on to its middleware and its handler."""
-    stored_marks: Marks = ()
+    stored_taint: Taint = ()
     """The marks that this call has already added to its conversation."""
-    nested_marks: Marks = ()
+    nested_taint: Taint = ()
     """The marks on the results of the tools that this call has called."""
     notes: Json = field(default_factory=dict)
     """What an extension adds to the call's audit line."""
@@ -117,7 +117,7 @@ class ApprovedCall(Struct, frozen=True):
     conversation: str
     verdict: Verdict
     """A verdict of `ask` means that a person or a grant approved the call."""
-    marks: Marks
+    taint: Taint = field(name="marks")  # Queued tasks are stored with this key.
     """The conversation's marks when the call was approved."""
     by_person: bool = False
     """A person was shown this very call, where otherwise a grant covered it."""

@@ -15,12 +15,12 @@ from ferrule.core.masking import log, mask
 from ferrule.core.result import Result
 from ferrule.core.verdict import Caller, Mode
 from ferrule.policy.rules import Rule
-from ferrule.policy.taint import has_mark, with_marks
+from ferrule.policy.taint import has_label, merge_taint
 from ferrule.runtime.call import Call
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.conversation import ONE_SHOT
 from ferrule.runtime.lifespans import OpenSkill
-from ferrule.runtime.marking import record_taint_early
+from ferrule.runtime.taint import record_taint_early
 from ferrule.system.loop import LoopHandle
 from ferrule.system.tasks import start_task
 
@@ -49,7 +49,7 @@ class CallContext(Context):
     def __init__(self, owner: ContextOwner, call: Call) -> None:
         self.name = call.name
         self.cancelled = False
-        self.marking: asyncio.Task[None] | None = None
+        self.taint: asyncio.Task[None] | None = None
         """The task that stores the call's marks, and then sends the notifications that were held back."""
         self._owner = owner
         self._call = call
@@ -84,12 +84,12 @@ class CallContext(Context):
     @property
     def tainted(self) -> bool:
         record = self._call.record
-        return has_mark(record.marks + record.nested_marks, "untrusted")
+        return has_label(record.taint + record.nested_taint, "untrusted")
 
     @property
     def approved(self) -> bool:
         record = self._call.record
-        was_judged_clean = not has_mark(record.marks, "untrusted")
+        was_judged_clean = not has_label(record.taint, "untrusted")
         return record.is_approved and not (was_judged_clean and self.tainted)
 
     @property
@@ -157,7 +157,7 @@ class CallContext(Context):
     async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
         result = await self._owner.call_nested(self._call, tool, arguments)
         record = self._call.record
-        record.nested_marks = with_marks(record.nested_marks, result.marks)
+        record.nested_taint = merge_taint(record.nested_taint, result.taint)
         return result
 
     async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
@@ -176,20 +176,20 @@ class CallContext(Context):
 
     def _notify(self, send: Callable[[], None]) -> Awaitable[None]:
         if not self.cancelled:
-            self._owner.loop.call(self._send_once_marked, send)
+            self._owner.loop.call(self._send_after_recording_taint, send)
         return _DONE
 
-    def _send_once_marked(self, send: Callable[[], None]) -> None:
+    def _send_after_recording_taint(self, send: Callable[[], None]) -> None:
         """Send a notification, but hold it back until the conversation has the call's marks."""
-        if self.marking is None and _declares_marks(self._call):
+        if self.taint is None and _declares_taint(self._call):
             self._held = deque([send], MAX_HELD_NOTIFICATIONS)
-            self.marking = start_task(self._mark_and_send_held(), self._owner.loop.loop)
-        elif self.marking and (self._held or not self.marking.done()):
+            self.taint = start_task(self._record_taint_and_send_held(), self._owner.loop.loop)
+        elif self.taint and (self._held or not self.taint.done()):
             self._held.append(send)
         else:
             send()
 
-    async def _mark_and_send_held(self) -> None:
+    async def _record_taint_and_send_held(self) -> None:
         try:
             await record_taint_early(self._call)
             while self._held:
@@ -198,8 +198,8 @@ class CallContext(Context):
             log.warning("The progress and logs of a call of %s are dropped: %s", self.name, error)
 
 
-def _declares_marks(call: Call | None) -> bool:
-    return call is not None and bool(call.tool.untrusted or call.tool.private or _declares_marks(call.parent))
+def _declares_taint(call: Call | None) -> bool:
+    return call is not None and bool(call.tool.untrusted or call.tool.private or _declares_taint(call.parent))
 
 
 def _json_number(value: float) -> float:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable
 
-from ferrule.core.marks import Marks
+from ferrule.core.taint import Taint
 from ferrule.core.verdict import Caller
 from ferrule.runtime.locks import Lock
 from ferrule.runtime.store.protocol import Store
@@ -31,11 +31,11 @@ class Conversation:
         """What its MCP client calls itself, if that client may be one that starts afresh for each call."""
         self._locks: dict[str, Lock] = {}
 
-    def marks(self) -> Awaitable[Marks]:
-        return self.store.marks(self.key)
+    def taint(self) -> Awaitable[Taint]:
+        return self.store.taint(self.key)
 
-    async def add_marks(self, marks: Marks) -> None:
-        await self.store.add_marks(self.key, marks)
+    async def add_taint(self, taint: Taint) -> None:
+        await self.store.add_taint(self.key, taint)
 
     async def note_untrusted(self) -> None:
         """Keep the time of untrusted input, since a second page from one origin adds no mark."""

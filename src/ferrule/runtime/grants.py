@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ferrule.core.data import digest
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict
-from ferrule.policy.grants import CHANGES, OPEN_WORLD, Grant, Scope, taint_of
+from ferrule.policy.grants import CHANGES, OPEN_WORLD, Grant, Scope, taint_sources_of
 from ferrule.policy.taint import is_inner_data
 from ferrule.runtime.call import Call
 from ferrule.runtime.conversation import Conversation
@@ -41,7 +41,7 @@ def need_of(call: Call, verdict: Verdict) -> Grant:
         arguments=digest([call.name, call.arguments]),
         scopes=_scopes(call),
         risks=frozenset(risks),
-        taint=taint_of(call.record.marks, skill.name, read_only, open_world),
+        taint_sources=taint_sources_of(call.record.taint, skill.name, read_only, open_world),
         rule=verdict.rule if verdict.step == "rule" else "",
     )
 
@@ -52,12 +52,12 @@ def need_to_cover(call: Call, need: Grant) -> Grant:
     Like an allow rule, a grant lets a skill go on after its own results: a browser may click on the page
     that it opened. It does not let a skill send out what it has read with another of its tools.
     """
-    marks = call.record.marks
-    if any(mark.skill != call.skill.name for mark in marks):
+    taint = call.record.taint
+    if any(label.skill != call.skill.name for label in taint):
         return need
-    if "private" in need.taint and (not call.tool.imported or any(map(is_inner_data, marks))):
+    if "private" in need.taint_sources and (not call.tool.imported or any(map(is_inner_data, taint))):
         return need
-    return replace(need, taint=frozenset())
+    return replace(need, taint_sources=frozenset())
 
 
 async def held_grants(conversation: Conversation, need: Grant) -> list[Grant]:
@@ -66,7 +66,7 @@ async def held_grants(conversation: Conversation, need: Grant) -> list[Grant]:
     grants = _decode(await records.get(_key(replace(need, arguments=None))))
     exact = await records.get(_key(need))
     if exact == "granted":  # Ferrule 0.1.0 did not note what had been read, so it counts as nothing.
-        return [*grants, replace(need, taint=frozenset())]
+        return [*grants, replace(need, taint_sources=frozenset())]
     return grants + _decode(exact)
 
 

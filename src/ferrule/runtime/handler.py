@@ -38,8 +38,8 @@ class HandlerRunner:
             result = _result_of(handler, call)
         else:
             result = await self._supervise(handler, call, context, slot)
-        if context.marking and not context.marking.done():
-            await asyncio.wait([context.marking])  # Notifications come before the result.
+        if context.taint and not context.taint.done():
+            await asyncio.wait([context.taint])  # Notifications come before the result.
         return result
 
     def is_running(self, base: Skill) -> bool:

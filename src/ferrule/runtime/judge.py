@@ -25,7 +25,7 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
     """Return the verdict on a valid call as things stand now. A check that fails denies the call."""
     tool, record = call.tool, call.record
     try:
-        record.marks = marks = await call.conversation.marks()
+        record.taint = taint = await call.conversation.taint()
         read_only = tool.holds(tool.read_only, call.arguments)
         facts = Facts(_ALLOW, read_only)
         if tool.permission:
@@ -34,10 +34,10 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
                 raise TypeError(f"permission returned {facts.answer!r}, not allow(), ask() or deny()")
         elif tool.imported and not read_only:
             facts.answer = _IMPORTED_WRITE
-        if marks:
-            facts.taint = gate(marks, read_only, tool.holds(tool.open_world, call.arguments))
-            facts.own_marks = all(mark.skill == call.skill.name for mark in marks)
-            facts.imported = tool.imported and not any(map(is_inner_data, marks))
+        if taint:
+            facts.taint_reason = gate(taint, read_only, tool.holds(tool.open_world, call.arguments))
+            facts.own_taint = all(label.skill == call.skill.name for label in taint)
+            facts.imported = tool.imported and not any(map(is_inner_data, taint))
         mode = catalog.policy.mode
         rules = catalog.rules(tool.name, call.conversation.caller)
         if rules and any(rule.subject for rule in rules):
@@ -57,7 +57,7 @@ def _with_all_risks(verdict: Verdict, facts: Facts) -> Verdict:
     """One step decides to ask, but the person has to hear of what the others hold against the call."""
     reasons = [verdict.reason]
     if verdict.step == "rule" or verdict.every_time:
-        reasons.append(facts.taint)
+        reasons.append(facts.taint_reason)
     if facts.answer.risks:
         reasons.append(facts.answer.reason)
     reason = "; ".join(dict.fromkeys(filter(None, reasons)))

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from ferrule.core.data import Json, to_data
-from ferrule.core.marks import Marks
 from ferrule.core.render import to_result
 from ferrule.core.result import Result, copy_result
+from ferrule.core.taint import Taint
 from ferrule.core.tool import Tool
 from ferrule.runtime.call import Call, CallNext, Middleware
 from ferrule.runtime.errors import error_result
-from ferrule.runtime.marking import add_marks, may_have_marks, with_call_marks
+from ferrule.runtime.taint import add_taint, may_be_tainted, with_call_taint
 
 _EMPTY_FORMS: Json = {"content": [], "value": None, "structured": None}
 
@@ -35,13 +35,13 @@ def guarded(middleware: Middleware) -> Middleware:
     """Wrap a user's middleware, so that it can neither drop a mark nor leave a redaction half done."""
 
     async def run(call: Call, call_next: CallNext) -> Result:
-        inner_marks: Marks = ()
+        inner_taint: Taint = ()
         inner_checksums = None
 
         async def observed_next(next_call: Call) -> Result:
-            nonlocal inner_marks, inner_checksums
+            nonlocal inner_taint, inner_checksums
             inner = await call_next(next_call)
-            inner_marks += inner.marks
+            inner_taint += inner.taint
             inner_checksums = inner.checksums
             return inner
 
@@ -52,15 +52,15 @@ def guarded(middleware: Middleware) -> Middleware:
             result = await call.compute(_reconcile, call.tool, returned, inner_checksums)
         except (Exception, SystemExit) as error:
             result = error_result(error, call.name)
-        return await call.compute(sealed, call, add_marks(result, inner_marks))
+        return await call.compute(sealed, call, add_taint(result, inner_taint))
 
     return run
 
 
 def sealed(call: Call, result: Result) -> Result:
     """Return a result as middleware gets it: with its marks, which a cache then keeps, and its checksums."""
-    if may_have_marks(call, result):
-        result = with_call_marks(call, result)
+    if may_be_tainted(call, result):
+        result = with_call_taint(call, result)
     return copy_result(result, checksums=_checksums(result))
 
 

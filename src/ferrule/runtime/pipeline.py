@@ -16,9 +16,9 @@ from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.handler import HandlerRunner
 from ferrule.runtime.judge import judge
-from ferrule.runtime.marking import record_taint, record_taint_early
 from ferrule.runtime.middleware import build_middleware_stack, checksum, guarded, sealed
 from ferrule.runtime.scheduler import Scheduler
+from ferrule.runtime.taint import record_taint, record_taint_early
 from ferrule.system.tasks import settle
 
 
@@ -59,13 +59,13 @@ class Pipeline:
         verdict = await judge(call, self.catalog)
         if verdict.effect == "deny":
             raise refusal(call, verdict)
-        conversation, marks = call.conversation, call.record.marks
+        conversation, taint = call.conversation, call.record.taint
         approved = ApprovedCall(
-            call.name, call.arguments, conversation.caller, conversation.id, verdict, marks
+            call.name, call.arguments, conversation.caller, conversation.id, verdict, taint
         )
         if verdict.effect == "allow":
             return approved
-        if earlier and approval_covers(earlier.verdict, earlier.marks, verdict, marks):
+        if earlier and approval_covers(earlier.verdict, earlier.taint, verdict, taint):
             call.record.is_approved = earlier.by_person
             return earlier
         settlement = await self.approvals.recall(call, verdict)

@@ -14,7 +14,7 @@ from ferrule.core.tool import Tool
 from ferrule.core.transform import Transform
 from ferrule.core.verdict import Caller
 from ferrule.policy.policy import Policy
-from ferrule.runtime.approvals import MarkedFiles
+from ferrule.runtime.approvals import TaintedFiles
 from ferrule.runtime.call import Middleware
 from ferrule.runtime.callbacks import Answerer, Approver, FunctionCallbacks
 from ferrule.runtime.catalog import Catalog
@@ -58,7 +58,7 @@ class BaseRuntime:
         self._early_middleware = tuple(early_middleware)
         self._middleware = tuple(middleware)
         self.open_skills: dict[str, OpenSkill] = {}
-        self.marked_files: MarkedFiles | None = None
+        self.tainted_files: TaintedFiles | None = None
         self._dispatcher: Dispatcher | None = None
         self.before_add: list[Callable[[Skill], None]] = []
         """A server's checks on a skill that `add` is given. One that raises refuses the skill."""
@@ -197,7 +197,7 @@ class BaseRuntime:
         )
         sources = {name: skill.source for name, skill in self.skills.items()}
         self._dispatcher.pipeline.approvals.open(
-            self._shared_database, [str(self.root), sources], self.marked_files
+            self._shared_database, [str(self.root), sources], self.tainted_files
         )
         try:
             for name, skill in list(self.skills.items()):

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 from ferrule.core.content import Document, Message
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, Refused, ToolError
-from ferrule.core.marks import Marks
 from ferrule.core.result import Result
 from ferrule.core.skill import Entry, Skill
+from ferrule.core.taint import Taint
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller, Verdict
 from ferrule.runtime.bounds import fence, for_model, is_long
@@ -162,8 +162,8 @@ class Session:
         result = await self._fetch(entry.skill, entry.item.completer(argument), arguments, None)
         return [str(value) for value in result.value or ()]
 
-    async def marks(self) -> Marks:
-        return await self.conversation.marks()
+    async def taint(self) -> Taint:
+        return await self.conversation.taint()
 
     async def reset(self) -> None:
         """Forget the marks and grants, because the model's context has been emptied."""

@@ -23,7 +23,7 @@ from ferrule.system.sandbox.proxy import Proxy, Traffic, proxy_variables
 from ferrule.system.sandbox.table import Host, Sandbox, SandboxError
 from ferrule.system.sandbox.view import View, is_inside, temporary_folder
 from ferrule.workspace import provenance, views
-from ferrule.workspace.reads import MarkedFiles, Reads
+from ferrule.workspace.reads import Reads, TaintedFiles
 
 BLOCKED_KEY = "ferrule/blocked"
 """Where a result's `_meta` lists what the sandbox blocked, for the audit."""
@@ -52,7 +52,7 @@ class Confinement:
         self._write: list[str] = []
         self._shown: list[str] = []
         self._programs: dict[tuple[str, ...], list[str]] = {}
-        self._marked: MarkedFiles | None = None
+        self._tainted: TaintedFiles | None = None
         self._reads: dict[Child, Reads] = {}
         """For each process that runs, or that a call under way has used."""
 
@@ -114,8 +114,8 @@ class Confinement:
             if repositories := [path for path in paths if os.path.exists(os.path.join(path, ".git"))]:
                 views.add_git_settings(view, repositories[0], view.hidden)
             self._shown = [*SYSTEM, *view.read, *view.write]
-            self._marked = self._marked or MarkedFiles([os.path.realpath(path) for path in paths])
-            return self._marked.start()
+            self._tainted = self._tainted or TaintedFiles([os.path.realpath(path) for path in paths])
+            return self._tainted.start()
         except ToolError as error:
             raise SandboxError(f"the paths of its sandbox cannot be checked. {error}") from None
 
@@ -198,7 +198,7 @@ class Confinement:
             opened = self._opened()
             self._end_call(traffic)
             if self._write and (traffic.reached or ((is_tainted or opened) and not is_read_only)):
-                await asyncio.to_thread(self._mark_writes, since)
+                await asyncio.to_thread(self._taint_written_files, since)
         if opened:
             result = copy_result(result, untrusted=True, origin=os.path.relpath(opened[0], self._cwd))
         if traffic.blocked or result.is_error:
@@ -208,8 +208,8 @@ class Confinement:
     def _begin_call(self) -> Traffic:
         if not self._calls:
             self._reads = {child: reads for child, reads in self._reads.items() if not child.exited.done()}
-            if self._marked:
-                self._marked.catch_up()
+            if self._tainted:
+                self._tainted.catch_up()
         traffic = Traffic()
         self._calls.add(traffic)
         for proxy in self._proxies:
@@ -223,9 +223,9 @@ class Confinement:
 
     def _opened(self) -> list[str]:
         """Return the untrusted files that a process has opened in its life, since it may remember them."""
-        return self._marked.opened(*self._reads.values()) if self._marked else []
+        return self._tainted.opened(*self._reads.values()) if self._tainted else []
 
-    def _mark_writes(self, since: int) -> None:
+    def _taint_written_files(self, since: int) -> None:
         for path in self._write:
             provenance.Span(os.path.realpath(path), since, time.time_ns()).close()
         self._opened()  # The process has had these files open, so they count as read.

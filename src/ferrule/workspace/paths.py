@@ -154,7 +154,7 @@ def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False, is_sho
     if os.path.islink(place.path) or (os.path.exists(place.path) and not is_writable):
         raise ToolError(f"Cannot write {place.name}: it is read-only, or not a regular file.")
     if ctx.tainted and not (is_shown and ctx.reviewed):
-        provenance.mark_change(place.path, data)
+        provenance.taint_changed_file(place.path, data)
     _written[place.path] = hash(data)
     try:
         replace_file(place.path, data)

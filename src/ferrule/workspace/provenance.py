@@ -49,7 +49,7 @@ class Span(Struct):
         """Mark the files that changed in it."""
         changed, skip = set(self.changed(generated=True)), len(self.folder)
         installed = {path for path in changed if not _GENERATED.isdisjoint(path[skip:].split(os.sep)[:-1])}
-        mark(changed - installed)
+        label(changed - installed)
         _store(dict.fromkeys(installed, _INSTALLED))
         with changing() as ledger:
             ledger.execute("DELETE FROM spans WHERE folder = ? AND since = ? AND until = ?", self._row())
@@ -70,10 +70,10 @@ class Span(Struct):
 
 
 def is_untrusted(path: str) -> bool:
-    return any(span.has_changed(path) for span in _open_spans()) or _has_mark(path)
+    return any(span.has_changed(path) for span in _open_spans()) or _is_tainted(path)
 
 
-def marked(folder: str = "", generated: bool = True) -> list[str]:
+def tainted(folder: str = "", generated: bool = True) -> list[str]:
     """The paths under a folder that have a mark, whether or not it still holds.
 
     Without `generated`, those that commands wrote in packages and caches are left out.
@@ -121,17 +121,17 @@ def files(folder: str, generated: bool) -> Iterator[tuple[str, os.stat_result]]:
                     waiting += [] if is_skipped else [entry.path]
 
 
-def mark(paths: Iterable[str]) -> None:
+def label(paths: Iterable[str]) -> None:
     """Mark all that some files now hold."""
-    marks, room = {}, MAX_BATCH_BYTES
+    taint, room = {}, MAX_BATCH_BYTES
     for path in paths:
         text = _text_of(path) if room > 0 else None
         room -= len(text or b"")
-        marks[path] = _pieces(text)
-    _store(marks)
+        taint[path] = _pieces(text)
+    _store(taint)
 
 
-def mark_change(path: str, data: bytes) -> None:
+def taint_changed_file(path: str, data: bytes) -> None:
     """Mark what a file is about to gain, so that undoing the change lifts the mark."""
     width, pieces = _pieces(_without_space(data))
     gained = pieces.difference(_windows(_text_of(path) or b"", width))
@@ -159,13 +159,13 @@ def _open_spans() -> Iterator[Span]:
             yield span
 
 
-def _has_mark(path: str) -> bool:
-    marks = dict(select("SELECT width, pieces FROM marks WHERE path = ?", os.fsencode(path)))
-    if not marks or not os.path.isfile(path):
+def _is_tainted(path: str) -> bool:
+    taint = dict(select("SELECT width, pieces FROM marks WHERE path = ?", os.fsencode(path)))
+    if not taint or not os.path.isfile(path):
         return False
-    text = None if _INSTALLED[0] in marks else _text_of(path)
+    text = None if _INSTALLED[0] in taint else _text_of(path)
     return text is None or any(
-        not set(array("I", pieces)).isdisjoint(_windows(text, width)) for width, pieces in marks.items()
+        not set(array("I", pieces)).isdisjoint(_windows(text, width)) for width, pieces in taint.items()
     )
 
 
@@ -194,12 +194,12 @@ def _windows(text: bytes, width: int) -> Iterator[int]:
     return (crc32(text[start : start + width]) for start in range(len(text) - width + 1))
 
 
-def _store(marks: dict[str, Pieces]) -> None:
-    if not marks:
+def _store(taint: dict[str, Pieces]) -> None:
+    if not taint:
         return
     _review()
     with changing() as ledger:
-        for path, (width, pieces) in marks.items():
+        for path, (width, pieces) in taint.items():
             key = os.fsencode(path), width
             # Earlier pieces stay, since git can bring an earlier version back.
             earlier = ledger.execute("SELECT pieces FROM marks WHERE path = ? AND width = ?", key).fetchone()
@@ -211,6 +211,6 @@ def _review() -> None:
     """Drop old marks that no longer hold. A newer one waits, as its file may only be on another branch."""
     due = select("SELECT path FROM marks WHERE reviewed < ? LIMIT 1000", time.time() - REVIEW_SECONDS)
     if due:
-        clear(*(os.fsdecode(path) for (path,) in due if not _has_mark(os.fsdecode(path))))
+        clear(*(os.fsdecode(path) for (path,) in due if not _is_tainted(os.fsdecode(path))))
         with changing() as ledger:
             ledger.executemany(f"UPDATE marks SET reviewed = {time.time()} WHERE path = ?", due)

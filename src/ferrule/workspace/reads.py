@@ -27,7 +27,7 @@ class Reads:
         self.paths: set[str] = set()
 
 
-class MarkedFiles:
+class TaintedFiles:
     """MarkedFiles keeps the kernel's watch on the untrusted files in some folders. Any thread may use it."""
 
     def __init__(self, folders: Sequence[str]) -> None:
@@ -67,9 +67,9 @@ class MarkedFiles:
         with _lock:
             self._update()
             paths = self._unwatched.union(*(reads.paths for reads in readers))
-            return sorted(path for path in paths if self._is_marked(path))
+            return sorted(path for path in paths if self._is_tainted(path))
 
-    def _is_marked(self, path: str) -> bool:
+    def _is_tainted(self, path: str) -> bool:
         return path in self._written or path in self._installed or path in self.untrusted
 
     def _update(self, are_idle: bool = False) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from ferrule.core.marks import Marks
+from ferrule.core.taint import Taint
 from ferrule.workspace import provenance
 
 MAX_OFFERED = 5
@@ -15,9 +15,9 @@ def name_for(name: str) -> str:
     return _INSIDE_PACKAGES.sub("", name)
 
 
-def marked_origins(root: str, marks: Marks) -> list[str]:
+def tainted_origins(root: str, taint: Taint) -> list[str]:
     """Return the marked files and folders that a conversation's untrusted input has come from."""
-    origins = [mark.origin for mark in marks if mark.kind == "untrusted"]
+    origins = [label.origin for label in taint if label.kind == "untrusted"]
     names = [name for name in origins if provenance.has_entry(os.path.normpath(os.path.join(root, name)))]
     return list(dict.fromkeys(map(name_for, names)))[:MAX_OFFERED]
 
@@ -25,4 +25,4 @@ def marked_origins(root: str, marks: Marks) -> list[str]:
 def vouch(root: str, names: list[str]) -> None:
     for name in names:
         path = os.path.normpath(os.path.join(root, name))
-        provenance.clear(path, *provenance.marked(path))
+        provenance.clear(path, *provenance.tainted(path))

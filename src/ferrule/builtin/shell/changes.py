@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ferrule.builtin.shell.plan import Plan
 from ferrule.workspace import paths, provenance
-from ferrule.workspace.reads import MarkedFiles
+from ferrule.workspace.reads import TaintedFiles
 from ferrule.workspace.sensitive import protected
 from ferrule.workspace.survey import survey_of
 
@@ -89,13 +89,13 @@ def _is_plain_git(path: Path) -> bool:
     return all(_PLAIN_GIT_SETTING.fullmatch(line.strip()) for line in lines)
 
 
-class ChangeMarks:
+class ChangeTracker:
     """ChangeMarks marks what a command writes in some folders, from its start, once it proves untrusted."""
 
-    def __init__(self, folders: Sequence[str], marked: MarkedFiles, may_be_untrusted: bool) -> None:
+    def __init__(self, folders: Sequence[str], tainted: TaintedFiles, may_be_untrusted: bool) -> None:
         self._spans = [provenance.Span(folder, time.time_ns()) for folder in folders]
         self._is_open = False
-        self._identities = {path: _identity(path) for path in list(marked.untrusted)}
+        self._identities = {path: _identity(path) for path in list(tainted.untrusted)}
         if may_be_untrusted:  # So that what the command writes is later than all that came before.
             time.sleep(provenance.CLOCK_TICK_NS / 1e9)
 
@@ -113,7 +113,7 @@ class ChangeMarks:
         for span in self._spans:
             if changed:
                 files = provenance.files(span.folder, generated=False)
-                provenance.mark(
+                provenance.label(
                     path for path, status in files if (status.st_ino, status.st_mtime_ns) in changed
                 )
             if self._is_open:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from ferrule.builtin.shell import hints
-from ferrule.builtin.shell.changes import ChangeMarks, NewProtectedFiles
+from ferrule.builtin.shell.changes import ChangeTracker, NewProtectedFiles
 from ferrule.system.sandbox.proxy import Traffic
 from ferrule.system.sandbox.table import Sandbox
 from ferrule.workspace.confinement import BLOCKED_KEY, blocked_note
@@ -40,7 +40,7 @@ class Launch(Struct, kw_only=True):
     sandbox: Sandbox | None = None
     traffic: Traffic = field(default_factory=Traffic)
     closed_histories: list[str] = []
-    marks: ChangeMarks | None = None
+    taint: ChangeTracker | None = None
     new_protected: NewProtectedFiles | None = None
 
     def untrusted_source(self) -> str:
@@ -54,8 +54,8 @@ class Launch(Struct, kw_only=True):
     def keep_up(self) -> list[str]:
         """Deal with what it has done so far, and return notes for its result."""
         is_untrusted = bool(self.untrusted_source()) or self.is_tainted
-        if self.marks and is_untrusted:
-            self.marks.keep_open()
+        if self.taint and is_untrusted:
+            self.taint.keep_open()
         return list(self.new_protected.set_aside()) if self.new_protected else []
 
     def finish(self) -> list[str]:
@@ -63,8 +63,8 @@ class Launch(Struct, kw_only=True):
             return self.keep_up()
         finally:
             self.opened = list  # What is opened from now on is no longer its doing.
-            if self.marks:
-                self.marks.finish()
+            if self.taint:
+                self.taint.finish()
 
     def half_done(self, output: str) -> str:
         return hints.left_by_git(output) if self.sandbox and self.request.write else ""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ferrule.builtin.shell import limits
-from ferrule.builtin.shell.changes import ChangeMarks, NewProtectedFiles
+from ferrule.builtin.shell.changes import ChangeTracker, NewProtectedFiles
 from ferrule.builtin.shell.conversations import Conversation
 from ferrule.builtin.shell.launch import Launch, Request
 from ferrule.builtin.shell.plan import Plan
@@ -17,7 +17,7 @@ from ferrule.system.sandbox.proxy import proxy_variables
 from ferrule.system.sandbox.table import Sandbox
 from ferrule.system.sandbox.view import View, is_inside
 from ferrule.workspace import views
-from ferrule.workspace.reads import MarkedFiles
+from ferrule.workspace.reads import TaintedFiles
 
 _QUIET = {
     "TERM": "dumb",
@@ -39,7 +39,7 @@ class Launcher:
         self.backend = Backend()
         self._env = dict(env)
         self._programs: dict[str, list[str]] = {}
-        self._marked: dict[tuple[str, ...], MarkedFiles] = {}
+        self._tainted: dict[tuple[str, ...], TaintedFiles] = {}
 
     def programs(self, root: str) -> list[str]:
         """Return what the programs on the PATH and the workspace's own Python need."""
@@ -54,8 +54,8 @@ class Launcher:
             env = {name: value for name, value in os.environ.items() if not name.startswith("FERRULE_")}
         else:
             env = _inherited(*_TOOLCHAIN_VARIABLES, *_PROXY_VARIABLES) | Indexes().variables
-        marks = ChangeMarks([root], self._marked_files([root]), may_be_untrusted=True)
-        marks.keep_open()
+        taint = ChangeTracker([root], self._tainted_files([root]), may_be_untrusted=True)
+        taint.keep_open()
         words = [shutil.which("bash") or "bash", "-c", f"exec 2>&1; {request.command}"]
         return Launch(
             request=request,
@@ -63,7 +63,7 @@ class Launcher:
             cwd=cwd,
             env=env | _QUIET | self._env,
             source=request.command,
-            marks=marks,
+            taint=taint,
         )
 
     def confined(
@@ -105,21 +105,21 @@ class Launcher:
         return launch
 
     def _watch(self, launch: Launch, root: str, readable: list[str], writable: list[str]) -> None:
-        marked = self._marked_files(readable)
-        reads = marked.start()
-        launch.opened = lambda: [os.path.relpath(path, root) for path in marked.opened(reads)]
+        tainted = self._tainted_files(readable)
+        reads = tainted.start()
+        launch.opened = lambda: [os.path.relpath(path, root) for path in tainted.opened(reads)]
         if launch.request.write:
             is_untrusted = launch.is_tainted or bool(launch.source)
-            may_be_untrusted = is_untrusted or marked.has_any or bool(self.hosts)
-            launch.marks = ChangeMarks(
-                [os.path.realpath(path) for path in writable], marked, may_be_untrusted
+            may_be_untrusted = is_untrusted or tainted.has_any or bool(self.hosts)
+            launch.taint = ChangeTracker(
+                [os.path.realpath(path) for path in writable], tainted, may_be_untrusted
             )
             if is_untrusted:
-                launch.marks.keep_open()
+                launch.taint.keep_open()
 
-    def _marked_files(self, paths: list[str]) -> MarkedFiles:
+    def _tainted_files(self, paths: list[str]) -> TaintedFiles:
         folders = tuple(dict.fromkeys(os.path.realpath(path) for path in paths))
-        return self._marked.setdefault(folders, MarkedFiles(folders))
+        return self._tainted.setdefault(folders, TaintedFiles(folders))
 
     def _proxy_variables(self, conversation: Conversation) -> dict[str, str]:
         if not conversation.proxy:

@@ -97,7 +97,7 @@ def visualise(
         is_untrusted = bool(source and source.untrusted)
         if is_untrusted:
             # The mark is stored first, so that the file is never without it. `is_edit` preserves it.
-            provenance.mark_change(target.path, data)
+            provenance.taint_changed_file(target.path, data)
         paths.write(target, data, ctx, is_edit=is_untrusted)
         lines.append(f"Saved as {target.name}.")
     return answer(" ".join(lines), Image(chart.png, "image/png")).replace(meta={page.SPEC_KEY: chart.spec})

@@ -25,7 +25,7 @@ def save(place: paths.Place, path: str, data: bytes, overwrite: bool, ctx: Conte
         raise ToolError(f"{path} now leads to another file than the one that was approved.")
     _require_free(place, path, overwrite)
     # The taint mark is stored first, so that the file is never without it. `is_edit` preserves it.
-    provenance.mark_change(place.path, data)
+    provenance.taint_changed_file(place.path, data)
     paths.write(place, data, ctx, is_edit=True)
 
 

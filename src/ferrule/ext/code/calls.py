@@ -16,11 +16,11 @@ from ferrule.core.result import Result
 from ferrule.core.transform import Route
 from ferrule.ext.code.functions import Function
 from ferrule.ext.code.interpreter import SLEEP, Outcome, Request
-from ferrule.ext.code.marks import LiteralCallConversation, ScriptClient, ScriptConversation
 from ferrule.ext.code.report import Write, WriteState
 from ferrule.ext.code.source import Source
+from ferrule.ext.code.taint import LiteralCallConversation, ScriptClient, ScriptConversation
 from ferrule.ext.code.values import value_of
-from ferrule.policy.taint import has_mark
+from ferrule.policy.taint import has_label
 from ferrule.runtime.call import Call
 from ferrule.runtime.dispatcher import running_call
 from ferrule.runtime.locks import FairLock
@@ -142,13 +142,13 @@ class Calls:
         if call.lock is None:  # A script's calls share locks even if the conversation's calls do not.
             call = replace(call, lock=self._locks[call.skill.lock])
         seen = self.conversation.seen
-        if not (self.was_written_clean and has_mark(seen, "untrusted")) or self._source.runs_other_code:
+        if not (self.was_written_clean and has_label(seen, "untrusted")) or self._source.runs_other_code:
             return call
         literals = self._source.literals(request.span, request.name, request.keywords)
         if literals is None:
             return call
         # This makes `ctx.tainted` true, so that what the tool stores is marked as untrusted.
-        call.record.nested_marks = seen
+        call.record.nested_taint = seen
         view = LiteralCallConversation(self.conversation, call, function.arguments(literals))
         return replace(call, conversation=view)
 

@@ -7,7 +7,7 @@ from ferrule.core.content import Part
 from ferrule.core.context import Context
 from ferrule.core.data import digest
 from ferrule.core.errors import ToolError
-from ferrule.core.marks import Marks
+from ferrule.core.taint import Taint
 from ferrule.ext.code.interpreter import Outcome, Request
 from ferrule.ext.code.report import Write
 
@@ -22,7 +22,7 @@ class Checkpoint(Struct):
     """These are the calls that have not run yet."""
     outcomes: dict[int, Outcome]
     """These are the outcomes of finished calls that the script has not received yet."""
-    seen: Marks
+    seen: Taint
     was_written_clean: bool
     writes: list[Write]
     printed: str

@@ -38,7 +38,7 @@ class Script:
         finally:
             # Taint is not tracked per value, so any output has the taint marks of all that was read.
             if not is_silent:
-                self._call.record.nested_marks = self._calls.conversation.seen
+                self._call.record.nested_taint = self._calls.conversation.seen
 
     @property
     def _printed(self) -> str:
@@ -91,7 +91,7 @@ class Script:
         if saved is None:
             return await self._interpreter.start(self._source.code)
         calls = self._calls
-        await calls.conversation.add_marks(saved.seen)
+        await calls.conversation.add_taint(saved.seen)
         calls.was_written_clean = saved.was_written_clean
         calls.queued.extend(saved.requests)
         calls.outcomes = saved.outcomes

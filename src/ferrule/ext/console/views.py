@@ -74,7 +74,7 @@ class Views:
             "total": len(matching),
             "is_filtered": bool(words),
             "has_audit": bool(self._recent_calls.audit_path),
-            "conversations": await self._marked_conversations(matching),
+            "conversations": await self._tainted_conversations(matching),
         }
 
     async def try_tool(self, form: Form) -> Json:
@@ -138,16 +138,16 @@ class Views:
             "tools": [_tool_summary(tool) for tool in tools],
         }
 
-    async def _marked_conversations(self, entries: list[Entry]) -> list[Json]:
+    async def _tainted_conversations(self, entries: list[Entry]) -> list[Json]:
         """A conversation's marks are in the store, or in its last audit line if it is another process's."""
         latest: dict[tuple[str, str], Entry] = {}
         for entry in entries:
-            if entry.marks or entry.untrusted or entry.private:
+            if entry.taint or entry.untrusted or entry.private:
                 latest.setdefault((entry.caller, entry.conversation), entry)
         conversations = []
         for entry in list(latest.values())[:MAX_CONVERSATIONS]:
-            marks = await self._runtime.session(caller=entry.caller, id=entry.conversation).marks()
-            conversations.append({"last_call": entry, "marks": marks or entry.marks, "is_known": bool(marks)})
+            taint = await self._runtime.session(caller=entry.caller, id=entry.conversation).taint()
+            conversations.append({"last_call": entry, "taint": taint or entry.taint, "is_known": bool(taint)})
         return conversations
 
     def _offered_tools(self) -> list[Tool]:

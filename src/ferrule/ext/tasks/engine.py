@@ -17,8 +17,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import SetupError
-from ferrule.core.marks import Marks
 from ferrule.core.masking import log
+from ferrule.core.taint import Taint
 from ferrule.ext.tasks.stored import VERSION, Job, Outcome, Status, Task
 from ferrule.ext.tasks.table import PROCESS_PREFIX, SCHEMA, draft_queue, process_queue, roles_of
 from ferrule.mcp.protocol.messages import LogLine
@@ -123,8 +123,8 @@ class Engine:
     def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
         return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
 
-    def report(self, id: str, progress: str, lines: list[LogLine], questions: Json, marks: Marks) -> None:
-        self._note(id, {"progress": progress, "log": lines, "questions": questions, "marks": marks})
+    def report(self, id: str, progress: str, lines: list[LogLine], questions: Json, taint: Taint) -> None:
+        self._note(id, {"progress": progress, "log": lines, "questions": questions, "marks": taint})
 
     def answer(self, id: str, answers: Json) -> None:
         self._note(id, {f"answer:{key}": each for key, each in answers.items()})
@@ -193,7 +193,7 @@ def _task(row: WorkflowStatus) -> Task:
     answers = {key.removeprefix("answer:"): each for key, each in fields.items() if key.startswith("answer:")}
     task = Task(row.workflow_id, fields["caller"], fields["ttl"], (row.updated_at or 0) / 1000)
     task.log = msgspec.convert(fields.get("log", []), list[LogLine])
-    task.marks = msgspec.convert(fields.get("marks", []), Marks)
+    task.taint = msgspec.convert(fields.get("marks", []), Taint)
     task.status = _STATUS.get(row.status, "failed")
     if row.status == "PENDING":
         task.process, task.progress, task.answers = row.executor_id, fields.get("progress", ""), answers
@@ -205,5 +205,5 @@ def _task(row: WorkflowStatus) -> Task:
         task.outcome = msgspec.json.decode(row.output, type=Outcome)
         task.status = "failed" if task.outcome.crashed else "completed"
         task.log = task.outcome.log
-        task.marks = task.outcome.marks
+        task.taint = task.outcome.taint
     return task

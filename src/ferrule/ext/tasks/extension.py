@@ -47,7 +47,7 @@ class TasksExtension:
 
     async def get(self, request: Request) -> Json:
         task = await self._find(request, with_outcome=True)
-        await self._queue.mark_reader(request.session, task)
+        await self._queue.taint_reader(request.session, task)
         fields = _task_object(task)
         if task.status == "input_required":
             fields["inputRequests"] = task.questions

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json, without_surrogates
 from ferrule.core.errors import ToolError, Unanswered
-from ferrule.core.marks import Marks
 from ferrule.core.masking import log
 from ferrule.core.result import Result
+from ferrule.core.taint import Taint
 from ferrule.ext.tasks.stored import Job, Outcome, created_at
 from ferrule.mcp.protocol.messages import LogLine
 from ferrule.mcp.protocol.trace import is_tracing_on
 from ferrule.mcp.server.callbacks import McpCallbacks
-from ferrule.policy.taint import with_marks
+from ferrule.policy.taint import merge_taint
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.locks import Lock
@@ -59,18 +59,18 @@ class TaskConversation(Conversation):
     The marks that the task adds stay with the task, and pass to a conversation only when that reads it.
     """
 
-    seen_marks: Marks = ()
+    seen_taint: Taint = ()
 
-    async def marks(self) -> Marks:
-        stored = await patiently(super().marks)
-        self.seen_marks = with_marks(self.seen_marks, stored)
-        return self.seen_marks
+    async def taint(self) -> Taint:
+        stored = await patiently(super().taint)
+        self.seen_taint = merge_taint(self.seen_taint, stored)
+        return self.seen_taint
 
-    async def add_marks(self, marks: Marks) -> None:
-        self.seen_marks = with_marks(self.seen_marks, marks)
+    async def add_taint(self, taint: Taint) -> None:
+        self.seen_taint = merge_taint(self.seen_taint, taint)
 
     async def forget(self) -> None:
-        self.seen_marks = ()
+        self.seen_taint = ()
         await patiently(super().forget)
 
 
@@ -104,7 +104,7 @@ class Run(McpCallbacks):
             error = ToolError(f"{call.name} was interrupted: {problem}.")
         if error:
             return self._outcome(await dispatcher.report(call, error), crashed=True)
-        await self.conversation.add_marks(job.marks)  # A store in memory has lost these after a restart.
+        await self.conversation.add_taint(job.taint)  # A store in memory has lost these after a restart.
         with self._in_trace():
             result = await dispatcher.resume(call, job)
         crashed = result.error is not None and not isinstance(result.error, ToolError)
@@ -117,7 +117,7 @@ class Run(McpCallbacks):
             result.meta,
             result.is_error,
             result.untrusted,
-            marks=with_marks(self._job.marks, self.conversation.seen_marks),
+            taint=merge_taint(self._job.taint, self.conversation.seen_taint),
             crashed=crashed,
             log=list(self.lines),
         )

@@ -158,9 +158,9 @@ class TaskQueue:
                 return task
         raise NotFound(f"There is no task {id[:100]!r}, or it has expired.")
 
-    async def mark_reader(self, session: Session, task: Task) -> None:
+    async def taint_reader(self, session: Session, task: Task) -> None:
         """Mark a conversation that is about to be shown a task's progress, log, questions or result."""
-        await session.conversation.add_marks(task.marks)
+        await session.conversation.add_taint(task.taint)
 
     async def result(self, session: Session, task: Task) -> Result:
         """Return a finished task's result as a model should see it."""
@@ -242,8 +242,8 @@ class TaskQueue:
         run.take_answers(task.answers)
         unanswered, lines = run.questions.keys() - task.answers, [*run.lines]
         if (run.progress_text, lines, unanswered) != (task.progress, task.log, {*task.questions}):
-            marks = run.conversation.seen_marks
-            await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions), marks)
+            taint = run.conversation.seen_taint
+            await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions), taint)
         if unanswered and run.holds_up_queue:  # No task waits while a person decides on another.
             await self._table.let_others_pass(run.id)
             run.holds_up_queue = False

@@ -5,12 +5,12 @@ import re
 import time
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ferrule.core.content import Part
 from ferrule.core.data import Json
-from ferrule.core.marks import Marks
 from ferrule.core.result import Result
+from ferrule.core.taint import Taint
 from ferrule.mcp.protocol.messages import LogLine
 from ferrule.runtime.call import ApprovedCall
 
@@ -50,7 +50,7 @@ class Outcome(Struct):
     meta: Json | None
     is_error: bool
     untrusted: bool
-    marks: Marks
+    taint: Taint = field(name="marks")
     crashed: bool
     """The tool did not report a failure of its own: it raised something unexpected, or was interrupted."""
     log: list[LogLine]
@@ -80,7 +80,7 @@ class Task(Struct):
     questions: Json = {}
     """Those that still have no answer."""
     answers: Json = {}
-    marks: Marks = ()
+    taint: Taint = ()
     """The marks that come with its progress, its log and its questions."""
     outcome: Outcome | None = None
 

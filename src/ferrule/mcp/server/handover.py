@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from ferrule.core.data import digest
-from ferrule.core.marks import Mark, Marks
 from ferrule.core.masking import log
+from ferrule.core.taint import Taint, TaintLabel
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.system.disk import replace_file, user_folder
 
@@ -29,26 +29,26 @@ class StdioHandover:
         self._folder = user_folder("state") / "handover" / f"{server:08x}"
         self._inherited: list[Path] = []
 
-    def read(self) -> Marks:
-        marks = []
+    def read(self) -> Taint:
+        taint = []
         try:
             for file in sorted(self._folder.glob("*.json")):
                 if time.time() - file.stat().st_mtime < HANDOVER_SECONDS:
-                    marks.append(msgspec.json.decode(file.read_bytes(), type=Mark))
+                    taint.append(msgspec.json.decode(file.read_bytes(), type=TaintLabel))
                     self._inherited.append(file)
         except (OSError, msgspec.DecodeError) as error:
-            from ferrule.runtime.store.journal import UNKNOWN_MARKS
+            from ferrule.runtime.store.journal import UNKNOWN_TAINT
 
             log.warning("The marks in %s cannot be read, so all are assumed: %s", self._folder, error)
-            return UNKNOWN_MARKS
-        return tuple(marks)
+            return UNKNOWN_TAINT
+        return tuple(taint)
 
-    def write(self, marks: Marks) -> None:
+    def write(self, taint: Taint) -> None:
         """Leave marks. Those that were inherited and are gone, a person has cleared."""
-        files = {self._folder / f"{digest(mark)[:32]}.json": mark for mark in marks}
+        files = {self._folder / f"{digest(label)[:32]}.json": label for label in taint}
         try:
-            for file, mark in files.items():
-                replace_file(str(file), msgspec.json.encode(mark), new_mode=0o600)
+            for file, label in files.items():
+                replace_file(str(file), msgspec.json.encode(label), new_mode=0o600)
             for file in set(self._inherited) - files.keys():
                 file.unlink(missing_ok=True)
         except OSError as error:

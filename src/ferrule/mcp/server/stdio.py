@@ -138,12 +138,12 @@ class _Reader(asyncio.Protocol):
         """Wait for the client to leave, and give its calls a moment to end."""
         try:
             await self.ended
-            await self._hand_over_marks()  # At once, since an impatient client may kill this process.
+            await self._hand_over_taint()  # At once, since an impatient client may kill this process.
             self._server.stop()
             deadline = self._loop.time() + GRACE_SECONDS
             while (self._backlog or self._connection.running) and self._loop.time() < deadline:
                 await asyncio.sleep(0.01)
-            await self._hand_over_marks()
+            await self._hand_over_taint()
         finally:
             self._connection.close()
             await asyncio.sleep(0)
@@ -179,25 +179,26 @@ class _Reader(asyncio.Protocol):
             if line and not line.isspace():
                 message = decode(line)
                 if self._handover is None and message.method in CALL_METHODS:
-                    self._inherit_marks(message)
+                    self._inherit_taint(message)
                 self._server.receive(message, self._connection, self._session, self.writer)
         except ProtocolError as error:
             self.writer.finish(error.response())
 
-    def _inherit_marks(self, first_call: Message) -> None:
+    def _inherit_taint(self, first_call: Message) -> None:
         meta = as_table(as_table(first_call.params).get("_meta"))
         name = self._connection.client_name or client_name(meta.get(CLIENT_KEY))
         self._handover = StdioHandover(self._server.runtime, name)
         self._session.conversation.client_name = name
-        if marks := self._handover.read():
-            self._connection.inheriting = asyncio.create_task(self._session.conversation.add_marks(marks))
+        if taint := self._handover.read():
+            inheriting = self._session.conversation.inherit_taint(taint)
+            self._connection.inheriting = asyncio.create_task(inheriting)
 
-    async def _hand_over_marks(self) -> None:
+    async def _hand_over_taint(self) -> None:
         if self._handover and self._connection.call_count == 1:
             with suppress(ToolError):  # With the database down, the call has added none.
                 if self._connection.inheriting:
                     await self._connection.inheriting
-                self._handover.write(await self._session.marks())
+                self._handover.write(await self._session.taint())
             await self._server.runtime.dispatcher.pipeline.approvals.hand_over(self._session.conversation)
 
     def _on_finish(self) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ferrule.core.approval import Answer, Approval
 from ferrule.core.data import digest
 from ferrule.core.errors import Invalid, NotFound, SetupError, ToolError
-from ferrule.core.marks import Marks
+from ferrule.core.taint import Taint
 from ferrule.policy.grants import SAVED_ANSWERS, Grant, describe_grant, saved_grant_for
 from ferrule.runtime.store.database import Database
 from ferrule.runtime.store.protocol import DAY
@@ -58,7 +58,7 @@ class Need(Struct, frozen=True):
     """A Need is what the runtime must know about a waiting call to act on its answer."""
 
     grant: Grant
-    marks: Marks
+    taint: Taint
     """The conversation's marks when the person was asked."""
     asked_at: float = 0
     definition: str = ""

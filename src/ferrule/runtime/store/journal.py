@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 
 from ferrule.core.errors import ToolError
-from ferrule.core.marks import Mark, Marks
 from ferrule.core.masking import log
+from ferrule.core.taint import Taint, TaintLabel
 from ferrule.system.disk import user_folder
 from ferrule.system.sqlite import connect
 
-UNKNOWN_MARKS: Marks = (
-    Mark("untrusted", "ferrule", "before a restart, as far as the server can tell"),
-    Mark("private", "ferrule"),
+UNKNOWN_TAINT: Taint = (
+    TaintLabel("untrusted", "ferrule", "before a restart, as far as the server can tell"),
+    TaintLabel("private", "ferrule"),
 )
 """What a conversation is taken to have read when its marks cannot be."""
 _TABLE = """CREATE TABLE IF NOT EXISTS marks (
@@ -33,36 +33,36 @@ class Journal:
         self._connection: sqlite3.Connection | None = None
         self._warnings: set[str] = set()
 
-    def read(self, since: float) -> list[tuple[str, Mark, float]] | None:
+    def read(self, since: float) -> list[tuple[str, TaintLabel, float]] | None:
         """Return each mark used since a time, with its conversation and that time, or None on failure."""
         query = (
             "SELECT conversation, mark, used FROM marks WHERE server = ? AND used >= ? ORDER BY used, rowid"
         )
         try:
             rows = self._select(query, self._server, since)
-            marks = [(name, msgspec.json.decode(mark, type=Mark), used) for name, mark, used in rows]
+            taint = [(name, msgspec.json.decode(label, type=TaintLabel), used) for name, label, used in rows]
         except _ERRORS as error:
             self._warn_unreadable(error)
             return None
         if self._connection:
             with suppress(*_ERRORS):
                 self._execute("DELETE FROM marks WHERE used < ?", since)
-        return marks
+        return taint
 
-    def marks_of(self, conversation: str, since: float) -> Marks:
+    def taint_of(self, conversation: str, since: float) -> Taint:
         query = "SELECT mark FROM marks WHERE server = ? AND conversation = ? AND used >= ? ORDER BY rowid"
         try:
             rows = self._select(query, self._server, conversation, since)
-            return tuple(msgspec.json.decode(mark, type=Mark) for (mark,) in rows)
+            return tuple(msgspec.json.decode(label, type=TaintLabel) for (label,) in rows)
         except _ERRORS as error:
             self._warn_unreadable(error)
-            return UNKNOWN_MARKS
+            return UNKNOWN_TAINT
 
-    def write(self, conversation: str, marks: Marks) -> None:
+    def write(self, conversation: str, taint: Taint) -> None:
         """Raises `ToolError`, so that a model is shown nothing that a restart would forget."""
         try:
-            for mark in marks:
-                row = self._server, conversation, msgspec.json.encode(mark), time.time()
+            for label in taint:
+                row = self._server, conversation, msgspec.json.encode(label), time.time()
                 self._execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", *row)
         except _ERRORS as error:
             self._warn("cannot be written, so untrusted and private results are withheld", error)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from ferrule.core.errors import ToolError
-from ferrule.core.marks import Marks
-from ferrule.policy.taint import with_marks
+from ferrule.core.taint import Taint
+from ferrule.policy.taint import merge_taint
 from ferrule.runtime.locks import FairLock, Lock
 from ferrule.runtime.store.protocol import DAY, IDLE_SECONDS, caller_of
 
@@ -32,11 +32,11 @@ class MemoryStore:
 
     url: str | None = None
     _journal: "Journal | None" = None
-    _assumed_marks: Marks = ()
+    _assumed_taint: Taint = ()
     """The marks of a conversation that this process has not met. It has some if the journal is unreadable."""
 
     def __init__(self) -> None:
-        self._marks: OrderedDict[str, tuple[Marks, float]] = OrderedDict()
+        self._taint: OrderedDict[str, tuple[Taint, float]] = OrderedDict()
         self._shares: dict[str, _Share] = {}
         self._size = 0
         self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
@@ -48,27 +48,27 @@ class MemoryStore:
         if self._journal:
             self._journal.close()
 
-    def keep_marks_across_restarts(self, server: str) -> None:
-        from ferrule.runtime.store.journal import UNKNOWN_MARKS, Journal
+    def keep_taint_across_restarts(self, server: str) -> None:
+        from ferrule.runtime.store.journal import UNKNOWN_TAINT, Journal
 
         self._journal = Journal(server)
         # The journal's times lag by up to a day.
         rows = self._journal.read(time.time() - IDLE_SECONDS - DAY)
         if rows is None:
-            self._assumed_marks = UNKNOWN_MARKS
+            self._assumed_taint = UNKNOWN_TAINT
             return
-        for conversation, mark, used in rows:
-            earlier, _ = self._marks.pop(conversation, ((), used))
-            self._marks[conversation] = with_marks(earlier, (mark,)), min(used + DAY, time.time())
+        for conversation, label, used in rows:
+            earlier, _ = self._taint.pop(conversation, ((), used))
+            self._taint[conversation] = merge_taint(earlier, (label,)), min(used + DAY, time.time())
 
     def lock(self, conversation: str, name: str) -> Lock:
         return self._locks.setdefault((conversation, name), FairLock())
 
-    async def marks(self, conversation: str) -> Marks:
-        return self._touch(conversation, ()) if conversation in self._marks else self._assumed_marks
+    async def taint(self, conversation: str) -> Taint:
+        return self._touch(conversation, ()) if conversation in self._taint else self._assumed_taint
 
-    async def add_marks(self, conversation: str, marks: Marks) -> None:
-        self._touch(conversation, marks)
+    async def add_taint(self, conversation: str, taint: Taint) -> None:
+        self._touch(conversation, taint)
 
     async def get(self, conversation: str, key: str) -> str | None:
         share = self._shares.get(caller_of(conversation))
@@ -91,30 +91,30 @@ class MemoryStore:
         self._size += size
 
     async def forget(self, conversation: str) -> None:
-        if self._marks.pop(conversation, None) and self._journal:
+        if self._taint.pop(conversation, None) and self._journal:
             self._journal.forget(conversation)
-        if self._assumed_marks:
-            self._marks[conversation] = (), time.time()
+        if self._assumed_taint:
+            self._taint[conversation] = (), time.time()
         caller = caller_of(conversation)
         if caller in self._shares:
             for key in [key for key in self._shares[caller].records if key[0] == conversation]:
                 self._drop(caller, key)
 
-    def _touch(self, conversation: str, new: Marks) -> Marks:
+    def _touch(self, conversation: str, new: Taint) -> Taint:
         now = time.time()
-        while self._marks and next(iter(self._marks.values()))[1] < now - IDLE_SECONDS:
-            self._marks.popitem(last=False)
-        earlier, used = self._marks.get(conversation, (self._assumed_marks, now))
-        marks = with_marks(earlier, new)
-        if self._journal and len(marks) > len(earlier):
-            self._journal.write(conversation, marks)
+        while self._taint and next(iter(self._taint.values()))[1] < now - IDLE_SECONDS:
+            self._taint.popitem(last=False)
+        earlier, used = self._taint.get(conversation, (self._assumed_taint, now))
+        taint = merge_taint(earlier, new)
+        if self._journal and len(taint) > len(earlier):
+            self._journal.write(conversation, taint)
         elif self._journal and used // DAY != now // DAY:
             with suppress(ToolError):  # They are on disk already, and this only renews them.
-                self._journal.write(conversation, marks)
-        if marks:
-            self._marks[conversation] = marks, now
-            self._marks.move_to_end(conversation)
-        return marks
+                self._journal.write(conversation, taint)
+        if taint:
+            self._taint[conversation] = taint, now
+            self._taint.move_to_end(conversation)
+        return taint
 
     def _drop(self, caller: str, key: tuple[str, str]) -> None:
         share = self._shares.get(caller)

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ferrule.core.marks import Marks
+from ferrule.core.taint import Taint
 from ferrule.runtime.locks import Lock
 
 DAY = 24 * 3600
@@ -24,9 +24,9 @@ class Store(Protocol):
 
     async def close(self) -> None: ...
 
-    async def marks(self, conversation: str) -> Marks: ...
+    async def taint(self, conversation: str) -> Taint: ...
 
-    async def add_marks(self, conversation: str, marks: Marks) -> None: ...
+    async def add_taint(self, conversation: str, taint: Taint) -> None: ...
 
     async def get(self, conversation: str, key: str) -> str | None: ...
 
@@ -38,7 +38,7 @@ class Store(Protocol):
     def lock(self, conversation: str, name: str) -> Lock:
         """Return a lock that reaches as far as the store does. It is the same object while anyone has it."""
 
-    def keep_marks_across_restarts(self, server: str) -> None:
+    def keep_taint_across_restarts(self, server: str) -> None:
         """Take up the marks that an earlier process of a server left, and leave them for the next."""
 
 

@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from ferrule.core.errors import SetupError, require_extra
-from ferrule.core.marks import Mark, Marks
-from ferrule.policy.taint import with_marks
+from ferrule.core.taint import Taint, TaintLabel
+from ferrule.policy.taint import merge_taint
 from ferrule.runtime.locks import Lock
 from ferrule.runtime.store.approvals import ApprovalStore
 from ferrule.runtime.store.database import Database, Unavailable
@@ -93,8 +93,8 @@ class SqlStore:
         self.file = file
         """The SQLite file, if the user chose one."""
         self._query = database.query
-        self._next_reads: dict[str, asyncio.Task[Marks]] = {}
-        self._reads: dict[str, asyncio.Task[Marks]] = {}
+        self._next_reads: dict[str, asyncio.Task[Taint]] = {}
+        self._reads: dict[str, asyncio.Task[Taint]] = {}
 
     async def open(self) -> None:
         await self.database.open()
@@ -116,14 +116,14 @@ class SqlStore:
             self._journal.close()
         await self.database.close()
 
-    def keep_marks_across_restarts(self, server: str) -> None:
+    def keep_taint_across_restarts(self, server: str) -> None:
         """Workers share a file that is chosen by their skills, and the next process may have others."""
         self._journal = None if self.url or self.file else Journal(server)
 
     def lock(self, conversation: str, name: str) -> Lock:
         return self._locks.setdefault((conversation, name), self.database.new_lock(conversation, name))
 
-    async def marks(self, conversation: str) -> Marks:
+    async def taint(self, conversation: str) -> Taint:
         """Calls that arrive together share a read, but never one that began before they arrived."""
         read = self._next_reads.get(conversation)
         if read is None:
@@ -131,36 +131,36 @@ class SqlStore:
             read.add_done_callback(lambda _: read.cancelled() or read.exception())  # Its callers may be gone.
         return await asyncio.shield(read)
 
-    async def _read_in_turn(self, conversation: str) -> Marks:
+    async def _read_in_turn(self, conversation: str) -> Taint:
         """One read at a time, so that calls reach the scheduler in the order in which they came."""
         if earlier := self._reads.get(conversation):
             await asyncio.wait([earlier])
         self._reads[conversation] = self._next_reads.pop(conversation)
         try:
-            marks = await self._read(_name(conversation))
-            kept = self._journal.marks_of(conversation, time.time() - IDLE_SECONDS) if self._journal else ()
-            return with_marks(marks, kept)
+            taint = await self._read(_name(conversation))
+            kept = self._journal.taint_of(conversation, time.time() - IDLE_SECONDS) if self._journal else ()
+            return merge_taint(taint, kept)
         finally:
             del self._reads[conversation]
 
-    async def _read(self, name: str) -> Marks:
+    async def _read(self, name: str) -> Taint:
         rows = await self._query(
             "SELECT mark, expires FROM ferrule_marks WHERE conversation = ? ORDER BY added", name
         )
         # Marks are kept a day longer than they must be, so a busy conversation costs one write a day.
         if any(expires < time.time() + IDLE_SECONDS for _, expires in rows):
             await self._query(
-                "UPDATE ferrule_marks SET expires = ? WHERE conversation = ?", _marks_expiry(), name
+                "UPDATE ferrule_marks SET expires = ? WHERE conversation = ?", _taint_expiry(), name
             )
-        return tuple(msgspec.json.decode(mark, type=Mark) for mark, _ in rows)
+        return tuple(msgspec.json.decode(label, type=TaintLabel) for label, _ in rows)
 
-    async def add_marks(self, conversation: str, marks: Marks) -> None:
-        known = await self.marks(conversation) if marks else ()
-        new = with_marks(known, marks)[len(known) :]
+    async def add_taint(self, conversation: str, taint: Taint) -> None:
+        known = await self.taint(conversation) if taint else ()
+        new = merge_taint(known, taint)[len(known) :]
         if self._journal:
             self._journal.write(conversation, new)
-        for mark in map(msgspec.json.encode, new):
-            row = _name(conversation), _name(mark.decode()), mark, time.time(), _marks_expiry()
+        for label in map(msgspec.json.encode, new):
+            row = _name(conversation), _name(label.decode()), label, time.time(), _taint_expiry()
             await self._query("INSERT INTO ferrule_marks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
 
     async def get(self, conversation: str, key: str) -> str | None:
@@ -225,7 +225,7 @@ class SqlStore:
             await asyncio.sleep(SWEEP_SECONDS)
 
 
-def _marks_expiry() -> float:
+def _taint_expiry() -> float:
     return time.time() + IDLE_SECONDS + DAY
 
 

@@ -181,10 +181,10 @@ class App:
         if method == "GET" and not server.stopping.done():
             await legacy.stream(exchange)
             if not legacy.is_busy:  # The TypeScript client leaves without ending its session.
-                await self._hand_over_marks(legacy, caller)
+                await self._hand_over_taint(legacy, caller)
             return None
         if method == "DELETE":
-            await self._hand_over_marks(legacy, caller)
+            await self._hand_over_taint(legacy, caller)
             self._legacy.remove(legacy)
             with suppress(ToolError):  # With the database down, what the session left expires instead.
                 await self._session(caller, f"session:{legacy.id}").reset()
@@ -195,7 +195,7 @@ class App:
         address, port = exchange.scope.get("server") or ("", None)
         self._gate.check(exchange.headers.get(b"host", b""), exchange.headers.get(b"origin"), address)
         if not self._has_been_reached:
-            self._recall_marks(address, port)
+            self._recall_taint(address, port)
         return await self._identify(bearer_token(exchange), exchange) if self._login else _ANONYMOUS
 
     async def _identify(self, token: str | None, exchange: Exchange) -> Caller:
@@ -238,14 +238,14 @@ class App:
         self._gate.check(exchange.headers.get(b"host", b""), None, address)
         await page(scope, exchange, partial(self._identify, exchange=exchange) if self._login else None)
 
-    def _recall_marks(self, address: str, port: int | None) -> None:
+    def _recall_taint(self, address: str, port: int | None) -> None:
         """Clients know a server by its port, which a mounted app learns only from its first request."""
         self._has_been_reached = True
         # A test client's address is a made-up name, and one test must not mark the next.
         if self.siblings:  # The first request may have come from another worker, by another address.
             _, port = self.siblings.address
         if is_network_address(address) or address.startswith("/"):
-            self.runtime.store.keep_marks_across_restarts(digest([str(self.runtime.root), port or address]))
+            self.runtime.store.keep_taint_across_restarts(digest([str(self.runtime.root), port or address]))
 
     async def _side_route(self, path: str, exchange: Exchange) -> None:
         if path in OperatorRoutes.PATHS:
@@ -293,9 +293,9 @@ class App:
         name = client_name((message.params or {}).get("clientInfo"))
         session.conversation.client_name = name
         with _needing_state():
-            handed_over = await TaintRecord(self.runtime, caller, name).marks()
-            if marks := (*handed_over, *await TaintRecord(self.runtime, caller).marks()):
-                await session.conversation.add_marks(marks)
+            handed_over = await TaintRecord(self.runtime, caller, name).taint()
+            if taint := (*handed_over, *await TaintRecord(self.runtime, caller).taint()):
+                await session.conversation.inherit_taint(taint)
         legacy.has_inherited = bool(handed_over)
         if not server.receive(message, legacy, session, exchange):
             return await exchange.respond(202)
@@ -306,7 +306,7 @@ class App:
         self._legacy.add(legacy)
         return await exchange.respond(200, response, [(b"mcp-session-id", legacy.id.encode())])
 
-    async def _hand_over_marks(self, legacy: LegacySession, caller: Caller) -> None:
+    async def _hand_over_taint(self, legacy: LegacySession, caller: Caller) -> None:
         """Leave the marks of a session that has made a single call to its client's next. See handover.py."""
         if legacy.call_count != 1 or legacy.id not in self._legacy.all:
             return
@@ -315,8 +315,8 @@ class App:
         await self.runtime.dispatcher.pipeline.approvals.hand_over(conversation)
         record = TaintRecord(self.runtime, caller, legacy.client_name)
         with suppress(ToolError):  # Without its state, the server starts no session either.
-            if marks := await conversation.marks():
-                await record.add(marks)
+            if taint := await conversation.taint():
+                await record.add(taint)
             elif legacy.has_inherited:  # A person has chosen to start a new conversation.
                 await record.clear()
 
@@ -327,7 +327,7 @@ class App:
         if legacy := self._legacy.find(id, caller):
             return legacy
         with _needing_state():
-            await TaintRecord(self.runtime, caller).add(await self._session(caller, f"session:{id}").marks())
+            await TaintRecord(self.runtime, caller).add(await self._session(caller, f"session:{id}").taint())
         raise HttpError(404, "The session has ended. Start another with `initialize`.")
 
     def _check_headers(self, given: dict[bytes, bytes], message: Message) -> None:

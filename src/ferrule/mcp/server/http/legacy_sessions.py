@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from ferrule.core.data import Json
-from ferrule.core.marks import Marks
+from ferrule.core.taint import Taint
 from ferrule.core.verdict import Caller
 from ferrule.mcp.server.connection import Connection
 from ferrule.mcp.server.handover import HANDOVER_SECONDS
@@ -123,15 +123,15 @@ class TaintRecord:
         self._conversation = runtime.session(caller=caller, id=id).conversation
         self._seconds = INHERIT_SECONDS if client_name is None else HANDOVER_SECONDS
 
-    async def add(self, marks: Marks) -> None:
-        if marks:
+    async def add(self, taint: Taint) -> None:
+        if taint:
             if not await self._is_recent():
                 await self.clear()
-            await self._conversation.add_marks(marks)
+            await self._conversation.inherit_taint(taint)
             await self._conversation.records("estate").put("opened", str(time.time()))
 
-    async def marks(self) -> Marks:
-        return await self._conversation.marks() if await self._is_recent() else ()
+    async def taint(self) -> Taint:
+        return await self._conversation.taint() if await self._is_recent() else ()
 
     async def clear(self) -> None:
         await self._conversation.forget()

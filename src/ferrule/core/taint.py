@@ -4,16 +4,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-MarkKind = Literal["untrusted", "private"]
+TaintKind = Literal["untrusted", "private"]
 
 
-class Mark(Struct, frozen=True):
+class TaintLabel(Struct, frozen=True):
     """A Mark says that a skill returned content of some kind."""
 
-    kind: MarkKind
+    kind: TaintKind
     skill: str
     origin: str = ""
     """Where untrusted content came from, such as a host or a path."""
 
 
-Marks = tuple[Mark, ...]
+Taint = tuple[TaintLabel, ...]

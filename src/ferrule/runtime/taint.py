@@ -1,10 +1,10 @@
 """Marking a conversation before anything from an untrusted or private tool reaches its client."""
 
 from ferrule.core.errors import ToolError
-from ferrule.core.marks import Mark, Marks
 from ferrule.core.masking import mask
 from ferrule.core.result import Result, copy_result
-from ferrule.policy.taint import has_mark, with_marks
+from ferrule.core.taint import Taint, TaintLabel
+from ferrule.policy.taint import has_label, merge_taint
 from ferrule.runtime.call import Call
 from ferrule.runtime.errors import withheld
 from ferrule.runtime.judge import subjects_of
@@ -12,11 +12,11 @@ from ferrule.runtime.judge import subjects_of
 
 async def record_taint(call: Call, result: Result) -> Result:
     """Add a result's marks to its conversation. If they cannot be stored, the result is withheld."""
-    if not may_have_marks(call, result):
+    if not may_be_tainted(call, result):
         return result
-    result = await call.compute(with_call_marks, call, result)
+    result = await call.compute(with_call_taint, call, result)
     try:
-        await _store(call, result.marks)
+        await _store(call, result.taint)
     except ToolError as error:
         raise withheld(call.name, error) from None
     return result
@@ -28,53 +28,53 @@ async def record_taint_early(call: Call | None) -> bool:
     This comes before a tool's progress, logs and questions, which may show what the tool has read.
     Raises `ToolError` if the marks cannot be stored.
     """
-    has_new_marks = False
+    has_new_taint = False
     while call:
         is_declared = call.tool.untrusted or call.tool.private
-        if is_declared and call.record.has_started and not call.record.stored_marks:
-            marks = (await call.compute(with_call_marks, call, Result())).marks
-            await _store(call, marks)
-            has_new_marks = has_new_marks or bool(marks)
+        if is_declared and call.record.has_started and not call.record.stored_taint:
+            taint = (await call.compute(with_call_taint, call, Result())).taint
+            await _store(call, taint)
+            has_new_taint = has_new_taint or bool(taint)
         call = call.parent
-    return has_new_marks
+    return has_new_taint
 
 
-def may_have_marks(call: Call, result: Result) -> bool:
+def may_be_tainted(call: Call, result: Result) -> bool:
     tool = call.tool
     return bool(
-        tool.untrusted or tool.private or result.untrusted or result.private or call.record.nested_marks
+        tool.untrusted or tool.private or result.untrusted or result.private or call.record.nested_taint
     )
 
 
-def with_call_marks(call: Call, result: Result) -> Result:
+def with_call_taint(call: Call, result: Result) -> Result:
     """Return a result with the marks of its tool, of its own flags, and of the tools that it called."""
     tool, skill = call.tool, call.skill.name
-    own_marks = []
-    is_newly_untrusted = result.untrusted and not has_mark(result.marks, "untrusted")
+    own_taint = []
+    is_newly_untrusted = result.untrusted and not has_label(result.taint, "untrusted")
     if is_newly_untrusted or tool.holds(tool.untrusted, call.arguments):
-        own_marks.append(Mark("untrusted", skill, _origin(call, result)))
-    is_newly_private = result.private and not has_mark(result.marks, "private")
+        own_taint.append(TaintLabel("untrusted", skill, _origin(call, result)))
+    is_newly_private = result.private and not has_label(result.taint, "private")
     if is_newly_private or tool.holds(tool.private, call.arguments):
         # Named, it counts as more than the page that a local server's browser shows. See `is_inner_data`.
         faces_inward = tool.imported and not tool.holds(tool.open_world, call.arguments)
-        own_marks.append(Mark("private", skill, call.name if faces_inward else ""))
-    return add_marks(result, (*own_marks, *call.record.nested_marks))
+        own_taint.append(TaintLabel("private", skill, call.name if faces_inward else ""))
+    return add_taint(result, (*own_taint, *call.record.nested_taint))
 
 
-def add_marks(result: Result, marks: Marks) -> Result:
+def add_taint(result: Result, taint: Taint) -> Result:
     """Return a result with more marks, and with flags that agree with them."""
-    marks = with_marks(result.marks, marks)
-    untrusted = result.untrusted or has_mark(marks, "untrusted")
-    private = result.private or has_mark(marks, "private")
-    return copy_result(result, marks=marks, untrusted=untrusted, private=private)
+    taint = merge_taint(result.taint, taint)
+    untrusted = result.untrusted or has_label(taint, "untrusted")
+    private = result.private or has_label(taint, "private")
+    return copy_result(result, taint=taint, untrusted=untrusted, private=private)
 
 
-async def _store(call: Call, marks: Marks) -> None:
-    if marks:
-        await call.conversation.add_marks(marks)
-        if has_mark(marks, "untrusted"):
+async def _store(call: Call, taint: Taint) -> None:
+    if taint:
+        await call.conversation.add_taint(taint)
+        if has_label(taint, "untrusted"):
             await call.conversation.note_untrusted()
-        call.record.stored_marks = with_marks(call.record.stored_marks, marks)
+        call.record.stored_taint = merge_taint(call.record.stored_taint, taint)
 
 
 def _origin(call: Call, result: Result) -> str:

@@ -11,15 +11,15 @@ from ferrule.runtime.store.memory import MemoryStore
 class SlowStore(MemoryStore):
     """A store whose writes take a moment, as a database's do, and can fail."""
 
-    is_marked = False
+    is_tainted = False
     is_down = False
 
-    async def add_marks(self, conversation, marks):
+    async def add_taint(self, conversation, taint):
         await asyncio.sleep(0.02)
         if self.is_down:
             raise ToolError("The database is down.")
-        await super().add_marks(conversation, marks)
-        self.is_marked = True
+        await super().add_taint(conversation, taint)
+        self.is_tainted = True
 
 
 def skill():
@@ -50,14 +50,14 @@ async def crawl(store, way):
     seen = []
 
     async def answer(question):
-        seen.append((question.message, store.is_marked))
+        seen.append((question.message, store.is_tainted))
         return {"value": "yes"}
 
     async with Runtime(skill(), state=store) as runtime:
         session = runtime.session(
             answer=answer,
-            progress=lambda done, total, message: seen.append((message, store.is_marked)),
-            log=lambda message, level: seen.append((message, store.is_marked)),
+            progress=lambda done, total, message: seen.append((message, store.is_tainted)),
+            log=lambda message, level: seen.append((message, store.is_tainted)),
         )
         return await session.call("crawl", {"way": way}), seen
 

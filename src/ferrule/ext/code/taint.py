@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from ferrule.core.approval import Answer, Approval
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
-from ferrule.core.marks import Marks
-from ferrule.policy.taint import with_marks
+from ferrule.core.taint import Taint
+from ferrule.policy.taint import merge_taint
 from ferrule.runtime.call import Call
 from ferrule.runtime.callbacks import ClientCallbacks
 from ferrule.runtime.conversation import Conversation
@@ -40,17 +40,17 @@ class ScriptConversation(_View):
     `forget`, since the script still holds what it has read.
     """
 
-    seen: Marks = ()
+    seen: Taint = ()
 
-    async def marks(self) -> Marks:
-        return with_marks(await self.outer.marks(), self.seen)
+    async def taint(self) -> Taint:
+        return merge_taint(await self.outer.taint(), self.seen)
 
-    async def add_marks(self, marks: Marks) -> None:
-        self.seen = with_marks(self.seen, marks)
+    async def add_taint(self, taint: Taint) -> None:
+        self.seen = merge_taint(self.seen, taint)
 
-    async def share_marks(self) -> None:
+    async def share_taint(self) -> None:
         if self.seen:
-            await self.outer.add_marks(self.seen)
+            await self.outer.add_taint(self.seen)
 
 
 class LiteralCallConversation(_View):
@@ -68,16 +68,16 @@ class LiteralCallConversation(_View):
         self._call = call
         self._literals = literals
 
-    async def marks(self) -> Marks:
+    async def taint(self) -> Taint:
         # A hook or middleware may have changed the arguments, so this is worked out at every check.
         is_proven = await self._call.compute(_is_proven, self._call, self._literals)
-        marks = await self._script.marks()
+        taint = await self._script.taint()
         if not is_proven:
-            return marks
-        return tuple(mark for mark in marks if mark.kind != "untrusted" or mark not in self._script.seen)
+            return taint
+        return tuple(label for label in taint if label.kind != "untrusted" or label not in self._script.seen)
 
-    async def add_marks(self, marks: Marks) -> None:
-        await self._script.add_marks(marks)
+    async def add_taint(self, taint: Taint) -> None:
+        await self._script.add_taint(taint)
 
     def for_nested_calls(self) -> Conversation:
         # Literal arguments do not fix where a redirect leads, or what the tool itself calls.
@@ -134,11 +134,11 @@ class ScriptClient(ClientCallbacks):
         return self._client.can_ask(capability)
 
     async def request(self, method: str, params: Json, key: str | None) -> Json:
-        await self._conversation.share_marks()
+        await self._conversation.share_taint()
         return await self._client.request(method, params, key)
 
     async def approve(self, approval: Approval) -> Answer | None:
-        await self._conversation.share_marks()
+        await self._conversation.share_taint()
         if self._conversation.seen:  # No answer makes the script forget what it has read.
             choices = dict(approval.choices)
             choices.pop("new_conversation", None)
