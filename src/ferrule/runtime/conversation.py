@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 
 from ferrule.core.taint import Taint
 from ferrule.core.verdict import Caller
+from ferrule.policy.taint import has_label
 from ferrule.runtime.locks import Lock
 from ferrule.runtime.store.protocol import Store
 
@@ -35,14 +36,18 @@ class Conversation:
         return self.store.taint(self.key)
 
     async def add_taint(self, taint: Taint) -> None:
+        """Record the taint of something that the model is about to be shown."""
+        await self.store.add_taint(self.key, taint)
+        if has_label(taint, "untrusted"):
+            # A second page from one origin adds no label, so only the time shows that it was read.
+            await self.records("taint").put("untrusted at", str(time.time()))
+
+    async def inherit_taint(self, taint: Taint) -> None:
+        """Take over the taint of what the same model read earlier, in another session or process."""
         await self.store.add_taint(self.key, taint)
 
-    async def note_untrusted(self) -> None:
-        """Keep the time of untrusted input, since a second page from one origin adds no mark."""
-        await self.records("marks").put("untrusted at", str(time.time()))
-
     async def last_untrusted_at(self) -> float:
-        return float(await self.records("marks").get("untrusted at") or 0)
+        return float(await self.records("taint").get("untrusted at") or 0)
 
     async def forget(self) -> None:
         await self.store.forget(self.key)

@@ -72,8 +72,6 @@ def add_taint(result: Result, taint: Taint) -> Result:
 async def _store(call: Call, taint: Taint) -> None:
     if taint:
         await call.conversation.add_taint(taint)
-        if has_label(taint, "untrusted"):
-            await call.conversation.note_untrusted()
         call.record.stored_taint = merge_taint(call.record.stored_taint, taint)
 
 
