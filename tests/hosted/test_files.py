@@ -175,3 +175,21 @@ def test_a_low_level_server_that_opens_stdio_itself(write):
     """
     with Wire(*FERRULE, "serve", write(text, head="")) as wire:
         assert wire.call("pid")["content"][0]["text"] == str(wire.process.pid)
+
+
+def test_a_server_that_sets_up_tracing_gets_its_spans(write):
+    text = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+
+        @mcp.tool
+        async def start_tracing() -> None:
+            trace.set_tracer_provider(TracerProvider())
+
+        @mcp.tool
+        async def span() -> str:
+            return trace.get_current_span().instrumentation_scope.name
+    """
+    with Wire(*FERRULE, "serve", write(text)) as wire:
+        wire.call("start_tracing")
+        assert wire.call("span")["content"][0]["text"] == "fastmcp"

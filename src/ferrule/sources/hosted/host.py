@@ -23,7 +23,7 @@ from ferrule.mcp.client import questions
 from ferrule.mcp.client.connection import CLIENT
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import INTERNAL_ERROR, LEGACY, MODERN, ProtocolError
-from ferrule.sources.hosted.libraries import set_transport
+from ferrule.sources.hosted.libraries import set_transport, without_unrecorded_spans
 from ferrule.sources.hosted.origin import Origin
 
 MAX_CONNECTIONS = 10_000
@@ -156,7 +156,8 @@ class Host:
         auth_context_var.set(origin.user)
         _CURRENT_CHANNEL.set(channel)
         try:
-            return await runner.on_request(channel, method, params)
+            with without_unrecorded_spans():
+                return await runner.on_request(channel, method, params)
         except Exception as error:
             if data := handler_exception_to_error_data(error):
                 raise ProtocolError(data.code, data.message, data.data) from None

@@ -6,7 +6,7 @@ FastMCP's lifespan, so this module takes the attributes that their own in-memory
 
 import sys
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -68,3 +68,17 @@ def set_transport(transport: Transport) -> None:
     """Tell FastMCP how the current task's request came. It skips its tools' auth checks only on stdio."""
     if context := sys.modules.get("fastmcp.server.context"):
         context.set_transport(transport)
+
+
+def without_unrecorded_spans() -> AbstractContextManager[None]:
+    """Return a context in which FastMCP builds no spans, unless a tracer provider would record them.
+
+    Building them is a large part of the cost of a call. The trace context is still passed on.
+    """
+    telemetry: Any = sys.modules.get("fastmcp.telemetry")
+    if hasattr(telemetry, "suppress_fastmcp_telemetry"):
+        trace = sys.modules["opentelemetry.trace"]
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            suppression: AbstractContextManager[None] = telemetry.suppress_fastmcp_telemetry()
+            return suppression
+    return nullcontext()
