@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule.mcp.client.stray import messages_in
-from ferrule.sources.credentials import Credentials
 
 REPLY = '{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"placed%s"}]}}'
 KEY = "k3y/with+signs-0123456789"
@@ -125,17 +124,11 @@ async def test_a_credential_is_masked_in_all_that_a_server_sends(tmp_path):
     assert len(said) == 8 and all("***" in str(item) and KEY not in str(item) for item in said)
 
 
-@pytest.mark.parametrize(
-    ("setting", "said", "shown"),
-    [
-        (("DATABASE", "postgres://app:pw@db/x"), "at postgres://app:pw@db/x", "at postgres://app:***@db/x"),
-        (("", f"https://api.test/mcp?api_key={KEY[-16:]}"), KEY[-16:], "***"),
-        (("GITHUB_PAT", KEY), "?t=k3y%2Fwith%2Bsigns-0123456789", "?t=***"),
-        (("SEARCH_PATH", KEY), KEY, KEY),
-    ],
-)
-def test_credentials_are_known_by_their_names_and_their_places(setting, said, shown):
-    assert Credentials([setting]).hidden_in(said) == shown
+async def test_a_short_password_is_masked_in_a_result_but_the_same_word_elsewhere_is_not():
+    env = {"DB_PASSWORD": "postgres", "DB_USER": "postgres", "ADMIN_PASSWORD": "hunter22"}
+    async with opened(plain(env=env)) as session:
+        seen = await answer_of(session, "up__environment")
+    assert [seen[name] for name in env] == ["***", "postgres", "***"]
 
 
 async def test_a_server_gets_the_users_proxy_and_certificates_but_cannot_tell_the_password(monkeypatch):

@@ -1,18 +1,9 @@
 """This module holds the capabilities that Ferrule declares to one server, and the secrets it masks."""
 
-from typing import Any, Protocol
-
 from msgspec import Struct
 
 from ferrule.core.data import Json
-
-
-class Secrets(Protocol):
-    """Secrets holds the credentials that a server has been given, and masks them in data."""
-
-    def add(self, credential: str) -> None: ...
-
-    def hidden_in(self, data: Any) -> Any: ...
+from ferrule.core.masking import Credentials
 
 
 class Client(Struct):
@@ -20,4 +11,4 @@ class Client(Struct):
 
     capabilities: Json
     """The capabilities sent to a legacy server when its session opens. A modern server gets them per call."""
-    secrets: Secrets
+    credentials: Credentials

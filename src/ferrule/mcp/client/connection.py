@@ -202,7 +202,7 @@ class Connection(ABC):
             self._take_response(message, stream if message.id is None else message.id)
             return
         self.count_noise()
-        params = self.client.secrets.hidden_in(message.params or {})
+        params = self.client.credentials.mask(message.params or {})
         if message.id is None:
             try:
                 self._note(message.method, params, stream)
@@ -214,7 +214,7 @@ class Connection(ABC):
             self._take_question(message.id, message.method, params, self._owner(stream))
 
     def _take_response(self, message: Message, id: RequestId | None) -> None:
-        hide = self.client.secrets.hidden_in
+        hide = self.client.credentials.mask
         if id not in self._pending:
             self.count_noise()
             return

@@ -97,7 +97,7 @@ class _HttpConnection(Connection):
             raise unreadable(error) from None
 
     async def _note_token(self, request: httpx2.Request) -> None:
-        self.client.secrets.add(request.headers.get("authorization", ""))
+        self.client.credentials.add(request.headers.get("authorization", ""))
 
     def _receive_event(self, event: httpx2.ServerSentEvent, stream: RequestId | None = None) -> None:
         """Handle the MCP message in an event. Other events, such as keep-alives, only count as noise."""
@@ -117,7 +117,7 @@ class _HttpConnection(Connection):
                 raise Unreachable(f"redirects to {target}. If you trust that URL, use it instead.")
 
     def _refusal(self, response: httpx2.Response, body: bytes) -> ToolError:
-        said = self.client.secrets.hidden_in(body[:10_000].decode(errors="replace"))
+        said = self.client.credentials.mask(body[:10_000].decode(errors="replace"))
         said = " ".join(mask(said).split())[:200]
         kind = response.headers.get("content-type", "no content type")
         text = f"answered HTTP {response.status_code} at {self._origin}"

@@ -132,7 +132,7 @@ class StdioConnection(Connection):
 
     def last_words(self) -> str:
         # The text is masked before it is cut, so that the cut cannot leave half a secret.
-        text = mask(self.client.secrets.hidden_in(self._said.decode(errors="replace")))
+        text = mask(self.client.credentials.mask(self._said.decode(errors="replace")))
         text = text.strip()[-SHOWN_CHARACTERS:]
         if self._program.confinement and (note := self._program.confinement.explain(text)):
             text += f"\n{note}"

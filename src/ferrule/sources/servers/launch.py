@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from ferrule.core.data import digest, to_data
 from ferrule.core.errors import SetupError, ToolError
+from ferrule.core.masking import Credentials
 from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.network import network_variables
-from ferrule.sources.credentials import Credentials
 from ferrule.sources.servers.placeholders import STAND_IN, Values, filled, filled_argument, placeholders_in
 from ferrule.system.sandbox.table import Sandbox
 

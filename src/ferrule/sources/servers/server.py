@@ -8,7 +8,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from ferrule.core.errors import DefinitionError
-from ferrule.core.masking import is_secret_name, mask, secret, secret_header
+from ferrule.core.masking import is_secret_name, mask, secret_settings
 from ferrule.core.skill import Skill
 from ferrule.sources.servers.gateway import Gateway
 from ferrule.sources.servers.instances import Options
@@ -78,7 +78,7 @@ def mcp_server(
     if problems:
         raise DefinitionError(label, problems)
 
-    _mask_in_errors([*env.items(), *flags_in(words)], headers)
+    secret_settings([*env.items(), *flags_in(words)], headers.items())
     if url is not None:
         from ferrule.mcp.client.oauth import Login
 
@@ -192,12 +192,3 @@ def _placeholder_problems(server: LocalServer | RemoteServer, shared: bool) -> l
     if placeholders_in(fixed_texts):
         problems.append("${caller...} cannot be used in the url, the program's name or cwd")
     return problems
-
-
-def _mask_in_errors(settings: list[tuple[str, str]], headers: Mapping[str, str]) -> None:
-    for name, value in settings:
-        if is_secret_name(name):
-            secret(value)
-    for name, value in headers.items():
-        if is_secret_name(name) or len(value) >= 8:  # Any header may be a credential.
-            secret_header(value)
