@@ -1,13 +1,23 @@
-"""This module reads, writes and follows `$ref` within one JSON Schema."""
+"""This module reads, writes and follows `$ref`, in a JSON Schema or an OpenAPI description."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
-from ferrule.core.data import Json, has_cycle, to_text
+from ferrule.core.data import Json, as_table, has_cycle, to_text
 
 _REFERENCE = re.compile(r'"\$ref":"(?:[^"]*/)?([^"/]+)"')
+
+
+class BrokenReference(Exception):
+    """A BrokenReference is a `$ref` that has no usable target."""
+
+
+def reference_of(node: Any) -> str | None:
+    """Return a node's `$ref`, or None. A property that is merely named `$ref` does not count."""
+    reference = as_table(node).get("$ref")
+    return reference if isinstance(reference, str) else None
 
 
 def at_pointer(node: Any, steps: Iterable[str]) -> Any:
@@ -25,6 +35,54 @@ def referred(schema: Json, reference: str) -> Any:
         return at_pointer(schema, steps) if address == "#" else None
     except (LookupError, TypeError, ValueError):
         return None
+
+
+def resolve(reference: str, read_document: Callable[[str], Any]) -> Any:
+    """Return what a `$ref` leads to, in any document. Raises `BrokenReference`.
+
+    `read_document` gets the part before the `#`, which is empty for the reference's own document.
+    """
+    address, _, pointer = reference.partition("#")
+    document = read_document(address)
+    if not pointer.strip("/"):
+        return document
+    try:
+        return at_pointer(document, unquote(pointer).removeprefix("/").split("/"))
+    except (LookupError, TypeError, ValueError):
+        raise BrokenReference(f"$ref {reference} leads nowhere") from None
+
+
+def follow(node: Json, target_of: Callable[[str], Any]) -> Json:
+    """Return the object at the end of a chain of `$ref`s. Raises `BrokenReference` for a cycle."""
+    seen = set()
+    while (reference := reference_of(node)) is not None:
+        if reference in seen:
+            raise BrokenReference(f"$ref {reference} leads back to itself")
+        seen.add(reference)
+        node = with_target(node, as_table(target_of(reference)))
+    return node
+
+
+def objects_in(document: Any) -> Iterator[Json]:
+    """Yield each object of a document once, even if YAML aliases put it in several places."""
+    pending = [document]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, dict | list) or id(node) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, dict):
+            pending.extend(node.values())
+            yield node
+        else:
+            pending.extend(node)
+
+
+def make_absolute(node: Json, base_uri: str) -> None:
+    """Make a node's `$ref` absolute, so that the node means the same in any document."""
+    if (reference := reference_of(node)) is not None:
+        node["$ref"] = urljoin(base_uri, reference)
 
 
 def definition_name(reference: str) -> str:
