@@ -1,4 +1,4 @@
-"""The public `Runtime`: the kernel, with the extensions that its options ask for."""
+"""This module defines the public `Runtime`: the kernel, with the extensions that its options ask for."""
 
 import os
 from collections.abc import Iterable
@@ -18,14 +18,16 @@ from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import Store
 
 SkillOrServer = Skill | Any
-"""A skill, or a server of FastMCP or the official SDK. Neither library is there to be imported."""
+"""This is a skill, or a server of FastMCP or the official SDK, which need not be installed."""
 
 
 class Runtime(BaseRuntime):
-    """Open it with `async with`, or with `with` in a synchronous program, and make a session to call tools.
+    """A Runtime runs the tools of some skills under one policy.
+
+    Open it with `async with`, or with `with` in a synchronous program, and make a session to call tools.
 
     Args:
-        root: The workspace folder. Left out, it is the current one.
+        root: The workspace folder. By default it is the current folder.
         middleware: Functions `async def (call, call_next)` round each permitted call, outermost first.
         before: Hooks that see each valid call. One may return new arguments, or `deny(reason)`.
         after: Hooks that see each call that ran, with its result. One may return a new result.
@@ -113,7 +115,7 @@ def _as_skill(value: SkillOrServer) -> Any:
 
 
 class _WorkspaceFiles:
-    """Lets a prompt offer to trust the workspace's marked files."""
+    """_WorkspaceFiles lets an approval prompt offer to trust the workspace's tainted files."""
 
     def tainted_origins(self, root: str, taint: Taint) -> list[str]:
         from ferrule.workspace import trust

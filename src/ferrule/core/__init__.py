@@ -1,1 +1,1 @@
-"""What a tool is: definitions, schemas and results. It opens no file and no socket."""
+"""This package defines tools, their schemas and their results. It opens no file and no socket."""

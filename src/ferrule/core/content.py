@@ -1,4 +1,4 @@
-"""The parts that a result is made of. Each encodes to its MCP form."""
+"""This module defines the parts that a result is made of. Each encodes to its MCP form."""
 
 from typing import ClassVar, Literal
 
@@ -18,7 +18,7 @@ class Text(_Part, tag="text"):
 
 class Image(_Part, tag="image"):
     COMMON_TYPES: ClassVar = ("image/png", "image/jpeg", "image/webp", "image/gif")
-    """Those that most models take."""
+    """These are the image types that most models accept."""
 
     data: bytes
     mime_type: str
@@ -30,7 +30,7 @@ class Audio(_Part, tag="audio"):
 
 
 class Link(_Part, tag="resource_link"):
-    """A pointer to a resource that the host can read."""
+    """A Link points to a resource that the host can read."""
 
     uri: str
     name: str
@@ -42,7 +42,7 @@ class Link(_Part, tag="resource_link"):
 
 
 class Document(Struct, omit_defaults=True, rename="camel"):
-    """The contents of a resource: `text`, or `blob` for bytes."""
+    """A Document holds the contents of a resource, as `text` or as a `blob` of bytes."""
 
     uri: str
     text: str | None = None
@@ -60,7 +60,7 @@ Content = str | Part | Document
 
 
 class Message(Struct):
-    """One turn of a prompt."""
+    """A Message is one message of a prompt."""
 
     content: Content
     role: Literal["user", "assistant"] = "user"
@@ -80,4 +80,6 @@ def to_part(content: Content) -> Part:
 def text_of(part: Part) -> str | None:
     if isinstance(part, Text):
         return part.text
-    return part.resource.text if isinstance(part, Embedded) else None
+    if isinstance(part, Embedded):
+        return part.resource.text
+    return None

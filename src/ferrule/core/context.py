@@ -128,7 +128,7 @@ class Context(Protocol):
         """Send an MCP request to the host unchanged, such as `sampling/createMessage` or `roots/list`."""
 
     async def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> Result:
-        """Call another tool, with every check. Its taint marks are added to this call's result."""
+        """Call another tool, with every check. Its taint labels are added to this call's result."""
 
     async def authorize(self, arguments: Mapping[str, Any], tool: str | None = None) -> None:
         """Check other arguments, such as a redirect's target, against the policy, and ask if needed.
@@ -143,7 +143,7 @@ class Context(Protocol):
         """Let other calls run, and pause the timeout, during a long wait for someone else."""
 
     def aside(self) -> AbstractAsyncContextManager[None]:
-        """Do the same as `paused`."""
+        """Do the same as `paused`. This is its name in release 0.1.0."""
 
     def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine from a blocking tool and return its result: `ctx.wait(ctx.ask("Which?"))`."""

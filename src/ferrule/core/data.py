@@ -1,4 +1,4 @@
-"""Python values as JSON data."""
+"""This module converts Python values to JSON data, and has the small helpers that work on such data."""
 
 import os
 from collections import UserString
@@ -23,7 +23,7 @@ def _simplify(value: Any) -> Any:
         return str.__str__(os.fspath(value))
     if hasattr(value, "tolist"):
         return value.tolist()
-    if hasattr(value, "keys"):  # A mapping, a database's row or a data frame.
+    if hasattr(value, "keys"):  # It is a mapping, a database's row or a data frame.
         return {key: value[key] for key in value.keys()}  # noqa: SIM118 (a row iterates over its values)
     if isinstance(value, UserString) or type(value).__module__ == "ipaddress":  # These iterate too.
         return str(value)
@@ -35,37 +35,37 @@ def _simplify(value: Any) -> Any:
 
 
 def to_data(value: Any) -> Any:
-    """A copy of the value, made of JSON's types alone."""
+    """Return a copy of a value that is made of JSON's types alone."""
     return msgspec.to_builtins(value, str_keys=True, enc_hook=_simplify)
 
 
 def to_text(data: Any) -> str:
-    """A string as it is, and any other JSON data as JSON."""
+    """Return a string unchanged, and any other JSON data as JSON text."""
     return data if isinstance(data, str) else _encode(data).decode()
 
 
 def as_table(value: Any) -> Json:
-    """A part of a document that should be a mapping, or else an empty one: real files have null there."""
+    """Return a value if it is a dict, or else an empty dict. Real files have null where a table belongs."""
     return value if isinstance(value, dict) else {}
 
 
 def as_sequence(value: Any) -> Sequence[Any]:
-    """Several things, where one may stand for a list of one."""
+    """Return a list or tuple unchanged, and any other value as a tuple of one."""
     return value if isinstance(value, list | tuple) else (value,)
 
 
 def int_if_whole(value: Any) -> Any:
-    """JSON Schema counts 7.0 as an integer. Python's types, programs and servers do not."""
+    """Return 7 for 7.0, which JSON Schema counts as an integer but programs and servers do not."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def scalar_text(value: Any) -> str:
-    """A value as it is written in a command or a request."""
+    """Return a value as it is written in a command or a request."""
     return to_text(int_if_whole(value))
 
 
 def without_surrogates(text: str) -> str:
-    """JSON cannot carry the lone surrogates of a file name that is not UTF-8, so they are escaped."""
+    """Escape lone surrogates, which JSON cannot carry. A file name that is not UTF-8 has them."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -78,25 +78,27 @@ def has_cycle(graph: Mapping[Any, Iterable[Any]]) -> bool:
 
 
 def map_leaves(change: Callable[[Any], Any], data: Any) -> Any:
-    """A copy of JSON data with each string, number, boolean and null changed."""
+    """Return a copy of JSON data with each string, number, boolean and null changed."""
     if isinstance(data, dict):
         return {key: map_leaves(change, value) for key, value in data.items()}
-    return [map_leaves(change, each) for each in data] if isinstance(data, list | tuple) else change(data)
+    if isinstance(data, list | tuple):
+        return [map_leaves(change, item) for item in data]
+    return change(data)
 
 
 def map_strings(change: Callable[[str], str], data: Any) -> Any:
-    """A copy of JSON data with each string changed. Keys stay."""
+    """Return a copy of JSON data with each string changed. Keys stay."""
     return map_leaves(lambda leaf: change(leaf) if isinstance(leaf, str) else leaf, data)
 
 
 def preview(data: Any, limit: int = 80) -> str:
-    """The start of some JSON data, to quote in a message."""
+    """Return the start of some JSON data, to quote in a message."""
     text = _encode(data).decode()
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
 def digest(data: Any) -> str:
-    """A hash that is equal for equal JSON data, whatever the order of its keys."""
+    """Return a hash that is equal for equal JSON data, whatever the order of its keys."""
     from hashlib import sha256
 
     return sha256(msgspec.json.encode(data, order="sorted")).hexdigest()
@@ -115,7 +117,7 @@ def is_large_json(encoded: bytes | bytearray) -> bool:
 
 
 def nests_too_deep(data: Any, limit: int = MAX_NESTING) -> bool:
-    """Whether decoded JSON has a value inside more than `limit` lists and objects."""
+    """Return whether decoded JSON has a value inside more than `limit` lists and objects."""
     # The collector lists the children of a whole level in C: a tenth of the time of a walk in Python.
     level = get_referents(data)
     while level:

@@ -1,38 +1,38 @@
-"""The errors that users raise and see."""
+"""This module defines the errors that users raise and see."""
 
 from collections.abc import Iterable
 
 
 class ToolError(Exception):
-    """A failure that the model should read: its text becomes the error result, with no traceback."""
+    """A ToolError is a failure for the model to read. Its text becomes the result, with no traceback."""
 
 
 class Invalid(ToolError, ValueError):
-    """Data that does not fit its schema or type."""
+    """Invalid is raised for data that does not fit its schema or type."""
 
 
 class NotFound(ToolError, LookupError):
-    """No tool, resource or prompt has that name."""
+    """NotFound is raised when no tool, resource or prompt has a name."""
 
 
 class UnknownTool(NotFound):
-    """A call names a tool that does not exist, or that is disabled."""
+    """UnknownTool is raised when a call names a tool that does not exist, or that is disabled."""
 
 
 class Refused(ToolError):
-    """The policy or the person did not permit a call."""
+    """Refused is raised when the policy or a person does not permit a call."""
 
 
 class Unanswered(ToolError):
-    """A question was declined, or there was nobody to put it to."""
+    """Unanswered is raised when a question is declined, or there is nobody to ask."""
 
 
 class SetupError(Exception):
-    """A mistake in what was configured or loaded, which the command line reports without a traceback."""
+    """A SetupError is a mistake in a config or source. The command line reports it without a traceback."""
 
 
 class DefinitionError(SetupError, ValueError):
-    """A tool, skill or rule that cannot be used, with everything that is wrong with it."""
+    """A DefinitionError lists everything that is wrong with a tool, skill or rule."""
 
     def __init__(self, what: str, problems: Iterable[str]) -> None:
         self.problems = list(problems)
@@ -41,7 +41,7 @@ class DefinitionError(SetupError, ValueError):
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Say what to install when an optional feature's libraries are absent."""
+    """Raise `SetupError`, saying what to install, if an optional feature's libraries are absent."""
     from importlib.util import find_spec
 
     if not all(map(find_spec, modules)):

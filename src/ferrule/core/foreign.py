@@ -1,4 +1,4 @@
-"""Objects of other libraries that reach a skill. They are known by their modules, and nothing is imported."""
+"""This module recognises and converts the objects of other libraries, without importing those libraries."""
 
 from functools import lru_cache
 from typing import Any, get_args
@@ -37,7 +37,7 @@ def to_wire(value: Any) -> Any:
 
 
 def injecting_library(marker: Any) -> str | None:
-    """Name the library that would fill in a parameter with this default, type or `Annotated` note."""
+    """Return the library that would fill in a parameter with this default, type or `Annotated` note."""
     kind = marker if isinstance(marker, type) else type(marker)
     for base in kind.__mro__:
         if base.__module__.startswith(_INJECTING_MODULES):
@@ -53,9 +53,9 @@ def options_for(annotations: Any) -> Json:
     options: Json = {}
     for hint, value in hints.items():
         first, *rest = hint.split("_")
-        spelt = first + "".join(map(str.capitalize, rest))
-        if spelt in _HINTS:
-            options |= dict.fromkeys(_HINTS[spelt], value)
+        camel_case = first + "".join(map(str.capitalize, rest))
+        if camel_case in _HINTS:
+            options |= dict.fromkeys(_HINTS[camel_case], value)
         elif hint == "title":
             options["extra"] = {"annotations": {"title": value}}
         else:

@@ -1,4 +1,4 @@
-"""A LangChain tool as a tool of a skill. LangChain still validates and runs it."""
+"""This module wraps a LangChain tool as a `Tool`. LangChain still validates and runs it."""
 
 import os
 from base64 import b64decode

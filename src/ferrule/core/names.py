@@ -1,4 +1,4 @@
-"""Names that every host and provider accepts, and help with those that are misspelt."""
+"""This module makes names that every host and provider accepts, and suggests fixes for misspelt ones."""
 
 import re
 from collections.abc import Iterable
@@ -27,9 +27,9 @@ def distinct_name(name: str, identity: str) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, with a space before it; or nothing."""
+    """Return a space and a sentence that suggests the nearest known name, or nothing if none is near."""
     from difflib import get_close_matches
 
-    by_lower = {each.lower(): each for each in known}
+    by_lower = {known_name.lower(): known_name for known_name in known}
     nearest = get_close_matches(name[:200].lower(), by_lower, n=1)
     return f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""

@@ -9,7 +9,7 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.result import Result
-from ferrule.core.schema.refs import definition_name
+from ferrule.core.schema.refs import target_of
 from ferrule.core.template import UriTemplate, normal_uri
 from ferrule.core.tool import Tool, ToolOptions
 
@@ -19,7 +19,9 @@ Completer = Iterable[str] | Callable[[str, Json], Iterable[str] | Awaitable[Iter
 _TRUST_FLAGS = ("untrusted", "private", "open_world", "imported")
 
 
-class _Completing:
+class _Completable:
+    """A _Completable wraps a tool, and can list values for its arguments."""
+
     def __init__(self, tool: Tool, complete: Mapping[str, Completer] | None = None) -> None:
         self.tool = tool
         self.name = tool.name
@@ -28,20 +30,20 @@ class _Completing:
     def completer(self, argument: str) -> Tool:
         """Return a tool that lists an argument's values. It has the wrapped tool's name and trust flags."""
         schema = self.tool.schema.get("properties", {}).get(argument, {})
-        if "$ref" in schema:
-            schema = self.tool.schema["$defs"][definition_name(schema["$ref"])]
-        source = self.complete.get(argument, schema.get("enum", ()))
+        schema = as_table(target_of(schema, self.tool.schema) or schema)
+        source: Completer = self.complete.get(argument) or schema.get("enum", ())
 
         def choices(arguments: Json, ctx: Context) -> Any:
             if callable(source):
                 return source(arguments["typed"], arguments["others"])
-            return [str(each) for each in source if str(each).lower().startswith(arguments["typed"].lower())]
+            typed = arguments["typed"].lower()
+            return [str(choice) for choice in source if str(choice).lower().startswith(typed)]
 
         flags: Json = {flag: getattr(self.tool, flag) is not False for flag in _TRUST_FLAGS}
-        return _reading(Tool(self.name, "", choices, {"type": "object"}, render=lambda _: (), **flags))
+        return _as_read_only(Tool(self.name, "", choices, {"type": "object"}, render=lambda _: (), **flags))
 
 
-class Resource(_Completing):
+class Resource(_Completable):
     """A Resource is content that can be read at a URI, or at each URI that matches a template.
 
     The tool's arguments are the template's variables. With `pass_uri`, its one argument is `uri`.
@@ -76,22 +78,20 @@ class Resource(_Completing):
         complete: Mapping[str, Completer] | None = None,
         **options: Unpack[ToolOptions],
     ) -> Self:
-        tool = _reading(Tool.from_function(function, structured=False, **options))
-        resource = cls(
-            uri, tool.replace(render=tool.render or partial(_file_content, tool.dump)), mime_type, complete
-        )
+        tool = _as_read_only(Tool.from_function(function, structured=False, **options))
+        if tool.render is None:
+            tool = tool.replace(render=partial(_file_content, tool.dump))
+        resource = cls(uri, tool, mime_type, complete)
         template = resource.template or UriTemplate(uri)
-        problems = [] if ":" in uri else ["a URI starts with a scheme, as notes://plan does"]
-        problems += [
-            f"{{{name}}} is not a parameter of {tool.name}"
-            for name in template.in_path + template.in_query
-            if name not in tool.schema["properties"]
-        ]
-        problems += [
-            f"parameter {name!r} needs a default, or a place in the path"
-            for name in tool.schema.get("required", ())
-            if name not in template.in_path
-        ]
+        problems = []
+        if ":" not in uri:
+            problems.append("a URI starts with a scheme, as notes://plan does")
+        for name in template.in_path + template.in_query:
+            if name not in tool.schema["properties"]:
+                problems.append(f"{{{name}}} is not a parameter of {tool.name}")
+        for name in tool.schema.get("required", ()):
+            if name not in template.in_path:
+                problems.append(f"parameter {name!r} needs a default, or a place in the path")
         if problems:
             raise DefinitionError(f"Resource {uri!r}", problems)
         return resource
@@ -123,13 +123,15 @@ class Resource(_Completing):
         """Convert a part of the tool's result into the contents of the URI that was read."""
         if isinstance(part, Embedded):
             document = part.resource
-            mime_type = document.mime_type if document.uri else self.mime_type or document.mime_type
+            mime_type = document.mime_type
+            if not document.uri:  # `_file_content` made it, so the resource's own type comes first.
+                mime_type = self.mime_type or mime_type
             return Document(document.uri or uri, document.text, document.blob, mime_type, document.meta)
         mime_type = getattr(part, "mime_type", None) or self.mime_type or "text/plain"
         return Document(uri, text_of(part), getattr(part, "data", None), mime_type)
 
 
-class Prompt(_Completing):
+class Prompt(_Completable):
     """A Prompt gives a user messages to start from. Its tool returns content, a `Message` or a list."""
 
     @classmethod
@@ -139,7 +141,7 @@ class Prompt(_Completing):
         complete: Mapping[str, Completer] | None = None,
         **options: Unpack[ToolOptions],
     ) -> Self:
-        return cls(_reading(Tool.from_function(function, structured=False, **options)), complete)
+        return cls(_as_read_only(Tool.from_function(function, structured=False, **options)), complete)
 
     def __init__(self, tool: Tool, complete: Mapping[str, Completer] | None = None) -> None:
         super().__init__(tool.replace(render=_message_content), complete)
@@ -147,11 +149,11 @@ class Prompt(_Completing):
     def messages(self, result: Result) -> list[Message]:
         # The content comes from the result, since a hook may have rewritten it. Only the roles come from the
         # value.
-        roles: Iterator[Any] = (each.role for each in _messages(result.value))
+        roles: Iterator[Any] = (message.role for message in _messages(result.value))
         return [Message(part, next(roles, "user")) for part in result.content]
 
 
-def _reading(tool: Tool) -> Tool:
+def _as_read_only(tool: Tool) -> Tool:
     return tool.replace(read_only=True, concurrency_safe=True)
 
 
@@ -165,7 +167,7 @@ def _file_content(dump: Callable[[Any], Any], value: Any) -> list[Content]:
 
 
 def _message_content(value: Any) -> list[Part]:
-    return [to_part(each.content) for each in _messages(value)]
+    return [to_part(message.content) for message in _messages(value)]
 
 
 def _messages(value: Any) -> list[Message]:

@@ -34,7 +34,7 @@ class Result:
     """This is the exception behind an error result, for Python callers. Its text is not masked."""
 
     taint: Taint = ()
-    """These are the taint marks that this result adds to a conversation. The runtime sets them."""
+    """These are the taint labels that this result adds to a conversation. The runtime sets them."""
 
     checksums: dict[str, int] | None = None
     """These checksums of the content, value and structured content show what middleware has changed."""

@@ -1,4 +1,4 @@
-"""A named set of tools, resources and prompts that open and close together."""
+"""This module defines `Skill`, a named set of tools, resources and prompts that open and close together."""
 
 import inspect
 import os
@@ -25,33 +25,35 @@ ItemT = TypeVar("ItemT", bound=Item)
 
 
 class Watcher(Protocol):
+    """A Watcher is told when a skill's items change."""
+
     def skill_changed(self, skill: "Skill", removed: list[Item], added: list[Item]) -> None:
-        """Raising here refuses the change."""
+        """Take note of a change that is about to be made, or raise to refuse it."""
 
     def resource_updated(self, uri: str) -> None: ...
 
 
 class Extension(Protocol):
-    """An MCP extension that a skill brings to the server."""
+    """An Extension is a set of MCP methods that a skill adds to the server."""
 
     id: str
     settings: Json
     methods: Mapping[str, Callable[[Any], Awaitable[Json]]]
-    """Each takes the server's `Request` and gives its result."""
+    """Each method takes the server's `Request`, and returns its result."""
 
 
 class Skill:
-    """A set of tools.
+    """A Skill is a named set of tools, resources and prompts.
 
     Args:
         description: What the set is for. Hosts show it to the model as the server's instructions.
-        version: Its version, which a server of this skill alone gives to hosts, as it does its `icons`.
+        version: The skill's version. A server with no other skill gives it to hosts, with the `icons`.
         icons: MCP icon objects, such as `{"src": "https://example.com/logo.png"}`.
         concurrency_safe: The default for its tools. True lets all their calls overlap, writers too.
-        lock: Skills that name the same lock take turns with each other, as a skill does with itself. They
-            do so even for a caller's HTTP requests that name no conversation.
-        needs_token: The skill acts as the user on this machine, so HTTP needs auth even on loopback.
-        follows_rules_of: Other tools whose rules its own tools obey, also when those are not loaded.
+        lock: Skills that name the same lock are ordered as if they were one skill. Their calls are ordered
+            even for a caller's HTTP requests that name no conversation.
+        needs_token: True if the skill acts as the local user, so that HTTP needs auth even on loopback.
+        follows_rules_of: Other tools whose rules this skill's tools obey, even if those are not loaded.
     """
 
     def __init__(
@@ -80,38 +82,38 @@ class Skill:
         self.has_named_lock = bool(lock)
         self.needs_token = needs_token
         self.auth: Any = None
-        """The auth provider of a hosted server, which must not be served over HTTP without it."""
+        """This is a hosted server's auth provider, without which it must not be served over HTTP."""
         self.stdio_only = ""
-        """Why it must not be served over HTTP, such as a guard of its own that would be lost."""
+        """This is the reason, if there is one, why the skill must not be served over HTTP."""
         self.follows_rules_of = tuple(follows_rules_of)
         self.source: object = os.path.abspath(sys._getframe(1).f_code.co_filename)
-        """The file, command or URL that its tools come from, as JSON data. A grant lapses if it changes."""
+        """This is the file, command or URL of the tools, as JSON data. A grant lapses if it changes."""
         self.tools: dict[str, Tool] = {}
         self.resources: dict[str, Resource] = {}
         self.prompts: dict[str, Prompt] = {}
         self.problems: list[str] = []
-        """What a source had to leave out, and why."""
+        """These lines say what the source had to leave out, and why."""
         self.failure: str | None = None
-        """Why the skill as a whole does not work just now, such as a server that will not start."""
+        """This says why the whole skill does not work just now, such as a server that will not start."""
         self.lifespans: list[Callable[[], Any]] = []
         self.ready: Callable[[], Awaitable[object]] | None = None
-        """Awaited once every skill is open, so that slow starts overlap."""
+        """The runtime awaits this once every skill is open, so that slow starts overlap."""
         self.upstream: Upstream | None = None
-        """The MCP server behind the skill, if there is one. Its `status()` says how it is doing."""
+        """This is the MCP server behind the skill, if there is one."""
         self.instructions = ""
-        """What that server tells a model about its tools."""
+        """These are that server's instructions to a model."""
         self.on_conversation_end: list[Callable[[Caller, str], None]] = []
-        """Functions that get the caller and the id of each conversation that ends while the skill is open."""
+        """These functions get the caller and id of each conversation that ends while the skill is open."""
         self.confinement = ""
-        """What a sandbox lets its processes reach, for a person to read. It is empty if there is none."""
+        """This tells a person what the skill's sandbox permits. It is empty if there is no sandbox."""
         self.shared_folders: list[str] = []
-        """Folders of its own that the shell's commands may read, such as those that hold its scripts."""
+        """The shell's commands may read these folders of the skill, such as those with its scripts."""
         self.health_checks: list[Callable[..., Any]] = []
         self.base = self
-        """The skill itself, also where this is a renamed or transformed view of it."""
+        """This is the original skill. It differs from `self` in a renamed or transformed view."""
         self.extensions: list[Extension] = []
         self.request_middleware: Callable[[Any, Any], Awaitable[Json]] | None = None
-        """A function round each request of an MCP server, which takes the `Request` and its `Method`."""
+        """This function wraps each request to an MCP server. It takes the `Request` and its `Method`."""
         self.watchers: WeakSet[Watcher] = WeakSet()
         self.add(*items)
 
@@ -122,7 +124,7 @@ class Skill:
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
 
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Make a function, or a LangChain tool, a tool. It stays usable as it was."""
+        """Add a function, or a LangChain tool, as a tool. It is returned unchanged."""
 
         def build(function: Any) -> Tool:
             if is_langchain_tool(function):
@@ -142,9 +144,11 @@ class Skill:
         """Make a function the reader of a URI, or of a URI template whose variables are its parameters."""
         if not isinstance(uri, str):
             raise DefinitionError("Resource", ['it needs a URI: @skill.resource("notes://{title}")'])
-        return lambda function: self._decorate(
-            function, lambda it: Resource.from_function(it, uri, mime_type, complete, **options)
-        )
+
+        def build(function: Any) -> Resource:
+            return Resource.from_function(function, uri, mime_type, complete, **options)
+
+        return lambda function: self._decorate(function, build)
 
     @overload
     def prompt(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
@@ -155,7 +159,7 @@ class Skill:
     ) -> Callable[[F], F]: ...
 
     def prompt(self, function: Any = None, /, **options: Any) -> Any:
-        """Make a function a prompt."""
+        """Add a function as a prompt."""
         return self._decorate(function, lambda function: Prompt.from_function(function, **options))
 
     def lifespan(self, function: F) -> F:
@@ -185,7 +189,10 @@ class Skill:
         item = build(function)
         kind, key = key_of(item)
         earlier = getattr(self, kind).get(key)
-        self._change([earlier] if earlier and _is_interactive(function) else [], [item])
+        if earlier and _is_interactive(function):
+            self._change([earlier], [item])
+        else:
+            self._change([], [item])
         return function
 
     @property
@@ -194,10 +201,9 @@ class Skill:
 
     @property
     def warnings(self) -> list[str]:
-        """Its failure and its problems, as lines for a person."""
-        return [
-            f"{self.name}: {each}" for each in dict.fromkeys(filter(None, [self.failure, *self.problems]))
-        ]
+        """Return the skill's failure and problems, as lines for a person."""
+        lines = [self.failure, *self.problems]
+        return [f"{self.name}: {line}" for line in dict.fromkeys(lines) if line]
 
     def concurrency_flag(self, tool: Tool) -> Flag:
         """Return the flag that says whether the calls of one of its tools may overlap with others."""
@@ -213,9 +219,8 @@ class Skill:
 
     def remove(self, name: str) -> None:
         """Remove the tool or prompt of a name, or the resource of a URI."""
-        found: list[Item] = [
-            each[name] for each in (self.tools, self.resources, self.prompts) if name in each
-        ]
+        tables = self.tools, self.resources, self.prompts
+        found: list[Item] = [table[name] for table in tables if name in table]
         if not found:
             raise KeyError(name)
         self._change(found, [])
@@ -229,9 +234,12 @@ class Skill:
             watcher.resource_updated(uri)
 
     def _change(self, removed: list[Item], added: list[Item]) -> None:
-        freed, taken = {key_of(item) for item in removed}, set()
-        for kind, key in map(key_of, added):
-            if (kind, key) in taken or (key in getattr(self, kind) and (kind, key) not in freed):
+        freed = {key_of(item) for item in removed}
+        taken = set()
+        for item in added:
+            kind, key = key_of(item)
+            is_in_use = key in getattr(self, kind) and (kind, key) not in freed
+            if is_in_use or (kind, key) in taken:
                 raise DefinitionError(f"Skill {self.name!r}", [f"two of its {kind} are named {key!r}"])
             taken.add((kind, key))
         for watcher in self.watchers:
@@ -273,12 +281,14 @@ def _is_interactive(function: Any) -> bool:
 
 
 def tool_of(item: Item) -> Tool:
-    """A tool itself, or the one behind a resource or a prompt."""
+    """Return a tool itself, or the tool behind a resource or a prompt."""
     return item if isinstance(item, Tool) else item.tool
 
 
 def key_of(item: Item) -> tuple[str, str]:
-    """The kind of an item, as MCP spells it, and what makes it unique within that kind."""
+    """Return an item's kind, as MCP spells it, and the name or URI that is unique within that kind."""
     if isinstance(item, Resource):
         return "resources", item.uri
-    return "tools" if isinstance(item, Tool) else "prompts", item.name
+    if isinstance(item, Tool):
+        return "tools", item.name
+    return "prompts", item.name

@@ -46,9 +46,9 @@ class Subject(Struct, frozen=True):
             # Most of a call's strings are not paths at all, and resolving each would cost ten times this.
             return cls(path, (prefix + path,), is_path=True, root=prefix)
         written = os.path.join(root, os.path.expanduser(path))
-        real, plain = os.path.realpath(written), os.path.normpath(written)
-        spellings = [os.path.join(each, "").removeprefix(prefix)[:-1] or "." for each in (real, plain)]
-        text, *aliases = dict.fromkeys(each.replace(os.sep, "/") for each in (*spellings, real, plain))
+        absolute_paths = [os.path.realpath(written), os.path.normpath(written)]
+        spellings = [_relative_if_inside(prefix, absolute) for absolute in absolute_paths] + absolute_paths
+        text, *aliases = dict.fromkeys(spelling.replace(os.sep, "/") for spelling in spellings)
         return cls(text, tuple(aliases), is_path=True, root=prefix)
 
     @classmethod
@@ -61,3 +61,9 @@ class Subject(Struct, frozen=True):
         # URL parsers disagree about backslashes, escapes and Unicode, so the tool might reach another host.
         is_plain = host.isascii() and "%" not in host and "\\" not in url
         return cls(host, (url,), opaque=not (host and is_plain), url=url)
+
+
+def _relative_if_inside(prefix: str, path: str) -> str:
+    """Return a path relative to the folder that `prefix` names, or unchanged if it is outside."""
+    with_separator = os.path.join(path, "")
+    return with_separator.removeprefix(prefix)[:-1] or "."

@@ -1,4 +1,4 @@
-"""Taint marks: the record that a conversation has read untrusted or private content."""
+"""This module defines taint, which is the record that untrusted or private content has been read."""
 
 from typing import Literal
 
@@ -8,12 +8,12 @@ TaintKind = Literal["untrusted", "private"]
 
 
 class TaintLabel(Struct, frozen=True):
-    """A Mark says that a skill returned content of some kind."""
+    """A TaintLabel says that a skill returned content of some kind."""
 
     kind: TaintKind
     skill: str
     origin: str = ""
-    """Where untrusted content came from, such as a host or a path."""
+    """This is where untrusted content came from, such as a host or a path."""
 
 
 Taint = tuple[TaintLabel, ...]

@@ -1,4 +1,4 @@
-"""The one definition of a tool, which every source builds and every output reads."""
+"""This module defines `Tool`, which every source builds and every output reads."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -35,7 +35,7 @@ _FASTMCP_OPTIONS = {
 
 
 class ToolOptions(TypedDict, total=False):
-    """The options of `@skill.tool`. `Tool` gives their meanings and defaults."""
+    """ToolOptions are the options of `@skill.tool`. `Tool` gives their meanings and defaults."""
 
     name: str
     description: str
@@ -57,13 +57,14 @@ class ToolOptions(TypedDict, total=False):
     task_ttl: float
     extra: Json
     annotations: Any
-    """MCP's hints, as a dict or the SDK's `ToolAnnotations`. They set the flags that are not given."""
+    """These are MCP's hints, as a dict or the SDK's `ToolAnnotations`. They set the flags not given."""
 
 
 class Tool(msgspec.Struct, eq=False, dict=True):
-    """A tool: `handler(arguments, ctx)` behind a JSON Schema, or behind `Parameter` values.
+    """A Tool is a function `handler(arguments, ctx)`, with a JSON Schema or `Parameter`s for its arguments.
 
-    The functions among the options get the validated arguments as JSON data, with defaults filled in.
+    A flag such as `read_only` is True, False, or a function that decides for each call. Such functions get
+    the validated arguments as JSON data, with defaults filled in.
     """
 
     name: str
@@ -73,51 +74,53 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     parameters: Mapping[str, Parameter] | None = None
     output_schema: Json | None = None
     wraps_output: bool = False
-    """The output schema is of `{"result": value}`, because older clients accept only objects."""
+    """If this is true, the output is `{"result": value}`, because older clients accept only objects."""
     value_schema: Json | None = None
-    """What the value should be, where no output schema promises it. It is never checked or listed."""
+    """This describes the value of a tool that has no output schema. It is never checked or listed."""
     dump: Callable[[Any], Any] = to_data
-    """From what the handler returns to the data that the output schema describes."""
+    """This function converts what the handler returns to the data that the output schema describes."""
 
     read_only: Flag = False
     concurrency_safe: Flag | None = None
-    """Its calls may overlap with others. Left out, its skill decides, or else it is `read_only`."""
+    """If this is true, calls may overlap with others. By default the skill decides, or else `read_only`."""
     destructive: bool | None = None
     idempotent: bool | None = None
     open_world: Flag = False
-    """The call can send data to a place that its arguments choose."""
+    """If this is true, a call can send data to a place that its arguments choose."""
     untrusted: Flag = False
+    """If this is true, a result may hold text that an outsider wrote, such as a web page."""
     private: Flag = False
+    """If this is true, a result may hold data that must not leak."""
     imported: bool = False
-    """Someone else wrote the definition, so the tool asks unless it is read-only."""
+    """If this is true, someone else wrote the definition, so a call needs approval unless it is read-only."""
 
     source_name: str = ""
-    """What its source called it, before any prefix or change."""
+    """This is the name that the tool's source gave it, before any prefix or change."""
     route: str = ""
-    """Where its source says that calls go. It is pinned with the definition."""
+    """This is where the tool's source sends calls, such as a URL. A pin covers it with the definition."""
     former_name: str = ""
-    """Its name before a config changed it, which deny and ask rules still match."""
+    """This is the tool's name before a config changed it. Deny and ask rules still match it."""
 
     folder: str = ""
-    """Where its relative paths may start, other than at the root. Deny and ask rules try both."""
+    """A relative path may start from this folder as well as from the root. Deny and ask rules try both."""
     enabled: bool | Callable[[], bool] = True
     why_disabled: str = ""
     callers: frozenset[str] | None = None
-    """The ids of the only callers for whom it exists, since their own instances of a server offer it."""
+    """If this is set, the tool exists only for these caller ids, whose own instances of a server offer it."""
     permission: Permission | None = None
     subject: Subjects | None = None
-    """What the brackets of a rule match: the name of a parameter, or a function."""
+    """This parameter or function gives what a call acts on, which a rule's part in parentheses matches."""
     describe: Describe | None = None
     render: Render | None = None
     timeout: float | None = 120
     task: bool | Literal["required"] = False
-    """An MCP client that can follow a task gets a handle at once. Others wait, unless it is `required`."""
+    """If this is set, an MCP client that supports tasks gets one. Others wait, or with `required`, fail."""
     task_ttl: float = 24 * 3600
-    """Seconds from a task's creation until it is stopped and forgotten."""
+    """A task is stopped and forgotten this many seconds after its creation."""
     blocking: bool | None = None
-    """The handler runs in a thread. Left out, it does unless it is an async function."""
+    """If this is true, the handler runs in a thread. By default it does, unless it is an async function."""
     extra: Json | None = None
-    """More fields for the MCP tool object, such as `title`, `icons` and `_meta`."""
+    """These are more fields for the MCP tool object, such as `title`, `icons` and `_meta`."""
 
     def __post_init__(self) -> None:
         if not self.schema:
@@ -154,22 +157,20 @@ class Tool(msgspec.Struct, eq=False, dict=True):
         return msgspec.structs.replace(self, **changes)
 
     def _problems(self) -> list[str]:
-        problems = [
-            f"{flag} must be True, False or a function"
-            for flag in (*_FLAGS, "enabled")
-            if not _is_flag(getattr(self, flag)) and (flag, getattr(self, flag)) != ("concurrency_safe", None)
-        ]
-        problems += [
-            f"{option} must be a function"
-            for option in ("handler", "permission", "describe", "render")
-            if getattr(self, option) is not None and not callable(getattr(self, option))
-        ]
-        problems += [
-            f"{option} cannot be an async function"
-            for option in (*_FLAGS, "enabled", "subject", "describe", "render")
-            if callable(getattr(self, option))
-            and inspect.iscoroutinefunction(underlying(getattr(self, option)))
-        ]
+        problems = []
+        for flag in (*_FLAGS, "enabled"):
+            value = getattr(self, flag)
+            is_left_out = flag == "concurrency_safe" and value is None
+            if not (is_left_out or isinstance(value, bool) or callable(value)):
+                problems.append(f"{flag} must be True, False or a function")
+        for option in ("handler", "permission", "describe", "render"):
+            value = getattr(self, option)
+            if value is not None and not callable(value):
+                problems.append(f"{option} must be a function")
+        for option in (*_FLAGS, "enabled", "subject", "describe", "render"):
+            value = getattr(self, option)
+            if callable(value) and inspect.iscoroutinefunction(underlying(value)):
+                problems.append(f"{option} cannot be an async function")
         if not is_well_formed(self.name):
             problems.append("a name is letters, digits, _ and -, and starts with a letter or _")
         if self.schema.get("type") != "object":
@@ -190,8 +191,10 @@ class Tool(msgspec.Struct, eq=False, dict=True):
 
     @property
     def is_enabled(self) -> bool:
+        if isinstance(self.enabled, bool):
+            return self.enabled
         try:
-            return self.enabled is True or (callable(self.enabled) and bool(self.enabled()))
+            return bool(self.enabled())
         except Exception:
             return False
 
@@ -210,13 +213,14 @@ class Tool(msgspec.Struct, eq=False, dict=True):
 
     @cached_property
     def defaults(self) -> Json:
-        properties = self.schema.get("properties", {}).items()
-        return {
-            name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
-        }
+        defaults = {}
+        for name, subschema in self.schema.get("properties", {}).items():
+            if isinstance(subschema, dict) and "default" in subschema:
+                defaults[name] = subschema["default"]
+        return defaults
 
     def holds(self, flag: Flag, arguments: Json) -> bool:
-        """The value of one of this tool's flags for a call."""
+        """Return the value of one of this tool's flags for a call with these arguments."""
         return flag if isinstance(flag, bool) else bool(flag(self.defaults | arguments))
 
 
@@ -234,10 +238,6 @@ def fields_for(options: Mapping[str, Any]) -> tuple[Json, list[str]]:
     if "extra" in hinted:
         fields["extra"] = hinted["extra"] | (fields.get("extra") or {})
     return hinted | fields, problems
-
-
-def _is_flag(value: object) -> bool:
-    return isinstance(value, bool) or callable(value)
 
 
 def _hint(option: str) -> str:

@@ -1,4 +1,4 @@
-"""Catalog transforms, which change what is offered without changing the skills that offer it."""
+"""This module defines transforms, which change what is offered without changing the skills themselves."""
 
 from collections.abc import Iterable, Sequence
 from copy import copy
@@ -10,7 +10,7 @@ from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 
 Route = tuple[Skill, Tool, Any]
-"""The tool that a call is for, with its skill and its arguments."""
+"""A Route is the tool that a call is for, with its skill and its arguments."""
 
 
 class Toolset(Protocol):
@@ -18,7 +18,7 @@ class Toolset(Protocol):
 
     @property
     def tools(self) -> Sequence[Tool]:
-        """All the tools, for any caller. This is the same object until the tools change."""
+        """Return all the tools, for any caller. The result is the same object until the tools change."""
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
         """Return whether a caller is shown a tool."""
@@ -44,7 +44,7 @@ class Transform:
 
 
 class TransformedSkill(Skill):
-    """A live view of another skill, with transforms applied to each item. That skill is not changed."""
+    """A TransformedSkill is a live view of another skill, with transforms applied to each item."""
 
     def __init__(
         self,
@@ -58,14 +58,16 @@ class TransformedSkill(Skill):
         self.name = name or inner.name
         if description is not None:
             self.description = description
-        self.tools, self.resources, self.prompts = {}, {}, {}
+        self.tools = {}
+        self.resources = {}
+        self.prompts = {}
         self.watchers = WeakSet()
         self._offered: dict[tuple[str, str], Item] = {}
         self.refresh()
         inner.watchers.add(self)
 
     def __getattr__(self, name: str) -> Any:
-        """Everything but the name and the items is the other skill's, as it is now."""
+        """Get anything but the name and the items from the inner skill."""
         return getattr(self.inner, name)
 
     @property

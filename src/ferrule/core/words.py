@@ -1,4 +1,4 @@
-"""Text as the terms that a search matches."""
+"""This module splits text into the terms that a search matches."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 _WORD = re.compile(r"[^\W_]+")
-_HUMP = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_CAMEL_CASE_PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul put no space at the edge of a word.
 _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+)")
 _STOP_WORDS = """
@@ -22,20 +22,34 @@ _STOP = frozenset(_STOP_WORDS.split())
 
 
 def search_terms(text: str, *, stop_words: bool = False) -> list[str]:
-    """Stems, without case or accents. `readFile` gives its parts too, and Chinese its pairs of characters."""
+    """Return the stems of a text's words, without case or accents.
+
+    A word such as `readFile` also gives its parts. A script without spaces gives characters and their pairs.
+    """
     if not text.isascii():
-        bare = (each for each in unicodedata.normalize("NFKD", text) if unicodedata.category(each)[0] != "M")
-        text = _UNSPACED.sub(r" \1 ", unicodedata.normalize("NFC", "".join(bare)))
+        text = _UNSPACED.sub(r" \1 ", _without_accents(text))
     return [term for word in _WORD.findall(text) for term in _terms(word, stop_words)]
+
+
+def _without_accents(text: str) -> str:
+    decomposed = unicodedata.normalize("NFKD", text)
+    letters = (character for character in decomposed if unicodedata.category(character)[0] != "M")
+    return unicodedata.normalize("NFC", "".join(letters))
 
 
 @lru_cache(maxsize=50_000)
 def _terms(word: str, stop_words: bool) -> tuple[str, ...]:
     if _UNSPACED.match(word):
         return (*word, *map("".join, pairwise(word)))
-    humps = _HUMP.findall(word) if word.isascii() else []
-    words = [each.casefold()[:100] for each in ([word, *humps] if len(humps) > 1 else [word])]
-    return tuple(_stemmer().stemWords([each for each in words if stop_words or each not in _STOP]))
+    words = [word]
+    if word.isascii():
+        parts = _CAMEL_CASE_PART.findall(word)
+        if len(parts) > 1:
+            words += parts
+    words = [word.casefold()[:100] for word in words]
+    if not stop_words:
+        words = [word for word in words if word not in _STOP]
+    return tuple(_stemmer().stemWords(words))
 
 
 @cache

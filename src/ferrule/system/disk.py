@@ -1,4 +1,4 @@
-"""Where Ferrule keeps its own files, and how any file is replaced."""
+"""This module finds the folders for Ferrule's own files, and replaces files atomically."""
 
 import os
 import stat
@@ -19,27 +19,27 @@ def replace_file(path: str, data: bytes, *, new_mode: int = 0o666, durable: bool
     With `durable`, the data is on the disk before it takes the old file's place. Raises `OSError`.
     """
     folder = os.path.dirname(path)
-    draft = os.path.join(folder, f".ferrule-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(folder, f".ferrule-{os.urandom(8).hex()}.tmp")
     old = os.stat(path) if os.path.exists(path) else None
     if old is None:
         os.makedirs(folder, exist_ok=True)
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, new_mode)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, new_mode)) as file:
             if old:
-                _inherit(draft, old)
+                _copy_owner_and_mode(temporary, old)
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError:
         with suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)
         raise
 
 
-def _inherit(draft: str, old: os.stat_result) -> None:
+def _copy_owner_and_mode(temporary: str, old: os.stat_result) -> None:
     if hasattr(os, "chown"):
         with suppress(PermissionError):
-            os.chown(draft, old.st_uid, old.st_gid)
-    os.chmod(draft, stat.S_IMODE(old.st_mode))
+            os.chown(temporary, old.st_uid, old.st_gid)
+    os.chmod(temporary, stat.S_IMODE(old.st_mode))

@@ -1,4 +1,4 @@
-"""The event loop that Ferrule runs on when it owns the program."""
+"""This module makes and runs Ferrule's event loop, and reaches it from other threads."""
 
 import asyncio
 import sys
@@ -18,7 +18,7 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
-    """`asyncio.run`, except that nothing a tool left behind can stop the loop or hold up the exit."""
+    """Do as `asyncio.run` does, but let nothing that a tool left behind stop the loop or hold up the exit."""
     loop = new_loop()
     task = loop.create_task(main)
     try:
@@ -26,17 +26,17 @@ def run(main: Coroutine[Any, Any, T]) -> T:
             try:
                 loop.run_until_complete(task)
             except SystemExit:
-                continue  # From a task that a tool made. It reaches the tool as that task's error.
+                continue  # A tool's own task raised it, and the tool gets it as that task's error.
             except KeyboardInterrupt:
                 task.cancel()
                 loop.run_until_complete(asyncio.wait([task]))
                 raise
         return task.result()
     finally:
-        if left := asyncio.all_tasks(loop):
-            for each in left:
-                each.cancel()
-            loop.run_until_complete(asyncio.wait(left, timeout=0.2))
+        if leftover_tasks := asyncio.all_tasks(loop):
+            for leftover in leftover_tasks:
+                leftover.cancel()
+            loop.run_until_complete(asyncio.wait(leftover_tasks, timeout=0.2))
         loop.close()
 
 

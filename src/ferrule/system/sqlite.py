@@ -1,4 +1,4 @@
-"""A SQLite file that several processes share."""
+"""This module opens a SQLite file that several processes share."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from filelock import FileLock
 
 
 def connect(file: Path, wait: float = 30) -> sqlite3.Connection:
-    """A connection for any thread, which commits each statement. A new file is its owner's alone."""
+    """Return a connection for any thread, which commits each statement. A new file is private."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Unlike a statement, a change of journal mode does not wait its turn.
+    # Unlike a statement, a change of journal mode fails at once if the file is busy.
     with FileLock(f"{file}.lock"):
         if not file.exists():
             file.touch(0o600)
@@ -26,7 +26,7 @@ def connect(file: Path, wait: float = 30) -> sqlite3.Connection:
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
-    """One that other writers wait for."""
+    """Run a block in a transaction for which other writers wait."""
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield connection

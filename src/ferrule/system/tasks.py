@@ -1,4 +1,4 @@
-"""Small helpers for asyncio's tasks and futures."""
+"""This module has small helpers for asyncio's tasks and futures."""
 
 import asyncio
 import inspect

@@ -1,4 +1,4 @@
-"""Threads for blocking functions.
+"""This module runs blocking functions in threads.
 
 A thread cannot be stopped, so a fixed pool would fill with hung calls and hold up the exit. These
 threads are made on demand, reused while there is work, and left behind at exit.
@@ -19,13 +19,14 @@ T = TypeVar("T")
 IDLE_SECONDS = 30
 
 _idle: list[SimpleQueue[Any]] = []
-"""The inboxes of the threads that wait for work."""
+"""These are the inboxes of the threads that wait for work."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # A forked child has none of its parent's threads.
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a thread, with the caller's context variables, and return its result."""
     future = asyncio.get_running_loop().create_future()
     try:
         inbox = _idle.pop()
@@ -45,7 +46,7 @@ def _work(inbox: SimpleQueue[Any]) -> None:
         try:
             _run(inbox, *inbox.get(timeout=IDLE_SECONDS))
         except Empty:
-            with suppress(ValueError):  # Otherwise it has just been taken, and work is on its way.
+            with suppress(ValueError):  # If the inbox is not idle any more, work is on its way.
                 return _idle.remove(inbox)
 
 

@@ -1,23 +1,28 @@
-"""Looking inside type annotations, without importing pydantic."""
+"""This module looks inside type annotations, without importing pydantic."""
 
 from collections.abc import Iterator
 from typing import Any, get_args, get_origin, get_type_hints
 
 
 def types_within(annotation: Any, *, fields: bool) -> Iterator[Any]:
-    """A type and all that it is made of, through aliases and generics, and with `fields` through classes."""
-    found, seen = [annotation], set()
-    for each in found:  # It grows as it is read, which also keeps each id in use.
-        if id(each) not in seen:
-            seen.add(id(each))
-            yield each
-            if type(each) is not type or fields:
-                found += [*get_args(each), *filter(None, [get_origin(each), aliased(each)])]
-                found += fields_of(each).values() if fields else ()
+    """Yield a type and the types that it is made of. With `fields`, include the types of classes' fields."""
+    found = [annotation]
+    seen = set()
+    for part in found:  # The list grows as it is read, and keeps each part alive so that ids stay unique.
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        yield part
+        if type(part) is type and not fields:
+            continue
+        found += get_args(part)
+        found += [inner for inner in (get_origin(part), aliased(part)) if inner]
+        if fields:
+            found += fields_of(part).values()
 
 
 def aliased(annotation: Any) -> Any:
-    """What a `type` statement stands for."""
+    """Return the type that a `type` statement stands for, or None for any other annotation."""
     return annotation.__value__ if type(annotation).__name__ == "TypeAliasType" else None
 
 
@@ -28,10 +33,13 @@ def fields_of(annotation: Any) -> dict[str, Any]:
 
 
 def derived_fields(annotation: Any) -> list[str]:
-    return [name for name, each in getattr(annotation, "__dataclass_fields__", {}).items() if not each.init]
+    """Return the names of the fields that a dataclass sets for itself."""
+    fields = getattr(annotation, "__dataclass_fields__", {})
+    return [name for name, field in fields.items() if not field.init]
 
 
-def is_pydantics(annotation: Any) -> bool:
+def needs_pydantic(annotation: Any) -> bool:
+    """Return whether an annotation is a pydantic model, or a constraint that only pydantic applies."""
     is_metadata = type(annotation).__module__.startswith(("pydantic", "annotated_types"))
     return is_metadata or is_model(annotation)
 
@@ -41,12 +49,12 @@ def is_model(annotation: Any) -> bool:
 
 
 def has_plain_bytes(annotation: Any) -> bool:
-    """Outside a model, and with no encoding of pydantic's. Those are base64, as they are without pydantic."""
-    parts = [*types_within(annotation, fields=False)]
-    return bytes in parts and not any(type(each).__name__ == "EncodedBytes" for each in parts)
+    """Return whether a type has `bytes` outside a model and with no pydantic encoding. Those use base64."""
+    parts = list(types_within(annotation, fields=False))
+    return bytes in parts and not any(type(part).__name__ == "EncodedBytes" for part in parts)
 
 
 def mentions(annotation: Any, classes: tuple[type, ...]) -> bool:
     if type(annotation) is type:
         return annotation in classes
-    return any(each in classes for each in types_within(annotation, fields=False))
+    return any(part in classes for part in types_within(annotation, fields=False))

@@ -1,4 +1,4 @@
-"""Parameters for a tool that has no Python signature."""
+"""This module describes the parameters of a tool that has no Python signature."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -11,7 +11,7 @@ JsonType = Literal["string", "integer", "number", "boolean", "array", "object"]
 
 
 class Parameter(Struct, forbid_unknown_fields=True):
-    """One parameter. It is required unless it has a default or says otherwise."""
+    """A Parameter describes one argument. It is required unless it has a default or says otherwise."""
 
     type: JsonType = "string"
     description: str = ""
@@ -26,29 +26,34 @@ class Parameter(Struct, forbid_unknown_fields=True):
 
     @property
     def is_required(self) -> bool:
-        return self.default is None if self.required is None else self.required
+        if self.required is None:
+            return self.default is None
+        return self.required
 
     def schema(self) -> Json:
         keywords = {
             "type": self.type,
             "description": self.description or None,
             "default": to_data(self.default),
-            "enum": self.enum and list(self.enum),
-            "items": self.items and self.items.schema(),
+            "enum": None if self.enum is None else list(self.enum),
+            "items": self.items.schema() if self.items else None,
             "minimum": self.minimum,
             "maximum": self.maximum,
             "pattern": self.pattern,
         }
         schema = {key: value for key, value in keywords.items() if value is not None}
-        return schema if self.properties is None else schema | parameters_schema(self.properties)
+        if self.properties is not None:
+            schema |= parameters_schema(self.properties)
+        return schema
 
 
 def parameters_schema(parameters: Mapping[str, Parameter]) -> Json:
-    properties = {name: each.schema() for name, each in parameters.items()}
-    return object_schema(properties, [name for name, each in parameters.items() if each.is_required])
+    properties = {name: parameter.schema() for name, parameter in parameters.items()}
+    required = [name for name, parameter in parameters.items() if parameter.is_required]
+    return object_schema(properties, required)
 
 
 def object_schema(properties: Json, required: list[str]) -> Json:
-    """A closed object, so that a misspelt key is an error and not a silent default."""
+    """Return an object schema that forbids other keys, so that a misspelt key is an error."""
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     return {**schema, "required": required} if required else schema

@@ -1,4 +1,4 @@
-"""A schema's `pattern`s, which people write for Python or JavaScript and not for JSON Schema."""
+"""This module adapts a schema's `pattern`s, which people write for Python or JavaScript, to JSON Schema."""
 
 import re
 from collections.abc import Callable
@@ -15,25 +15,25 @@ _CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^]\\])*\]|\\.")
 
 
 def map_patterns(change: Callable[[str], str], node: Any) -> Any:
-    """A schema with each pattern changed. It shares the parts that have none."""
+    """Return a schema with each pattern changed. It shares the parts that have none."""
     if isinstance(node, list):
-        return [map_patterns(change, each) for each in node]
+        return [map_patterns(change, item) for item in node]
     if not isinstance(node, dict) or '"pattern":"' not in to_text(node):
         return node
-    changed = {key: map_patterns(change, each) for key, each in node.items()}
+    changed = {key: map_patterns(change, value) for key, value in node.items()}
     if isinstance(node.get("pattern"), str):
         changed["pattern"] = change(node["pattern"])
     return changed
 
 
 def with_any_letters(pattern: str) -> str:
-    r"""To JSON Schema, `\w` is ASCII. To Python it is any letter."""
+    r"""Return a pattern whose `\w` matches any letter, as in Python. In JSON Schema it matches ASCII."""
     letters = _LETTERS_ROUGHLY if _LONG_REPEAT.search(pattern) else _LETTERS
     return _CLASS_OR_ESCAPE.sub(partial(_widened, {r"\w": letters, r"\w-": rf"{letters}\-"}), pattern)
 
 
 def as_written(message: str) -> str:
-    """A message that quotes a pattern, without the work of `with_any_letters`."""
+    """Undo `with_any_letters` in an error message that quotes a pattern."""
     for letters in (_LETTERS, _LETTERS_ROUGHLY):
         message = message.replace(f"[{letters}]", r"\w").replace(letters, r"\w")
     return message

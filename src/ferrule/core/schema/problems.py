@@ -1,4 +1,4 @@
-"""Saying what is wrong with a value, in words that a model can act on."""
+"""This module says what is wrong with a value, in words that a model can act on."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,10 @@ Message = tuple[Path, str]
 
 
 class Problem(Struct):
-    """A Problem is a fault at a place in the data. Most are in a branch that is not taken, so words wait."""
+    """A Problem is a fault at a place in the data.
+
+    Its message is made only on demand, because most problems belong to a branch of a union that is not taken.
+    """
 
     describe: Callable[[], Iterable[Message]]
     path: Path = ()
@@ -32,7 +35,7 @@ def explain(problems: Iterable[Problem]) -> str:
     lines: dict[str, None] = {}
     for problem in problems:
         for path, message in problem.describe():
-            place = _spell((*problem.path, *path))
+            place = _format_path((*problem.path, *path))
             lines[f"{place}: {message}" if place else message] = None
     return "\n".join(list(lines)[:MAX_PROBLEMS])
 
@@ -74,6 +77,6 @@ def _messages(error: "ValidationError") -> list[Message]:
     return [(path, f"{as_written(error.message)[:500]} (got {preview(error.instance)}).")]
 
 
-def _spell(path: Path) -> str:
+def _format_path(path: Path) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path)
     return "".join(steps).removeprefix(".")

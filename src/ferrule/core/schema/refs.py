@@ -52,14 +52,14 @@ def resolve(reference: str, read_document: Callable[[str], Any]) -> Any:
         raise BrokenReference(f"$ref {reference} leads nowhere") from None
 
 
-def follow(node: Json, target_of: Callable[[str], Any]) -> Json:
+def follow(node: Json, find_target: Callable[[str], Any]) -> Json:
     """Return the object at the end of a chain of `$ref`s. Raises `BrokenReference` for a cycle."""
     seen = set()
     while (reference := reference_of(node)) is not None:
         if reference in seen:
             raise BrokenReference(f"$ref {reference} leads back to itself")
         seen.add(reference)
-        node = with_target(node, as_table(target_of(reference)))
+        node = with_target(node, as_table(find_target(reference)))
     return node
 
 
@@ -83,6 +83,12 @@ def make_absolute(node: Json, base_uri: str) -> None:
     """Make a node's `$ref` absolute, so that the node means the same in any document."""
     if (reference := reference_of(node)) is not None:
         node["$ref"] = urljoin(base_uri, reference)
+
+
+def target_of(node: Any, schema: Json) -> Any:
+    """Return what the `$ref` of a node within a schema leads to, or None if it has no such target."""
+    reference = reference_of(node)
+    return None if reference is None else referred(schema, reference)
 
 
 def definition_name(reference: str) -> str:

@@ -1,4 +1,4 @@
-"""A return type as an output schema, and as the way to cut what is returned to its fields."""
+"""This module derives from a return type the output schema, and the function that dumps a returned value."""
 
 from collections.abc import Callable
 from functools import cache, partial, reduce
@@ -18,25 +18,35 @@ _CONTENT = (Result, Document, Message, *get_args(Part))
 
 
 def output_fields(annotation: Any, promised: bool) -> Json:
-    """Those of a `Tool`. It has a schema only if one is `promised`, and the type is nothing but data."""
-    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
-    data = [each for each in options if not mentions(each, _CONTENT)]
-    if annotation in (str, NoneType):
-        return {"value_schema": {"type": "string" if annotation is str else "null"}}
-    if not data or annotation is Any:
+    """Return the fields of a `Tool` that follow from a return type.
+
+    The tool gets an output schema only if one is `promised`, and the type is nothing but data.
+    """
+    if annotation is str:
+        return {"value_schema": {"type": "string"}}
+    if annotation is NoneType:
+        return {"value_schema": {"type": "null"}}
+    is_union = get_origin(annotation) in (Union, UnionType)
+    options = get_args(annotation) if is_union else [annotation]
+    data_options = [option for option in options if not mentions(option, _CONTENT)]
+    if not data_options or annotation is Any:
         return {}
-    is_all_data = len(data) == len(options)
+    is_all_data = len(data_options) == len(options)
+    data_type = annotation if is_all_data else reduce(or_, data_options)
     definitions: Json = {}
-    schema, dump = describe(annotation if is_all_data else reduce(or_, data), definitions, output=True)
-    alone = inline_root(schema, definitions)
+    schema, dump = describe(data_type, definitions, output=True)
+    whole_schema = inline_root(schema, definitions)
     if not (promised and is_all_data):
-        has_fields = '"properties"' in to_text(alone)
-        return {"dump": partial(_cut, dump, cache(lambda: Validator(alone)))} if has_fields else {}
-    if alone.get("type") == "object":
-        return {"output_schema": alone, "dump": dump}
+        if '"properties"' not in to_text(whole_schema):
+            return {}
+        get_validator = cache(lambda: Validator(whole_schema))
+        return {"dump": partial(_dump_declared_fields, dump, get_validator)}
+    if whole_schema.get("type") == "object":
+        return {"output_schema": whole_schema, "dump": dump}
     wrapped = inline_root(object_schema({"result": schema}, ["result"]), definitions)
     return {"output_schema": wrapped, "dump": dump, "wraps_output": True}
 
 
-def _cut(dump: Convert, validator: Callable[[], Validator], value: Any) -> Any:
-    return validator().accept(dump(value), "", repair="unknown_keys")
+def _dump_declared_fields(dump: Convert, get_validator: Callable[[], Validator], value: Any) -> Any:
+    """Return a value as JSON data, without the fields that its return type does not declare."""
+    return get_validator().accept(dump(value), "", repair="unknown_keys")

@@ -20,10 +20,16 @@ from ferrule.core.schema.annotations import (
     fields_of,
     has_plain_bytes,
     is_model,
-    is_pydantics,
+    needs_pydantic,
     types_within,
 )
-from ferrule.core.schema.refs import definition_name, has_recursive_union, reference_to, with_definition
+from ferrule.core.schema.refs import (
+    definition_name,
+    has_recursive_union,
+    reference_of,
+    reference_to,
+    with_definition,
+)
 
 Convert = Callable[[Any], Any]
 """A Convert raises `ValueError` for data that fits the schema but not the type, such as a 13th month."""
@@ -42,9 +48,9 @@ def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tup
     except TypeError:
         schema, named, convert = _generate(annotation, "", output)
     else:
-        shared, convert = _remembered(annotation, repr(annotation), output)
+        shared, convert = _generate_cached(annotation, repr(annotation), output)
         schema, named = to_data(shared)
-    if any(definitions.get(name, each) != each for name, each in named.items()):
+    if any(definitions.get(name, definition) != definition for name, definition in named.items()):
         # Two classes have the same name, so this type's definitions get a suffix.
         schema, named, convert = _generate(annotation, str(len(definitions)), output)
     definitions.update(named)
@@ -52,7 +58,7 @@ def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tup
 
 
 @lru_cache(maxsize=1024)
-def _remembered(annotation: Any, spelling: str, output: bool) -> tuple[list[Json], Convert]:
+def _generate_cached(annotation: Any, spelling: str, output: bool) -> tuple[list[Json], Convert]:
     """Cache a type's schema, since tools share types. `spelling` tells `A | B` from the equal `B | A`."""
     schema, named, convert = _generate(annotation, "", output)
     return [schema, named], convert
@@ -60,8 +66,7 @@ def _remembered(annotation: Any, spelling: str, output: bool) -> tuple[list[Json
 
 def inline_root(schema: Json, definitions: Json) -> Json:
     """Return a self-contained schema with a type at its root, as MCP requires."""
-    if "$ref" in schema:
-        reference = schema["$ref"]
+    if reference := reference_of(schema):
         name = definition_name(reference)
         schema = with_definition(schema, definitions)
         if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
@@ -74,23 +79,25 @@ def _generate(annotation: Any, suffix: str, output: bool) -> tuple[Json, Json, C
         schema, convert = _with_msgspec(annotation, suffix, output)
     except (TypeError, RecursionError):
         schema, convert = _with_pydantic(annotation, suffix, output)
-    named = {name + suffix: each for name, each in schema.pop("$defs", {}).items()}
-    for part in () if output else types_within(annotation, fields=True):
-        for name in derived_fields(part):
-            named.get(part.__name__ + suffix, schema).get("properties", {}).pop(name, None)
+    named = {name + suffix: definition for name, definition in schema.pop("$defs", {}).items()}
+    if not output:
+        for part in types_within(annotation, fields=True):
+            for name in derived_fields(part):
+                part_schema = named.get(part.__name__ + suffix, schema)
+                part_schema.get("properties", {}).pop(name, None)
     _add_notes(annotation, schema, named, set())
     return schema, named, convert
 
 
 def _with_msgspec(annotation: Any, suffix: str, output: bool) -> tuple[Json, Convert]:
-    is_in_use = "pydantic" in sys.modules or "annotated_types" in sys.modules
-    if is_in_use and any(map(is_pydantics, types_within(annotation, fields=True))):
+    is_pydantic_loaded = "pydantic" in sys.modules or "annotated_types" in sys.modules
+    if is_pydantic_loaded and any(map(needs_pydantic, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ignore pydantic's constraints")
     if not output and any(map(derived_fields, types_within(annotation, fields=True))):
         raise TypeError("msgspec would ask for the fields that a dataclass sets for itself")
     template = reference_to("{name}" + suffix)
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema, ref_template=template)
-    _close(schema)
+    _forbid_extra_keys(schema)
 
     def convert(data: Any) -> Any:
         try:
@@ -129,33 +136,36 @@ def _with_pydantic(annotation: Any, suffix: str, output: bool) -> tuple[Json, Co
     if not output and has_recursive_union(schema):
         from ferrule.core.schema.unions import linear_validator
 
-        validator = linear_validator(adapter.core_schema, config, _close)
+        validator = linear_validator(adapter.core_schema, config, _forbid_extra_keys)
 
     def convert(data: Any) -> Any:
         try:
             return validator.validate_json(msgspec.json.encode(data))
         except pydantic.ValidationError as error:
-            place, problem = _first_fault(error)
-            raise ValueError(problem + (place and f" - at `$.{place}`")) from None
+            place, problem = _first_error(error)
+            if place:
+                problem += f" - at `$.{place}`"  # msgspec's errors have this form.
+            raise ValueError(problem) from None
 
     models = tuple(filter(is_model, types_within(annotation, fields=True))) if output else ()
 
     def dump(value: Any) -> Any:
-        value = [*value] if isinstance(value, Iterator) else value
+        if isinstance(value, Iterator):
+            value = list(value)
         # A dict or ORM row must become the model first, to get its defaults and serializers (SecretStr's).
-        if models and not all(isinstance(each, models) for each in as_sequence(value)):
+        if models and not all(isinstance(item, models) for item in as_sequence(value)):
             try:
                 value = adapter.validate_python(value, from_attributes=True, by_name=True)
             except pydantic.ValidationError as error:
-                raise Invalid(": ".join(filter(None, _first_fault(error)))) from None
+                raise Invalid(": ".join(filter(None, _first_error(error)))) from None
         return adapter.dump_python(value, mode="json", by_alias=True, warnings=False, fallback=to_data)
 
     if not (output and _chooses_its_keys(adapter.core_schema)):
-        _close(schema)
+        _forbid_extra_keys(schema)
     return schema, dump if output else convert
 
 
-def _first_fault(error: Any) -> tuple[str, str]:
+def _first_error(error: Any) -> tuple[str, str]:
     from ferrule.core.schema.unions import TAG_PREFIX
 
     first = error.errors(include_input=False)[0]
@@ -173,32 +183,34 @@ def _chooses_its_keys(node: Any) -> bool:
     return (has_keys and "serialization" in node) or any(map(_chooses_its_keys, node.values()))
 
 
-def _close(schema: Json) -> None:
+def _forbid_extra_keys(schema: Json) -> None:
     """Forbid undeclared properties, so that a misspelt argument is an error and a result has no extras."""
-    for each in (schema, *schema.get("$defs", {}).values()):
-        if "properties" in each:
-            each.setdefault("additionalProperties", False)
+    for subschema in (schema, *schema.get("$defs", {}).values()):
+        if "properties" in subschema:
+            subschema.setdefault("additionalProperties", False)
 
 
 def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> None:
     """Add what the generators leave out: `Annotated[T, "a description"]`, formats, and choices in order."""
-    arguments = [each for each in get_args(annotation) if each not in (NoneType, ...)]
-    if "$ref" in schema and get_origin(annotation) is not Annotated:
-        if schema["$ref"] in seen or hasattr(annotation, "model_fields"):
+    arguments = [argument for argument in get_args(annotation) if argument not in (NoneType, ...)]
+    reference = reference_of(schema)
+    if reference and get_origin(annotation) is not Annotated:
+        if reference in seen or hasattr(annotation, "model_fields"):
             return
-        seen.add(schema["$ref"])
-        schema = named[definition_name(schema["$ref"])]
+        seen.add(reference)
+        schema = named[definition_name(reference)]
     if get_origin(annotation) is Annotated:
-        if notes := [each for each in arguments[1:] if isinstance(each, str)]:
+        if notes := [note for note in arguments[1:] if isinstance(note, str)]:
             schema.setdefault("description", notes[-1])
         _add_notes(arguments[0], schema, named, seen)
     elif alias := aliased(annotation):
         _add_notes(alias, schema, named, seen)
     elif "enum" in schema:
-        _order_choices(schema, to_data([*annotation] if isinstance(annotation, EnumType) else arguments))
+        declared = list(annotation) if isinstance(annotation, EnumType) else arguments
+        _order_choices(schema, to_data(declared))
     elif "properties" in schema:
-        for name, each in fields_of(get_origin(annotation) or annotation).items():
-            _add_notes(each, schema["properties"].get(name, {}), named, seen)
+        for name, field_type in fields_of(get_origin(annotation) or annotation).items():
+            _add_notes(field_type, schema["properties"].get(name, {}), named, seen)
     elif len(arguments) == 1:
         _add_notes(arguments[0], schema.get("items") or schema.get("anyOf", [schema])[0], named, seen)
     elif annotation is Decimal and schema.get("type") == "string":
@@ -208,8 +220,8 @@ def _add_notes(annotation: Any, schema: Json, named: Json, seen: set[str]) -> No
 
 
 def _order_choices(schema: Json, declared: list[Any]) -> None:
-    if len(declared) == len(schema["enum"]) and all(each in schema["enum"] for each in declared):
+    if len(declared) == len(schema["enum"]) and all(choice in schema["enum"] for choice in declared):
         schema["enum"] = declared
     for kind, name in ((str, "string"), (int, "integer")):
-        if all(type(each) is kind for each in schema["enum"]):
+        if all(type(choice) is kind for choice in schema["enum"]):
             schema.setdefault("type", name)

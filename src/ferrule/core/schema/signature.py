@@ -1,4 +1,4 @@
-"""A Python function as a tool's description, schemas and handler."""
+"""This module derives a tool's description, schemas and handler from a Python function."""
 
 import inspect
 import sys
@@ -18,18 +18,20 @@ from ferrule.core.schema.returns import output_fields
 from ferrule.core.schema.shapes import Convert, describe, inline_root
 
 _EMPTY = inspect.Parameter.empty
+_FIELD_NOTES = ("description", "title", "examples", "json_schema_extra", "discriminator")
 
 
 class Signature:
-    """What a function takes and gives. `problems` lists why it cannot be a tool."""
+    """A Signature describes what a function takes and returns. `problems` lists why it cannot be a tool."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.problems: list[str] = []
         self._converters: dict[str, tuple[str, Any, Convert]] = {}
-        self._fallbacks: dict[str, Callable[[], Any]] = {}
-        self._context: str | None = None
-        self._source = source = underlying(function)
+        self._default_factories: dict[str, Callable[[], Any]] = {}
+        self._context_parameter: str | None = None
+        source = underlying(function)
+        self._source = source
         self.name: str = getattr(source, "__name__", "") or type(function).__name__
         if source is getattr(function, "__call__", None):  # noqa: B004
             self.name = type(function).__name__
@@ -41,6 +43,7 @@ class Signature:
         self.schema = self._input_schema(signature, notes)
 
     def invoke(self, arguments: Json, ctx: Context) -> Any:
+        """Convert valid JSON arguments to the parameters' types, and call the function."""
         keywords = {}
         for key, value in arguments.items():
             name, annotation, convert = self._converters[key]
@@ -49,14 +52,15 @@ class Signature:
             except ValueError as error:
                 problem, _, place = str(error).partition(" - at `$")
                 raise Invalid(f"Invalid arguments: {key}{place[:-1]}: {problem}") from None
-        if self._fallbacks:
-            keywords |= {name: make() for name, make in self._fallbacks.items() if name not in keywords}
-        if self._context:
-            keywords[self._context] = ctx
+        for name, make_default in self._default_factories.items():
+            if name not in keywords:
+                keywords[name] = make_default()
+        if self._context_parameter:
+            keywords[self._context_parameter] = ctx
         return self.function(**keywords)
 
     def output(self, promised: bool) -> Json:
-        """The fields of a `Tool` that follow from the return type. A type with no schema gives none."""
+        """Return the fields of a `Tool` that follow from the return type."""
         try:
             annotation, is_known = self._return_type()
             kinds = types_within(annotation, fields=False)
@@ -67,7 +71,10 @@ class Signature:
             return {}
 
     def _return_type(self) -> tuple[Any, bool]:
-        """Also whether it is all known. A name that only a type checker imports stands for anything."""
+        """Return the return type, and whether all its names are known.
+
+        A name that only a type checker imports is read as `Any`.
+        """
         unknown: Json = {}
         while True:
             try:
@@ -84,8 +91,11 @@ class Signature:
         # What a partial has bound, such as a key or a tenant, is not the model's to see or replace.
         bound = _bound_keywords(self.function)
         for name, parameter in signature.parameters.items():
+            if name in bound:
+                continue
             try:
-                if name in bound or (annotation := self._annotation(parameter)) is Context:
+                annotation = self._annotation(parameter)
+                if annotation is Context:
                     continue
                 key, annotation, default = self._unpack_field(name, annotation, parameter.default)
                 schema, convert = describe(annotation, definitions)
@@ -94,7 +104,7 @@ class Signature:
                 continue
             if default is not _EMPTY:
                 schema |= _stated_default(default)
-            elif name not in self._fallbacks:
+            elif name not in self._default_factories:
                 required.append(key)
             if notes.get(name):
                 schema.setdefault("description", notes[name])
@@ -109,7 +119,7 @@ class Signature:
             raise TypeError("register the method of an instance: skill.tool(instance.method)")
         annotation = self._resolve(parameter.annotation)
         if mentions(annotation, (Context,)):
-            self._context = parameter.name
+            self._context_parameter = parameter.name
             return Context
         if any(map(_is_foreign_context, (annotation, *get_args(annotation)))):
             raise TypeError("this Context is another library's. Write `from ferrule import Context`")
@@ -126,48 +136,61 @@ class Signature:
             return Any
         if type(annotation) is type:
             return annotation
-        # One at a time, so that each name that is missing is reported.
+        # Annotations are resolved one at a time, so that each name that is missing is reported.
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         scope = getattr(underlying(inspect.unwrap(self._source)), "__globals__", {})
-        names = {each.__name__: each for each in getattr(self._source, "__type_params__", ())}
+        names = {variable.__name__: variable for variable in getattr(self._source, "__type_params__", ())}
         names = _enclosing_names(self._source) | names | (more_names or {})
         return get_type_hints(holder, scope, names, include_extras=True)["it"]
 
     def _unpack_field(self, name: str, annotation: Any, default: Any) -> tuple[str, Any, Any]:
-        """A parameter's key, type and default, all of which pydantic's `Field` can set."""
-        base, *metadata = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
-        fields = [each for each in (*metadata, default) if type(each).__name__ == "FieldInfo"]
+        """Return a parameter's key, type and default, all of which pydantic's `Field` can set."""
+        base = annotation
+        metadata: list[Any] = []
+        if get_origin(annotation) is Annotated:
+            base, *metadata = get_args(annotation)
+        fields = [item for item in (*metadata, default) if type(item).__name__ == "FieldInfo"]
         if not fields:
             return name, annotation, default
         from pydantic import Field
 
-        key, metadata = name, [each for each in metadata if each not in fields]
-        default = _EMPTY if default is fields[-1] else default
+        key = name
+        metadata = [item for item in metadata if item not in fields]
+        if default is fields[-1]:
+            default = _EMPTY
         for field in fields:
-            kept = ("description", "title", "examples", "json_schema_extra", "discriminator")
-            notes = {each: getattr(field, each) for each in kept if getattr(field, each) is not None}
+            notes = {note: getattr(field, note) for note in _FIELD_NOTES if getattr(field, note) is not None}
             metadata += [*field.metadata, Field(**notes)]
-            key = field.validation_alias if isinstance(field.validation_alias, str) else field.alias or key
+            if isinstance(field.validation_alias, str):
+                key = field.validation_alias
+            elif field.alias:
+                key = field.alias
             if not field.is_required() and default is _EMPTY:
-                self._fallbacks[name] = make = partial(field.get_default, call_default_factory=True)
+                make_default = partial(field.get_default, call_default_factory=True)
+                self._default_factories[name] = make_default
                 # Any other factory, such as the time, gives a new value for each call.
-                default = make() if field.default_factory in (None, list, dict, set) else _EMPTY
+                if field.default_factory in (None, list, dict, set):
+                    default = make_default()
         return key, Annotated[base, *metadata], default
 
 
 def _stated_default(default: Any) -> Json:
-    """Nothing, for a default that JSON cannot spell, such as a sentinel or infinity."""
+    """Return the `default` keyword, or nothing for a value that JSON lacks, such as infinity."""
     try:
         data = to_data(default)
     except (TypeError, ValueError):
         return {}
-    return {} if isinstance(data, float) and not isfinite(data) else {"default": data}
+    if isinstance(data, float) and not isfinite(data):
+        return {}
+    return {"default": data}
 
 
 def _bound_keywords(function: Any) -> set[str]:
-    """Those of each partial in a function, also under decorators."""
-    function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
-    return {*function.keywords, *_bound_keywords(function.func)} if isinstance(function, partial) else set()
+    """Return the keywords that a function's partials have bound, also under decorators."""
+    function = inspect.unwrap(function, stop=lambda layer: isinstance(layer, partial))
+    if not isinstance(function, partial):
+        return set()
+    return set(function.keywords) | _bound_keywords(function.func)
 
 
 def _is_foreign_context(annotation: Any) -> bool:
@@ -176,7 +199,7 @@ def _is_foreign_context(annotation: Any) -> bool:
 
 
 def underlying(function: Any) -> Any:
-    """The function that does the work of a partial or of a callable object."""
+    """Return the function that does the work of a partial or of a callable object."""
     while isinstance(function, partial):
         function = function.func
     is_plain = inspect.isroutine(function) or inspect.isclass(function) or hasattr(function, "__wrapped__")
@@ -184,7 +207,7 @@ def underlying(function: Any) -> Any:
 
 
 def _enclosing_names(function: Any) -> dict[str, Any]:
-    """The local names around a nested function, which its postponed annotations may use."""
+    """Return the local names around a nested function, which its postponed annotations may use."""
     outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
     frame = sys._getframe() if outer else None
     while frame and frame.f_code.co_qualname != outer:

@@ -1,4 +1,4 @@
-"""Converting recursive unions with pydantic in time that is in step with the data.
+"""This module makes pydantic convert recursive unions in linear time.
 
 pydantic tries every branch of a union that has no discriminator, at every level, which takes exponential
 time. Here each such union gets a discriminator: the first branch whose JSON Schema the value fits.
@@ -14,7 +14,7 @@ from ferrule.core.data import Json
 from ferrule.core.schema.validation import Validator
 
 TAG_PREFIX = "<branch "
-"""The start of each tag, which pydantic puts in the place of an error."""
+"""Each tag starts with this. pydantic puts the tags in an error's location."""
 _ANY_BRANCH = f"{TAG_PREFIX}any>"
 
 

@@ -1,4 +1,4 @@
-"""The one validator, for every source."""
+"""This module defines the one validator, which checks the data of tools from every source."""
 
 from typing import TYPE_CHECKING, Any
 
