@@ -26,7 +26,7 @@ async def test_a_late_server_keeps_its_guards_and_cancelling_stops_serving(capsy
         assert "till" not in [tool.name for tool in await client.list_tools()]
     serving.cancel()
     await asyncio.wait([serving])
-    assert serving.cancelled() and not runtime.open_skills
+    assert serving.cancelled() and not runtime.is_open
 
 
 async def test_the_blocking_serve_names_the_async_one():

@@ -172,7 +172,7 @@ def relaying_skills():
 @pytest.mark.parametrize("is_shared", [False, True], ids=["memory", "sqlite"])
 @pytest.mark.parametrize("seed", range(4))
 async def test_no_pattern_of_nested_calls_deadlocks(seed, is_shared, tmp_path, monkeypatch):
-    monkeypatch.setattr("ferrule.runtime.slot.PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr("ferrule.runtime.slot.SECOND_LOCK_SECONDS", 0.01)
     chance = random.Random(seed)
     async with Runtime(relaying_skills(), state=SqlStore(Sqlite(tmp_path)) if is_shared else None) as runtime:
         session, names = runtime.session(), [tool.name for tool in runtime.tools()]

@@ -1,4 +1,4 @@
-"""The values that pass through the pipeline."""
+"""This module defines the values that pass through the pipeline."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -24,29 +24,29 @@ T = TypeVar("T")
 
 
 class CallRecord(Struct):
-    """A CallRecord is what has become of a call so far. The audit and tracing read it when the call ends."""
+    """A CallRecord records what has happened to a call. The audit and tracing read it when the call ends."""
 
     arguments: Any
-    """The arguments as last validated, or as they arrived if they were never valid."""
+    """These are the arguments as last validated, or as they arrived if they were never valid."""
     verdict: Verdict | None = None
     taint: Taint = ()
-    """The conversation's marks when the call was last judged."""
+    """This is the taint that the conversation had when the call was last judged."""
     approval: str | None = None
-    """What the person answered, or `grant` if an earlier answer covered the call."""
+    """This is the person's answer, or `grant` if an earlier answer covered the call."""
     grant: str | None = None
-    """The grants that covered the call."""
+    """This describes the grants that covered the call."""
     is_unreviewed: bool = False
-    """A function approved the call with a bare True."""
+    """This is true if a function approved the call with a bare True."""
     is_approved: bool = False
-    """A person was shown this very call and approved it. A rule, a mode or a grant does not count."""
+    """This is true if a person saw this exact call and approved it. A rule, mode or grant does not count."""
     has_started: bool = False
-    """The call passed every check, and went on to its middleware and its handler."""
+    """This is true once the call has passed every check, and has gone on to its middleware and handler."""
     stored_taint: Taint = ()
-    """The marks that this call has already added to its conversation."""
+    """These are the taint labels that this call has already added to its conversation."""
     nested_taint: Taint = ()
-    """The marks on the results of the tools that this call has called."""
+    """These are the taint labels on the results of the tools that this call has called."""
     notes: Json = field(default_factory=dict)
-    """What an extension adds to the call's audit line."""
+    """These are the fields that extensions add to the call's audit line."""
 
 
 class Call(Struct, frozen=True, eq=False):
@@ -54,23 +54,23 @@ class Call(Struct, frozen=True, eq=False):
 
     name: str
     arguments: Any
-    """JSON data, which is an object once the call is validated."""
+    """The arguments are JSON data, and are an object once the call is validated."""
     skill: Skill
     tool: Tool
     conversation: Conversation
     client: ClientCallbacks
     lock: Lock | None
-    """The lock that the call takes turns on, if it takes turns."""
+    """The call must hold this lock to run. It is None if the call waits for no other."""
     is_large: bool
-    """Checking the arguments would hold up other calls, so it is done in a thread."""
+    """If this is true, the arguments are checked in a thread, so that they hold up no other call."""
     record: CallRecord
     new_context: Callable[["Call"], Context]
     parent: "Call | None" = None
-    """The call whose tool made this one."""
+    """This is the call whose tool made this one."""
     slot: Slot | None = None
-    """The innermost slot that this call or one above it has entered."""
+    """This is the innermost slot that this call or one above it has entered."""
     uri: str | None = None
-    """The URI of the resource that the call reads."""
+    """This is the URI of the resource that the call reads."""
 
     @property
     def caller(self) -> Caller:
@@ -78,12 +78,12 @@ class Call(Struct, frozen=True, eq=False):
 
     @property
     def context(self) -> Context:
-        """A context like the one that the tool gets, with which to log, ask or call other tools."""
+        """Return a context like the one that the tool gets, with which to log, ask or call other tools."""
         return self.new_context(self)
 
     @property
     def depth(self) -> int:
-        """How many calls lie above this one."""
+        """Return how many calls lie above this one."""
         return self.parent.depth + 1 if self.parent else 0
 
     def replace(self, *, arguments: Any) -> "Call":
@@ -118,9 +118,9 @@ class ApprovedCall(Struct, frozen=True):
     verdict: Verdict
     """A verdict of `ask` means that a person or a grant approved the call."""
     taint: Taint = field(name="marks")  # Queued tasks are stored with this key.
-    """The conversation's marks when the call was approved."""
+    """This is the taint that the conversation had when the call was approved."""
     by_person: bool = False
-    """A person was shown this very call, where otherwise a grant covered it."""
+    """This is true if a person saw this exact call, and false if a grant covered it."""
 
 
 CallNext = Callable[[Call], Awaitable[Result]]

@@ -1,4 +1,4 @@
-"""Everything that a runtime offers, by name."""
+"""This module indexes, by name, everything that a runtime offers."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -40,13 +40,13 @@ class Catalog:
         self._removed_skills: WeakSet[Skill] = WeakSet()
         self._cached_rules: dict[object, tuple[Rule, ...]] = {}
         self.toolset: Toolset = _AllTools(self)
-        """What a model is shown and can call, after the transforms."""
+        """The toolset holds the tools that a model is shown and can call, after the transforms."""
         for transform in self._transforms:
             self.toolset = transform.wrap(self.toolset)
 
     @cached_property
     def paging(self) -> Skill:
-        """The tool and the resource that page long results. They can always be used, and are not listed."""
+        """Return the skill that pages long results. It can always be used, and is never listed."""
         return paging_skill()
 
     @cached_property
@@ -56,7 +56,7 @@ class Catalog:
 
     @cached_property
     def tool_list(self) -> Sequence[Tool]:
-        return [entry.item for entry in list(self.tools.values())]  # A thread may be reading it.
+        return [entry.item for entry in list(self.tools.values())]  # A thread may be running this.
 
     @cached_property
     def upstreams(self) -> Sequence[Upstream]:
@@ -78,6 +78,10 @@ class Catalog:
         skill = self._stop_offering(name)
         self.withdraw(skill)
         return skill
+
+    def has_view_of(self, skill: Skill) -> bool:
+        """Return whether the catalog offers a skill, under its own name or through a transform."""
+        return any(offered.base is skill.base for offered in self.skills.values())
 
     def withdraw(self, skill: Skill) -> None:
         """Refuse the calls that still wait for a skill which is no longer offered."""
@@ -127,9 +131,8 @@ class Catalog:
             getattr(self, kind)[key] = Entry(skill, item)
             if isinstance(item, Tool) and item.former_name:
                 self._names_by_former_name[item.former_name] = item.name
-        vars(self).pop("addresses", None)
-        vars(self).pop("tool_list", None)
-        vars(self).pop("upstreams", None)
+        for cached_name in ("addresses", "tool_list", "upstreams"):
+            vars(self).pop(cached_name, None)
         self._cached_rules.clear()
         if self.listeners:
             for kind in {key_of(item)[0] for item in removed + added}:
@@ -156,9 +159,8 @@ class Catalog:
         is_replaced = self.skills.get(skill.name, skill) is not skill
         if is_replaced and tool.name in skill.tools and tool.name not in self.tools:
             return False  # A reload has kept its server running, but has left the tool out.
-        return (
-            tool.is_enabled and skill not in self._removed_skills and skill.base not in self._removed_skills
-        )
+        is_removed = skill in self._removed_skills or skill.base in self._removed_skills
+        return tool.is_enabled and not is_removed
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
         """Return whether a caller is shown a tool: it is enabled, and not denied outright."""
@@ -209,7 +211,7 @@ class Catalog:
 
 
 class _AllTools:
-    """The toolset that shows each of a catalog's tools as it is."""
+    """_AllTools is the toolset that shows each of a catalog's tools unchanged."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog

@@ -1,4 +1,4 @@
-"""The `Context` that a tool gets while it runs."""
+"""This module implements the `Context` that a tool gets while it runs."""
 
 import asyncio
 from collections import deque
@@ -19,7 +19,7 @@ from ferrule.policy.taint import has_label, merge_taint
 from ferrule.runtime.call import Call
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.conversation import ONE_SHOT
-from ferrule.runtime.lifespans import OpenSkill
+from ferrule.runtime.lifespans import OpenSkills
 from ferrule.runtime.taint import record_taint_early
 from ferrule.system.loop import LoopHandle
 from ferrule.system.tasks import start_task
@@ -34,7 +34,7 @@ class ContextOwner(Protocol):
     root: Path
     catalog: Catalog
     loop: LoopHandle
-    open_skills: Mapping[str, OpenSkill]
+    open_skills: OpenSkills
 
     async def call_nested(self, parent: Call, name: str, arguments: Any) -> Result: ...
 
@@ -49,8 +49,8 @@ class CallContext(Context):
     def __init__(self, owner: ContextOwner, call: Call) -> None:
         self.name = call.name
         self.cancelled = False
-        self.taint: asyncio.Task[None] | None = None
-        """The task that stores the call's marks, and then sends the notifications that were held back."""
+        self.held_notifications_task: asyncio.Task[None] | None = None
+        """This task records the call's taint, and then sends the notifications that were held back."""
         self._owner = owner
         self._call = call
 
@@ -89,8 +89,8 @@ class CallContext(Context):
     @property
     def approved(self) -> bool:
         record = self._call.record
-        was_judged_clean = not has_label(record.taint, "untrusted")
-        return record.is_approved and not (was_judged_clean and self.tainted)
+        was_judged_untainted = not has_label(record.taint, "untrusted")
+        return record.is_approved and not (was_judged_untainted and self.tainted)
 
     @property
     def reviewed(self) -> bool:
@@ -102,8 +102,7 @@ class CallContext(Context):
 
     @property
     def state(self) -> Any:
-        open_skill = self._owner.open_skills.get(self._call.skill.name)
-        return open_skill.state if open_skill else None
+        return self._owner.open_skills.state_of(self._call.skill)
 
     @property
     def database(self) -> str | None:
@@ -127,8 +126,9 @@ class CallContext(Context):
     ) -> Awaitable[None]:
         if total is not None:
             total = _json_number(total)
-        send = partial(self._call.client.progress, _json_number(done), total, message and mask(message))
-        return self._notify(send)
+        if message:
+            message = mask(message)
+        return self._notify(partial(self._call.client.progress, _json_number(done), total, message))
 
     def log(self, message: str, level: LogLevel = "info") -> Awaitable[None]:
         if level not in get_args(LogLevel):
@@ -180,11 +180,14 @@ class CallContext(Context):
         return _DONE
 
     def _send_after_recording_taint(self, send: Callable[[], None]) -> None:
-        """Send a notification, but hold it back until the conversation has the call's marks."""
-        if self.taint is None and _declares_taint(self._call):
+        """Send a notification, but hold it back until the conversation has the call's taint."""
+        task = self.held_notifications_task
+        if task is None and _declares_taint(self._call):
             self._held = deque([send], MAX_HELD_NOTIFICATIONS)
-            self.taint = start_task(self._record_taint_and_send_held(), self._owner.loop.loop)
-        elif self.taint and (self._held or not self.taint.done()):
+            self.held_notifications_task = start_task(
+                self._record_taint_and_send_held(), self._owner.loop.loop
+            )
+        elif task and (self._held or not task.done()):
             self._held.append(send)
         else:
             send()
@@ -199,7 +202,12 @@ class CallContext(Context):
 
 
 def _declares_taint(call: Call | None) -> bool:
-    return call is not None and bool(call.tool.untrusted or call.tool.private or _declares_taint(call.parent))
+    """Return whether the tool of a call, or of one above it, is declared untrusted or private."""
+    while call:
+        if call.tool.untrusted or call.tool.private:
+            return True
+        call = call.parent
+    return False
 
 
 def _json_number(value: float) -> float:
@@ -208,7 +216,7 @@ def _json_number(value: float) -> float:
 
 
 class _Done:
-    """An awaitable that is already finished, and that nobody has to await."""
+    """A _Done is an awaitable that has already finished, so nobody has to await it."""
 
     def __await__(self) -> Generator[None, None, None]:
         yield from ()

@@ -1,4 +1,4 @@
-"""A conversation: what one model has read, and the order of its calls."""
+"""This module defines `Conversation`, which records what one model has read and orders its calls."""
 
 import time
 from collections.abc import Awaitable
@@ -10,15 +10,15 @@ from ferrule.runtime.locks import Lock
 from ferrule.runtime.store.protocol import Store
 
 ONE_SHOT = "command-line"
-"""The id of the conversation that a command holds for a single call."""
+"""This is the id of the conversation in which the command line makes a single call."""
 
 
 class Conversation:
-    """A Conversation is one caller's view of the store: its marks, its records and its locks.
+    """A Conversation is one caller's view of the store: its taint, its records and its locks.
 
     Args:
-        is_ordered: Its calls are known to come from one model, so they take turns. Otherwise they may come
-            from any number of clients, and never wait for each other.
+        is_ordered: True if its calls are known to come from one model, so that they run in order. Otherwise
+            they may come from any number of clients, and never wait for each other.
     """
 
     def __init__(self, store: Store, caller: Caller, id: str, is_ordered: bool = True) -> None:
@@ -27,9 +27,9 @@ class Conversation:
         self.id = id
         self.is_ordered = is_ordered
         self.key = f"{len(caller.id)}:{caller.id}:{id}"
-        """Its name in the store. No choice of id reaches another caller's conversation."""
+        """The key names the conversation in the store. No choice of id reaches another caller's."""
         self.client_name: str | None = None
-        """What its MCP client calls itself, if that client may be one that starts afresh for each call."""
+        """This is the name of its MCP client, if that client may start a new session for each call."""
         self._locks: dict[str, Lock] = {}
 
     def taint(self) -> Awaitable[Taint]:
@@ -47,13 +47,14 @@ class Conversation:
         await self.store.add_taint(self.key, taint)
 
     async def last_untrusted_at(self) -> float:
+        """Return the time at which the model was last shown untrusted input, or 0."""
         return float(await self.records("taint").get("untrusted at") or 0)
 
     async def forget(self) -> None:
         await self.store.forget(self.key)
 
     def for_nested_calls(self) -> "Conversation":
-        """Return the conversation for the calls that a tool makes. A view may hold for one call alone."""
+        """Return the conversation for the calls that a tool makes. Code mode overrides this."""
         return self
 
     def records(self, kind: str) -> "Records":

@@ -1,6 +1,6 @@
-"""The way into the pipeline: from a name and arguments to a `Call`, and from any outcome to a `Result`."""
+"""This module makes a `Call` from a name and arguments, and a `Result` from any outcome of the pipeline."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,13 @@ from ferrule.runtime.context import CallContext
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.errors import error_result, mask_result
 from ferrule.runtime.handler import HandlerRunner
-from ferrule.runtime.lifespans import OpenSkill
+from ferrule.runtime.lifespans import OpenSkills
 from ferrule.runtime.middleware import build_middleware_stack
 from ferrule.runtime.pipeline import Pipeline, validate
 from ferrule.system.loop import LoopHandle
 
 MAX_DEPTH = 16
-"""How many calls can lie above a nested call."""
+"""Tools can call each other to this depth."""
 
 
 class Dispatcher:
@@ -33,16 +33,16 @@ class Dispatcher:
     Middleware has one shape and three places. From the outside in, they are:
 
     Args:
-        build_observers: Gives the observers, which see every call, also one that is invalid or refused.
-        early_middleware: Before validation and authorization, which apply to whatever it passes on.
-        middleware: After authorization, and inside the marking of the result.
+        build_observers: Returns the observers, which see every call, even an invalid or refused one.
+        early_middleware: This runs before validation and authorization, which check what it passes on.
+        middleware: This runs after authorization, and before the result's taint is recorded.
     """
 
     def __init__(
         self,
         catalog: Catalog,
         root: Path,
-        open_skills: Mapping[str, OpenSkill],
+        open_skills: OpenSkills,
         build_observers: Callable[[], Sequence[Middleware]],
         early_middleware: Sequence[Middleware],
         middleware: Sequence[Middleware],
@@ -58,7 +58,8 @@ class Dispatcher:
 
     @cached_property
     def _observers(self) -> list[Middleware]:
-        return list(self._build_observers())  # Only now, since a lifespan may have configured tracing.
+        # They are built at the first call, since a lifespan may configure tracing.
+        return list(self._build_observers())
 
     def add_observer(self, observer: Middleware) -> None:
         """Show an observer the calls that start from now on."""
@@ -75,14 +76,13 @@ class Dispatcher:
     ) -> tuple[Call, ToolError | None]:
         """Return the call that a name and JSON arguments stand for, and the reason if it cannot be made.
 
-        `large` says whether the arguments are, for a transport that knows it from the bytes.
+        A transport that knows from their bytes whether the arguments are large passes that as `large`.
         """
         try:
             route = self.catalog.toolset.route(name, arguments, conversation.caller)
         except ToolError as error:
-            return self.new_call(
-                placeholder_route(arguments), conversation, client, parent, name=name[:100]
-            ), error
+            call = self.new_call(placeholder_route(arguments), conversation, client, parent, name=name[:100])
+            return call, error
         return self.new_call(route, conversation, client, parent, large=large), None
 
     def new_call(
@@ -97,7 +97,7 @@ class Dispatcher:
         large: bool | None = None,
     ) -> Call:
         skill, tool, arguments = route
-        takes_turns = conversation.is_ordered or skill.has_named_lock
+        needs_lock = conversation.is_ordered or skill.has_named_lock
         return Call(
             name or tool.name,
             arguments,
@@ -105,7 +105,7 @@ class Dispatcher:
             tool,
             conversation,
             client,
-            lock=conversation.lock(skill.lock) if takes_turns else None,
+            lock=conversation.lock(skill.lock) if needs_lock else None,
             is_large=is_large(arguments) if large is None else large,
             record=CallRecord(arguments),
             new_context=self._new_context,
@@ -175,7 +175,7 @@ class Dispatcher:
         return await self.submit(call)
 
     async def authorize_nested(self, parent: Call, name: str | None, arguments: Any) -> None:
-        """Have more arguments judged for `ctx.authorize`. Only a refusal is shown to the observers."""
+        """Judge other arguments for `ctx.authorize`. Only a refusal is shown to the observers."""
         arguments = as_json_arguments(arguments)
         route: Route = parent.skill, parent.tool, arguments
         if name:
@@ -189,7 +189,7 @@ class Dispatcher:
 
 
 def running_call(ctx: Context) -> tuple[Dispatcher, Call]:
-    """Return what is behind a context, for an extension's tool that makes nested calls in its own way."""
+    """Return the dispatcher and call behind a context, for an extension that makes nested calls itself."""
     assert isinstance(ctx, CallContext)
     dispatcher, call = ctx.unwrap()
     assert isinstance(dispatcher, Dispatcher)

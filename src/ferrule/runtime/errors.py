@@ -1,4 +1,4 @@
-"""Turning exceptions into error results, with no secret in them."""
+"""This module turns exceptions into error results that hold no secrets."""
 
 import os
 from contextvars import ContextVar
@@ -12,7 +12,7 @@ from ferrule.core.masking import log, mask, mask_data
 from ferrule.core.result import Result, copy_result
 
 HIDES_EXCEPTIONS = ContextVar("HIDES_EXCEPTIONS", default=False)
-"""The caller is remote. An unexpected exception may show others' data, so it is only logged."""
+"""This is true for a remote caller. An unexpected exception may show others' data, so it is only logged."""
 
 
 def error_result(error: BaseException, tool_name: str = "") -> Result:
@@ -43,6 +43,7 @@ def mask_result(result: Result) -> Result:
 
 
 def withheld(tool_name: str, cause: ToolError) -> ToolError:
+    """Return the error for a call that ran, but whose result cannot safely be shown."""
     return ToolError(f"{tool_name} ran, but its result is withheld. {cause}")
 
 

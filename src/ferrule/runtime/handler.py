@@ -1,4 +1,4 @@
-"""Running a tool's handler, so that whatever it does becomes a result, and on time."""
+"""This module runs a tool's handler, and returns a result by the timeout whatever the handler does."""
 
 import asyncio
 import math
@@ -13,10 +13,12 @@ from ferrule.core.skill import Skill
 from ferrule.runtime.call import Call
 from ferrule.runtime.context import CallContext
 from ferrule.runtime.errors import error_result
-from ferrule.runtime.slot import LINGER_SECONDS, Slot
+from ferrule.runtime.slot import WIND_DOWN_SECONDS, Slot
 from ferrule.system.tasks import ARE_TASKS_EAGER, settle, start_task
 from ferrule.system.threads import in_thread
 from ferrule.system.ticker import TICK_SECONDS, Ticker
+
+IDLE_CHECK_SECONDS = 0.25
 
 
 class HandlerRunner:
@@ -25,7 +27,7 @@ class HandlerRunner:
     def __init__(self, new_context: Callable[[Call], CallContext]) -> None:
         self._new_context = new_context
         self.has_abandoned_calls = False
-        """Some handler was cancelled or timed out, so its thread or its child process may live on."""
+        """This is true once a handler was cancelled or timed out, so its thread or process may still run."""
         self._loop = asyncio.get_running_loop()
         self._ticker = Ticker()
         self._running: dict[asyncio.Future[Result], Skill] = {}
@@ -38,13 +40,21 @@ class HandlerRunner:
             result = _result_of(handler, call)
         else:
             result = await self._supervise(handler, call, context, slot)
-        if context.taint and not context.taint.done():
-            await asyncio.wait([context.taint])  # Notifications come before the result.
+        if context.held_notifications_task and not context.held_notifications_task.done():
+            await asyncio.wait([context.held_notifications_task])  # Notifications come before the result.
         return result
 
-    def is_running(self, base: Skill) -> bool:
-        """Return whether a handler of a skill, or of any view of it, is running."""
-        return any(skill.base is base for skill in self._running.values())
+    async def wait_until_idle(self, skill: Skill, seconds: float) -> None:
+        """Wait, for at most some seconds, until no handler of a skill or of any view of it is running."""
+        deadline = self._loop.time() + seconds
+        idle_checks = 0
+        # One check is not enough, since it may fall between two calls that run one at a time.
+        while idle_checks < 2 and self._loop.time() < deadline:
+            await asyncio.sleep(IDLE_CHECK_SECONDS)
+            if any(owner.base is skill.base for owner in self._running.values()):
+                idle_checks = 0
+            else:
+                idle_checks += 1
 
     async def finish(self, skill: Skill, seconds: float) -> None:
         """Give a skill's running handlers some time to end, and then cancel them."""
@@ -56,7 +66,7 @@ class HandlerRunner:
                 handler.cancel()
 
     async def cancel_all(self, seconds: float) -> None:
-        """Cancel every running handler, and give them some time to wind down."""
+        """Cancel every running handler, and give them some time to clean up."""
         for handler in self._running:
             handler.cancel()
         if self._running:
@@ -102,10 +112,10 @@ class HandlerRunner:
     def _abandon(self, handler: asyncio.Task[Result], call: Call, context: CallContext, slot: Slot) -> None:
         self.has_abandoned_calls = True
         context.cancelled = True
-        slot.linger(handler)
+        slot.hold_until_done(handler)
         if call.tool.blocking:
             # The task stands for a thread, which cannot be stopped and only notices `cancelled`.
-            self._loop.call_later(LINGER_SECONDS, handler.cancel)
+            self._loop.call_later(WIND_DOWN_SECONDS, handler.cancel)
         else:
             handler.cancel()
 

@@ -1,4 +1,4 @@
-"""The one function that judges a call. It gathers the facts, and the policy decides on them."""
+"""This module judges a call: it gathers the facts, and has the policy decide on them."""
 
 from collections.abc import Sequence
 from urllib.parse import unquote
@@ -25,7 +25,8 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
     """Return the verdict on a valid call as things stand now. A check that fails denies the call."""
     tool, record = call.tool, call.record
     try:
-        record.taint = taint = await call.conversation.taint()
+        taint = await call.conversation.taint()
+        record.taint = taint
         read_only = tool.holds(tool.read_only, call.arguments)
         facts = Facts(_ALLOW, read_only)
         if tool.permission:
@@ -54,7 +55,7 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
 
 
 def _with_all_risks(verdict: Verdict, facts: Facts) -> Verdict:
-    """One step decides to ask, but the person has to hear of what the others hold against the call."""
+    """Add the other steps' reasons and risks to a verdict of `ask`, so that the prompt shows them all."""
     reasons = [verdict.reason]
     if verdict.step == "rule" or verdict.every_time:
         reasons.append(facts.taint_reason)
@@ -73,7 +74,7 @@ def _decide_with_subjects(call: Call, mode: Mode, rules: Sequence[Rule], facts: 
 
 
 def subjects_of(call: Call) -> Sequence[Subject]:
-    """Return what a call acts on, which the brackets of a rule are matched against."""
+    """Return what a call acts on, which the part of a rule in parentheses is matched against."""
     subjects = _subjects_in_arguments(call)
     if call.uri is None:
         return subjects

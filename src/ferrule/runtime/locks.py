@@ -1,4 +1,4 @@
-"""The reader-writer locks that put a conversation's calls in order."""
+"""This module defines the reader-writer locks that put a conversation's calls in order."""
 
 import asyncio
 from collections import deque

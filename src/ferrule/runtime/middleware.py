@@ -1,4 +1,4 @@
-"""Stacking middleware, and keeping what it returns complete and marked."""
+"""This module stacks middleware, and keeps the results that it returns consistent and tainted."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -31,8 +31,8 @@ async def _call_layer(layer: Middleware, call_next: CallNext, call: Call) -> Res
     return await layer(call, call_next)
 
 
-def guarded(middleware: Middleware) -> Middleware:
-    """Wrap a user's middleware, so that it can neither drop a mark nor leave a redaction half done."""
+def with_result_checks(middleware: Middleware) -> Middleware:
+    """Wrap a user's middleware, so that it can neither drop taint nor redact only one form of a result."""
 
     async def run(call: Call, call_next: CallNext) -> Result:
         inner_taint: Taint = ()
@@ -52,20 +52,20 @@ def guarded(middleware: Middleware) -> Middleware:
             result = await call.compute(_reconcile, call.tool, returned, inner_checksums)
         except (Exception, SystemExit) as error:
             result = error_result(error, call.name)
-        return await call.compute(sealed, call, add_taint(result, inner_taint))
+        return await call.compute(prepare_for_middleware, call, add_taint(result, inner_taint))
 
     return run
 
 
-def sealed(call: Call, result: Result) -> Result:
-    """Return a result as middleware gets it: with its marks, which a cache then keeps, and its checksums."""
+def prepare_for_middleware(call: Call, result: Result) -> Result:
+    """Return a result with its taint, which a cache then keeps, and with checksums that reveal a change."""
     if may_be_tainted(call, result):
         result = with_call_taint(call, result)
     return copy_result(result, checksums=_checksums(result))
 
 
 def _reconcile(tool: Tool, result: Result, inner_checksums: dict[str, int] | None) -> Result:
-    """Where middleware changed one form of a result, make the other forms again from that one."""
+    """Where middleware changed one form of a result, rebuild the other forms from that one."""
     before = result.checksums or inner_checksums
     if before:
         after = _checksums(result)

@@ -1,4 +1,4 @@
-"""The steps of a call, in order. Every interface ends here, and nothing goes round it."""
+"""This module holds the steps of a call, in order. Every call from every interface takes these steps."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,21 +16,29 @@ from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.handler import HandlerRunner
 from ferrule.runtime.judge import judge
-from ferrule.runtime.middleware import build_middleware_stack, checksum, guarded, sealed
+from ferrule.runtime.middleware import (
+    build_middleware_stack,
+    checksum,
+    prepare_for_middleware,
+    with_result_checks,
+)
 from ferrule.runtime.scheduler import Scheduler
 from ferrule.runtime.taint import record_taint, record_taint_early
 from ferrule.system.tasks import settle
 
 
 class Pipeline:
-    """A Pipeline validates, authorizes, schedules, runs and marks a call. A step that stops it raises."""
+    """A Pipeline validates, authorizes, schedules and runs a call, and records its result's taint.
+
+    A step stops the call by raising `ToolError`.
+    """
 
     def __init__(self, catalog: Catalog, handlers: HandlerRunner, middleware: Sequence[Middleware]) -> None:
         self.catalog = catalog
         self.scheduler = Scheduler()
         self.approvals = Approvals()
         self.handlers = handlers
-        self._middleware = [guarded(layer) for layer in middleware]
+        self._middleware = [with_result_checks(layer) for layer in middleware]
 
     async def call_tool(self, call: Call) -> Result:
         call = await validate(call)
@@ -52,7 +60,7 @@ class Pipeline:
     async def authorize(self, call: Call, earlier: ApprovedCall | None = None) -> ApprovedCall:
         """Judge a valid call, and ask a person if the verdict is to ask. Raises `Refused`.
 
-        A call that has waited is judged again, with its `earlier` approval, since the world has moved on.
+        A call that has waited is judged again, with its `earlier` approval, since the facts may differ.
         """
         if earlier and not self.catalog.is_available(call.skill, call.tool):
             raise refusal(call, deny("it was withdrawn while the call waited"))
@@ -103,13 +111,13 @@ class Pipeline:
 
     async def _run_attempt(self, call: Call, approved: ApprovedCall, has_waited: bool) -> Result:
         call.record.is_approved = approved.by_person
-        # A slot inside the call's own keeps a retry behind an attempt that is still winding down.
+        # A slot inside the call's own keeps a retry behind an attempt that is still stopping.
         async with self.scheduler.slot(call) as slot:
             call = call.in_slot(slot)
             if has_waited or slot.has_waited:
                 await self.authorize(call, approved)
             result = await self.handlers.run(call, slot)
-        return await call.compute(sealed, call, result)
+        return await call.compute(prepare_for_middleware, call, result)
 
 
 async def validate(call: Call) -> Call:

@@ -1,4 +1,4 @@
-"""The runtime's kernel: a set of open skills under one policy."""
+"""This module defines the runtime's kernel, which holds a set of open skills under one policy."""
 
 import asyncio
 import os
@@ -19,8 +19,7 @@ from ferrule.runtime.call import Middleware
 from ferrule.runtime.callbacks import Answerer, Approver, FunctionCallbacks
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.dispatcher import Dispatcher
-from ferrule.runtime.lifespans import OpenSkill
-from ferrule.runtime.scheduler import batches
+from ferrule.runtime.lifespans import OpenSkills
 from ferrule.runtime.session import Session
 from ferrule.runtime.store.approvals import ApprovalStore
 from ferrule.runtime.store.protocol import Store
@@ -28,6 +27,7 @@ from ferrule.system.loop import LoopThread
 
 T = TypeVar("T")
 REMOVE_SECONDS = 10
+DRAIN_SECONDS = 120
 WIND_DOWN_SECONDS = 0.5
 
 
@@ -57,15 +57,14 @@ class BaseRuntime:
         self._shared_database = getattr(store, "database", None)
         self._early_middleware = tuple(early_middleware)
         self._middleware = tuple(middleware)
-        self.open_skills: dict[str, OpenSkill] = {}
+        self._open_skills = OpenSkills()
         self.tainted_files: TaintedFiles | None = None
         self._dispatcher: Dispatcher | None = None
-        self.before_add: list[Callable[[Skill], None]] = []
-        """A server's checks on a skill that `add` is given. One that raises refuses the skill."""
-        self.after_add: list[Callable[[], None]] = []
+        self._skill_checks: list[Callable[[Skill], None]] = []
+        self._skill_listeners: list[Callable[[], None]] = []
         for skill in skills:
             self.catalog.add(skill)
-        _check_out_of_reach(getattr(store, "file", None), self.root, self.skills.values())
+        _check_tools_cannot_write(getattr(store, "file", None), self.root, self.skills.values())
 
     @property
     def policy(self) -> Policy:
@@ -80,6 +79,10 @@ class BaseRuntime:
         return self._store
 
     @property
+    def is_open(self) -> bool:
+        return self._dispatcher is not None
+
+    @property
     def dispatcher(self) -> Dispatcher:
         if self._dispatcher is None:
             raise RuntimeError("The runtime is not open. Use `async with Runtime(...) as runtime:`.")
@@ -87,11 +90,11 @@ class BaseRuntime:
 
     @property
     def approvals(self) -> ApprovalStore:
-        """The approvals that wait, and the grants that are saved."""
+        """Return the store of waiting approvals and saved grants."""
         return self.dispatcher.pipeline.approvals.store
 
     def build_observers(self) -> list[Middleware]:
-        """Return the middleware that sees every call. This is asked for at the first call."""
+        """Return the middleware that sees every call. The dispatcher asks for it at the first call."""
         return []
 
     def tools(self, caller: Caller | None = None) -> list[Tool]:
@@ -109,13 +112,13 @@ class BaseRuntime:
         id: str | None = None,
         ordered: bool = True,
     ) -> Session:
-        """Start a conversation, or with `id`, go on with one.
+        """Start a conversation, or continue the one that has this `id`.
 
         Args:
-            approve: Puts an `Approval` to the person. Without it, a call that has to ask is refused,
-                and its `result.approval` waits for `answer`.
-            answer: Puts a tool's `Question` to the person, and returns the fields or None.
-            ordered: False means that unrelated clients share the session, so its calls never take turns.
+            approve: A function that asks the user for an `Approval`. Without it, a call that needs one is
+                refused, and its `result.approval` waits for `answer`.
+            answer: A function that asks the user a tool's `Question`, and returns the fields or None.
+            ordered: False means that unrelated clients share the session, so its calls all overlap.
         """
         if isinstance(caller, str):
             caller = Caller(caller)
@@ -148,25 +151,29 @@ class BaseRuntime:
         other_names = {name for skill in skills for name in skill.follows_rules_of}
         return list(rule_problems(self.policy, tools, other_names, str(self.root)))
 
+    def check_added_skills(self, check: Callable[[Skill], None]) -> None:
+        """Have a function check each skill that `add` is given. It raises to refuse the skill."""
+        self._skill_checks.append(check)
+
+    def on_skill_added(self, listener: Callable[[], None]) -> None:
+        """Have a function called each time that `add` has opened a skill."""
+        self._skill_listeners.append(listener)
+
     async def add(self, skill: Skill) -> None:
         """Open a skill and offer its tools."""
-        for check in self.before_add:
+        for check in self._skill_checks:
             check(skill)
         if self._dispatcher is None:
             self.catalog.add(skill)
             return
         self.catalog.check_new(skill)
-        open_skill = OpenSkill(skill)
-        await open_skill.open()
+        opened = await self._open_skills.open([skill])
         try:
-            if skill.ready:
-                await skill.ready()
             self.catalog.add(skill)
         except BaseException:
-            await open_skill.close()
+            await self._open_skills.close(opened)
             raise
-        self.open_skills[skill.name] = open_skill
-        for listener in self.after_add:
+        for listener in self._skill_listeners:
             listener()
 
     async def remove(self, skill: Skill | str) -> None:
@@ -174,14 +181,53 @@ class BaseRuntime:
         removed = self.catalog.remove(skill if isinstance(skill, str) else skill.name)
         if self._dispatcher:
             await self._dispatcher.pipeline.handlers.finish(removed, REMOVE_SECONDS)
-        if removed.name in self.open_skills:
-            await self.open_skills.pop(removed.name).close()
+        if not self.catalog.has_view_of(removed):
+            await self._open_skills.close([removed])
+
+    async def replace_skills(self, skills: list[Skill], policy: Policy) -> None:
+        """Offer other skills under another policy, without failing a call. On an error nothing changes.
+
+        A skill that is already open is not opened again. The skills that are no longer offered stay open
+        for their calls, until `close_unused_skills`.
+        """
+        opened = await self._open_skills.open(skills)
+        try:
+            await asyncio.gather(*(self._check_replacement(skill) for skill in opened))
+            self.catalog.replace(skills, policy)
+        except BaseException:
+            await self._open_skills.close(opened)
+            raise
+
+    async def close_unused_skills(self) -> None:
+        """Close each skill that is open but no longer offered, once its calls have ended."""
+        unused = [skill for skill in self._open_skills.skills if not self.catalog.has_view_of(skill)]
+        await asyncio.gather(*(self._close_when_idle(skill) for skill in unused))
+
+    async def _check_replacement(self, skill: Skill) -> None:
+        """Raise `SetupError` if a server that fails to start would replace one that works."""
+        if skill.upstream is None:
+            return
+        await skill.upstream.started()
+        present = self.skills.get(skill.name)
+        if skill.failure and present and not present.failure:
+            raise SetupError(f"{skill.name}: {skill.failure}")
+
+    async def _close_when_idle(self, skill: Skill) -> None:
+        await self.dispatcher.pipeline.handlers.wait_until_idle(skill, DRAIN_SECONDS)
+        if self.catalog.has_view_of(skill):  # A later change has brought it back.
+            return
+        self.catalog.withdraw(skill)
+        closing = asyncio.create_task(self._open_skills.close([skill]))
+        try:
+            await asyncio.shield(closing)
+        finally:
+            await closing  # It must finish even if the server is stopping, since nothing else will close it.
 
     async def open(self, store: Store | None = None) -> None:
         """Open the store and the skills. `async with` does this.
 
         Args:
-            store: One to use in place of the runtime's own, as the workers of one server must.
+            store: A store to use in place of the runtime's own. The workers of one server share one.
         """
         if self._dispatcher:
             raise RuntimeError("The runtime is already open.")
@@ -190,7 +236,7 @@ class BaseRuntime:
         self._dispatcher = Dispatcher(
             self.catalog,
             self.root,
-            self.open_skills,
+            self._open_skills,
             self.build_observers,
             self._early_middleware,
             self._middleware,
@@ -200,10 +246,7 @@ class BaseRuntime:
             self._shared_database, [str(self.root), sources], self.tainted_files
         )
         try:
-            for name, skill in list(self.skills.items()):
-                self.open_skills[name] = OpenSkill(skill)
-                await self.open_skills[name].open()
-            await asyncio.gather(*(skill.ready() for skill in self.skills.values() if skill.ready))
+            await self._open_skills.open(list(self.skills.values()))
         except BaseException:
             await self.close()
             raise
@@ -211,11 +254,7 @@ class BaseRuntime:
     async def close(self) -> None:
         """Cancel the calls that still run, and close the skills in reverse order."""
         await self.dispatcher.pipeline.handlers.cancel_all(WIND_DOWN_SECONDS)
-        open_skills = list(reversed(self.open_skills.values()))
-        self.open_skills.clear()
-        # Skills that started side by side depend on no order among themselves, and may be slow to stop.
-        for batch in batches(open_skills, lambda open_skill: bool(open_skill.skill.ready)):
-            await asyncio.gather(*(open_skill.close() for open_skill in batch))
+        await self._open_skills.close(self._open_skills.skills)
         await self.approvals.close()
         await self._store.close()
         self._dispatcher = None
@@ -250,8 +289,8 @@ class BaseRuntime:
             self._loop_thread.stop()
 
 
-def _check_out_of_reach(state_file: Path | None, root: Path, skills: Iterable[Skill]) -> None:
-    """A tool that could write the state could answer its own approvals."""
+def _check_tools_cannot_write(state_file: Path | None, root: Path, skills: Iterable[Skill]) -> None:
+    """Raise `SetupError` if a tool could write the state file, and so answer its own approvals."""
     if state_file and state_file.is_relative_to(root):
         for skill in skills:
             if skill.lock == "workspace":

@@ -1,4 +1,4 @@
-"""Which calls run together, and which take turns."""
+"""This module decides which calls run together, and which run one at a time."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -49,15 +49,18 @@ class Scheduler:
 def _slow_wait_advice(call: Call, seconds: float) -> str:
     skill = call.skill.name
     return (
-        f"A call of {call.name} waited {seconds:.1f} s for its turn, because one conversation's calls to "
-        f"the skill {skill!r} take turns. To let a tool's calls overlap, give it read_only=True if it only "
-        "reads, or concurrency_safe=True. For the whole skill, write Skill(..., concurrency_safe=True), or "
-        f"concurrency_safe = true under [skills.{skill}] in the config."
+        f"A call of {call.name} waited {seconds:.1f} s to start, because one conversation's calls to the "
+        f"skill {skill!r} run one at a time. To let a tool's calls overlap, give it read_only=True if it "
+        "only reads, or concurrency_safe=True. For the whole skill, write "
+        f"Skill(..., concurrency_safe=True), or concurrency_safe = true under [skills.{skill}] in the config."
     )
 
 
 def batches(items: Iterable[T], runs_together: Callable[[T], bool]) -> Iterator[list[T]]:
-    """Group the neighbours that run together. Nothing behind a lone item is read until that is done."""
+    """Yield the neighbouring items that run together as one batch, and each other item as its own batch.
+
+    No item after one that runs alone is examined until that one has run, since it may change the answer.
+    """
     for together, neighbours in groupby(items, runs_together):
         if together:
             yield list(neighbours)

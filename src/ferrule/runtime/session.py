@@ -1,4 +1,4 @@
-"""A session: the way in which one conversation calls tools, reads resources and gets prompts."""
+"""This module defines `Session`, through which a conversation uses tools, resources and prompts."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
@@ -25,10 +25,10 @@ from ferrule.runtime.store.protocol import Store
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str | None
-"""A call's arguments by name, or as the JSON text that a model wrote."""
+"""Arguments are given by name, or as the JSON text that a model wrote."""
 
 MAX_TOGETHER = 64
-"""How many calls of one model turn run at once."""
+"""At most this many calls of one model turn run at once."""
 _PROSE_TYPES = (None, "text/plain", "text/markdown")
 
 
@@ -49,7 +49,7 @@ class SessionOwner(Protocol):
 
 
 class Session:
-    """A Session calls tools for one conversation, which has its own marks, grants and stored results."""
+    """A Session calls tools for one conversation, which has its own taint, grants and stored results."""
 
     def __init__(
         self, runtime: SessionOwner, client: ClientCallbacks, caller: Caller, id: str, is_ordered: bool
@@ -129,9 +129,9 @@ class Session:
         return documents
 
     async def follow(self, uri: str, on_update: Callable[[], None]) -> Callable[[], None] | None:
-        """Have a resource's server report its updates, until the function that this returns is called.
+        """Subscribe to a resource's updates at its server, and return the function that unsubscribes.
 
-        That tells the server the URI, so it is done only where a read would be allowed unasked.
+        Subscribing tells the server the URI, so it is done only if a read would need no approval.
         """
         dispatcher = self.runtime.dispatcher
         try:
@@ -140,9 +140,8 @@ class Session:
             if resource.follow is None:
                 return None
             route = entry.skill, resource.tool, arguments
-            verdict = await dispatcher.explain(
-                dispatcher.new_call(route, self.conversation, self.client, uri=uri)
-            )
+            call = dispatcher.new_call(route, self.conversation, self.client, uri=uri)
+            verdict = await dispatcher.explain(call)
         except ToolError:
             return None
         if verdict.effect != "allow":
@@ -166,7 +165,7 @@ class Session:
         return await self.conversation.taint()
 
     async def reset(self) -> None:
-        """Forget the marks and grants, because the model's context has been emptied."""
+        """Forget the taint and grants, because the model's context has been emptied."""
         await self.conversation.forget()
 
     def close(self) -> None:
@@ -210,9 +209,8 @@ class Session:
         """Call the tool behind a resource or a prompt, and raise its error."""
         dispatcher = self.runtime.dispatcher
         route = skill, tool, as_json_arguments(arguments)
-        result = await dispatcher.submit(
-            dispatcher.new_call(route, self.conversation, client or self.client, uri=uri)
-        )
+        call = dispatcher.new_call(route, self.conversation, client or self.client, uri=uri)
+        result = await dispatcher.submit(call)
         if not result.is_error:
             return result
         for kind in (Invalid, NotFound, Refused):

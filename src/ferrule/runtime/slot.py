@@ -1,4 +1,4 @@
-"""A running call's hold on its lock, and the clock that its timeout runs on."""
+"""This module defines `Slot`, which holds a running call's lock and keeps the clock for its timeout."""
 
 import asyncio
 import time
@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from ferrule.runtime.locks import FairLock, Lock
 
-LINGER_SECONDS = 1
-"""How long a writer that was cancelled or timed out keeps its lock while it winds down."""
-PATIENCE_SECONDS = 0.25
-"""How long a call that holds one lock waits for another when that could be a deadlock."""
+WIND_DOWN_SECONDS = 1
+"""A writer that was cancelled or timed out keeps its lock for at most this long, while it cleans up."""
+SECOND_LOCK_SECONDS = 0.25
+"""A call that holds one lock waits this long for a second, where a longer wait could be a deadlock."""
 
 
 class Slot:
@@ -19,9 +19,9 @@ class Slot:
 
     Args:
         lock: The skill's lock, or None if the call waits for no other.
-        shared: The call may overlap with other calls that share the lock.
+        shared: If true, the call may overlap with other calls that share the lock.
         parent: The slot of the call that made this one.
-        wait: Acquires the slot when its lock is busy. The scheduler provides it.
+        wait: The scheduler's function that acquires the slot when its lock is busy.
     """
 
     def __init__(
@@ -34,13 +34,15 @@ class Slot:
         self.shared = shared
         self.parent = parent
         self._skill_lock = lock
-        self._lock = parent._lock_for_child(lock, shared) if parent and lock else lock
+        self._lock = lock
+        if parent and lock:
+            self._lock = parent._lock_for_child(lock, shared)
         self._wait = wait
         self.has_waited = False
         self._is_held = False
         self._has_ended = False
         self._has_paused_parent = False
-        self._lingering_handlers = 0
+        self._stopping_handlers = 0
         self._pauses = 0
         self._paused_at = 0.0
         self._paused_seconds = 0.0
@@ -62,7 +64,7 @@ class Slot:
 
     async def __aexit__(self, *_: object) -> None:
         self._has_ended = True
-        if not self._lingering_handlers:
+        if not self._stopping_handlers:
             self._release()
         if self._has_paused_parent and self.parent:
             await self.parent._resume()
@@ -81,26 +83,26 @@ class Slot:
         finally:
             await self._resume()
 
-    def linger(self, handler: asyncio.Future[Any]) -> None:
-        """Keep the lock for a writer that is winding down, but not for one that hangs."""
+    def hold_until_done(self, handler: asyncio.Future[Any]) -> None:
+        """Keep the lock until a cancelled writer has ended, or for `WIND_DOWN_SECONDS` if it hangs."""
         if self.shared:
             return
         slots = [slot for slot in self._chain() if slot._skill_lock is self._skill_lock]
         for slot in slots:
-            slot._lingering_handlers += 1
+            slot._stopping_handlers += 1
 
-        def stop_lingering(_: object) -> None:
+        def stop_holding(_: object) -> None:
             while slots:
                 slot = slots.pop()
-                slot._lingering_handlers -= 1
-                if slot._has_ended and not slot._lingering_handlers:
+                slot._stopping_handlers -= 1
+                if slot._has_ended and not slot._stopping_handlers:
                     slot._release()
 
-        handler.add_done_callback(stop_lingering)
-        handler.get_loop().call_later(LINGER_SECONDS, stop_lingering, None)
+        handler.add_done_callback(stop_holding)
+        handler.get_loop().call_later(WIND_DOWN_SECONDS, stop_holding, None)
 
     async def acquire(self) -> None:
-        """Wait for the lock, and give up nothing meanwhile."""
+        """Wait for the lock, while the calls above this one keep theirs."""
         assert self._lock
         await self._lock.acquire(self.shared)
         if self._is_held or self._has_ended or self._pauses:  # Another task changed it during the wait.
@@ -122,7 +124,7 @@ class Slot:
             # Siblings wait under the same locks, so they queue here and count as one waiter.
             parent._children_waiting = parent._children_waiting or asyncio.Lock()
             async with parent._children_waiting:
-                if await _within_patience(nested_wait_lock.acquire(shared=False)):
+                if await _acquires_in_time(nested_wait_lock.acquire(shared=False)):
                     try:
                         return await self.acquire()
                     finally:
@@ -132,7 +134,7 @@ class Slot:
         return await self.acquire()
 
     def _lock_for_child(self, lock: Lock, shared: bool) -> Lock:
-        """Under a hold that covers it, a nested call takes turns only with its siblings."""
+        """Return the lock for a nested call. If a call above it holds `lock`, it waits only for siblings."""
         for slot in reversed(self._chain()):
             if slot._skill_lock is lock and slot._lock and not slot._has_ended:
                 if slot.shared and not shared:
@@ -176,15 +178,16 @@ async def _acquire_all(chain: list[Slot]) -> None:
     while slots := [slot for slot in chain if slot._needs_lock()]:
         await slots[0].acquire()
         for slot in slots[1:]:
-            if not await _within_patience(slot.acquire()):
+            if not await _acquires_in_time(slot.acquire()):
                 for held in slots:
                     held._release()
                 break
 
 
-async def _within_patience(acquiring: Awaitable[None]) -> bool:
+async def _acquires_in_time(acquiring: Awaitable[None]) -> bool:
+    """Wait at most `SECOND_LOCK_SECONDS` for a lock, and return whether it was acquired."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(SECOND_LOCK_SECONDS):
             await acquiring
         return True
     return False

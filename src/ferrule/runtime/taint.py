@@ -1,4 +1,4 @@
-"""Marking a conversation before anything from an untrusted or private tool reaches its client."""
+"""This module taints a conversation before anything from an untrusted or private tool reaches its client."""
 
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import mask
@@ -11,7 +11,7 @@ from ferrule.runtime.judge import subjects_of
 
 
 async def record_taint(call: Call, result: Result) -> Result:
-    """Add a result's marks to its conversation. If they cannot be stored, the result is withheld."""
+    """Add a result's taint to its conversation. If that cannot be stored, the result is withheld."""
     if not may_be_tainted(call, result):
         return result
     result = await call.compute(with_call_taint, call, result)
@@ -23,10 +23,10 @@ async def record_taint(call: Call, result: Result) -> Result:
 
 
 async def record_taint_early(call: Call | None) -> bool:
-    """Add the marks that a running call and those above it declare. Return whether any were new.
+    """Record the taint that the tools of a call and of those above it declare. Return whether any was new.
 
     This comes before a tool's progress, logs and questions, which may show what the tool has read.
-    Raises `ToolError` if the marks cannot be stored.
+    Raises `ToolError` if the taint cannot be stored.
     """
     has_new_taint = False
     while call:
@@ -40,6 +40,7 @@ async def record_taint_early(call: Call | None) -> bool:
 
 
 def may_be_tainted(call: Call, result: Result) -> bool:
+    """Return False if a result is certainly untainted, without calling any of the tool's flag functions."""
     tool = call.tool
     return bool(
         tool.untrusted or tool.private or result.untrusted or result.private or call.record.nested_taint
@@ -47,7 +48,7 @@ def may_be_tainted(call: Call, result: Result) -> bool:
 
 
 def with_call_taint(call: Call, result: Result) -> Result:
-    """Return a result with the marks of its tool, of its own flags, and of the tools that it called."""
+    """Return a result with the taint of its tool, of its own flags, and of the tools that it called."""
     tool, skill = call.tool, call.skill.name
     own_taint = []
     is_newly_untrusted = result.untrusted and not has_label(result.taint, "untrusted")
@@ -55,14 +56,14 @@ def with_call_taint(call: Call, result: Result) -> Result:
         own_taint.append(TaintLabel("untrusted", skill, _origin(call, result)))
     is_newly_private = result.private and not has_label(result.taint, "private")
     if is_newly_private or tool.holds(tool.private, call.arguments):
-        # Named, it counts as more than the page that a local server's browser shows. See `is_inner_data`.
-        faces_inward = tool.imported and not tool.holds(tool.open_world, call.arguments)
-        own_taint.append(TaintLabel("private", skill, call.name if faces_inward else ""))
+        # Only a server's closed-world tool is named as the origin. `is_inner_data` gives the reason.
+        is_closed_world = tool.imported and not tool.holds(tool.open_world, call.arguments)
+        own_taint.append(TaintLabel("private", skill, call.name if is_closed_world else ""))
     return add_taint(result, (*own_taint, *call.record.nested_taint))
 
 
 def add_taint(result: Result, taint: Taint) -> Result:
-    """Return a result with more marks, and with flags that agree with them."""
+    """Return a result with more taint labels, and with flags that agree with them."""
     taint = merge_taint(result.taint, taint)
     untrusted = result.untrusted or has_label(taint, "untrusted")
     private = result.private or has_label(taint, "private")

@@ -9,7 +9,6 @@ from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.core.skill import Skill
 from ferrule.policy.policy import Policy
-from ferrule.runtime.replacing import close_unused_skills, replace_skills
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.system.threads import in_thread
 
@@ -95,9 +94,9 @@ class Reloader:
     async def _reload(self) -> None:
         config = await in_thread(self._source.load)
         finish = self._check(config)
-        await replace_skills(self._runtime, config.skills, config.policy)
+        await self._runtime.replace_skills(config.skills, config.policy)
         finish()
-        closing = asyncio.create_task(close_unused_skills(self._runtime))
+        closing = asyncio.create_task(self._runtime.close_unused_skills())
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
         for line in ("The config is reloaded.", *self._runtime.warnings()):

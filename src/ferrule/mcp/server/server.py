@@ -62,7 +62,7 @@ class Server:
         self.counts: Counts | None = None
         self._own_middleware = middleware
         self.follow_skills()
-        runtime.after_add.append(self.follow_skills)
+        runtime.on_skill_added(self.follow_skills)
         self._modern_methods = dict(MODERN_METHODS)
         self._legacy_methods = dict(LEGACY_METHODS)
         for extension in self._extensions:

@@ -1,4 +1,4 @@
-"""A database that several processes share, which also knows which of them are alive."""
+"""This module defines a database that several processes share, which knows which of them are alive."""
 
 import asyncio
 import os
@@ -20,38 +20,43 @@ QUERY_SECONDS = 5
 
 
 class Unavailable(ToolError):
+    """Unavailable is raised while the shared database cannot be reached."""
+
     def __init__(self) -> None:
         super().__init__("The shared database cannot be reached. Try again shortly.")
 
 
 async def patiently(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    """For work that must not be lost: wait out the database's absence."""
+    """Retry an operation that must not be lost, until the database can be reached."""
     while True:
         with suppress(Unavailable):
             return await operation(*arguments)
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def pause(since: float) -> None:
-    """Between two tries for a lock that another process has: a tenth of the wait so far, up to a limit."""
+async def back_off(since: float) -> None:
+    """Sleep between two tries for another process's lock, for a tenth of the wait so far, up to a limit."""
     seconds = min((monotonic() - since) / 10, 0.05)
     await asyncio.sleep(seconds if seconds > 0.0005 else 0)
 
 
 def lock_number(conversation: str, name: str) -> int:
-    """Even, so that the next number is free too, and above those of the processes."""
+    """Return the number that identifies a lock.
+
+    It is even, which leaves the next number for the lock's turnstile, and above the numbers of the processes.
+    """
     return 2**61 + 2 * int(digest([conversation, name])[:15], 16)
 
 
 class Database(ABC):
-    """PostgreSQL or SQLite. Statements use the SQL that both know, and must be safe to repeat."""
+    """A Database is PostgreSQL or SQLite. Statements use the SQL of both, and must be safe to repeat."""
 
     url: str
-    """As SQLAlchemy spells it."""
+    """This is the database's URL, in SQLAlchemy's format."""
     process: str
-    """This process's name among the others, from `open` on."""
+    """This is the name by which other processes know this one. `open` sets it."""
     errors: type[Exception]
-    """What the driver raises."""
+    """This is the base class of the driver's errors."""
 
     async def open(self) -> None:
         self.process = os.urandom(7).hex()
@@ -61,13 +66,14 @@ class Database(ABC):
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
+        """Turn the errors of a set-up step into `SetupError`."""
         try:
             yield
         except (self.errors, OSError) as error:
             raise SetupError(f"Cannot use {self.url}: {' '.join(str(error).split())}") from None
 
     async def query(self, statement: str, *values: object) -> list[Any]:
-        """The rows of one statement, with `?` for each value. Raises `Unavailable`."""
+        """Run a statement, with `?` for each value, and return its rows. Raises `Unavailable`."""
         try:
             async with asyncio.timeout(QUERY_SECONDS), self._capacity:
                 return await in_thread(self._query, statement, values)
@@ -83,11 +89,11 @@ class Database(ABC):
 
     @abstractmethod
     async def has_gone(self, process: str) -> bool:
-        """Whether another process has ended. Raises `Unavailable`."""
+        """Return whether another process has ended. Raises `Unavailable`."""
 
     @abstractmethod
     def new_lock(self, conversation: str, name: str) -> Lock:
-        """A lock that holds across the processes. Each must use only one of a name at a time."""
+        """Return a lock across the processes. A process must have only one object for a name at a time."""
 
     @abstractmethod
     def _open(self) -> None:

@@ -1,4 +1,4 @@
-"""A copy on disk of one server's marks. Its clients' models keep what they have read when it restarts."""
+"""This module copies a server's taint to disk, since models remember what they read across its restarts."""
 
 import sqlite3
 import time
@@ -18,14 +18,17 @@ UNKNOWN_TAINT: Taint = (
     TaintLabel("untrusted", "ferrule", "before a restart, as far as the server can tell"),
     TaintLabel("private", "ferrule"),
 )
-"""What a conversation is taken to have read when its marks cannot be."""
+"""A conversation is assumed to have this taint when its real taint cannot be read."""
 _TABLE = """CREATE TABLE IF NOT EXISTS marks (
     server TEXT, conversation TEXT, mark BLOB, used REAL, PRIMARY KEY (server, conversation, mark))"""
 _ERRORS = OSError, sqlite3.Error, msgspec.DecodeError
 
 
 class Journal:
-    """A Journal writes without a thread, so that calls keep their order. That is quick, and seldom needed."""
+    """A Journal holds one server's taint labels in a SQLite file.
+
+    It writes on the event loop, so that calls keep their order. A write is quick, and seldom needed.
+    """
 
     def __init__(self, server: str) -> None:
         self._server = server
@@ -34,7 +37,7 @@ class Journal:
         self._warnings: set[str] = set()
 
     def read(self, since: float) -> list[tuple[str, TaintLabel, float]] | None:
-        """Return each mark used since a time, with its conversation and that time, or None on failure."""
+        """Return each label used since a time, with its conversation and that time, or None on failure."""
         query = (
             "SELECT conversation, mark, used FROM marks WHERE server = ? AND used >= ? ORDER BY used, rowid"
         )
@@ -59,7 +62,7 @@ class Journal:
             return UNKNOWN_TAINT
 
     def write(self, conversation: str, taint: Taint) -> None:
-        """Raises `ToolError`, so that a model is shown nothing that a restart would forget."""
+        """Save taint labels, or raise `ToolError`, so that a model sees nothing that a restart forgets."""
         try:
             for label in taint:
                 row = self._server, conversation, msgspec.json.encode(label), time.time()
@@ -69,7 +72,7 @@ class Journal:
             raise ToolError("The server cannot write to its state folder. Its log says more.") from None
 
     def forget(self, conversation: str) -> None:
-        with suppress(*_ERRORS):  # Marks that stay only make the next process stricter.
+        with suppress(*_ERRORS):  # Labels that stay only make the next process stricter.
             query = "DELETE FROM marks WHERE server = ? AND conversation = ?"
             self._execute(query, self._server, conversation)
 
@@ -100,7 +103,7 @@ class Journal:
             raise
 
     def _warn_unreadable(self, error: Exception) -> None:
-        self._warn("cannot be read, so every conversation counts as marked", error)
+        self._warn("cannot be read, so every conversation counts as tainted", error)
 
     def _warn(self, problem: str, error: Exception) -> None:
         if problem not in self._warnings:

@@ -1,4 +1,4 @@
-"""What is remembered about each conversation, in one process."""
+"""This module stores what is remembered about each conversation in the memory of one process."""
 
 import time
 from collections import OrderedDict
@@ -20,7 +20,7 @@ _RECORD_OVERHEAD = 500
 
 
 class _Share:
-    """One caller's records, by conversation and key, with the least recently used first."""
+    """A _Share holds one caller's records, by conversation and key, least recently used first."""
 
     def __init__(self) -> None:
         self.records: OrderedDict[tuple[str, str], str] = OrderedDict()
@@ -33,7 +33,7 @@ class MemoryStore:
     url: str | None = None
     _journal: "Journal | None" = None
     _assumed_taint: Taint = ()
-    """The marks of a conversation that this process has not met. It has some if the journal is unreadable."""
+    """This is the taint of an unknown conversation. It is empty unless the journal is unreadable."""
 
     def __init__(self) -> None:
         self._taint: OrderedDict[str, tuple[Taint, float]] = OrderedDict()
@@ -65,7 +65,9 @@ class MemoryStore:
         return self._locks.setdefault((conversation, name), FairLock())
 
     async def taint(self, conversation: str) -> Taint:
-        return self._touch(conversation, ()) if conversation in self._taint else self._assumed_taint
+        if conversation not in self._taint:
+            return self._assumed_taint
+        return self._touch(conversation, ())
 
     async def add_taint(self, conversation: str, taint: Taint) -> None:
         self._touch(conversation, taint)
@@ -101,20 +103,28 @@ class MemoryStore:
                 self._drop(caller, key)
 
     def _touch(self, conversation: str, new: Taint) -> Taint:
+        """Add labels to a conversation's taint, note that it is in use, and return all of its taint."""
         now = time.time()
-        while self._taint and next(iter(self._taint.values()))[1] < now - IDLE_SECONDS:
-            self._taint.popitem(last=False)
+        self._expire(now - IDLE_SECONDS)
         earlier, used = self._taint.get(conversation, (self._assumed_taint, now))
         taint = merge_taint(earlier, new)
         if self._journal and len(taint) > len(earlier):
             self._journal.write(conversation, taint)
         elif self._journal and used // DAY != now // DAY:
-            with suppress(ToolError):  # They are on disk already, and this only renews them.
+            with suppress(ToolError):  # The taint is on disk already, and this only renews it.
                 self._journal.write(conversation, taint)
         if taint:
             self._taint[conversation] = taint, now
             self._taint.move_to_end(conversation)
         return taint
+
+    def _expire(self, cutoff: float) -> None:
+        """Drop the taint of the conversations that were last used before a time."""
+        while self._taint:
+            _, used = next(iter(self._taint.values()))
+            if used >= cutoff:
+                return
+            self._taint.popitem(last=False)
 
     def _drop(self, caller: str, key: tuple[str, str]) -> None:
         share = self._shares.get(caller)

@@ -1,4 +1,4 @@
-"""PostgreSQL, for replicas on several machines."""
+"""This module implements `Database` on PostgreSQL, for replicas on several machines."""
 
 import asyncio
 import threading
@@ -17,10 +17,10 @@ from ferrule.system.threads import in_thread
 LOCK_CONNECTIONS = 3
 CHECK_SECONDS = 0.5
 POOL_SECONDS = 2
-"""How long the pool tries to connect. Its pauses grow, so a longer time would delay recovery."""
+"""The pool tries to connect for this long. Its pauses grow, so a longer time would delay recovery."""
 GRACE_CHECKS = 7
 """A living process loses its lock when the database restarts, and has this many checks to take it again."""
-_SET_UP_LOCK = -0x66657272756C65  # Negative, so it is no process's.
+_SET_UP_LOCK = -0x66657272756C65  # It is negative, so no process has this number.
 # Either end notices within half a minute that the other's machine has vanished.
 _KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
 _OPTIONS: dict[str, Any] = {
@@ -63,7 +63,7 @@ class Postgres(Database):
 
     def _open(self) -> None:
         presence = self._locked_connection()
-        self._is_away = False
+        self._is_unreachable = False
         self._pool = ConnectionPool(
             self.url,
             kwargs=_OPTIONS,
@@ -75,14 +75,14 @@ class Postgres(Database):
         )
         self._lock_connections = [LockConnection(self._locked_connection) for _ in range(LOCK_CONNECTIONS)]
         self._closing = threading.Event()
-        # A thread of its own, so that a tool which keeps the loop busy does not make the process look dead.
+        # This has its own thread, so that a tool that blocks the loop does not make the process look dead.
         arguments = presence, self._closing
         threading.Thread(
             target=self._keep_presence, args=arguments, name="ferrule-presence", daemon=True
         ).start()
 
     def _locked_connection(self) -> Any:
-        """One to keep locks on. The others take this process for alive while any of these is open."""
+        """Return a connection for locks. Other processes count this one as alive while any such is open."""
         connection = self._connect()
         try:
             for name, value in _KEEPALIVES.items():
@@ -94,24 +94,25 @@ class Postgres(Database):
         return connection
 
     def _keep_presence(self, connection: Any, closing: threading.Event) -> None:
+        """Check the connection that shows this process to be alive, and replace it when it breaks."""
         while not closing.wait(CHECK_SECONDS):
             if connection.closed:
                 with suppress(psycopg.Error):
                     connection = self._locked_connection()
-                    self._is_away = False
+                    self._is_unreachable = False
                     log.warning("The shared database is back.")
                 continue
             try:
                 connection.execute("SELECT 1")
             except psycopg.Error as error:
-                self._is_away = True
+                self._is_unreachable = True
                 log.warning("The shared database is away: %s", " ".join(str(error).split()))
                 connection.close()
         connection.close()
 
     def _query(self, statement: str, values: tuple[object, ...]) -> list[Any]:
-        if self._is_away:
-            raise psycopg.OperationalError("the database is away")
+        if self._is_unreachable:
+            raise psycopg.OperationalError("the database cannot be reached")
         try:
             return self._query_once(statement, values)
         except psycopg.OperationalError:

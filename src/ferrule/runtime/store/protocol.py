@@ -1,4 +1,4 @@
-"""The one interface to all that is remembered about conversations."""
+"""This module defines `Store`, the one interface to all that is remembered about conversations."""
 
 from typing import Protocol
 
@@ -7,18 +7,18 @@ from ferrule.runtime.locks import Lock
 
 DAY = 24 * 3600
 IDLE_SECONDS = 30 * DAY
-"""How long a conversation's marks are kept after its last call."""
+"""A conversation's taint is kept for this long after its last call."""
 
 
 class Store(Protocol):
-    """A Store keeps each conversation's marks, records and locks. Its methods may raise `ToolError`.
+    """A Store keeps each conversation's taint, records and locks. Its methods may raise `ToolError`.
 
     Records (grants, stored results, files read) may be forgotten, which costs at most a prompt or a
-    second read. Forgetting marks would open the taint gate, so they go only after `IDLE_SECONDS`.
+    second read. Forgetting taint would open the taint gate, so it goes only after `IDLE_SECONDS`.
     """
 
     url: str | None
-    """The URL of the PostgreSQL database that replicas share, if there is one."""
+    """This is the URL of the PostgreSQL database that replicas share, if there is one."""
 
     async def open(self) -> None: ...
 
@@ -33,16 +33,16 @@ class Store(Protocol):
     async def put(self, conversation: str, key: str, value: str) -> None: ...
 
     async def forget(self, conversation: str) -> None:
-        """Drop a conversation's marks and records."""
+        """Drop a conversation's taint and records."""
 
     def lock(self, conversation: str, name: str) -> Lock:
-        """Return a lock that reaches as far as the store does. It is the same object while anyone has it."""
+        """Return a lock for all the processes that share the store. One name always gives one lock."""
 
     def keep_taint_across_restarts(self, server: str) -> None:
-        """Take up the marks that an earlier process of a server left, and leave them for the next."""
+        """Load the taint that an earlier process of a server saved, and save all taint for the next."""
 
 
 def caller_of(conversation: str) -> str:
-    """A conversation's key starts with the length of its caller's id, and then that id."""
+    """Return the caller's id from a conversation's key, which starts with that id's length and the id."""
     length, _, rest = conversation.partition(":")
     return rest[: int(length)] if length.isdecimal() else ""

@@ -1,19 +1,19 @@
-"""The scheduler's lock, held across replicas as an advisory lock of PostgreSQL."""
+"""This module defines the scheduler's lock across replicas, as an advisory lock of PostgreSQL."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 
 from ferrule.runtime.locks import FairLock
-from ferrule.runtime.store.database import QUERY_SECONDS, Unavailable, pause
+from ferrule.runtime.store.database import QUERY_SECONDS, Unavailable, back_off
 
 LEASE_SECONDS = 0.02
-"""For this long, calls that wait here come in under one hold. Then the other replicas get their chance."""
+"""For this long, a replica's waiting calls share one lease. Then the other replicas get their chance."""
 
 
 class LockConnection:
@@ -36,8 +36,12 @@ class LockConnection:
             self._thread.submit(action)
 
     def close(self) -> None:
-        self.run_later(lambda: self._connection and self._connection.close())
+        self.run_later(self._disconnect)
         self._thread.shutdown(wait=False)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
 
     def _run(self, action: Callable[[Any], bool]) -> bool:
         if self._connection:
@@ -49,98 +53,105 @@ class LockConnection:
         return action(self._connection)
 
 
-class _Hold:
-    """One taking of an advisory lock. Its methods run in the thread of a `LockConnection`.
+class _Lease:
+    """A _Lease is one acquisition of an advisory lock. Its methods run in the thread of a `LockConnection`.
 
-    A replica that waits holds the next number, the gate, so that a busy one cannot starve it.
+    A replica that waits locks the next number, the turnstile, so that a busy replica cannot starve it.
     """
 
     def __init__(self, number: int, shared: bool) -> None:
-        self.shared, self.expires = shared, 0.0
-        self._number, self._mode = number, "_shared" if shared else ""
+        self.shared = shared
+        self.expires = 0.0
+        self._number = number
+        self._suffix = "_shared" if shared else ""
         self._connection: Any = None
-        self._has: str | None = None
+        self._acquired: Literal["turnstile", "lock"] | None = None
 
     def attempt(self, connection: Any) -> bool:
-        has_gate = self._has == "gate" and connection is self._connection
-        [self._has] = connection.execute(
-            "SELECT CASE WHEN NOT (%(has_gate)s OR pg_try_advisory_lock(%(gate)s)) THEN NULL"
-            f" WHEN NOT pg_try_advisory_lock{self._mode}(%(lock)s) THEN 'gate'"
-            " WHEN pg_advisory_unlock(%(gate)s) THEN 'lock' END",
-            {"has_gate": has_gate, "gate": self._number + 1, "lock": self._number},
+        """Try to take the turnstile and then the lock, and return whether the lock was taken."""
+        has_turnstile = self._acquired == "turnstile" and connection is self._connection
+        [self._acquired] = connection.execute(
+            "SELECT CASE WHEN NOT (%(has_turnstile)s OR pg_try_advisory_lock(%(turnstile)s)) THEN NULL"
+            f" WHEN NOT pg_try_advisory_lock{self._suffix}(%(lock)s) THEN 'turnstile'"
+            " WHEN pg_advisory_unlock(%(turnstile)s) THEN 'lock' END",
+            {"has_turnstile": has_turnstile, "turnstile": self._number + 1, "lock": self._number},
         ).fetchone()
-        self._connection, self.expires = connection, monotonic() + LEASE_SECONDS
-        return bool(self._has == "lock")
+        self._connection = connection
+        self.expires = monotonic() + LEASE_SECONDS
+        return bool(self._acquired == "lock")
 
     def end(self) -> None:
         try:
-            if self._has == "lock":
-                self._connection.execute(f"SELECT pg_advisory_unlock{self._mode}(%s)", [self._number])
-            elif self._has == "gate":
+            if self._acquired == "lock":
+                self._connection.execute(f"SELECT pg_advisory_unlock{self._suffix}(%s)", [self._number])
+            elif self._acquired == "turnstile":
                 self._connection.execute("SELECT pg_advisory_unlock(%s)", [self._number + 1])
         except psycopg.Error:
-            self._connection.close()  # The other way to free it.
+            self._connection.close()  # Closing the connection frees its locks too.
 
 
 class ReplicaLock:
-    """Takes turns within this process, and then with the others. Waiting raises `Unavailable`."""
+    """A ReplicaLock orders calls within this process, and then across replicas. It raises `Unavailable`."""
 
     def __init__(self, connection: LockConnection, number: int) -> None:
         self._connection = connection
         self._number = number
         self._local = FairLock()
         self._entering = asyncio.Lock()
-        self._hold: _Hold | None = None
-        self._waiting = self._inside = 0
+        self._lease: _Lease | None = None
+        self._waiting = 0
+        self._holders = 0
 
     def acquire_nowait(self, shared: bool) -> bool:
-        is_taken = self._covers(shared) and self._local.acquire_nowait(shared)
-        self._inside += is_taken
-        return is_taken
+        if self._lease_covers(shared) and self._local.acquire_nowait(shared):
+            self._holders += 1
+            return True
+        return False
 
     async def acquire(self, shared: bool) -> None:
         self._waiting += 1
         try:
             await self._local.acquire(shared)
             try:
-                async with self._entering:  # Readers that come in together need only one hold.
-                    if not self._covers(shared):
+                async with self._entering:  # Readers that come in together need only one lease.
+                    if not self._lease_covers(shared):
                         await self._renew(shared)
             except BaseException:
                 self._local.release()
                 raise
-            self._inside += 1
+            self._holders += 1
         finally:
             self._waiting -= 1
-            self._end_unused_hold()
+            self._end_unused_lease()
 
     def release(self) -> None:
-        self._inside -= 1
-        self._end_unused_hold()
+        self._holders -= 1
+        self._end_unused_lease()
         self._local.release()
 
-    def _covers(self, shared: bool) -> bool:
-        hold = self._hold
-        return hold is not None and (shared or not hold.shared) and monotonic() < hold.expires
+    def _lease_covers(self, shared: bool) -> bool:
+        lease = self._lease
+        return lease is not None and (shared or not lease.shared) and monotonic() < lease.expires
 
     async def _renew(self, shared: bool) -> None:
-        if not self._inside:
-            self._end_hold()
-        hold, since = _Hold(self._number, shared), monotonic()
+        if not self._holders:
+            self._end_lease()
+        lease = _Lease(self._number, shared)
+        since = monotonic()
         try:
-            while not await self._connection.run(hold.attempt):
-                await pause(since)
+            while not await self._connection.run(lease.attempt):
+                await back_off(since)
         except BaseException:
-            self._connection.run_later(hold.end)
+            self._connection.run_later(lease.end)
             raise
-        self._end_hold()  # Readers that are still inside go on under the new one.
-        self._hold = hold
+        self._end_lease()  # Readers that still run continue under the new lease.
+        self._lease = lease
 
-    def _end_unused_hold(self) -> None:
-        if not self._inside and not (self._waiting and self._covers(shared=True)):
-            self._end_hold()
+    def _end_unused_lease(self) -> None:
+        if not self._holders and not (self._waiting and self._lease_covers(shared=True)):
+            self._end_lease()
 
-    def _end_hold(self) -> None:
-        if self._hold:
-            self._connection.run_later(self._hold.end)
-            self._hold = None
+    def _end_lease(self) -> None:
+        if self._lease:
+            self._connection.run_later(self._lease.end)
+            self._lease = None

@@ -1,4 +1,4 @@
-"""What is remembered about each conversation, in a database that processes share."""
+"""This module stores what is remembered about each conversation in a database that processes share."""
 
 import asyncio
 import os
@@ -91,7 +91,7 @@ class SqlStore:
         self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
         self.url = url
         self.file = file
-        """The SQLite file, if the user chose one."""
+        """This is the SQLite file, if the user chose one."""
         self._query = database.query
         self._next_reads: dict[str, asyncio.Task[Taint]] = {}
         self._reads: dict[str, asyncio.Task[Taint]] = {}
@@ -117,29 +117,31 @@ class SqlStore:
         await self.database.close()
 
     def keep_taint_across_restarts(self, server: str) -> None:
-        """Workers share a file that is chosen by their skills, and the next process may have others."""
+        """Keep a journal beside the workers' default database, whose name changes with their skills."""
         self._journal = None if self.url or self.file else Journal(server)
 
     def lock(self, conversation: str, name: str) -> Lock:
         return self._locks.setdefault((conversation, name), self.database.new_lock(conversation, name))
 
     async def taint(self, conversation: str) -> Taint:
-        """Calls that arrive together share a read, but never one that began before they arrived."""
+        """Read the taint. Calls that arrive together share a read, but never one that has already begun."""
         read = self._next_reads.get(conversation)
         if read is None:
-            read = self._next_reads[conversation] = asyncio.create_task(self._read_in_turn(conversation))
-            read.add_done_callback(lambda _: read.cancelled() or read.exception())  # Its callers may be gone.
+            read = asyncio.create_task(self._read_in_order(conversation))
+            read.add_done_callback(_retrieve_error)
+            self._next_reads[conversation] = read
         return await asyncio.shield(read)
 
-    async def _read_in_turn(self, conversation: str) -> Taint:
-        """One read at a time, so that calls reach the scheduler in the order in which they came."""
+    async def _read_in_order(self, conversation: str) -> Taint:
+        """Read after the earlier read has ended, so that calls reach the scheduler in order of arrival."""
         if earlier := self._reads.get(conversation):
             await asyncio.wait([earlier])
         self._reads[conversation] = self._next_reads.pop(conversation)
         try:
-            taint = await self._read(_name(conversation))
-            kept = self._journal.taint_of(conversation, time.time() - IDLE_SECONDS) if self._journal else ()
-            return merge_taint(taint, kept)
+            taint = await self._read(_hashed(conversation))
+            if self._journal:
+                return merge_taint(taint, self._journal.taint_of(conversation, time.time() - IDLE_SECONDS))
+            return taint
         finally:
             del self._reads[conversation]
 
@@ -147,7 +149,7 @@ class SqlStore:
         rows = await self._query(
             "SELECT mark, expires FROM ferrule_marks WHERE conversation = ? ORDER BY added", name
         )
-        # Marks are kept a day longer than they must be, so a busy conversation costs one write a day.
+        # Labels are kept a day longer than they must be, so a busy conversation costs one write a day.
         if any(expires < time.time() + IDLE_SECONDS for _, expires in rows):
             await self._query(
                 "UPDATE ferrule_marks SET expires = ? WHERE conversation = ?", _taint_expiry(), name
@@ -155,19 +157,21 @@ class SqlStore:
         return tuple(msgspec.json.decode(label, type=TaintLabel) for label, _ in rows)
 
     async def add_taint(self, conversation: str, taint: Taint) -> None:
-        known = await self.taint(conversation) if taint else ()
+        if not taint:
+            return
+        known = await self.taint(conversation)
         new = merge_taint(known, taint)[len(known) :]
         if self._journal:
             self._journal.write(conversation, new)
         for label in map(msgspec.json.encode, new):
-            row = _name(conversation), _name(label.decode()), label, time.time(), _taint_expiry()
+            row = _hashed(conversation), _hashed(label.decode()), label, time.time(), _taint_expiry()
             await self._query("INSERT INTO ferrule_marks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
 
     async def get(self, conversation: str, key: str) -> str | None:
         rows = await self._query(
             "SELECT value FROM ferrule_records WHERE conversation = ? AND key = ?",
-            _name(conversation),
-            _name(key),
+            _hashed(conversation),
+            _hashed(key),
         )
         return rows[0][0].decode(errors="surrogatepass") if rows else None
 
@@ -176,18 +180,18 @@ class SqlStore:
         await self._query(
             "INSERT INTO ferrule_records VALUES (?, ?, ?, ?) ON CONFLICT (conversation, key)"
             " DO UPDATE SET value = excluded.value, expires = excluded.expires",
-            *(_name(conversation), _name(key), value.encode(errors="surrogatepass"), expires),
+            *(_hashed(conversation), _hashed(key), value.encode(errors="surrogatepass"), expires),
         )
         if len(value) > LARGE_RECORD_CHARACTERS:
             await self._count_in_share(conversation, key, len(value), expires)
 
     async def _count_in_share(self, conversation: str, key: str, size: int, expires: float) -> None:
         """Note a large record, and drop its caller's oldest ones if they have more than their share."""
-        caller = _name(caller_of(conversation))
+        caller = _hashed(caller_of(conversation))
         await self._query(
             "INSERT INTO ferrule_large_records VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (conversation, key)"
             " DO UPDATE SET size = excluded.size, added = excluded.added, expires = excluded.expires",
-            *(_name(conversation), _name(key), caller, size, time.time(), expires),
+            *(_hashed(conversation), _hashed(key), caller, size, time.time(), expires),
         )
         excess = await self._query(
             "SELECT conversation, key FROM (SELECT conversation, key,"
@@ -204,7 +208,7 @@ class SqlStore:
         if self._journal:
             self._journal.forget(conversation)
         for table in ("ferrule_records", "ferrule_large_records", "ferrule_marks"):
-            await self._query(f"DELETE FROM {table} WHERE conversation = ?", _name(conversation))
+            await self._query(f"DELETE FROM {table} WHERE conversation = ?", _hashed(conversation))
 
     async def post(self, address: str, body: bytes) -> None:
         """Leave a message for another process."""
@@ -225,10 +229,16 @@ class SqlStore:
             await asyncio.sleep(SWEEP_SECONDS)
 
 
+def _retrieve_error(read: asyncio.Task[Taint]) -> None:
+    """Keep asyncio from logging the error of a read whose callers have all been cancelled."""
+    if not read.cancelled():
+        read.exception()
+
+
 def _taint_expiry() -> float:
     return time.time() + IDLE_SECONDS + DAY
 
 
-def _name(text: str) -> str:
-    """Clients choose these, and an index takes neither long text nor a NUL."""
+def _hashed(text: str) -> str:
+    """Return a hash of a name that a client chose, since an index takes neither long text nor a NUL."""
     return sha256(text.encode(errors="surrogatepass")).hexdigest()

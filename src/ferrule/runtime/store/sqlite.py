@@ -1,4 +1,4 @@
-"""SQLite in the user's state folder, for one machine with no set-up."""
+"""This module implements `Database` on SQLite, for the processes of one machine."""
 
 import sqlite3
 import sys
@@ -20,11 +20,13 @@ from ferrule.system.threads import in_thread
 
 
 class Sqlite(Database):
+    """Sqlite keeps its locks in `folder`, and its data in `file` or else in that folder too."""
+
     errors = sqlite3.Error
 
     def __init__(self, folder: Path, file: Path | None = None) -> None:
-        """The folder holds the locks, and also the database unless that is given."""
-        self._folder, self._file = folder, file or folder / "state.sqlite"
+        self._folder = folder
+        self._file = file or folder / "state.sqlite"
         self.url = f"sqlite:///{self._file}"
 
     async def close(self) -> None:
@@ -38,7 +40,7 @@ class Sqlite(Database):
             connection.executescript(f"BEGIN IMMEDIATE; {tables}; COMMIT")
 
     async def has_gone(self, process: str) -> bool:
-        lock = self._lock(process)
+        lock = self._presence_lock(process)
         try:
             with lock:
                 pass
@@ -48,20 +50,21 @@ class Sqlite(Database):
         return True
 
     def new_lock(self, conversation: str, name: str) -> Lock:
-        if sys.platform == "win32":  # It has no `--workers`.
+        if sys.platform == "win32":  # Windows has no `--workers`.
             return FairLock()
         from ferrule.runtime.store.machine_lock import MachineLock
 
         return MachineLock(self._lock_file, lock_number(conversation, name))
 
-    def _lock(self, name: str) -> FileLock:
+    def _presence_lock(self, name: str) -> FileLock:
+        """Return the lock that the process of a name holds for as long as it lives."""
         return FileLock(self._folder / f"{name}.lock", blocking=False, thread_local=False)
 
     def _open(self) -> None:
         self._connection = self._connect()
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._querying = threading.Lock()
-        self._presence = self._lock(self.process)
+        self._presence = self._presence_lock(self.process)
         self._presence.acquire()
         self._lock_file = (self._folder / "turns.lock").open("a+b")
 
@@ -78,7 +81,7 @@ class Sqlite(Database):
 
 
 def local_folder(root: Path, skill_names: Iterable[str], number: int = 0) -> Path:
-    """Where a server of these skills and this root keeps its database."""
+    """Create and return the folder in which a server with this root and these skills keeps its database."""
     name = digest([str(root), sorted(skill_names)])[:16]
     folder = user_folder("state") / "servers" / f"{name}-{number}"
     try:

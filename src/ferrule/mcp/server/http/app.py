@@ -62,7 +62,7 @@ class App:
         origins: Iterable[str],
     ) -> None:
         self.runtime = runtime
-        runtime.before_add.append(check_late_skill)
+        runtime.check_added_skills(check_late_skill)
         self._open_server = open_server
         self._exit_stack = AsyncExitStack()
         self.siblings: Siblings | None = None

@@ -49,9 +49,9 @@ class Readiness:
         return {"state": "running"}
 
     async def _check_skill(self, skill: Skill) -> Json:
-        open_skill = self._runtime.dispatcher.open_skills.get(skill.name)
+        state = self._runtime.dispatcher.open_skills.state_of(skill)
         for check in skill.health_checks:
-            if problem := await _problem_of(check, open_skill.state if open_skill else None):
+            if problem := await _problem_of(check, state):
                 return {"state": "unready", "error": problem}
         if skill.upstream:
             status = skill.upstream.status()
