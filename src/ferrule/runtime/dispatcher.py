@@ -8,6 +8,7 @@ from typing import Any
 from ferrule.core.context import Context
 from ferrule.core.data import is_large, to_data
 from ferrule.core.errors import Refused, ToolError
+from ferrule.core.masking import mask_result
 from ferrule.core.result import Result
 from ferrule.core.transform import Route
 from ferrule.core.verdict import Verdict, deny
@@ -16,7 +17,7 @@ from ferrule.runtime.callbacks import ClientCallbacks
 from ferrule.runtime.catalog import Catalog, placeholder_route
 from ferrule.runtime.context import CallContext
 from ferrule.runtime.conversation import Conversation
-from ferrule.runtime.errors import error_result, mask_result
+from ferrule.runtime.errors import error_result
 from ferrule.runtime.handler import HandlerRunner
 from ferrule.runtime.lifespans import OpenSkills
 from ferrule.runtime.middleware import build_middleware_stack

@@ -3,13 +3,10 @@
 import os
 from contextvars import ContextVar
 
-from msgspec.structs import replace
-
-from ferrule.core.content import Part, Text
 from ferrule.core.context import Context
 from ferrule.core.errors import Refused, ToolError
-from ferrule.core.masking import log, mask, mask_data
-from ferrule.core.result import Result, copy_result
+from ferrule.core.masking import log, mask
+from ferrule.core.result import Result
 
 HIDES_EXCEPTIONS = ContextVar("HIDES_EXCEPTIONS", default=False)
 """This is true for a remote caller. An unexpected exception may show others' data, so it is only logged."""
@@ -35,22 +32,9 @@ def error_result(error: BaseException, tool_name: str = "") -> Result:
     return result
 
 
-def mask_result(result: Result) -> Result:
-    """Return a copy of a result with its secrets masked."""
-    content = [_mask_part(part) for part in result.content]
-    structured, value = mask_data([result.structured, result.value])
-    return copy_result(result, content=content, structured=structured, value=value)
-
-
 def withheld(tool_name: str, cause: ToolError) -> ToolError:
     """Return the error for a call that ran, but whose result cannot safely be shown."""
     return ToolError(f"{tool_name} ran, but its result is withheld. {cause}")
-
-
-def _mask_part(part: Part) -> Part:
-    if isinstance(part, Text):
-        return replace(part, text=mask(part.text))
-    return part
 
 
 def _describe(error: BaseException) -> str:
