@@ -57,6 +57,10 @@ class Context(Protocol):
         """Return whether this call is the whole conversation, as it is under `ferrule call`."""
 
     @property
+    def in_script(self) -> bool:
+        """Return whether a script made this call in code mode. A script gets the value and not the text."""
+
+    @property
     def tainted(self) -> bool:
         """Return whether the conversation has received untrusted input."""
 

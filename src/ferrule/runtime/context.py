@@ -82,6 +82,10 @@ class CallContext(Context):
         return self._call.conversation.id == ONE_SHOT
 
     @property
+    def in_script(self) -> bool:
+        return "script" in self._call.record.notes
+
+    @property
     def tainted(self) -> bool:
         record = self._call.record
         return has_label(record.taint + record.nested_taint, "untrusted")

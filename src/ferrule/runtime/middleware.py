@@ -90,6 +90,8 @@ def _checksums(result: Result) -> dict[str, int]:
 
 def checksum(value: Any) -> int:
     """Return a number that changes when a value does, also when that is changed in place."""
+    if isinstance(value, str):  # A string remembers its hash, and each page of a file has the same value.
+        return hash(value)
     try:
         return hash(msgspec.json.encode(to_data(value)))
     except (TypeError, ValueError):
