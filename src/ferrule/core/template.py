@@ -64,7 +64,7 @@ class UriTemplate:
                 items = [unquote(item, errors="strict") for item in _items(variable, written, is_list)]
             except UnicodeDecodeError:
                 return None
-            if any(map(_climbs, items)):
+            if any(map(_leaves_folder, items)):
                 return None
             value = items if is_list else items[-1]
             if variable.max_length is not None:
@@ -170,5 +170,5 @@ def _items(variable: _Variable, written: list[str], is_list: bool) -> list[str]:
     return [item for text in written for item in text.split(separator)]
 
 
-def _climbs(value: str) -> bool:
+def _leaves_folder(value: str) -> bool:
     return value.startswith(("/", "\\")) or ".." in re.split(r"[/\\]", value) or "\0" in value

@@ -1,4 +1,4 @@
-"""The `before` and `after` hooks, as middleware."""
+"""This module implements the `before` and `after` hooks as middleware."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

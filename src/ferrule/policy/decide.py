@@ -20,9 +20,9 @@ class Facts(Struct, gc=False):
     taint_reason: str = ""
     """This is the taint gate's reason for asking. It is empty if the gate would not ask."""
     own_taint: bool = False
-    """This is true if every taint mark came from the called tool's own skill."""
+    """This is true if every taint label came from the called tool's own skill."""
     imported: bool = False
-    """This is true if the tool is another MCP server's and no taint mark satisfies `is_inner_data`."""
+    """This is true if the tool is another MCP server's and no taint label satisfies `is_inner_data`."""
     arguments: Mapping[str, Sequence[Subject]] | None = None
     """This maps each parameter that a rule names to the subjects in its argument."""
 
@@ -31,29 +31,23 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     """Return the verdict on a call, given the rules that apply to its tool and caller."""
     if facts.answer.effect == "deny":
         return facts.answer
-    if rules and (rule := _reaching("deny", rules, facts)):
-        if rule.is_unmet_requirement:
-            return Verdict(
-                "deny", f"the require rule {rule.text} does not name this caller", "rule", rule.text
-            )
-        return Verdict("deny", f"the deny rule {rule.text} matches", "rule", rule.text)
+    if rule := _matching_rule("deny", rules, facts):
+        return _denial(rule)
     if mode == "plan" and not facts.read_only:
         return Verdict("deny", "plan mode permits only read-only calls", "mode")
     if facts.answer.every_time:
         return facts.answer
-    if rules and (rule := _reaching("ask", rules, facts)):
+    if rule := _matching_rule("ask", rules, facts):
         return Verdict("ask", f"the ask rule {rule.text} matches", "rule", rule.text)
     if facts.answer.step == "rule" and facts.answer.effect == "ask":
         return facts.answer  # This comes from an ask rule on another tool that does the same job.
-    if facts.subjects and (doubt := _in_doubt(rules, facts)):
-        return doubt
+    if facts.subjects and (verdict := _ask_if_rule_might_match(rules, facts)):
+        return verdict
     if mode == "bypass":
         return Verdict("allow", "bypass mode", "mode")
-    allowed_by = _covering(("allow", "allow_tainted"), rules, facts) if rules else ""
-    if facts.taint_reason:
-        lifted = facts.own_taint and (allowed_by or (facts.imported and facts.read_only))
-        if not lifted and not _covering(("allow_tainted",), rules, facts):
-            return Verdict("ask", facts.taint_reason, "taint")
+    allowed_by = _covering(("allow", "allow_tainted"), rules, facts)
+    if facts.taint_reason and not _passes_taint_gate(rules, facts, bool(allowed_by)):
+        return Verdict("ask", facts.taint_reason, "taint")
     if allowed_by:
         return Verdict("allow", f"the allow rule {allowed_by} matches", "rule", allowed_by)
     if facts.subjects and facts.answer.effect == "ask":
@@ -61,8 +55,23 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     return facts.answer
 
 
-def _reaching(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule | None:
+def _denial(rule: Rule) -> Verdict:
+    if rule.is_unmet_requirement:
+        return Verdict("deny", f"the require rule {rule.text} does not name this caller", "rule", rule.text)
+    return Verdict("deny", f"the deny rule {rule.text} matches", "rule", rule.text)
+
+
+def _passes_taint_gate(rules: Sequence[Rule], facts: Facts, has_allow_rule: bool) -> bool:
+    """Return whether a call for which the taint gate would ask is exempt from it."""
+    if facts.own_taint and (has_allow_rule or (facts.imported and facts.read_only)):
+        return True  # A skill is not gated by what it returned itself, if the call is otherwise allowed.
+    return bool(_covering(("allow_tainted",), rules, facts))
+
+
+def _matching_rule(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule | None:
     """Return a rule of this kind that matches any subject, or any value of an argument that it names."""
+    if not rules:
+        return None
     hits = []
     for rule in rules:
         if rule.kind != kind:
@@ -75,7 +84,7 @@ def _reaching(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule | Non
     return min(hits, key=lambda rule: rule.text, default=None)
 
 
-def _in_doubt(rules: Sequence[Rule], facts: Facts) -> Verdict | None:
+def _ask_if_rule_might_match(rules: Sequence[Rule], facts: Facts) -> Verdict | None:
     """Return an `ask` verdict if a deny or ask rule might match a subject, or else None."""
     for rule in sorted((rule for rule in rules if rule.restricts), key=lambda rule: rule.text):
         for subject in facts.subjects:
@@ -90,11 +99,16 @@ def _covering(kinds: tuple[RuleKind, ...], rules: Sequence[Rule], facts: Facts) 
 
     Either one rule covers the call by itself, or several rules between them match every subject.
     """
-    permits = [rule for rule in rules if rule.kind in kinds]
-    if alone := [rule.text for rule in permits if not rule.subject or _covers_arguments(rule, facts)]:
-        return min(alone)
-    used = {_first_match(permits, subject, facts) for subject in facts.subjects if not subject.incidental}
-    return "" if "" in used else ", ".join(sorted(used))
+    if not rules:
+        return ""
+    allow_rules = [rule for rule in rules if rule.kind in kinds]
+    sufficient = [rule.text for rule in allow_rules if not rule.subject or _covers_arguments(rule, facts)]
+    if sufficient:
+        return min(sufficient)
+    used = {_first_match(allow_rules, subject, facts) for subject in facts.subjects if not subject.incidental}
+    if "" in used:  # No rule matches one of the subjects.
+        return ""
+    return ", ".join(sorted(used))
 
 
 def _names_arguments(rule: Rule, facts: Facts) -> bool:
@@ -115,14 +129,14 @@ def _covers_arguments(rule: Rule, facts: Facts) -> bool:
     return True
 
 
-def _first_match(permits: Sequence[Rule], subject: Subject, facts: Facts) -> str:
-    texts = [rule.text for rule in permits if not _names_arguments(rule, facts) and rule.matches(subject)]
+def _first_match(allow_rules: Sequence[Rule], subject: Subject, facts: Facts) -> str:
+    texts = [rule.text for rule in allow_rules if not _names_arguments(rule, facts) and rule.matches(subject)]
     return min(texts, default="")
 
 
 def _uncovered(rules: Sequence[Rule], facts: Facts) -> tuple[str, ...]:
-    permits = [rule for rule in rules if not rule.restricts and not _names_arguments(rule, facts)]
-    if not permits:
+    allow_rules = [rule for rule in rules if not rule.restricts and not _names_arguments(rule, facts)]
+    if not allow_rules:
         return ()
     subjects = [subject for subject in facts.subjects if not subject.incidental]
-    return tuple(subject.text[:200] for subject in subjects if not _first_match(permits, subject, facts))
+    return tuple(subject.text[:200] for subject in subjects if not _first_match(allow_rules, subject, facts))

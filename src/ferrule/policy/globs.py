@@ -67,7 +67,10 @@ def _path_piece(token: str) -> str:
     inside = token[1:-1]
     if token == escape(inside):
         return _literal(inside)
-    choices = [*map(path_pattern, _CHOICE.findall(inside))] if token[0] == "{" else _character_class(inside)
+    if token[0] == "{":
+        choices = [path_pattern(choice) for choice in _CHOICE.findall(inside)]
+    else:
+        choices = _character_class(inside)
     # The token also matches itself, since real folders have such names, as in app/[id]/page.tsx.
     return f"(?:{'|'.join([*choices, _literal(token)])})"
 
@@ -75,7 +78,8 @@ def _path_piece(token: str) -> str:
 def _character_class(inside: str) -> list[str]:
     """Return a list with the pattern for a character class. An invalid one, like [user-id], gives []."""
     is_negated = inside[0] in "!^"
-    ranges = [(first, last or first) for first, last in _RANGE.findall(inside[is_negated:])]
+    listed = inside[1:] if is_negated else inside
+    ranges = [(first, last or first) for first, last in _RANGE.findall(listed)]
     if not ranges or any(first > last for first, last in ranges):
         return []
     members = "".join(f"{_literal(first)}-{_literal(last)}" for first, last in ranges)

@@ -94,7 +94,7 @@ def _problems(rule: Rule, named: _NamedTools, root: str) -> Iterator[str]:
         yield f"can never match, since that tool takes no arguments. Write {rule.tool}."
     elif rule.restricts:
         return
-    elif rewrite := _respelt(rule.subject, named, root):
+    elif rewrite := _exact_spelling(rule.subject, named, root):
         yield f"can never match as it is spelt. Write {_with_subject(rule, rule.tool, rewrite)}."
     elif rule.arguments:
         unknown = [name for name, _ in rule.arguments if name not in named.parameters]
@@ -109,7 +109,7 @@ def _problems(rule: Rule, named: _NamedTools, root: str) -> Iterator[str]:
             )
 
 
-def _respelt(glob: str, named: _NamedTools, root: str) -> str:
+def _exact_spelling(glob: str, named: _NamedTools, root: str) -> str:
     """Return the exact spelling of a glob that only deny and ask rules would understand."""
     if glob.endswith(":*") and (" " in glob or named.have_own_subjects):
         return f"{glob[:-2]} *"

@@ -42,11 +42,11 @@ class Policy:
         self.mode: Mode = spelling
         lists: dict[RuleKind, Iterable[str]]
         lists = {"deny": deny, "ask": ask, "allow": allow, "allow_tainted": allow_tainted, "require": require}
-        self.rules = tuple(
-            Rule.parse(kind, text)
-            for kind, texts in lists.items()
-            for text in sorted({texts} if isinstance(texts, str) else set(texts))
-        )
+        rules = []
+        for kind, texts in lists.items():
+            distinct_texts = {texts} if isinstance(texts, str) else set(texts)
+            rules += [Rule.parse(kind, text) for text in sorted(distinct_texts)]
+        self.rules = tuple(rules)
         self.names_callers = any(rule.caller for rule in self.rules)
         self._by_glob: dict[str, list[Rule]] = {}
         self._hiding_by_glob: dict[str, list[Rule]] = {}
@@ -65,7 +65,7 @@ class Policy:
 
     def rules_on(self, tool: str, former_name: str = "") -> list[Rule]:
         """Return the rules that name a tool, whichever callers they are for."""
-        return self._naming(self._by_glob, tool, former_name)
+        return self._rules_naming(self._by_glob, tool, former_name)
 
     def rules_for(self, tool: str, caller: Caller, former_name: str = "") -> tuple[Rule, ...]:
         """Return the rules that apply to a caller's calls of a tool. An unmet `require` is a deny rule."""
@@ -75,9 +75,11 @@ class Policy:
         """Return whether every call of a tool is denied, so that listing it would only mislead the model."""
         if not self._hiding_by_glob:
             return False
-        return bool(_for_caller(self._naming(self._hiding_by_glob, tool.name, tool.former_name), caller))
+        return bool(
+            _for_caller(self._rules_naming(self._hiding_by_glob, tool.name, tool.former_name), caller)
+        )
 
-    def _naming(self, by_glob: dict[str, list[Rule]], tool: str, former_name: str) -> list[Rule]:
+    def _rules_naming(self, by_glob: dict[str, list[Rule]], tool: str, former_name: str) -> list[Rule]:
         globs = self.globs_for(tool)
         rules = [rule for glob in globs for rule in by_glob.get(glob, ())]
         if former_name:

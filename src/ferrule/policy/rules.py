@@ -19,7 +19,7 @@ RuleKind = Literal["allow", "ask", "deny", "allow_tainted", "require"]
 
 Matcher = Callable[[str], bool]
 _SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+(?:(?<=,) +\S+)*))?")
-_LABEL = re.compile(r"^(?:[A-Za-z_][\w-]*=|domain:)")
+_GLOB_PREFIX = re.compile(r"^(?:[A-Za-z_][\w-]*=|domain:)")
 _ARGUMENT = re.compile(r"(?:^|, *)([A-Za-z_][\w-]*)=")
 _LISTING_COMMA = re.compile(r",(?![^{]*\})")
 _WILDCARD = re.compile(r"[*?[{]")
@@ -29,6 +29,8 @@ _DOT_SEGMENT = re.compile(r"(?:/|%2f|%5c)(?:\.|%2e){2}", re.IGNORECASE)
 
 
 class Rule(Struct, frozen=True):
+    """A Rule is one line of a policy. `tool`, `subject` and `caller` are the three parts of its `text`."""
+
     kind: RuleKind
     text: str
     tool: str
@@ -72,18 +74,19 @@ class Rule(Struct, frozen=True):
             return True
         if not self.restricts:
             return covers(self.subject, subject)
-        if _reaches(self.subject, subject):
+        if _matches_loosely(self.subject, subject):
             return True
-        return any(_reaches(glob, subject) for _, glob in self.arguments if glob)
+        return any(_matches_loosely(glob, subject) for _, glob in self.arguments if glob)
 
     def might_match(self, subject: Subject, read_only: bool) -> bool:
         """Return whether a deny or ask rule that does not match a subject might still apply to it."""
         if subject.opaque:
             return True
-        glob, place = _bare(self.subject or ""), subject.reading or subject
+        glob = _without_prefix(self.subject or "")
+        place = subject.reading or subject
         if place.is_path and not read_only and _lies_below(glob, place):
             return True
-        return "maybe" in _as_commands(glob, subject)
+        return "maybe" in _compare_as_commands(glob, subject)
 
 
 def covers(glob: str, subject: Subject) -> bool:
@@ -115,21 +118,26 @@ def flag_for(kind: RuleKind) -> str:
     return f"--{kind.replace('_', '-')}"
 
 
-def _reaches(glob: str, subject: Subject) -> bool:
-    if subject.reading and _reaches(glob, subject.reading):
+def _matches_loosely(glob: str, subject: Subject) -> bool:
+    """Return whether the glob of a deny or ask rule matches any likely interpretation of a subject."""
+    if subject.reading and _matches_loosely(glob, subject.reading):
         return True
-    if " " in glob and "same" in _as_commands(_bare(glob), subject):
+    if " " in glob and "same" in _compare_as_commands(_without_prefix(glob), subject):
         return True
-    match = _generous_matcher(glob, subject.is_path)
+    match = _loose_matcher(glob, subject.is_path)
     if not subject.root or os.path.isabs(subject.text):
-        return any(map(match, (subject.text, *subject.aliases)))
-    match_from_top = _generous_matcher(glob, True, subject.root)
-    return match(subject.text) or any(
-        (match_from_top if os.path.isabs(each) else match)(each) for each in subject.aliases
-    )
+        return any(match(spelling) for spelling in (subject.text, *subject.aliases))
+    if match(subject.text):
+        return True
+    match_absolute = _loose_matcher(glob, True, subject.root)
+    for alias in subject.aliases:
+        matcher = match_absolute if os.path.isabs(alias) else match
+        if matcher(alias):
+            return True
+    return False
 
 
-def _as_commands(glob: str, subject: Subject) -> set[Likeness]:
+def _compare_as_commands(glob: str, subject: Subject) -> set[Likeness]:
     if subject.is_path or " " not in glob.strip():
         return set()
     if glob.endswith(":*"):
@@ -157,31 +165,34 @@ def _from_root(glob: str, root: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _bare(glob: str) -> str:
+def _without_prefix(glob: str) -> str:
     """Return a glob without its quotes and without a prefix such as `path=` or `domain:`."""
-    return _LABEL.sub("", glob.strip()).strip("\"'")
+    return _GLOB_PREFIX.sub("", glob.strip()).strip("\"'")
 
 
 @lru_cache(maxsize=4096)
-def _generous_matcher(glob: str, is_path: bool, root: str = "") -> Matcher:
+def _loose_matcher(glob: str, is_path: bool, root: str = "") -> Matcher:
     """Return a matcher for the glob of a deny or ask rule, which accepts every likely interpretation.
 
     A restricting rule that silently matched nothing would be a security hole. If `root` is given, the matcher
     is for the absolute forms of the paths inside it.
     """
-    bare = _bare(glob)
+    bare = _without_prefix(glob)
     if is_path:
-        listed = (each.strip(" \"'") for each in _LISTING_COMMA.split(bare))
-        globs = {spelling for each in (glob, *filter(None, listed)) for spelling in _as_in_gitignore(each)}
-        globs = {each for each in globs if not (root and _meets_by_chance(each, root))}
+        listed = [part.strip(" \"'") for part in _LISTING_COMMA.split(bare)]
+        globs = set(_as_in_gitignore(glob))
+        for part in filter(None, listed):
+            globs.update(_as_in_gitignore(part))
+        if root:
+            globs = {spelling for spelling in globs if not _matches_root(spelling, root)}
     else:
         globs = {glob, bare or glob}
         if bare.endswith(":*"):  # Claude Code writes a command's prefix in this way.
             globs |= {bare[:-2], f"{bare[:-2]} *"}
-    return _matcher("(?i)" + "|".join(_pattern(each, is_path) for each in sorted(globs)))
+    return _matcher("(?i)" + "|".join(_pattern(spelling, is_path) for spelling in sorted(globs)))
 
 
-def _meets_by_chance(glob: str, root: str) -> bool:
+def _matches_root(glob: str, root: str) -> bool:
     """Return whether a glob that starts with a wildcard happens to match the workspace's own path.
 
     A rule on `data/` must not apply to the whole of a project that lies in /data.

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from ferrule.core.data import Json, as_sequence, as_table, to_text
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import target_of
 from ferrule.core.subject import Subject
 
 MAX_PATH = 4096
@@ -18,7 +18,7 @@ _SHELL_SYNTAX = re.compile(r"[;&|$`<>()\n]")
 _WORDS = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])")
 _URL = re.compile(r"[A-Za-z][A-Za-z\d+.-]*://\S+")
 _FILE_URL = re.compile(r"^file:(?://[^/]*|(?=/))", re.IGNORECASE)
-_IDLE_STEPS = re.compile(r"/(?:\.?/)++")
+_REDUNDANT_SEGMENTS = re.compile(r"/(?:\.?/)++")
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 # The last word of an argument's name gives its kind. Arguments with other names are still subject to rules.
 _KINDS = {
@@ -69,7 +69,9 @@ def _string(kind: str | None, value: str, root: os.PathLike[str], folder: str) -
     if kind == "host" or (_URL.fullmatch(value.strip()) and not _FILE_URL.match(value.strip())):
         host = Subject.host(value.strip())
         # `x://../secrets/key` looks like a URL, and a tool that normalizes paths would open the file.
-        return replace(host, opaque=True) if kind != "host" and "/../" in value else host
+        if kind != "host" and "/../" in value:
+            return replace(host, opaque=True)
+        return host
     return Subject(value, (value.strip(),), reading=_as_path_if_possible(value, root, folder))
 
 
@@ -79,7 +81,7 @@ def _as_path_if_possible(value: str, root: os.PathLike[str], folder: str) -> Sub
     A tool may normalize a path before it opens it, so the length limit ignores padding such as `/./`.
     """
     if len(value) > MAX_PATH:
-        value = _IDLE_STEPS.sub("/", value)
+        value = _REDUNDANT_SEGMENTS.sub("/", value)
     is_prose = len(value.strip()) > MAX_PATH or "\n" in value.strip()
     if is_prose and "../" in value:
         value = os.path.normpath(value)
@@ -90,14 +92,19 @@ def _as_path_if_possible(value: str, root: os.PathLike[str], folder: str) -> Sub
 
 
 def _path(value: str, root: os.PathLike[str], folder: str) -> Subject:
-    paths = [
-        unquote(_FILE_URL.sub("", text)) if _FILE_URL.match(text) else text for text in (value, value.strip())
-    ]
+    paths = [_path_in_file_url(value), _path_in_file_url(value.strip())]
     if folder:
         paths += [os.path.join(folder, path) for path in paths]
     subject, *others = (Subject.path(path, root) for path in dict.fromkeys(paths))
     aliases = [alias for other in others for alias in (other.text, *other.aliases)]
     return replace(subject, aliases=(*subject.aliases, *aliases)) if aliases else subject
+
+
+def _path_in_file_url(text: str) -> str:
+    """Return the path in a `file:` URL, and any other text unchanged."""
+    if _FILE_URL.match(text):
+        return unquote(_FILE_URL.sub("", text))
+    return text
 
 
 class _Walk:
@@ -109,25 +116,29 @@ class _Walk:
     def arguments(self, arguments: Json) -> Iterator[tuple[str | None, Any]]:
         parts = self._parts([self._schema])
         for name, value in arguments.items():
-            yield from self._value(_kind(name), value, _stated(parts, name))
+            yield from self._value(_kind(name), value, _property_schemas(parts, name))
 
     def _value(self, kind: str | None, data: Any, schemas: list[Any]) -> Iterator[tuple[str | None, Any]]:
         parts = self._parts(schemas)
         if isinstance(data, dict):
             yield from self._object(kind, data, parts)
         elif isinstance(data, list | tuple):
-            items = [each.get("items") for each in parts]
+            items = [part.get("items") for part in parts]
             for value in data:
                 yield from self._value(kind, value, items)
         elif data is not None and not isinstance(data, bool):
-            yield "path" if any(each.get("format") in _PATH_FORMATS for each in parts) else kind, data
+            if any(part.get("format") in _PATH_FORMATS for part in parts):
+                kind = "path"
+            yield kind, data
 
     def _object(self, kind: str | None, data: Json, parts: list[Json]) -> Iterator[tuple[str | None, Any]]:
-        fields = {name: each for part in parts for name, each in as_table(part.get("properties")).items()}
+        fields: Json = {}
+        for part in parts:
+            fields |= as_table(part.get("properties"))
         for name, value in data.items():
             if name not in fields:  # The key of a map is data too, as in `files={"a.txt": "text"}`.
                 yield kind, name
-            yield from self._value(_kind(name), value, _stated(parts, name))
+            yield from self._value(_kind(name), value, _property_schemas(parts, name))
         for name in fields.keys() - data.keys():
             # A default is walked without its schema, or a recursive field would yield defaults for ever.
             yield from self._value(_kind(name), as_table(fields[name]).get("default"), [])
@@ -135,18 +146,18 @@ class _Walk:
     def _parts(self, schemas: list[Any]) -> list[Json]:
         """Return the schemas, and every schema that they refer to or combine."""
         parts: dict[int, Json] = {}
-        pending = [*schemas]
+        pending = list(schemas)
         while pending:
             node = pending.pop()
             if isinstance(node, dict) and id(node) not in parts:
                 parts[id(node)] = node
-                pending += [each for key in ("anyOf", "oneOf", "allOf") for each in node.get(key, ())]
-                if "$ref" in node:
-                    pending.append(referred(self._schema, node["$ref"]))
-        return [*parts.values()]
+                for keyword in ("anyOf", "oneOf", "allOf"):
+                    pending += node.get(keyword, ())
+                pending.append(target_of(node, self._schema))
+        return list(parts.values())
 
 
-def _stated(parts: list[Json], name: str) -> list[Any]:
+def _property_schemas(parts: list[Json], name: str) -> list[Any]:
     return [as_table(part.get("properties")).get(name, part.get("additionalProperties")) for part in parts]
 
 

@@ -22,7 +22,7 @@ from ferrule.core.schema.problems import (
     unknown_key,
     wrong_type,
 )
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import reference_of, referred
 
 Repair = Literal["types", "unknown_keys", "none"]
 """A Repair says which problems to repair.
@@ -66,7 +66,7 @@ class Walk:
         if self._repair == "types" and isinstance(value, str) and not keywords.validator.is_valid(value):
             reading = _read_json_text(value, keywords)
         elif self._repair == "types" and type(value) is int and not keywords.validator.is_valid(value):
-            reading = _spell_integer(value, keywords)
+            reading = _integer_as_string(value, keywords)
         if not keywords.has_type(reading.value):
             return Reading(value, problems=[wrong_type(keywords.types, value)], wanted_types=keywords.types)
         if isinstance(reading.value, dict):
@@ -81,7 +81,7 @@ class Walk:
     def _read_object(self, schema: Json, keywords: LocalKeywords, reading: Reading) -> None:
         properties = schema.get("properties", {})
         additional = schema.get("additionalProperties", True)
-        mended = {}
+        repaired = {}
         for key, value in reading.value.items():
             if len(reading.problems) >= MAX_PROBLEMS:
                 return
@@ -104,29 +104,29 @@ class Walk:
             if self._repair == "types" and key in properties and _is_omitted(value, member):
                 reading.repairs += 1
                 continue
-            mended[key] = member.value
+            repaired[key] = member.value
             _add_member(reading, key, member)
         if reading.repairs:
-            reading.value = mended
+            reading.value = repaired
 
     def _read_array(self, schema: Json, reading: Reading) -> None:
         leading, rest = schema.get("prefixItems", []), schema.get("items", True)
         if isinstance(rest, list):  # Drafts before 2020-12 spell a tuple this way.
             leading, rest = rest, schema.get("additionalItems", True)
-        mended = []
+        repaired = []
         for index, value in enumerate(reading.value):
             if len(reading.problems) >= MAX_PROBLEMS:
                 return
             member = self.read(leading[index] if index < len(leading) else rest, value)
-            mended.append(member.value)
+            repaired.append(member.value)
             _add_member(reading, index, member)
         if reading.repairs:
-            reading.value = mended
+            reading.value = repaired
 
     def _apply_subschemas(self, schema: Json, reading: Reading) -> None:
         """Apply the subschemas that constrain the value itself, such as `$ref`, `allOf` and `if`."""
-        if isinstance(schema.get("$ref"), str):
-            _merge(reading, self._read_reference(schema["$ref"], reading.value))
+        if reference := reference_of(schema):
+            _merge(reading, self._read_reference(reference, reading.value))
         for part in schema.get("allOf", ()):
             _merge(reading, self.read(part, reading.value))
         for keyword in ("anyOf", "oneOf"):
@@ -194,7 +194,7 @@ def _is_omitted(value: Any, reading: Reading) -> bool:
     return value == "" and bool(reading.wanted_types)
 
 
-def _spell_integer(number: int, keywords: LocalKeywords) -> Reading:
+def _integer_as_string(number: int, keywords: LocalKeywords) -> Reading:
     """Convert an integer to a string if one is wanted. Floats are not converted: 1.10 would become "1.1"."""
     is_string_wanted = "string" in keywords.types and not keywords.has_type(number)
     if is_string_wanted or str(number) in keywords.choices:
