@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable
 
 from ferrule.core.taint import Taint
+from ferrule.core.transform import Route
 from ferrule.core.verdict import Caller
 from ferrule.policy.taint import has_label
 from ferrule.runtime.locks import Lock
@@ -56,6 +57,10 @@ class Conversation:
     def for_nested_calls(self) -> "Conversation":
         """Return the conversation for the calls that a tool makes. Code mode overrides this."""
         return self
+
+    def for_authorizing(self, route: Route) -> "Conversation":
+        """Return the conversation in which to judge what a tool passes to `ctx.authorize`."""
+        return self.for_nested_calls()
 
     def records(self, kind: str) -> "Records":
         return Records(self.store, self.key, kind)

@@ -181,7 +181,7 @@ class Dispatcher:
         route: Route = parent.skill, parent.tool, arguments
         if name:
             route = self.catalog.toolset.route(name, arguments, parent.caller)
-        call = self.new_call(route, parent.conversation.for_nested_calls(), parent.client, parent)
+        call = self.new_call(route, parent.conversation.for_authorizing(route), parent.client, parent)
         try:
             await self.pipeline.authorize(await validate(call))
         except Refused as error:
