@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from ferrule import Runtime, ScriptLimits
-from ferrule.ext.code import checkpoint
+from ferrule import ScriptLimits
 from ferrule.testing import ScriptedApprover
 
 LOOP = "await ship(id=0)\nprint('begun')\n[await refund(id=n) for n in (1, 2)]"
@@ -62,27 +61,33 @@ async def test_the_same_script_goes_on_after_each_answer_and_nothing_runs_twice(
     assert office.done[3:] == [("ship", 0)]
 
 
-async def test_a_stopped_script_belongs_to_its_conversation(connect, office):
+async def test_new_conversation_is_not_offered_for_what_the_script_has_read_itself(connect, office):
+    code = "await note(title=await fetch(url='a'))"
     client = await connect()
-    await client.run(LOOP)
-    await client.runtime.session().call("run_code", {"code": LOOP})
-    assert office.done == [("ship", 0), ("ship", 0)]
+    approval = (await client.run(code)).approval
+    [stored] = await client.runtime.approvals.waiting()
+    person = ScriptedApprover("once")
+    await (await connect(approve=person)).run(code)
+    for asked in (approval, stored.approval, person.asked[0]):
+        assert asked.tainted and "once" in asked.choices and "new_conversation" not in asked.choices
 
 
-async def test_a_stopped_script_goes_on_in_another_runtime_that_shares_the_state(office, tmp_path):
-    options = {"code": True, "state": tmp_path / "state.db"}
-    code = "page = await fetch(url='a')\nawait refund(id=1)\nawait send(to='ann', body=page)\npage"
-    async with Runtime(office.skills, **options) as runtime:
-        stopped = await runtime.session(id="chat").call("run_code", {"code": code})
-    async with Runtime(office.skills, **options) as runtime:
-        await runtime.answer(stopped.approval.id, "once")
-        result = await runtime.session(id="chat").call("run_code", {"code": code})
-    assert result.value == office.injection and result.untrusted
-    assert office.done == [("refund", 1), ("send", "ann")]
+async def test_a_direct_call_is_offered_new_conversation_while_the_same_call_of_a_script_waits(
+    connect, office
+):
+    client = await connect()
+    await client.run("await note(title=await fetch(url='a'))")
+    direct = await client.call("note", title=office.injection)
+    await client.runtime.answer(direct.approval.id, "new_conversation")
+    assert not (await client.call("note", title=office.injection)).is_error
 
 
-async def test_a_script_that_cannot_be_kept_says_so_and_offers_no_approval(connect, monkeypatch):
-    monkeypatch.setattr(checkpoint, "MAX_SIZE", 10)
-    result = await (await connect()).run(LOOP)
-    assert "would start again" in result.text and "ship(id=0)" in result.text
-    assert result.approval is None
+async def test_new_conversation_releases_a_script_from_what_the_model_had_read(connect, office):
+    code = "await refund(id=1)\nawait ship(id=1)"
+    client = await connect()
+    await client.runtime.answer((await client.run(code)).approval.id, "once")
+    await client.call("fetch", url="a")
+    await client.runtime.answer((await client.run(code)).approval.id, "once")
+    await client.runtime.answer((await client.run(code)).approval.id, "new_conversation")
+    assert not (await client.run(code)).is_error
+    assert office.done == [("refund", 1), ("ship", 1)]

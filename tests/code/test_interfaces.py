@@ -91,7 +91,7 @@ async def test_a_provider_runs_a_script(connect, vendor):
 def test_a_scripts_calls_get_everything_from_the_client_that_a_direct_call_does():
     members = {name for name in vars(ClientCallbacks) if not name.startswith("_")}
     forwarded = {*vars(ScriptClient), *vars(ScriptClient(ClientCallbacks(), None))}
-    assert members - forwarded == {"progress", "reads_resources", "has_approver"}
+    assert members - forwarded == {"reads_resources", "has_approver"}
 
 
 def test_the_three_tools_can_be_exported():

@@ -122,7 +122,8 @@ async def test_a_script_that_shows_nothing_leaves_the_conversation_clean(connect
     client = await connect()
     result = await client.run(READ + "await send(to='ann', body=page)")
     assert office.injection not in result.text
-    assert not (await client.session.taint() or client.logs or client.progress)
+    assert not (await client.session.taint() or client.logs)
+    assert client.progress == [(1, None, None)]
 
 
 async def test_the_conversation_is_marked_before_a_prompt_or_a_question_shows_anything(connect, office):

@@ -5,7 +5,7 @@ import re
 import psutil
 import pytest
 
-from ferrule import DefinitionError, Image, Policy, Result, ScriptLimits, Skill, Tool
+from ferrule import Context, DefinitionError, Image, Policy, Result, ScriptLimits, Skill, Tool
 from ferrule.ext.code.transform import MODULES
 
 
@@ -285,6 +285,20 @@ async def test_a_script_gets_a_whole_value_and_can_load_a_stored_one(connect, of
     assert office.injection in (await client.call("read_result", id=id, offset=size - 100)).text
     other = await client.runtime.session().call("run_code", {"code": f"await read_result(id={id!r})"})
     assert "no stored result" in other.text
+
+
+async def test_the_progress_of_the_calls_reaches_the_host_as_a_rising_count(connect):
+    skill = Skill("jobs")
+
+    @skill.tool
+    async def copy_files(ctx: Context) -> None:
+        ctx.progress(1, 2, "Copying")
+        ctx.progress(2)
+
+    client = await connect(skill)
+    await client.run("for _ in range(2): await copy_files()")
+    texts = ["Copying (1 of 2)", "2"] * 2
+    assert client.progress == [(count, None, text) for count, text in enumerate(texts, 1)]
 
 
 async def test_the_last_pictures_come_with_the_result(connect):

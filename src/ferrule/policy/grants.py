@@ -55,9 +55,9 @@ class Grant(Struct, frozen=True):
 
 
 def taint_sources_of(taint: Taint, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:
-    """Return the taint that applies to a call: the kinds of taint mark, and the skills they came from.
+    """Return the taint that applies to a call: the kinds of its labels, and the skills they came from.
 
-    The called tool's own skill is listed only for a mark that satisfies `is_inner_data`.
+    The called tool's own skill is listed only for a label that satisfies `is_inner_data`.
     """
     kinds: list[TaintKind] = ["untrusted"]
     if open_world and has_label(taint, "private"):
@@ -66,12 +66,11 @@ def taint_sources_of(taint: Taint, skill: str, read_only: bool, open_world: bool
         return frozenset()
     if not has_label(taint, "untrusted"):
         return frozenset()
-    others = [
-        f"{label.kind} from {label.skill}"
-        for label in taint
-        if label.kind in kinds and (label.skill != skill or is_inner_data(label))
-    ]
-    return frozenset([*kinds, *others])
+    sources: set[str] = set(kinds)
+    for label in taint:
+        if label.kind in kinds and (label.skill != skill or is_inner_data(label)):
+            sources.add(f"{label.kind} from {label.skill}")
+    return frozenset(sources)
 
 
 def covering(grants: Sequence[Grant], need: Grant) -> list[Grant]:
@@ -119,7 +118,7 @@ def saved_grant_for(answer: Answer, need: Grant) -> Grant:
     return replace(grant_for(answer, need), taint_sources=frozenset())
 
 
-def answers_for(verdict: Verdict, can_grant_tool: bool) -> list[Answer]:
+def answers_for(verdict: Verdict, can_grant_tool: bool, can_forget_taint: bool = True) -> list[Answer]:
     """Return the answers to offer for a call that needs approval."""
     if verdict.every_time:
         return ["no", "once"]
@@ -130,13 +129,13 @@ def answers_for(verdict: Verdict, can_grant_tool: bool) -> list[Answer]:
         answers += ["tool", "skill", "tool_always", "skill_always"]
     else:
         answers += ["skill", "skill_always"]
-    if verdict.step == "taint":
+    if verdict.step == "taint" and can_forget_taint:
         answers.append("new_conversation")
     return answers
 
 
 def describe_grant(grant: Grant) -> str:
-    """Say which calls a grant covers, as in `write_file in /home/pat/site/docs`."""
+    """Return text that says which calls a grant covers, as in `write_file in /home/pat/site/docs`."""
     if grant.arguments:
         return f"one exact call of {grant.tool}"
     text = grant.tool or f"all tools of {grant.skill}"

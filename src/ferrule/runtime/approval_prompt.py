@@ -1,4 +1,4 @@
-"""The prompt that a person reads: what will happen, why they are asked, and what each answer allows."""
+"""Write the prompt for an approval: what will happen, why it is needed, and what each answer allows."""
 
 import re
 from collections.abc import Iterator
@@ -14,11 +14,11 @@ from ferrule.policy.grants import Grant, answers_for, describe_grant, grant_for
 from ferrule.runtime.call import Call
 
 LINE_LENGTH = 100
-MAX_CHARACTERS = 1200
-MAX_LINES = 20
-"""How much is shown of a long text that only fills what the call acts on, such as a file's content."""
-MAX_DECISIVE_CHARACTERS = 10_000
-"""How much is shown of any other value."""
+MAX_CONTENT_CHARACTERS = 1200
+MAX_CONTENT_LINES = 20
+"""A prompt shows this much of a text that only fills what the call acts on, such as a file's content."""
+MAX_VALUE_CHARACTERS = 10_000
+"""A prompt shows this much of any other value."""
 
 # Terminal escapes, direction overrides and invisible characters could make a prompt show another call.
 _DISGUISES = re.compile(
@@ -29,12 +29,19 @@ _PADDING = re.compile(r"\s{200,}|\n(?:[^\S\n]*+\n){5,}")
 
 def approval_for(call: Call, verdict: Verdict, need: Grant) -> Approval:
     can_grant_tool = not call.tool.subject or need.scopes is not None
-    choices = {answer: printable(_label(answer, need)) for answer in answers_for(verdict, can_grant_tool)}
-    description, reason = printable(_describe(call)), printable(verdict.reason)
-    return Approval(call.name, to_data(call.arguments), description, reason, verdict.step == "taint", choices)
+    answers = answers_for(verdict, can_grant_tool, call.client.can_forget_taint())
+    return Approval(
+        tool=call.name,
+        arguments=to_data(call.arguments),
+        description=printable(_describe(call)),
+        reason=printable(verdict.reason),
+        tainted=verdict.step == "taint",
+        choices={answer: printable(_label(answer, need)) for answer in answers},
+    )
 
 
 def printable(text: str) -> str:
+    """Return the text with its control characters and invisible characters written as escapes."""
     return _DISGUISES.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -82,9 +89,9 @@ def _lay_out(name: str, value: Any, is_content: bool) -> Iterator[str]:
         return
     text = _without_padding(value if isinstance(value, str) else "\n".join(_leaves("", value)))
     if is_content:
-        text = _shortened(_fewer_lines(text), MAX_CHARACTERS)
+        text = _shortened(_fewer_lines(text), MAX_CONTENT_CHARACTERS)
     yield f"  {_as_name(name)}:"
-    for line in _shortened(text, MAX_DECISIVE_CHARACTERS).split("\n"):
+    for line in _shortened(text, MAX_VALUE_CHARACTERS).split("\n"):
         yield f"    | {line}"
 
 
@@ -102,10 +109,11 @@ def _leaves(path: str, value: Any) -> Iterator[str]:
 
 def _fewer_lines(text: str) -> str:
     lines = text.split("\n")
-    if len(lines) <= MAX_LINES:
+    if len(lines) <= MAX_CONTENT_LINES:
         return text
-    half = MAX_LINES // 2
-    return "\n".join([*lines[:half], f"[{len(lines) - MAX_LINES:,} lines NOT SHOWN]", *lines[-half:]])
+    half = MAX_CONTENT_LINES // 2
+    gap = f"[{len(lines) - MAX_CONTENT_LINES:,} lines NOT SHOWN]"
+    return "\n".join([*lines[:half], gap, *lines[-half:]])
 
 
 def _shortened(text: str, limit: int) -> str:
@@ -132,7 +140,7 @@ def _as_json(value: Any) -> str:
 
 
 def _as_name(name: str) -> str:
-    """The model chooses the names of extra arguments, so an odd one is quoted."""
-    return (
-        name if name.isidentifier() and len(name) <= LINE_LENGTH else _as_json(_shortened(name, LINE_LENGTH))
-    )
+    """Return an argument's name, quoted if it is odd, since the model chooses the names of extra ones."""
+    if name.isidentifier() and len(name) <= LINE_LENGTH:
+        return name
+    return _as_json(_shortened(name, LINE_LENGTH))

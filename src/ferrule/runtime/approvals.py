@@ -1,4 +1,4 @@
-"""Putting a call to a person, now or later, and acting on what they answer."""
+"""Ask a person to approve a call, now or later, and act on the answer."""
 
 import asyncio
 import time
@@ -18,15 +18,16 @@ from ferrule.policy.grants import SAVED_ANSWERS, Grant, covering, describe_grant
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.runtime.approval_prompt import approval_for, printable
 from ferrule.runtime.call import Call
-from ferrule.runtime.callbacks import UNREVIEWED, ClientCallbacks
+from ferrule.runtime.callbacks import ClientCallbacks, Reply
 from ferrule.runtime.conversation import ONE_SHOT, Conversation
 from ferrule.runtime.grants import held_grants, hold_grant, need_of, need_to_cover
 from ferrule.runtime.judge import subjects_of
-from ferrule.runtime.store.approvals import ApprovalStore, Need, Waiting, saved_id
+from ferrule.runtime.store.approvals import Answered, ApprovalStore, Need, Waiting, saved_id
 from ferrule.runtime.store.database import Database
+from ferrule.system.threads import in_thread
 
 Settlement = Answer | Literal["grant"]
-"""A person's answer to a call, or `grant` if their answer to an earlier one covers it."""
+"""A Settlement is a person's answer to a call, or `grant` if their answer to an earlier call covers it."""
 
 
 def refusal(call: Call, verdict: Verdict) -> Refused:
@@ -36,22 +37,23 @@ def refusal(call: Call, verdict: Verdict) -> Refused:
 
 
 class TaintedFiles(Protocol):
-    """MarkedFiles are the files that were written after untrusted input."""
+    """TaintedFiles are the files that were written after untrusted input."""
 
     def tainted_origins(self, root: str, taint: Taint) -> list[str]:
-        """Return the names of those that some marks have come from."""
+        """Return the names of the files that some taint labels came from."""
 
-    def vouch(self, root: str, names: list[str]) -> None: ...
+    def vouch(self, root: str, names: list[str]) -> None:
+        """Record that the user trusts some files."""
 
 
 class Approvals:
-    """Approvals settle the calls that ask: by a grant, by a person, or by leaving them to wait."""
+    """Approvals settles each call whose verdict is `ask`: by a grant, by a person, or by storing it."""
 
     def __init__(self) -> None:
         self.store = ApprovalStore()
         self.files: TaintedFiles | None = None
         self._server: object = None
-        self._turns: WeakKeyDictionary[ClientCallbacks, asyncio.Lock] = WeakKeyDictionary()
+        self._prompt_locks: WeakKeyDictionary[ClientCallbacks, asyncio.Lock] = WeakKeyDictionary()
 
     def open(self, database: Database | None, server: object, files: TaintedFiles | None = None) -> None:
         """Keep approvals in the shared state, or else in the user's store, apart from other servers'."""
@@ -63,7 +65,7 @@ class Approvals:
 
     @property
     def server_id(self) -> str:
-        """What tells this server's approvals from those of the user's other servers."""
+        """Return the id that tells this server's approvals from those of the user's other servers."""
         return digest(self._server)
 
     async def recall(self, call: Call, verdict: Verdict) -> Settlement | None:
@@ -72,7 +74,7 @@ class Approvals:
         answer = await self._take_stored_answers(call, need)
         if answer in ("no", "once", "new_conversation"):
             return _recorded(call, answer)
-        call.record.grant = await self._name_grants(call, need)
+        call.record.grant = await self._describe_covering_grants(call, need)
         if call.record.grant is None:
             return None
         if answer:
@@ -81,45 +83,46 @@ class Approvals:
         return "grant"
 
     async def ask(self, call: Call, verdict: Verdict) -> Settlement:
-        """Put a call to a person, and act on the answer. Raises `Refused` if it is no, or has to wait."""
-        # One client's calls ask in turn, so that an answer can cover those that are queued behind it.
-        turn = self._turns.setdefault(call.client, asyncio.Lock())
-        async with call.paused(), turn:
-            if settlement := await self.recall(call, verdict):
+        """Ask a person, and act on the answer. Raises `Refused` if it is no, or if nobody can be asked."""
+        # A client gets one prompt at a time, so that an answer can cover the calls queued behind it.
+        prompt_lock = self._prompt_locks.setdefault(call.client, asyncio.Lock())
+        async with call.paused(), prompt_lock:
+            settlement = await self.recall(call, verdict)
+            if settlement:
                 return settlement
             need = await call.compute(need_of, call, verdict)
             approval = await call.compute(approval_for, call, verdict, need)
-            answer = await self._put_to_person(call, approval)
-            if answer is None:
+            reply = await self._prompt(call, approval)
+            if reply is None:
                 raise await self._leave_waiting(call, verdict, approval, need)
-            call.record.is_unreviewed = answer is UNREVIEWED
+            call.record.is_unreviewed = reply is True
+            answer: Answer = "once" if reply is True else reply
             if answer in SAVED_ANSWERS:
                 answer = await self._save(call, answer, need)
             await _apply(call, answer, need)
         return _recorded(call, answer)
 
-    async def _put_to_person(self, call: Call, approval: Approval) -> Answer | None:
-        """Ask, with an offer to trust the marked files that are the reason. Only this machine's user can."""
-        if self.files is None or "new_conversation" not in approval.choices or call.caller.id != Caller().id:
+    async def _prompt(self, call: Call, approval: Approval) -> Reply:
+        """Ask the client. If tainted files are the reason, offer this machine's user to trust them."""
+        if self.files is None or not approval.tainted or not _is_local_user(call):
             return await call.client.approve(approval)
         root = str(call.context.root)
         names = self.files.tainted_origins(root, call.record.taint)
         if names:
             label = printable(f"Yes, once, and trust {', '.join(names)} in later conversations")
             approval = replace(approval, choices={**approval.choices, "trust": label})
-        answer = await call.client.approve(approval)
-        if answer != "trust":
-            return answer
-        await asyncio.to_thread(self.files.vouch, root, names)
+        reply = await call.client.approve(approval)
+        if reply != "trust":
+            return reply
+        await in_thread(self.files.vouch, root, names)
         return "once"
 
     async def explain(self, call: Call, verdict: Verdict) -> Verdict:
         """Return the verdict on a call once grants are counted. It uses up no answer."""
         if verdict.effect != "ask":
             return verdict
-        grants = await self._name_grants(
-            call, need_to_cover(call, await call.compute(need_of, call, verdict))
-        )
+        need = await call.compute(need_of, call, verdict)
+        grants = await self._describe_covering_grants(call, need_to_cover(call, need))
         if grants is None:
             return verdict
         return Verdict("allow", f"it is covered by {grants}", "grant")
@@ -127,19 +130,31 @@ class Approvals:
     async def hand_over(self, conversation: Conversation) -> None:
         """Let the same client make a waiting call again in its next conversation, since this one is over."""
         try:
-            await self.store.move(self._conversation_key(conversation), self._client_key(conversation))
+            await self.store.move(self.conversation_key(conversation), self.client_key(conversation))
         except ToolError as error:
             log.warning("A waiting approval ends with its conversation: %s", error)
 
-    async def _name_grants(self, call: Call, need: Grant) -> str | None:
-        """Name the grants that cover a call, if any do."""
+    def conversation_key(self, conversation: Conversation) -> str:
+        """Return the key under which a conversation's approvals are stored."""
+        return digest([self._server, conversation.key])
+
+    def client_key(self, conversation: Conversation) -> str:
+        """Return the key that all conversations of one caller and one MCP client share."""
+        return digest([self._server, conversation.caller.id, conversation.client_name])
+
+    async def _describe_covering_grants(self, call: Call, need: Grant) -> str | None:
+        """Return a description of the grants that cover a call, or None if it is not covered."""
         try:
             saved = await self.store.saved_for(call.caller.id, need)
         except ToolError as error:
             log.warning("Saved grants are left out: %s", error)
             saved = []
-        standing = {"", *(grant.saved_as for grant in saved)}
-        held = [grant for grant in await held_grants(call.conversation, need) if grant.saved_as in standing]
+        saved_ids = {grant.saved_as for grant in saved}
+        held = []
+        for grant in await held_grants(call.conversation, need):
+            is_revoked = grant.saved_as and grant.saved_as not in saved_ids
+            if not is_revoked:
+                held.append(grant)
         names = []
         for grant in covering(saved + held, need):
             kind = f"the saved grant {grant.saved_as}" if grant.saved_as else "this conversation's grant"
@@ -148,15 +163,7 @@ class Approvals:
 
     async def _take_stored_answers(self, call: Call, need: Grant) -> Answer | None:
         """Act on what people have answered for this conversation, and return the answer to this call."""
-        try:
-            answers = await self.store.answered(self._conversation_key(call.conversation))
-            if call.conversation.client_name is not None:
-                inherited = await self.store.answered(self._client_key(call.conversation))
-                answers += [stored for stored in inherited if stored.need.grant.arguments == need.arguments]
-        except ToolError as error:
-            log.warning("Stored answers are left out: %s", error)
-            return None
-        for stored in answers:
+        for stored in await self._stored_answers(call.conversation, need):
             asked = stored.need.grant
             is_same_call = (asked.source, asked.arguments) == (need.source, need.arguments)
             if stored.answer in ("no", "once") and not is_same_call:
@@ -164,9 +171,7 @@ class Approvals:
             if not await self.store.take(stored.id):
                 continue
             if stored.answer == "new_conversation":
-                # The person has not vouched for anything that was read after they were asked.
-                has_read_since = await call.conversation.last_untrusted_at() > stored.need.asked_at
-                if set(call.record.taint) <= set(stored.need.taint) and not has_read_since:
+                if not await _has_read_more_since(call, stored.need):
                     await call.conversation.forget()
                     return stored.answer
                 continue
@@ -177,16 +182,29 @@ class Approvals:
                 return stored.answer
         return None
 
+    async def _stored_answers(self, conversation: Conversation, need: Grant) -> list[Answered]:
+        """Return a conversation's unused answers, and those to this call in its client's earlier ones."""
+        try:
+            answers = await self.store.answered(self.conversation_key(conversation))
+            if conversation.client_name is not None:
+                inherited = await self.store.answered(self.client_key(conversation))
+                answers += [stored for stored in inherited if stored.need.grant.arguments == need.arguments]
+        except ToolError as error:
+            log.warning("Stored answers are left out: %s", error)
+            return []
+        return answers
+
     async def _leave_waiting(self, call: Call, verdict: Verdict, approval: Approval, need: Grant) -> Refused:
         """Store an approval that nobody can be asked for now, and return the error to raise."""
         message = f"{call.name} needs approval, and there is nobody to ask: {approval.reason}."
         caller = call.caller
         root = str(call.context.root)
         waiting = Waiting(approval, caller.id, caller.name, root, time.time(), self.server_id)
-        outlives_process = self.store.is_shared_state or call.conversation.id == ONE_SHOT
+        is_shared_state = self.store.database.is_shared_state
+        outlives_process = is_shared_state or call.conversation.id == ONE_SHOT
         try:
             id = await self.store.add(
-                self._conversation_key(call.conversation),
+                self.conversation_key(call.conversation),
                 waiting,
                 Need(need, call.record.taint, waiting.added, _definition(call)),
                 outlives_process,
@@ -195,9 +213,9 @@ class Approvals:
             log.warning("A call of %s cannot wait for approval: %s", call.name, error)
             return Refused(f"{message} It cannot wait for an answer either, and the log says why.")
         command = f"ferrule approve {id}"
-        if self.store.is_shared_state:
+        if is_shared_state:
             command += " --state STATE"
-        if caller.id == Caller().id:
+        if _is_local_user(call):
             message += f" Ask the user to run `{command}` in a terminal, and then make the same call again."
             if call.client.sets_policy and not verdict.every_time:
                 message += " " + await call.compute(_remedy, call, verdict)
@@ -217,15 +235,19 @@ class Approvals:
             return "tool" if answer == "tool_always" else "skill"
         return answer
 
-    def _conversation_key(self, conversation: Conversation) -> str:
-        return digest([self._server, conversation.key])
 
-    def _client_key(self, conversation: Conversation) -> str:
-        return digest([self._server, conversation.caller.id, conversation.client_name])
+def _is_local_user(call: Call) -> bool:
+    return call.caller.id == Caller().id
+
+
+async def _has_read_more_since(call: Call, need: Need) -> bool:
+    """Return whether the conversation has read something that the person was not asked to forget."""
+    has_new_labels = not set(call.record.taint) <= set(need.taint)
+    return has_new_labels or await call.conversation.last_untrusted_at() > need.asked_at
 
 
 async def _apply(call: Call, answer: Answer, need: Grant) -> None:
-    """Give an answer its effect on the conversation."""
+    """Apply an answer to the conversation."""
     if answer == "new_conversation":
         await call.conversation.forget()
     elif answer in ("conversation", "tool", "skill"):
@@ -237,11 +259,12 @@ async def _apply(call: Call, answer: Answer, need: Grant) -> None:
 
 
 def _definition(call: Call) -> str:
-    """The schema holds the defaults, which an approval's arguments leave out."""
+    """Return a digest of the tool. Its schema holds the defaults, which an approval's arguments omit."""
     return digest([call.tool.description, call.tool.schema])
 
 
 def _recorded(call: Call, answer: Answer) -> Answer:
+    """Record an answer for the audit, and return it. Raises `Refused` if it is no."""
     call.record.approval = answer
     if answer == "no":
         raise Refused(f"The user did not approve this call of {call.name}.")
@@ -249,7 +272,7 @@ def _recorded(call: Call, answer: Answer) -> Answer:
 
 
 def _remedy(call: Call, verdict: Verdict) -> str:
-    """Name the rule or flag that would let a call run unasked."""
+    """Return advice that names the rule or flag that would let a call run without approval."""
     from shlex import quote
 
     if verdict.step == "rule":

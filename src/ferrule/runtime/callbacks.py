@@ -1,9 +1,9 @@
-"""The client of a call: whoever sees its progress and answers its questions."""
+"""These callbacks reach the client of a call, which shows its progress and answers its questions."""
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, cast
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ from ferrule.system.threads import in_thread
 
 
 class Question(Struct, frozen=True):
-    """What `ctx.ask` wants to know. The answer is an object that fits the schema."""
+    """A Question is what `ctx.ask` asks. The answer is an object that fits the schema."""
 
     message: str
     schema: Json
@@ -26,27 +26,29 @@ class Question(Struct, frozen=True):
 
 Approver = Callable[[Approval], Answer | bool | Awaitable[Answer | bool]]
 Answerer = Callable[[Question], Json | Awaitable[Json | None] | None]
+Reply = Answer | Literal[True] | None
+"""A Reply is a client's response to an approval.
 
-
-class _Unreviewed(str):
-    """An answer that a program may have given with no person's help."""
-
-
-UNREVIEWED = cast(Answer, _Unreviewed("once"))
-"""What a function's bare True becomes. It allows the call, and does not show that anyone has read it."""
+None means that nobody can be asked. True is a program's bare yes: it allows the call once, but does not
+show that a person has read it.
+"""
 
 
 class ClientCallbacks:
-    """ClientCallbacks are the way back to the client of a call. This base class has nobody behind it."""
+    """ClientCallbacks reach the client of a call. With this base class there is nobody to ask."""
 
     reads_resources = False
-    """It pages a long result through a resource link, and not through the `read_result` tool."""
+    """This is true if the client reads a long result through a resource link, and not with `read_result`."""
 
     sets_policy = False
-    """Whoever reads its results also chose the policy, so a refusal can name the rule that would allow it."""
+    """This is true if the client also chose the policy, so a refusal can name a rule that would allow it."""
 
     has_approver = False
-    """A function of the program's own answers every approval, so none is left waiting."""
+    """This is true if a function of the program answers every approval, so that none is left waiting."""
+
+    def can_forget_taint(self) -> bool:
+        """Return whether the answer `new_conversation` would leave this client's calls untainted."""
+        return True
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         pass
@@ -68,13 +70,13 @@ class ClientCallbacks:
     async def request(self, method: str, params: Json, key: str | None) -> Json:
         raise Unanswered(f"This call needs to ask the host ({method}), and there is nobody to ask.")
 
-    async def approve(self, approval: Approval) -> Answer | None:
-        """The person's answer, or None if there is no way to ask."""
+    async def approve(self, approval: Approval) -> Reply:
+        """Ask a person to approve a call."""
         return None
 
 
 class FunctionCallbacks(ClientCallbacks):
-    """FunctionCallbacks call a program's own functions. They put its questions one at a time."""
+    """FunctionCallbacks call a program's own functions. They ask one question at a time."""
 
     sets_policy = True
 
@@ -108,14 +110,16 @@ class FunctionCallbacks(ClientCallbacks):
             return await super().request(method, params, key)
         question = Question(params["message"], params.get("requestedSchema", {}))
         content = await self._ask(self._answer, question)
-        return {"action": "decline"} if content is None else {"action": "accept", "content": content}
+        if content is None:
+            return {"action": "decline"}
+        return {"action": "accept", "content": content}
 
-    async def approve(self, approval: Approval) -> Answer | None:
+    async def approve(self, approval: Approval) -> Reply:
         if self._approve is None:
             return None
-        answer = await self._ask(self._approve, approval)
+        answer: Answer | bool = await self._ask(self._approve, approval)
         if answer is True:
-            return UNREVIEWED
+            return True
         if answer and answer not in list(approval.choices):
             log.warning(
                 "approve returned %r, which counts as no. Return a bool or one of %s.",

@@ -1,4 +1,4 @@
-"""The grant that a call needs, and the grants that its conversation holds."""
+"""Work out the grant that a call needs, and store the grants that its conversation holds."""
 
 import os
 
@@ -49,7 +49,7 @@ def need_of(call: Call, verdict: Verdict) -> Grant:
 def need_to_cover(call: Call, need: Grant) -> Grant:
     """Return the part of a need that a grant has to cover.
 
-    Like an allow rule, a grant lets a skill go on after its own results: a browser may click on the page
+    Like an allow rule, a grant lets a skill continue after its own results: a browser may click on the page
     that it opened. It does not let a skill send out what it has read with another of its tools.
     """
     taint = call.record.taint
@@ -71,6 +71,7 @@ async def held_grants(conversation: Conversation, need: Grant) -> list[Grant]:
 
 
 async def hold_grant(conversation: Conversation, grant: Grant) -> None:
+    """Add a grant to a conversation."""
     records = conversation.records("grant")
     others = [other for other in _decode(await records.get(_key(grant))) if other != grant]
     grants = [*others, grant][-MAX_GRANTS_PER_RECORD:]
@@ -88,6 +89,7 @@ def _decode(record: str | None) -> list[Grant]:
 
 
 def _scopes(call: Call) -> tuple[Scope, ...] | None:
+    """Return the folders, hosts or commands that a call acts on, or None if a prompt cannot list them."""
     if not call.tool.subject:
         return None
     subjects = [subject for subject in subjects_of(call) if not subject.incidental]

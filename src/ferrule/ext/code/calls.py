@@ -47,13 +47,13 @@ class Calls:
     ) -> None:
         self._dispatcher, self._parent = running_call(ctx)
         self._parent.record.notes["script"] = self._id = os.urandom(8).hex()
-        self._source = source
+        self.source = source
         self._find = find
         self._route = route
         self.conversation = ScriptConversation(self._parent.conversation)
         self._client = ScriptClient(self._parent.client, self.conversation)
         # A tool that calls `run_code` may have built the script from anything that it has read.
-        self.was_written_clean = self._parent.parent is None and not ctx.tainted
+        self.predates_untrusted_input = self._parent.parent is None and not ctx.tainted
         self.outcomes: dict[int, Outcome] = {}
         self.writes: list[Write] = []
         self.media: deque[Part] = deque(maxlen=MAX_MEDIA)
@@ -71,6 +71,11 @@ class Calls:
             await self._run(self.queued.popleft())  # The usual case needs no task of its own.
         else:
             await self._wait_until(lambda: bool(self.outcomes and not self.unanswered))
+
+    def take_outcomes(self) -> dict[int, Outcome]:
+        outcomes = self.outcomes
+        self.outcomes = {}
+        return outcomes
 
     async def wait_for_all(self) -> None:
         await self._wait_until(lambda: False)
@@ -120,7 +125,7 @@ class Calls:
             state = "failed" if result.is_error else "done"
         finally:
             if call.record.has_started and _may_write(call):
-                line = self._source.line(request.span)
+                line = self.source.line(request.span)
                 self.writes.append(Write(_summary(request), line, state))
         if result.approval or (result.refused and self._client.found_nobody_to_ask):
             self.unanswered.append((request, result))
@@ -142,12 +147,13 @@ class Calls:
         if call.lock is None:  # A script's calls share locks even if the conversation's calls do not.
             call = replace(call, lock=self._locks[call.skill.lock])
         seen = self.conversation.seen
-        if not (self.was_written_clean and has_label(seen, "untrusted")) or self._source.runs_other_code:
+        needs_proof = self.predates_untrusted_input and has_label(seen, "untrusted")
+        if not needs_proof or self.source.runs_other_code:
             return call
-        literals = self._source.literals(request.span, request.name, request.keywords)
+        literals = self.source.literals(request.span, request.name, request.keywords)
         if literals is None:
             return call
-        # This makes `ctx.tainted` true, so that what the tool stores is marked as untrusted.
+        # This makes `ctx.tainted` true, so that what the tool stores is tainted.
         call.record.nested_taint = seen
         view = LiteralCallConversation(self.conversation, call, function.arguments(literals))
         return replace(call, conversation=view)

@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ferrule.core.content import Part
+from ferrule.core.content import Part, to_part
 from ferrule.core.data import to_text
-from ferrule.core.result import Result
+from ferrule.core.result import Result, copy_result
 
 MAX_LISTED = 30
+NO_RESULT = "The script has finished, with no result."
 WriteState = Literal["done", "failed", "interrupted"]
 _STATE_NOTES: dict[WriteState, str] = {
     "done": "",
@@ -28,34 +29,44 @@ class Write(Struct):
 
 def success(value: Any, printed: str, media: list[Part]) -> Result | None:
     """Return a finished script's result, or None if it has nothing to show."""
-    texts = [printed.removesuffix("\n")] if printed else []
+    texts = []
+    if printed:
+        texts.append(printed.removesuffix("\n"))
     if value is not None:
         texts.append(to_text(value))
     if not texts and not media:
         return None
-    return Result(*filter(None, ["\n".join(texts)]), *media, value=value)
+    text = "\n".join(texts)
+    if not text:
+        return Result(*media, value=value)
+    return Result(text, *media, value=value)
 
 
 def failure(problem: str, printed: str, writes: list[Write]) -> Result:
-    sections = [problem, _writes_section(writes)]
+    sections = [problem, describe_writes(writes)]
     if printed:
         sections.append(f"Printed so far:\n{printed.rstrip()}")
     return Result("\n\n".join(sections), is_error=True)
+
+
+def with_note(result: Result | None, note: str) -> Result:
+    """Return a script's result with a note after it."""
+    if result is None:
+        return Result(f"{NO_RESULT} {note}")
+    return copy_result(result, content=[*result.content, to_part(note)])
 
 
 def at_line(line: int | None) -> str:
     return f"Line {line}: " if line else ""
 
 
-def _writes_section(writes: list[Write]) -> str:
+def describe_writes(writes: list[Write]) -> str:
     if not writes:
         return "No call that makes changes has run."
     lines = [f"- {at_line(write.line)}{write.call}{_STATE_NOTES[write.state]}" for write in writes]
     if len(lines) > MAX_LISTED:
         half = MAX_LISTED // 2
-        lines[half:-half] = [f"- and {len(lines) - MAX_LISTED:,} more, of which {_tally(writes[half:-half])}"]
+        omitted = writes[half:-half]
+        succeeded = sum(write.state == "done" for write in omitted)
+        lines[half:-half] = [f"- and {len(omitted):,} more, of which {succeeded:,} succeeded"]
     return "\n".join([f"Calls that make changes and have already run ({len(writes):,}):", *lines])
-
-
-def _tally(writes: list[Write]) -> str:
-    return f"{sum(write.state == 'done' for write in writes):,} succeeded"

@@ -4,14 +4,21 @@ import asyncio
 
 from ferrule.core.context import Context
 from ferrule.core.errors import ToolError
+from ferrule.core.masking import log
 from ferrule.core.result import Result
-from ferrule.ext.code import checkpoint, report
+from ferrule.ext.code import report
 from ferrule.ext.code.calls import Calls
+from ferrule.ext.code.checkpoint import CannotResume, Checkpoint, CheckpointStore, State, Summary
 from ferrule.ext.code.interpreter import Finished, Interpreter, Request, Waiting
 from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.code.source import Source
 from ferrule.ext.code.worker import ScriptError
 from ferrule.runtime.dispatcher import running_call
+
+_RESUMED_ELSEWHERE = (
+    "This script had stopped for an approval in an earlier conversation. "
+    "It resumed there, and did not repeat the calls before that."
+)
 
 
 class Script:
@@ -20,23 +27,27 @@ class Script:
     def __init__(
         self, ctx: Context, source: Source, interpreter: Interpreter, calls: Calls, limits: ScriptLimits
     ) -> None:
-        self._ctx = ctx
-        _, self._call = running_call(ctx)
+        dispatcher, self._call = running_call(ctx)
         self._source = source
         self._interpreter = interpreter
         self._calls = calls
         self._limits = limits
+        self._checkpoints = CheckpointStore(
+            dispatcher.pipeline.approvals, self._call.conversation, source.normalized()
+        )
         self._printed_earlier = ""
+        self._has_started = False
+        """This is true once the interpreter holds the script, whether new or restored."""
 
     async def run(self) -> Result | None:
         """Return the script's result, or None if it has nothing to show."""
         is_silent = False
         try:
-            result = await self._run_in_time()
+            result = await self._start_or_resume()
             is_silent = result is None
             return result
         finally:
-            # Taint is not tracked per value, so any output has the taint marks of all that was read.
+            # Taint is not tracked per value, so any output has the taint of all that the script has read.
             if not is_silent:
                 self._call.record.nested_taint = self._calls.conversation.seen
 
@@ -44,8 +55,51 @@ class Script:
     def _printed(self) -> str:
         return self._printed_earlier + self._interpreter.printed
 
-    async def _run_in_time(self) -> Result | None:
-        running = asyncio.create_task(self._run_to_end())
+    async def _start_or_resume(self) -> Result | None:
+        try:
+            checkpoint = await self._checkpoints.claim()
+        except CannotResume as error:
+            await self._calls.conversation.add_taint(error.summary.taint)
+            return Result(f"{error}\n\n{error.summary.writes}".rstrip(), is_error=True)
+        if checkpoint is None:
+            return await self._run_in_time(dump=None)
+        return await self._resume(checkpoint)
+
+    async def _resume(self, checkpoint: Checkpoint) -> Result | None:
+        state = checkpoint.state
+        calls = self._calls
+        self._source = calls.source = Source(state.code)
+        await calls.conversation.add_taint(checkpoint.summary.taint)
+        calls.predates_untrusted_input = state.predates_untrusted_input
+        calls.queued.extend(state.requests)
+        calls.outcomes = state.outcomes
+        calls.writes = list(state.writes)
+        calls.media.extend(state.media)
+        self._printed_earlier = state.printed
+        was_interrupted = True
+        try:
+            result = await self._run_in_time(state.dump)
+            was_interrupted = False
+        finally:
+            await self._end_claim(was_interrupted, has_written=len(calls.writes) > len(state.writes))
+        if checkpoint.is_from_another_conversation:
+            return report.with_note(result, _RESUMED_ELSEWHERE)
+        return result
+
+    async def _end_claim(self, was_interrupted: bool, has_written: bool) -> None:
+        """Settle the checkpoint from which this run resumed. A newer checkpoint is left as it is."""
+        try:
+            if was_interrupted and has_written:  # The client has not seen a result, and may well retry.
+                await self._checkpoints.save_summary(self._summary(), "it was cancelled while it ran")
+            elif was_interrupted or not self._has_started:
+                await self._checkpoints.release()
+            else:
+                await self._checkpoints.delete()
+        except ToolError as error:
+            log.warning("A script's checkpoint cannot be updated, so the same script will not run: %s", error)
+
+    async def _run_in_time(self, dump: bytes | None) -> Result | None:
+        running = asyncio.create_task(self._run_to_end(dump))
         try:
             await self._wait_for(running)
             return running.result()
@@ -72,9 +126,13 @@ class Script:
                 raise ScriptError(f"{place}The script timed out after {self._limits.seconds:g} s.")
             await asyncio.wait([running], timeout=max(remaining, 0.01))
 
-    async def _run_to_end(self) -> Result | None:
+    async def _run_to_end(self, dump: bytes | None) -> Result | None:
         calls = self._calls
-        step = await self._begin()
+        if dump is None:
+            step = await self._interpreter.start(self._source.code)
+        else:
+            step = await self._interpreter.restore(dump)
+        self._has_started = True
         while isinstance(step, Waiting):
             calls.queued.extend(step.requests)
             await calls.wait_for_any()
@@ -82,30 +140,18 @@ class Script:
                 return await self._stop_for_approval()
             if not calls.outcomes:
                 raise ScriptError("The script waits for something that will never happen.")
-            outcomes, calls.outcomes = calls.outcomes, {}
-            step = await self._interpreter.resume(outcomes)
+            step = await self._interpreter.resume(calls.take_outcomes())
         return await self._finish(step)
-
-    async def _begin(self) -> Waiting | Finished:
-        saved = await checkpoint.take(self._ctx, self._source.code)
-        if saved is None:
-            return await self._interpreter.start(self._source.code)
-        calls = self._calls
-        await calls.conversation.add_taint(saved.seen)
-        calls.was_written_clean = saved.was_written_clean
-        calls.queued.extend(saved.requests)
-        calls.outcomes = saved.outcomes
-        calls.writes = saved.writes
-        calls.media.extend(saved.media)
-        self._printed_earlier = saved.printed
-        return await self._interpreter.restore(saved.dump)
 
     async def _finish(self, step: Finished) -> Result | None:
         calls = self._calls
         await calls.wait_for_all()  # When one call in a `gather` fails, the others keep running.
-        for request in step.never_awaited:
+        if step.never_awaited:
+            request = step.never_awaited[0]
             raise ScriptError(f"{self._place(request)}{request.name} was never awaited, so it did not run.")
-        for request, refusal in calls.unanswered:
+        if calls.unanswered:
+            request, refusal = calls.unanswered[0]
+            await self._save_summary("it had ended before one of its calls was approved")
             advice = "The script has ended, so make that call in a new one."
             raise ScriptError(f"{self._place(request)}{refusal.text}\n{advice}")
         return report.success(step.value, self._printed, list(calls.media))
@@ -114,33 +160,41 @@ class Script:
         request, refusal = self._calls.unanswered[0]
         problem = f"{self._place(request)}{refusal.text}"
         try:
-            await checkpoint.save(self._ctx, self._source.code, await self._checkpoint())
+            await self._checkpoints.save(await self._state(), self._summary())
         except ToolError as error:
-            # The approval is not passed on, since whoever answers it would make the same call again.
-            raise ScriptError(
-                f"{problem}\nThe script cannot be kept, so it would start again. {error}"
-            ) from None
-        advice = (
-            "Give run_code exactly the same code again in this conversation, and it goes on from this call. "
-            "If the server has restarted since, leave out the calls that have already run."
-        )
+            await self._save_summary("its state could not be saved")
+            # The result has no approval, since whoever answers one would repeat this call of `run_code`.
+            advice = "Make the remaining calls in a new script."
+            raise ScriptError(f"{problem}\nThe script cannot be saved. {error} {advice}") from None
+        advice = "Give run_code the same code again, and the script resumes at this call."
         result = report.failure(f"{problem}\n{advice}", self._printed, self._calls.writes)
         result.refused = True
         result.error = refusal.error  # This holds the approval.
         return result
 
-    async def _checkpoint(self) -> checkpoint.Checkpoint:
+    async def _save_summary(self, problem: str) -> None:
+        try:
+            await self._checkpoints.save_summary(self._summary(), problem)
+        except ToolError as error:
+            log.warning("A stopped script cannot be recorded, so the same script would run again: %s", error)
+
+    async def _state(self) -> State:
         calls = self._calls
-        return checkpoint.Checkpoint(
+        unanswered = [request for request, _ in calls.unanswered]
+        return State(
+            code=self._source.code,
             dump=await self._interpreter.dump(),
-            requests=[*(request for request, _ in calls.unanswered), *calls.queued],
+            requests=unanswered + list(calls.queued),
             outcomes=calls.outcomes,
-            seen=calls.conversation.seen,
-            was_written_clean=calls.was_written_clean,
+            predates_untrusted_input=calls.predates_untrusted_input,
             writes=calls.writes,
             printed=self._printed,
             media=list(calls.media),
         )
+
+    def _summary(self) -> Summary:
+        writes = self._calls.writes
+        return Summary(report.describe_writes(writes) if writes else "", self._calls.conversation.seen)
 
     def _place(self, request: Request) -> str:
         return report.at_line(self._source.line(request.span))

@@ -24,13 +24,21 @@ class Source:
 
     def __init__(self, code: str) -> None:
         self.code = code
-        self._nodes = list(ast.walk(_parse(code)))
+        self._tree = _parse(code)
+        self._nodes = list(ast.walk(self._tree))
         self._names_used = [node for node in self._nodes if isinstance(node, ast.Name)]
         self._names_bound = {name for node in self._nodes for name in _names_bound_by(node)}
         self._line_starts = [0, *accumulate(map(len, code.encode().splitlines(keepends=True)))]
         self._calls = {self._span(node): node for node in self._nodes if isinstance(node, ast.Call)}
         self.runs_other_code = any(node.id in ("exec", "eval") for node in self._names_used)
         """This is true if the script may run code that is not in its own text."""
+
+    def normalized(self) -> str:
+        """Return a form of the script that does not depend on its spacing, comments or style of quotes."""
+        try:
+            return ast.unparse(self._tree)
+        except (RecursionError, ValueError):  # It nests too deeply, or has an integer too long to write.
+            return self.code.strip()
 
     def check(self, functions: Functions, caller: Caller) -> None:
         """Raise `Invalid` if the script names a tool or a parameter that does not exist."""

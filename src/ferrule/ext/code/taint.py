@@ -9,19 +9,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ferrule.core.approval import Answer, Approval
+from ferrule.core.approval import Approval
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.taint import Taint
 from ferrule.policy.taint import merge_taint
 from ferrule.runtime.call import Call
-from ferrule.runtime.callbacks import ClientCallbacks
+from ferrule.runtime.callbacks import ClientCallbacks, Reply
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.judge import subjects_of
 
 
 class _View(Conversation):
-    """A _View shares another conversation's state, such as grants and locks, except its taint marks."""
+    """A _View shares another conversation's state, such as grants and locks, except its taint."""
 
     def __init__(self, outer: Conversation) -> None:
         self.outer = outer
@@ -36,8 +36,8 @@ class _View(Conversation):
 class ScriptConversation(_View):
     """A ScriptConversation is a script's view of its conversation.
 
-    The taint marks from the script's calls stay here until the host is shown something. They survive
-    `forget`, since the script still holds what it has read.
+    The taint from the script's calls stays here until the host is shown something. It survives `forget`,
+    since the script still holds what it has read.
     """
 
     seen: Taint = ()
@@ -56,7 +56,7 @@ class ScriptConversation(_View):
 class LiteralCallConversation(_View):
     """This is the view of the conversation for one call of a script written before any untrusted input.
 
-    If the call's subject is a literal, the call is checked without the script's own untrusted marks.
+    If the call's subject is a literal, the call is checked without the script's own untrusted labels.
 
     Args:
         literals: The call's arguments that are literals at its call site.
@@ -107,9 +107,9 @@ def _is_proven(call: Call, literals: Json) -> bool:
 class ScriptClient(ClientCallbacks):
     """A ScriptClient connects a script's calls to the host.
 
-    It adds the script's taint marks to the conversation before it asks the host anything, and drops log lines
-    once the script has any marks. It also drops progress reports, since figures from many calls make no sense
-    under one request.
+    The host must not be shown tainted data unless its conversation is tainted too. So this adds the script's
+    taint to the conversation before it asks the host anything, and it withholds the text of logs and progress
+    reports once the script is tainted.
     """
 
     def __init__(self, client: ClientCallbacks, conversation: ScriptConversation) -> None:
@@ -117,6 +117,17 @@ class ScriptClient(ClientCallbacks):
         self.found_nobody_to_ask = False
         self._client = client
         self._conversation = conversation
+        self._progress_count = 0
+
+    def can_forget_taint(self) -> bool:
+        # No answer makes a script forget what it has read.
+        return not self._conversation.seen and self._client.can_forget_taint()
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        """Pass on a call's progress. MCP requires a figure that only rises, so this counts the reports."""
+        self._progress_count += 1
+        text = None if self._conversation.seen else _progress_text(done, total, message)
+        self._client.progress(self._progress_count, None, text)
 
     def log(self, message: str, level: LogLevel) -> None:
         if not self._conversation.seen:
@@ -137,13 +148,14 @@ class ScriptClient(ClientCallbacks):
         await self._conversation.share_taint()
         return await self._client.request(method, params, key)
 
-    async def approve(self, approval: Approval) -> Answer | None:
+    async def approve(self, approval: Approval) -> Reply:
         await self._conversation.share_taint()
-        if self._conversation.seen:  # No answer makes the script forget what it has read.
-            choices = dict(approval.choices)
-            choices.pop("new_conversation", None)
-            approval = replace(approval, choices=choices)
-        answer = await self._client.approve(approval)
-        if answer is None:
+        reply = await self._client.approve(approval)
+        if reply is None:
             self.found_nobody_to_ask = True
-        return answer
+        return reply
+
+
+def _progress_text(done: float, total: float | None, message: str | None) -> str:
+    figures = f"{done:,}" if total is None else f"{done:,} of {total:,}"
+    return f"{message} ({figures})" if message else figures

@@ -18,6 +18,7 @@ from ferrule.ext.code.calls import Calls
 from ferrule.ext.code.functions import Functions
 from ferrule.ext.code.interpreter import Interpreter
 from ferrule.ext.code.limits import MAX_CODE, ScriptLimits
+from ferrule.ext.code.report import NO_RESULT
 from ferrule.ext.code.script import Script
 from ferrule.ext.code.source import Source
 from ferrule.ext.code.worker import Pool
@@ -73,7 +74,7 @@ class _CodeToolset:
             read_only=lambda arguments: True,
             open_world=lambda arguments: False,
             concurrency_safe=False,
-            render=lambda value: "The script has finished, with no result.",
+            render=lambda value: NO_RESULT,
             timeout=None,  # The script has its own timeout, so that it can report what has run.
         )
         self._skill = Skill("code", items=[search, run])

@@ -1,4 +1,4 @@
-"""Approvals that wait for a person, and the grants that people have saved."""
+"""Store the approvals that wait for a person, and the grants that people have saved."""
 
 import asyncio
 import os
@@ -22,9 +22,9 @@ from ferrule.system.disk import user_folder
 from ferrule.system.threads import in_thread
 
 WAIT_SECONDS = DAY
-"""How long an approval waits for its answer."""
+"""An approval waits this long for its answer."""
 ANSWER_SECONDS = 3600
-"""How long an answer waits for its call to be made again."""
+"""An answer waits this long for its call to be made again."""
 MAX_WAITING_PER_CALLER = 200
 MAX_BYTES_PER_CALLER = 32_000_000
 
@@ -48,10 +48,10 @@ class Waiting(Struct, frozen=True):
     caller: str
     caller_name: str
     root: str
-    """The workspace of the runtime that asked."""
+    """This is the workspace of the runtime that asked."""
     added: float
     server: str = ""
-    """The `server_id` of the approvals that it waits in."""
+    """This is the `Approvals.server_id` of the runtime that asked."""
 
 
 class Need(Struct, frozen=True):
@@ -59,19 +59,23 @@ class Need(Struct, frozen=True):
 
     grant: Grant
     taint: Taint
-    """The conversation's marks when the person was asked."""
+    """This is the conversation's taint when the person was asked."""
     asked_at: float = 0
     definition: str = ""
-    """A digest of the tool as it was then."""
+    """This is a digest of the tool's definition when the person was asked."""
 
 
 class Answered(Struct, frozen=True):
+    """An Answered is a stored answer that no call has used yet."""
+
     id: str
     answer: Answer
     need: Need
 
 
 class SavedGrant(Struct, frozen=True):
+    """A SavedGrant is a grant that outlasts its conversation."""
+
     id: str
     caller: str
     grant: Grant
@@ -82,25 +86,68 @@ class SavedGrant(Struct, frozen=True):
         return describe_grant(self.grant)
 
 
+class ApprovalDatabase:
+    """An ApprovalDatabase is the database that holds approvals. It is opened when it is first needed.
+
+    Args:
+        shared: An open database of shared state. Without one, this is the SQLite file that all of this
+            user's runtimes share, and that only the user can read.
+    """
+
+    def __init__(self, shared: Database | None) -> None:
+        self.is_shared_state = shared is not None
+        self._database = shared
+        self._created_tables: set[str] = set()
+        self._opening = asyncio.Lock()
+
+    @cached_property
+    def _folder(self) -> Path:
+        return user_folder("state") / "approvals"
+
+    @property
+    def is_open(self) -> bool:
+        return self._database is not None
+
+    def exists(self) -> bool:
+        """Return whether there is anything to read. A reader checks this, so as not to create the file."""
+        return self.is_open or os.path.exists(self._folder)
+
+    async def open(self, tables: str) -> Database:
+        """Return the database, after running the SQL that creates some tables. Raises `ToolError`."""
+        async with self._opening:
+            try:
+                if self._database is None:
+                    from ferrule.runtime.store.sqlite import Sqlite
+
+                    database = Sqlite(self._folder)
+                    await database.open()
+                    self._database = database
+                if tables not in self._created_tables:
+                    with self._database.setting_up():
+                        await in_thread(self._database.create, tables)
+                    self._created_tables.add(tables)
+            except (SetupError, OSError) as error:
+                raise ToolError(f"The store of approvals cannot be opened. {error}") from None
+            return self._database
+
+    async def close(self) -> None:
+        if self._database and not self.is_shared_state:
+            await self._database.close()
+            self._database = None
+        self._created_tables.clear()
+
+
 class ApprovalStore:
     """An ApprovalStore keeps approvals and saved grants. Its methods may raise `ToolError`.
 
     `waiting`, `answer`, `grants` and `revoke` are for people, and no tool may reach them.
 
     Args:
-        database: An open database of shared state. Left out, the store is the one that all of this user's
-            runtimes share: a file that only they can read, which is made when it is first written to.
+        database: An open database of shared state. Without one, the store is in this user's own file.
     """
 
     def __init__(self, database: Database | None = None) -> None:
-        self.is_shared_state = database is not None
-        self._database = database
-        self._is_ready = False
-        self._opening = asyncio.Lock()
-
-    @cached_property
-    def _folder(self) -> Path:
-        return user_folder("state") / "approvals"
+        self.database = ApprovalDatabase(database)
 
     async def __aenter__(self) -> Self:
         return self
@@ -109,10 +156,7 @@ class ApprovalStore:
         await self.close()
 
     async def close(self) -> None:
-        if self._database and not self.is_shared_state:
-            await self._database.close()
-            self._database = None
-        self._is_ready = False
+        await self.database.close()
 
     async def waiting(self) -> list[Waiting]:
         """Return the approvals that wait for an answer, oldest first."""
@@ -123,7 +167,8 @@ class ApprovalStore:
         )
         found = []
         for id, process, body in rows:
-            if not (process and await (await self._open()).has_gone(process)):
+            database = await self.database.open(_TABLES)
+            if not process or not await database.has_gone(process):
                 found.append(_decode_waiting(id, body))
         return found
 
@@ -138,14 +183,15 @@ class ApprovalStore:
         )
         if not rows:
             raise gone
-        need, waiting = msgspec.json.decode(rows[0][0], type=Need), _decode_waiting(id, rows[0][1])
+        [(encoded_need, body)] = rows
+        need = msgspec.json.decode(encoded_need, type=Need)
+        waiting = _decode_waiting(id, body)
         choices = list(waiting.approval.choices)
         if answer not in choices:
             raise Invalid(f"{answer!r} is not an answer to this approval. Use one of {', '.join(choices)}.")
-        if not await self._query(
-            f"UPDATE ferrule_approvals SET answer = ?, expires = ? WHERE {is_waiting} RETURNING id",
-            *(answer, time.time() + ANSWER_SECONDS, id, time.time()),
-        ):
+        now = time.time()
+        update = f"UPDATE ferrule_approvals SET answer = ?, expires = ? WHERE {is_waiting} RETURNING id"
+        if not await self._query(update, answer, now + ANSWER_SECONDS, id, now):
             raise gone
         if answer in SAVED_ANSWERS:
             await self.save(waiting.caller, saved_grant_for(answer, need.grant))
@@ -177,24 +223,29 @@ class ApprovalStore:
         return [replace(entry.grant, saved_as=entry.id) for entry in saved]
 
     async def add(self, conversation: str, waiting: Waiting, need: Need, outlives_process: bool) -> str:
-        """Keep an approval, and return its id. A call that is already waiting keeps the id that it has.
+        """Store an approval, and return its id. A call that is already waiting keeps the id that it has.
 
         Args:
-            outlives_process: A later process can go on with the conversation, so it stays listed.
+            outlives_process: A later process can continue the conversation, so the approval stays listed.
         """
         body = msgspec.json.encode(waiting)
         if len(body) > MAX_BYTES_PER_CALLER:
             raise ToolError(f"Its arguments are over the limit of {MAX_BYTES_PER_CALLER:,} bytes.")
-        process = "" if outlives_process else (await self._open()).process
-        now, caller = time.time(), digest(waiting.caller)
-        await self._query("DELETE FROM ferrule_approvals WHERE expires < ?", now)
-        [(id,)] = await self._query(
+        database = await self.database.open(_TABLES)
+        process = "" if outlives_process else database.process
+        now = time.time()
+        caller = digest(waiting.caller)
+        call = digest([need.grant, list(waiting.approval.choices)])
+        row = os.urandom(6).hex(), caller, conversation, call, process, now, now + WAIT_SECONDS, len(body)
+        await database.query("DELETE FROM ferrule_approvals WHERE expires < ?", now)
+        [(id,)] = await database.query(
             "INSERT INTO ferrule_approvals VALUES (?, ?, ?, ?, ?, '', ?, ?, ?, ?, ?)"
             " ON CONFLICT (conversation, call) DO UPDATE SET process = excluded.process RETURNING id",
-            *(os.urandom(6).hex(), caller, conversation, digest(need.grant), process),
-            *(now, now + WAIT_SECONDS, len(body), msgspec.json.encode(need), body),
+            *row,
+            msgspec.json.encode(need),
+            body,
         )
-        await self._keep_to_share(caller)
+        await self._enforce_quota(caller)
         return str(id)
 
     async def answered(self, conversation: str) -> list[Answered]:
@@ -202,25 +253,27 @@ class ApprovalStore:
         rows = await self._query_if_any(
             "SELECT id, answer, need FROM ferrule_approvals"
             " WHERE conversation = ? AND answer <> '' AND expires > ? ORDER BY added",
-            *(conversation, time.time()),
+            conversation,
+            time.time(),
         )
         return [Answered(id, answer, msgspec.json.decode(need, type=Need)) for id, answer, need in rows]
 
-    async def move(self, conversation: str, heir: str) -> None:
-        """Leave a conversation's approvals for another to take, also after this process has ended."""
-        if self._database:  # Otherwise this process has stored none.
+    async def move(self, conversation: str, successor: str) -> None:
+        """Give a conversation's approvals to another, which may be in a later process."""
+        if self.database.is_open:  # Otherwise this process has stored none.
             await self._query(
                 "UPDATE ferrule_approvals SET conversation = ?, call = id, process = ''"
                 " WHERE conversation = ?",
-                *(heir, conversation),
+                successor,
+                conversation,
             )
 
     async def take(self, id: str) -> bool:
         """Use up an answer. Of all the processes that try, this returns True in one."""
         return bool(await self._query("DELETE FROM ferrule_approvals WHERE id = ? RETURNING id", id))
 
-    async def _keep_to_share(self, caller: str) -> None:
-        """Drop a caller's oldest approvals, so that a flood of calls costs nobody else theirs."""
+    async def _enforce_quota(self, caller: str) -> None:
+        """Drop a caller's oldest approvals, so that a flood of calls does not affect other callers."""
         rows = await self._query(
             "SELECT id, size FROM ferrule_approvals WHERE caller = ? AND answer = '' ORDER BY added DESC",
             caller,
@@ -232,30 +285,14 @@ class ApprovalStore:
                 await self.take(id)
 
     async def _query_if_any(self, statement: str, *values: object) -> list[Any]:
-        """Query without making the user's file, since no file means no rows."""
-        if self._database is None and not os.path.exists(self._folder):
+        """Run a query, unless the user's file does not exist and so has no rows."""
+        if not self.database.exists():
             return []
         return await self._query(statement, *values)
 
     async def _query(self, statement: str, *values: object) -> list[Any]:
-        return await (await self._open()).query(statement, *values)
-
-    async def _open(self) -> Database:
-        async with self._opening:
-            try:
-                if self._database is None:
-                    from ferrule.runtime.store.sqlite import Sqlite
-
-                    database = Sqlite(self._folder)
-                    await database.open()
-                    self._database = database
-                if not self._is_ready:
-                    with self._database.setting_up():
-                        await in_thread(self._database.create, _TABLES)
-                    self._is_ready = True
-            except (SetupError, OSError) as error:
-                raise ToolError(f"The store of approvals cannot be opened. {error}") from None
-            return self._database
+        database = await self.database.open(_TABLES)
+        return await database.query(statement, *values)
 
 
 def saved_id(caller: str, grant: Grant) -> str:
@@ -268,7 +305,7 @@ def _owner(caller: str, grant: Grant) -> str:
 
 
 def _as_id(text: str) -> str:
-    """Text that cannot be an id finds nothing, and PostgreSQL would refuse some of it."""
+    """Return the text, or "" if it cannot be an id. PostgreSQL would reject some such text."""
     return text if text.isascii() and text.isalnum() else ""
 
 
