@@ -91,7 +91,15 @@ def test_what_changed_after_the_import_outlasts_uninstall(hosts):
         {"command": "sh", "args": ["-c", "a --token hunter2"]},
         {"command": "a", "args": ["postgres://ann:hunter2@db/x", "sk-hunter2hunter2"]},
         {"url": "http://127.0.0.1:1/mcp?key=hunter2", "headers": {"X-Team": "a-hunter2"}},
-        {"url": "http://127.0.0.1:1/s/hunter2hunter2hunter2/mcp"},
+        {"command": "a", "args": ["db.example", "ann", "hunter2"]},
+        {"command": "a", "args": ["-a", "hunter2", "-phunter2", "ann:hunter2@db", "--pw=hunter2"]},
+        {"command": "a", "args": ["/hunter2", "hunter2==", "https://hunter2hunter2hunter2.example"]},
+        {"command": "a", "args": ["redis://hunter2:12/34@db"], "env": {"PW": "hunter2"}},
+        {"command": "npx", "args": ["-y", "notes", "hunter2"]},
+        {"command": "docker", "args": ["run", "-e", "PW=hunter2", "notes", "hunter2"]},
+        {"url": "http://ann:hunter2@127.0.0.1:1/mcp"},
+        {"url": "http://127.0.0.1:1/mcp?pw=hunter2"},
+        {"url": "http://127.0.0.1:1/s/hunter2/mcp"},
         {
             "url": "http://127.0.0.1:1",
             "oauth": {"clientId": "a", "clientSecret": "hunter2", "issuer": "https://a"},
@@ -105,12 +113,30 @@ def test_no_secret_is_copied_or_lost(tmp_path, capfd, entry):
     assert "hunter2" in env_file.read_text() and env_file.stat().st_mode & 0o077 == 0
 
 
-def test_what_is_no_secret_stays_readable(tmp_path):
-    table = {
-        "command": ["npx", "-y", "@shop/server-notes@1.2.0", "--token", "${TOKEN}", "~/notes"],
-        "env": {"LEVEL": "debug", "API": "https://shop.example/v1", "KEY": "${KEY}"},
-    }
+@pytest.mark.parametrize(
+    "command",
+    [
+        "npx -y @shop/server-notes@1.2.0 --token ${TOKEN} ~/notes",
+        "cmd /c npx.cmd -y mcp-remote https://shop.example/v1/mcp",
+        "docker run -i --rm -e SHOP_TOKEN -v /data:/data registry.example/shop/notes:1.2",
+        "uv --directory /opt/notes run server.py --verbose=true",
+        "/opt/notes/bin/python3.12 -m notes.server ${workspaceFolder}/notes",
+    ],
+)
+def test_what_is_no_secret_stays_readable(tmp_path, command):
+    env = {"DEBUG": "1", "API": "https://shop.example/v1", "KEY": "${KEY}", "DATA": str(tmp_path)}
+    table = {"command": command.split(), "env": env}
     assert Secrets(tmp_path / "a.env", set()).take_from("a", table) == table
+
+
+def test_a_server_gets_the_arguments_that_were_moved(tmp_path):
+    words = ["hunter2", "--level=debug", "https://shop.example/hooks/hunter2?a=b", "two words", "$HOME"]
+    entry = {"command": sys.executable, "args": [str(UPSTREAM), *words]}
+    assert run("import", write(tmp_path / "mcp.json", {"mcpServers": {"a": entry}})) == 0
+    assert "https://shop.example/${A_ARGUMENT_PATH}" in (tmp_path / "ferrule.toml").read_text()
+    with Wire(sys.executable, "-m", "ferrule", "serve", "ferrule.toml", cwd=tmp_path) as wire:
+        seen = json.loads(wire.call("a__started_with")["content"][0]["text"])
+    assert seen["args"] == words
 
 
 @given(st.lists(st.text("a\\\"'#$ \né", min_size=1).map("a{}".format), min_size=2, max_size=2))

@@ -9,7 +9,7 @@ from typing import Any
 
 import tomlkit
 
-from ferrule.cli.hosts.secrets import Secrets
+from ferrule.cli.hosts.secrets import Secrets, is_public_host
 from ferrule.core.data import Json, as_table, digest
 from ferrule.core.errors import SetupError
 from ferrule.core.names import legal_name
@@ -20,7 +20,7 @@ from ferrule.sources.source import beside
 from ferrule.system.disk import user_folder
 
 _CONNECTION_KEYS = ("command", "cwd", "env", "url", "headers", "oauth")
-_URL_HOST = re.compile(r"://(?:[^/\s]*@)?([\w.-]+(?::\d+)?)(?=[/?\s]|$)")
+_URL_HOST = re.compile(r"://(?:\S*@)?+([\w.-]+(?::\d+)?)(?=[/?\s]|$)")
 
 
 class MergedConfig:
@@ -114,5 +114,6 @@ def _proposed_sandbox(table: Json, public: Json) -> Json:
         is_anchored = os.path.isabs(path) or path.startswith("~")
         if path and os.path.exists(beside(Path(public["cwd"]), path)):
             paths.append(path if is_anchored else f"{public['cwd']}/{path}")
-    hosts = _URL_HOST.findall(" ".join([*table["command"], *table.get("env", {}).values()]))
+    settings = " ".join([*table["command"], *table.get("env", {}).values()])
+    hosts = filter(is_public_host, _URL_HOST.findall(settings))
     return {"read": list(dict.fromkeys(paths)), "write": [], "hosts": list(dict.fromkeys(hosts))}

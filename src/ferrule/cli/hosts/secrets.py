@@ -1,30 +1,41 @@
-"""This module moves the secrets out of a server's table, so that the table can be shared."""
+"""This module moves whatever may be secret out of a server's table, so that the table can be shared.
+
+A password can be any word, so no pattern finds them all. A value therefore stays in the table only if it
+is known to be public: a flag, a path, the package that a launcher runs, or the host of a URL.
+"""
 
 import json
 import os
 import re
-from itertools import count, pairwise
-from pathlib import Path
+from itertools import count
+from pathlib import Path, PureWindowsPath
 
 from ferrule.core.data import Json
-from ferrule.core.masking import is_secret_name, mask
+from ferrule.core.masking import is_secret_name
 from ferrule.sources.config.variables import REFERENCE, read_env_file
 from ferrule.sources.documents import read_text, write_document
+from ferrule.sources.source import beside
 
-# A token is a long run of mixed letters and digits, a UUID, or text with a vendor's prefix.
-_TOKEN = re.compile(
-    r"(?<![a-z0-9])(?=[a-z]*+[0-9])(?=[0-9]*+[a-z])[a-z0-9]{16}"
-    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-    r"|(?<![\w/@-])(?:sk|pk|gh[opsu]|github_pat|glpat|xox[a-z])[-_][\w-]{8}",
-    re.IGNORECASE,
-)
-_NO_SECRET = re.compile(r"(?:(?:Bearer|Basic|Token) )?\W*", re.IGNORECASE)
-_PLACE = re.compile(r"~|\.{0,2}[/\\]|[A-Za-z]:[/\\]|https?://[^?]*$")
-_ASSIGNMENT = re.compile(r"((?:--?[\w-]+=)?([\w.-]+)(?:=|: ?(?!//)))(.+)", re.DOTALL)
+_LAUNCHERS = re.compile(r"npx|npm|pnpm|yarn|bunx?|deno|node|uvx?|pipx|python[\d.]*|docker|podman|cmd")
+_LAUNCHER_COMMANDS = {"run", "exec", "dlx", "tool", "x", "/c"}
+_LAUNCHER_OPTIONS_WITH_VALUE = {
+    *("--from", "--with", "--python", "--directory", "--project", "--package", "-p"),
+    *("-e", "--env", "--env-file", "-v", "--volume", "--name", "--network", "--pull", "--platform"),
+}
+_PACKAGE = re.compile(r"[@\w./~][\w./~\[\]-]*(?:(?:[@:]|==)[\w./^~-]+)?")
+# A longer word after one dash may have a value attached, as in `-psecret`.
+_FLAG = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]{1,3}")
+_ASSIGNMENT = re.compile(r"(--[A-Za-z][\w.-]*|[A-Z][A-Z\d_]*)=([^=].*)", re.DOTALL)
+_ONLY_A_SCHEME = re.compile(r"(?:Bearer|Basic|Token) |[\s:/]*", re.IGNORECASE)
+_TRIVIAL = re.compile(r".{0,3}|true|false", re.IGNORECASE)
+_RELATIVE_PATH = re.compile(r"(?:~|\.\.?|\$\{workspaceFolder\})[/\\]\S*")
+_URL = re.compile(r"([\w+]+://[\w.-]*(?::\d*)?(?:/|$))([^@]*)")
+_SHORT_STEPS = re.compile(r"(?:\w{0,3}/)*\w{0,3}")
+_RANDOM_LABEL = re.compile(r"[a-z\d]{20}|[\da-f]{8}-[\da-f]{4}-", re.IGNORECASE)
 
 
 class Secrets:
-    """Secrets moves values into an env file. It errs towards secrecy, which costs only a variable."""
+    """Secrets replaces values with variables, and keeps the values in an env file."""
 
     def __init__(self, file: Path, reserved: set[str]) -> None:
         self.file = file
@@ -40,73 +51,116 @@ class Secrets:
     def take_from(self, server: str, table: Json) -> Json:
         """Return the table with a variable in place of each value that may be secret."""
         table = dict(table)
-        for key in table.keys() & {"env", "headers"}:
-            table[key] = {name: self._setting(server, key, name, value) for name, value in table[key].items()}
+        folder = Path(beside(Path(), table.get("cwd", "").replace("${workspaceFolder}", ".")))
+        for key, prefix in (("env", ""), ("headers", f"{server}_")):
+            if key in table:
+                table[key] = {
+                    name: self._public_value(name, value, prefix + name, folder)
+                    for name, value in table[key].items()
+                }
         if "command" in table:
-            words = pairwise(["", *table["command"]])
-            table["command"] = [self._argument(server, before, word) for before, word in words]
-        if "url" in table and _holds_credential(table["url"]):
-            table["url"] = self._variable(f"{server}_url", table["url"])
+            table["command"] = self._public_command(server, table["command"], folder)
+        if "url" in table:
+            table["url"] = self._public_value("url", table["url"], f"{server}_url", folder)
         if client_secret := table.get("oauth", {}).get("client_secret"):
-            variable = self._setting(server, "oauth", "client_secret", str(client_secret))
-            table["oauth"] = table["oauth"] | {"client_secret": variable}
+            value = self._public_value("client_secret", str(client_secret), f"{server}_client_secret", folder)
+            table["oauth"] = table["oauth"] | {"client_secret": value}
         return table
 
     def save(self) -> None:
-        text = read_text(self.file) if self._saved else ""
+        if not self.new_names:
+            return
+        text = read_text(self.file) if self.file.exists() else ""
         for name in self.new_names:
             text += f"\n{name}={json.dumps(self.values[name], ensure_ascii=False)}\n"
-        if self.new_names:
-            write_document(self.file, text.encode())
+        write_document(self.file, text.encode())
 
-    def _setting(self, server: str, place: str, name: str, value: str) -> str:
+    def _public_command(self, server: str, words: list[str], folder: Path) -> list[str]:
+        launch_length = _launch_length(words)
+        public = []
+        flag = ""
+        for position, word in enumerate(words):
+            names_program = position < launch_length and _PACKAGE.fullmatch(word)
+            if _FLAG.fullmatch(word) and (word.startswith("--") or not is_secret_name(flag)):
+                public.append(word)
+                flag = word
+                continue
+            if names_program and not is_secret_name(flag):
+                public.append(word)
+            elif not is_secret_name(flag) and (assignment := _ASSIGNMENT.fullmatch(word)):
+                name, value = assignment.groups()
+                public.append(f"{name}={self._public_value(name, value, f'{server}_{name}', folder)}")
+            else:
+                label = flag if flag.startswith("--") else "argument"
+                public.append(self._public_value(flag, word, f"{server}_{label}", folder))
+            flag = ""
+        return public
+
+    def _public_value(self, name: str, value: str, variable: str, folder: Path) -> str:
+        """Return a value with a variable in place of the part that is not known to be public."""
         text = _literal_text(value)
-        is_plain = len(text) < 8 or bool(_PLACE.match(text))
-        if _NO_SECRET.fullmatch(text) or (
-            is_plain and not is_secret_name(name) and not _holds_credential(value)
+        if _ONLY_A_SCHEME.fullmatch(text):
+            return value
+        if is_secret_name(name):
+            return self._reference_to(variable, value)
+        if (
+            _TRIVIAL.fullmatch(text)
+            or _RELATIVE_PATH.fullmatch(value)
+            or os.path.exists(beside(folder, value))
         ):
             return value
-        return self._variable(name if place == "env" else f"{server}_{name}", value)
+        url = _URL.fullmatch(text)
+        if url is None or not is_public_host(url[1]):
+            return self._reference_to(variable, value)
+        origin, rest = url.groups()
+        if _SHORT_STEPS.fullmatch(rest):  # These are paths such as /mcp and /api/v1.
+            return value
+        if value.startswith(origin):
+            return origin + self._reference_to(f"{variable}_path", value.removeprefix(origin))
+        return self._reference_to(variable, value)
 
-    def _argument(self, server: str, before: str, word: str) -> str:
-        if _NO_SECRET.fullmatch(_literal_text(word)):
-            return word
-        is_flags_value = before.startswith("-") and "=" not in before and not word.startswith("--")
-        if is_flags_value and is_secret_name(before):
-            return self._variable(f"{server}_{before}", word)
-        if (assignment := _ASSIGNMENT.fullmatch(word)) and is_secret_name(assignment[2]):
-            return assignment[1] + self._setting(server, "command", assignment[2], assignment[3])
-        # A word may be a whole command line, such as the one after `sh -c`.
-        names = re.findall(r"(?<![\w-])(?:--[\w-]++(?=\s)|[\w-]++(?=\"?[=:]))", _literal_text(word))
-        if _holds_credential(word) or any(map(is_secret_name, names)):
-            return self._variable(f"{server}_argument", word)
-        return word
-
-    def _variable(self, wanted: str, value: str) -> str:
+    def _reference_to(self, wanted_name: str, value: str) -> str:
         """Return a reference to a variable that has this value, and that nothing else uses."""
-        stem = re.sub(r"[^A-Z0-9]+", "_", wanted.upper()).strip("_")
+        stem = re.sub(r"[^A-Z0-9]+", "_", wanted_name.upper()).strip("_")
         if not stem[:1].isalpha():
             stem = f"SECRET_{stem}"
-        name, numbers = stem, count(2)
-        while name in self._reserved or self.values.setdefault(name, value) != value:
+        name = stem
+        numbers = count(2)
+        while name in self._reserved or self.values.get(name, value) != value:
             name = f"{stem}_{next(numbers)}"
+        self.values[name] = value
         return f"${{{name}}}"
 
 
-def _literal_text(value: str) -> str:
-    """Return the literal text of a value, without its variable references."""
+def is_public_host(host: str) -> bool:
+    """Return whether a host's name may be shared. Some services put a random key in it."""
+    return not _RANDOM_LABEL.search(host)
 
-    def own_text(reference: re.Match[str]) -> str:
+
+def _launch_length(words: list[str]) -> int:
+    """Return how many words of a command say what to run, as `npx -y notes` does. The rest are arguments."""
+    if not _is_launcher(words[0]):
+        return 1
+    for position in range(1, len(words)):
+        word = words[position]
+        is_option = word.startswith("-") or words[position - 1] in _LAUNCHER_OPTIONS_WITH_VALUE
+        if not (is_option or word in _LAUNCHER_COMMANDS or _is_launcher(word)):
+            return position + 1
+    return len(words)
+
+
+def _is_launcher(word: str) -> bool:
+    program = PureWindowsPath(word).name.lower()  # This class accepts both kinds of slash.
+    return bool(_LAUNCHERS.fullmatch(program.removesuffix(".exe").removesuffix(".cmd")))
+
+
+def _literal_text(value: str) -> str:
+    """Return the text that a value spells out, which includes the defaults of its variables."""
+
+    def text_of(reference: re.Match[str]) -> str:
         escape, name, default = reference.groups()
         if escape:
             return reference[0]
         return "" if default in (None, f"${name}") else str(default)
 
-    return REFERENCE.sub(own_text, value)
-
-
-def _holds_credential(value: str) -> bool:
-    text = _literal_text(value)
-    if _PLACE.match(text) and os.path.exists(os.path.expanduser(text)):
-        return False
-    return mask(text) != text or bool(_TOKEN.search(text))
+    return REFERENCE.sub(text_of, value)
