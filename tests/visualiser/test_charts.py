@@ -45,16 +45,19 @@ async def drawn(client, **arguments):
     return result
 
 
-def marks(result):
+def records(result):
     return result.meta["ferrule/chart"]["data"]["values"]
 
 
 def values(result):
-    return {each["name"]: each["y"] for each in marks(result)}
+    return {record["name"]: record["y"] for record in records(result)}
 
 
 def texts(path):
-    return [each.text for each in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")]
+    return [
+        "".join(element.itertext())
+        for element in ElementTree.parse(path).iter("{http://www.w3.org/2000/svg}text")
+    ]
 
 
 def table(**columns):
@@ -117,6 +120,8 @@ async def test_the_caller_can_overrule_the_reading(client):
     rows = table(film=["Alien", "Heat", "Total Recall"], takings=[10, 16, 26])
     assert "keep_totals=true" in (await client.call("visualise", rows=rows)).text
     assert values(await drawn(client, rows=rows, keep_totals=True))["Total Recall"] == 26
+    shorter = await drawn(client, rows=rows, drop_rows=[1, 3])
+    assert values(shorter) == {"Heat": 16} and "Left out 2 of the rows, as asked." in shorter.text
     rows = table(part=["2003-01", "2003-02"], n=[1, 2])
     assert values(await drawn(client, rows=rows, labels=["part"])) == {"2003-01": 1, "2003-02": 2}
 
@@ -137,13 +142,13 @@ async def test_totals_are_not_counted_twice(client, labels, figures):
 
 async def test_what_is_not_a_total_is_drawn(client):
     films = table(film=["Alien", "Total Recall", "Heat", None], takings=[10, 26, 18, 5])
-    assert len(marks(await drawn(client, rows=films))) == 4
+    assert len(records(await drawn(client, rows=films))) == 4
     fuel = table(shop=["BP", "Total"] * 3, paid=[50, 50, 20, 31, 42, 7])
     assert values(await drawn(client, rows=fuel, keep_totals=True)) == {"BP": 112, "Total": 88}
     indexed = table(index=range(4), who=["a", "b", "c", None], n=[5, 6, 7, 8])
-    assert len(marks(await drawn(client, rows=indexed))) == 4
+    assert len(records(await drawn(client, rows=indexed))) == 4
     wide = await drawn(client, rows=table(year=[2020, 2021], a=[1, 2], b=[2, 3], total=[3, 5]), kind="area")
-    assert max(each["top"] for each in marks(wide)) == 5 and "Not drawn: total." in wide.text
+    assert max(record["top"] for record in records(wide)) == 5 and "Not drawn: total." in wide.text
 
 
 async def test_labels_are_ranked_by_what_is_drawn(client):
@@ -161,14 +166,14 @@ async def test_columns_of_years_run_along_a_line(client):
     ]
     result = await drawn(client, rows=rows, kind="line")
     assert result.text.startswith("Line chart: value by year and land, from 2 rows.")
-    assert [each["y"] for each in marks(result) if each["series"] == "a"] == list(range(20))
+    assert [record["y"] for record in records(result) if record["series"] == "a"] == list(range(20))
 
 
 async def test_a_long_daily_log_is_added_up_by_the_week(client):
     days = [str(datetime(2024, 1, 1) + timedelta(days=n // 4)) for n in range(4 * 7 * 30)]
     result = await drawn(client, rows=table(day=days, shop="aabb" * 7 * 30, sold=[1] * len(days)))
     assert "sum of sold by day (week) and shop" in result.text
-    assert [each["y"] for each in marks(result)] == [14] * 60
+    assert [record["y"] for record in records(result)] == [14] * 60
 
 
 async def test_labels_keep_their_own_order_and_the_smallest_are_folded(client):
@@ -180,8 +185,8 @@ async def test_labels_keep_their_own_order_and_the_smallest_are_folded(client):
 
 async def test_a_stack_grows_both_ways_and_has_no_gaps(client):
     rows = table(year=[2020, 2020, 2020, 2021], team="abca", n=[3, -1, 2, 4])
-    stack = marks(await drawn(client, rows=rows, kind="area"))
-    assert [(each["base"], each["top"]) for each in stack] == [
+    stack = records(await drawn(client, rows=rows, kind="area"))
+    assert [(record["base"], record["top"]) for record in stack] == [
         (0, 3),
         (0, -1),
         (3, 5),
@@ -224,9 +229,9 @@ async def test_a_hundred_thousand_rows(client, tmp_path):
     for time, a, _ in rows:
         per_day[str(time.date())] += a
     assert values(await drawn(client, path="big.csv", y="a", aggregate="sum")) == per_day
-    points = marks(await drawn(client, path="big.csv", x="b", y="a"))
-    assert len(points) <= 3000 and sum(each["rows"] for each in points) == 100_000
-    assert max(each["y"] for each in points) == 5000
+    points = records(await drawn(client, path="big.csv", x="b", y="a"))
+    assert len(points) <= 3000 and sum(record["rows"] for record in points) == 100_000
+    assert max(record["y"] for record in points) == 5000
 
 
 @pytest.mark.parametrize(
@@ -250,7 +255,7 @@ async def test_a_bad_request_names_the_cause(client, arguments, message):
     assert result.is_error and message in result.text
 
 
-@pytest.mark.parametrize("kind", [each for each in KINDS if each not in ("scatter", "histogram")])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("scatter", "histogram")])
 async def test_labels_stay_text(client, tmp_path, kind):
     labels = ["</svg><script>", "a.b[0]'\"\\", "__proto__", "constructor", "${x}&amp;"]
     rows = [{"image": x, "a.b'\"\\": series, "url": 1} for x in labels for series in ("toString", "<b>")]
@@ -261,7 +266,7 @@ async def test_labels_stay_text(client, tmp_path, kind):
     assert code and not re.search(r"a\.b|<b>|image|url", " ".join(code))
     shown = texts(tmp_path / "chart.svg")
     assert all(any(label in text for text in shown if text) for label in [*labels, "<i> </i>"])
-    tags = {each.tag.partition("}")[2] for each in ElementTree.parse(tmp_path / "chart.svg").iter()}
+    tags = {element.tag.partition("}")[2] for element in ElementTree.parse(tmp_path / "chart.svg").iter()}
     assert not tags & {"script", "image", "a"}
 
 
@@ -282,13 +287,20 @@ TABLES = st.dictionaries(NAMES, st.sampled_from(CELLS), min_size=1, max_size=4).
 )
 
 
-@settings(max_examples=60)
-@given(TABLES, st.sampled_from([None, *KINDS]))
-def test_any_table_gives_a_chart_or_a_reason(rows, kind):
-    with Runtime([skill()]) as runtime:
+def test_any_table_gives_a_chart_or_a_reason():
+    outcomes = Counter()
+
+    @settings(max_examples=60, derandomize=True)
+    @given(TABLES, st.sampled_from([None, *KINDS]))
+    def check(rows, kind):
         result = runtime.wait(runtime.session().call("visualise", {"rows": rows, "kind": kind}))
-    assert result.error is None or isinstance(result.error, ToolError), result.text
-    assert result.is_error or result.content[1].data.startswith(b"\x89PNG")
+        assert result.error is None or isinstance(result.error, ToolError), result.text
+        assert result.is_error or result.content[1].data.startswith(b"\x89PNG")
+        outcomes["refused" if result.is_error else "drawn"] += 1
+
+    with Runtime([skill()]) as runtime:
+        check()
+    assert outcomes["drawn"] >= 10
 
 
 @settings(max_examples=15)
@@ -297,8 +309,8 @@ def test_any_table_gives_a_chart_or_a_reason(rows, kind):
     st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
     st.sampled_from(["", "Sales\n\n"]),
 )
-def test_an_ordinary_table_is_drawn_with_its_own_sums(tmp_path_factory, rows, marks, title):
-    (separator, decimal), root, sums = marks, tmp_path_factory.mktemp("table"), Counter()
+def test_an_ordinary_table_is_drawn_with_its_own_sums(tmp_path_factory, rows, separators, title):
+    (separator, decimal), root, sums = separators, tmp_path_factory.mktemp("table"), Counter()
     lines = [f"shop{separator}sales"]
     for shop, amount in rows:
         sums[shop] += amount + 0.5
@@ -310,7 +322,7 @@ def test_an_ordinary_table_is_drawn_with_its_own_sums(tmp_path_factory, rows, ma
     assert not result.is_error and values(result) == sums
 
 
-async def test_saving_asks_and_never_overwrites_unbidden(tmp_path):
+async def test_saving_asks_and_never_overwrites_unasked(tmp_path):
     (tmp_path / "sales.csv").write_text(CSV)
     person = ScriptedApprover("no", "once", "once", "once")
     async with Client(skill(), root=tmp_path, approve=person) as client:
@@ -332,7 +344,9 @@ async def test_the_files_policy_holds(tmp_path):
         path.write_text(CSV)
     (root / "link.csv").symlink_to(tmp_path / "outside.csv")
     deny = ["read_file(hr/**)", "write_file(site/**)", "visualise(own.csv)"]
+    (root / "open.csv").write_text(CSV)
     async with Client(skill(), root=root, policy=Policy("bypass", deny=deny)) as client:
+        await drawn(client, path="open.csv", save_to="a.svg")
         for path in ("../outside.csv", "link.csv", ".env", "hr/pay.csv", "own.csv"):
             assert (await client.call("visualise", path=path, save_to="a.png")).refused, path
         for save_to in ("../a.png", "site/a.png"):
@@ -356,7 +370,7 @@ async def test_a_table_stored_under_taint_taints_its_chart(tmp_path):
     from ferrule.workspace import provenance
 
     (tmp_path / "sales.csv").write_text(CSV)
-    provenance.mark([str(tmp_path / "sales.csv")])
+    provenance.label([str(tmp_path / "sales.csv")])
     async with Client([skill(), files.skill()], root=tmp_path, policy=Policy("bypass")) as client:
         assert (await drawn(client, path="sales.csv", save_to="a.svg")).untrusted
         assert (await client.call("visualise", path="sales.csv", y="nothing")).untrusted

@@ -65,7 +65,7 @@ async def test_a_long_line_zooms(page, tmp_path):
 async def test_in_a_host(page):
     with Wire(*FERRULE, "serve", "visualiser", version=LEGACY) as server:
         assert "io.modelcontextprotocol/ui" in server.hello["result"]["capabilities"]["extensions"]
-        [tool] = [each for each in server.ask("tools/list")["result"]["tools"] if "_meta" in each]
+        [tool] = [tool for tool in server.ask("tools/list")["result"]["tools"] if "_meta" in tool]
         [resource] = server.ask("resources/read", uri=tool["_meta"]["ui"]["resourceUri"])["result"][
             "contents"
         ]

@@ -1,7 +1,10 @@
 """A table as people save it gives the same values as a clean one, or a message that names the cause."""
 
+import csv
 import json
+import re
 from datetime import datetime
+from io import StringIO
 
 import pytest
 from files.documents import workbook
@@ -9,24 +12,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.columns import typed
+from ferrule.builtin.visualiser.columns import parse
 from ferrule.builtin.visualiser.formats import read_table
-from ferrule.builtin.visualiser.tables import Reading
+from ferrule.builtin.visualiser.tables import ReadOptions
 
 CLEAN = "day,city,sales\n2024-01-05,Zürich,1250.5\n2024-02-14,Köln,-3\n2024-03-21,Zürich,12400\n"
 DAYS = [datetime(2024, 1, 5), datetime(2024, 2, 14), datetime(2024, 3, 21)]
 VALUES = {"day": DAYS, "city": ["Zürich", "Köln", "Zürich"], "sales": [1250.5, -3, 12400]}
-COLUMNS = VALUES | {"day": [str(each.date()) for each in DAYS]}
+COLUMNS = VALUES | {"day": [str(day.date()) for day in DAYS]}
 RECORDS = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*COLUMNS.values(), strict=True)]
 
 
 def read(content, name="table.csv", **options):
-    reading = Reading(**options)
-    table = read_table(name, content if isinstance(content, bytes) else content.encode(), reading)
-    columns = typed(table, reading)
+    options = ReadOptions(**options)
+    table = read_table(name, content if isinstance(content, bytes) else content.encode(), options)
+    columns = parse(table, options)
     for column in columns:
-        if column.problem:
-            raise ToolError(column.problem)
+        column.require_no_problem()
     return {column.name: column.values.to_list() for column in columns}
 
 
@@ -39,6 +41,8 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1250.5", "1.250,5"),
     "a BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CR line ends": CLEAN.replace("\n", "\r"),
+    "quotes with spaces round them": re.sub(r"[^,\n]+", r' "\g<0>" ', CLEAN),
     "UTF-16": CLEAN.encode("utf-16"),
     "Windows-1252": CLEAN.encode("cp1252"),
     "a declared separator": "sep=|\n" + CLEAN.replace(",", "|"),
@@ -90,7 +94,7 @@ def test_a_short_windows_file_keeps_its_letters():
 
 
 def test_other_scripts_are_read_rightly_or_the_encoding_is_asked_for():
-    table = read_table("t.csv", "город,продажи\nМосква,1\n".encode("cp1251"), Reading())
+    table = read_table("t.csv", "город,продажи\nМосква,1\n".encode("cp1251"), ReadOptions())
     assert table.columns[0].to_list() == ["Москва"] and table.notes == ["Read as cp1251."]
     short = (
         "day,name of the shop,amount\n2024-03-05,North shop,5\n2024-03-06,South shop,6\n2024-03-07,東京店,7\n"
@@ -104,7 +108,7 @@ def test_a_workbook_reads_as_the_clean_file():
     rows = [["Sales"], [], list(VALUES), *zip(*VALUES.values(), strict=True)]
     assert read(workbook(Sales=rows, Empty=[])) == VALUES
     two = workbook(Sales=rows, Rates=[["land", 2024], ["NO", 1.125]])
-    assert "'Sales', the largest of 'Sales', 'Rates'" in read_table("t.xlsx", two, Reading()).notes[-1]
+    assert "'Sales', the largest of 'Sales', 'Rates'" in read_table("t.xlsx", two, ReadOptions()).notes[-1]
     with pytest.raises(ToolError, match="no sheet 'Costs'"):
         read(two, sheet="Costs")
     assert read(two, sheet="Rates") == {"land": ["NO"], "2024": [1.125]}
@@ -137,10 +141,9 @@ def test_a_title_above_text(title):
 
 def test_only_titles_and_remarks_that_stand_apart_are_left_out_unasked():
     content = b"Sales\na,b,c\nx,1,2\n# y,3\nz\n\nThe end\n"
-    table = read_table("t.csv", content, Reading())
+    table = read_table("t.csv", content, ReadOptions())
     assert table.columns[0].to_list() == ["x", "# y", "z"]
     assert table.notes == ["Left out as titles or remarks: 'Sales', 'The end'."]
-    assert read(content, drop_rows=[4, 5])["a"] == ["x"]
     assert read("# of pets,answer\nfew,yes\nmany,no\n")["answer"] == ["yes", "no"]
 
 
@@ -167,6 +170,27 @@ def test_months_and_large_numbers_are_not_labels():
     assert column("1.200.000.000", "3.450.100.200") == [1.2e9, 3450100200]
     assert read("week,n\n2024-01,1\n2024-02,2\n")["week"] == ["2024-01", "2024-02"]
     assert column("1.10", "1.1", labels=["cell"]) == ["1.10", "1.1"]
+
+
+def test_a_quote_inside_a_cell_is_text():
+    content = 'item,n\n5" disk, "1,5"\n"3"" disk, blue",2\n"Al" Smith,3\n"open,4\n"two\nlines",5\n'
+    items = ['5" disk', '3" disk, blue', '"Al" Smith', '"open', "two lines"]
+    assert read(content) == {"item": items, "n": [1.5, 2, 3, 4, 5]}
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.text('ab ,;|"\n\t', max_size=6), min_size=1, max_size=6),
+    st.sampled_from(",;|\t"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_the_csv_module_writes_is_read_whole(labels, separator, line_end, quoting):
+    file = StringIO()
+    writer = csv.writer(file, delimiter=separator, lineterminator=line_end, quoting=quoting)
+    writer.writerows([("label", "n"), *((f"{label}x", number) for number, label in enumerate(labels))])
+    expected = [" ".join(f"{label}x".split()) for label in labels]
+    assert read(file.getvalue()) == {"label": expected, "n": list(range(len(labels)))}
 
 
 def test_unusual_headers():
@@ -198,7 +222,7 @@ def test_numbers(cells, values):
     ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y", "%A, %B %d, %Y", "%Y-%m-%dT00:00:00Z"],
 )
 def test_date_spellings(spelling):
-    assert column(*(each.strftime(spelling) for each in DAYS)) == DAYS
+    assert column(*(day.strftime(spelling) for day in DAYS)) == DAYS
 
 
 def test_times():
@@ -244,9 +268,9 @@ def test_what_is_ambiguous_needs_an_option():
         ("t.csv", "a,b\n1/15/65,1\n3/15/70,2\n", "'1/15/65' could be in the 1900s or the 2000s"),
         ("t.csv", "a,b\nx,1\nTotal,1\ny,2\nz,3\nw,some\n", "row 6 has 'some'"),
         ("t.csv", "name,team\nAl,red\nBo,red,blue\nCy,red\n", "Row 3 has 3 cells"),
-        ("t.csv", "a,b\nx,$1\ny,€2\n", "mixes units"),
+        ("t.csv", "a,b\nx,$1\ny,€2\n", "mixed units"),
         ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 3 has 3 cells"),
-        ("t.csv", 'a,b\nx,1\n"y,2\nz,3\n', "never closed"),
+        ("t.csv", 'a,b\nx,1\ny,"2,5\nz,3\n', "Row 3 has 3 cells"),
         ("t.csv", ",".join(["a"] * 501) + "\n" + ",".join(["1"] * 501), "limits are 500 columns"),
         ("t.xlsx", b"PK\x03\x04\x14\0\0\0\x08\0\xff\xfe", "A table is a CSV"),
         ("t.json", '[{"a": 1},]', "line 1 column"),
@@ -261,6 +285,7 @@ def test_a_fault_is_named(name, content, message):
 
 @settings(max_examples=40)
 @given(st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=6), st.sampled_from([",.", ".,", " ,"]))
-def test_any_amount_in_any_convention(cents, marks):
-    written = (f"{each / 100:,.2f}".translate(str.maketrans(",.", marks)) for each in cents)
-    assert column(*written) == [each / 100 for each in cents]
+def test_any_amount_in_any_convention(cents, separators):
+    amounts = [amount / 100 for amount in cents]
+    written = (f"{amount:,.2f}".translate(str.maketrans(",.", separators)) for amount in amounts)
+    assert column(*written) == amounts

@@ -3,18 +3,18 @@
 import pytest
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.columns import typed
+from ferrule.builtin.visualiser.columns import parse
 from ferrule.builtin.visualiser.formats import read_table
-from ferrule.builtin.visualiser.tables import Reading
+from ferrule.builtin.visualiser.tables import ReadOptions
 from ferrule.builtin.visualiser.totals import without_totals
 
 CITIES = "region,city,n / N,a,10 / N,b,20 / S,a,5 / S,b,6"
 
 
 def read(lines, keep=None):
-    table = read_table("t.csv", lines.replace(" / ", "\n").encode(), Reading(header_rows=[1]))
-    table = without_totals(table, typed(table, Reading()), keep) or table
-    return next(column.values.to_list() for column in typed(table, Reading()) if column.name == "n")
+    table = read_table("t.csv", lines.replace(" / ", "\n").encode(), ReadOptions(header_rows=[1]))
+    table = without_totals(table, parse(table, ReadOptions()), keep)
+    return next(column.values.to_list() for column in parse(table, ReadOptions()) if column.name == "n")
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,7 @@ def read(lines, keep=None):
         ",region,city,n / 0,N,a,10 / 1,N,b,20 / 2,N,,30 / 3,S,c,5 / 4,S,d,6 / 5,S,,11",
         "a,b,n,mean,note / N,a,10,1,x / N,b,20,2, / N,,30,1.5, / S,c,5,4, / S,d,6,2, / S,,11,3,",
         "year,month,n / 2023,1,10 / 2023,2,20 / 2023,,30 / 2024,1,5 / 2024,2,6 / 2024,,11",
+        "city,n / a,10 / b,20 / Total north,30 / c,5 / d,6 / Total south,11 / ,41",
         "city,n / All,41 / a,10 / b,20 / c,5 / d,6",
         "city,n / a,10 / b,20 / c,5 / d,6 / All cities,41",
         "film,n / Alien,10 / Total Recall,20 / Heat,5 / Up,6 / Total,41",

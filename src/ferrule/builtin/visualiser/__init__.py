@@ -1,4 +1,4 @@
-"""This skill draws charts: a picture for every host, and an interactive page for hosts with MCP Apps."""
+"""Draw charts: a picture for every host, and an interactive page for hosts with MCP Apps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from ferrule.workspace import paths
 
 
 class Apps:
-    """This is the MCP Apps extension. A server only announces it, since the page is a normal resource."""
+    """Apps is the MCP Apps extension. A server only announces it, since the page is a normal resource."""
 
     id = "io.modelcontextprotocol/ui"
 

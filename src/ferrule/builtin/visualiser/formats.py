@@ -1,57 +1,54 @@
 """Read a CSV, JSON or XLSX file as a table."""
 
-import csv
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from io import StringIO
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
+import polars as pl
+
 from ferrule import ToolError
-from ferrule.builtin.visualiser.tables import Reading, Table, from_rows, quoted, require_size
+from ferrule.builtin.visualiser import tables
+from ferrule.builtin.visualiser.tables import ReadOptions, Table, quoted
 from ferrule.system.convert import documents
 from ferrule.system.convert.process import ConversionError, convert
 from ferrule.system.decoding import Decoded, DecodingError, decode
 
 _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{3,20}")
-_DECIMAL_COMMAS_ALONE = re.compile(r"[^,\n]+\n(\s*-?\d++(,\d+)?)++\s*")
+_ONE_COLUMN_OF_DECIMAL_COMMAS = re.compile(r"[^,\n]+\n(\s*-?\d++(,\d+)?)++\s*")
+_JSON_LINES = re.compile(r"\s*\{[^\n]*\}\s*\n\s*\{")
 
 
-def read_table(name: str, data: bytes, reading: Reading, is_cancelled: Callable[[], bool] = bool) -> Table:
+def read_table(
+    name: str, data: bytes, options: ReadOptions, is_cancelled: Callable[[], bool] = bool
+) -> Table:
     try:
         if documents.kind_of(data) == "xlsx":
-            return _from_workbook(data, reading, is_cancelled)
-        decoded = decode(data, reading.encoding)
-        if reading.encoding is None:
-            _require_one_reading(data, decoded)
-        if name.lower().endswith((".json", ".jsonl", ".ndjson")):
-            table = from_json(_parse_json(decoded.text), reading)
+            return _from_workbook(data, options, is_cancelled)
+        decoded = decode(data, options.encoding)
+        if options.encoding is None:
+            _require_clear_encoding(data, decoded)
+        if not name.lower().endswith((".json", ".jsonl", ".ndjson")):
+            table = _from_csv(decoded.text, options)
+        elif _JSON_LINES.match(decoded.text):
+            table = from_json(
+                [json.loads(line) for line in decoded.text.split("\n") if line.strip()], options
+            )
         else:
-            table = from_rows(_parse_csv(decoded.text, reading.separator), reading)
+            table = from_json(json.loads(decoded.text), options)
     except DecodingError as error:
         raise ToolError(f"{name} {error}. A table is a CSV, TSV, JSON or XLSX file.") from None
-    except (ConversionError, csv.Error, json.JSONDecodeError, RecursionError) as error:
+    except (ConversionError, json.JSONDecodeError, RecursionError) as error:
         raise ToolError(f"Cannot read {name}: {error}.") from None
     if decoded.note:
         table.notes.append(decoded.note)
     return table
 
 
-def _from_workbook(data: bytes, reading: Reading, is_cancelled: Callable[[], bool]) -> Table:
-    converter = "ferrule.system.convert.formats:sheet_rows"
-    sheet, sheets, rows = convert(converter, data, is_cancelled, sheet=reading.sheet)
-    table = from_rows(rows, reading)
-    if len(sheets) > 1 and not reading.sheet:
-        table.notes.append(f"Read {sheet!r}, the largest of {quoted(sheets)}. For another, pass sheet.")
-    return table
-
-
-def _require_one_reading(data: bytes, decoded: Decoded) -> None:
+def _require_clear_encoding(data: bytes, decoded: Decoded) -> None:
     """Refuse a file whose writing system is in doubt. A lone accent is not worth asking about."""
-    is_doubtful = decoded.rivals or decoded.encoding == "cp1252"
-    if is_doubtful and (word := _NON_LATIN_WORD.search(data)):
+    word = _NON_LATIN_WORD.search(data) if decoded.rivals or decoded.encoding == "cp1252" else None
+    if word:
         encodings = (decoded.encoding, *decoded.rivals)
         choices = " or ".join(f"{name} ({word[0].decode(name, 'ignore')!r})" for name in encodings)
         raise ToolError(
@@ -59,72 +56,119 @@ def _require_one_reading(data: bytes, decoded: Decoded) -> None:
         )
 
 
-def _parse_csv(text: str, separator: str | None) -> list[list[str]]:
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
+def _from_csv(text: str, options: ReadOptions) -> Table:
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n") + "\n"
+    if declared := re.match(r'"?sep=([\t!#-~])"?(?=\n)', text):
         separator, text = declared[1], text[declared.end() :]
-    if separator is None:
-        # A comma comes last, since it may be a decimal mark between the real separators.
-        separator = max("\t;|,", key=lambda candidate: _regularity(text[:200_000], candidate))
-        if not _regularity(text[:200_000], separator) or _DECIMAL_COMMAS_ALONE.fullmatch(text):
-            separator = "\0"  # There is one column.
-    rows, width = [], 1
-    # A quote that is never closed would swallow the rest of the file, and with it these blank lines.
-    for row in _split(f"{text}\n\n", separator):
-        rows.append(row)
-        width = max(width, len(row))
-        require_size(len(rows), width)
-    if rows[-1]:
-        raise ToolError(f"A quote is never closed, at {rows[-1][-1][:40]!r}.")
-    return rows
+    else:
+        separator = options.separator or _find_separator(text[:200_000])
+    text = _with_standard_quotes(text, separator)
+    widths = _row_widths(text, separator)
+    schema = tables.grid_schema(widths)
+    grid = pl.read_csv(
+        text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert"
+    )
+    return tables.from_grid(grid, widths, options)
 
 
-def _split(text: str, separator: str) -> Iterator[list[str]]:
-    # Unlike polars' reader, this one takes an inch mark in a label, and a space before a quote.
-    return csv.reader(StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _find_separator(text: str) -> str:
+    """Return the separator that splits most rows alike, or NUL if the file has one column."""
+    best, best_count = "\0", 0
+    if _ONE_COLUMN_OF_DECIMAL_COMMAS.fullmatch(text):
+        return best
+    row_count = len(re.findall(r".+", text))
+    # The comma loses a tie, since it may be a decimal separator.
+    for separator in "\t;|,":
+        widths = _row_widths(_with_standard_quotes(text, separator), separator)
+        widths = widths.filter(widths > 1)
+        count = max(widths.unique_counts(), default=0)
+        if count > best_count and len(widths) * 3 > row_count:
+            best, best_count = separator, count
+    return best
 
 
-def _regularity(text: str, separator: str) -> int:
-    """Return how many of the first rows a separator splits alike, if many of them have it at all."""
-    try:
-        widths = [len(row) for row in islice(_split(text, separator), 200) if row]
-    except csv.Error:
-        return 0
-    split = Counter(width for width in widths if width > 1)
-    return max(split.values()) if split.total() * 3 > len(widths) else 0
+def _with_standard_quotes(text: str, separator: str) -> str:
+    """Rewrite what polars misreads: spaces round a quoted cell, and a bare quote, as in `5" disk`."""
+    if '"' not in text:
+        return text
+    in_cell = f"[^{re.escape(separator)}\n]"
+    quoted_cell = r' *+("(?:[^"]++|"")*+") *+'
+    cell_with_bare_quote = f'(?={in_cell}*")({in_cell}+)'
+    pattern = f"(?<!{in_cell})(?:{quoted_cell}|{cell_with_bare_quote})(?!{in_cell})"
+    return re.sub(pattern, lambda cell: cell[1] or '"' + cell[2].replace('"', '""') + '"', text)
 
 
-def _parse_json(text: str) -> Any:
-    is_json_lines = re.match(r"\s*\{[^\n]*\}\s*\n\s*\{", text)
-    if is_json_lines:
-        return [json.loads(line) for line in text.split("\n") if line.strip()]
-    return json.loads(text)
+def _row_widths(text: str, separator: str) -> pl.Series:
+    """Return the number of cells in each row. Polars has to be told the largest."""
+    unquoted = pl.Series([text.removesuffix("\n")]).str.replace_all('"[^"]*"', "")
+    lines: pl.Series = unquoted.str.split("\n").item()
+    return lines.str.count_matches(separator, literal=True) + 1
 
 
-def from_json(data: Any, reading: Reading) -> Table:
+def _from_workbook(data: bytes, options: ReadOptions, is_cancelled: Callable[[], bool]) -> Table:
+    converter = "ferrule.system.convert.formats:sheet_rows"
+    sheet, sheets, rows = convert(converter, data, is_cancelled, sheet=options.sheet)
+    table = _from_rows(rows, options)
+    if len(sheets) > 1 and not options.sheet:
+        table.notes.append(f"Read {sheet!r}, the largest of {quoted(sheets)}. For another, pass sheet.")
+    return table
+
+
+def _from_rows(rows: list[list[Any]], options: ReadOptions) -> Table:
+    widths = pl.Series([len(row) for row in rows], dtype=pl.Int64)
+    schema = tables.grid_schema(widths)
+    rows = [row + [None] * (len(schema) - len(row)) for row in rows]
+    grid = pl.DataFrame([list(map(_text, row)) for row in rows], schema, orient="row")
+    table = tables.from_grid(grid, widths, options)
+    for position, column in enumerate(table.columns):
+        table.columns[position] = _series(
+            column.name, [rows[number - 1][position] for number in table.row_numbers]
+        )
+    return table
+
+
+def _series(name: str, cells: list[Any]) -> pl.Series:
+    """Return cells as a column. Stored fractions stay numbers, since 1.125 as text has two readings."""
+    cells = [None if cell == "" else cell for cell in cells]
+    types = set(map(type, cells))
+    if float in types and types <= {int, float, type(None)}:
+        return pl.Series(name, cells, pl.Float64, strict=False)
+    return pl.Series(name, list(map(_text, cells)), pl.String)
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.15g}"
+    return "" if cell is None else str(cell)
+
+
+def from_json(data: Any, options: ReadOptions) -> Table:
     """Read records, rows under a header, columns by name, values by label, or one of those in a wrapper."""
     if isinstance(data, dict):
         data = _unwrapped(data)
     if not isinstance(data, list):
         raise ToolError("The JSON is a single value, not a table.")
     if all(isinstance(row, list) for row in data):
-        return from_rows(data, reading)
+        return _from_rows(data, options)
     records = [_flattened(record) for record in data]
-    names = list(dict.fromkeys(name for record in records for name in record))
-    require_size(len(records), len(names))
-    rows = {number: [record.get(name) for name in names] for number, record in enumerate(records, 1)}
-    return Table.of(names, rows, reading)
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    tables.require_size(len(records), len(keys))
+    names = zip(keys, tables.unique_names(keys), strict=True)
+    columns = [_series(name, [record.get(key) for record in records]) for key, name in names]
+    return Table(columns, pl.int_range(1, len(records) + 1, eager=True))
 
 
 def _unwrapped(data: dict[str, Any]) -> list[Any]:
+    """Return the rows or records of the table that a JSON object holds."""
     lists = {key: value for key, value in data.items() if isinstance(value, list) and value}
-    tables = [key for key, value in lists.items() if isinstance(value[0], dict | list)]
-    if tables == ["data"] and "columns" in lists and isinstance(data["data"][0], list):
+    nested = [key for key, value in lists.items() if isinstance(value[0], dict | list)]
+    if nested == ["data"] and "columns" in lists and all(isinstance(row, list) for row in data["data"]):
         records = [dict(zip(map(str, data["columns"]), row, strict=False)) for row in data["data"]]
         return _indexed(records, lists["index"]) if len(lists.get("index", ())) == len(records) else records
-    if len(tables) > 1:
-        raise ToolError(f"The JSON holds several tables: {', '.join(tables[:10])}. Give just one.")
-    if tables:
-        return lists[tables[0]]
+    if len(nested) > 1:
+        raise ToolError(f"The JSON holds several tables: {', '.join(nested[:10])}. Give just one.")
+    if nested:
+        return lists[nested[0]]
     if len({len(column) for column in lists.values()}) > 1:
         raise ToolError("The JSON's lists differ in length, so they are not the columns of one table.")
     if lists:
@@ -132,7 +176,7 @@ def _unwrapped(data: dict[str, Any]) -> list[Any]:
     if all(isinstance(column, dict) for column in data.values()):
         keys = list(dict.fromkeys(key for column in data.values() for key in column))
         if all(key[:1].isdigit() for key in keys):  # pandas saves columns with numbered or dated rows.
-            require_size(len(keys), len(data))
+            tables.require_size(len(keys), len(data))
             return _indexed([{name: data[name].get(key) for name in data} for key in keys], keys)
     return [{"name": key} | _flattened(value) for key, value in data.items()]
 

@@ -1,137 +1,205 @@
-"""Build treemaps and radar charts in plain Vega, since Vega-Lite lacks them."""
+"""Build the specs of treemaps, radar charts and sankey diagrams, for which Vega-Lite has no mark."""
 
 import math
-from typing import Any
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.style import COLOURS, GRID, INK, MUTED, Spec
-from ferrule.builtin.visualiser.summary import Summary, figure
-
-RADIUS = 165
-_SERIES_COLOUR = {"scale": "colour", "field": "series"}
+from ferrule.builtin.visualiser.charts import series_layer
+from ferrule.builtin.visualiser.style import GRID, MUTED, Spec
+from ferrule.builtin.visualiser.summary import Summary, figure, round_step
 
 
 def treemap(summary: Summary) -> Spec:
-    series = summary.labels("series")
-    tree: list[Spec] = [{"id": -1}, *({"id": -2 - position, "parent": -1} for position in range(len(series)))]
-    for id, each in enumerate(summary.records()):
-        tree.append(
-            each
-            | {"id": id, "parent": -2 - series.index(each["series"]), "label": each["x"], "size": each["y"]}
-        )
+    """Return a spec in plain Vega, which has a treemap layout."""
     layout = {
         "type": "treemap",
-        "field": "size",
+        "field": "y",
         "sort": {"field": "value", "order": "descending"},
-        "as": ["left", "top", "right", "bottom", "depth", "children"],
         "size": [{"signal": "width"}, {"signal": "height"}],
-        "ratio": 1.3,
         "round": True,
     }
-    data = [
-        {
-            "name": "tree",
-            "values": tree,
-            "transform": [{"type": "stratify", "key": "id", "parentKey": "parent"}, layout],
-        },
-        {"name": "tiles", "source": "tree", "transform": [{"type": "filter", "expr": "datum.id >= 0"}]},
-    ]
-    box = {"x": field("left"), "x2": field("right"), "y": field("top"), "y2": field("bottom")}
-    marks = [
-        mark("rect", "tiles", **box, fill=_SERIES_COLOUR, stroke="white", strokeWidth=2, tooltip=field("tip"))
-    ]
-    for name, drop, weight in (("label", 19, "bold"), ("value", 35, "normal")):
-        # A name may be cut short, but a figure is shown whole or not at all.
-        room = "44" if name == "label" else "12 + 7 * length(datum.value)"
-        fits = f"datum.right - datum.left > {room} && datum.bottom - datum.top > {drop + 6}"
-        text = {
-            "text": {"signal": f"{fits} ? datum.{name} : ''"},
-            "limit": {"signal": "datum.right - datum.left - 12"},
-        }
-        place = {"x": field("left"), "y": field("top"), "dx": 7, "dy": drop}
-        marks.append(mark("text", "tiles", **text, **place, fill="white", fontWeight=weight))
-    return {"data": data, "marks": marks, "width": 640, "height": 400} | _legend(summary.series_title, series)
+    corner = {"x": {"field": "x0"}, "y": {"field": "y0"}}
+    tile = {"x2": {"field": "x1"}, "y2": {"field": "y1"}, "fill": {"scale": "colour", "field": "series"}}
+    tile |= {"stroke": {"value": "white"}, "tooltip": {"field": "tip"}}
+    # A name may be cut short, but a figure is shown whole or not at all.
+    room, height = "(datum.x1 - datum.x0 - 12)", "(datum.y1 - datum.y0)"
+    value = f"{room} > 7 * length(datum.value) && {height} > 40 ? datum.value : ''"
+    text = f"{room} > 24 && {height} > 24 ? [datum.x, {value}] : ''"
+    label: Spec = {"text": {"signal": text}, "limit": {"signal": room}, "fill": {"value": "white"}}
+    label |= {"dx": {"value": 7}, "dy": {"value": 18}}
+    tiles = {
+        "name": "tiles",
+        "values": summary.records(),
+        "transform": [{"type": "nest", "keys": ["slot"]}, layout],
+    }
+    colour = {"name": "colour", "type": "ordinal", "domain": summary.labels("series"), "range": "category"}
+    return {
+        "$schema": "https://vega.github.io/schema/vega/v6.json",
+        "data": [tiles],
+        "marks": [
+            {"type": "rect", "from": {"data": "tiles"}, "encode": {"update": corner | tile}},
+            {
+                "type": "text",
+                "from": {"data": "tiles"},
+                "encode": {"update": corner | label},
+                "interactive": False,
+            },
+        ],
+        "scales": [colour],
+        "legends": [{"fill": "colour", "title": summary.titles["series"]}] if summary.has_series else [],
+        "height": 400,
+    }
 
 
 def radar(summary: Summary) -> Spec:
-    records, spokes, shapes = summary.records(), summary.labels("x"), summary.labels("series")
-    title = summary.series_title
-    if len(summary.plan.measures) > 2 and len(spokes) <= len(COLOURS) and len(spokes) < len(shapes):
+    if len(summary.plan.measures) > max(2, len(summary.labels("x"))):
         # The table has a row for each item and a column for each trait, so the traits are the spokes.
-        spokes, shapes, title = shapes, spokes, summary.x_title
-        records = [each | {"x": each["series"], "series": each["x"]} for each in records]
+        data = summary.data.with_columns(x="series", series="x").sort("x")
+        summary = replace(summary, data=data, titles=summary.titles | {"series": summary.titles["x"]})
+    records, spokes = summary.records(), summary.labels("x")
     if len(spokes) < 3:
-        raise ToolError(f"A radar chart needs three or more labels in {summary.x_title}. Use a bar chart.")
-    highest = max(each["y"] for each in records)
-    power = 10 ** math.floor(math.log10(highest / 5))
-    step = next(power * each for each in (1, 2, 2.5, 5, 10) if power * each * 5 >= highest)
-    levels = [step * each for each in range(1, math.ceil(highest / step) + 1)]
+        raise ToolError(
+            f"A radar chart needs three or more labels in {summary.titles['x']}. Use a bar chart."
+        )
+    highest = max(record["y"] for record in records)
+    step = round_step(highest / 5)
+    levels = [step * number for number in range(1, math.ceil(highest / step) + 1)]
 
-    def at(spoke: str, value: float, margin: float = 0) -> Spec:
-        angle, reach = math.tau * spokes.index(spoke) / len(spokes), RADIUS * value / levels[-1] + margin
-        return {"left": round(reach * math.sin(angle), 2), "top": round(-reach * math.cos(angle), 2)}
+    def position(spoke: str, value: float) -> Spec:
+        angle, radius = math.tau * spokes.index(spoke) / len(spokes), value / levels[-1]
+        return {"across": radius * math.sin(angle), "up": radius * math.cos(angle), "angle": angle}
 
-    def outline(corners: list[Spec]) -> str:
-        return "M" + "L".join(f"{each['left']},{each['top']}" for each in corners) + "Z"
-
-    points = [each | at(each["x"], each["y"]) for each in records]
-    points.sort(key=lambda each: spokes.index(each["x"]))
-    web = [outline([at(spoke, level) for spoke in spokes]) for level in levels]
-    web += [outline([at(spoke, 0), at(spoke, levels[-1])]) for spoke in spokes]
-    data = {
-        "web": [{"path": each} for each in web],
-        "shapes": [
-            {"series": name, "path": outline([each for each in points if each["series"] == name])}
-            for name in shapes
-        ],
-        "points": points,
-        "spokes": [at(spoke, levels[-1], 14) | {"text": spoke} for spoke in spokes],
-        "levels": [at(spokes[0], level) | {"text": figure(level)} for level in levels],
-    }
-    centre = {"x": {"signal": "width / 2"}, "y": {"signal": "height / 2"}}
-    place = {"x": {"signal": "width / 2 + datum.left"}, "y": {"signal": "height / 2 + datum.top"}}
-    align = {"signal": "abs(datum.left) < 1 ? 'center' : datum.left > 0 ? 'left' : 'right'"}
-    paint = {"stroke": _SERIES_COLOUR, "strokeWidth": 2, "fill": _SERIES_COLOUR, "fillOpacity": 0.12}
-    marks = [
-        mark("path", "web", **centre, path=field("path"), stroke=GRID),
-        mark("path", "shapes", **centre, path=field("path"), **paint),
-        mark("symbol", "points", **place, size=50, fill=_SERIES_COLOUR, tooltip=field("tip")),
-        mark(
-            "text",
-            "spokes",
-            **place,
-            text=field("text"),
-            align=align,
-            baseline="middle",
-            fill=INK,
-            limit=130,
-        ),
-        mark("text", "levels", **place, text=field("text"), dx=6, dy=12, fontSize=10, fill=MUTED),
+    rings = [position(spoke, level) | {"level": level} for level in levels for spoke in spokes]
+    ends = [position(spoke, levels[-1] * 1.06) | {"text": spoke} for spoke in spokes]
+    ticks = [position(spokes[0], level) | {"text": figure(level)} for level in levels]
+    align = {"expr": "abs(datum.across) < 0.01 ? 'center' : datum.across > 0 ? 'left' : 'right'"}
+    outline = {"type": "line", "interpolate": "linear-closed"}
+    shapes = series_layer(summary, **outline)
+    shapes["encoding"]["order"] = {"field": "angle"}
+    layers = [
+        _layer(rings, outline | {"color": GRID, "strokeWidth": 1}, detail="level", order="angle"),
+        shapes,
+        series_layer(summary, type="circle", size=50) | {"params": []},
+        _layer(ends, {"type": "text", "align": align, "limit": 130}, text="text"),
+        _layer(ticks, {"type": "text", "align": "left", "dx": 8, "dy": 8, "color": MUTED}, text="text"),
     ]
-    return {"data": named(data), "marks": marks, "width": 520, "height": 2 * RADIUS + 50} | _legend(
-        title, shapes
+    points = [record | position(record["x"], record["y"]) for record in records]
+    encoding = {"x": _hidden_axis("across", domain=[-1, 1]), "y": _hidden_axis("up", domain=[-1, 1])}
+    return {"data": {"values": points}, "encoding": encoding, "layer": layers, "width": 340, "height": 340}
+
+
+class Node(Struct, eq=False):
+    """A Node is a box in a sankey diagram. Its `top` is in the units of the flows."""
+
+    name: str
+    sources: list["Node"] = []
+    inflow: float = 0
+    outflow: float = 0
+    column: int = 0
+    top: float = 0
+
+
+class Flow(NamedTuple):
+    source: Node
+    target: Node
+    amount: float
+
+
+def sankey(summary: Summary) -> Spec:
+    records = [record for record in summary.records() if record["y"]]
+    try:
+        flows = _flows(records, is_joined=not summary.others)
+    except CycleError:
+        flows = _flows(records, is_joined=False)
+    boxes = _place_nodes(flows)
+    names = list(dict.fromkeys(box["name"] for box in boxes))
+    ribbon_layer = _layer(
+        _ribbons(flows), {"type": "area", "interpolate": "basis", "opacity": 0.35}, detail="flow"
     )
+    box_layer = _layer(boxes, {"type": "rule", "strokeWidth": 14})
+    colour = {"field": "name", "legend": None, "scale": {"domain": names}}
+    for layer in (ribbon_layer, box_layer):
+        layer["encoding"] |= {"color": colour, "y2": {"field": "bottom"}, "tooltip": {"field": "tip"}}
+    side = {"align": {"expr": "datum.x ? 'left' : 'right'"}, "dx": {"expr": "datum.x ? 12 : -12"}}
+    label_layer = _layer(boxes, {"type": "text", **side}, text="tip", y="middle")
+    encoding = {"x": _hidden_axis("x"), "y": _hidden_axis("top", reverse=True)}
+    return {"encoding": encoding, "layer": [ribbon_layer, box_layer, label_layer], "height": 440}
 
 
-def _legend(title: str, names: list[str]) -> Spec:
-    scales = [{"name": "colour", "type": "ordinal", "domain": names, "range": "category"}]
-    legend = {"fill": "colour"} | ({"title": title} if title else {})
-    return {"scales": scales, "legends": [legend] if any(names) else []}
+def _flows(records: list[Spec], is_joined: bool) -> list[Flow]:
+    """Return the flows, with each node in its column. Joined flows meet where their nodes share a name."""
+    sources: dict[str, Node] = {}
+    targets = sources if is_joined else {}
+    flows = []
+    for record in records:
+        source = sources.setdefault(record["x"], Node(record["x"]))
+        target = targets.setdefault(record["series"], Node(record["series"]))
+        source.outflow += record["y"]
+        target.inflow += record["y"]
+        target.sources.append(source)
+        flows.append(Flow(source, target, record["y"]))
+    for node in TopologicalSorter({node: node.sources for node in targets.values()}).static_order():
+        node.column = max((source.column + 1 for source in node.sources), default=0)
+    return flows
 
 
-def field(name: str) -> Spec:
-    return {"field": name}
+def _place_nodes(flows: list[Flow]) -> list[Spec]:
+    """Stack each column's nodes in the order of their sources. Return a record for each node's box."""
+    nodes = dict.fromkeys([flow.source for flow in flows] + [flow.target for flow in flows])
+    gap = sum(node.outflow for node in nodes if node.column == 0) / 12
+    boxes = []
+    for column in range(max(node.column for node in nodes) + 1):
+        stack = [node for node in nodes if node.column == column]
+        stack.sort(key=lambda node: max((source.top for source in node.sources), default=0))
+        top = 0.0
+        for node in stack:
+            size = max(node.inflow, node.outflow)
+            box = {"x": column, "top": top, "middle": top + size / 2, "bottom": top + size}
+            boxes.append(box | {"name": node.name, "tip": f"{node.name[:40]}: {figure(size)}"})
+            node.top = top
+            top += size + gap
+    return boxes
 
 
-def named(data: dict[str, list[Spec]]) -> list[Spec]:
-    return [{"name": name, "values": values} for name, values in data.items()]
+def _ribbons(flows: list[Flow]) -> list[Spec]:
+    """Return four points for each flow, between which Vega draws a smooth area."""
+    outlets = {flow.source: flow.source.top for flow in flows}
+    inlets = {flow.target: flow.target.top for flow in flows}
+    # Long flows come last, so that they pass below the nodes of the columns that they skip.
+    flows = sorted(
+        flows, key=lambda flow: (flow.target.column - flow.source.column, flow.source.top, flow.target.top)
+    )
+    points = []
+    for number, (source, target, amount) in enumerate(flows):
+        ribbon = {
+            "flow": number,
+            "name": source.name,
+            "tip": f"{source.name} → {target.name}: {figure(amount)}",
+        }
+        xs = (source.column, target.column - 0.55, target.column - 0.45, target.column)
+        tops = (outlets[source], outlets[source], inlets[target], inlets[target])
+        points += [
+            ribbon | {"x": x, "top": top, "bottom": top + amount} for x, top in zip(xs, tops, strict=True)
+        ]
+        outlets[source] += amount
+        inlets[target] += amount
+    return points
 
 
-def mark(kind: str, data: str, **channels: Any) -> Spec:
-    update = {name: each if isinstance(each, dict) else {"value": each} for name, each in channels.items()}
+def _layer(records: list[Spec], mark: Spec, **fields: str) -> Spec:
+    encoding = {channel: {"field": field} for channel, field in fields.items()}
+    return {"data": {"values": records}, "mark": mark | {"aria": False}, "encoding": encoding}
+
+
+def _hidden_axis(field: str, **scale: Any) -> Spec:
     return {
-        "type": kind,
-        "from": {"data": data},
-        "interactive": "tooltip" in channels,
-        "encode": {"update": update},
+        "field": field,
+        "type": "quantitative",
+        "axis": None,
+        "stack": None,
+        "scale": scale | {"nice": False},
     }

@@ -11,11 +11,8 @@ from ferrule.builtin.visualiser.columns import Column
 
 MAX_SERIES = 10
 TOTAL = "(sub-?)?(totals?|summe|gesamt|insgesamt|totale|totaal|итого|всего|合計|合计)"
-_PERIODS = "year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step"
-_NOT_ADDITIVE = (
-    "avg|average|mean|median|rate|ratio|percent|pct|price|score|rating|age|temp|temperature|humidity|speed"
-    "|latency|ms|height|length|width|loss|accuracy"
-)
+_PERIOD = "^(fiscal )?(year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step)$"
+_IDENTIFIER = "id|zip|code|^(index|no|column 1)$"
 
 
 class Plan(Struct):
@@ -29,24 +26,9 @@ class Plan(Struct):
     """These other columns could have been chosen for y."""
 
     @property
-    def columns(self) -> list[Column]:
-        return [self.x, *self.measures, *filter(None, [self.series])]
-
-    @property
-    def is_wide(self) -> bool:
+    def has_year_columns(self) -> bool:
         """Return whether the table has a row for each line to draw, and a column for each year."""
         return self.x.kind == "text" and _are_years(self.kind, self.measures)
-
-    @property
-    def usual_aggregate(self) -> str:
-        return "sum" if self.measures else "count"
-
-    @property
-    def may_not_add_up(self) -> bool:
-        """Return whether a sum could be meaningless, as a sum of prices or percentages is."""
-        levels = [column for column in self.measures if column.unit == "%" or column.is_named(_NOT_ADDITIVE)]
-        is_share = self.kind in ("donut", "treemap", "sankey")
-        return not is_share and not all(column.is_named(TOTAL) for column in levels)
 
 
 def choose(
@@ -57,157 +39,170 @@ def choose(
     series_name: str | None,
     aggregate: str | None,
 ) -> Plan:
-    x, series = (_find(columns, name) if name else None for name in (x_name, series_name))
+    x = _find(columns, x_name) if x_name else None
+    series = _find(columns, series_name) if series_name else None
     measures = [_find(columns, name) for name in dict.fromkeys(y_names)]
     if len(measures) == 1:
-        # Callers often name the axes as they will be seen.
-        is_label = measures[0].kind != "number" or is_period(measures[0])
-        is_across = x is not None and x.kind == "number" and not is_period(x)
-        if kind in ("heatmap", "sankey") and not series and (is_label or is_across):
+        # Callers often name the axes as they will be seen, with the labels as y.
+        x_is_quantity = x is not None and _is_quantity(x)
+        if kind in ("heatmap", "sankey") and not series and (x_is_quantity or not _is_quantity(measures[0])):
             series = measures.pop()
-        elif x and is_across and measures[0].kind != "number" and kind != "scatter":
+        elif x and x_is_quantity and measures[0].kind != "number" and kind != "scatter":
             x, measures = measures[0], [x]
     if kind == "histogram" and measures and not x:
         x = measures.pop(0)
-    free = [each for each in columns if each not in (x, series, *measures)]
-    is_open = not (x and measures)
-    kind = kind or _kind(free, x, measures, series)
-    x = x or _x(kind, free)
-    free = [each for each in free if each is not x]
+    may_add_series = not x or not measures or kind in ("heatmap", "sankey")
+    unused = [column for column in columns if column not in (x, series, *measures)]
+    kind = kind or _default_kind(unused, x, measures, series)
+    if x is None:
+        x = _default_x(kind, unused)
+        unused.remove(x)
     passed_over = []
     if aggregate == "count" or kind == "histogram":
         measures = []
     elif not measures:
-        measures = _measures(kind, free)[: 1 if series else None]
-        passed_over = [each for each in quantities_of(free) if each not in measures]
-    if not series and len(measures) < 2 and (is_open or kind in ("heatmap", "sankey")):
-        series = _series(kind, x, [each for each in free if each not in measures])
-    return _checked(Plan(kind, x, measures, series, aggregate, passed_over), columns)
+        measures = quantities_of(unused)[:1] if series else _default_measures(kind, unused)
+        passed_over = [column for column in quantities_of(unused) if column not in measures]
+    if may_add_series and not series and len(measures) < 2:
+        series = _default_series(kind, x, unused)
+    plan = Plan(kind, x, measures, series, aggregate, passed_over)
+    for column in filter(None, (x, *measures, series)):
+        column.require_no_problem()
+    if fault := _fault(plan):
+        raise ToolError(f"This {kind} chart {fault}. {_listing(columns)}")
+    return plan
+
+
+def _fault(plan: Plan) -> str | None:
+    """Return why the plan's columns do not suit its kind of chart, if they do not."""
+    needs_measure = plan.kind == "scatter" or plan.aggregate not in (None, "count")
+    has_several = len(plan.measures) > 1
+    if any(column.kind != "number" for column in plan.measures) or (needs_measure and not plan.measures):
+        return "needs numbers for y"
+    if plan.kind == "histogram" and plan.x.kind != "number":
+        return "needs numbers for x"
+    if plan.kind == "scatter" and plan.x.kind == "text":
+        return "needs numbers or dates for x"
+    if plan.kind in ("heatmap", "sankey") and not plan.series and not has_several:
+        return "needs a second column of labels, as series"
+    if plan.kind == "donut" and (has_several or plan.series):
+        return "takes one column for y, and no series"
+    if has_several and plan.series:
+        return "takes several columns for y, or a series, but not both"
+    return None
 
 
 def _find(columns: list[Column], name: str) -> Column:
-    found = [each for each in columns if each.name == name]
-    found = found or [each for each in columns if each.name.casefold() == name.strip().casefold()]
-    if found:
-        return found[0]
-    near = get_close_matches(name, [each.name for each in columns], 1)
-    raise ToolError(
-        f"No column {name!r} has values.{f' Did you mean {near[0]!r}?' if near else ''} {_listing(columns)}"
-    )
+    by_name = {column.name.casefold(): column for column in columns} | {
+        column.name: column for column in columns
+    }
+    if column := by_name.get(name) or by_name.get(name.strip().casefold()):
+        return column
+    nearest = get_close_matches(name, [column.name for column in columns], 1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise ToolError(f"No column {name!r} has values.{hint} {_listing(columns)}")
 
 
 def _listing(columns: list[Column]) -> str:
-    return f"The columns are {', '.join(f'{each.name[:60]} ({each.kind})' for each in columns[:40])}."
+    return f"The columns are {', '.join(f'{column.name[:60]} ({column.kind})' for column in columns[:40])}."
 
 
 def is_period(column: Column) -> bool:
     """Return whether a column holds dates, or whole numbers that count time, such as years."""
-    if column.kind != "number":
-        return column.kind == "date"
-    return column.is_named(f"^(fiscal )?({_PERIODS})$") and bool((column.values % 1 == 0).all())
+    if column.kind == "number":
+        return column.is_named(_PERIOD) and (column.values % 1 == 0).all()
+    return column.kind == "date"
+
+
+def _is_quantity(column: Column) -> bool:
+    return column.kind == "number" and not is_period(column)
 
 
 def quantities_of(columns: list[Column]) -> list[Column]:
-    numbers = [each for each in columns if each.kind == "number" and not is_period(each)]
-    numbers = [each for each in numbers if not each.is_named("id|zip|code") and each.name != "#"]
-    return [each for each in numbers if not each.is_named("^(index|no|column 1)$")] or numbers
+    """Return the columns of numbers that measure something, as opposed to periods and identifiers."""
+    numbers = [column for column in columns if _is_quantity(column) and column.name != "#"]
+    measuring = [column for column in numbers if not column.is_named(_IDENTIFIER)]
+    # A table with no header may have its only numbers in the first column.
+    return measuring or [column for column in numbers if column.name == "column 1"]
 
 
-def _texts(columns: list[Column]) -> list[Column]:
+def _labels_of(columns: list[Column]) -> list[Column]:
     """Return the text columns that tell rows apart. Those with many values, like order ids, come last."""
-    texts = [
-        each for each in columns if each.kind == "text" and (len(each.values) == 1 or _distinct(each) > 1)
-    ]
-    return sorted(texts, key=lambda each: _distinct(each) > 50)
+    texts = [column for column in columns if column.kind == "text"]
+    varied = [column for column in texts if column.distinct > 1 or len(column.values) == 1]
+    return sorted(varied, key=lambda column: column.distinct > 50)
 
 
 def _are_years(kind: str, columns: list[Column]) -> bool:
-    is_year = [re.fullmatch(r"(19|20)\d\d", each.name) for each in columns]
+    is_year = [re.fullmatch(r"(19|20)\d\d", column.name) for column in columns]
     return kind in ("line", "area") and len(columns) > 1 and all(is_year)
 
 
-def _distinct(column: Column) -> int:
-    return column.values.n_unique()
-
-
-def _kind(free: list[Column], x: Column | None, measures: list[Column], series: Column | None) -> str:
-    quantities, texts = measures or quantities_of(free), _texts(free)
-    if x:
-        if x.kind == "text":
-            return "bar"
-        if is_period(x):
-            return "line"
-        return "scatter" if measures else "histogram"
-    if len(texts) > 1 and texts[0].is_named("^(source|from)$") and texts[1].is_named("^(target|to)$"):
-        return "sankey"
-    if any(is_period(each) and _distinct(each) > 2 for each in free):
+def _default_kind(
+    unused: list[Column], x: Column | None, measures: list[Column], series: Column | None
+) -> str:
+    if x and is_period(x):
         return "line"
-    is_sample = len(free[0].values) > 30 if free else False
-    if len(quantities) > 1 and not measures and (is_sample or not texts):
+    if x and x.kind == "number":
+        return "scatter" if measures else "histogram"
+    if x:
+        return "bar"
+    labels, periods = _labels_of(unused), list(filter(is_period, unused))
+    if len(labels) > 1 and labels[0].is_named("^(source|from)$") and labels[1].is_named("^(target|to)$"):
+        return "sankey"
+    if any(column.distinct > 2 for column in periods):
+        return "line"
+    if len(quantities_of(unused)) > 1 and not measures and (len(unused[0].values) > 30 or not labels):
         return "scatter"
-    if len(texts) > 1 and not series and all(6 < _distinct(each) <= 50 for each in texts[:2]):
+    if len(labels) > 1 and not series and all(6 < column.distinct <= 50 for column in labels[:2]):
         return "heatmap"
-    return "bar" if texts or any(map(is_period, free)) else "histogram"
+    return "bar" if labels or periods else "histogram"
 
 
-def _x(kind: str, free: list[Column]) -> Column:
-    periods = sorted(filter(is_period, free), key=lambda each: (_distinct(each) < 2, each.kind != "date"))
-    quantities, texts = quantities_of(free), _texts(free)
-    if kind == "histogram":
-        candidates = quantities
-    elif kind == "scatter":
-        candidates = quantities if len(quantities) > 1 else periods
-    else:
-        candidates = periods + texts if kind in ("line", "area") else texts + periods
-    if not candidates + free:
+def _default_x(kind: str, unused: list[Column]) -> Column:
+    if not unused:
         raise ToolError(f"A {kind} chart needs a column for x, and the table has no other.")
-    return (candidates + free)[0]
+    periods = sorted(
+        filter(is_period, unused), key=lambda column: (column.distinct < 2, column.kind != "date")
+    )
+    quantities = quantities_of(unused)
+    if kind == "histogram" or (kind == "scatter" and len(quantities) > 1):
+        candidates = quantities
+    elif kind in ("line", "area", "scatter"):
+        candidates = periods + _labels_of(unused)
+    else:
+        candidates = _labels_of(unused) + periods
+    return (candidates or unused)[0]
 
 
-def _measures(kind: str, free: list[Column]) -> list[Column]:
-    """Return the first quantity, and the others too if they are close enough in size to share its axis."""
-    quantities = quantities_of(free)
+def _default_measures(kind: str, unused: list[Column]) -> list[Column]:
+    """Return the first quantity, and the others too if they can share its axis."""
+    quantities, labels = quantities_of(unused), _labels_of(unused)
     if quantities and not quantities[0].is_named(TOTAL):  # A total would be stacked on its own parts.
-        quantities = [each for each in quantities if not each.is_named(f"^(grand )?{TOTAL}")]
-    if _are_years(kind, quantities):
+        quantities = [column for column in quantities if not column.is_named(f"^(grand )?{TOTAL}")]
+    is_matrix = kind == "heatmap" and not labels and not any(map(is_period, unused))
+    if kind == "radar" or is_matrix or _are_years(kind, quantities):
         return quantities
-    sizes = [each.values.abs().mean() for each in quantities]
-    alike = [
-        each
-        for each, size in zip(quantities, sizes, strict=True)
-        if each.unit == quantities[0].unit and sizes[0] / 8 <= size <= sizes[0] * 8  # type: ignore[operator]
-    ]
-    if kind == "radar" or (kind == "heatmap" and not _texts(free) and not any(map(is_period, free))):
-        return quantities
-    has_groups = any(_distinct(each) <= MAX_SERIES for each in _texts(free))
-    return quantities[:1] if has_groups or kind not in ("bar", "line", "area") else alike[:MAX_SERIES]
+    if kind not in ("bar", "line", "area") or any(column.distinct <= MAX_SERIES for column in labels):
+        return quantities[:1]
+    return [column for column in quantities if _can_share_axis(quantities[0], column)][:MAX_SERIES]
 
 
-def _series(kind: str, x: Column, free: list[Column]) -> Column | None:
-    groups = _texts(free) + [each for each in free if is_period(each) and not is_period(x)]
-    if kind not in ("heatmap", "sankey"):
-        # Where x already tells the rows apart, another column would only split one line into pieces.
-        splits = kind in ("scatter", "treemap") or (kind != "histogram" and _distinct(x) < len(x.values))
-        groups = [each for each in groups if splits and 1 < _distinct(each) <= MAX_SERIES and kind != "donut"]
-    return groups[0] if groups else None
+def _can_share_axis(first: Column, second: Column) -> bool:
+    small, large = sorted(
+        float(column.values.abs().sum()) / column.values.count() for column in (first, second)
+    )
+    return first.unit == second.unit and large <= small * 8
 
 
-def _checked(plan: Plan, columns: list[Column]) -> Plan:
-    kind, many = plan.kind, len(plan.measures) > 1
-    faults = {
-        "needs numbers for y": any(each.kind != "number" for each in plan.measures)
-        or (not plan.measures and (kind == "scatter" or plan.aggregate not in (None, "count"))),
-        "needs numbers for x": kind == "histogram" and plan.x.kind != "number",
-        "needs numbers or dates for x": kind == "scatter" and plan.x.kind == "text",
-        "needs a second column of labels, as series": kind in ("heatmap", "sankey")
-        and not (plan.series or many),
-        "takes several columns for y, or a series, but not both": many and plan.series,
-        "takes one column for y, and no series": kind == "donut" and (many or plan.series),
-    }
-    for column in plan.columns:
-        if column.problem:
-            raise ToolError(column.problem)
-    for fault, holds in faults.items():
-        if holds:
-            raise ToolError(f"This {kind} chart {fault}. {_listing(columns)}")
-    return plan
+def _default_series(kind: str, x: Column, unused: list[Column]) -> Column | None:
+    groups = _labels_of(unused)
+    if not is_period(x):
+        groups += filter(is_period, unused)
+    if kind in ("heatmap", "sankey"):
+        return groups[0] if groups else None
+    # Where x already tells the rows apart, another column would only split one line into pieces.
+    x_repeats = x.distinct < len(x.values)
+    if kind in ("scatter", "treemap") or (x_repeats and kind not in ("histogram", "donut")):
+        return next((column for column in groups if 1 < column.distinct <= MAX_SERIES), None)
+    return None

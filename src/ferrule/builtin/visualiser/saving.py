@@ -36,7 +36,7 @@ def subjects(arguments: paths.Arguments, ctx: Context) -> list[Subject]:
     path, save_to = arguments.get("path"), arguments.get("save_to")
     if save_to and path and paths.may_read(path, ctx).effect == "allow":
         path = None
-    return [Subject.path(each, ctx.root) for each in (path, save_to) if each]
+    return [Subject.path(name, ctx.root) for name in (path, save_to) if name]
 
 
 def describe(arguments: paths.Arguments) -> str:

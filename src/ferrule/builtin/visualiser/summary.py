@@ -1,4 +1,4 @@
-"""Reduce any number of rows to the few marks (bars, points and so on) that a chart can show.
+"""Reduce any number of rows to the few values (bars, points and so on) that a chart can show.
 
 Columns are renamed `x`, `y` and `series` here, so nothing that a user wrote is ever a field name or part
 of an expression in Vega: it is only data.
@@ -13,24 +13,20 @@ import polars as pl
 from msgspec import Struct
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.plan import MAX_SERIES, Plan
+from ferrule.builtin.visualiser.plan import MAX_SERIES, TOTAL, Plan
 from ferrule.builtin.visualiser.tables import quoted
 
 MAX_POINTS = 3000
 MAX_STEPS = 800
 MAX_DAYS = 120
-_MOST_LABELS = {"bar": 30, "donut": 8, "radar": 16, "heatmap": 40, "treemap": 60, "sankey": 20}
-_UNSIGNED_KINDS = ("donut", "treemap", "sankey", "radar")
-_SECONDS = {
-    "second": 1,
-    "minute": 60,
-    "hour": 3600,
-    "day": 86400,
-    "week": 604800,
-    "month": 2.63e6,
-    "year": 3.15e7,
-}
-_EVERY = {"month": "1mo"} | {unit: f"1{unit[0]}" for unit in _SECONDS if unit != "month"}
+_MAX_LABELS = {"bar": 30, "donut": 8, "radar": 16, "heatmap": 40, "treemap": 60, "sankey": 20}
+_SHARE_KINDS = ("donut", "treemap", "sankey")
+_NOT_ADDITIVE = (
+    "avg|average|mean|median|rate|ratio|percent|pct|price|score|rating|age|temp|temperature|humidity|speed"
+    "|latency|ms|height|length|width|loss|accuracy"
+)
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800, "month": 2.63e6}
+_DATE_FORMATS = {"1y": "%Y", "1mo": "%b %Y", "1d": "%Y-%m-%d", "1m": "%Y-%m-%d %H:%M"}
 _CALENDAR = {
     name.lower(): position
     for names in (calendar.month_name, calendar.month_abbr, calendar.day_name, calendar.day_abbr)
@@ -40,44 +36,238 @@ _CALENDAR = {
 
 class Summary(Struct):
     plan: Plan
-    marks: pl.DataFrame
+    data: pl.DataFrame
     """The columns are `x`, `y`, `series` and `rows`, and the rows are in drawing order. Labels are Enums."""
-    x_title: str
-    y_title: str
-    series_title: str
-    notes: list[str]
-    additive: bool = True
-    """This is true if the values of several series can be stacked."""
-    folded: dict[str, str] = {}
+    titles: dict[str, str]
+    """These are the titles of `x`, `y` and `series`."""
+    aggregate: str
+    notes: list[str] = []
+    others: dict[str, str] = {}
     """This maps `x` or `series` to the label under which its smallest values are drawn together."""
-    step: float = 0
-    """This is the width of a histogram's bins."""
+    bin_width: float = 0
 
     def labels(self, field: str) -> list[str]:
-        return self.marks[field].unique().sort().cast(pl.String).to_list()
+        return self.data[field].unique().sort().cast(pl.String).to_list()
 
     @property
     def has_series(self) -> bool:
         return bool(self.plan.series) or len(self.plan.measures) > 1
 
+    @property
+    def is_additive(self) -> bool:
+        return self.aggregate in ("sum", "count")
+
     def records(self) -> list[dict[str, Any]]:
-        """Return the marks as JSON data, each with its value as text, a tooltip and its place in a stack."""
-        is_date = self.marks["x"].dtype == pl.Datetime
-        names = _date_labels(self.marks["x"]) if is_date else self.marks["x"]
-        marks = self.marks.with_columns(pl.col("x").dt.epoch("ms")) if is_date else self.marks
-        if self.plan.kind in ("bar", "area", "histogram"):
-            top = pl.col("y").cum_sum().over("x", pl.col("y") < 0)
-            marks = marks.with_columns(top=top, base=top - pl.col("y"), slot=pl.col("series").to_physical())
-        records = marks.with_columns(name=names).to_dicts()
-        for each in records:
-            if self.step:
-                each["name"] = f"{each['x']:,.12g} to {each['x'] + self.step:,.12g}"
-            elif isinstance(each["x"], float):
-                each["name"] = f"{each['x']:.10g}"
-            each["name"] = ", ".join(filter(None, (each["name"], each["series"])))
-            each["value"] = figure(each["y"])
-            each["tip"] = f"{each['name']}: {each['value']}"
+        """Return the data as JSON, with each value's name, text and tooltip. Dates become milliseconds."""
+        data = self.data.with_columns(
+            pl.col(pl.Datetime).dt.epoch("ms"),
+            name=_as_text(self.data["x"], self.bin_width),
+            slot=pl.col("series").to_physical(),
+        )
+        records = data.to_dicts()
+        for record in records:
+            if record["series"]:
+                record["name"] += f", {record['series']}"
+            record["value"] = figure(record["y"])
+            record["tip"] = f"{record['name']}: {record['value']}"
         return records
+
+
+def summarise(plan: Plan) -> Summary:
+    summary = _long_form(plan)
+    kind, x = plan.kind, summary.data["x"]
+    if kind in (*_SHARE_KINDS, "radar") and (summary.data["y"] < 0).any():
+        raise ToolError(f"A {kind} chart cannot show negative values. Use a bar chart.")
+    max_series = _MAX_LABELS[kind] if kind in ("heatmap", "sankey") else MAX_SERIES
+    if len(plan.measures) > max_series and not plan.has_year_columns:
+        raise ToolError(f"A {kind} chart shows at most {max_series} columns. Name those to draw, as y.")
+    # Labels keep the file's order if each row is drawn as it is. Otherwise the largest come first.
+    rows_are_distinct = summary.data.select("x", "series").n_unique() == len(x)
+    _set_labels(summary, "series", max_series, keep_order=rows_are_distinct or len(plan.measures) > 1)
+    max_steps = min(MAX_STEPS, MAX_POINTS // summary.data["series"].n_unique())
+    if kind == "scatter":
+        _merge_close_points(summary)
+        return summary
+    if kind == "histogram":
+        _bin_histogram(summary)
+    elif kind not in ("line", "area"):
+        _set_labels(summary, "x", _MAX_LABELS[kind], rows_are_distinct and kind not in ("donut", "treemap"))
+    elif plan.x.kind == "text":
+        if x.n_unique() > MAX_STEPS:
+            raise ToolError(
+                f"{plan.x.name!r} is text with over {MAX_STEPS} values. Give dates or numbers as x."
+            )
+        _set_labels(summary, "x", MAX_STEPS, keep_order=True)
+    elif summary.has_series and not rows_are_distinct and x.n_unique() > MAX_DAYS and are_whole_days(x):
+        # Several series of daily values are unreadable unless they are drawn by week or by month.
+        _coarsen(summary, "x", MAX_DAYS)
+        summary.notes.append("The first and last steps may not be whole.")
+    elif x.n_unique() > max_steps:
+        _coarsen(summary, "x", max_steps)
+        # The sum of the readings in an interval means nothing, and it dips where an interval is incomplete.
+        if plan.measures and not plan.aggregate:
+            summary.aggregate = "mean"
+    _aggregate(summary)
+    return summary
+
+
+def _long_form(plan: Plan) -> Summary:
+    """Return a summary with one row for each value of each measure."""
+    series = plan.series.values if plan.series else pl.lit("")
+    rows = pl.DataFrame({"x": plan.x.values}).with_columns(series=series, y=1.0)
+    titles = {"x": plan.x.title, "y": "count", "series": plan.series.title if plan.series else ""}
+    if len(plan.measures) == 1:
+        rows = rows.with_columns(y=plan.measures[0].values)
+        titles["y"] = plan.measures[0].title
+    elif plan.measures:
+        rows = pl.concat(
+            rows.with_columns(series=pl.lit(column.name), y=column.values) for column in plan.measures
+        )
+        units = {column.unit for column in plan.measures}
+        titles["y"] = f"value {units.pop()}".strip() if len(units) == 1 else "value"
+    rows = rows.with_columns(pl.col(pl.String).fill_null("(blank)"))
+    summary = Summary(
+        plan, rows.drop_nulls(), titles, plan.aggregate or ("sum" if plan.measures else "count")
+    )
+    blanks = rows.filter(pl.any_horizontal(pl.all().is_null()))
+    if summary.data.is_empty():
+        raise ToolError(f"No row has a value for both {titles['x']} and {titles['y']}.")
+    if blanks.height:
+        places = (_as_text(blanks["x"]) + ", " + _as_text(blanks["series"])).str.strip_suffix(", ")
+        noun = "value" if blanks.height == 1 else "values"
+        summary.notes.append(f"Left out {blanks.height:,} blank {noun}, at {quoted(places)}.")
+    if plan.has_year_columns:
+        summary.data = summary.data.with_columns(x="series", series="x").sort("x", maintain_order=True)
+        titles.update(x="year", series=titles["x"])
+    return summary
+
+
+def _aggregate(summary: Summary) -> None:
+    plan = summary.plan
+    data = summary.data.group_by("x", "series").agg(getattr(pl.col("y"), summary.aggregate)(), rows=pl.len())
+    summary.data = data.with_columns(pl.col("y").cast(pl.Float64).round_sig_figs(14)).sort("x", "series")
+    if plan.kind in (*_SHARE_KINDS, "radar") and not data["y"].sum():
+        raise ToolError(f"Every value of {summary.titles['y']} is zero, so there is nothing to draw.")
+    if summary.aggregate == "count" or (data["rows"] == 1).all():
+        return
+    if summary.aggregate == "sum" and not plan.aggregate and plan.kind not in _SHARE_KINDS:
+        for column in plan.measures:
+            if (column.unit == "%" or column.is_named(_NOT_ADDITIVE)) and not column.is_named(TOTAL):
+                raise ToolError(
+                    f"Several rows share a label, and a sum of {column.title} may mean nothing. "
+                    'Say how to combine them, with aggregate="mean" or aggregate="sum".'
+                )
+    summary.titles["y"] = f"{summary.aggregate} of {summary.titles['y']}"
+
+
+def _merge_close_points(summary: Summary) -> None:
+    """Keep one point for each occupied cell of a grid, which preserves the shape and the outliers."""
+    rows = summary.data
+    summary.data = rows.with_columns(rows=1)
+    position = pl.col("x", "y").to_physical()
+    share = (position - position.min()) / (position.max() - position.min())
+    grid_size = 160
+    while summary.data.height > MAX_POINTS:
+        cell = pl.struct((share * grid_size).floor())
+        groups = rows.group_by("series", cell=cell, maintain_order=True)
+        summary.data = groups.agg(pl.col("x", "y").first(), rows=pl.len()).drop("cell")
+        grid_size = grid_size * 3 // 4
+    if summary.data.height < rows.height:
+        count = summary.data.height
+        summary.notes.append(f"Close rows are merged into {count:,} points, darker where there are more.")
+
+
+def _set_labels(summary: Summary, field: str, limit: int, keep_order: bool) -> None:
+    """Convert a field to at most `limit` labels, as an Enum in drawing order."""
+    if summary.data[field].dtype != pl.String:
+        bin_width = _coarsen(summary, field, limit) if summary.data[field].n_unique() > limit else 0
+        steps = summary.data[field].unique().sort()
+        order = _as_text(steps, bin_width).to_list()
+        labels = summary.data[field].replace_strict(steps, order, return_dtype=pl.String)
+    else:
+        # Rank by the aggregate that is drawn, since a label with many rows has a large sum whatever its mean.
+        aggregate = "count" if summary.plan.kind == "scatter" else summary.aggregate
+        sizes = summary.data.group_by(field, maintain_order=True).agg(getattr(pl.col("y"), aggregate)().abs())
+        labels, order = summary.data[field], sizes[field].to_list()
+        if len(order) > limit or not keep_order:
+            ranked = sizes.sort("y", descending=True, maintain_order=True)[field].to_list()
+            order = _in_natural_order(ranked if len(ranked) <= limit else ranked[: limit - 1])
+        if len(order) < sizes.height:
+            other = summary.others[field] = f"{sizes.height - len(order):,} others"
+            labels = labels.set(~labels.is_in(order), other)
+            order.append(other)
+            summary.notes.append(f"The smallest are drawn together as {other!r}.")
+    summary.data = summary.data.with_columns(labels.cast(pl.Enum(list(dict.fromkeys(order)))).alias(field))
+
+
+def _in_natural_order(labels: list[str]) -> list[str]:
+    """Sort months, weekdays and labels such as Q3 or 18-25. Return any other labels as they are."""
+    if all(label.lower() in _CALENDAR for label in labels):
+        return sorted(labels, key=lambda label: _CALENDAR[label.lower()])
+    if all(re.fullmatch(r"[QHW]?\d[\d\W]*([QHW]\d+)?", label) for label in labels):
+        return sorted(labels, key=lambda label: [float(number) for number in re.findall(r"\d+", label)])
+    return labels
+
+
+def _coarsen(summary: Summary, field: str, limit: int) -> float:
+    """Round dates or numbers down to about `limit` steps. Return the step's width, or 0 for dates."""
+    values = summary.data[field]
+    if values.dtype != pl.Datetime:
+        bin_width = _bin(summary, field, limit)
+        summary.notes.append(f"{summary.titles[field]} is grouped in steps of {figure(bin_width)}.")
+        return bin_width
+    span = _span(values.dt.epoch("s"))
+    unit = next((unit for unit, seconds in _SECONDS.items() if span / seconds < limit), "year")
+    summary.data = summary.data.with_columns(values.dt.truncate("1mo" if unit == "month" else f"1{unit[0]}"))
+    summary.titles[field] += f" ({unit})"
+    return 0
+
+
+def _bin_histogram(summary: Summary) -> None:
+    x = summary.data["x"]
+    # A few consecutive whole numbers, like 1 to 5, need no bins.
+    if _span(x) < 20 and x.n_unique() == _span(x) + 1 and (x % 1 == 0).all():
+        _set_labels(summary, "x", len(x), keep_order=True)
+    else:
+        rice_rule = round(2 * len(x) ** (1 / 3))
+        summary.bin_width = _bin(summary, "x", min(40, max(6, rice_rule)))
+
+
+def _bin(summary: Summary, field: str, count: int) -> float:
+    """Round numbers down into about `count` bins. Return the bins' width."""
+    values = summary.data[field]
+    width = round_step(_span(values) / count or 1)
+    if (values % 1 == 0).all():
+        width = max(width, 1)
+    # Without the rounding, 0.3 / 0.1 would fall just short of 3.
+    summary.data = summary.data.with_columns(((values / width).round(9).floor() * width).round_sig_figs(14))
+    return width
+
+
+def round_step(least: float) -> float:
+    """Return the smallest of ..., 0.5, 1, 2, 5, 10, ... that is at least `least`."""
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+
+
+def _span(values: pl.Series) -> float:
+    return values.max() - values.min()  # type: ignore[operator,return-value]
+
+
+def are_whole_days(values: pl.Series) -> bool:
+    return values.dtype == pl.Datetime and values.dt.truncate("1d").equals(values)
+
+
+def _as_text(values: pl.Series, bin_width: float = 0) -> pl.Series:
+    """Return values as labels. Dates get the shortest form that loses nothing."""
+    if values.dtype == pl.Datetime:
+        exact = (format for unit, format in _DATE_FORMATS.items() if values.dt.truncate(unit).equals(values))
+        values = values.dt.strftime(next(exact, "%Y-%m-%d %H:%M:%S%.f"))
+    elif bin_width:
+        values = pl.Series([f"{start:,.12g} to {start + bin_width:,.12g}" for start in values])
+    elif values.dtype == pl.Float64:
+        values = values.cast(pl.String).str.strip_suffix(".0")
+    return values.cast(pl.String).fill_null("(blank)")
 
 
 def figure(value: float) -> str:
@@ -87,209 +277,3 @@ def figure(value: float) -> str:
     if abs(value) < 10:
         return f"{value:.4g}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}".rstrip("0").removesuffix(".")
-
-
-def summarise(plan: Plan) -> Summary:
-    rows, notes = _long_form(plan)
-    units = {each.unit for each in plan.measures}
-    shared_unit = [*units] if len(units) == 1 else []
-    y_title = plan.measures[0].title if len(plan.measures) == 1 else " ".join(["value", *shared_unit])
-    series_title = plan.series.title if plan.series else ""
-    x_title = plan.x.title
-    if plan.is_wide:
-        rows = rows.with_columns(x="series", series="x").sort("x", maintain_order=True)
-        x_title, series_title = "year", x_title
-    summary = Summary(plan, rows, x_title, y_title.strip(), series_title, notes)
-    is_tidy = rows.select("x", "series").n_unique() == rows.height
-    if plan.kind in _UNSIGNED_KINDS and (rows["y"] < 0).any():
-        raise ToolError(
-            f"A {plan.kind} chart cannot show negative values, and {y_title} has some. Use a bar chart."
-        )
-    most = _MOST_LABELS[plan.kind] if plan.kind in ("heatmap", "sankey") else MAX_SERIES
-    if len(plan.measures) > most and not plan.is_wide:
-        raise ToolError(f"A {plan.kind} chart shows at most {most} columns. Name those to draw, as y.")
-    _label(summary, "series", most, keep_order=is_tidy or len(plan.measures) > 1)
-    if plan.kind == "scatter":
-        return _thinned(summary)
-    aggregate = plan.aggregate or plan.usual_aggregate
-    if plan.kind == "histogram" and _is_short_run(rows["x"]):
-        _label(summary, "x", rows.height, keep_order=False)
-    elif plan.kind == "histogram":
-        binned, summary.step = _bins(rows["x"], min(40, max(6, round(2 * rows.height ** (1 / 3)))))
-        summary.marks = summary.marks.with_columns(x=binned)
-    elif plan.kind not in ("line", "area"):
-        _label(summary, "x", _MOST_LABELS[plan.kind], is_tidy and plan.kind not in ("donut", "treemap"))
-    elif plan.x.kind == "text":
-        if rows["x"].n_unique() > MAX_STEPS:
-            raise ToolError(
-                f"{plan.x.name!r} is text with over {MAX_STEPS} values. Give dates or numbers as x."
-            )
-        _label(summary, "x", MAX_STEPS, keep_order=True)
-    elif summary.has_series and not is_tidy and _are_many_days(rows["x"]):
-        # Several series of daily values are unreadable unless they are drawn by week or by month.
-        _coarsen(summary, "x", MAX_DAYS)
-        notes.append("The first and last steps may not be whole.")
-    elif rows["x"].n_unique() > (steps := min(MAX_STEPS, MAX_POINTS // summary.marks["series"].n_unique())):
-        _coarsen(summary, "x", steps)
-        # The sum of the readings in an interval means nothing, and it dips where an interval is incomplete.
-        aggregate = plan.aggregate or ("mean" if plan.measures else "count")
-    return _aggregated(summary, aggregate)
-
-
-def _long_form(plan: Plan) -> tuple[pl.DataFrame, list[str]]:
-    table = pl.DataFrame({"x": plan.x.values}).with_columns(
-        series=plan.series.values if plan.series else pl.lit("")
-    )
-    if len(plan.measures) > 1:
-        rows = pl.concat(
-            table.with_columns(series=pl.lit(each.name), y=each.values) for each in plan.measures
-        )
-    else:
-        rows = table.with_columns(y=plan.measures[0].values if plan.measures else 1.0)
-    kept = rows.with_columns(pl.col(pl.String).fill_null("(blank)")).drop_nulls()
-    if kept.is_empty():
-        raise ToolError(f"No row has a value in each of {', '.join(each.name for each in plan.columns)}.")
-    blanks = rows.filter(pl.any_horizontal(pl.exclude(pl.String).is_null()))
-    if not (count := blanks.height):
-        return kept, []
-    labels = pl.concat_str(
-        pl.col("x").fill_null("(blank)"),
-        pl.col("series").replace("", None),
-        separator=", ",
-        ignore_nulls=True,
-    )
-    names = blanks.with_columns(map(_as_text, blanks)).select(labels).to_series()
-    return kept, [f"Left out {count:,} blank value{'s' * (count > 1)}, at {quoted(names)}."]
-
-
-def _as_text(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.Float64:
-        return values.cast(pl.String).str.strip_suffix(".0")
-    return _date_labels(values) if values.dtype == pl.Datetime else values
-
-
-def _aggregated(summary: Summary, aggregate: str) -> Summary:
-    marks = summary.marks.group_by("x", "series").agg(getattr(pl.col("y"), aggregate)(), rows=pl.len())
-    plan = summary.plan
-    if aggregate == "sum" and not plan.aggregate and plan.may_not_add_up and (marks["rows"] > 1).any():
-        raise ToolError(
-            f"Several rows share a mark, and a sum of {summary.y_title} may mean nothing. "
-            'Say how to combine them, with aggregate="mean" or aggregate="sum".'
-        )
-    summary.marks = marks.with_columns(pl.col("y").cast(pl.Float64).round_sig_figs(14)).sort("x", "series")
-    summary.additive = aggregate in ("sum", "count")
-    if aggregate == "count":
-        summary.y_title = "count"
-    elif (marks["rows"] > 1).any():
-        summary.y_title = f"{aggregate} of {summary.y_title}"
-    if summary.plan.kind in _UNSIGNED_KINDS and not marks["y"].sum():
-        raise ToolError(f"Every value of {summary.y_title} is zero, so there is nothing to draw.")
-    return summary
-
-
-def _thinned(summary: Summary) -> Summary:
-    """Keep one point for each occupied cell of a grid, which preserves the shape and the outliers."""
-    rows = summary.marks
-    marks, cells = rows.with_columns(rows=1), 160
-    while marks.height > MAX_POINTS:
-        x, y = (pl.col(axis).to_physical() for axis in "xy")
-        grid = [((each - each.min()) / (each.max() - each.min()) * cells).floor() for each in (x, y)]
-        marks = rows.group_by("series", across=grid[0], up=grid[1], maintain_order=True)  # type: ignore[assignment]
-        marks = marks.agg(pl.col("x", "y").first(), rows=pl.len()).drop("across", "up")  # type: ignore[attr-defined]
-        cells = cells * 3 // 4
-    if marks.height < rows.height:
-        summary.notes.append(
-            f"Close rows are merged into {marks.height:,} points, darker where there are more."
-        )
-    summary.marks = marks
-    return summary
-
-
-def _label(summary: Summary, field: str, most: int, keep_order: bool) -> None:
-    """Convert a field to at most `most` labels, in the order in which they are drawn."""
-    if summary.marks[field].dtype != pl.String:
-        step = _coarsen(summary, field, most) if summary.marks[field].n_unique() > most else 0
-        values = summary.marks[field]
-        steps = values.unique().sort()
-        if steps.dtype == pl.Datetime:
-            order = _date_labels(steps).to_list()
-        else:
-            order = [f"{each:.12g} to {each + step:.12g}" if step else f"{each:.15g}" for each in steps]
-        labels = values.replace_strict(steps, order, return_dtype=pl.String)
-    else:
-        labels = summary.marks[field]
-        # Rank by the aggregate that is drawn, since a label with many rows has a large sum whatever its mean.
-        aggregate = summary.plan.aggregate or summary.plan.usual_aggregate
-        is_scatter = summary.plan.kind == "scatter"
-        size = pl.len().alias("y") if is_scatter else getattr(pl.col("y"), aggregate)().abs()
-        sizes = summary.marks.group_by(field, maintain_order=True).agg(size)
-        ranked = sizes.sort("y", descending=True, maintain_order=True)[field]
-        kept = ranked if len(ranked) <= most else ranked[: most - 1]
-        in_file = sizes[field].filter(sizes[field].is_in(kept.implode())).to_list()
-        order = in_file if keep_order and len(kept) == len(ranked) else _natural(in_file) or kept.to_list()
-        if folded := len(ranked) - len(kept):
-            order.append(other := f"{folded:,} others")
-            labels = labels.set(~labels.is_in(kept.implode()), other)
-            summary.folded[field] = other
-            summary.notes.append(f"The smallest are drawn together as {other!r}.")
-    summary.marks = summary.marks.with_columns(labels.cast(pl.Enum(list(dict.fromkeys(order)))).alias(field))
-
-
-def _natural(labels: list[str]) -> list[str]:
-    """Sort months, weekdays and labels such as Q3 or 18-25 in their natural order. Others give []."""
-    if all(each.lower() in _CALENDAR for each in labels):
-        return sorted(labels, key=lambda each: _CALENDAR[each.lower()])
-    if all(re.fullmatch(r"[QHW]?\d[\d\W]*([QHW]\d+)?", each) for each in labels):
-        return sorted(labels, key=lambda each: [float(number) for number in re.findall(r"\d+", each)])
-    return []
-
-
-def _coarsen(summary: Summary, field: str, most: int) -> float:
-    """Round dates or numbers down to about `most` steps. Return the step's width, or 0 for dates."""
-    values, step = summary.marks[field], 0.0
-    if values.dtype == pl.Datetime:
-        low, high = _extent(values.dt.epoch("s"))
-        unit = next((unit for unit, seconds in _SECONDS.items() if (high - low) / seconds < most), "year")
-        values = values.dt.truncate(_EVERY[unit])
-        setattr(summary, f"{field}_title", f"{getattr(summary, f'{field}_title')} ({unit})")
-    else:
-        values, step = _bins(values, most)
-        summary.notes.append(f"{getattr(summary, f'{field}_title')} is grouped in steps of {figure(step)}.")
-    summary.marks = summary.marks.with_columns(values.alias(field))
-    return step
-
-
-def _bins(values: pl.Series, most: int) -> tuple[pl.Series, float]:
-    """Return the start of each value's bin, and the bins' width, which is a round number."""
-    low, high = _extent(values)
-    least = (high - low) / most or 1
-    power = 10.0 ** math.floor(math.log10(least))
-    step = next(power * each for each in (1, 2, 5, 10) if power * each >= least)
-    step = max(step, 1) if (values % 1 == 0).all() else step
-    # Without the rounding, 0.3 / 0.1 would fall just short of 3.
-    return ((values / step).round(9).floor() * step).round_sig_figs(14), step
-
-
-def _is_short_run(values: pl.Series) -> bool:
-    """Return whether the values are a few consecutive whole numbers, like 1 to 5, which need no bins."""
-    low, high = _extent(values)
-    return high - low < 20 and values.n_unique() == high - low + 1 and bool((values % 1 == 0).all())
-
-
-def _are_many_days(values: pl.Series) -> bool:
-    return (
-        values.dtype == pl.Datetime
-        and values.n_unique() > MAX_DAYS
-        and values.dt.truncate("1d").equals(values)
-    )
-
-
-def _extent(values: pl.Series) -> tuple[float, float]:
-    return values.min(), values.max()  # type: ignore[return-value]
-
-
-def _date_labels(dates: pl.Series) -> pl.Series:
-    """Format dates in the shortest form that loses nothing."""
-    spellings = {"1y": "%Y", "1mo": "%b %Y", "1d": "%Y-%m-%d", "1m": "%Y-%m-%d %H:%M"}
-    exact = (spelling for every, spelling in spellings.items() if dates.dt.truncate(every).equals(dates))
-    return dates.dt.strftime(next(exact, "%Y-%m-%d %H:%M:%S%.f"))

@@ -1,10 +1,7 @@
-"""Turn rows of cells into a table, by working out which rows are the header and which are data."""
+"""Turn a grid of cells into a table, by finding which rows are the header and which are data."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
-from typing import Any, Self
 
 import polars as pl
 from msgspec import Struct
@@ -13,23 +10,19 @@ from ferrule import ToolError
 
 MAX_COLUMNS = 500
 MAX_CELLS = 10_000_000
-_SAMPLE_ROWS = 200
-# Years can name columns, so they do not count as figures.
-_FIGURE = re.compile(r"(?!(19|20)\d\d(\.0)?$)\W{0,3}\d[\d.,' ]*\W{0,3}")
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b")
-# Polars treats a name like this as a column selector.
-_SELECTOR = re.compile(r"\*|\^.*\$")
-
-Row = list[Any]
+# This matches a date or a number, but not a year, since years often name columns.
+_DATA_CELL = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b.*|(?!(19|20)\d\d(\.0)?$)\W{0,3}\d[\d.,' ]*\W{0,3}")
+_POLARS_SELECTOR = re.compile(r"\*|\^.*\$")
+_CELLS = pl.col(r"^column_\d+$")
 
 
-class Reading(Struct, kw_only=True):
-    """A Reading holds the caller's options for reading a table. `visualise` describes each field."""
+class ReadOptions(Struct, kw_only=True):
+    """ReadOptions say how to read a table. `visualise` describes each field."""
 
     encoding: str | None = None
     separator: str | None = None
     sheet: str | None = None
-    header_rows: list[int] | None = None
+    header_rows: Sequence[int] | None = None
     drop_rows: Sequence[int] = ()
     decimal: str | None = None
     day_first: bool | None = None
@@ -37,131 +30,15 @@ class Reading(Struct, kw_only=True):
 
 
 class Table(Struct):
+    """A Table has columns of text or of stored numbers, and each row's number in its file, from 1."""
+
     columns: list[pl.Series]
-    """Each column holds text, or numbers if the file stored them as numbers."""
     row_numbers: pl.Series
-    """These give each row's position in the file, counting from 1."""
     notes: list[str] = []
 
-    @classmethod
-    def of(cls, names: Sequence[str], rows: dict[int, Row], reading: Reading) -> Self:
-        dropped = set(reading.drop_rows)
-        kept = {number: row for number, row in rows.items() if number not in dropped}
-        if not kept or not names:
-            raise ToolError("The table has no rows.")
-        cells = ([row[position] for row in kept.values()] for position in range(len(names)))
-        table = cls(list(map(_series, _unique(names), cells)), pl.Series(list(kept)))
-        if len(kept) < len(rows):
-            table.notes.append(f"Left out {len(rows) - len(kept):,} of the rows, as asked.")
-        return table
-
-
-def from_rows(cells: list[Row], reading: Reading) -> Table:
-    require_size(len(cells), max(map(len, cells), default=0))
-    rows = {number: row for number, row in enumerate(cells, 1) if any(map(_text, row))}
-    if not rows:
-        raise ToolError("The table has no rows.")
-    header_rows = _find_header(rows) if reading.header_rows is None else sorted(reading.header_rows)
-    if missing := [number for number in header_rows if number not in rows]:
-        raise ToolError(f"Row {missing[0]} is empty or absent, so it is not a header.")
-    headers = [rows.pop(number) for number in header_rows]
-    width = max(map(len, headers or rows.values()))
-    remarks = [rows.pop(number) for number in _remarks(rows, max(header_rows, default=0), width)]
-    rows = {number: row for number, row in rows.items() if row not in headers}
-    for number, row in rows.items():
-        if len(row) > width and _filled(row[width:]) and number not in reading.drop_rows:
-            raise ToolError(
-                f"Row {number} has {len(row)} cells, but the header has {width}: {row[:10]}. "
-                "Put quotes round a value that holds the separator, or pass separator or header_rows."
-            )
-        row += [""] * (width - len(row))
-    names = _joined(headers, width)
-    if reading.header_rows is None and rows:
-        _require_one_header(header_rows[0], names, rows)
-    table = Table.of(names, rows, reading)
-    if remarks:
-        texts = (" ".join(map(_text, row)).strip() for row in remarks)
-        table.notes.append(f"Left out as titles or remarks: {quoted(texts)}.")
-    return table
-
-
-def _find_header(rows: dict[int, Row]) -> list[int]:
-    """Return the first full row, if all above it are titles: lone cells, comments, or set off by a gap."""
-    sample = list(rows)[:_SAMPLE_ROWS]
-    # An index column, as pandas saves it, has no name.
-    full = max(sample, key=lambda number: _filled(rows[number][1:]))
-    above = [number for number in sample if number < full]
-    gap = max((number for number in above if number + 1 not in rows), default=0)
-    for number in above:
-        if number > gap and _filled(rows[number]) > 1 and not _text(rows[number][0]).startswith("#"):
-            return [number]
-    return [full]
-
-
-def _require_one_header(number: int, names: list[str], rows: dict[int, Row]) -> None:
-    """Refuse a header that could be data, a title, or the first of two."""
-    below, first_row = next(iter(rows.items()))
-    used = [name for position, name in enumerate(names) if position == 0 or _text(first_row[position])]
-    is_only_unlabelled = not _text(first_row[0]) and all(_text(row[0]) for row in list(rows.values())[1:])
-    if _DATE.match(names[0]) or any(map(_FIGURE.fullmatch, names)):
-        doubt = "has figures where names would be"
-    elif not all(used[1:]) or len(set(used)) < len(used):
-        doubt = "does not give each column a name of its own"
-    elif is_only_unlabelled and len(rows) > 1:
-        doubt = "is followed by the only row that has no label"
-    else:
-        return
-    raise ToolError(
-        f"Row {number} {doubt}: {quoted(names)}. Row {below} is {quoted(map(_text, first_row))}. Say where "
-        f"the header is, with header_rows: [{number}], [{below}], [{number}, {below}], or [] for none."
-    )
-
-
-def _remarks(rows: dict[int, Row], header: int, width: int) -> list[int]:
-    """Return the rows above the header, and the lone cells that stand apart below the table."""
-    closing = list(takewhile(lambda number: width > 1 and _filled(rows[number]) == 1, reversed(rows)))
-    gaps = [number for number in closing if number - 1 not in rows and number - 1 > header]
-    first_remark = min(gaps, default=math.inf)
-    return [number for number in rows if not header < number < first_remark]
-
-
-def _joined(headers: list[Row], width: int) -> list[str]:
-    """Return the columns' names. In any header row but the last, a name spans the blank cells after it."""
-    names, carried = [], [""] * len(headers)
-    for position in range(width):
-        for level, row in enumerate(headers):
-            cell = _text(row[position]) if position < len(row) else ""
-            if cell or level == len(headers) - 1:
-                carried[level] = cell
-        names.append(" ".join(filter(None, carried)))
-    return names
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.15g}"
-    return "" if cell is None else str(cell).strip()
-
-
-def _filled(row: Row) -> int:
-    return sum(bool(_text(cell)) for cell in row)
-
-
-def _series(name: str, cells: list[Any]) -> pl.Series:
-    types = {type(cell) for cell in cells if cell is not None and cell != ""}
-    if float in types and types <= {int, float}:
-        return pl.Series(name, [None if cell == "" else cell for cell in cells], pl.Float64, strict=False)
-    return pl.Series(name, list(map(_text, cells)) if types - {str} else cells, pl.String)
-
-
-def _unique(names: Sequence[str]) -> list[str]:
-    taken: dict[str, None] = {}
-    for number, written in enumerate(names, 1):
-        name = " ".join(printable(written).split()) or f"column {number}"
-        while name in taken or _SELECTOR.fullmatch(name):
-            name = f"{name} ({number})"
-        taken[name] = None
-    return list(taken)
+    def without(self, rows: pl.Series, note: str) -> "Table":
+        columns = [column.filter(~rows) for column in self.columns]
+        return Table(columns, self.row_numbers.filter(~rows), [*self.notes, note])
 
 
 def require_size(rows: int, columns: int) -> None:
@@ -171,8 +48,122 @@ def require_size(rows: int, columns: int) -> None:
         )
 
 
+def grid_schema(widths: pl.Series) -> pl.Schema:
+    """Return the schema of a grid of text whose rows have these numbers of cells."""
+    columns = max(widths, default=1)
+    require_size(len(widths), columns)
+    return pl.Schema({f"column_{position}": pl.String for position in range(max(1, columns))})
+
+
+def from_grid(grid: pl.DataFrame, widths: pl.Series, options: ReadOptions) -> Table:
+    """Return the table in a grid. `widths` gives the number of cells that the file has in each row."""
+    rows = grid.select(_CELLS.fill_null("").str.strip_chars()).with_row_index("number", offset=1)
+    rows = rows.with_columns(width=widths, filled=pl.sum_horizontal(_CELLS != "")).filter(
+        pl.col("filled") > 0
+    )
+    if rows.is_empty():
+        raise ToolError("The table has no rows.")
+    # A block is a run of rows with no empty row between them.
+    rows = rows.with_columns(block=pl.col("number") - pl.int_range(pl.len()))
+    header_rows = options.header_rows
+    if header_rows is None:
+        header_rows = [_find_header(rows.head(200))]
+    for number in header_rows:
+        if number not in rows["number"]:
+            raise ToolError(f"Row {number} is empty or absent, so it is not a header.")
+    headers = rows.filter(pl.col("number").is_in(header_rows))
+    data = _data_rows(rows, headers)
+    width = max(headers["width"], default=grid.width)
+    _require_width(data.filter(~pl.col("number").is_in(options.drop_rows)), width)
+    cells = data.select(grid.columns[:width])
+    names = _column_names(headers.select(cells.columns))
+    if options.header_rows is None and data.height:
+        _require_clear_header(names, cells, header_rows[0], data["number"][0])
+    columns = [column.alias(name) for column, name in zip(cells, unique_names(names), strict=True)]
+    table = Table(columns, data["number"])
+    left_out = rows.join(pl.concat([headers, data]), on="number", how="anti", maintain_order="left")
+    if left_out.height:
+        texts = left_out.select(pl.concat_str(_CELLS, separator=" ").str.strip_chars()).to_series()
+        table.notes.append(f"Left out as titles or remarks: {quoted(texts)}.")
+    return table
+
+
+def _find_header(rows: pl.DataFrame) -> int:
+    """Return the header's row number. Lone cells, comments and earlier blocks are titles."""
+    # The first cell is not counted, since pandas gives its index column no name.
+    counts = rows.select(pl.col("filled") - (pl.col("column_0") != "")).to_series()
+    fullest = rows.row(counts.arg_max() or 0, named=True)
+    earlier = rows.filter(
+        pl.col("block") == fullest["block"],
+        pl.col("number") < fullest["number"],
+        pl.col("filled") > 1,
+        ~pl.col("column_0").str.starts_with("#"),
+    )
+    return int(min(earlier["number"], default=fullest["number"]))
+
+
+def _data_rows(rows: pl.DataFrame, headers: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows below the header, without repeats of it or closing blocks of lone cells."""
+    rows = rows.filter(pl.col("number") > max(headers["number"], default=0))
+    last_block = rows.filter(pl.col("filled") > 1)["block"].max()
+    if last_block is not None:
+        rows = rows.filter(pl.col("block") <= last_block)
+    return rows.join(headers, on=rows.select(_CELLS).columns, how="anti", maintain_order="left")
+
+
+def _require_width(data: pl.DataFrame, width: int) -> None:
+    """Refuse a row with a value to the right of the header's last cell."""
+    for name in data.select(_CELLS).columns[width:]:
+        too_wide = data.filter(pl.col(name) != "")
+        if too_wide.height:
+            raise ToolError(
+                f"Row {too_wide['number'][0]} has {too_wide['width'][0]} cells, but the header has {width}. "
+                "Put quotes round a value that holds the separator, or pass separator or header_rows."
+            )
+
+
+def _require_clear_header(names: list[str], cells: pl.DataFrame, header: int, below: int) -> None:
+    """Refuse a header that could be data, a title, or the first of two header rows."""
+    first_row = cells.row(0)
+    used = [name for name, cell in zip(names[1:], first_row[1:], strict=True) if cell]
+    unlabelled = cells["column_0"] == ""
+    if any(_DATA_CELL.fullmatch(name) for name in names):
+        doubt = "has figures where names would be"
+    elif "" in used or len({names[0], *used}) <= len(used):
+        doubt = "does not give each column a name of its own"
+    elif unlabelled[0] and unlabelled.sum() == 1 and cells.height > 1:
+        doubt = "is followed by the only row that has no label"
+    else:
+        return
+    raise ToolError(
+        f"Row {header} {doubt}: {quoted(names)}. Row {below} is {quoted(first_row)}. Say where the header "
+        f"is, with header_rows: [{header}], [{below}], [{header}, {below}], or [] for none."
+    )
+
+
+def _column_names(headers: pl.DataFrame) -> list[str]:
+    """Join the header's rows. In any row but the last, a name also covers the blank cells after it."""
+    names = [""] * headers.width
+    for level, row in enumerate(headers.rows(), 1):
+        cells = pl.Series(row)
+        if level < headers.height:
+            cells = cells.replace("", None).forward_fill().fill_null("")
+        names = [f"{name} {cell}".strip() for name, cell in zip(names, cells, strict=True)]
+    return names
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    unique: list[str] = []
+    for number, written in enumerate(names, 1):
+        name = " ".join(printable(written).split()) or f"column {number}"
+        while name in unique or _POLARS_SELECTOR.fullmatch(name):
+            name = f"{name} ({number})"
+        unique.append(name)
+    return unique
+
+
 def quoted(labels: Iterable[str]) -> str:
-    """Return the labels of rows, for a note that names them."""
+    """Return the first ten distinct labels in quotes, for a message."""
     distinct = list(dict.fromkeys(labels))
     shown = ", ".join(repr(label[:40]) for label in distinct[:10])
     return f"{shown} and {len(distinct) - 10:,} more" if len(distinct) > 10 else shown

@@ -1,4 +1,4 @@
-"""This module defines the visualiser's tool. Its libraries are imported at the first call."""
+"""Define the visualiser's tool. Its libraries are imported at the first call."""
 
 from typing import Annotated, Any, Literal
 
@@ -32,7 +32,7 @@ def visualise(
     save_to: str | None = None,
     overwrite: bool = False,
     encoding: str | None = None,
-    separator: Annotated[str, Meta(pattern=r'^[^"\r\n ]$')] | None = None,
+    separator: Annotated[str, Meta(pattern=r"^[\t!#-~]$")] | None = None,
     sheet: str | None = None,
     header_rows: Annotated[list[int], Meta(max_length=10)] | None = None,
     drop_rows: list[int] | None = None,
@@ -48,7 +48,7 @@ def visualise(
         series: A column that splits the data by colour. For a heatmap, its rows; for a sankey, the targets.
         aggregate: How to combine the rows that share a label.
         title: The heading. Left out, it says what is drawn.
-        decimal: The mark that starts a fraction, where the table leaves it in doubt.
+        decimal: The decimal separator, where the table leaves it in doubt.
         day_first: Whether 01/02/2024 is in February, where the table leaves it in doubt.
         labels: Columns to read as text, though they look like numbers or dates.
         keep_totals: Whether to draw rows that look like totals, where the table has some.
@@ -68,11 +68,11 @@ def visualise(
     target = saving.target(save_to, overwrite, ctx) if save_to else None
     source = paths.locate(path, ctx) if path is not None else None
     answer = source.result if source else Result
-    reading = tables.Reading(
+    options = tables.ReadOptions(
         encoding=encoding,
         separator=separator,
         sheet=sheet,
-        header_rows=header_rows and list(set(header_rows)),
+        header_rows=header_rows,
         drop_rows=drop_rows or (),
         decimal=decimal,
         day_first=day_first,
@@ -80,23 +80,26 @@ def visualise(
     )
     try:
         if source:
-            table = formats.read_table(source.name, paths.read(source), reading, lambda: ctx.cancelled)
+            table = formats.read_table(source.name, paths.read(source), options, lambda: ctx.cancelled)
         else:
-            table = formats.from_json(rows, reading)
-        typed = columns.typed(table, reading)
-        if shorter := totals.without_totals(table, typed, keep_totals):
-            table, typed = shorter, columns.typed(shorter, reading)
-        chosen = plan.choose(typed, kind, x, _names(y), series, aggregate)
-        chart = drawing.draw(chosen, title)
+            table = formats.from_json(rows, options)
+        dropped = table.row_numbers.is_in(options.drop_rows)
+        if dropped.any():
+            table = table.without(dropped, f"Left out {dropped.sum():,} of the rows, as asked.")
+        parsed = columns.parse(table, options)
+        table = totals.without_totals(table, parsed, keep_totals)
+        if len(table.row_numbers) < len(parsed[0].values):
+            parsed = columns.parse(table, options)
+        chart = drawing.draw(plan.choose(parsed, kind, x, _names(y), series, aggregate), title)
     except ToolError as error:
-        # The error may quote the file, so it carries the file's taint marks.
+        # The error may quote the file, so it carries the file's taint.
         return answer(str(error), is_error=True)
     lines = [chart.line, *table.notes]
     if target and not ctx.cancelled:
         data = chart.file(saving.suffix(target))
         is_untrusted = bool(source and source.untrusted)
         if is_untrusted:
-            # The mark is stored first, so that the file is never without it. `is_edit` preserves it.
+            # The taint is stored first, so that the file is never without it. `is_edit` preserves it.
             provenance.taint_changed_file(target.path, data)
         paths.write(target, data, ctx, is_edit=is_untrusted)
         lines.append(f"Saved as {target.name}.")
