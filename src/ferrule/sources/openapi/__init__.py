@@ -1,7 +1,7 @@
 """This package turns the operations of an OpenAPI or Swagger file into a skill."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -11,19 +11,18 @@ from urllib.parse import urlsplit
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError, ToolError
-from ferrule.core.masking import is_secret_name, secret_header
+from ferrule.core.masking import Credentials, secret_settings
 from ferrule.core.result import Result
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
-from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.app import APP_URL, App, Asgi, name_of, running
 from ferrule.sources.openapi.auth import Auth
 from ferrule.sources.openapi.entries import IDEMPOTENT, READS, Entry, check_known, entries_of, selected
-from ferrule.sources.openapi.operation import VARIABLE, Operation
+from ferrule.sources.openapi.operation import Operation
 from ferrule.sources.openapi.routes import Routes
 from ferrule.sources.openapi.schemas import Schemas
 from ferrule.sources.openapi.servers import server_url, servers_of
-from ferrule.sources.openapi.spec import Spec, Unusable, is_url
+from ferrule.sources.openapi.spec import VARIABLE, Spec, Unusable, is_url
 from ferrule.sources.openapi.uploads import Uploads
 
 if TYPE_CHECKING:
@@ -52,39 +51,41 @@ def openapi(
 
     Args:
         spec: A file or URL, or a FastAPI app, which is then called in this process.
-        name: The skill's name, which starts each tool's. Left out, it is the file's stem or the app's title.
+        name: The skill's name, which starts each tool's. The default is the file's stem or the app's title.
         document: The file's content, if it is already parsed.
         base_url: Where requests go, in place of every server that the file names.
         variables: Values for the variables in the servers' URLs.
-        headers: Sent with every request.
-        credentials: By the name of a security scheme. Otherwise from `FERRULE_AUTH_<SKILL>_<SCHEME>`.
+        headers: Headers to send with every request.
+        credentials: A value for each security scheme. The default is `FERRULE_AUTH_<SKILL>_<SCHEME>`.
         oauth: A `client_id` and `client_secret` to get tokens with; maybe `token_url`, `scopes`, `audience`.
         include: Globs on an operation's name or path. `tags`, `methods` and `exclude` narrow it further.
         root: The workspace, within which a `$ref` may lead to other files.
         lifespan: Whether to run an app's lifespan. False suits an app that a web server is running too.
     """
-    headers, variables = {key: str(value) for key, value in (headers or {}).items()}, variables or {}
-    for header in filter(is_secret_name, headers):
-        secret_header(headers[header])
+    headers = {key: str(value) for key, value in (headers or {}).items()}
+    variables = variables or {}
+    secret_settings((), headers.items())
     if base_url and not _is_base_url(base_url):
         raise SetupError("base_url must start with http:// or https://, name a host, and have no query.")
     app = None
     if not isinstance(spec, str | os.PathLike):
         if not (callable(spec) and hasattr(spec, "openapi")):
             raise SetupError(f"openapi takes a file, a URL or a FastAPI app, not a {type(spec).__name__}.")
-        app, document = spec, document or spec.openapi()
-        name, base_url = name or name_of(app), base_url or APP_URL
+        app = spec
+        document = document or app.openapi()
+        name = name or name_of(app)
+        base_url = base_url or APP_URL
         spec = name
     file = Spec(spec, document, headers, root)
     name = name or Path(urlsplit(file.uri).path if file.is_remote else spec).stem or "api"
     skill = Skill(name, str(as_table(file.root.get("info")).get("title") or ""))
     skill.source = [file.uri, base_url, dict(variables)]
-    schemas, auth = Schemas(file), Auth(file, name, credentials, oauth)
-    skill.lifespan(partial(_connections, Credentials(headers.items(), auth.values), app, lifespan))
+    schemas = Schemas(file)
+    auth = Auth(file, name, credentials, oauth)
+    skill.lifespan(partial(_connections, Credentials(headers.items(), auth.secrets), app, lifespan))
     entries = entries_of(file, name, skill.problems)
-    urls = (server["url"] for each in entries for server in servers_of(file, each.node, each.item))
-    check_known("server variable", variables, (found for url in urls for found in VARIABLE.findall(str(url))))
-    private = bool(auth.values or headers) or "@" in urlsplit(base_url or "").netloc
+    check_known("server variable", variables, _server_variables(file, entries))
+    private = bool(auth.secrets or headers) or "@" in urlsplit(base_url or "").netloc
     routes = Routes(entries)
     filters = {"tags": tags, "methods": methods, "include": include, "exclude": exclude}
     for entry in selected(entries, filters, skill.problems):
@@ -97,18 +98,15 @@ def openapi(
             skill.problems.append(f"{entry.route} is skipped: it is malformed ({error})")
         else:
             route = entry.route if base_url else f"{entry.route} at {server}"
-            skill.add(
-                _tool(
-                    entry,
-                    operation,
-                    routes,
-                    server.rstrip("/"),
-                    route=route,
-                    private=private,
-                    timeout=timeout,
-                )
-            )
+            server = server.rstrip("/")
+            skill.add(_tool(entry, operation, routes, server, route=route, private=private, timeout=timeout))
     return skill
+
+
+def _server_variables(spec: Spec, entries: list[Entry]) -> Iterator[str]:
+    for entry in entries:
+        for server in servers_of(spec, entry.node, entry.item):
+            yield from VARIABLE.findall(str(server["url"]))
 
 
 def _is_base_url(text: str) -> bool:

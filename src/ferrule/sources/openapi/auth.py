@@ -13,7 +13,7 @@ from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import secret
 from ferrule.core.names import suggest
-from ferrule.sources.openapi.spec import Spec, Unusable, listing
+from ferrule.sources.openapi.spec import Spec, Unusable, as_list
 
 _TOKEN_NAMES = ("token", "access_token", "oauth_token")
 _TOKEN_NOTE = re.compile(r"(authentication|access|oauth[\d. ]*) token", re.I)
@@ -30,7 +30,9 @@ class OAuthClient(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Scheme(Struct, frozen=True):
-    place: str
+    """A Scheme is a security scheme with its credential, which is sent under `name` in `location`."""
+
+    location: str
     name: str
     variable: str
     """The environment variable that holds its credential."""
@@ -46,11 +48,15 @@ class Scheme(Struct, frozen=True):
 
 
 class Auth:
+    """Auth holds one API's security schemes, with the credentials that the user has given for them."""
+
     def __init__(
         self, spec: Spec, skill: str, credentials: Mapping[str, str] | None, oauth: Mapping[str, Any] | None
     ) -> None:
         self._client = _read_client(oauth) if oauth else None
-        self._skill, self._given, self._default = skill, credentials or {}, spec.root.get("security")
+        self._skill = skill
+        self._credentials = credentials or {}
+        self._default_security = spec.root.get("security")
         components = as_table(spec.root.get("components"))
         declared = as_table(components.get("securitySchemes") or spec.root.get("securityDefinitions"))
         self.schemes: dict[str, Scheme] = {}
@@ -59,72 +65,90 @@ class Auth:
                 self.schemes[name] = self._scheme(name, spec.follow(node))
             except Unusable:
                 continue  # Operations that use this scheme may still work with `headers`.
-        for name in self._given.keys() - {*self.schemes, "Authorization"}:
+        for name in self._credentials.keys() - {*self.schemes, "Authorization"}:
             known = suggest(name, self.schemes) or f" It has: {', '.join(self.schemes) or 'none'}."
             raise SetupError(f"The API {skill!r} has no security scheme {name!r}.{known}")
-        self._undeclared = self._scheme("Authorization", {"type": "apiKey"})
+        self._authorization_header = self._scheme("Authorization", {"type": "apiKey"})
         if self._client and not any(scheme.client for scheme in self.schemes.values()):
             if not self._client.token_url:
                 raise SetupError(
                     f"oauth needs token_url, since the API {skill!r} has no scheme that gives one."
                 )
             self.schemes["oauth"] = self._scheme("oauth", {"type": "oauth2"})
-        self.values = [each.value for each in (*self.schemes.values(), self._undeclared) if each.value]
-        self.values += [scheme.client.client_secret for scheme in self.schemes.values() if scheme.client]
+        self.secrets = [
+            scheme.value for scheme in (*self.schemes.values(), self._authorization_header) if scheme.value
+        ]
+        self.secrets += [scheme.client.client_secret for scheme in self.schemes.values() if scheme.client]
 
     def _scheme(self, name: str, node: Json) -> Scheme:
         # The prefix keeps a file from naming a variable that was set for something else.
         words = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", name)
         variable = "FERRULE_AUTH_" + re.sub(r"[^A-Za-z\d]+", "_", f"{self._skill}_{words}").upper()
-        value = secret(str(self._given.get(name) or os.environ.get(variable, "")).strip())
-        kind = str(node.get("scheme", "bearer") if node.get("type") == "http" else node.get("type")).lower()
+        credential = secret(str(self._credentials.get(name) or os.environ.get(variable, "")).strip())
+        is_http = node.get("type") == "http"
+        kind = str(node.get("scheme", "bearer") if is_http else node.get("type")).lower()
         if kind == "apikey":
-            return Scheme(str(node.get("in", "header")).lower(), str(node.get("name", name)), variable, value)
+            location = str(node.get("in", "header")).lower()
+            return Scheme(location, str(node.get("name", name)), variable, credential)
+        if not credential:
+            client = None if kind == "basic" else self._client_for(node, variable)
+            return Scheme("header", "Authorization", variable, is_bearer=kind != "basic", client=client)
         if kind == "basic":
-            pair = value if ":" in value else f"{value}:"
-            sent = f"Basic {secret(b64encode(pair.encode()).decode())}"
-        else:
-            label = kind.title() if node.get("type") == "http" else "Bearer"
-            sent = f"{label} {value.removeprefix(f'{label} ')}"
-        is_bearer = kind != "basic"
-        client = self._client_for(node, variable) if is_bearer and not value else None
-        return Scheme("header", "Authorization", variable, value and sent, is_bearer, client)
+            login = credential if ":" in credential else f"{credential}:"
+            return Scheme(
+                "header", "Authorization", variable, f"Basic {secret(b64encode(login.encode()).decode())}"
+            )
+        prefix = f"{kind.title()} " if is_http else "Bearer "
+        return Scheme(
+            "header", "Authorization", variable, prefix + credential.removeprefix(prefix), is_bearer=True
+        )
 
     def _client_for(self, node: Json, variable: str) -> OAuthClient | None:
         flow = as_table(as_table(node.get("flows")).get("clientCredentials"))
         if node.get("flow") == "application":  # This is Swagger 2.0's name for the client credentials grant.
             flow = node
         client = self._client
-        client_id, client_secret = (os.environ.get(f"{variable}_CLIENT_{part}") for part in ("ID", "SECRET"))
+        client_id = os.environ.get(f"{variable}_CLIENT_ID")
+        client_secret = os.environ.get(f"{variable}_CLIENT_SECRET")
         if client is None and client_id and client_secret:
             client = OAuthClient(client_id, secret(client_secret))
-        token_url = client and (client.token_url or flow.get("tokenUrl"))
-        return replace(client, token_url=str(token_url)) if client and token_url else None
+        if client is None:
+            return None
+        token_url = client.token_url or flow.get("tokenUrl")
+        return replace(client, token_url=str(token_url)) if token_url else None
 
     def choices(self, operation: Json) -> list[list[Scheme]]:
         """Return the sets of schemes that an operation accepts. If the file is silent, any scheme counts."""
-        security = operation.get("security", self._default)
+        security = operation.get("security", self._default_security)
         if security is None:
             security = [{name: []} for name in self.schemes]
-        named = [
-            [
+        choices = []
+        for requirement in as_list(security):
+            choice = [
                 _with_scopes(self.schemes[name], scopes)
-                for name, scopes in as_table(each).items()
+                for name, scopes in as_table(requirement).items()
                 if name in self.schemes
             ]
-            for each in listing(security)
-        ]
-        return [each for each in named if each]
+            if choice:
+                choices.append(choice)
+        return choices
 
-    def stands_for(self, parameter: Json, choices: list[list[Scheme]]) -> list[Scheme] | None:
+    def schemes_for(self, parameter: Json, choices: list[list[Scheme]]) -> list[Scheme] | None:
         """Return the schemes to send in place of a parameter that is really a credential, or else None."""
-        place, name = parameter["in"], parameter["name"].lower()
-        same = [each for each in self.schemes.values() if (each.place, each.name.lower()) == (place, name)]
-        if (place, name) == ("header", "authorization"):
-            return [self._undeclared, *same]
-        if name in _TOKEN_NAMES and place != "path" and _TOKEN_NOTE.match(str(parameter.get("description"))):
-            return [each for choice in choices for each in choice if each.is_bearer] or same or None
-        return same or None
+        location, name = parameter["in"], parameter["name"].lower()
+        same_name = [
+            scheme
+            for scheme in self.schemes.values()
+            if scheme.location == location and scheme.name.lower() == name
+        ]
+        if (location, name) == ("header", "authorization"):
+            return [self._authorization_header, *same_name]
+        description = str(parameter.get("description"))
+        if name in _TOKEN_NAMES and location != "path" and _TOKEN_NOTE.match(description):
+            bearers = [scheme for choice in choices for scheme in choice if scheme.is_bearer]
+            if bearers:
+                return bearers
+        return same_name or None
 
 
 def _read_client(oauth: Mapping[str, Any]) -> OAuthClient:
@@ -145,10 +169,10 @@ def _with_scopes(scheme: Scheme, scopes: Any) -> Scheme:
     """Return a scheme that requests only the operation's scopes, unless the user has chosen scopes."""
     if scheme.client is None or scheme.client.scopes:
         return scheme
-    return replace(scheme, client=replace(scheme.client, scopes=" ".join(sorted(map(str, listing(scopes))))))
+    return replace(scheme, client=replace(scheme.client, scopes=" ".join(sorted(map(str, as_list(scopes))))))
 
 
-def chosen(choices: list[list[Scheme]]) -> list[Scheme]:
+def satisfied_schemes(choices: list[list[Scheme]]) -> list[Scheme]:
     """Return the first set of schemes that has all its credentials.
 
     If there is none, return an empty list, since the server may still answer without credentials.
@@ -156,11 +180,18 @@ def chosen(choices: list[list[Scheme]]) -> list[Scheme]:
     return next((choice for choice in choices if all(scheme.is_given for scheme in choice)), [])
 
 
-def advice(choices: list[list[Scheme]]) -> str:
-    """Return advice for a caller whose request the server refused as unauthorized."""
-    if sent := chosen(choices):
-        if any(scheme.client for scheme in sent):
-            return "Check the OAuth client's scopes and audience."
-        return f"Check `credentials`, or {' and '.join(each.variable for each in sent)}."
-    options = dict.fromkeys(" and ".join(each.variable for each in choice) for choice in choices)
-    return f"No credential was sent. The user can set {', or '.join(options)}." if options else ""
+def unauthorized_hint(choices: list[list[Scheme]]) -> str:
+    """Return a hint for a caller whose request the server refused as unauthorized."""
+    sent = satisfied_schemes(choices)
+    if any(scheme.client for scheme in sent):
+        return "Check the OAuth client's scopes and audience."
+    if sent:
+        return f"Check `credentials`, or {_variables_of(sent)}."
+    if not choices:
+        return ""
+    options = dict.fromkeys(map(_variables_of, choices))
+    return f"No credential was sent. The user can set {', or '.join(options)}."
+
+
+def _variables_of(schemes: list[Scheme]) -> str:
+    return " and ".join(scheme.variable for scheme in schemes)

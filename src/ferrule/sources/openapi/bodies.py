@@ -6,7 +6,7 @@ import msgspec
 
 from ferrule.core.data import Json, as_table, scalar_text, to_text
 from ferrule.sources.openapi.schemas import UNIONS, Schemas, required_names
-from ferrule.sources.openapi.spec import listing
+from ferrule.sources.openapi.spec import as_list
 from ferrule.sources.openapi.styles import Style, escaped
 from ferrule.sources.openapi.uploads import FILE_SCHEMA, Uploads
 
@@ -18,6 +18,8 @@ _NOT_ONLY_FIELDS = (*UNIONS, "allOf", "patternProperties", "not", "if")
 
 
 class Body:
+    """A Body is an operation's request body, in the media type that suits a tool best."""
+
     def __init__(self, node: Json, schemas: Schemas) -> None:
         self._schemas = schemas
         offers = []
@@ -30,7 +32,7 @@ class Body:
         )
         self.required = node.get("required") is True
         self._encodings = as_table(media.get("encoding"))
-        self._files: set[str] = set()
+        self._file_fields: set[str] = set()
         if self.kind == "multipart":
             schema = self._with_files(schema)
         elif self.kind == "binary":
@@ -39,7 +41,7 @@ class Body:
             text = schema if schema.get("type") == "string" else {"type": "string"}
             schema = text | {"contentMediaType": self.media_type}
         notes = (node.get("description"), schema.get("description"))
-        self.schema = schema | {"description": " ".join(dict.fromkeys(str(each) for each in notes if each))}
+        self.schema = schema | {"description": " ".join(dict.fromkeys(str(note) for note in notes if note))}
         if self.kind in ("form", "multipart"):
             self.schema["type"] = "object"
 
@@ -50,14 +52,14 @@ class Body:
         """
         schema = self.schema
         is_open = schema.get("additionalProperties", False) is not False
-        is_object = "object" in listing(schema.get("type", "object"))
+        is_object = "object" in as_list(schema.get("type", "object"))
         if is_open or not is_object or any(key in schema for key in _NOT_ONLY_FIELDS):
             return {}, []
         properties, required = as_table(schema.get("properties")), required_names(schema)
         if not properties:
             return {}, []
         fields: Json = properties | {name: {} for name in required if name not in properties}
-        fields = {name: each for name, each in fields.items() if not self._schemas.is_read_only(each)}
+        fields = {name: field for name, field in fields.items() if not self._schemas.is_read_only(field)}
         return fields, [name for name in dict.fromkeys(required) if name in fields]
 
     def _with_files(self, schema: Json, depth: int = 3) -> Json:
@@ -65,19 +67,19 @@ class Body:
         changed = schema | {"properties": dict(as_table(schema.get("properties")))}
         for name, raw in changed["properties"].items():
             field = self._schemas.merged(raw)
-            branches = [self._schemas.merged(each) for key in UNIONS for each in listing(field.get(key))]
+            branches = [self._schemas.merged(branch) for key in UNIONS for branch in as_list(field.get(key))]
             note = {"description": f"{field.get('description') or ''} {FILE_SCHEMA['description']}"}
-            if any(_is_binary(self._schemas.merged(each.get("items"))) for each in (field, *branches)):
+            if any(_is_binary(self._schemas.merged(branch.get("items"))) for branch in (field, *branches)):
                 changed["properties"][name] = {"type": "array", "items": FILE_SCHEMA} | note
             elif any(map(_is_binary, (field, *branches))):
                 changed["properties"][name] = FILE_SCHEMA | note
             else:
                 continue
-            self._files.add(name)
+            self._file_fields.add(name)
         for key in UNIONS:
             if depth and key in schema:
-                branches = [self._schemas.merged(each) for each in listing(schema[key])]
-                changed[key] = [self._with_files(each, depth - 1) for each in branches]
+                branches = [self._schemas.merged(branch) for branch in as_list(schema[key])]
+                changed[key] = [self._with_files(branch, depth - 1) for branch in branches]
         return changed
 
     async def encode(self, value: Any, uploads: Uploads) -> tuple[str, bytes]:
@@ -93,8 +95,9 @@ class Body:
         if self.kind == "multipart":
             return await self._multipart(value or {}, uploads)
         pairs = []
-        for name, each in as_table(value).items():
-            pairs += (self._style(name) or Style("form", True)).pairs(name, self._plain(name, each), escaped)
+        for name, field in as_table(value).items():
+            style = self._style(name) or Style("form", explode=True)
+            pairs += style.pairs(name, self._as_json_if_needed(name, field), escaped)
         return self.media_type, "&".join(map("=".join, pairs)).encode()
 
     async def _multipart(self, value: Json, uploads: Uploads) -> tuple[str, bytes]:
@@ -102,18 +105,19 @@ class Body:
 
         parts: list[tuple[str, Any]] = []
         # Servers that stream an upload need the other fields first.
-        for name in sorted(value, key=self._files.__contains__):
+        for name in sorted(value, key=lambda name: name in self._file_fields):
             declared = self._declared_type(name)
-            if name not in self._files and (style := self._style(name)):
+            style = self._style(name)
+            if style and name not in self._file_fields:
                 parts += [(key, (None, text, None)) for key, text in style.pairs(name, value[name], str)]
                 continue
-            for each in listing(self._plain(name, value[name])):
-                if name in self._files:
-                    upload = await uploads.get(name, each, declared)
+            for item in as_list(self._as_json_if_needed(name, value[name])):
+                if name in self._file_fields:
+                    upload = await uploads.get(name, item, declared)
                     parts.append((name, (upload.filename, upload.data, upload.media_type)))
                 else:
                     inferred = "application/json" if isinstance(value[name], dict) else None
-                    parts.append((name, (None, scalar_text(each), declared.partition(",")[0] or inferred)))
+                    parts.append((name, (None, scalar_text(item), declared.partition(",")[0] or inferred)))
         if not parts:
             return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
         request = httpx2.Request("POST", "/", files=parts)
@@ -123,14 +127,17 @@ class Body:
         return str(as_table(self._encodings.get(name)).get("contentType") or "")
 
     def _style(self, name: str) -> Style | None:
-        encoding, is_swagger = as_table(self._encodings.get(name)), self._schemas.spec.is_swagger
-        is_styled = encoding.keys() & {"style", "explode", "collectionFormat"}
-        return Style.read(encoding, "form", is_swagger) if is_styled else None
+        encoding = as_table(self._encodings.get(name))
+        if encoding.keys().isdisjoint(("style", "explode", "collectionFormat")):
+            return None
+        return Style.read(encoding, "form", self._schemas.spec.is_swagger)
 
-    def _plain(self, name: str, value: Any) -> Any:
+    def _as_json_if_needed(self, name: str, value: Any) -> Any:
         """Return a field as JSON text if it has no style and is an object, or a list declared as JSON."""
         is_json = isinstance(value, dict) or (isinstance(value, list) and "json" in self._declared_type(name))
-        return to_text(value) if is_json and name not in self._files and not self._style(name) else value
+        if is_json and name not in self._file_fields and not self._style(name):
+            return to_text(value)
+        return value
 
 
 def _without_null(schema: Json, body: Json) -> Any:
@@ -138,9 +145,11 @@ def _without_null(schema: Json, body: Json) -> Any:
 
     FastAPI writes an optional body as a union with null, which would hide its fields.
     """
-    others = [each for each in listing(schema.get("anyOf")) if each != {"type": "null"}]
+    others = [branch for branch in as_list(schema.get("anyOf")) if branch != {"type": "null"}]
     is_optional = body.get("required") is not True
-    return others[0] if is_optional and len(others) == 1 and "properties" not in schema else schema
+    if is_optional and len(others) == 1 and "properties" not in schema:
+        return others[0]
+    return schema
 
 
 def _is_binary(schema: Json) -> bool:
@@ -168,25 +177,27 @@ def _kind(media_type: str, schema: Json) -> Kind:
 
 def swagger_body(parameters: list[Json], consumes: list[str]) -> Json:
     """Convert Swagger 2.0's `body` or `formData` parameters to an OpenAPI 3 request body."""
-    for each in parameters:
-        if each["in"] == "body":
+    for parameter in parameters:
+        if parameter["in"] == "body":
             content = {
-                media_type: {"schema": each.get("schema")} for media_type in consumes or ["application/json"]
+                media_type: {"schema": parameter.get("schema")}
+                for media_type in consumes or ["application/json"]
             }
-            return each | {"content": content}
-    fields = {each["name"]: each for each in parameters if each["in"] == "formdata"}
+            return parameter | {"content": content}
+    fields = {parameter["name"]: parameter for parameter in parameters if parameter["in"] == "formdata"}
     if not fields:
         return {}
     has_file = any(
-        "file" in (each.get("type"), as_table(each.get("items")).get("type")) for each in fields.values()
+        "file" in (parameter.get("type"), as_table(parameter.get("items")).get("type"))
+        for parameter in fields.values()
     )
     media_type = MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM
-    required = [name for name, each in fields.items() if each.get("required") is True]
+    required = [name for name, parameter in fields.items() if parameter.get("required") is True]
     media = {
         "schema": {
-            "properties": {name: each.get("schema", each) for name, each in fields.items()},
+            "properties": {name: parameter.get("schema", parameter) for name, parameter in fields.items()},
             "required": required,
         },
-        "encoding": {name: {"collectionFormat": "csv"} | each for name, each in fields.items()},
+        "encoding": {name: {"collectionFormat": "csv"} | parameter for name, parameter in fields.items()},
     }
     return {"required": bool(required), "content": {media_type: media}}

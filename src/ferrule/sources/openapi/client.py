@@ -14,13 +14,12 @@ import msgspec
 from ferrule import __version__
 from ferrule.core.content import Audio, Document, Image
 from ferrule.core.errors import ToolError
-from ferrule.core.masking import MASK, log
+from ferrule.core.masking import MASK, Credentials, log
 from ferrule.core.result import Result
 from ferrule.mcp.client.errors import Unreachable
 from ferrule.mcp.client.network import http_client
-from ferrule.sources.credentials import Credentials
 from ferrule.sources.openapi.app import MAX_BYTES, Asgi
-from ferrule.sources.openapi.auth import Scheme, advice, chosen
+from ferrule.sources.openapi.auth import Scheme, satisfied_schemes, unauthorized_hint
 from ferrule.sources.openapi.operation import Request
 from ferrule.sources.openapi.styles import escaped
 from ferrule.sources.openapi.tokens import Tokens
@@ -64,25 +63,31 @@ class Client:
         idempotent.
         """
         deadline = time.monotonic() + retry_within
-        schemes = chosen(security)
-        keys = [scheme for scheme in schemes if scheme.place == "query"]
+        schemes = satisfied_schemes(security)
+        query_keys = [scheme for scheme in schemes if scheme.location == "query"]
         client = next((scheme.client for scheme in schemes if scheme.client), None)
         token = await self._tokens.get(client, server) if client else ""
-        response, data = await self._send(method, server, request, token, keys, deadline)
+        response, data = await self._send(method, server, request, token, query_keys, deadline)
         if client and response.status_code == 401:  # The request was not applied, so it may be sent again.
             token = await self._tokens.get(client, server, rejected=token)
-            response, data = await self._send(method, server, request, token, keys, deadline)
+            response, data = await self._send(method, server, request, token, query_keys, deadline)
 
-        def concealed(text: bytes) -> bytes:
-            text = self._credentials.hidden_in_bytes(_without_keys(text, keys))
-            return Credentials((), [token]).hidden_in_bytes(text) if token else text
+        def masked(text: bytes) -> bytes:
+            text = self._credentials.mask_bytes(_without_keys(text, query_keys))
+            return Credentials((), [token]).mask_bytes(text) if token else text
 
-        response.headers = httpx2.Headers([(name, concealed(value)) for name, value in response.headers.raw])
-        hint = advice(security) if response.status_code in (401, 403) else ""
-        return _result(response, concealed(data), hint)
+        response.headers = httpx2.Headers([(name, masked(value)) for name, value in response.headers.raw])
+        hint = unauthorized_hint(security) if response.status_code in (401, 403) else ""
+        return _result(response, masked(data), hint)
 
     async def _send(
-        self, method: str, server: str, request: Request, token: str, keys: list[Scheme], deadline: float
+        self,
+        method: str,
+        server: str,
+        request: Request,
+        token: str,
+        query_keys: list[Scheme],
+        deadline: float,
     ) -> tuple[httpx2.Response, bytes]:
         headers = {"user-agent": f"ferrule/{__version__}", "accept-encoding": "gzip"} | request.headers
         if token:
@@ -98,16 +103,16 @@ class Client:
                 content=request.content,
                 extensions={"timeout": httpx2.Timeout(None, connect=10).as_dict()},
             )
-            return await self._retrying(outgoing, keys, deadline)
+            return await self._send_with_retries(outgoing, query_keys, deadline)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ToolError(f"The request to {server} failed: {str(error) or type(error).__name__}") from None
 
-    async def _retrying(
-        self, request: httpx2.Request, keys: list[Scheme], deadline: float
+    async def _send_with_retries(
+        self, request: httpx2.Request, query_keys: list[Scheme], deadline: float
     ) -> tuple[httpx2.Response, bytes]:
         for pause in BACKOFF_SECONDS:
             try:
-                response, data = await self._following(request, keys)
+                response, data = await self._send_with_redirects(request, query_keys)
             except (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout):
                 if time.monotonic() + pause >= deadline:
                     raise
@@ -116,34 +121,36 @@ class Client:
                 if response.status_code not in _TRANSIENT or time.monotonic() + pause >= deadline:
                     return response, data
             await asyncio.sleep(pause)
-        return await self._following(request, keys)
+        return await self._send_with_redirects(request, query_keys)
 
-    async def _following(self, request: httpx2.Request, keys: list[Scheme]) -> tuple[httpx2.Response, bytes]:
+    async def _send_with_redirects(
+        self, request: httpx2.Request, query_keys: list[Scheme]
+    ) -> tuple[httpx2.Response, bytes]:
         """Follow redirects on the API's own host. No other host gets a request, so none gets a credential."""
         for _ in range(MAX_REDIRECTS + 1):
             async with aclosing(await self.http.send(request, stream=True)) as response:
                 too_large = ToolError(f"HTTP {response.status_code}, with more than {MAX_BYTES:,} bytes.")
                 data = await read_at_most(MAX_BYTES, response.aiter_bytes(), too_large)
-            onward = response.next_request
-            if onward is None or _why_not_followed(response):
+            redirect = response.next_request
+            if redirect is None or _why_not_followed(response):
                 return response, data
             if "cookie" in request.headers:
-                onward.headers["cookie"] = request.headers["cookie"]
-            for key in keys:
-                onward.url = onward.url.copy_set_param(key.name, key.value)
-            request = onward
+                redirect.headers["cookie"] = request.headers["cookie"]
+            for key in query_keys:
+                redirect.url = redirect.url.copy_set_param(key.name, key.value)
+            request = redirect
         raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.")
 
 
 def _why_not_followed(response: httpx2.Response) -> str:
-    request, onward = response.request, response.next_request
-    if onward is None:
+    request, redirect = response.request, response.next_request
+    if redirect is None:
         return ""
-    old, new = request.url, onward.url
+    old, new = request.url, redirect.url
     if (old.host, old.port) != (new.host, new.port) or new.scheme not in (old.scheme, "https"):
         return "A redirect to another host is not followed."
     # The response to the GET would be mistaken for that of a write that may never have happened.
-    if onward.method != request.method and response.status_code != 303:
+    if redirect.method != request.method and response.status_code != 303:
         return f"This redirect is not followed, as it drops the {request.method}. Check if that took effect."
     return ""
 
@@ -174,27 +181,31 @@ def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     text = data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
     if not response.is_success or not data:
-        shows_all = response.is_success and response.request.method in ("HEAD", "OPTIONS")
-        shown = [*response.headers] if shows_all else ["location", "retry-after"]
-        lines = [f"HTTP {response.status_code} {response.reason_phrase}".strip()]
-        lines += [
-            f"{name}: {response.headers[name]}"
-            for name in shown
-            if name in response.headers and name != "set-cookie"
-        ]
-        lines.append(_why_not_followed(response))
-        # 303 and 304 say that the request did what it should.
-        failed = not response.is_success and response.status_code not in (303, 304)
-        return Result("\n".join(filter(None, [*lines, text, hint])), is_error=failed)
+        return _status_result(response, text, hint)
     # Without these headers, one page would be mistaken for the whole list.
     paging = [f"[{name}: {value}]" for name, value in response.headers.items() if _PAGING.fullmatch(name)]
     if "json" in media_type:
         with suppress(msgspec.DecodeError, RecursionError):
             return Result(text, *paging, value=msgspec.json.decode(text))
-    if media_type.startswith(("image/", "audio/")) and not media_type.endswith("xml"):
-        return Result((Image if media_type.startswith("image/") else Audio)(data, media_type), value=data)
+    if media_type.startswith("image/") and not media_type.endswith("xml"):
+        return Result(Image(data, media_type), value=data)
+    if media_type.startswith("audio/") and not media_type.endswith("xml"):
+        return Result(Audio(data, media_type), value=data)
     if media_type.startswith("text/") or not ("\ufffd" in text or "\0" in text):
         is_garbled = text.count("\ufffd") > data.count("\ufffd".encode())
         return Result(text, *paging, value=data if is_garbled else text)
     uri = str(response.url.copy_with(query=None, userinfo=b""))
     return Result(Document(uri, blob=data, mime_type=media_type or None), value=data)
+
+
+def _status_result(response: httpx2.Response, text: str, hint: str) -> Result:
+    """Return the result for a response that failed or has no body."""
+    shown_headers = ["location", "retry-after"]
+    if response.is_success and response.request.method in ("HEAD", "OPTIONS"):
+        shown_headers = [name for name in response.headers if name != "set-cookie"]
+    lines = [f"HTTP {response.status_code} {response.reason_phrase}".strip()]
+    lines += [f"{name}: {response.headers[name]}" for name in shown_headers if name in response.headers]
+    lines += [_why_not_followed(response), text, hint]
+    # 303 and 304 say that the request did what it should.
+    failed = not response.is_success and response.status_code not in (303, 304)
+    return Result("\n".join(filter(None, lines)), is_error=failed)

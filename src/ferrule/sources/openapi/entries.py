@@ -10,7 +10,7 @@ from msgspec import Struct
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.names import distinct_name, legal_name, suggest
-from ferrule.sources.openapi.spec import Spec, Unusable, listing
+from ferrule.sources.openapi.spec import Spec, Unusable, as_list
 
 READS = ("GET", "HEAD", "QUERY")
 IDEMPOTENT = (*READS, "PUT", "DELETE", "OPTIONS", "TRACE")
@@ -24,8 +24,11 @@ class Entry(Struct):
     method: str
     path: str
     item: Json
+    """The Path Item Object that holds the operation."""
     node: Json
+    """The Operation Object."""
     name: str = ""
+    """The name of its tool."""
 
     @property
     def route(self) -> str:
@@ -33,22 +36,25 @@ class Entry(Struct):
 
     @property
     def tags(self) -> list[str]:
-        return [str(tag).lower() for tag in listing(self.node.get("tags"))]
+        return [str(tag).lower() for tag in as_list(self.node.get("tags"))]
 
     def matches(self, globs: list[str]) -> bool:
         names = self.name, self.name.partition("__")[2], self.node.get("operationId")
         spellings = *names, self.path, self.route
-        return any(fnmatchcase(str(each), glob) for glob in globs for each in spellings if each)
+        return any(fnmatchcase(str(spelling), glob) for glob in globs for spelling in spellings if spelling)
 
 
-def entries_of(file: Spec, skill: str, problems: list[str]) -> list[Entry]:
-    return _named([*_listed(file, problems)], skill)
+def entries_of(spec: Spec, skill: str, problems: list[str]) -> list[Entry]:
+    """Return the file's operations, and add a line to `problems` for each one that is skipped."""
+    entries = list(_read_entries(spec, problems))
+    _assign_names(entries, skill)
+    return entries
 
 
-def _listed(file: Spec, problems: list[str]) -> Iterator[Entry]:
-    for path, raw in (as_table(file.root.get("paths")) | as_table(file.root.get("x-ms-paths"))).items():
+def _read_entries(spec: Spec, problems: list[str]) -> Iterator[Entry]:
+    for path, raw in (as_table(spec.root.get("paths")) | as_table(spec.root.get("x-ms-paths"))).items():
         try:
-            item = {} if str(path).startswith("x-") else file.follow(raw)
+            item = {} if str(path).startswith("x-") else spec.follow(raw)
         except Unusable as error:
             problems.append(f"{path} is skipped: {error}")
             continue
@@ -63,32 +69,35 @@ def _listed(file: Spec, problems: list[str]) -> Iterator[Entry]:
                     raise Unusable("that is not the name of a method")
                 if not isinstance(node, dict):
                     raise Unusable("it is not an object")
-                yield Entry(method, str(path), item, file.follow(node))
+                yield Entry(method, str(path), item, spec.follow(node))
             except Unusable as error:
                 problems.append(f"{method} {path} is skipped: {error}")
 
 
-def _named(entries: list[Entry], skill: str) -> list[Entry]:
+def _assign_names(entries: list[Entry], skill: str) -> None:
     """Give each operation a unique tool name.
 
     All operations that share a name get a suffix, so names depend on neither the file's order nor filters.
     """
-    for each in entries:
-        own = _tidy(str(each.node.get("operationId") or "")) or _tidy(f"{each.method.lower()} {each.path}")
-        each.name = legal_name(f"{skill}__{own}")
-    for each in _clashing(entries):
-        each.name = legal_name(f"{each.name}_{_tidy(f'{each.method.lower()} {each.path}')}")
-    for each in _clashing(entries):
-        each.name = distinct_name(each.name, each.route)
-    return entries
+    for entry in entries:
+        name = _as_identifier(str(entry.node.get("operationId") or "")) or _name_from_route(entry)
+        entry.name = legal_name(f"{skill}__{name}")
+    for entry in _clashing(entries):
+        entry.name = legal_name(f"{entry.name}_{_name_from_route(entry)}")
+    for entry in _clashing(entries):
+        entry.name = distinct_name(entry.name, entry.route)
+
+
+def _name_from_route(entry: Entry) -> str:
+    return _as_identifier(f"{entry.method.lower()} {entry.path}")
 
 
 def _clashing(entries: list[Entry]) -> list[Entry]:
-    counts = Counter(each.name for each in entries)
-    return [each for each in entries if counts[each.name] > 1]
+    counts = Counter(entry.name for entry in entries)
+    return [entry for entry in entries if counts[entry.name] > 1]
 
 
-def _tidy(text: str) -> str:
+def _as_identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_-")
 
 
@@ -99,26 +108,30 @@ def selected(
 
     An empty filter matches nothing.
     """
-    given = {
-        key: [each] if isinstance(each, str) else [*each] for key, each in filters.items() if each is not None
-    }
+    given = {}
+    for key, values in filters.items():
+        if values is not None:
+            given[key] = [values] if isinstance(values, str) else list(values)
     for glob in (*given.get("include", ()), *given.get("exclude", ())):
-        if not any(each.matches([glob]) for each in entries):
+        if not any(entry.matches([glob]) for entry in entries):
             problems.append(f"The filter {glob!r} matches no operation.")
-    kept = [each for each in entries if not each.matches(given.get("exclude", []))]
+    kept = [entry for entry in entries if not entry.matches(given.get("exclude", []))]
     if "tags" in given:
         tags = [tag.lower() for tag in given["tags"]]
-        check_known("tag", tags, (tag for each in entries for tag in each.tags))
-        kept = [each for each in kept if any(tag in tags for tag in each.tags)]
+        check_known("tag", tags, (tag for entry in entries for tag in entry.tags))
+        kept = [entry for entry in kept if any(tag in tags for tag in entry.tags)]
     if "methods" in given:
         methods = [method.upper() for method in given["methods"]]
         check_known("method", methods, [*METHODS, *(entry.method for entry in entries)])
-        kept = [each for each in kept if each.method in methods]
-    return [each for each in kept if "include" not in given or each.matches(given["include"])]
+        kept = [entry for entry in kept if entry.method in methods]
+    if "include" in given:
+        kept = [entry for entry in kept if entry.matches(given["include"])]
+    return kept
 
 
 def check_known(what: str, given: Iterable[str], known: Iterable[str]) -> None:
-    names = set(known) if given else set()
-    for each in given:
-        if each not in names:
-            raise SetupError(f"The API has no {what} {each!r}.{suggest(each, names)}")
+    """Raise `SetupError` if the user has given a name that the API does not have."""
+    known_names = set(known) if given else set()
+    for name in given:
+        if name not in known_names:
+            raise SetupError(f"The API has no {what} {name!r}.{suggest(name, known_names)}")

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -9,15 +11,14 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
-from ferrule.core.schema.refs import referred
-from ferrule.sources.openapi.auth import Auth, chosen
+from ferrule.core.schema.refs import reference_of, referred
+from ferrule.sources.openapi.auth import Auth, Scheme, satisfied_schemes
 from ferrule.sources.openapi.bodies import FORM, Body, swagger_body
 from ferrule.sources.openapi.schemas import Schemas
-from ferrule.sources.openapi.spec import Unusable, listing
+from ferrule.sources.openapi.spec import VARIABLE, Unusable, as_list
 from ferrule.sources.openapi.styles import Style, escaped, escaped_for_cookie, escaped_lightly
 from ferrule.sources.openapi.uploads import Uploads
 
-VARIABLE = re.compile(r"\{([^{}]+)\}")
 _DEFAULT_STYLES = {
     "path": "simple",
     "query": "form",
@@ -29,7 +30,7 @@ _CLIENT_HEADERS = {"accept", "content-type", "content-length", "host", "transfer
 
 
 class Parameter(Struct, frozen=True):
-    place: str
+    location: str
     name: str
     style: Style
 
@@ -47,65 +48,86 @@ class Operation:
     def __init__(
         self, path: str, item: Json, node: Json, schemas: Schemas, auth: Auth, headers: Mapping[str, str]
     ) -> None:
-        self._spec, self._headers = schemas.spec, {name.lower(): value for name, value in headers.items()}
+        self._spec = schemas.spec
+        self._node = node
+        self._headers = {name.lower(): value for name, value in headers.items()}
         # Files tell operations on one path apart with a fragment, or with a fixed query.
         self._path, _, self._query = path.partition("#")[0].partition("?")
         self.security = auth.choices(node)
         self._parameters: dict[str, Parameter] = {}
         self._fields: dict[str, str] = {}
         """This table maps arguments to the body's fields. If it is empty, one argument is the whole body."""
-        self._whole_body = ""
+        self._whole_body_argument = ""
         self._properties: Json = {}
         self._required: list[str] = []
-        declared = []
-        for each in self._declared(item, node):
-            if (schemes := auth.stands_for(each, self.security)) is not None:
-                # This parameter is a credential. It is sent with the operation's other credentials, or alone.
-                given = [scheme for scheme in schemes if scheme.is_given][:1]
-                self.security = [given + old for old in self.security] + [[new] for new in schemes]
-            elif each["in"] != "header" or each["name"].lower() not in {*_CLIENT_HEADERS, *self._headers}:
-                declared.append(each)
-        for place in _DEFAULT_STYLES:
-            for each in declared:
-                if each["in"] == place:
-                    self._add_parameter(each, schemas)
-        consumes = listing(node.get("consumes", self._spec.root.get("consumes")))
-        body = self._spec.follow(node.get("requestBody")) or swagger_body(declared, consumes)
+        self._dependent_required: dict[str, list[str]] = {}
+
+        parameters = self._without_credentials(self._declared_parameters(item, node), auth)
+        for location in _DEFAULT_STYLES:
+            for parameter in parameters:
+                if parameter["in"] == location:
+                    self._add_parameter(parameter, schemas)
+        consumes = as_list(node.get("consumes", self._spec.root.get("consumes")))
+        body = self._spec.follow(node.get("requestBody")) or swagger_body(parameters, consumes)
         self._body = Body(body, schemas) if as_table(body.get("content")) else None
-        together = self._add_body(self._body) if self._body else {}
+        if self._body:
+            self._add_body(self._body)
+
         self.schema = schemas.standalone(
             {"type": "object", "properties": self._properties, "required": self._required}
         )
         self.schema.setdefault("properties", {})
-        self.schema |= {"additionalProperties": False} | ({"dependentRequired": together} if together else {})
-        self._node = node
+        self.schema["additionalProperties"] = False
+        if self._dependent_required:
+            self.schema["dependentRequired"] = self._dependent_required
 
-    def _declared(self, item: Json, node: Json) -> list[Json]:
+    def _without_credentials(self, parameters: list[Json], auth: Auth) -> list[Json]:
+        """Return the parameters that the model sets. Any that is a credential goes into `security`."""
+        reserved_headers = {*_CLIENT_HEADERS, *self._headers}
+        kept = []
+        for parameter in parameters:
+            schemes = auth.schemes_for(parameter, self.security)
+            if schemes is not None:
+                # The credential is sent with the operation's other credentials, or alone.
+                given = [scheme for scheme in schemes if scheme.is_given][:1]
+                together = [given + choice for choice in self.security]
+                self.security = together + [[scheme] for scheme in schemes]
+            elif parameter["in"] != "header" or parameter["name"].lower() not in reserved_headers:
+                kept.append(parameter)
+        return kept
+
+    def _declared_parameters(self, item: Json, node: Json) -> list[Json]:
         """Return the parameters. An operation's override its path's, and the path template overrides both."""
-        found: dict[tuple[str, str], Json] = {}
-        for raw in listing(item.get("parameters")) + listing(node.get("parameters")):
-            each = self._spec.follow(raw)
-            place, name = str(each.get("in")).lower(), str(each.get("name") or "")
-            if place in (*_DEFAULT_STYLES, "formdata") and name:
-                found[place, name.lower() if place == "header" else name] = each | {"in": place, "name": name}
-            elif place == "body":
-                found[place, ""] = each | {"in": place, "name": name}
-            elif name or each.get("required"):  # Exports from Postman have blank rows.
+        declared: dict[tuple[str, str], Json] = {}
+        for raw in as_list(item.get("parameters")) + as_list(node.get("parameters")):
+            parameter = self._spec.follow(raw)
+            location = str(parameter.get("in")).lower()
+            name = str(parameter.get("name") or "")
+            normalised = parameter | {"in": location, "name": name}
+            if location in (*_DEFAULT_STYLES, "formdata") and name:
+                declared[location, name.lower() if location == "header" else name] = normalised
+            elif location == "body":
+                declared[location, ""] = normalised
+            elif name or parameter.get("required"):  # Exports from Postman have blank rows.
                 raise Unusable(
-                    f"the parameter {name!r} needs a name and a known `in`, not {each.get('in')!r}"
+                    f"the parameter {name!r} needs a name and a known `in`, not {parameter.get('in')!r}"
                 )
         in_path = []
-        for written in dict.fromkeys(VARIABLE.findall(f"{self._path}?{self._query}")):
-            name = written.strip("+*")
-            each = found.get(("path", name)) or found.get(("path", written)) or found.pop(("query", name), {})
-            spans = {"allowReserved": True} if name != written else {}
-            in_path.append(
-                (each or {"type": "string"}) | spans | {"in": "path", "name": name, "required": True}
+        for variable in dict.fromkeys(VARIABLE.findall(f"{self._path}?{self._query}")):
+            name = variable.strip("+*")
+            parameter = (
+                declared.get(("path", name))
+                or declared.get(("path", variable))
+                or declared.pop(("query", name), {"type": "string"})
             )
-        return in_path + [each for (place, _), each in found.items() if place != "path"]
+            parameter = parameter | {"in": "path", "name": name, "required": True}
+            if name != variable:  # `{+path}` and `{path*}` may span several steps.
+                parameter["allowReserved"] = True
+            in_path.append(parameter)
+        return in_path + [parameter for parameter in declared.values() if parameter["in"] != "path"]
 
     def _add_parameter(self, node: Json, schemas: Schemas) -> None:
-        place, name = node["in"], node["name"]
+        location, name = node["in"], node["name"]
         media = next(iter(as_table(node.get("content")).values()), None)
         raw = node.get("schema") or self._spec.follow(media).get("schema") or node
         schema = schemas.merged(raw) | {
@@ -114,79 +136,69 @@ class Operation:
         schema.pop("readOnly", None)
         if not isinstance(schema.get("required"), list):
             schema.pop("required", None)
-        argument = self._add_argument(name, place, schema, node.get("required") in (True, "true"))
-        style = Style.read(node, _DEFAULT_STYLES[place], self._spec.is_swagger)
-        if place == "querystring" and FORM in node.get("content", ()) and schema.get("type") != "string":
-            place = "query"  # A form's fields are written as those of an exploded object are.
-        self._parameters[argument] = Parameter(place, name, style)
+        argument = self._add_argument(name, location, schema, node.get("required") in (True, "true"))
+        style = Style.read(node, _DEFAULT_STYLES[location], self._spec.is_swagger)
+        if location == "querystring" and FORM in node.get("content", ()) and schema.get("type") != "string":
+            location = "query"  # A form's fields are written as those of an exploded object are.
+        self._parameters[argument] = Parameter(location, name, style)
 
-    def _add_body(self, body: Body) -> dict[str, list[str]]:
-        """Add the body's arguments. For an optional body, return the fields that each field requires."""
+    def _add_body(self, body: Body) -> None:
+        """Add an argument for each of the body's fields, or else one for the whole body."""
         fields, required = body.fields()
         if not fields:
-            schema = {key: each for key, each in body.schema.items() if key != "readOnly"}
-            self._whole_body = self._add_argument("body", "request", schema, body.required)
-            return {}
+            schema = {key: value for key, value in body.schema.items() if key != "readOnly"}
+            self._whole_body_argument = self._add_argument("body", "request", schema, body.required)
+            return
         for name, schema in fields.items():
             if as_table(schema).get("required") is True:
                 schema = schema | {"required": []}
-            self._fields[self._add_argument(name, "body", schema, body.required and name in required)] = name
+            argument = self._add_argument(name, "body", schema, body.required and name in required)
+            self._fields[argument] = name
         needed = [argument for argument, name in self._fields.items() if name in required]
         if body.required or not needed:
-            return {}
-        # Each field requires the first required one, which requires the rest. Full lists would be quadratic.
+            return
+        # Once any field of an optional body is given, its required fields are needed. Each field requires the
+        # first of them, which requires the rest, because full lists would be quadratic.
         first, *rest = needed
-        together = {argument: [first] for argument in self._fields if argument != first}
-        return together | {first: rest} if rest else together
+        self._dependent_required = {argument: [first] for argument in self._fields if argument != first}
+        if rest:
+            self._dependent_required[first] = rest
 
-    def _add_argument(self, name: str, place: str, schema: Any, required: bool) -> str:
+    def _add_argument(self, name: str, location: str, schema: Any, required: bool) -> str:
         while name in self._properties:
-            name = f"{place}_{name}"
+            name = f"{location}_{name}"
         self._properties[name] = schema
-        self._required += [name] * required
+        if required:
+            self._required.append(name)
         return name
 
     async def request(self, arguments: Json, uploads: Uploads) -> Request:
-        path_values: dict[str, str] = {}
-        pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": [], "header": []}
-        whole_query = ""
-        for argument, each in self._parameters.items():
-            value = arguments.get(argument)
-            if each.place == "path":
-                path_values[each.name] = _path_value(argument, each, value)
-            elif value is not None and each.place == "querystring":
-                whole_query = each.style.text(each.name, value, escaped)
-            elif value is not None and each.place == "header":
-                pairs["header"].append((each.name, each.style.text(each.name, value, str)))
-            elif value is not None and each.place == "cookie":
-                cookie = each.style.pairs(each.name, value, escaped_for_cookie)
-                pairs["cookie"] += [(name.replace("=", "%3D"), text) for name, text in cookie]
-            elif value is not None:
-                escape = escaped_lightly if each.style.reserved else escaped
-                pairs["query"] += each.style.pairs(each.name, value, escape)
-        for scheme in chosen(self.security):
-            # An object's keys become names too, and must not get ahead of the credential.
-            others = [pair for pair in pairs.get(scheme.place, ()) if pair[0] != scheme.name]
-            sent = escaped(scheme.value) if scheme.place == "query" else scheme.value
-            pairs[scheme.place] = [*others, (scheme.name, sent)]
-        headers = {"accept": self._accept()} | {name.lower(): value for name, value in pairs["header"]}
+        values = _EncodedValues()
+        for argument, parameter in self._parameters.items():
+            values.add(argument, parameter, arguments.get(argument))
+        for scheme in satisfied_schemes(self.security):
+            values.add_credential(scheme)
+
+        headers = {"accept": self._accept_header}
+        headers |= {name.lower(): value for name, value in values.pairs["header"]}
         content = None
         if self._body:
             fields = {
                 name: arguments[argument] for argument, name in self._fields.items() if argument in arguments
             }
-            if fields or self._body.required or self._whole_body in arguments:
-                value = arguments.get(self._whole_body, fields)
-                headers["content-type"], content = await self._body.encode(value, uploads)
+            if fields or self._body.required or self._whole_body_argument in arguments:
+                body = arguments.get(self._whole_body_argument, fields)
+                headers["content-type"], content = await self._body.encode(body, uploads)
         headers |= self._headers
-        if cookies := [*listing(headers.get("cookie")), *map("=".join, pairs["cookie"])]:
+        cookies = as_list(headers.get("cookie")) + values.assignments("cookie")
+        if cookies:
             headers["cookie"] = "; ".join(cookies)
-        path, fixed = (
-            VARIABLE.sub(lambda match: path_values[match[1].strip("+*")], template)
-            for template in (self._path, self._query)
-        )
-        query = "&".join(filter(None, [fixed, whole_query, *map("=".join, pairs["query"])]))
-        return Request(f"/{path.removeprefix('/')}{'?' * bool(query)}{query}", headers, content)
+
+        target = "/" + values.fill_in(self._path).removeprefix("/")
+        query_parts = [values.fill_in(self._query), values.whole_query, *values.assignments("query")]
+        if any(query_parts):
+            target += "?" + "&".join(filter(None, query_parts))
+        return Request(target, headers, content)
 
     def response_schema(self) -> Json | None:
         """Return the schema of a successful JSON response as it is written, if this file has one."""
@@ -194,7 +206,7 @@ class Operation:
         for status, response in as_table(self._node.get("responses")).items():
             if not str(status).startswith("2"):
                 continue
-            if isinstance(reference := as_table(response).get("$ref"), str):
+            if reference := reference_of(response):
                 response = referred(root, reference)
             content = as_table(as_table(response).get("content"))
             bodies = [body for media_type, body in content.items() if "json" in str(media_type)]
@@ -202,16 +214,52 @@ class Operation:
                 return {"allOf": [schema]} | {key: root.get(key) for key in ("components", "definitions")}
         return None
 
-    def _accept(self) -> str:
-        offered = listing(self._node.get("produces", self._spec.root.get("produces")))
+    @cached_property
+    def _accept_header(self) -> str:
+        offered = list(as_list(self._node.get("produces", self._spec.root.get("produces"))))
         for status, response in as_table(self._node.get("responses")).items():
-            try:
-                content = self._spec.follow(response).get("content") if str(status).startswith("2") else None
-            except Unusable:
-                continue  # A broken response is no reason not to send the request.
-            offered = [*offered, *as_table(content)]
-        as_json = [each for each in offered if "json" in str(each)]
-        return f"{as_json[0]}, */*;q=0.5" if as_json else "*/*"
+            if str(status).startswith("2"):
+                with suppress(Unusable):  # A broken response is no reason not to send the request.
+                    offered.extend(as_table(self._spec.follow(response).get("content")))
+        json_types = [media_type for media_type in offered if "json" in str(media_type)]
+        return f"{json_types[0]}, */*;q=0.5" if json_types else "*/*"
+
+
+class _EncodedValues:
+    """_EncodedValues collects the parameters and credentials of one request, escaped for their locations."""
+
+    def __init__(self) -> None:
+        self._path_values: dict[str, str] = {}
+        self.pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": [], "header": []}
+        self.whole_query = ""
+
+    def add(self, argument: str, parameter: Parameter, value: Any) -> None:
+        name, style = parameter.name, parameter.style
+        if parameter.location == "path":
+            self._path_values[name] = _path_value(argument, parameter, value)
+        elif value is None:
+            return
+        elif parameter.location == "querystring":
+            self.whole_query = style.text(name, value, escaped)
+        elif parameter.location == "header":
+            self.pairs["header"].append((name, style.text(name, value, str)))
+        elif parameter.location == "cookie":
+            for key, text in style.pairs(name, value, escaped_for_cookie):
+                self.pairs["cookie"].append((key.replace("=", "%3D"), text))
+        else:
+            self.pairs["query"] += style.pairs(name, value, escaped_lightly if style.reserved else escaped)
+
+    def add_credential(self, scheme: Scheme) -> None:
+        # An object's keys become names too, and must not get ahead of the credential.
+        others = [pair for pair in self.pairs.get(scheme.location, ()) if pair[0] != scheme.name]
+        value = escaped(scheme.value) if scheme.location == "query" else scheme.value
+        self.pairs[scheme.location] = [*others, (scheme.name, value)]
+
+    def assignments(self, location: str) -> list[str]:
+        return [f"{name}={value}" for name, value in self.pairs[location]]
+
+    def fill_in(self, template: str) -> str:
+        return VARIABLE.sub(lambda match: self._path_values[match[1].strip("+*")], template)
 
 
 def _path_value(argument: str, parameter: Parameter, value: Any) -> str:

@@ -4,18 +4,20 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
-from ferrule.core.schema.refs import at_pointer, with_target
+from ferrule.core.schema import refs
 from ferrule.sources.documents import parse_document, read_document
 
 if TYPE_CHECKING:
     import httpx2
 
 MAX_BYTES = 100_000_000
+VARIABLE = re.compile(r"\{([^{}]+)\}")
+"""This pattern matches a variable in a path or in a server's URL."""
 
 
 class Unusable(Exception):
@@ -26,17 +28,23 @@ def is_url(text: str) -> bool:
     return text.lower().startswith(("http://", "https://"))
 
 
-def listing(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, None as an empty list, and any other value as a list of one."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 class Spec:
+    """A Spec is an OpenAPI description, with the other files that it refers to."""
+
     def __init__(
         self, source: str | Path, document: Any, headers: Mapping[str, str], workspace: str | Path
     ) -> None:
         self.is_remote = is_url(str(source))
         self.uri = str(source) if self.is_remote else Path(source).resolve().as_uri()
-        self._source, self._headers = source, headers
+        self._source = source
+        self._headers = headers
         self._workspace = Path(workspace).expanduser().resolve()
         if document is None:
             document = self._download(self.uri) if self.is_remote else read_document(Path(source))
@@ -47,40 +55,38 @@ class Spec:
                 f"{mask(str(source))} is not an OpenAPI file: it has no `openapi: 3.x` or `swagger: 2.0`."
             )
         self.is_swagger = self.version.startswith("2")
-        self._files: dict[str, Any] = {"": self.root, self.uri: self.root}
+        self._files: dict[str, Any] = {self.uri: self.root}
         if isinstance(own_uri := self.root.get("$self"), str):
             self._files[urljoin(self.uri, own_uri)] = self.root
 
     def follow(self, node: Any) -> Json:
         """Return the object at the end of a chain of `$ref`s. Keys beside a `$ref` override its target."""
-        found, seen = as_table(node), set()
-        while isinstance(ref := found.get("$ref"), str):
-            if ref in seen:
-                raise Unusable(f"$ref {ref} leads back to itself")
-            seen.add(ref)
-            found = with_target(found, as_table(self.target(ref)))
-        return found
-
-    def target(self, ref: str) -> Any:
-        file, _, pointer = ref.partition("#")
-        node = self._file(urljoin(self.uri, file) if file else "")
-        steps = unquote(pointer).removeprefix("/").split("/") if pointer.strip("/") else []
         try:
-            return at_pointer(node, steps)
-        except (LookupError, TypeError, ValueError):
-            raise Unusable(f"$ref {ref} leads nowhere") from None
+            return refs.follow(as_table(node), self.target)
+        except refs.BrokenReference as error:
+            raise Unusable(str(error)) from None
 
-    def _file(self, uri: str) -> Any:
+    def target(self, reference: str) -> Any:
+        try:
+            return refs.resolve(reference, self._document_at)
+        except refs.BrokenReference as error:
+            raise Unusable(str(error)) from None
+
+    def _document_at(self, address: str) -> Any:
+        if not address:
+            return self.root
+        uri = urljoin(self.uri, address)
         if uri not in self._files:
             try:
-                self._files[uri] = _anchored(self._read_beside(uri), uri)
+                self._files[uri] = self._read_nearby(uri)
+                _make_references_absolute(self._files[uri], uri)
             except SetupError as error:
                 self._files[uri] = error
         if isinstance(self._files[uri], SetupError):
             raise Unusable(str(self._files[uri]))
         return self._files[uri]
 
-    def _read_beside(self, uri: str) -> Any:
+    def _read_nearby(self, uri: str) -> Any:
         """Read a file that a `$ref` names. The description is untrusted, so only nearby files are allowed."""
         from urllib.request import url2pathname
 
@@ -134,19 +140,12 @@ def _get(http: "httpx2.Client", url: str, headers: Mapping[str, str]) -> tuple[i
     return response.status_code, bytes(data)
 
 
-def _anchored(document: Any, uri: str) -> Any:
-    """Make a file's `$ref`s absolute, so that its parts mean the same wherever they are used."""
-    pending, seen = [document], set()
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict | list) and id(node) not in seen:
-            seen.add(id(node))
-            pending += node.values() if isinstance(node, dict) else node
-            if isinstance(node, dict) and isinstance(node.get("$ref"), str):
-                node["$ref"] = urljoin(uri, node["$ref"])
-            mapping = as_table(as_table(as_table(node).get("discriminator")).get("mapping"))
-            for tag, target in mapping.items():
-                # A bare schema name is not a reference, so it stays as it is.
-                if isinstance(target, str) and re.search(r"[#/]|\.(json|ya?ml)$", target):
-                    mapping[tag] = urljoin(uri, target)
-    return document
+def _make_references_absolute(document: Any, uri: str) -> None:
+    """Make a file's references absolute, so that its parts mean the same wherever they are used."""
+    for node in refs.objects_in(document):
+        refs.make_absolute(node, uri)
+        mapping = as_table(as_table(node.get("discriminator")).get("mapping"))
+        for tag, target in mapping.items():
+            # A bare schema name is not a reference, so it stays as it is.
+            if isinstance(target, str) and re.search(r"[#/]|\.(json|ya?ml)$", target):
+                mapping[tag] = urljoin(uri, target)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, Self
 from urllib.parse import quote
 
-from msgspec import Struct
+import msgspec
 
-from ferrule.core.data import Json, scalar_text, to_text
+from ferrule.core.data import Json, scalar_text
 
 Escape = Callable[[str], str]
 _DELIMITERS = {"spaceDelimited": " ", "ssv": " ", "pipeDelimited": "|", "pipes": "|", "tsv": "\t"}
@@ -26,7 +26,9 @@ def escaped_for_cookie(text: str) -> str:
     return quote(text, safe="!#$%&'()*+/:<=>?@[]^`{|}")
 
 
-class Style(Struct, frozen=True):
+class Style(msgspec.Struct, frozen=True):
+    """A Style is one of OpenAPI's ways to serialize a parameter, such as `form` or `deepObject`."""
+
     name: str
     explode: bool
     reserved: bool = False
@@ -46,14 +48,14 @@ class Style(Struct, frozen=True):
     def pairs(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
         """Serialize a value as the name and value pairs of a query, cookie or form."""
         if self.as_json:
-            return [(escape(name), escape(to_text([value])[1:-1]))]
+            return [(escape(name), escape(msgspec.json.encode(value).decode()))]
         if value is None or value in ([], {}):
             return []
         if self.name == "deepObject" and isinstance(value, dict | list):
             items = value.items() if isinstance(value, dict) else enumerate(value)
-            return [pair for key, each in items for pair in self.pairs(f"{name}[{key}]", each, escape)]
+            return [pair for key, item in items for pair in self.pairs(f"{name}[{key}]", item, escape)]
         if self.explode and isinstance(value, dict):
-            return [pair for key, each in value.items() for pair in self._repeated(key, each, escape)]
+            return [pair for key, item in value.items() for pair in self._repeated(key, item, escape)]
         if self.explode:
             return self._repeated(name, value, escape)
         return [(escape(name), self._joined(value, escape))]
@@ -63,21 +65,23 @@ class Style(Struct, frozen=True):
         if self.as_json:
             return self.pairs(name, value, escape)[0][1]
         if self.name == "matrix":
-            return "".join(f";{key}{'=' * bool(each)}{each}" for key, each in self.pairs(name, value, escape))
+            pairs = self.pairs(name, value, escape)
+            return "".join(f";{key}={text}" if text else f";{key}" for key, text in pairs)
         prefix = "." if self.name == "label" else ""
         if not self.explode:
             return prefix + self._joined(value, escape)
         pairs = self.pairs(name, value, escape)
-        return prefix + (prefix or ",").join(
-            "=".join(each) if isinstance(value, dict) else each[1] for each in pairs
-        )
+        separator = prefix or ","
+        if isinstance(value, dict):
+            return prefix + separator.join(f"{key}={text}" for key, text in pairs)
+        return prefix + separator.join(text for _, text in pairs)
 
     def _repeated(self, name: str, value: Any, escape: Escape) -> list[tuple[str, str]]:
         values = value if isinstance(value, list) else [value]
-        return [(escape(name), escape(scalar_text(each))) for each in values if each is not None]
+        return [(escape(name), escape(scalar_text(item))) for item in values if item is not None]
 
     def _joined(self, value: Any, escape: Escape) -> str:
         if isinstance(value, dict):
-            value = [each for pair in value.items() if pair[1] is not None for each in pair]
+            value = [item for pair in value.items() if pair[1] is not None for item in pair]
         delimiter = escape(_DELIMITERS[self.name]) if self.name in _DELIMITERS else ","
         return delimiter.join(text for _, text in self._repeated("", value, escape))

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from ferrule.core.data import Json, as_table
-from ferrule.sources.openapi.spec import Spec, Unusable, listing
+from ferrule.core.schema.refs import reference_of
+from ferrule.sources.openapi.spec import Spec, Unusable, as_list
 
 
 class Subtype(Struct):
@@ -21,6 +22,8 @@ def property_name(discriminator: Any) -> str:
 
 
 class Subtypes:
+    """Subtypes finds the schemas of one OpenAPI file that extend a given schema."""
+
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         components = as_table(spec.root.get("components"))
@@ -36,7 +39,8 @@ class Subtypes:
                 mapped.setdefault(id(schema), Subtype(schema, [])).tags.append(tag)
         # An inherited mapping also lists the schema's siblings.
         found = dict(mapped) if "discriminator" in parent else {}
-        pending, seen = [parent], {id(parent)}
+        pending = [parent]
+        seen = {id(parent)}
         while pending:
             for name, child in self._children.get(id(pending.pop()), ()):
                 if id(child) not in seen:
@@ -52,9 +56,9 @@ class Subtypes:
         seen = set()
         while id(raw) not in seen and id(raw) not in self._children and "discriminator" not in raw:
             seen.add(id(raw))
-            parts = listing(raw.get("allOf"))
-            if isinstance(raw.get("$ref"), str):
-                raw = as_table(self._spec.target(raw["$ref"]))
+            parts = as_list(raw.get("allOf"))
+            if (reference := reference_of(raw)) is not None:
+                raw = as_table(self._spec.target(reference))
             elif len(parts) == 1 and "properties" not in raw and id(raw) not in self._named_ids:
                 raw = as_table(parts[0])
         return raw
@@ -70,9 +74,11 @@ class Subtypes:
         """Return the named schemas, keyed by the id of each schema that they extend."""
         children: dict[int, list[tuple[str, Json]]] = {}
         for name, schema in self._named.items():
-            if isinstance(ref := as_table(schema).get("$ref"), str):
-                schema = self._find(ref)
-            for part in listing(as_table(schema).get("allOf")):
-                if isinstance(ref := as_table(part).get("$ref"), str) and (parent := self._find(ref)):
+            if reference := reference_of(schema):
+                schema = self._find(reference)
+            parts = as_list(as_table(schema).get("allOf"))
+            for reference in filter(None, map(reference_of, parts)):
+                parent = self._find(reference)
+                if parent:
                     children.setdefault(id(parent), []).append((name, schema))
         return children

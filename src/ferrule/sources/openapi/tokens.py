@@ -18,7 +18,7 @@ RENEW_EARLY_SECONDS = 30
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class _Answer(msgspec.Struct):
+class _TokenResponse(msgspec.Struct):
     access_token: str | None = None
     expires_in: float | None = None
     error: str | None = None
@@ -44,7 +44,8 @@ class Tokens:
                 return token
             asked_at = time.monotonic()
             token, lifetime = await self._request(client, httpx2.URL(url), httpx2.URL(server))
-            self._tokens[client, url] = token, asked_at + max(lifetime - RENEW_EARLY_SECONDS, lifetime / 2)
+            renew_at = asked_at + max(lifetime - RENEW_EARLY_SECONDS, lifetime / 2)
+            self._tokens[client, url] = token, renew_at
             return token
 
     def _cached(self, client: OAuthClient, url: str, rejected: str) -> str | None:
@@ -64,16 +65,16 @@ class Tokens:
             form |= {"client_id": client.client_id, "client_secret": client.client_secret}
             status, answer = await _post(http, url, form, None)
         if status != 200 or not answer.access_token:
-            said = ": ".join(filter(None, [f"HTTP {status}", answer.error, answer.error_description]))
+            cause = ": ".join(filter(None, [f"HTTP {status}", answer.error, answer.error_description]))
             raise ToolError(
-                f"{url} gave no access token ({said[:300]}). The user can check the OAuth client."
+                f"{url} gave no access token ({cause[:300]}). The user can check the OAuth client."
             )
         return answer.access_token, answer.expires_in or math.inf
 
 
 async def _post(
     http: httpx2.AsyncClient, url: httpx2.URL, form: dict[str, str], basic: tuple[str, str] | None
-) -> tuple[int, _Answer]:
+) -> tuple[int, _TokenResponse]:
     request = http.build_request("POST", url, data=form, headers={"accept": "application/json"}, timeout=30)
     try:
         async with aclosing(await http.send(request, auth=basic, stream=True)) as response:
@@ -82,6 +83,6 @@ async def _post(
     except httpx2.HTTPError as error:
         raise ToolError(f"The request to {url} for a token failed: {error!r}") from None
     try:
-        return response.status_code, msgspec.json.decode(data, type=_Answer, strict=False)
+        return response.status_code, msgspec.json.decode(data, type=_TokenResponse, strict=False)
     except msgspec.DecodeError:
-        return response.status_code, _Answer()
+        return response.status_code, _TokenResponse()

@@ -35,7 +35,7 @@ FILE_SCHEMA: Json = {
 }
 
 
-class _Given(msgspec.Struct, forbid_unknown_fields=True):
+class _FileArgument(msgspec.Struct, forbid_unknown_fields=True):
     path: str | None = None
     text: str | None = None
     base64: bytes | None = None
@@ -59,21 +59,25 @@ class Uploads:
     async def get(self, name: str, value: Any, declared_type: str) -> Upload:
         from mimetypes import guess_type
 
-        given = self._understand(name, value)
+        given = self._parse_argument(name, value)
         if [given.path, given.text, given.base64].count(None) != 2:
             raise ToolError(f"{name}: give exactly one of path, text and base64.")
-        data = await self._read(given.path) if given.path else given.base64 or (given.text or "").encode()
+        if given.path:
+            data = await self._read(given.path)
+        else:
+            data = given.base64 or (given.text or "").encode()
         filename = given.filename or Path(given.path or name).name
-        exact = "" if "*" in declared_type or "," in declared_type else declared_type
-        media_type = given.media_type or exact or guess_type(filename)[0] or "application/octet-stream"
+        exact_type = "" if "*" in declared_type or "," in declared_type else declared_type
+        media_type = given.media_type or exact_type or guess_type(filename)[0] or "application/octet-stream"
         return Upload(data, filename, media_type)
 
-    def _understand(self, name: str, value: Any) -> _Given:
+    def _parse_argument(self, name: str, value: Any) -> _FileArgument:
         try:
             if not isinstance(value, str):
-                return msgspec.convert(value, _Given)
+                return msgspec.convert(value, _FileArgument)
             # Models and command lines send the object as JSON text, which the schema takes for a string.
-            if (given := msgspec.json.decode(value, type=_Given)) != _Given():
+            given = msgspec.json.decode(value, type=_FileArgument)
+            if given != _FileArgument():
                 return given
         except msgspec.DecodeError as error:
             if not isinstance(value, str):
@@ -82,7 +86,7 @@ class Uploads:
             raise ToolError(
                 f'{name}: this could be a path or the content. Write {{"path": …}} or {{"text": …}}.'
             )
-        return _Given(text=value)
+        return _FileArgument(text=value)
 
     async def _read(self, path: str) -> bytes:
         try:
@@ -93,7 +97,8 @@ class Uploads:
                 "Give the content as text or base64."
             ) from None
         # The `read_file` that was authorized may be another skill's, so the path is checked here too.
-        if (verdict := paths.may_read(path, self._ctx)).effect == "deny":
+        verdict = paths.may_read(path, self._ctx)
+        if verdict.effect == "deny":
             raise Refused(verdict.reason)
         self.read_workspace = True
         return await in_thread(paths.read, paths.locate(path, self._ctx))
