@@ -4,7 +4,7 @@ import pytest
 from support import FERRULE, ROOT, ferrule
 
 from ferrule import Tool
-from ferrule.cli.advice import tool_findings
+from ferrule.cli.findings import tool_findings
 
 GOOD = "Does one job, in a way that the reader can picture."
 
@@ -92,7 +92,7 @@ def test_findings_fail_unless_they_are_notes_or_ignored(tmp_path):
     assert checked(tools, "--strict", "--ignore", "illegal-name:other_*")[0] == 1
     done = ferrule("check", tools, "--strict", "--ignore", "illegal-name:notes_*")
     assert (
-        done.returncode == 0 and "To mend:" in done.stdout and "0 errors, 0 warnings, 2 notes" in done.stdout
+        done.returncode == 0 and "To fix:" in done.stdout and "0 errors, 0 warnings, 2 notes" in done.stdout
     )
     assert "Did you mean 'illegal-name'" in ferrule("check", tools, "--ignore", "illegal").stderr
 

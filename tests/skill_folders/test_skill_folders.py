@@ -203,7 +203,7 @@ def test_check_is_strict(tmp_path, front, finding):
     assert finding in str(strict_findings(skill_folders(tmp_path)))
 
 
-def test_any_front_matter_loads_and_is_published_validly(tmp_path):
+def test_any_front_matter_loads_and_is_served_validly(tmp_path):
     from mcp.extensions.skills._frontmatter import parse_frontmatter
 
     keys = st.sampled_from(["name: ", "description: ", "metadata: ", "  openclaw: ", "x:", "- ", ""])
@@ -216,7 +216,7 @@ def test_any_front_matter_loads_and_is_published_validly(tmp_path):
             write(tmp_path, {"SKILL.md": "\n".join(["---", *start, *lines, "---", "Body"])})
             [folder] = skill_folders(tmp_path).folders.values()
             assert folder.body.endswith("Body")
-            assert parse_frontmatter(folder.published.encode()) == folder.published_front
+            assert parse_frontmatter(folder.served_text.encode()) == folder.served_front_matter
 
     check()
 
@@ -310,7 +310,7 @@ async def test_a_skill_cannot_launder_untrusted_input(tmp_path):
         (tmp_path / name / "SKILL.md").write_text(f"---\nname: {name}\ndescription: A skill.\n---\nDo it.")
     for name in ("notes.md", "guide.md"):
         (tmp_path / "sound" / name).write_text("Some words of advice.")
-    provenance.mark([str(tmp_path / "planted/SKILL.md"), str(tmp_path / "sound/notes.md")])
+    provenance.label([str(tmp_path / "planted/SKILL.md"), str(tmp_path / "sound/notes.md")])
     skill = skill_folders(tmp_path)
     assert "planted" not in skill.tools["load_skill"].description
     assert "ferrule trust" in skill.problems[0]
@@ -323,7 +323,7 @@ async def test_a_skill_cannot_launder_untrusted_input(tmp_path):
 def test_a_comment_above_the_front_matter(tmp_path, comment):
     skill = skill_folders(write(tmp_path, {"notes/SKILL.md": comment + NOTES}))
     assert listing(skill) == {"notes": "Keep café notes."}
-    assert skill.folders["notes"].published.startswith("---\n")
+    assert skill.folders["notes"].served_text.startswith("---\n")
     assert [finding[1] for finding in strict_findings(skill)] == [
         "there is a comment before the front matter"
     ]

@@ -1,1 +1,1 @@
-"""The `ferrule` command: one module a subcommand."""
+"""This package is the `ferrule` command. Each subcommand has a module, whose docstring is its help."""

@@ -1,16 +1,17 @@
-"""Find faults in tool definitions, and say how to mend each. Exits with 1 on an error or a warning."""
+"""Find faults in tool definitions, and say how to fix each. Exits with 1 on an error or a warning."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from typing import get_args
 
 from msgspec import Struct
 
 from ferrule.assembly import Runtime
-from ferrule.cli.advice import LEVELS, Finding, shortlist, tool_findings
 from ferrule.cli.export import FORMATS
+from ferrule.cli.findings import LEVELS, Finding, Level, shortlist, tool_findings
 from ferrule.cli.leaks import leak_findings
 from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text
@@ -53,42 +54,53 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    ignored = [each.partition(":")[::2] for each in options.ignore]
-    for code, _ in ignored:
-        if code not in LEVELS:
-            raise SetupError(f"No finding has the code {code!r}.{suggest(code, LEVELS)}")
+    ignored = _read_ignored(options.ignore)
     with stdout_reserved():
         report = loop.run(_inspect(build_runtime(options), options.pin, options.strict))
-    failures = sum(each.code == "failed-source" for each in report.findings)
-    report.findings = [
-        each
-        for each in report.findings
-        if not any(code == each.code and fnmatchcase(each.where, glob or "*") for code, glob in ignored)
-    ]
+    failed_sources = sum(finding.code == "failed-source" for finding in report.findings)
+    report.findings = [finding for finding in report.findings if not _is_ignored(finding, ignored)]
     if options.json:
         findings = [_as_json(finding) for finding in report.findings]
         print_json(mask_data(to_data(report) | {"findings": findings}))
     else:
         _print(report)
-    if failures and failures == len(report.skills):
+    if failed_sources and failed_sources == len(report.skills):
         return USAGE
-    return FAILED if any(each.level != "note" for each in report.findings) else DONE
+    return FAILED if any(finding.level != "note" for finding in report.findings) else DONE
 
 
-async def _inspect(runtime: Runtime, pins: bool, strict: bool) -> Report:
+def _read_ignored(texts: list[str]) -> list[tuple[str, str]]:
+    """Return the code and the glob of each `--ignore`."""
+    ignored = []
+    for text in texts:
+        code, _, glob = text.partition(":")
+        if code not in LEVELS:
+            raise SetupError(f"No finding has the code {code!r}.{suggest(code, LEVELS)}")
+        ignored.append((code, glob or "*"))
+    return ignored
+
+
+def _is_ignored(finding: Finding, ignored: list[tuple[str, str]]) -> bool:
+    return any(finding.code == code and fnmatchcase(finding.where, glob) for code, glob in ignored)
+
+
+async def _inspect(runtime: Runtime, should_pin: bool, strict: bool) -> Report:
     async with runtime:
-        for line in pin(runtime.skills.values()) if pins else ():
-            print(mask(line), file=sys.stderr)
+        if should_pin:
+            for line in pin(runtime.skills.values()):
+                print(mask(line), file=sys.stderr)
         tools = runtime.tools()
         losses = {name: format.losses(tools) for name, format in PROVIDERS.items()}
-        report, offered = Report([], [], losses), set(tools)
+        report = Report([], [], losses)
+        offered = set(tools)
         for skill in runtime.skills.values():
-            own = [tool for tool in skill.tools.values() if tool in offered]
+            skill_tools = [tool for tool in skill.tools.values() if tool in offered]
             report.findings += _skill_findings(skill)
             # A tool that is disabled here for lack of a program or a display may be offered elsewhere.
             disabled = [tool for tool in skill.tools.values() if not tool.is_enabled]
-            report.findings += [finding for tool in own + disabled for finding in tool_findings(tool, strict)]
-            report.skills.append(Cost(skill.name, len(own), estimated_tokens(own)))
+            for tool in skill_tools + disabled:
+                report.findings += tool_findings(tool, strict)
+            report.skills.append(Cost(skill.name, len(skill_tools), estimated_tokens(skill_tools)))
         for problem in runtime.rule_problems():
             report.findings.append(
                 Finding("rule-problem", "policy", problem, "Correct the rule, or take it out.")
@@ -115,7 +127,7 @@ def _skill_findings(skill: Skill) -> Iterator[Finding]:
 def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Finding]:
     for name, format in PROVIDERS.items():
         if format.max_tools and count >= format.max_tools:
-            what = f"It takes {format.max_tools} tools, and these are {count}, and one to page long results."
+            what = f"It takes at most {format.max_tools} tools. There are {count}, plus read_result."
             yield Finding("too-many-tools", name, what, "Use --search or search=True, or deny some tools.")
         if lines := [f"{tool}: {'; '.join(lost)}" for tool, lost in losses[name].items()]:
             yield Finding(
@@ -127,17 +139,25 @@ def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Findin
 
 
 def _as_json(finding: Finding) -> dict[str, str]:
-    return {name: getattr(finding, name) for name in ("level", "code", "where", "what", "mend")}
+    return {
+        "level": finding.level,
+        "code": finding.code,
+        "where": finding.where,
+        "what": finding.what,
+        "mend": finding.fix,
+    }
 
 
 def _print(report: Report) -> None:
-    for each in report.findings:
-        body = "".join(f"\n  {line}" for line in f"{each.what}\nTo mend: {each.mend}".splitlines())
-        print_text(mask(f"{each.where}: {each.level} [{each.code}]{body}\n\n"))
-    rows = [(each.name, str(each.tools), f"about {each.tokens:,}") for each in report.skills]
+    for finding in report.findings:
+        lines = f"{finding.what}\nTo fix: {finding.fix}".splitlines()
+        heading = f"{finding.where}: {finding.level} [{finding.code}]"
+        print_text(mask("\n  ".join([heading, *lines]) + "\n\n"))
+    rows = [(cost.name, str(cost.tools), f"about {cost.tokens:,}") for cost in report.skills]
     print_table(["SKILL", "TOOLS", "TOKENS"], rows)
-    counts = Counter(each.level for each in report.findings)
-    totals = (
-        f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in ("error", "warning", "note")
-    )
+    counts = Counter(finding.level for finding in report.findings)
+    totals = []
+    for level in get_args(Level):
+        noun = level if counts[level] == 1 else f"{level}s"
+        totals.append(f"{counts[level]} {noun}")
     print_text(f"\n{', '.join(totals)}")

@@ -35,7 +35,7 @@ def run(options: Namespace) -> int:
         return DONE
     reason = verdict.reason
     if verdict.step == "tool":
-        reason = ": ".join(filter(None, ["the tool's own answer", reason]))
+        reason = f"the tool's own answer: {reason}" if reason else "the tool's own answer"
     print_text(f"{verdict.effect}: {reason}")
     for part in verdict.uncovered:
         print_text(f"  no allow rule covers: {printable(part)}")

@@ -18,15 +18,19 @@ FORMATS = {
     "anthropic": anthropic.MESSAGES,
     "gemini": gemini.GENERATE_CONTENT,
 }
+_PROVIDER_FLAGS = ("search", "code", "no_strict")
+_SKILL_FLAGS = ("output", "name", "force")
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("format", metavar="FORMAT", choices=[*FORMATS, "skill"], help="%(choices)s")
     add_sources(parser)
     provider = parser.add_argument_group("for a provider")
-    provider.add_argument("--search", action="store_true", help="export a way to search the tools instead")
-    provider.add_argument("--code", action="store_true", help="export a way to call the tools from a script")
-    provider.add_argument("--no-strict", action="store_true", help="for a model that has no strict mode")
+    provider.add_argument("--search", action="store_true", help="export a search tool in place of the tools")
+    provider.add_argument("--code", action="store_true", help="export a script runner in place of the tools")
+    provider.add_argument(
+        "--no-strict", action="store_true", help="leave out strict mode, for a model that lacks it"
+    )
     skill = parser.add_argument_group("for a skill")
     skill.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="where its folder goes (default: here)"
@@ -36,8 +40,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    provider_flags, skill_flags = ("search", "code", "no_strict"), ("output", "name", "force")
-    for flag in provider_flags if options.format == "skill" else skill_flags:
+    other_formats_flags = _PROVIDER_FLAGS if options.format == "skill" else _SKILL_FLAGS
+    for flag in other_formats_flags:
         if getattr(options, flag):
             raise SetupError(f"--{flag.replace('_', '-')} does not apply to the format {options.format}.")
     if options.format == "skill":

@@ -4,7 +4,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ferrule.cli.confirm import confirm, is_attended
 from ferrule.cli.hosts.edits import HostEdits
 from ferrule.cli.hosts.entries import (
     add_entry,
@@ -18,6 +17,7 @@ from ferrule.cli.hosts.merged import MergedConfig
 from ferrule.cli.hosts.servers import HostServers
 from ferrule.cli.options import DONE
 from ferrule.cli.output import print_text
+from ferrule.cli.terminal import confirm, is_attended
 from ferrule.core.data import as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
@@ -25,9 +25,19 @@ from ferrule.sources.source import Source
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="default: the configs that exist")
-    parser.add_argument("--output", type=Path, default="ferrule.toml", help="default: ferrule.toml")
-    parser.add_argument("--replace", action="store_true", help="point each host at Ferrule instead")
+    parser.add_argument(
+        "files", nargs="*", type=Path, metavar="FILE", help="a host's config (default: those that are found)"
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default="ferrule.toml",
+        metavar="FILE",
+        help="the config to write or add to (default: ferrule.toml)",
+    )
+    parser.add_argument(
+        "--replace", action="store_true", help="point each host at Ferrule, and switch off its old entries"
+    )
     parser.add_argument("--name", help="the name of Ferrule's entry in each host (default: ferrule)")
     parser.add_argument("--dry-run", action="store_true", help="print the config, and write nothing")
 
@@ -53,7 +63,11 @@ def run(options: Namespace) -> int:
         _say("The hosts still start these servers themselves. --replace puts Ferrule in their place.")
         return DONE
     # Every edit is worked out before any is saved, so that a file which cannot be edited stops them all.
-    edited = [_replaced(config, merged.path, variables, options.name) for config in configs if config.servers]
+    edited = [
+        _edits_to_replace(config, merged.path, variables, options.name)
+        for config in configs
+        if config.servers
+    ]
     for edits in edited:
         edits.save()
         host = edits.host.name
@@ -67,10 +81,10 @@ def _offered_configs() -> list[HostServers]:
 
     A project's config may be somebody else's work, so it is imported only if a person agrees.
     """
-    own = [host.file() for host in HOSTS.values()]
-    of_project = [Path.cwd() / host.project_file for host in HOSTS.values() if host.project_file]
+    user_files = [host.file() for host in HOSTS.values()]
+    project_files = [Path.cwd() / host.project_file for host in HOSTS.values() if host.project_file]
     configs = []
-    for path in filter(Path.is_file, dict.fromkeys(own + of_project)):
+    for path in filter(Path.is_file, dict.fromkeys(user_files + project_files)):
         try:
             config = HostServers(path)
         except SetupError as error:
@@ -80,9 +94,9 @@ def _offered_configs() -> list[HostServers]:
         if not names:
             configs.append(config)
         elif is_attended():
-            if confirm(f"Import {names} from {path}?", default=path in own):
+            if confirm(f"Import {names} from {path}?", default=path in user_files):
                 configs.append(config)
-        elif path in own:
+        elif path in user_files:
             configs.append(config)
         else:
             _say(f"Left out: {path} is this project's. Name it to import {names}.")
@@ -99,7 +113,7 @@ def _merge(config: HostServers, merged: MergedConfig) -> None:
         _say(f"{config.path}: left out {line}")
 
 
-def _replaced(config: HostServers, output: Path, variables: list[str], name: str | None) -> HostEdits:
+def _edits_to_replace(config: HostServers, output: Path, variables: list[str], name: str | None) -> HostEdits:
     host = config.host
     edits = HostEdits(host, config.path)
     name = name or _free_name(edits, config, output)

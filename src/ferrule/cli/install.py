@@ -10,11 +10,10 @@ from ferrule.cli.hosts.edits import HostEdits
 from ferrule.cli.hosts.entries import add_entry, advice_on_variables, local_entry, variables_of
 from ferrule.cli.hosts.file import ConfigFile
 from ferrule.cli.hosts.known import HOSTS, Host, host_named
-from ferrule.cli.options import DONE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.options import DONE, add_sources, build_runtime, parse_headers, stdout_reserved
 from ferrule.cli.output import print_text
 from ferrule.cli.terminal import report_problems
 from ferrule.core.data import Json
-from ferrule.core.errors import SetupError
 from ferrule.core.masking import is_secret_name, mask, secret_header
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.sources.source import Source
@@ -28,7 +27,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--audit", dest="audit_file", type=Path, metavar="FILE", help="serve with --audit")
     parser.add_argument("--local", action="store_true", help="reach a URL through a Ferrule on this machine")
     parser.add_argument("--name", default="ferrule", help="the entry's name (default: ferrule)")
-    parser.add_argument("--file", type=Path, help="a config file other than the user's, such as .mcp.json")
+    parser.add_argument(
+        "--file", type=Path, metavar="FILE", help="a config file other than the user's, such as .mcp.json"
+    )
     parser.add_argument("--dry-run", action="store_true", help="print the entry, and write nothing")
     parser.set_defaults(root="")
 
@@ -51,10 +52,10 @@ def run(options: Namespace) -> int:
     edits = HostEdits(host, path)
     add_entry(edits, [host.section], name, entry)
     if options.dry_run:
-        alone = ConfigFile(path)
-        alone.load(b"")
-        alone.set([host.section, name], host.defaults(name) | entry)
-        print_text(mask(alone.data.decode()))
+        preview = ConfigFile(path)
+        preview.load(b"")
+        preview.set([host.section, name], host.defaults(name) | entry)
+        print_text(mask(preview.data.decode()))
     if not edits.is_changed:
         outcome = f"{path} already has this {name!r} entry."
     elif options.dry_run:
@@ -73,12 +74,8 @@ def _needs_no_ferrule(sources: list[Source], options: Namespace) -> bool:
 
 
 def _headers(options: Namespace) -> dict[str, str]:
-    headers = {}
-    for header in options.header:
-        name, colon, value = map(str.strip, header.partition(":"))
-        if not colon:
-            raise SetupError("A header is written 'Name: value'.")
-        headers[name] = value
+    headers = parse_headers(options.header)
+    for name, value in headers.items():
         if is_secret_name(name) and "${" not in value:
             secret_header(value)
     return headers

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ferrule.cli.advice import Finding, shortlist
+from ferrule.cli.findings import Finding, shortlist
 from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.policy.policy import Policy
@@ -11,29 +11,29 @@ from ferrule.policy.policy import Policy
 def leak_findings(skills: Iterable[Skill], policy: Policy) -> Iterator[Finding]:
     """Yield a finding if the usable tools, resources and prompts together allow a leak."""
     usable = {skill: _usable_tools(skill, policy) for skill in skills}
-    tools = [tool for own in usable.values() for tool in own]
+    tools = [tool for skill_tools in usable.values() for tool in skill_tools]
     senders = [tool for tool in tools if tool.open_world]
-    groups = {
-        "read private data": [tool for tool in tools if tool.private],
-        "take untrusted input": [
-            tool for skill, own in usable.items() for tool in own if _takes_untrusted_input(skill, tool)
-        ],
-        "can send": senders,
-    }
+    receivers = []
+    for skill, skill_tools in usable.items():
+        receivers += [tool for tool in skill_tools if _takes_untrusted_input(skill, tool)]
+    readers = [tool for tool in tools if tool.private]
+    groups = {"read private data": readers, "take untrusted input": receivers, "can send": senders}
     if not all(groups.values()):
         return
-    lines = [f"{role}: {', '.join(shortlist([tool.name for tool in own]))}" for role, own in groups.items()]
-    what = "\n".join(["Together, these tools let injected text send private data out.", *lines])
-    mend = "Deny one of the three groups, or serve it to another agent."
-    causes = list(_lifted_for_all(senders, policy))
-    for skill, own in usable.items():
-        causes += _lifted_within(skill, own, policy)
-    if causes:
-        mend += f" Or, for the gate to ask before such a send, {', and '.join(dict.fromkeys(causes))}."
-        yield Finding("unguarded-leak-path", "all tools", what, mend)
+    what = "Together, these tools let injected text send private data out."
+    for role, members in groups.items():
+        names = shortlist([tool.name for tool in members])
+        what += f"\n{role}: {', '.join(names)}"
+    fix = "Deny one of the three groups, or serve it to another agent."
+    gate_fixes = list(_fixes_for_policy(senders, policy))
+    for skill, skill_tools in usable.items():
+        gate_fixes += _fixes_for_skill(skill, skill_tools, policy)
+    if gate_fixes:
+        fix += f" Or, for the gate to ask before such a send, {', and '.join(dict.fromkeys(gate_fixes))}."
+        yield Finding("unguarded-leak-path", "all tools", what, fix)
     else:
-        mend += " Or keep all their calls behind Ferrule, whose taint gate asks before such a send."
-        yield Finding("leak-path", "all tools", what, mend)
+        fix += " Or keep all their calls behind Ferrule, whose taint gate asks before such a send."
+        yield Finding("leak-path", "all tools", what, fix)
 
 
 def _usable_tools(skill: Skill, policy: Policy) -> list[Tool]:
@@ -54,7 +54,8 @@ def _takes_untrusted_input(skill: Skill, tool: Tool) -> bool:
     return bool(tool.untrusted or (skill.needs_token and tool.open_world))
 
 
-def _lifted_for_all(senders: list[Tool], policy: Policy) -> Iterator[str]:
+def _fixes_for_policy(senders: list[Tool], policy: Policy) -> Iterator[str]:
+    """Yield a fix for each setting that keeps the taint gate from asking, whatever was read."""
     if policy.mode == "bypass":
         yield "remove bypass mode"
         return
@@ -64,7 +65,7 @@ def _lifted_for_all(senders: list[Tool], policy: Policy) -> Iterator[str]:
                 yield f"remove the allow_tainted rule {rule.text}"
 
 
-def _lifted_within(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[str]:
+def _fixes_for_skill(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[str]:
     """Yield a fix for each allow rule that lets one skill leak data without the taint gate asking.
 
     An allow rule lets a skill go on after its own results, and one skill may read private data, take
@@ -76,7 +77,8 @@ def _lifted_within(skill: Skill, tools: list[Tool], policy: Policy) -> Iterator[
     if not readers or not any(_takes_untrusted_input(skill, tool) for tool in tools):
         return
     for tool in tools:
-        rules = policy.rules_on(tool.name) if tool.open_world else []
-        for rule in rules:
+        if not tool.open_world:
+            continue
+        for rule in policy.rules_on(tool.name):
             if rule.kind == "allow" and not rule.subject:
                 yield f"narrow the allow rule {rule.text}"

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from ferrule.cli.options import DONE, add_sources
 from ferrule.cli.output import print_json, print_table, print_text, summary
 from ferrule.cli.terminal import in_session
+from ferrule.core.data import Json
 from ferrule.core.resource import Prompt, Resource
 from ferrule.core.tool import Tool
 from ferrule.mcp.protocol.objects import prompt_object, resource_object, tool_object
@@ -19,27 +20,35 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     tools, resources, prompts = in_session(options, _offered)
     if options.json:
-        others = {
-            "resources": [resource_object(each) for each in resources if not each.template],
-            "resourceTemplates": [resource_object(each) for each in resources if each.template],
-            "prompts": [prompt_object(each) for each in prompts],
-        }
-        print_json(
-            {"tools": [*map(tool_object, tools)]} | {key: each for key, each in others.items() if each}
-        )
+        print_json(_as_json(tools, resources, prompts))
         return DONE
-    rows = [(each.name, _parameters(each), _traits(each), summary(each.description)) for each in tools]
-    print_table(["TOOL", "PARAMETERS", "TRAITS", "DESCRIPTION"], rows)
+    print_table(
+        ["TOOL", "PARAMETERS", "TRAITS", "DESCRIPTION"],
+        [(tool.name, _parameters(tool), _traits(tool), summary(tool.description)) for tool in tools],
+    )
     if resources:
         print_text("")
         print_table(
-            ["RESOURCE", "DESCRIPTION"], [(each.uri, summary(each.tool.description)) for each in resources]
+            ["RESOURCE", "DESCRIPTION"],
+            [(resource.uri, summary(resource.tool.description)) for resource in resources],
         )
     if prompts:
         print_text("")
-        briefs = [(each.name, _parameters(each.tool), summary(each.tool.description)) for each in prompts]
-        print_table(["PROMPT", "PARAMETERS", "DESCRIPTION"], briefs)
+        print_table(
+            ["PROMPT", "PARAMETERS", "DESCRIPTION"],
+            [(prompt.name, _parameters(prompt.tool), summary(prompt.tool.description)) for prompt in prompts],
+        )
     return DONE
+
+
+def _as_json(tools: list[Tool], resources: list[Resource], prompts: list[Prompt]) -> Json:
+    listing: Json = {"tools": [tool_object(tool) for tool in tools]}
+    for resource in resources:
+        key = "resourceTemplates" if resource.template else "resources"
+        listing.setdefault(key, []).append(resource_object(resource))
+    if prompts:
+        listing["prompts"] = [prompt_object(prompt) for prompt in prompts]
+    return listing
 
 
 async def _offered(session: Session) -> tuple[list[Tool], list[Resource], list[Prompt]]:
@@ -55,6 +64,13 @@ def _parameters(tool: Tool) -> str:
 
 
 def _traits(tool: Tool) -> str:
-    access = "reads" if tool.read_only is True else "may-write" if tool.read_only else "writes"
-    flags = ("destructive", "untrusted", "private", "open_world")
-    return " ".join([access, *(flag.replace("_", "-") for flag in flags if getattr(tool, flag))])
+    if tool.read_only is True:
+        traits = ["reads"]
+    elif tool.read_only:  # A function decides for each call.
+        traits = ["may-write"]
+    else:
+        traits = ["writes"]
+    for flag in ("destructive", "untrusted", "private", "open_world"):
+        if getattr(tool, flag):
+            traits.append(flag.replace("_", "-"))
+    return " ".join(traits)

@@ -1,4 +1,4 @@
-"""The entry point. It imports only the subcommand that runs, so that `serve` starts quickly."""
+"""This module is the entry point. It imports only the subcommand that runs, for a quick start."""
 
 import argparse
 import os
@@ -17,7 +17,7 @@ COMMANDS = {
     "read": "read a resource",
     "prompt": "render a prompt",
     "serve": "serve sources over MCP",
-    "explain": "show the verdict on a call, without running it",
+    "explain": "show whether a call would be allowed, without running it",
     "console": "open a page for approvals, sources and recent calls",
     "approve": "answer the calls that wait for approval",
     "grants": "list and revoke saved grants",
@@ -37,7 +37,11 @@ COMMANDS = {
 
 def main(words: list[str] | None = None) -> NoReturn:
     words = sys.argv[1:] if words is None else words
-    name = words[0] if words and words[0] in COMMANDS else _overview(words)
+    if len(words) == 2 and words[0] == "help":
+        words = [words[1], "--help"]
+    if not words or words[0] not in COMMANDS:
+        _exit_with_overview(words)
+    name = words[0]
     command = import_module(f"ferrule.cli.{name}")
     parser = argparse.ArgumentParser(f"ferrule {name}", description=command.__doc__, allow_abbrev=False)
     command.configure(parser)
@@ -61,7 +65,7 @@ def _status_of(error: SetupError | ToolError) -> int:
     return NOT_PERMITTED if isinstance(error, Refused) else FAILED
 
 
-def _overview(words: list[str]) -> NoReturn:
+def _exit_with_overview(words: list[str]) -> NoReturn:
     from ferrule.core.names import suggest
 
     listing = "\n".join(f"  {name:9} {summary}" for name, summary in COMMANDS.items())
@@ -72,5 +76,7 @@ def _overview(words: list[str]) -> NoReturn:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"ferrule {ferrule.__version__}")
-    parser.parse_known_args(["--help"] if words[:1] in ([], ["help"]) else words[:1])
+    if not words or words[0] == "help":
+        words = ["--help"]
+    parser.parse_known_args(words[:1])  # This exits for --help and --version.
     parser.error(f"unknown command {words[0]!r}.{suggest(words[0], COMMANDS)}")

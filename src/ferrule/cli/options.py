@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from ferrule.assembly import Runtime
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.policy.policy import MODES, Policy, with_rules
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.runtime.catalog import Catalog
-from ferrule.sources.load import Loaded, load_all
+from ferrule.sources.load import DEFAULT_SOURCES, Loaded, load_all
 from ferrule.sources.reuse import SkillCache
 
 DONE, FAILED, USAGE, NOT_PERMITTED = 0, 1, 2, 3
@@ -33,15 +33,24 @@ _RULE_HELP: dict[RuleKind, str] = {
 
 def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
     """Add the SOURCE argument, and the options that `build_runtime` reads."""
-    parser.add_argument("sources", nargs=1 if one else "*", default=[], metavar="SOURCE", help=_SOURCE_HELP)
-    parser.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
-    parser.add_argument(
-        "--header", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL source"
+    source_help = _SOURCE_HELP if one else f"{_SOURCE_HELP} (default: {' '.join(DEFAULT_SOURCES)})"
+    parser.add_argument("sources", nargs=1 if one else "*", default=[], metavar="SOURCE", help=source_help)
+    sources = parser.add_argument_group("options for the sources")
+    sources.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
+    sources.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        metavar="'NAME: VALUE'",
+        help="send a header to a URL or OpenAPI source",
     )
-    parser.add_argument("--base-url", metavar="URL", help="where an OpenAPI source's requests go")
-    parser.add_argument("--mode", help=", ".join(MODES))
+    sources.add_argument("--base-url", metavar="URL", help="where an OpenAPI source's requests go")
+    policy = parser.add_argument_group(
+        "permissions", "A RULE is TOOL or TOOL(SUBJECT), as in 'write_file(docs/**)'."
+    )
+    policy.add_argument("--mode", help=f"what runs without asking: {', '.join(MODES)}")
     for kind, text in _RULE_HELP.items():
-        parser.add_argument(flag_for(kind), action="append", default=[], metavar="RULE", help=text)
+        policy.add_argument(flag_for(kind), action="append", default=[], metavar="RULE", help=text)
 
 
 def add_service(parser: ArgumentParser) -> None:
@@ -50,12 +59,18 @@ def add_service(parser: ArgumentParser) -> None:
     parser.add_argument("--audit", metavar="FILE", help="append a line of JSON for each call")
 
 
+def parse_headers(texts: list[str]) -> dict[str, str]:
+    headers = {}
+    for text in texts:
+        name, colon, value = text.partition(":")
+        if not colon:
+            raise SetupError("A header is written 'Name: value'.")
+        headers[name.strip()] = value.strip()
+    return headers
+
+
 def load_sources(options: Namespace, skill_cache: SkillCache | None = None) -> Loaded:
-    if not all(":" in header for header in options.header):
-        raise SetupError("A header is written 'Name: value'.")
-    headers = {
-        name.strip(): value.strip() for name, _, value in (each.partition(":") for each in options.header)
-    }
+    headers = parse_headers(options.header)
     root = options.root or "."
     return load_all(options.sources, headers, base_url=options.base_url, root=root, skill_cache=skill_cache)
 
@@ -75,23 +90,28 @@ def build_runtime(options: Namespace, loaded: Loaded | None = None, **settings: 
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("pairs", nargs="*", default=[], metavar="key=value", help="repeat a key for a list")
+    parser.add_argument(
+        "pairs", nargs="*", default=[], metavar="key=value", help="an argument; repeat a key for a list"
+    )
     parser.add_argument("--args", metavar="JSON", help="the arguments as an object; - reads it from stdin")
 
 
 def add_call(parser: ArgumentParser) -> None:
     """Add the `SOURCE TOOL [key=value...]` arguments, which `read_call` reads."""
     add_sources(parser, one=True)
-    parser.add_argument("tool", metavar="TOOL")
+    parser.add_argument("tool", metavar="TOOL", help="the tool's name, as `ferrule list` shows it")
     add_arguments(parser)
 
 
 def read_call(options: Namespace, catalog: Catalog) -> tuple[str, Json]:
     """Return the tool's name and its arguments. The user may omit an imported tool's `skill__` prefix."""
     tools = catalog.tools
-    fitting = [name for name in tools if name.endswith(f"__{options.tool}")]
-    name = fitting[0] if len(fitting) == 1 and options.tool not in tools else options.tool
-    return name, read_arguments(options, tools[name].item.schema if name in tools else {})
+    name = options.tool
+    with_prefix = [known for known in tools if known.endswith(f"__{name}")]
+    if name not in tools and len(with_prefix) == 1:
+        name = with_prefix[0]
+    schema = tools[name].item.schema if name in tools else {}
+    return name, read_arguments(options, schema)
 
 
 def read_arguments(options: Namespace, schema: Json) -> Json:
@@ -100,7 +120,9 @@ def read_arguments(options: Namespace, schema: Json) -> Json:
     The values of pairs stay text here. The runtime turns "7" into 7 where the schema wants a number.
     """
     try:
-        text = sys.stdin.read() if options.args == "-" else options.args or "{}"
+        text = options.args or "{}"
+        if text == "-":
+            text = sys.stdin.read()
         arguments = msgspec.json.decode(text, type=Json)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise SetupError(f"--args is not a JSON object: {error}") from None
@@ -112,7 +134,7 @@ def read_arguments(options: Namespace, schema: Json) -> Json:
         given.setdefault(key, []).append(value)
     for key, values in given.items():
         is_item = _takes_only_lists(schema.get("properties", {}).get(key)) and not _is_list(values[0])
-        arguments[key] = values if is_item or values[1:] else values[0]
+        arguments[key] = values if is_item or len(values) > 1 else values[0]
     return arguments
 
 
@@ -124,9 +146,9 @@ def _is_list(text: str) -> bool:
 
 
 def _takes_only_lists(schema: Any) -> bool:
-    branches = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
-    kinds = [each.get("type") for each in branches if isinstance(each, dict) and each.get("type") != "null"]
-    return kinds in (["array"], [["array", "null"]])
+    schema = as_table(schema)
+    types = [branch.get("type") for branch in schema.get("anyOf", [schema]) if isinstance(branch, dict)]
+    return [name for name in types if name != "null"] in (["array"], [["array", "null"]])
 
 
 @contextmanager

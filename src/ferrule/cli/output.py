@@ -1,4 +1,4 @@
-"""Printing for people and for pipes."""
+"""This module prints to stdout, for a terminal or for a pipe."""
 
 import re
 import select
@@ -18,15 +18,16 @@ def print_json(data: Any) -> None:
 
 
 def print_text(text: str) -> None:
-    """Byte for byte into a pipe. A terminal is spared the escapes that a tool's text may hold."""
-    text = _CONTROLS.sub("�", text) if sys.stdout.isatty() else text
+    """Print text. At a terminal, control characters are replaced, since a tool's text may hold escapes."""
+    if sys.stdout.isatty():
+        text = _CONTROLS.sub("�", text)
     if not text.endswith("\n"):
         text += "\n"
     print_bytes(text.encode(errors="backslashreplace"))
 
 
 def print_bytes(data: bytes) -> None:
-    """Write all of it. With PYTHONUNBUFFERED, or on a non-blocking pipe, one write may take only a part."""
+    """Write all the data. With PYTHONUNBUFFERED or a non-blocking pipe, one write may take only a part."""
     stream = sys.stdout.buffer
     rest = memoryview(data)
     while True:
@@ -44,16 +45,16 @@ def print_bytes(data: bytes) -> None:
 
 
 def print_part(part: Part, stem: str) -> None:
-    """Print text. Save anything else in the current folder, and print where."""
-    if (text := text_of(part)) is not None:
+    """Print a part of a result. Binary content is saved in the current folder, and its path is printed."""
+    text = text_of(part)
+    if text is not None:
         print_text(text)
     elif isinstance(part, Link):
         print_text(part.uri)
     else:
-        source: Any = part.resource if isinstance(part, Embedded) else part
-        print_text(
-            _save(source.blob if isinstance(source, Document) else source.data, source.mime_type, stem)
-        )
+        content: Any = part.resource if isinstance(part, Embedded) else part
+        data = content.blob if isinstance(content, Document) else content.data
+        print_text(_save(data, content.mime_type, stem))
 
 
 def _save(data: bytes | None, mime_type: str | None, stem: str) -> str:
@@ -67,31 +68,27 @@ def _save(data: bytes | None, mime_type: str | None, stem: str) -> str:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A table that fits the terminal, or aligned lines for a pipe. The first column is never cut."""
+    """Print a table that fits the terminal, or aligned lines for a pipe. The first column is never cut."""
     cells = [[_CONTROLS.sub("�", " ".join(cell.split())) for cell in row] for row in rows]
     widths = [max(len(row[column]) for row in (headings, *cells)) for column in range(len(headings))]
     if not sys.stdout.isatty():
-        widths = [min(each, 60) for each in widths]
-        lines = ("  ".join(map(str.ljust, row, widths)) for row in (headings, *cells))
-        return print_text("\n".join(map(str.rstrip, lines)))
+        widths = [min(width, 60) for width in widths]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *cells)]
+        print_text("\n".join(lines))
+        return
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    first = Column(headings[0], style="bold cyan", min_width=min(widths[0], 64), overflow="fold")
-    table = Table(
-        first,
-        *(Column(each, overflow="fold") for each in headings[1:]),
-        box=None,
-        pad_edge=False,
-        header_style="dim",
-    )
+    columns = [Column(headings[0], style="bold cyan", min_width=min(widths[0], 64), overflow="fold")]
+    columns += [Column(heading, overflow="fold") for heading in headings[1:]]
+    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
     for row in cells:
         table.add_row(*map(Text, row))
-    return Console().print(table)
+    Console().print(table)
 
 
 def summary(description: str) -> str:
-    """The first paragraph, cut to a length that suits a table."""
+    """Return the first paragraph, cut to a length that suits a table."""
     text = " ".join(description.strip().partition("\n\n")[0].split())
     return text if len(text) <= 160 else f"{text[:159]}…"

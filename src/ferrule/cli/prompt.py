@@ -12,7 +12,7 @@ from ferrule.runtime.session import Session
 
 def configure(parser: ArgumentParser) -> None:
     add_sources(parser, one=True)
-    parser.add_argument("name", metavar="PROMPT")
+    parser.add_argument("name", metavar="PROMPT", help="the prompt's name, as `ferrule list` shows it")
     add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the MCP result")
 

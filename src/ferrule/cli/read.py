@@ -11,7 +11,7 @@ from ferrule.core.content import Embedded
 
 def configure(parser: ArgumentParser) -> None:
     add_sources(parser, one=True)
-    parser.add_argument("uri", metavar="URI")
+    parser.add_argument("uri", metavar="URI", help="the resource's URI, as `ferrule list` shows it")
     parser.add_argument("--json", action="store_true", help="print the MCP result")
 
 
@@ -20,9 +20,9 @@ def run(options: Namespace) -> int:
     if options.json:
         print_json({"contents": documents})
         return DONE
-    for each in documents:
-        if each.blob is None or sys.stdout.isatty():
-            print_part(Embedded(each), "resource")
+    for document in documents:
+        if document.blob is None or sys.stdout.isatty():
+            print_part(Embedded(document), "resource")
         else:
-            print_bytes(each.blob)
+            print_bytes(document.blob)
     return DONE

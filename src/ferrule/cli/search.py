@@ -9,10 +9,16 @@ from ferrule.core.errors import ToolError
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("query", metavar="QUERY")
+    parser.add_argument("query", metavar="QUERY", help="the task, in a few words")
     add_sources(parser)
-    parser.add_argument("--limit", type=int, default=5, metavar="N")
-    parser.add_argument("--ranking", choices=["lexical", "semantic"], help="default: semantic if installed")
+    parser.add_argument(
+        "--limit", type=int, default=5, metavar="N", help="how many tools to show (default: 5)"
+    )
+    parser.add_argument(
+        "--ranking",
+        choices=["lexical", "semantic"],
+        help="match by words or by meaning (default: semantic if installed)",
+    )
     parser.add_argument("--json", action="store_true", help='print {"tools": [MCP tool objects]}')
 
 

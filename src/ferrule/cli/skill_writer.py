@@ -1,4 +1,4 @@
-"""A SKILL.md folder that drives tools through `ferrule call`, for an agent that has only a shell."""
+"""This module writes a SKILL.md folder that uses `ferrule call`, for an agent that has only a shell."""
 
 import re
 import shlex
@@ -21,7 +21,7 @@ from ferrule.mcp.protocol.objects import tool_object
 from ferrule.policy.rules import RuleKind, flag_for
 from ferrule.providers.shapes import Reader, Slot
 from ferrule.runtime.session import Session
-from ferrule.sources.load import DEFAULT
+from ferrule.sources.load import DEFAULT_SOURCES
 from ferrule.sources.source import Source
 
 MAX_LINES = 500
@@ -40,7 +40,7 @@ tell the user, and do not add or change options to get round it.
 
 
 class Group(Struct):
-    """What one source offers. `ferrule call` takes one source."""
+    """A Group holds the tools of one source, since `ferrule call` takes one source."""
 
     command: str
     skills: list[Skill]
@@ -48,8 +48,8 @@ class Group(Struct):
 
 
 def write_skill(options: Namespace) -> Path:
-    sources = [Source.parse(each, Path.cwd()) for each in options.sources or DEFAULT]
-    urls = [each.location for each in sources if each.kind in ("openapi", "server")]
+    sources = [Source.parse(text, Path.cwd()) for text in options.sources or DEFAULT_SOURCES]
+    urls = [source.location for source in sources if source.kind in ("openapi", "server")]
     if options.header or any(map(_QUERY_OR_LOGIN.search, [*urls, options.base_url or ""])):
         raise SetupError(
             "A header, or a URL's query or login, would be written into the skill. "
@@ -58,7 +58,8 @@ def write_skill(options: Namespace) -> Path:
     if options.base_url and len(sources) > 1:
         raise SetupError("With --base-url, export one source. For several, put them in a config file.")
     flags = _flags(options)
-    groups = [group for source in sources if (group := _group(source, options, flags)).tools]
+    groups = [_group(source, options, flags) for source in sources]
+    groups = [group for group in groups if group.tools]
     if not groups:
         raise SetupError("The sources offer no tools.")
     name = options.name or _slug("-".join(skill.name for group in groups for skill in group.skills))
@@ -78,23 +79,29 @@ def write_skill(options: Namespace) -> Path:
 
 
 def _flags(options: Namespace) -> list[str]:
-    """The options that each call needs to be judged as this command's would be."""
-    mode, rules = options.mode, {kind: getattr(options, kind) for kind in get_args(RuleKind)}
+    """Return the flags that give each call the same policy and workspace as this command."""
+    mode = options.mode
+    rules = {kind: getattr(options, kind) for kind in get_args(RuleKind)}
     if len(options.sources) > 1:  # A config's policy also covers the sources that are named beside it.
         policy = build_runtime(options).policy
-        mode = mode or (policy.mode if policy.mode != "default" else None)
         rules = {kind: policy.texts(kind) for kind in rules}
+        if policy.mode != "default":
+            mode = policy.mode
     flags = [f"{flag_for(kind)}={rule}" for kind, texts in rules.items() for rule in texts]
-    flags += [f"--mode={mode}"] if mode else []
-    flags += [f"--base-url={options.base_url}"] if options.base_url else []
-    return flags if options.root == "." else [*flags, f"--root={Path(options.root).expanduser().resolve()}"]
+    if mode:
+        flags.append(f"--mode={mode}")
+    if options.base_url:
+        flags.append(f"--base-url={options.base_url}")
+    if options.root != ".":
+        flags.append(f"--root={Path(options.root).expanduser().resolve()}")
+    return flags
 
 
 def _group(source: Source, options: Namespace, flags: list[str]) -> Group:
     command = shlex.join(["ferrule", "call", "--fence", *flags, str(source), "TOOL"])
 
     async def describe(session: Session) -> Group:
-        return Group(command, [*session.runtime.catalog.skills.values()], session.runtime.tools())
+        return Group(command, list(session.runtime.catalog.skills.values()), session.runtime.tools())
 
     return in_session(Namespace(**vars(options) | {"sources": [str(source)]}), describe)
 
@@ -109,18 +116,20 @@ def _page(name: str, groups: list[Group]) -> str:
     description = mask(
         ". ".join([*filter(None, purposes), f"Use when a task needs one of these tools: {names}."])
     )
+    if len(description) >= MAX_DESCRIPTION:
+        description = description[: MAX_DESCRIPTION - 1] + "…"
     front = {
         "name": name,
-        "description": description[: MAX_DESCRIPTION - 1] + "…" * (len(description) >= MAX_DESCRIPTION),
+        "description": description,
         "compatibility": "Needs a shell and the ferrule command.",
     }
     front_matter = yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=10_000)
     head = f"---\n{front_matter}---\n\n# {name}\n\n"
-    # The fullest listing that keeps the page as short as the specification advises.
+    # The page gets the fullest listing that keeps it as short as the specification advises.
     for listing in (_in_full, _in_brief, _by_name):
         sections = (
-            f"\n## Tools\n\n    {each.command} key=value...\n\n{mask(listing(each.tools))}\n"
-            for each in groups
+            f"\n## Tools\n\n    {group.command} key=value...\n\n{mask(listing(group.tools))}\n"
+            for group in groups
         )
         page = head + USAGE + "".join(sections)
         if page.count("\n") <= MAX_LINES:
@@ -146,12 +155,12 @@ def _by_name(tools: list[Tool]) -> str:
 
 
 def _parameter(name: str, slot: Slot, is_required: bool) -> str:
-    kinds = (
-        preview(each.shape.keywords["enum"], 200)
-        if "enum" in each.shape.keywords
-        else each.shape.kind or "any"
-        for each in slot.options
-    )
+    kinds = []
+    for option in slot.options:
+        if "enum" in option.shape.keywords:
+            kinds.append(preview(option.shape.keywords["enum"], 200))
+        else:
+            kinds.append(option.shape.kind or "any")
     facts = [summary(" or ".join(dict.fromkeys(kinds))), "required" if is_required else "optional"]
     if slot.notes.get("default") is not None:
         facts.append(f"default {preview(slot.notes['default'])}")

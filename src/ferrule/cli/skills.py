@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import asdict, replace
 
-from ferrule.cli.confirm import confirm, is_attended
 from ferrule.cli.options import DONE, NOT_PERMITTED
 from ferrule.cli.output import print_json, print_table, print_text
+from ferrule.cli.terminal import confirm, is_attended
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 from ferrule.sources.skills.folder import MAIN, SkillFolder
@@ -25,8 +25,14 @@ from ferrule.sources.skills.repository import File, Repository, fetched
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "ferrule skills add GIT_URL [NAME...] | list | update [NAME...] | remove NAME..."
-    parser.add_argument("action", choices=_ACTIONS)
-    parser.add_argument("words", nargs="*", default=[], metavar="NAME", help="default: every skill")
+    parser.add_argument("action", choices=_ACTIONS, help="what to do")
+    parser.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="NAME",
+        help="a skill's name; add and update take every skill by default",
+    )
     parser.add_argument("--user", action="store_true", help="use ~/.agents/skills, not the workspace's")
     parser.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
     parser.add_argument("--ref", help="for add and update: the branch, tag or commit to follow")
@@ -57,18 +63,18 @@ def _add(installed: InstalledSkills, options: Namespace) -> int:
                 raise SetupError(f"{public_url} has no skill {name!r}.{hint}")
         new = {}
         for name in wanted or offered:
-            if not os.path.lexists(installed.home / name):
+            if not os.path.lexists(installed.folder / name):
                 new[name] = repository.files(offered[name])
             elif name in installed.origins and installed.origins[name].url == public_url:
                 _say(f"{name} is installed already. `ferrule skills update` gets its changes.")
             else:
                 raise SetupError(
-                    f"{installed.home / name} exists. Remove it, or name the skills that you want."
+                    f"{installed.folder / name} exists. Remove it, or name the skills that you want."
                 )
     for name, files in new.items():
         origin = Origin(public_url, ref, str(offered[name]), repository.commit, checksum(files))
         installed.put(name, files, origin)
-        _say(f"Added {installed.home / name} at {repository.commit[:12]}.")
+        _say(f"Added {installed.folder / name} at {repository.commit[:12]}.")
     _report_left_out(repository)
     return DONE
 
@@ -104,9 +110,9 @@ def _list(installed: InstalledSkills, options: Namespace) -> int:
             (skill["name"], skill["commit"][:12], "yes" if skill["edited"] else "no", skill["url"])
             for skill in skills
         ]
-        print_table(("skill", "commit", "edited", "from"), rows)
+        print_table(("SKILL", "COMMIT", "EDITED", "FROM"), rows)
     else:
-        _say(f"No skill was added to {installed.home}.")
+        _say(f"No skill was added to {installed.folder}.")
     return DONE
 
 
@@ -133,13 +139,14 @@ def _update_one(
     files = repository.files(path)
     _report_left_out(repository)
     latest = replace(origin, path=str(path), commit=repository.commit, sha256=checksum(files))
-    changes = "\n".join(_changes(name, installed.files(name), files))
-    if not changes or (latest.sha256 == origin.sha256 and installed.is_edited(name) and not options.force):
+    changes = "\n".join(_diff_lines(name, installed.files(name), files))
+    keeps_edits = installed.is_edited(name) and not options.force
+    if not changes or (keeps_edits and latest.sha256 == origin.sha256):
         installed.record(name, latest)
         _say(f"{name} is up to date.")
         return DONE
     print_text(changes)
-    if installed.is_edited(name) and not options.force:
+    if keeps_edits:
         _say(f"{name} is not updated, since you have edited it. --force discards your edits.")
         return NOT_PERMITTED
     question = f"Update {name} to {repository.commit[:12]}?"
@@ -151,13 +158,15 @@ def _update_one(
     return DONE
 
 
-def _changes(name: str, old: dict[str, File], new: dict[str, File]) -> Iterator[str]:
+def _diff_lines(name: str, old: dict[str, File], new: dict[str, File]) -> Iterator[str]:
     """Yield the lines of a diff, with escapes for the characters that would hide text from its reader."""
     for path in sorted(old.keys() | new.keys()):
         before, after = old.get(path, File(b"")), new.get(path, File(b""))
         label = f"{name}/{path}"
-        if path not in old or path not in new:
-            yield f"{label} is {'new' if path in new else 'removed'}."
+        if path not in old:
+            yield f"{label} is new."
+        elif path not in new:
+            yield f"{label} is removed."
         if after.is_executable and not before.is_executable and os.name != "nt":
             yield f"{label} becomes executable."
         if before.data == after.data:
@@ -174,12 +183,12 @@ def _remove(installed: InstalledSkills, options: Namespace) -> int:
     if not options.words:
         raise SetupError("Name a skill: ferrule skills remove NAME")
     for name in options.words:
-        installed.origin(name)
+        installed.origin(name)  # This raises an error for an unknown name.
         if installed.is_edited(name) and not options.force:
             raise SetupError(f"You have edited {name}. --force removes it all the same.")
     for name in dict.fromkeys(options.words):
         installed.remove(name)
-        _say(f"Removed {installed.home / name}.")
+        _say(f"Removed {installed.folder / name}.")
     return DONE
 
 

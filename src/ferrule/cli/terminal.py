@@ -1,4 +1,4 @@
-"""This module runs a command's session, with prompts and progress shown at the terminal."""
+"""This module runs a command's session, and shows its questions and progress at the terminal."""
 
 import logging
 import sys
@@ -28,27 +28,26 @@ def in_session(
 ) -> T:
     """Load the sources, and run one command's work in a new session."""
     with stdout_reserved():
-        return loop.run(_converse(build_runtime(options, **settings), work, caller))
+        return loop.run(_run_session(build_runtime(options, **settings), work, caller))
 
 
-async def _converse(runtime: Runtime, work: Callable[[Session], Awaitable[T]], caller: Caller | None) -> T:
-    screen = _Screen()
-    is_attended = sys.stdin.isatty() and sys.stderr.isatty()
+async def _run_session(runtime: Runtime, work: Callable[[Session], Awaitable[T]], caller: Caller | None) -> T:
+    terminal = _Terminal()
     log.addFilter(_without_tracebacks)
     async with runtime:
         report_problems(runtime)
         session = runtime.session(
-            approve=screen.approve if is_attended else None,
-            answer=screen.answer if is_attended else None,
-            progress=screen.progress if sys.stderr.isatty() else None,
-            log=screen.log,
+            approve=terminal.approve if is_attended() else None,
+            answer=terminal.answer if is_attended() else None,
+            progress=terminal.progress if sys.stderr.isatty() else None,
+            log=terminal.log,
             caller=caller,
             id=ONE_SHOT,
         )
         try:
             return await work(session)
         finally:
-            screen.clear()
+            terminal.clear()
 
 
 def report_problems(runtime: Runtime) -> None:
@@ -61,12 +60,29 @@ def report_problems(runtime: Runtime) -> None:
         print(mask(lines), file=sys.stderr)
 
 
+def is_attended() -> bool:
+    """Return whether a person can be asked at the terminal."""
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def confirm(question: str, default: bool) -> bool:
+    """Ask a yes-or-no question. The end of the input counts as no."""
+    choices = "[Y/n]" if default else "[y/N]"
+    print("".join(filter(str.isprintable, question)), choices, end=" ", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if answer == "\n":
+        return default
+    return answer.strip().lower() in ("y", "yes")
+
+
 def _without_tracebacks(record: logging.LogRecord) -> bool:
     """Filter out the log record of a failed call, since the error result already says what failed."""
     return record.funcName != error_result.__name__
 
 
-class _Screen:
+class _Terminal:
+    """A _Terminal shows a session's progress bar, and clears it before it asks a question."""
+
     _bar: Any = None
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:

@@ -1,1 +1,1 @@
-"""Where tools come from. A source only builds skills."""
+"""This package holds the sources that tools come from. A source only builds skills."""

@@ -1,4 +1,4 @@
-"""The `[auth]` table of a ferrule.toml."""
+"""This module reads the `[auth]` table of a ferrule.toml."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -27,7 +27,10 @@ AUTH_TABLE = {
 
 
 def auth_from_table(table: Json, path: Path, variables: Mapping[str, str]) -> list[Any]:
-    """Return what a checked table stands for, as `auth=` takes it. Only an HTTP server needs its secrets."""
+    """Return the value for `auth=` that a validated table describes.
+
+    Variables are expanded only now, because only an HTTP server needs the table's secrets.
+    """
     from ferrule.mcp.server.http.auth import Tokens
 
     try:
@@ -54,7 +57,7 @@ def auth_from_table(table: Json, path: Path, variables: Mapping[str, str]) -> li
 def oauth_for(
     issuer: str, audience: str, resource: str | None, scopes: tuple[str, ...], jwks_url: str | None = None
 ) -> Any:
-    """Return one `OAuth` for the same settings, so that a reload keeps the issuer's keys."""
+    """Return the same `OAuth` object for the same settings, so that a reload keeps the issuer's keys."""
     from ferrule.mcp.server.http.auth import OAuth
 
     return OAuth(issuer, audience, resource=resource, scopes=scopes, jwks_url=jwks_url)
@@ -67,7 +70,7 @@ def _callers_by_token(table: Json) -> dict[str, Caller]:
         token = claims.pop("token")
         if token in callers:
             raise SetupError(f"{callers[token].id} and {name} have the same token.")
-        if "email" in claims:  # Whoever wrote the config vouches for it.
+        if "email" in claims:  # Whoever wrote the config vouches for the address.
             claims["email_verified"] = True
         callers[token] = Caller(name, frozenset(claims.pop("scopes", ())), claims)
     return callers

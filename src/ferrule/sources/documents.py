@@ -24,7 +24,7 @@ def read_document(path: Path) -> Any:
 
 
 def read_text(path: Path) -> str:
-    return _decoded(read_bytes(path), str(path))
+    return _decode(read_bytes(path), str(path))
 
 
 def read_bytes(path: Path) -> bytes:
@@ -34,7 +34,7 @@ def read_bytes(path: Path) -> bytes:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def _decoded(data: bytes, name: str) -> str:
+def _decode(data: bytes, name: str) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -48,7 +48,7 @@ def parse_document(data: bytes, name: str) -> Any:
     With an unknown suffix, text that starts with `{` is read as JSON, and any other text as YAML.
     """
     suffix = Path(name).suffix.lower()
-    text = _decoded(data, name)
+    text = _decode(data, name)
     try:
         if suffix == ".toml":
             document = _parse_toml(text)
@@ -61,11 +61,11 @@ def parse_document(data: bytes, name: str) -> Any:
     except RecursionError:
         raise SetupError(f"{name} cannot be read: it nests more than {MAX_NESTING} deep.") from None
     except ValueError as error:
-        raise SetupError(f"{name} cannot be read: {error}{_unseen_cause(text, str(error))}") from None
+        raise SetupError(f"{name} cannot be read: {error}{_hint_for(text, str(error))}") from None
     return document
 
 
-def _unseen_cause(text: str, error: str) -> str:
+def _hint_for(text: str, error: str) -> str:
     """Return a hint about a pasting artifact that may explain a syntax error, such as a no-break space."""
     import unicodedata
 

@@ -13,17 +13,19 @@ from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.policy.policy import Policy
 from ferrule.sources.config.loader import Entry
-from ferrule.sources.config.settings import Mistake, server_identity, split_table
+from ferrule.sources.config.settings import ConfigError, server_identity, split_table
 from ferrule.sources.config.transforms import configured
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.reuse import SkillCache
-from ferrule.sources.source import BUILT_IN, HOMES, Source
+from ferrule.sources.source import DEFAULT_FOLDERS, Source
 
-DEFAULT = BUILT_IN[:4]
-_KINDS = "`openapi`, `swagger`, `mcpServers`, `servers`, `extensions`, `tools`, `skills` and `policy`"
+DEFAULT_SOURCES = ("files", "shell", "memory", "web")
+_KNOWN_KEYS = "`openapi`, `swagger`, `mcpServers`, `servers`, `extensions`, `tools`, `skills` and `policy`"
 
 
 class Loaded(Struct):
+    """Loaded holds the skills of some sources, with the settings of any config among them."""
+
     skills: list[Skill]
     policy: Policy | None = None
     """The policy that the config files define, if any."""
@@ -65,19 +67,21 @@ def load_all(
         root: The project whose skill folders the source `skills` finds.
         skill_cache: A cache from which unchanged servers and built-in skills of an earlier load are reused.
     """
-    texts = [sources] if isinstance(sources, str | Path) else [*sources] or DEFAULT
-    parsed = [*dict.fromkeys(Source.parse(str(text), Path()) for text in texts)]
-    loading = Loading(root, skill_cache)
+    if isinstance(sources, str | Path):
+        sources = [sources]
+    texts = list(sources) or DEFAULT_SOURCES
+    parsed = list(dict.fromkeys(Source.parse(str(text), Path()) for text in texts))
+    loader = Loader(root, skill_cache)
     tables: dict[Source, Json] = {source: {} for source in parsed}
     if headers:
-        target = loading.only_remote(parsed, ("server", "openapi"), "--header", "URL or OpenAPI file")
+        target = loader.source_for_flag(parsed, ("server", "openapi"), "--header", "URL or OpenAPI file")
         tables[target]["headers"] = dict(headers)
     if base_url:
-        target = loading.only_remote(parsed, ("openapi",), "--base-url", "OpenAPI file")
+        target = loader.source_for_flag(parsed, ("openapi",), "--base-url", "OpenAPI file")
         tables[target]["base_url"] = base_url
     for source, table in tables.items():
-        loading.skills += loading.build(source, Entry(table=loading.variables.expand(table)))
-    return loading.finish()
+        loader.skills += loader.build(source, Entry(table=loader.variables.expand(table)))
+    return loader.finish()
 
 
 def _read(path: str) -> Any:
@@ -90,8 +94,8 @@ def _is_api(document: Any) -> bool:
     return isinstance(document, dict) and ("openapi" in document or "swagger" in document)
 
 
-class Loading:
-    """A Loading collects the skills, policy and auth of one command's sources as they are loaded."""
+class Loader:
+    """A Loader collects the skills, policy and auth of one command's sources as they are loaded."""
 
     def __init__(self, root: str | Path = ".", skill_cache: SkillCache | None = None) -> None:
         self.root = root
@@ -105,73 +109,80 @@ class Loading:
         self._servers: dict[str, tuple[Path, Json]] = {}
         self._read = cache(_read)  # Each file is read once, since it may be large or a pipe.
 
-    def only_remote(self, sources: list[Source], kinds: tuple[str, ...], flag: str, what: str) -> Source:
+    def source_for_flag(self, sources: list[Source], kinds: tuple[str, ...], flag: str, what: str) -> Source:
         """Return the one source that a flag applies to. Raises `SetupError` unless there is exactly one.
 
         A header usually holds a token, which only one server should see.
         """
         found = [
-            each
-            for each in sources
-            if each.kind in kinds or (each.kind == "document" and _is_api(self._read(each.location)))
+            source
+            for source in sources
+            if source.kind in kinds or (source.kind == "document" and _is_api(self._read(source.location)))
         ]
         if len(found) != 1:
             raise SetupError(f"{flag} is for exactly one {what}, not {len(found)}. Use a ferrule.toml.")
         return found[0]
 
     def finish(self) -> Loaded:
-        skills = self.skills + (self._folder_skill() if self._folders else [])
+        skills = list(self.skills)
+        if self._folders:
+            skills += self._build_folders()
         return Loaded(skills, self.policy, self.build_auth, self.files)
 
     def build(self, source: Source, entry: Entry) -> list[Skill]:
         if source.kind == "built-in":
-            return self._call(self._reusing(import_module(f"ferrule.builtin.{source.location}").skill), entry)
+            module = import_module(f"ferrule.builtin.{source.location}")
+            return self._run_builder(self._reusing(module.skill), entry)
         if source.kind == "folder":
             # The settings are checked now, while an error can still name their table.
             split_table(entry.table, None, Path())
             self._folders.append((source, entry))
             return []
         if source.kind == "openapi":
-            return self._openapi(source.location, None, entry)
+            return self._build_openapi(source.location, None, entry)
         if source.kind == "server":
-            return self.server(entry, source.location)
+            return self.build_server(entry, source.location)
         if source.kind == "document":
-            return self._document(Path(source.location), entry)
+            return self._build_document(Path(source.location), entry)
         from ferrule.sources.python import python_skills
 
         where = Path(source.location) if source.kind == "python" else source.location
         if isinstance(where, Path):
             self.files.add(where)
-        return self._call(lambda: python_skills(where, source.member), entry)
+        return self._run_builder(lambda: python_skills(where, source.member), entry)
 
-    def server(self, entry: Entry, url: str | None = None) -> list[Skill]:
+    def build_server(self, entry: Entry, url: str | None = None) -> list[Skill]:
         from ferrule.sources.servers.server import mcp_server
 
         if entry.name and entry.config:
-            identity = server_identity(entry.table | ({"url": url} if url else {}))
+            identity = server_identity(entry.table)
+            if url:
+                identity["url"] = url
             if entry.name in self._servers:
-                return self._repeated(entry, identity)
+                return self._repeated_server(entry, identity)
             self._servers[entry.name] = entry.config, identity
         fixed = {"url": url} if url and entry.name else {}
-        return self._call(self._reusing(mcp_server), entry, entry.name or url, origin=url or "", **fixed)
+        return self._run_builder(
+            self._reusing(mcp_server), entry, entry.name or url, origin=url or "", **fixed
+        )
 
-    def _repeated(self, entry: Entry, identity: Json) -> list[Skill]:
+    def _repeated_server(self, entry: Entry, identity: Json) -> list[Skill]:
         """Handle a server name that an earlier config has already used. The first entry wins.
 
         People often keep the same server in several hosts' configs, so an identical entry is no error.
         """
-        from ferrule.sources.config.tables import unusable
+        from ferrule.sources.config.tables import failed_skill
 
         first_config, first_identity = self._servers[str(entry.name)]
         if identity == first_identity:
             return []
         error = SetupError(f"It is left out, because {first_config} has a different server of that name.")
-        return [unusable(f"{entry.name} in {entry.config}", error)]
+        return [failed_skill(f"{entry.name} in {entry.config}", error)]
 
-    def _openapi(self, spec: str, document: Any, entry: Entry) -> list[Skill]:
+    def _build_openapi(self, spec: str, document: Any, entry: Entry) -> list[Skill]:
         from ferrule.sources.openapi import openapi
 
-        return self._call(
+        return self._run_builder(
             openapi,
             entry,
             spec,
@@ -182,7 +193,7 @@ class Loading:
             lifespan=False,
         )
 
-    def _document(self, path: Path, entry: Entry) -> list[Skill]:
+    def _build_document(self, path: Path, entry: Entry) -> list[Skill]:
         from ferrule.sources.config import hosts, tables
         from ferrule.sources.servers import saved
 
@@ -192,32 +203,37 @@ class Loading:
             raise SetupError(f"{path} is empty.")
         keys = document.keys() if isinstance(document, dict) else set()
         if _is_api(document):
-            return self._openapi(str(path), document, entry)
-        if (servers := hosts.servers_in(document, path)) is not None:
-            return self._call(lambda: tables.host_skills(self, servers, document, path), entry)
+            return self._build_openapi(str(path), document, entry)
+        servers = hosts.servers_in(document, path)
+        if servers is not None:
+            return self._run_builder(lambda: tables.host_skills(self, servers, document, path), entry)
         if "tools" in keys and isinstance(document["tools"], list):
             name = entry.name or path.stem
-            return self._call(lambda: saved.saved_list(name, document["tools"]), entry, origin=str(path))
+            return self._run_builder(
+                lambda: saved.saved_list(name, document["tools"]), entry, origin=str(path)
+            )
         if path.suffix.lower() != ".toml" and not keys & {"skills", "policy", "auth"}:
-            raise SetupError(f"{path} is not a source: it has none of the keys {_KINDS}.")
+            raise SetupError(f"{path} is not a source: it has none of the keys {_KNOWN_KEYS}.")
         if entry.config:
-            raise Mistake("One ferrule.toml cannot load another. Name both on the command line.")
+            raise ConfigError("One ferrule.toml cannot load another. Name both on the command line.")
         return tables.config_skills(self, document, path)
 
-    def _folder_skill(self) -> list[Skill]:
+    def _build_folders(self) -> list[Skill]:
         """Build one skill from all the skill folders, since a model loads them all with one tool."""
-        from ferrule.sources.skills.library import FolderSkills, usual_homes
+        from ferrule.sources.skills.library import FolderSkills, default_folders
 
         entries = [entry for _, entry in self._folders]
         if any(entry.table != entries[0].table for entry in entries):
             raise SetupError("Skill folders share their tools, so give them the same settings, in one table.")
-        named = [source.location for source, _ in self._folders if source.location != HOMES]
-        homes = usual_homes(self.root) if len(named) < len(entries) else []
+        named = [source.location for source, _ in self._folders if source.location != DEFAULT_FOLDERS]
+        defaults = default_folders(self.root) if len(named) < len(entries) else []
         # One bad source in a config must not stop the rest, and the default folders may be empty.
-        is_required = any(source.location != HOMES and not entry.config for source, entry in self._folders)
-        return self._call(lambda: FolderSkills(named, homes, is_required), entries[0])
+        is_required = any(
+            source.location != DEFAULT_FOLDERS and not entry.config for source, entry in self._folders
+        )
+        return self._run_builder(lambda: FolderSkills(named, defaults, is_required), entries[0])
 
-    def _call(
+    def _run_builder(
         self,
         builder: Callable[..., Any],
         entry: Entry,
@@ -232,7 +248,7 @@ class Loading:
             origin: Where imported definitions come from, for their pins.
         """
         folder = entry.config.parent if entry.config else Path()
-        tailoring, arguments = split_table(entry.table, builder, folder, fixed)
+        settings, arguments = split_table(entry.table, builder, folder, fixed)
         built = builder(*given, **arguments, **fixed)
         skills: list[Skill] = built if isinstance(built, list) else [built]
         if origin is not None:
@@ -240,8 +256,8 @@ class Loading:
 
             pins_origin = str(entry.config or origin)
             skills = [PinnedSkill(skill, pins_origin) for skill in skills]
-        if entry.name and len(skills) == 1 and (tailoring or entry.name != skills[0].name):
-            return [configured(skills[0], entry.name, tailoring, is_alone=True)]
-        if tailoring:
-            return [configured(each, each.name, tailoring, is_alone=False) for each in skills]
+        if entry.name and len(skills) == 1 and (settings or entry.name != skills[0].name):
+            return [configured(skills[0], entry.name, settings, is_alone=True)]
+        if settings:
+            return [configured(skill, skill.name, settings, is_alone=False) for skill in skills]
         return skills

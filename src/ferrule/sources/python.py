@@ -1,4 +1,4 @@
-"""Skills from a Python file or module: its own, or one for the MCP server that it defines."""
+"""This module loads skills from a Python file or module: its own, or one for the MCP server in it."""
 
 import asyncio
 import inspect
@@ -22,17 +22,18 @@ _SERVER_LIBRARIES = {"mcp", "fastmcp"}
 
 def python_skills(where: str | Path, name: str = "") -> list[Skill]:
     """Return the skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns."""
-    loading = LOADING_SOURCE.set(True)
-    own_arguments, sys.argv = sys.argv, [str(where)]  # A script would take Ferrule's arguments for its own.
+    token = LOADING_SOURCE.set(True)
+    own_arguments = sys.argv
+    sys.argv = [str(where)]  # A script would take Ferrule's arguments for its own.
     try:
         skills = _load(where, name)
     except SetupError:
         raise
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
-        raise SetupError(f"{where} failed to load{_line(error, where)}: {cause}") from error
+        raise SetupError(f"{where} failed to load{_at_line(error, where)}: {cause}") from error
     finally:
-        LOADING_SOURCE.reset(loading)
+        LOADING_SOURCE.reset(token)
         sys.argv = own_arguments
     if not skills:
         source = f"{where}:{name}" if name else where
@@ -53,8 +54,10 @@ def _load(where: str | Path, name: str) -> list[Skill]:
     if name:
         return _named_skills(module, where, name)
     skills = [value for value in vars(module).values() if isinstance(value, Skill)]
-    if skills or not (packages & _SERVER_LIBRARIES or any(map(is_server, vars(module).values()))):
+    if skills:
         return skills
+    if not packages & _SERVER_LIBRARIES and not any(map(is_server, vars(module).values())):
+        return []
     from ferrule.sources.hosted.loading import skill_of_file
 
     skill = skill_of_file(module, Path(where))
@@ -92,7 +95,7 @@ def _without_serving(
     module: ModuleType | None,
     uses_fastmcp: bool = False,
 ) -> Any:
-    """Return what some code returns, or a skill for the server that it goes to start."""
+    """Return the result of `run`, or a skill for the server that it tries to start."""
     from ferrule.sources.hosted.loading import skill_of_start
     from ferrule.sources.hosted.script import Started, stopping_at_start
 
@@ -103,7 +106,7 @@ def _without_serving(
         return skill_of_start(started, where, name, module)
 
 
-def _line(error: BaseException, where: str | Path) -> str:
+def _at_line(error: BaseException, where: str | Path) -> str:
     frames = extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if Path(frame.filename).name == Path(where).name]
     return f" at line {lines[-1]}" if lines else ""

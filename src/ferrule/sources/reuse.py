@@ -1,4 +1,4 @@
-"""Keeping the skills whose settings are unchanged when a config is read again."""
+"""This module keeps the skills whose settings are unchanged when a config is read again."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,16 +8,17 @@ from ferrule.core.skill import Skill
 
 
 class SkillCache:
-    """A SkillCache remembers what the last loading built, and from which arguments."""
+    """A SkillCache remembers the skills that the last load built, and from which arguments."""
 
     def __init__(self) -> None:
         self._built: list[tuple[object, Skill]] = []
         self._reusable: list[tuple[object, Skill]] = []
 
     def start_again(self, in_use: list[Skill]) -> None:
-        """Begin another loading, which may reuse only the skills that are still in use."""
+        """Begin another load, which may reuse only the skills that are still in use."""
         bases = {skill.base for skill in in_use}
-        self._reusable = [pair for pair in (*self._reusable, *self._built) if pair[1].base in bases]
+        known = self._reusable + self._built
+        self._reusable = [(recipe, skill) for recipe, skill in known if skill.base in bases]
         self._built = []
 
     def reusing(self, builder: Callable[..., Skill]) -> Callable[..., Skill]:
@@ -26,12 +27,12 @@ class SkillCache:
         @wraps(builder)
         def build(*arguments: Any, **keywords: Any) -> Skill:
             recipe = builder, arguments, keywords
-            for index, (earlier, _) in enumerate(self._reusable):
-                if earlier == recipe:
+            for index, (earlier_recipe, skill) in enumerate(self._reusable):
+                if earlier_recipe == recipe:
                     self._built.append(self._reusable.pop(index))
-                    break
-            else:
-                self._built.append((recipe, builder(*arguments, **keywords)))
-            return self._built[-1][1]
+                    return skill
+            skill = builder(*arguments, **keywords)
+            self._built.append((recipe, skill))
+            return skill
 
         return build

@@ -1,4 +1,4 @@
-"""A Python file as a source. It was written to run alone, so its text is read for what would go amiss."""
+"""This module runs a Python file as a source, and refuses one that would behave differently by itself."""
 
 import ast
 import os
@@ -17,17 +17,22 @@ from ferrule.core.errors import SetupError
 _SERVING = ("serve", "serve_async", "asgi", "Runtime")
 _GUARDS = ("policy", "auth", "middleware", "before", "after", "transforms", "audit")
 _folders: set[Path] = set()
-"""Those of the files that this process has run."""
+"""The folders of the files that this process has run."""
 
 
 def check_no_guard_is_lost(path: Path) -> None:
-    """Only a file's skills are taken. What it gives its own `serve`, often under `__main__`, never runs."""
+    """Raise `SetupError` if a file passes a guard, such as a policy, to its own `serve`.
+
+    Only a file's skills are loaded. Its call to `serve` never runs, so the guard would be lost.
+    """
     if not re.search(rb"\b(?:serve|serve_async|asgi)\(", path.read_bytes()):
         return
-    calls = (node for node in _nodes(path) if isinstance(node, ast.Call))
-    serving = (call for call in calls if ast.unparse(call.func).rpartition(".")[2] in _SERVING)
-    given = {each.arg for call in serving for each in call.keywords}
-    if guards := [f"{name}=" for name in _GUARDS if name in given]:
+    keywords: set[str | None] = set()
+    for node in _nodes(path):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in _SERVING:
+            keywords.update(keyword.arg for keyword in node.keywords)
+    guards = [f"{name}=" for name in _GUARDS if name in keywords]
+    if guards:
         raise SetupError(
             f"{path} serves its skills with {' and '.join(guards)}, which only `python {path.name}` applies. "
             f"To take a skill without that, name it: {path.name}:NAME."
@@ -48,9 +53,10 @@ def load_module(where: str | Path) -> ModuleType:
 
 
 def run_file(path: Path) -> ModuleType:
+    """Run a Python file as a module, unless it has run already, and return the module."""
     path = path.resolve()
     if _folders - {path.parent}:
-        _check_neighbours(path)
+        _check_for_name_clashes(path)
     _folders.add(path.parent)
     sys.path.append(str(path.parent))
     if dotted := _name_in_package(path):
@@ -72,47 +78,58 @@ def run_file(path: Path) -> ModuleType:
 
 
 def _name_in_package(path: Path) -> str | None:
-    """For a file that imports from the package that it lies in, unless another has taken that name."""
-    packages = [*takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)]
-    if not packages or not {".", packages[-1].name} & set(_imports(path)):
+    """Return a file's dotted name if it imports from its own package, and that package can be imported."""
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
+    if not packages:
         return None
     top = packages[-1]
+    if {".", top.name}.isdisjoint(_imports(path)):
+        return None
     parts = path.relative_to(top.parent).with_suffix("").parts
     sys.path.append(str(top.parent))
-    return ".".join(parts) if all(map(str.isidentifier, parts)) and _place_of(top.name) == top else None
+    if all(map(str.isidentifier, parts)) and _location_of(top.name) == top:
+        return ".".join(parts)
+    return None
 
 
-def _check_neighbours(path: Path) -> None:
-    """A process has one module of each name, so a file would silently get that of an earlier source."""
+def _check_for_name_clashes(path: Path) -> None:
+    """Raise `SetupError` if a file imports a module beside it whose name an earlier source has taken.
+
+    A process has one module of each name, so the file would silently get the other source's.
+    """
     files = [path]
-    for file in files:  # It grows as it is read.
+    for file in files:  # The list grows with the modules that each file imports.
         for name in sorted(set(_imports(file)) - {"."}):
             own = next(filter(Path.exists, (path.with_name(f"{name}.py"), path.with_name(name))), None)
-            taken = own and _place_of(name)
-            if own and taken and taken.parent in _folders and taken.exists() and not taken.samefile(own):
+            if own is None:
+                continue
+            taken = _location_of(name)
+            if taken and taken.parent in _folders and taken.exists() and not taken.samefile(own):
                 raise SetupError(
                     f"{file} imports its own {name!r}, but another source has {taken}, and a process holds "
                     "only one. Rename one, or run one source as a server of its own."
                 )
-            if own and own.is_file() and own not in files:
+            if own.is_file() and own not in files:
                 files.append(own)
 
 
-def _place_of(module: str) -> Path | None:
-    """The file or folder that importing a top-level name would give."""
+def _location_of(module: str) -> Path | None:
+    """Return the file or folder that importing a top-level name would load."""
     try:
         spec = find_spec(module)
     except ValueError:  # It was put in `sys.modules` by hand.
         return None
-    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
-    return Path(os.path.abspath(place)) if place else None
+    if spec is None:
+        return None
+    location = next(iter(spec.submodule_search_locations or ()), spec.origin)
+    return Path(os.path.abspath(location)) if location else None
 
 
 def _imports(path: Path) -> Iterator[str]:
-    """The top-level name of each, or a dot for a relative one."""
+    """Yield the top-level name of each import in a file, or a dot for a relative import."""
     for node in _nodes(path):
         if isinstance(node, ast.Import):
-            yield from (each.name.partition(".")[0] for each in node.names)
+            yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield "." if node.level else (node.module or "").partition(".")[0]
 

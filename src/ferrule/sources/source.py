@@ -13,12 +13,14 @@ from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
 
 BUILT_IN = ("files", "shell", "memory", "web", "visualiser", "desktop", "tutorial")
-HOMES = "skills"
+DEFAULT_FOLDERS = "skills"
 """The SOURCE that stands for the default skill folders."""
 _SPEC_URL = re.compile(r"(?:\.json|\.ya?ml|/openapi|/swagger|/api-docs)/?$", re.IGNORECASE)
 
 
 class Source(Struct, frozen=True):
+    """A Source is a parsed SOURCE argument. Parsing reads no file's content."""
+
     kind: Literal["built-in", "python", "module", "folder", "document", "openapi", "server"]
     location: str
     """A name, a URL or an absolute path."""
@@ -30,7 +32,7 @@ class Source(Struct, frozen=True):
         """Parse a SOURCE. A built-in name wins over a file of that name, which can be written `./name`."""
         if text in BUILT_IN:
             return cls("built-in", text)
-        if text == HOMES:
+        if text == DEFAULT_FOLDERS:
             return cls("folder", text)
         if re.match("https?://", text, re.IGNORECASE):
             return cls("openapi" if _SPEC_URL.search(_url_path(text)) else "server", text)
@@ -48,8 +50,8 @@ class Source(Struct, frozen=True):
             return cls("module", module[1], module[2])
         from glob import escape, iglob
 
-        with_endings = [text + each.removeprefix(path) for each in iglob(f"{escape(path)}.*")]
-        hint = suggest(text, [*BUILT_IN, HOMES, *with_endings])
+        with_suffixes = [text + similar.removeprefix(path) for similar in iglob(f"{escape(path)}.*")]
+        hint = suggest(text, [*BUILT_IN, DEFAULT_FOLDERS, *with_suffixes])
         raise SetupError(f"{text!r} is not a file, a URL or a built-in skill.{hint}")
 
     def __str__(self) -> str:
@@ -64,8 +66,10 @@ def beside(folder: Path, path: str) -> str:
 def split_command(line: str) -> list[str]:
     """Split a command into words as a shell does, but keep backslashes. Raises `ValueError`."""
     words = shlex.shlex(line, posix=True)
-    words.whitespace_split, words.commenters, words.escape = True, "", ""
-    return [*words]
+    words.whitespace_split = True
+    words.commenters = ""
+    words.escape = ""
+    return list(words)
 
 
 def _url_path(url: str) -> str:

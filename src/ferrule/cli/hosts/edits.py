@@ -38,6 +38,7 @@ class Record(msgspec.Struct):
 
 
 def recorded_files(host: Host) -> list[Path]:
+    """Return the config files of a host that Ferrule has edited."""
     records = map(_read_record, sorted((user_folder("state") / "installs").glob("*.json")))
     return [Path(record.path) for record in records if record.host == host.name]
 
@@ -105,7 +106,8 @@ class HostEdits:
 
     def save(self) -> None:
         path, record = self.file.path, self._record
-        if (read_bytes(path) if path.exists() else None) != self.file.saved:
+        on_disk = read_bytes(path) if path.exists() else None
+        if on_disk != self.file.saved:
             raise SetupError(f"{path} has just been changed by another program. Run the command again.")
         record.written_sha256 = sha256(self.file.data).hexdigest()
         # The record is written first and removed last, so that no failure can lose a removed entry.
@@ -131,14 +133,14 @@ def _revert(file: ConfigFile, changes: list[Change]) -> list[str]:
     notes = []
     # Entries are restored before Ferrule's is removed, so that their section is never empty.
     for change in sorted(changes, key=lambda change: change.kind == "added"):
-        now = file.get(change.keys)
+        current = file.get(change.keys)
         if change.kind == "allowed":
-            others = [name for name in now or () if name != change.entry_name]
+            others = [name for name in current or () if name != change.entry_name]
             if others:  # An empty list would allow every server.
                 file.set(change.keys, others)
-        elif change.kind == "removed" and now not in (None, change.before):
+        elif change.kind == "removed" and current not in (None, change.before):
             notes.append(f"{file.path} has a new {change.keys[-1]!r}, which stays in place of the old one.")
-        elif change.kind != "disabled" or now is False:
+        elif change.kind != "disabled" or current is False:
             file.set(change.keys, change.before)
     return notes
 

@@ -14,7 +14,7 @@ from ferrule.core.masking import mask
 from ferrule.core.names import is_well_formed
 from ferrule.sources.config.launch import runs_ferrule
 from ferrule.sources.config.loader import Entry
-from ferrule.sources.load import Loading
+from ferrule.sources.load import Loader
 from ferrule.sources.source import Source
 
 _URL_KEYS = ("url", "uri", "httpUrl")
@@ -30,18 +30,20 @@ def local_entry(host: Host, serve_words: list[str], variables: list[str]) -> Jso
     # Without -P, a module in the host's open project could shadow one of Ferrule's.
     words = ["-P", "-m", "ferrule", "serve", *serve_words]
     entry = host.stdio_fields | {host.program_key: sys.executable, "args": words}
-    return entry | host.forward(variables) if variables else entry
+    if variables:
+        entry |= host.forward(variables)
+    return entry
 
 
 def variables_of(sources: list[Source], flags: Sequence[str | None] = ()) -> list[str]:
     """Return the environment variables that the configs, the flags and OpenAPI credentials come from."""
-    loading = Loading()
-    loading.variables.note(flags)
+    loader = Loader()
+    loader.variables.note(flags)
     for source in sources:
         if source.kind == "document":
             with stdout_reserved():
-                loading.build(source, Entry())
-    return sorted(loading.variables.used | {name for name in os.environ if name.startswith("FERRULE_AUTH_")})
+                loader.build(source, Entry())
+    return sorted(loader.variables.used | {name for name in os.environ if name.startswith("FERRULE_AUTH_")})
 
 
 def advice_on_variables(host: Host, variables: list[str]) -> list[str]:
@@ -75,10 +77,15 @@ def starts_ferrule(entry: object) -> bool:
 
 
 def _url_of(entry: object) -> str:
-    return next((str(as_table(entry)[key]) for key in _URL_KEYS if key in as_table(entry)), "")
+    fields = as_table(entry)
+    for key in _URL_KEYS:
+        if key in fields:
+            return str(fields[key])
+    return ""
 
 
 def _target_of(entry: Json) -> str:
+    """Return the URL or the command that an entry serves, to show to the user."""
     line = shlex.join(map(str, as_sequence(entry.get("args") or [])))
     return _url_of(entry) or line.removeprefix("-P ").removeprefix("-m ferrule ")
 

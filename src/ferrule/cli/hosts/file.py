@@ -16,6 +16,8 @@ _EDITORS = {".toml": (splice.set_in_toml, splice.remove_in_toml), ".yaml": _YAML
 
 
 class ConfigFile:
+    """A ConfigFile is a host's config that is being edited. Each edit is checked by parsing the result."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.saved = read_bytes(path) if path.exists() else None
@@ -61,14 +63,14 @@ class ConfigFile:
             document = parse_document(edited, str(self.path)) or {}
         except SetupError:
             document = None
-        expected = _changed(self.document, keys, value)
+        expected = _with_value(self.document, keys, value)
         if _without_empty(document) != _without_empty(expected):
             action = "Remove" if value is None else f"Put {json.dumps(value)} at"
             raise SetupError(f"{self.path} cannot be edited safely. {action} {'.'.join(keys)} by hand.")
         self.load(edited)
 
 
-def _changed(document: Json, keys: Sequence[str], value: Any) -> Json:
+def _with_value(document: Json, keys: Sequence[str], value: Any) -> Json:
     table = document = deepcopy(document)
     for key in keys[:-1]:
         if table.get(key) is None:

@@ -17,6 +17,8 @@ _SPELLINGS = {"vs-code": "vscode", "gemini-cli": "gemini"}
 
 
 class Host(Struct, frozen=True):
+    """A Host is a program that starts MCP servers, such as Codex or Cursor."""
+
     name: str
     file: Callable[[], Path]
     """Return the path of the user's own config."""
@@ -65,7 +67,7 @@ def _folder(variable: str, default: str = "") -> Path:
     return Path(os.environ.get(variable) or Path.home() / default)
 
 
-def _application(name: str) -> Path:
+def _application_folder(name: str) -> Path:
     """Return where an Electron application keeps its settings. On macOS those ignore XDG_CONFIG_HOME."""
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support" / name
@@ -75,7 +77,7 @@ def _application(name: str) -> Path:
 
 
 def _claude_desktop_file() -> Path:
-    folder = _application("Claude")
+    folder = _application_folder("Claude")
     if sys.platform == "win32":  # The MSIX build uses a private folder instead.
         packages = _folder("LOCALAPPDATA", "AppData/Local") / "Packages"
         folder = min(packages.glob("Claude_*/LocalCache/Roaming/Claude"), default=folder)
@@ -84,7 +86,7 @@ def _claude_desktop_file() -> Path:
 
 def _goose_file() -> Path:
     if sys.platform == "win32":
-        return _application("Block") / "goose/config/config.yaml"
+        return _application_folder("Block") / "goose/config/config.yaml"
     return _folder("XDG_CONFIG_HOME", ".config") / "goose/config.yaml"
 
 
@@ -160,7 +162,7 @@ _HOSTS = [
     ),
     Host(
         "vscode",
-        lambda: _application("Code") / "User/mcp.json",
+        lambda: _application_folder("Code") / "User/mcp.json",
         ".vscode/mcp.json",
         section="servers",
         stdio_fields={"type": "stdio"},
@@ -172,7 +174,7 @@ _HOSTS = [
         lambda: _folder("CODEX_HOME", ".codex") / "config.toml",
         ".codex/config.toml",
         section="mcp_servers",
-        # Unless a server is required, Codex starts a turn without its tools if it takes a second to start.
+        # Unless a server is required, Codex starts a model turn without its tools after one second.
         defaults=lambda name: {"required": True},
         remote=_codex_remote,
         forward=lambda variables: {"env_vars": variables},

@@ -9,9 +9,10 @@ from typing import Any
 
 import tomlkit
 
-from ferrule.cli.hosts.secrets import Secrets, is_public_host
+from ferrule.cli.hosts.secrets import Secrets
 from ferrule.core.data import Json, as_table, digest
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import may_hold_credential
 from ferrule.core.names import legal_name
 from ferrule.sources.config.settings import server_identity
 from ferrule.sources.config.variables import REFERENCE
@@ -24,7 +25,9 @@ _URL_HOST = re.compile(r"://(?:\S*@)?+([\w.-]+(?::\d+)?)(?=[/?\s]|$)")
 
 
 class MergedConfig:
-    def __init__(self, path: Path, tables_to_come: list[Json]) -> None:
+    """A MergedConfig is the ferrule.toml that an import adds servers to. Nothing is written before `save`."""
+
+    def __init__(self, path: Path, new_tables: list[Json]) -> None:
         if path.suffix.lower() != ".toml":
             raise SetupError("--output must name a .toml file.")
         self.path = path
@@ -38,7 +41,7 @@ class MergedConfig:
         # Secrets are not stored beside the config, where they could be committed or read by a tool.
         default = user_folder("state") / "secrets" / f"{path.stem}-{digest(str(path))[:8]}.env"
         env_file = Path(beside(path.parent, str(document.get("env_file", default))))
-        reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(tables_to_come))}
+        reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(new_tables))}
         self.secrets = Secrets(env_file, reserved)
         if hidden := sorted(reserved & self.secrets.values.keys()):
             raise SetupError(
@@ -50,7 +53,8 @@ class MergedConfig:
     def add(self, name: str, table: Json, host_name: str) -> str:
         """Add a server unless it is there already, and return the name of its table."""
         public = self.secrets.take_from(name, table)
-        chosen, numbers = name, count(2)
+        chosen = name
+        numbers = count(2)
         while (taken := self._taken_name(chosen)) is not None:
             if self._is_same(taken, public):
                 return taken
@@ -59,7 +63,8 @@ class MergedConfig:
         lines = [f"[skills.{tomlkit.key(chosen).as_string()}]", *_assignments(public)]
         if "command" in table:
             lines.append(f"# sandbox = {_inline(_proposed_sandbox(table, public))}")
-        self._text = "\n\n".join(filter(None, [self._text.rstrip(), "\n".join(lines)])) + "\n"
+        earlier_text = f"{self._text.rstrip()}\n\n" if self._text.strip() else ""
+        self._text = earlier_text + "\n".join(lines) + "\n"
         return chosen
 
     def text(self) -> str:
@@ -115,5 +120,5 @@ def _proposed_sandbox(table: Json, public: Json) -> Json:
         if path and os.path.exists(beside(Path(public["cwd"]), path)):
             paths.append(path if is_anchored else f"{public['cwd']}/{path}")
     settings = " ".join([*table["command"], *table.get("env", {}).values()])
-    hosts = filter(is_public_host, _URL_HOST.findall(settings))
+    hosts = [host for host in _URL_HOST.findall(settings) if not may_hold_credential(host)]
     return {"read": list(dict.fromkeys(paths)), "write": [], "hosts": list(dict.fromkeys(hosts))}

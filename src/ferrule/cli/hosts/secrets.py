@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from ferrule.core.data import Json
-from ferrule.core.masking import is_secret_name
+from ferrule.core.masking import is_secret_name, may_hold_credential
 from ferrule.sources.config.variables import REFERENCE, read_env_file
 from ferrule.sources.documents import read_text, write_document
 from ferrule.sources.source import beside
@@ -31,7 +31,6 @@ _TRIVIAL = re.compile(r".{0,3}|true|false", re.IGNORECASE)
 _RELATIVE_PATH = re.compile(r"(?:~|\.\.?|\$\{workspaceFolder\})[/\\]\S*")
 _URL = re.compile(r"([\w+]+://[\w.-]*(?::\d*)?(?:/|$))([^@]*)")
 _SHORT_STEPS = re.compile(r"(?:\w{0,3}/)*\w{0,3}")
-_RANDOM_LABEL = re.compile(r"[a-z\d]{20}|[\da-f]{8}-[\da-f]{4}-", re.IGNORECASE)
 
 
 class Secrets:
@@ -110,7 +109,7 @@ class Secrets:
         ):
             return value
         url = _URL.fullmatch(text)
-        if url is None or not is_public_host(url[1]):
+        if url is None or may_hold_credential(url[1]):  # Some services put a key in the host's name.
             return self._reference_to(variable, value)
         origin, rest = url.groups()
         if _SHORT_STEPS.fullmatch(rest):  # These are paths such as /mcp and /api/v1.
@@ -130,11 +129,6 @@ class Secrets:
             name = f"{stem}_{next(numbers)}"
         self.values[name] = value
         return f"${{{name}}}"
-
-
-def is_public_host(host: str) -> bool:
-    """Return whether a host's name may be shared. Some services put a random key in it."""
-    return not _RANDOM_LABEL.search(host)
 
 
 def _launch_length(words: list[str]) -> int:

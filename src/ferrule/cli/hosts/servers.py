@@ -22,7 +22,7 @@ from ferrule.sources.config.variables import (
     workspace_variables,
 )
 from ferrule.sources.documents import read_document
-from ferrule.sources.load import Loading
+from ferrule.sources.load import Loader
 
 
 class Server(Struct):
@@ -82,9 +82,10 @@ class HostServers:
             resolved = self._config.resolved(table, Variables())
         except SetupError:
             return  # The host may have variables that this shell lacks.
-        Loading().server(Entry(name, resolved or {}))
+        Loader().build_server(Entry(name, resolved or {}))
 
     def _portable(self, table: Json, project: Path | None) -> Json:
+        """Return a table that starts the same server from a ferrule.toml in any folder."""
         table = dict(table)
         if "command" in table:
             words = command_words(table.pop("command"), table.pop("args", []), self._config.folder)

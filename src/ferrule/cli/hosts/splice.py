@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from itertools import takewhile
 from textwrap import indent
 from typing import Any
 
@@ -15,13 +14,14 @@ _SEPARATORS = re.compile(r"[\s,:]*")
 def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
     if not without_comments(text).strip():
         text += "\n{}\n" if text.strip() else "{}\n"
-    bare = without_trailing_commas(without_comments(text))
-    step = match[1] if (match := re.search(r'^([ \t]+)"', bare, re.MULTILINE)) else "  "
-    start, end = bare.index("{"), len(bare)
+    plain_json = without_trailing_commas(without_comments(text))
+    first_indented_key = re.search(r'^([ \t]+)"', plain_json, re.MULTILINE)
+    step = first_indented_key[1] if first_indented_key else "  "
+    start, end = plain_json.index("{"), len(plain_json)
     for depth, key in enumerate(keys):
-        if bare[start] != "{":
+        if plain_json[start] != "{":
             return text[:start] + _json(_nested(keys[depth:], value), step, depth) + text[end:]
-        members = _members(bare, start)
+        members = _members(plain_json, start)
         if key not in members:
             member = f"{json.dumps(key)}: {_json(_nested(keys[depth + 1 :], value), step, depth + 1)}"
             ending = "," if members else f"\n{step * depth}"
@@ -33,16 +33,16 @@ def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
 def remove_in_json(text: str, keys: Sequence[str]) -> str:
     """Remove a member and its comma, and keep the comments around it."""
     with_commas = without_comments(text)
-    bare = without_trailing_commas(with_commas)
-    parent = bare.index("{")
+    plain_json = without_trailing_commas(with_commas)
+    parent = plain_json.index("{")
     for key in keys[:-1]:
-        parent = _members(bare, parent)[key][0]
-    members = _members(bare, parent)
+        parent = _members(plain_json, parent)[key][0]
+    members = _members(plain_json, parent)
     value_start, end = members[keys[-1]]
     previous_end = max((span[1] for span in members.values() if span[1] < value_start), default=parent + 1)
-    start = _next_token(bare, previous_end)
+    start = _next_token(plain_json, previous_end)
     before, after = text[:start], text[end:]
-    if "," in with_commas[end : _next_token(bare, end)]:
+    if "," in with_commas[end : _next_token(plain_json, end)]:
         comma = with_commas.index(",", end)
         after = text[end:comma] + text[comma + 1 :]
     elif "," in with_commas[previous_end:start]:
@@ -54,19 +54,23 @@ def remove_in_json(text: str, keys: Sequence[str]) -> str:
     return before + after
 
 
-def _members(bare: str, start: int) -> dict[str, tuple[int, int]]:
-    """Return the start and end position of each value in the object at `start`, by key."""
-    decode, members, end = json.JSONDecoder().raw_decode, {}, start + 1
-    while bare[start := _next_token(bare, end)] != "}":
-        key, end = decode(bare, start)
-        start = _next_token(bare, end)
-        end = decode(bare, start)[1]
+def _members(plain_json: str, object_start: int) -> dict[str, tuple[int, int]]:
+    """Return the start and end position of each value in an object, by key."""
+    decode = json.JSONDecoder().raw_decode
+    members = {}
+    position = _next_token(plain_json, object_start + 1)
+    while plain_json[position] != "}":
+        key, key_end = decode(plain_json, position)
+        start = _next_token(plain_json, key_end)
+        _, end = decode(plain_json, start)
         members[key] = start, end
+        position = _next_token(plain_json, end)
     return members
 
 
-def _next_token(bare: str, position: int) -> int:
-    return match.end() if (match := _SEPARATORS.match(bare, position)) else position
+def _next_token(plain_json: str, position: int) -> int:
+    separators = _SEPARATORS.match(plain_json, position)
+    return separators.end() if separators else position
 
 
 def _json(value: Any, step: str, depth: int) -> str:
@@ -76,15 +80,17 @@ def _json(value: Any, step: str, depth: int) -> str:
 def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
     import yaml
 
-    text += "\n" if text and not text.endswith("\n") else ""
-    owner = None
+    if text and not text.endswith("\n"):
+        text += "\n"
+    key_node = None
     node: Any = yaml.compose(text, yaml.SafeLoader)
     keys = list(keys)
     while keys and isinstance(node, yaml.MappingNode):
         pairs = [pair for pair in node.value if pair[0].value == keys[0]]
         if not pairs:
             break
-        (owner, node), keys = pairs[-1], keys[1:]
+        key_node, node = pairs[-1]
+        del keys[0]
     new = _nested(keys, value)
 
     class Dumper(yaml.SafeDumper):
@@ -96,14 +102,18 @@ def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
     is_insertion = bool(keys) and isinstance(node, yaml.MappingNode)
     if is_insertion and node.flow_style:
         position = text.index("{", node.start_mark.index) + 1
-        return text[:position] + flow[1:-1] + (", " if node.value else "") + text[position:]
-    if owner is None:
+        separator = ", " if node.value else ""
+        return text[:position] + flow[1:-1] + separator + text[position:]
+    if key_node is None:
         return text + block
     if is_insertion:
-        position = text.index("\n", owner.end_mark.index) + 1
-        return text[:position] + indent(block, " " * node.value[0][0].start_mark.column) + text[position:]
-    written = "\n" + indent(block, " " * (owner.start_mark.column + 2)).rstrip() if keys else f" {flow}"
-    return f"{text[: owner.end_mark.index]}:{written}{text[_end_of(node) :]}"
+        position = text.index("\n", key_node.end_mark.index) + 1
+        first_key, _ = node.value[0]
+        return text[:position] + indent(block, " " * first_key.start_mark.column) + text[position:]
+    written = f" {flow}"
+    if keys:
+        written = "\n" + indent(block, " " * (key_node.start_mark.column + 2)).rstrip()
+    return f"{text[: key_node.end_mark.index]}:{written}{text[_end_of(node) :]}"
 
 
 def remove_in_yaml(text: str, keys: Sequence[str]) -> str:
@@ -115,15 +125,15 @@ def remove_in_yaml(text: str, keys: Sequence[str]) -> str:
         pairs = [pair for pair in parent.value if pair[0].value == key]
         if not pairs:  # The key comes from a `<<` merge, and cannot be removed here.
             return text
-        owner, node = pairs[-1]
-    before, after = text[: owner.start_mark.index], text[_end_of(node) :]
+        key_node, node = pairs[-1]
+    before, after = text[: key_node.start_mark.index], text[_end_of(node) :]
     if parent.flow_style:
         return before + re.sub(r"^\s*,", "", after)
     return before.rstrip(" ") + after.partition("\n")[2]
 
 
 def _end_of(node: Any) -> int:
-    """Return the position where a node ends. A block's own end mark lies past the comments after it."""
+    """Return the position where a node ends. PyYAML puts a block's end past the comments after it."""
     import yaml
 
     while isinstance(node, yaml.CollectionNode) and not node.flow_style:
@@ -137,7 +147,7 @@ def set_in_toml(text: str, keys: Sequence[str], value: Any) -> str:
     document = tomlkit.parse(text)
     table: Any = document
     keys = list(keys)
-    while keys[1:] and keys[0] in table:
+    while len(keys) > 1 and keys[0] in table:
         table = table[keys.pop(0)]
     table[keys[0]] = _nested(keys[1:], value)
     return tomlkit.dumps(document)
@@ -152,11 +162,16 @@ def remove_in_toml(text: str, keys: Sequence[str]) -> str:
         table = table[key]
     del table[keys[-1]]
     # tomlkit also removes the comments above the next table, so they are put back.
-    old, new = text.splitlines(keepends=True), tomlkit.dumps(document).splitlines(keepends=True)
-    start = next((number for number, line in enumerate(new) if old[number : number + 1] != [line]), len(new))
+    old = text.splitlines(keepends=True)
+    new = tomlkit.dumps(document).splitlines(keepends=True)
+    start = 0
+    while start < min(len(old), len(new)) and old[start] == new[start]:
+        start += 1
     removed = old[start : start + len(old) - len(new)]
-    comments = list(takewhile(lambda line: line.lstrip()[:1] in ("#", ""), reversed(removed)))[::-1]
-    return "".join([*new[:start], "".join(comments).lstrip(), *new[start:]])
+    comments = ""
+    while removed and removed[-1].lstrip()[:1] in ("#", ""):
+        comments = removed.pop() + comments
+    return "".join([*new[:start], comments.lstrip(), *new[start:]])
 
 
 def _nested(keys: Sequence[str], value: Any) -> Any:

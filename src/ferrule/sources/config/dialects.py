@@ -12,7 +12,7 @@ from ferrule.core.errors import SetupError
 from ferrule.sources.config.variables import as_literal, environment_name
 
 Dialect = Literal["codex", "gemini", "goose", "common"]
-Place = Literal["command", "env", "url", "headers", "oauth"]
+Field = Literal["command", "env", "url", "headers", "oauth"]
 
 _BARE_REFERENCE = re.compile(r"\$\{[^{}]*\}|\$([A-Za-z_]\w*)")
 _BARE_WORD = re.compile(r"(?<!\S)\$([A-Za-z_]\w*)(?!\S)")
@@ -57,32 +57,34 @@ def host_variables(document: Json, path: Path) -> dict[str, str]:
     return variables
 
 
-def standard_text(text: str, place: Place, dialect: Dialect, known: Collection[str], workspace: Path) -> str:
+def with_standard_variables(
+    text: str, field: Field, dialect: Dialect, known: Collection[str], workspace: Path
+) -> str:
     """Return a string of a host's entry with its variables written as `${NAME}`."""
     if dialect == "codex":
         return as_literal(text)  # Codex has no variables, so a `${NAME}` is meant for the program.
     text = _EDITOR_REFERENCE.sub(lambda match: _editor_variable(match, workspace), text)
     text = _WORKSPACE_ALIAS.sub("${workspaceFolder}", text)
 
-    def if_known(match: re.Match[str]) -> str:
+    def reference_if_known(match: re.Match[str]) -> str:
         return f"${{{match[1]}}}" if match[1] in known else match[0]
 
     if dialect == "gemini":
-        if place == "env" and sys.platform == "win32":
+        if field == "env" and sys.platform == "win32":
             text = _WINDOWS_REFERENCE.sub(r"$\1", text)
-        return _BARE_REFERENCE.sub(lambda match: _gemini_variable(match, place), text)
-    if dialect == "goose" and place in ("url", "headers"):
-        return _BARE_REFERENCE.sub(if_known, text)
-    if place in ("env", "headers"):
-        return _BARE_WORD.sub(if_known, text)
+        return _BARE_REFERENCE.sub(lambda match: _gemini_variable(match, field), text)
+    if dialect == "goose" and field in ("url", "headers"):
+        return _BARE_REFERENCE.sub(reference_if_known, text)
+    if field in ("env", "headers"):
+        return _BARE_WORD.sub(reference_if_known, text)
     return text
 
 
-def _gemini_variable(match: re.Match[str], place: Place) -> str:
+def _gemini_variable(match: re.Match[str], field: Field) -> str:
     """Translate a Gemini CLI `$NAME`. If it is unset, it becomes empty in `env` and stays as is elsewhere."""
     if match[1] is None:
         return match[0]
-    default = "" if place == "env" else match[0]
+    default = "" if field == "env" else match[0]
     return f"${{{match[1]}:-{default}}}"
 
 

@@ -10,9 +10,15 @@ from typing import Any
 from ferrule.core.data import Json, as_sequence, as_table, map_strings
 from ferrule.core.errors import SetupError
 from ferrule.core.names import suggest
-from ferrule.sources.config.dialects import Place, dialect_of, host_variables, oauth_settings, standard_text
+from ferrule.sources.config.dialects import (
+    Field,
+    dialect_of,
+    host_variables,
+    oauth_settings,
+    with_standard_variables,
+)
 from ferrule.sources.config.launch import as_texts, launch_settings, runs_ferrule
-from ferrule.sources.config.settings import FLAG, TABLE, TEXT, TEXTS, checked
+from ferrule.sources.config.settings import FLAG, TABLE, TEXT, TEXTS, validate_table
 from ferrule.sources.config.variables import (
     Variables,
     as_literal,
@@ -41,7 +47,7 @@ _SPELLINGS = {
     "include": ("available_tools", "includeTools", "enabledTools", "enabled_tools"),
     "exclude": ("excludeTools", "disabledTools", "disabled_tools"),
 }
-_OURS = {theirs: ours for ours, spellings in _SPELLINGS.items() for theirs in spellings}
+_STANDARD_KEYS = {spelling: key for key, spellings in _SPELLINGS.items() for spelling in spellings}
 _KEYS: Json = {
     **dict.fromkeys(("type", "name", "url", "cwd", "module", "envFile", "bearer_token_env_var"), TEXT),
     **dict.fromkeys(("include", "exclude", "env_keys"), TEXTS),
@@ -54,13 +60,14 @@ _KEYS: Json = {
     **{key: {} for key in ("oauth", "auth", "scopes", "oauth_resource")},
 }
 # These keys matter only to a host. They are listed so that they are not reported as misspelt keys.
-_HOSTS_OWN = {
+_HOST_ONLY_KEYS = {
     *("dev", "tools", "title", "comment", "_comment", "display_name", "bundled", "sandboxEnabled"),
     *("startup_timeout_sec", "startup_timeout_ms", "headersHelper", "description", "tags"),
     *("initTimeout", "requestTimeout", "scope", "source", "resource", "author", "authType"),
 }
 _TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
-_MOST_SECONDS = 3600
+_MAX_TIMEOUT_SECONDS = 3600
+"""A larger timeout is taken to be in milliseconds."""
 _USER_FOLDERS = (".config", ".codeium", ".copilot", "Library/Application Support", "AppData/Local/Packages")
 
 
@@ -93,11 +100,12 @@ def server_sections(document: Json, path: Path) -> dict[tuple[str, ...], Any]:
             sections["mcp", key] = document["mcp"][key]
         if key in document:
             sections[(key,)] = document[key]
-    if not is_toml and (project := _claude_project(document)):
-        sections["projects", project, "mcpServers"] = as_table(document["projects"].get(project)).get(
-            "mcpServers"
-        )
-    if not sections and not is_toml and "extensions" in document:
+    if is_toml:
+        return sections
+    if folder := _claude_project(document):
+        project = as_table(document["projects"].get(folder))
+        sections["projects", folder, "mcpServers"] = project.get("mcpServers")
+    if not sections and "extensions" in document:
         sections[("extensions",)] = document["extensions"]
     return sections
 
@@ -116,9 +124,11 @@ def _claude_project(document: Json) -> str:
     if not any("mcpServers" in as_table(project) for project in projects.values()):
         return ""
     here = Path.cwd()
-    if here.as_posix() in projects:
-        return here.as_posix()
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here).as_posix()
+    if here.as_posix() not in projects:
+        for folder in (here, *here.parents):
+            if (folder / ".git").exists():
+                return folder.as_posix()
+    return here.as_posix()
 
 
 class HostConfig:
@@ -155,16 +165,16 @@ class HostConfig:
             return {source: {"source": source, **table} for source in built_ins}
         if kind not in ("", "stdio", "local", *_TRANSPORTS):
             raise SetupError(f"Its type is {entry['type']!r}. Ferrule runs stdio, http and sse servers.")
-        if seconds := self._seconds(entry):
+        if seconds := self._timeout_seconds(entry):
             table["timeout"] = seconds
         env = self._environment(entry)
         if entry.keys() & {"command", "module"}:
-            return {name: table | self._local(entry, env)}
+            return {name: table | self._local_table(entry, env)}
         if "url" not in entry:
             raise SetupError("It has neither a command nor a url.")
         if kind in _TRANSPORTS:
             table["transport"] = _TRANSPORTS[kind]
-        return {name: table | self._remote(entry, env)}
+        return {name: table | self._remote_table(entry, env)}
 
     def resolved(self, table: Json, variables: Variables) -> Json | None:
         """Return a server's table with its variables filled in, or None if it would serve this very file."""
@@ -179,16 +189,18 @@ class HostConfig:
             table["env"][SERVING] = os.pathsep.join([*self._serving, str(self.path)])
         return table
 
-    def _seconds(self, entry: Json) -> float:
+    def _timeout_seconds(self, entry: Json) -> float:
         if "tool_timeout_sec" in entry:
             return float(entry["tool_timeout_sec"])
         if self._dialect == "goose":
             return float(entry.get("timeout", 300))
         timeout = float(entry.get("timeout", 0))
         # Some hosts count in seconds, and others in milliseconds.
-        return timeout / 1000 if self._dialect == "gemini" or timeout > _MOST_SECONDS else timeout
+        if self._dialect == "gemini" or timeout > _MAX_TIMEOUT_SECONDS:
+            return timeout / 1000
+        return timeout
 
-    def _standard(self, data: Any, place: Place, env: Json) -> Any:
+    def _translate_variables(self, data: Any, field: Field, env: Json) -> Any:
         """Return part of an entry with its variables written as `${NAME}`.
 
         References to the entry's own `env` and to the host's variables are substituted.
@@ -196,7 +208,7 @@ class HostConfig:
         known = {*env, *os.environ}
 
         def translate(text: str) -> Any:
-            text = standard_text(text, place, self._dialect, known, self.folder)
+            text = with_standard_variables(text, field, self._dialect, known, self.folder)
             return substitute(text, env | self._host_variables)
 
         return map_strings(translate, data)
@@ -204,10 +216,10 @@ class HostConfig:
     def _environment(self, entry: Json) -> Json:
         env: Json = {}
         if "envFile" in entry:
-            written = self._standard(entry["envFile"], "command", {})
+            written = self._translate_variables(entry["envFile"], "command", {})
             file = beside(self.folder, Variables().expand(written, workspace_variables(self.folder)))
             env = map_strings(as_literal, read_env_file(Path(file)))
-        own = self._standard(as_texts(entry.get("env", {}), "env"), "env", env)
+        own = self._translate_variables(as_texts(entry.get("env", {}), "env"), "env", env)
         for name in entry.get("env_keys", ()):
             env.setdefault(name, f"${{{name}}}")
         for variable in entry.get("env_vars", ()):
@@ -217,22 +229,22 @@ class HostConfig:
                 env.setdefault(name, f"${{{name}}}")
         return dict(env | own)
 
-    def _local(self, entry: Json, env: Json) -> Json:
+    def _local_table(self, entry: Json, env: Json) -> Json:
         fields = {key: entry[key] for key in ("command", "args", "cwd", "sandbox") if key in entry}
-        table: Json = self._standard(fields, "command", env)
+        table: Json = self._translate_variables(fields, "command", env)
         if "command" not in entry:
             table["command"] = [sys.executable, "-m", entry["module"]]
             env = {"PYTHONPATH": str(self.path.parent)} | env
         return table | {"env": env}
 
-    def _remote(self, entry: Json, env: Json) -> Json:
+    def _remote_table(self, entry: Json, env: Json) -> Json:
         headers = {header: f"${{{name}}}" for header, name in entry.get("env_http_headers", {}).items()}
         if "bearer_token_env_var" in entry:
             headers["Authorization"] = f"Bearer ${{{entry['bearer_token_env_var']}}}"
-        headers |= self._standard(as_texts(entry.get("headers", {}), "headers"), "headers", env)
-        table = {"url": self._standard(entry["url"], "url", env), "headers": headers}
+        headers |= self._translate_variables(as_texts(entry.get("headers", {}), "headers"), "headers", env)
+        table = {"url": self._translate_variables(entry["url"], "url", env), "headers": headers}
         if oauth := oauth_settings(entry, self._dialect):
-            table["oauth"] = self._standard(oauth, "oauth", env)
+            table["oauth"] = self._translate_variables(oauth, "oauth", env)
         return table
 
 
@@ -243,7 +255,7 @@ def _normalised(raw: Any) -> Json:
     """
     if not isinstance(raw, dict):
         raise SetupError("It is not an object with a command or a url.")
-    entry: Json = {_OURS.get(key) or key: value for key, value in raw.items() if value is not None}
+    entry: Json = {_STANDARD_KEYS.get(key) or key: value for key, value in raw.items() if value is not None}
     if entry.get("disabled") is True or entry.get("enabled") is False:
         return {"enabled": False}
     # An empty list means every tool to Goose, but no tool to other hosts.
@@ -251,10 +263,10 @@ def _normalised(raw: Any) -> Json:
         del entry["include"]
     if isinstance(raw.get("env"), dict) and isinstance(raw.get("envs"), dict):
         entry["env"] = raw["env"] | raw["envs"]
-    for key in entry.keys() - {*_KEYS, *_HOSTS_OWN}:
-        if nearest := suggest(key, [*_KEYS, *_OURS]):
+    for key in entry.keys() - {*_KEYS, *_HOST_ONLY_KEYS}:
+        if nearest := suggest(key, [*_KEYS, *_STANDARD_KEYS]):
             raise SetupError(f"{key}: unknown key.{nearest}")
-    return checked({key: entry[key] for key in entry if key in _KEYS}, _KEYS)
+    return validate_table({key: entry[key] for key in entry if key in _KEYS}, _KEYS)
 
 
 def project_of(path: Path) -> Path | None:
@@ -264,8 +276,10 @@ def project_of(path: Path) -> Path | None:
     is_in_hosts_folder = path.parent.name in (".vscode", ".cursor", ".gemini", ".codex")
     folder = path.parent.parent if is_in_hosts_folder else path.parent
     home = Path.home()
-    homes = [home / name for name in _USER_FOLDERS] + [user_config_path(roaming=True)]
-    homes += [Path(os.environ[name]) for name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR") if os.environ.get(name)]
     if folder in (home, Path(os.environ.get("GEMINI_CLI_HOME") or home)):
         return None
-    return None if any(map(path.is_relative_to, homes)) else folder
+    user_folders = [home / name for name in _USER_FOLDERS] + [user_config_path(roaming=True)]
+    for variable in ("CODEX_HOME", "CLAUDE_CONFIG_DIR"):
+        if os.environ.get(variable):
+            user_folders.append(Path(os.environ[variable]))
+    return None if any(map(path.is_relative_to, user_folders)) else folder

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.core.data import Json, to_text
-from ferrule.sources.config.settings import Mistake
+from ferrule.sources.config.settings import ConfigError
 from ferrule.sources.source import beside, split_command
 
 # A shell expands `~` at the start of a word, and people expect the same of `--flag=~/path`.
@@ -20,9 +20,9 @@ def launch_settings(table: Json, folder: Path) -> Json:
     table["cwd"] = beside(folder, str(table.get("cwd", "")))
     if os.path.dirname(program):
         program = beside(Path(table["cwd"]), program)
-    table["command"] = [program, *map(_with_home, words)]
+    table["command"] = [program, *map(_expand_home, words)]
     if isinstance(table.get("env"), dict):
-        table["env"] = {name: _with_home(value) for name, value in as_texts(table["env"], "env").items()}
+        table["env"] = {name: _expand_home(value) for name, value in as_texts(table["env"], "env").items()}
     return table
 
 
@@ -33,9 +33,9 @@ def command_words(command: Any, args: Any, folder: Path) -> list[str]:
         try:
             command = split_command(command) if is_line else [command]
         except ValueError as error:
-            raise Mistake(f"command: {error}.") from None
+            raise ConfigError(f"command: {error}.") from None
     if not (isinstance(command, list) and isinstance(args, list) and command and command[0]):
-        raise Mistake('Write a command as "program" with a list of args, or as one list.')
+        raise ConfigError('Write a command as "program" with a list of args, or as one list.')
     return list(as_texts(dict(enumerate(command + args)), "args").values())
 
 
@@ -46,7 +46,7 @@ def as_texts(values: dict[Any, Any], where: str) -> dict[Any, str]:
     """
     for key, value in values.items():
         if isinstance(value, float | list | dict):
-            raise Mistake(f"{where}: {key!r} is not text. Put its value in quotes.")
+            raise ConfigError(f"{where}: {key!r} is not text. Put its value in quotes.")
     return {key: to_text(value) for key, value in values.items() if value is not None}
 
 
@@ -54,5 +54,5 @@ def runs_ferrule(command: Any) -> bool:
     return bool(re.search(r"\bferrule\b.*\bserve\b", to_text(command)))
 
 
-def _with_home(word: str) -> str:
+def _expand_home(word: str) -> str:
     return _TILDE.sub(lambda match: match[1] + str(Path.home()), word)

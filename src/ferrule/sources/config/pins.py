@@ -41,7 +41,7 @@ class Pinning(Transform):
         self._file = _file_for(origin)
         stored = _read(self._file).skills
         self._pins = stored.get(skill_name)
-        self._has_pinned_neighbours = bool(stored)
+        self._file_has_pins = bool(stored)
 
     def apply(self, item: Item) -> Item:
         if self._pins is None:
@@ -61,7 +61,7 @@ class Pinning(Transform):
 
     def problems(self, items: Sequence[Item]) -> list[str]:
         if self._pins is None:
-            if self._has_pinned_neighbours and any(isinstance(item, Tool) for item in items):
+            if self._file_has_pins and any(isinstance(item, Tool) for item in items):
                 return [f"it has no pins in {self._file}. {_REMEDY}"]
             return []
         return self.held_back(_definitions(items))
@@ -70,12 +70,15 @@ class Pinning(Transform):
         """Return a problem for each definition that is new or has changed."""
         if self._pins is None:
             return []
-        return [
-            f"{key} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
-            + _difference(self._pins.get(key), definition)
-            for key, definition in definitions.items()
-            if (change := self._change_in(key, definition))
-        ]
+        problems = []
+        for key, definition in definitions.items():
+            change = self._change_in(key, definition)
+            if change:
+                problems.append(
+                    f"{key} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
+                    + _difference(self._pins.get(key), definition)
+                )
+        return problems
 
     def pin(self, skill: Skill) -> str:
         """Pin the skill's current definitions, and return a line to print."""
@@ -97,6 +100,7 @@ class Pinning(Transform):
         return f"{line}, accepting {accepted}." if accepted else f"{line}."
 
     def _change_in(self, key: str, definition: Json) -> str:
+        """Return "new" or "changed", or an empty string if the definition matches its pin."""
         if self._pins is None:
             return ""
         if key not in self._pins:
@@ -163,12 +167,14 @@ def _definitions(items: Iterable[Item]) -> dict[str, Json]:
         if not tool_of(item).imported:  # Ferrule defined this item itself, such as a server's login tool.
             continue
         if isinstance(item, Tool):
-            definitions[item.name] = tool_object(item) | ({"route": item.route} if item.route else {})
+            definitions[item.name] = dict(tool_object(item))
+            if item.route:
+                definitions[item.name]["route"] = item.route
         elif isinstance(item, Prompt):
             definitions[f"prompt:{item.name}"] = prompt_object(item)
         elif item.template:
             definitions[f"template:{item.uri}"] = resource_object(item)
-    return {key: to_data(each) for key, each in definitions.items()}
+    return {key: to_data(definition) for key, definition in definitions.items()}
 
 
 def _instructions_of(skill: Skill) -> dict[str, Json]:
@@ -178,10 +184,12 @@ def _instructions_of(skill: Skill) -> dict[str, Json]:
 def _difference(old: Pin | None, definition: Json) -> str:
     from difflib import unified_diff
 
+    before = _json_lines(old.definition) if old else []
+    after = _json_lines(mask_data(definition))
+    lines = list(unified_diff(before, after, n=2, lineterm=""))[3:]  # The first three are headers.
+    return "\n".join("  …" if line.startswith("@@") else f"  {line}" for line in lines)
+
+
+def _json_lines(definition: Json) -> list[str]:
     # The text is escaped to ASCII, so that invisible characters show.
-    before, after = (
-        json.dumps(each, indent=1, sort_keys=True).splitlines() if each else []
-        for each in (old and old.definition, mask_data(definition))
-    )
-    lines = [*unified_diff(before, after, n=2, lineterm="")][3:]
-    return "\n".join(f"  {'…' if line.startswith('@@') else line}" for line in lines)
+    return json.dumps(definition, indent=1, sort_keys=True).splitlines()

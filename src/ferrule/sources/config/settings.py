@@ -39,17 +39,17 @@ SKILL_KEYS = {
 _UNTYPED_KEYS: Json = {"command": {}, "cwd": TEXT, "path": TEXT, "sandbox": TABLE}
 
 
-class Mistake(SetupError):
-    """A Mistake is an error in the text of a config, as opposed to a source that is unavailable now."""
+class ConfigError(SetupError):
+    """A ConfigError is an error in the text of a config, as opposed to a source that is unavailable now."""
 
 
-def checked(table: Any, keys: Json, definitions: Json | None = None) -> Json:
-    """Return a table after validating it against the schema for each allowed key. Raises `Mistake`."""
+def validate_table(table: Any, keys: Json, definitions: Json | None = None) -> Json:
+    """Return a table after validating it against the schema for each allowed key. Raises `ConfigError`."""
     schema = {**TABLE, "properties": keys, "additionalProperties": False, "$defs": definitions or {}}
     try:
         accepted: Json = Validator(schema).accept(table, "")
     except Invalid as error:
-        raise Mistake(str(error)) from None
+        raise ConfigError(str(error)) from None
     return accepted
 
 
@@ -63,19 +63,27 @@ def split_table(
 ) -> tuple[Json, Json]:
     """Split a table into the settings that transform a skill and the arguments for its builder.
 
-    The builder's signature determines which keys are arguments.
+    The builder's optional parameters, apart from the `fixed` ones, determine which keys are arguments.
     """
     if not table:
         return {}, {}
-    parameters = inspect.signature(builder).parameters.values() if builder else ()
-    names = [each.name for each in parameters if each.default is not each.empty and each.name not in fixed]
-    hints = get_type_hints(builder) if builder else {}
-    keys: Json = {name: _UNTYPED_KEYS.get(name, {}) for name in names}
+    argument_keys: Json = {}
     definitions: Json = {}
-    for name in (table.keys() & keys.keys()) - _UNTYPED_KEYS.keys():
-        keys[name] = describe(hints[name], definitions)[0]
-    table = checked(table, keys | SKILL_KEYS | ({"args": {}} if "command" in table else {}), definitions)
-    arguments = {key: value for key, value in table.items() if key in keys}
+    if builder:
+        hints = get_type_hints(builder)
+        for name, parameter in inspect.signature(builder).parameters.items():
+            if parameter.default is parameter.empty or name in fixed:
+                continue
+            if name in table and name not in _UNTYPED_KEYS:
+                argument_keys[name] = describe(hints[name], definitions)[0]
+            else:
+                argument_keys[name] = _UNTYPED_KEYS.get(name, {})
+    allowed_keys = argument_keys | SKILL_KEYS
+    if "command" in table:
+        allowed_keys["args"] = {}
+    table = validate_table(table, allowed_keys, definitions)
+    settings = {key: value for key, value in table.items() if key not in argument_keys}
+    arguments = {key: value for key, value in table.items() if key in argument_keys}
     if "path" in arguments:
         arguments["path"] = beside(folder, arguments["path"])
-    return {key: value for key, value in table.items() if key not in keys}, arguments
+    return settings, arguments

@@ -22,11 +22,10 @@ def configured(skill: Skill, name: str, table: Json, is_alone: bool) -> Skill:
 
     `is_alone` means that the table applies to no other skill, so names that match nothing are reported.
     """
+    shared_options = {key: table[key] for key in FOR_EVERY_TOOL if key in table}
     transforms: list[Transform] = [
         Select(skill.name, table.get("include"), table.get("exclude", [])),
-        Override(
-            skill.name, {key: table[key] for key in FOR_EVERY_TOOL if key in table}, table.get("tools", {})
-        ),
+        Override(skill.name, shared_options, table.get("tools", {})),
     ]
     if is_alone:
         transforms.insert(0, ReportUnused(skill.name, table))
@@ -54,13 +53,13 @@ class Select(Transform):
 class Override(Transform):
     """Override sets options for all of a skill's items, and then for single tools, which it can rename."""
 
-    def __init__(self, skill_name: str, for_all: Json, by_tool: dict[str, Json]) -> None:
+    def __init__(self, skill_name: str, shared_options: Json, by_tool: dict[str, Json]) -> None:
         self._skill_name = skill_name
-        self._for_all = for_all
+        self._shared_options = shared_options
         self._by_tool = by_tool
 
     def apply(self, item: Item) -> Item:
-        options = dict(self._for_all)
+        options = dict(self._shared_options)
         if isinstance(item, Tool):
             for name in _names(self._skill_name, item):
                 options |= self._by_tool.get(name, {})
@@ -70,14 +69,14 @@ class Override(Transform):
                 options.setdefault("destructive", False)
             elif options.get("destructive"):
                 options["read_only"] = False
-        vouched = [flag for flag in ("untrusted", "private") if options.get(flag) is False]
-        if vouched:
-            options["handler"] = _without_flags(tool_of(item), vouched)
+        cleared_flags = [flag for flag in ("untrusted", "private") if options.get(flag) is False]
+        if cleared_flags:
+            options["handler"] = _without_flags(tool_of(item), cleared_flags)
         return with_options(item, **options) if options else item
 
 
 def _without_flags(tool: Tool, flags: list[str]) -> Handler:
-    """Return the tool's handler, wrapped to clear these taint flags on its results.
+    """Return the tool's handler, wrapped to clear these trust flags on its results.
 
     A tool can set the flags on single results, and a config that vouches for the tool covers those too.
     """

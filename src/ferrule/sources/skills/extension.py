@@ -22,6 +22,8 @@ def skill_uri(folder: SkillFolder, path: str = MAIN) -> str:
 
 
 class SkillsExtension:
+    """A SkillsExtension lists skill folders and their files to an MCP client."""
+
     id = "io.modelcontextprotocol/skills"
 
     def __init__(self, folders: Mapping[str, SkillFolder], loaded: list[SkillFolder]) -> None:
@@ -38,11 +40,12 @@ class SkillsExtension:
     async def list_skills(self, request: "Request") -> Json:
         from ferrule.mcp.server.methods import page
 
-        result = page(request, "skills", [*self.folders], lambda slug: {"slug": slug})
-        slugs, result["skills"] = [each["slug"] for each in result["skills"]], []
+        result = page(request, "skills", list(self.folders), lambda slug: {"slug": slug})
+        slugs = [item["slug"] for item in result["skills"]]
+        result["skills"] = []
         for slug in slugs:
             with suppress(ToolError):  # A skill that this caller may not read is left out.
-                result["skills"].append(await _entry(request, self.folders[slug]))
+                result["skills"].append(await _skill_object(request, self.folders[slug]))
         return result
 
     async def get_skill(self, request: "Request") -> Json:
@@ -51,13 +54,14 @@ class SkillsExtension:
         folder, path = self._resolve(request)
         if path != MAIN:
             raise NotFound(f"A skill's URI ends in its {MAIN}, as {skill_uri(folder)} does.")
-        return cacheable(request, {"skill": await _entry(request, folder)})
+        return cacheable(request, {"skill": await _skill_object(request, folder)})
 
     async def read_directory(self, request: "Request") -> Json:
         from ferrule.mcp.server.methods import page
 
         folder, path = self._resolve(request)
-        prefix, children = path and f"{path}/", {}
+        prefix = f"{path}/" if path else ""
+        children = {}
         for file in await _readable(request, folder, prefix):
             if file.startswith(prefix):
                 name, slash, _ = file.removeprefix(prefix).partition("/")
@@ -65,7 +69,7 @@ class SkillsExtension:
                 children[name] = {"uri": skill_uri(folder, prefix + name), "name": name, "mimeType": kind}
         if not children:
             raise NotFound(f"{path[:200]!r} is not a folder of the skill {folder.slug}.")
-        return page(request, "resources", [*children.values()], dict)
+        return page(request, "resources", list(children.values()), dict)
 
     def _resolve(self, request: "Request") -> tuple[SkillFolder, str]:
         uri = request.param("uri", str)
@@ -75,7 +79,7 @@ class SkillsExtension:
         return self.folders[slug], unquote(path)
 
 
-async def _entry(request: "Request", folder: SkillFolder) -> Json:
+async def _skill_object(request: "Request", folder: SkillFolder) -> Json:
     from hashlib import sha256
 
     contents = await _readable(request, folder)
@@ -83,7 +87,7 @@ async def _entry(request: "Request", folder: SkillFolder) -> Json:
         {"uri": skill_uri(folder, path), "digest": f"sha256:{sha256(data).hexdigest()}", "size": len(data)}
         for path, data in contents.items()
     ]
-    return {"uri": skill_uri(folder), "frontmatter": folder.published_front, "resources": manifest}
+    return {"uri": skill_uri(folder), "frontmatter": folder.served_front_matter, "resources": manifest}
 
 
 async def _readable(request: "Request", folder: SkillFolder, prefix: str = "") -> dict[str, bytes]:
@@ -92,15 +96,15 @@ async def _readable(request: "Request", folder: SkillFolder, prefix: str = "") -
     Files beyond the extension's limits are left out.
     """
     contents = {MAIN: await _read(request, folder, MAIN)}
-    room = MAX_BYTES - len(contents[MAIN])
+    bytes_left = MAX_BYTES - len(contents[MAIN])
     for path in folder.files()[: MAX_FILES - 1]:
         with suppress(ToolError, OSError):
-            if path.startswith(prefix) and (folder.folder / path).stat().st_size <= room:
+            if path.startswith(prefix) and (folder.folder / path).stat().st_size <= bytes_left:
                 contents[path] = await _read(request, folder, path)
-                room -= len(contents[path])
+                bytes_left -= len(contents[path])
     return contents
 
 
 async def _read(request: "Request", folder: SkillFolder, path: str) -> bytes:
     documents = await request.session.read(skill_uri(folder, path))
-    return b"".join(each.blob or (each.text or "").encode() for each in documents)
+    return b"".join(document.blob or (document.text or "").encode() for document in documents)

@@ -51,11 +51,11 @@ class SkillFolder:
     def __init__(self, file: Path) -> None:
         self.file = file
         # A dotfile manager links each file of a folder, so SKILL.md may really lie somewhere else.
-        page = file.resolve()
-        self._roots = list(dict.fromkeys([file.parent.resolve(), page.parent]))
-        self.places = self._roots if page.name.lower() == MAIN.lower() else self._roots[:1]
+        target = file.resolve()
+        self._roots = list(dict.fromkeys([file.parent.resolve(), target.parent]))
+        self.file_folders = self._roots if target.name.lower() == MAIN.lower() else self._roots[:1]
         """The folders that hold the skill's other files."""
-        self.folder = self.places[-1]
+        self.folder = self.file_folders[-1]
         self.folder_name = os.path.basename(os.path.abspath(file.parent))
         self.findings: list[tuple[str, str]] = []
         """Each violation of the specification, as the problem and how to fix it."""
@@ -64,22 +64,24 @@ class SkillFolder:
             raise SetupError(
                 f"{file} was written after untrusted input. Read it, and then run `ferrule trust` on it."
             )
-        self._saved = _read_text(file)
-        if not self._saved.strip():
+        self._text = _read_text(file)
+        if not self._text.strip():
             raise SetupError(f"{file} is empty.")
-        self.front, self.body = self._split(re.sub(r"\r\n?", "\n", self._saved))
-        if page.parent not in self.places and not {"name", "description"} <= self.front.keys():
+        self.front_matter, self.body = self._split_front_matter(re.sub(r"\r\n?", "\n", self._text))
+        if target.parent not in self.file_folders and not {"name", "description"} <= self.front_matter.keys():
             # Somebody else may have made the link in order to expose a private file.
             raise SetupError(
                 f"{file} is a link to a file outside its folder that has no name and description."
             )
-        self.name = _one_line(self.front.get("name")) or self.folder_name
+        self.name = _one_line(self.front_matter.get("name")) or self.folder_name
         first_paragraph = _PARAGRAPH.search(self.body)
-        description = _one_line(self.front.get("description") or (first_paragraph and first_paragraph[0]))
-        self.description = description[:MAX_DESCRIPTION] or self.name
+        description = self.front_matter.get("description")
+        if not description and first_paragraph:
+            description = first_paragraph[0]
+        self.description = _one_line(description or "")[:MAX_DESCRIPTION] or self.name
         self._check_identity()
-        self._is_sound = not self.findings
-        self._check_the_rest()
+        self._has_valid_identity = not self.findings
+        self._check_other_fields()
 
     @cached_property
     def slug(self) -> str:
@@ -92,26 +94,35 @@ class SkillFolder:
         return _slug(f"{stem[: MAX_NAME - 9]}-{digest(self.name)[:8]}")
 
     @cached_property
-    def published_front(self) -> Json:
-        mends = {} if self._is_sound else {"name": self.slug, "description": self.description}
-        return as_table(msgspec.json.decode(to_text(self.front | mends)))  # JSON has no infinity.
+    def served_front_matter(self) -> Json:
+        corrections = {} if self._has_valid_identity else {"name": self.slug, "description": self.description}
+        return as_table(
+            msgspec.json.decode(to_text(self.front_matter | corrections))
+        )  # JSON has no infinity.
 
     @cached_property
-    def published(self) -> str:
+    def served_text(self) -> str:
         """The SKILL.md text served to hosts. Front matter that a strict host would reject is rewritten."""
-        block = _FRONT_MATTER.match(self._saved.replace("\r\n", "\n"))
-        if self._is_sound and block and not (_ADVANCED_YAML.search(block[2]) or _UNSAFE.search(block[2])):
-            return self._saved
-        front = json.dumps(self.published_front, indent=2, ensure_ascii=False)
+        block = _FRONT_MATTER.match(self._text.replace("\r\n", "\n"))
+        if (
+            self._has_valid_identity
+            and block
+            and not (_ADVANCED_YAML.search(block[2]) or _UNSAFE.search(block[2]))
+        ):
+            return self._text
+        front = json.dumps(self.served_front_matter, indent=2, ensure_ascii=False)
         front = _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], front)
         return f"---\n{front}\n---\n\n{self.body}\n"
 
     def metadata(self, key: str) -> Json:
-        return as_table(as_table(self.front.get("metadata")).get(key))
+        return as_table(as_table(self.front_matter.get("metadata")).get(key))
 
     def files(self) -> list[str]:
         """Return the relative paths of the other files. A list longer than `MAX_FILES` was cut short."""
-        return sorted({path for place in self.places for path in islice(self._walk(place), MAX_FILES + 1)})
+        paths: set[str] = set()
+        for folder in self.file_folders:
+            paths.update(islice(self._walk(folder), MAX_FILES + 1))
+        return sorted(paths)
 
     def read(self, path: str) -> bytes:
         """Return the contents of one of the skill's other files. Raises `ToolError`."""
@@ -133,10 +144,12 @@ class SkillFolder:
         if "\0" in path:
             return None
         found = []
-        for place in self.places:
-            real = Path(os.path.realpath(place / path))
-            is_named_inside = Path(os.path.normpath(place / path)).is_relative_to(place)
-            if any(_is_served_in(root, real) for root in (self._roots if is_named_inside else self.places)):
+        for folder in self.file_folders:
+            real = Path(os.path.realpath(folder / path))
+            is_named_inside = Path(os.path.normpath(folder / path)).is_relative_to(folder)
+            # A link inside the skill may lead to the folder that holds the real SKILL.md.
+            roots = self._roots if is_named_inside else self.file_folders
+            if any(_is_served_in(root, real) for root in roots):
                 found.append(real)
         return max(found, key=os.path.exists, default=None)
 
@@ -148,35 +161,38 @@ class SkillFolder:
         real = self.locate(word)
         return str(real) if real and os.path.isfile(real) else word
 
-    def _walk(self, place: Path) -> Iterator[str]:
+    def _walk(self, folder: Path) -> Iterator[str]:
         main = self.file.resolve()
-        for parent, folders, names in os.walk(place):
+        for parent, folders, names in os.walk(folder):
             folders[:] = sorted(filter(is_served, folders))
             for name in filter(is_served, sorted(names)):
-                path = Path(parent, name).relative_to(place).as_posix()
-                if path.isprintable() and (real := self.locate(path)) and real != main and real.is_file():
+                path = Path(parent, name).relative_to(folder).as_posix()
+                real = self.locate(path)
+                if path.isprintable() and real and real != main and real.is_file():
                     yield path
 
-    def _split(self, text: str) -> tuple[Json, str]:
+    def _split_front_matter(self, text: str) -> tuple[Json, str]:
         block = _FRONT_MATTER.match(text)
         if not block or (block[1].strip() and not _IDENTITY.search(block[2])):
-            self._note("it has no front matter", "Start it with name and description, between two --- lines.")
+            self._add_finding(
+                "it has no front matter", "Start it with name and description, between two --- lines."
+            )
             return {}, text.strip()
         if block[1]:
             above = "a comment" if block[1].strip() else "space"
-            self._note(f"there is {above} before the front matter", "Make --- the first line.")
+            self._add_finding(f"there is {above} before the front matter", "Make --- the first line.")
         keys = Counter(entry.partition(":")[0] for entry in _ENTRY_START.split(block[2])[1:])
-        for key in (key for key, count in keys.items() if count > 1):
-            self._note(f"{key} is given twice, and the last one counts", "Keep one.")
-        return self._parse(block[2]), text[block.end() :].strip()
+        for key, count in keys.items():
+            if count > 1:
+                self._add_finding(f"{key} is given twice, and the last one counts", "Keep one.")
+        return self._parse_front_matter(block[2]), text[block.end() :].strip()
 
-    def _parse(self, text: str) -> Json:
+    def _parse_front_matter(self, text: str) -> Json:
         try:
             return as_table(parse_yaml(text))
         except ValueError:
             pass
-        # Each entry is parsed alone, so that a bad one (`description: Use when: testing`) does not lose the
-        # rest.
+        # Each entry is parsed alone, so that a bad one (`description: Use when: testing`) loses no other.
         front: Json = {}
         unread = []
         for entry in _ENTRY_START.split(text)[1:]:
@@ -187,47 +203,48 @@ class SkillFolder:
                 front[key] = _one_line(value)
                 unread.append(key)
         keys = " and ".join(unread)
-        mend = f"Put the value of {keys} in quotes." if keys else "Write `key: value` lines."
-        self._note("the front matter is not valid YAML", mend)
+        fix = f"Put the value of {keys} in quotes." if keys else "Write `key: value` lines."
+        self._add_finding("the front matter is not valid YAML", fix)
         return front
 
     def _check_identity(self) -> None:
-        name, description = self.front.get("name"), self.front.get("description")
-        if not self.front and self.findings:
+        name, description = self.front_matter.get("name"), self.front_matter.get("description")
+        if not self.front_matter and self.findings:
             return
         if name is None:
-            self._note("it has no name", f"Add `name: {self.slug}`.")
+            self._add_finding("it has no name", f"Add `name: {self.slug}`.")
         elif name != self.slug:
             rule = f"1 to {MAX_NAME} lower-case letters, digits and single hyphens"
-            self._note(f"the name {name!r} is not text of {rule}", f'Write `name: "{self.slug}"`.')
+            self._add_finding(f"the name {name!r} is not text of {rule}", f'Write `name: "{self.slug}"`.')
         if not isinstance(description, str) or not description.strip():
-            self._note("it has no description, as text", "Say what the skill does and when to use it.")
+            self._add_finding("it has no description, as text", "Say what the skill does and when to use it.")
         elif len(description) > MAX_DESCRIPTION:
-            self._note(
+            self._add_finding(
                 f"the description has {len(description):,} characters", f"Cut it to {MAX_DESCRIPTION:,}."
             )
 
-    def _check_the_rest(self) -> None:
+    def _check_other_fields(self) -> None:
         if self.file.name != MAIN:
-            self._note(f"the file is named {self.file.name}", f"Rename it {MAIN}.")
+            self._add_finding(f"the file is named {self.file.name}", f"Rename it {MAIN}.")
         if self.name != self.folder_name:
-            self._note(f"the name {self.name!r} is not its folder's", "Rename one of the two.")
-        if unknown := [key for key in self.front if key not in (*_FIELDS, *_HOST_FIELDS)]:
+            self._add_finding(f"the name {self.name!r} is not its folder's", "Rename one of the two.")
+        if unknown := [key for key in self.front_matter if key not in (*_FIELDS, *_HOST_FIELDS)]:
             hints = "".join(suggest(key, (*_FIELDS, *_HOST_FIELDS)) for key in unknown[:20])
-            self._note(
+            self._add_finding(
                 f"the specification has no field {', '.join(unknown)}", f"Put extras under metadata.{hints}"
             )
-        if len(to_text(self.front.get("compatibility"))) > MAX_COMPATIBILITY:
-            self._note("compatibility is too long", f"Cut it to {MAX_COMPATIBILITY} characters.")
-        if not isinstance(self.front.get("metadata", {}), dict):
-            self._note("metadata is not a mapping, and is ignored", "Write it as keys and values.")
-        if _CUT_DESCRIPTION.search(self._saved.partition(self.body)[0] if self.body else self._saved):
-            self._note("YAML ends the description at its #", "Put the description in quotes.")
+        if len(to_text(self.front_matter.get("compatibility"))) > MAX_COMPATIBILITY:
+            self._add_finding("compatibility is too long", f"Cut it to {MAX_COMPATIBILITY} characters.")
+        if not isinstance(self.front_matter.get("metadata", {}), dict):
+            self._add_finding("metadata is not a mapping, and is ignored", "Write it as keys and values.")
+        above_body = self._text.partition(self.body)[0] if self.body else self._text
+        if _CUT_DESCRIPTION.search(above_body):
+            self._add_finding("YAML ends the description at its #", "Put the description in quotes.")
         if not self.body:
-            self._note("it has no instructions", "Write them below the front matter.")
+            self._add_finding("it has no instructions", "Write them below the front matter.")
 
-    def _note(self, problem: str, mend: str) -> None:
-        self.findings.append((problem, mend))
+    def _add_finding(self, problem: str, fix: str) -> None:
+        self.findings.append((problem, fix))
 
 
 def is_served(name: str) -> bool:

@@ -36,10 +36,12 @@ def checksum(files: dict[str, File]) -> str:
 
 
 class InstalledSkills:
-    def __init__(self, home: Path) -> None:
-        self.home = home
+    """InstalledSkills is a folder of skills that came from git, with the record of their origins."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.origins: dict[str, Origin] = {}
-        record = home / RECORD
+        record = folder / RECORD
         if record.exists():
             try:
                 self.origins = msgspec.convert(read_document(record), dict[_Name, Origin])
@@ -48,12 +50,13 @@ class InstalledSkills:
 
     def origin(self, name: str) -> Origin:
         if name not in self.origins:
-            raise SetupError(f"No skill {name!r} was added to {self.home}.{suggest(name, self.origins)}")
+            raise SetupError(f"No skill {name!r} was added to {self.folder}.{suggest(name, self.origins)}")
         return self.origins[name]
 
     def files(self, name: str) -> dict[str, File]:
         """Return a skill's current files. The content of a symlink is its target path."""
-        folder, files = self.home / name, {}
+        folder = self.folder / name
+        files = {}
         for path in sorted(folder.rglob("*")):
             inner = path.relative_to(folder).as_posix()
             if is_generated(inner):
@@ -65,27 +68,26 @@ class InstalledSkills:
         return files
 
     def is_edited(self, name: str) -> bool:
-        return (self.home / name).exists() and checksum(self.files(name)) != self.origin(name).sha256
+        return (self.folder / name).exists() and checksum(self.files(name)) != self.origin(name).sha256
 
     def put(self, name: str, files: dict[str, File], origin: Origin) -> None:
         """Install a skill. Its folder is built elsewhere and then moved, so that no host sees half of it."""
         try:
-            self.home.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(prefix=".ferrule-", dir=self.home) as scratch:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(prefix=".ferrule-", dir=self.folder) as scratch:
                 draft = Path(scratch, "new")
                 for path, file in files.items():
-                    replace_file(
-                        str(draft / path), file.data, new_mode=0o777 if file.is_executable else 0o666
-                    )
-                if os.path.lexists(self.home / name):
-                    (self.home / name).rename(Path(scratch, "old"))
-                draft.rename(self.home / name)
+                    mode = 0o777 if file.is_executable else 0o666
+                    replace_file(str(draft / path), file.data, new_mode=mode)
+                if os.path.lexists(self.folder / name):
+                    (self.folder / name).rename(Path(scratch, "old"))
+                draft.rename(self.folder / name)
         except OSError as error:
-            raise SetupError(f"{self.home / name} cannot be written: {error.strerror}.") from None
+            raise SetupError(f"{self.folder / name} cannot be written: {error.strerror}.") from None
         self.record(name, origin)
 
     def remove(self, name: str) -> None:
-        folder = self.home / name
+        folder = self.folder / name
         try:
             if folder.is_symlink():
                 folder.unlink()
@@ -96,6 +98,7 @@ class InstalledSkills:
         self.record(name, None)
 
     def record(self, name: str, origin: Origin | None) -> None:
+        """Save a skill's origin, or forget the skill if the origin is None."""
         if origin:
             self.origins[name] = origin
         else:
@@ -103,8 +106,8 @@ class InstalledSkills:
         data = msgspec.json.format(msgspec.json.encode(self.origins, order="deterministic")) + b"\n"
         try:
             if self.origins:
-                replace_file(str(self.home / RECORD), data)
+                replace_file(str(self.folder / RECORD), data)
             else:
-                (self.home / RECORD).unlink()
+                (self.folder / RECORD).unlink()
         except OSError as error:
-            raise SetupError(f"{self.home / RECORD} cannot be written: {error.strerror}.") from None
+            raise SetupError(f"{self.folder / RECORD} cannot be written: {error.strerror}.") from None

@@ -14,7 +14,7 @@ _PLACEHOLDER = re.compile(r"\$\{CLAUDE_\w+\}|\{baseDir\}|(?<!\\)\$(?:ARGUMENTS\[
 
 def is_for_people_only(skill: SkillFolder) -> bool:
     """Return whether a model must not start the skill. Codex sets this in a separate file."""
-    if to_text(skill.front.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1"):
+    if to_text(skill.front_matter.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1"):
         return True
     codex_file = skill.locate("agents/openai.yaml")
     if codex_file is None or not codex_file.is_file():
@@ -28,12 +28,12 @@ def is_for_people_only(skill: SkillFolder) -> bool:
 
 def summary(skill: SkillFolder) -> str:
     """Return the description that a model reads to choose the skill."""
-    when = " ".join(to_text(skill.front.get("when_to_use") or "").split())
+    when = " ".join(to_text(skill.front_matter.get("when_to_use") or "").split())
     return f"{skill.description} {when[:MAX_DESCRIPTION]}".strip()
 
 
 def takes_arguments(skill: SkillFolder) -> bool:
-    return "$ARGUMENTS" in skill.body or bool(skill.front.keys() & {"arguments", "argument-hint"})
+    return "$ARGUMENTS" in skill.body or bool(skill.front_matter.keys() & {"arguments", "argument-hint"})
 
 
 def instructions(skill: SkillFolder, arguments: str, workspace: Path) -> str:
@@ -61,7 +61,7 @@ def _argument_values(skill: SkillFolder, arguments: str) -> dict[str, str]:
     values = {"$ARGUMENTS": arguments}
     for index, word in enumerate(words):
         values[f"${index}"] = values[f"$ARGUMENTS[{index}]"] = word
-    names = " ".join(map(to_text, as_sequence(skill.front.get("arguments") or ()))).split()
+    names = " ".join(map(to_text, as_sequence(skill.front_matter.get("arguments") or ()))).split()
     for index, name in enumerate(names):
         values[f"${name}"] = words[index] if index < len(words) else ""
     return values

@@ -52,8 +52,8 @@ class Repository:
         """The paths that `files` could not copy."""
         self._tree: dict[PurePosixPath, _TreeEntry] = {}
         for line in self._git("ls-tree", "-r", "-l", "-z", self.commit).split(b"\0")[:-1]:
-            about, _, path = os.fsdecode(line).partition("\t")
-            mode, _, object_id, size = about.split()
+            details, _, path = os.fsdecode(line).partition("\t")
+            mode, _, object_id, size = details.split()
             self._tree[PurePosixPath(path)] = _TreeEntry(mode, object_id, 0 if size == "-" else int(size))
 
     @cached_property
@@ -66,8 +66,10 @@ class Repository:
         folders = {path.parent for path in paths if path.name.lower() == MAIN.lower()}
         skills: dict[PurePosixPath, list[PurePosixPath]] = {}
         for path in paths:
-            if outermost := next((folder for folder in reversed(path.parents) if folder in folders), None):
-                skills.setdefault(outermost, []).append(path)
+            for folder in reversed(path.parents):
+                if folder in folders:
+                    skills.setdefault(folder, []).append(path)
+                    break
         order = sorted(skills, key=lambda folder: (str(folder).startswith("."), len(folder.parts), folder))
         return {folder: skills[folder] for folder in order}
 
@@ -118,8 +120,8 @@ class Repository:
         except subprocess.TimeoutExpired:
             raise SetupError(f"{mask(self._url)} was not read within {GIT_SECONDS} s.") from None
         if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())
-            raise SetupError(mask(f"{self._url} cannot be read: {''.join(filter(str.isprintable, said))}"))
+            cause = " ".join(done.stderr.decode(errors="replace").split())
+            raise SetupError(mask(f"{self._url} cannot be read: {''.join(filter(str.isprintable, cause))}"))
         return done.stdout
 
 

@@ -51,10 +51,12 @@ _RESTRAINING = set(_words("no not never skip prevent confirm ask warn backup sof
 
 
 class Finding(Struct):
+    """A Finding is one problem that `ferrule check` reports."""
+
     code: str
     where: str
     what: str
-    mend: str
+    fix: str
     is_third_party: bool = False
     """Whether the finding is about someone else's wording, which the user cannot change."""
 
@@ -64,28 +66,32 @@ class Finding(Struct):
 
 
 def shortlist(items: list[str]) -> list[str]:
-    return items if len(items) <= MAX_SHOWN else [*items[:MAX_SHOWN], f"and {len(items) - MAX_SHOWN} more"]
+    if len(items) <= MAX_SHOWN:
+        return items
+    return [*items[:MAX_SHOWN], f"and {len(items) - MAX_SHOWN} more"]
 
 
 def tool_findings(tool: Tool, strict: bool = False) -> Iterator[Finding]:
     """Yield the findings for a tool. With `strict`, an imported tool is judged like the user's own."""
     own_name = tool.name.partition("__")[2] if tool.imported and "__" in tool.name else tool.name
     root = Reader(tool.schema).root()
-    for code, what, mend in (
-        *_name_faults(own_name, tool.source_name or own_name),
-        *_description_faults(own_name, tool.description, root),
-        *_safety_faults(own_name, tool, root),
+    for code, what, fix in (
+        *_name_problems(own_name, tool.source_name or own_name),
+        *_description_problems(own_name, tool.description, root),
+        *_safety_problems(own_name, tool, root),
     ):
         # The user can act on these two: a config can correct `read_only`, or exclude an unusable tool.
         is_third_party = tool.imported and not strict and code not in ("false-read-only", "invalid-schema")
-        yield Finding(code, tool.name, what, mend, is_third_party)
+        yield Finding(code, tool.name, what, fix, is_third_party)
 
 
-Faults = Iterator[tuple[str, str, str]]
+Problems = Iterator[tuple[str, str, str]]
+"""Each problem is a finding's code, what is wrong, and how to fix it."""
 
 
-def _name_faults(name: str, given: str) -> Faults:
-    words, shorten = _words(name), "Keep the verb and its object, in snake_case, as in read_file."
+def _name_problems(name: str, given: str) -> Problems:
+    words = _words(name)
+    shorten = "Keep the verb and its object, in snake_case, as in read_file."
     if legal_name(given) != given:
         yield (
             "illegal-name",
@@ -105,13 +111,13 @@ def _name_faults(name: str, given: str) -> Faults:
         yield "wordy-name", "The name is a sentence.", shorten
 
 
-def _description_faults(name: str, description: str, root: Shape) -> Faults:
-    mend = "Say what the tool does, when to use it and its limits. In Python, that is the docstring."
+def _description_problems(name: str, description: str, root: Shape) -> Problems:
+    fix = "Say what the tool does, when to use it and its limits. In Python, that is the docstring."
     stems = {word.rstrip("s") for word in (*_words(name), *_FILLER)}
     if not description.strip():
-        yield "no-description", "It has no description.", mend
+        yield "no-description", "It has no description.", fix
     elif all(word.rstrip("s") in stems for word in _words(description)):
-        yield "thin-description", "The description only repeats the name.", mend
+        yield "thin-description", "The description only repeats the name.", fix
     if bare := [name for name, slot in root.properties.items() if not slot.description.strip()]:
         yield (
             "undescribed-parameter",
@@ -120,35 +126,36 @@ def _description_faults(name: str, description: str, root: Shape) -> Faults:
         )
 
 
-def _safety_faults(name: str, tool: Tool, root: Shape) -> Faults:
+def _safety_problems(name: str, tool: Tool, root: Shape) -> Problems:
     try:
         tool.validator  # noqa: B018 (compiles the schema)
     except ToolError as error:
         yield "invalid-schema", str(error), "Correct the JSON Schema. Until then, every call fails."
-    change = _change(_words(name), _words(tool.description))
+    change = _changing_verb(_words(name), _words(tool.description))
     if tool.read_only is True and change:
         yield (
             "false-read-only",
-            f"It is marked read-only, yet it says {change!r}. It would run unasked, even in plan mode.",
-            "Remove the read-only mark, or rename the tool if it really changes nothing.",
+            f"It is declared read-only, yet it says {change!r}. It would run unasked, even in plan mode.",
+            "Remove the read-only flag, or rename the tool if it really changes nothing.",
         )
     if tool.read_only is True and not change:
         return
-    for flag, slot in (each for shape in root.graph() for each in shape.properties.items()):
-        words = _words(flag)
-        if (
-            slot.notes.get("default") is True
-            and not _RISKY.isdisjoint(words)
-            and _RESTRAINING.isdisjoint(words)
-        ):
-            yield (
-                "unsafe-default",
-                f"The destructive flag {flag!r} defaults to true.",
-                "Make it default to false, so that a model has to ask for it.",
-            )
+    for shape in root.graph():
+        for flag, slot in shape.properties.items():
+            if slot.notes.get("default") is True and _is_destructive_flag(flag):
+                yield (
+                    "unsafe-default",
+                    f"The destructive flag {flag!r} defaults to true.",
+                    "Make it default to false, so that a model has to ask for it.",
+                )
 
 
-def _change(name: list[str], description: list[str]) -> str | None:
+def _is_destructive_flag(name: str) -> bool:
+    words = _words(name)
+    return not _RISKY.isdisjoint(words) and _RESTRAINING.isdisjoint(words)
+
+
+def _changing_verb(name: list[str], description: list[str]) -> str | None:
     """Return a verb in a tool's name or description that shows that it changes something, if any."""
     verbs = [word for word in name[:1] if word in _WRITING]
     verbs += [word for word in name if word in _DESTROYING and _READING.isdisjoint(name[: name.index(word)])]
