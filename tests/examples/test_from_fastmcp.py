@@ -37,7 +37,12 @@ async def transcript(name):
         results = [await client.call_tool(*call) for call in CALLS]
         resource = (await client.read_resource("todo://2")).contents[0].text
         prompt = (await client.get_prompt("plan_day", {"hours": "4"})).messages[0].content.text
-    return tools, [(each.is_error, [*map(content, each.content)]) for each in results], resource, prompt
+    return (
+        tools,
+        [(result.is_error, list(map(content, result.content))) for result in results],
+        resource,
+        prompt,
+    )
 
 
 async def test_the_port_answers_as_the_original_does():

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support import MODERN, meta, program, serving, until
 
 from ferrule import Caller, DefinitionError, mcp_server
-from ferrule.sources.servers.placeholders import filled
+from ferrule.sources.servers.placeholders import fill_placeholders
 
 TOKENS = {"ann": "a" * 24, "bo": "b" * 24}
 WITH_TOKENS = {"FERRULE_TOKEN": ",".join(f"{name}:{token}" for name, token in TOKENS.items())}
@@ -96,7 +96,7 @@ async def test_claims_stay_text_and_a_missing_one_is_named():
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_a_value_in_a_path_is_one_file_name_of_its_own(first, second):
-    paths = [filled("/data/${caller.id}", {"id": value}) for value in (first, second)]
+    paths = [fill_placeholders("/data/${caller.id}", {"id": value}) for value in (first, second)]
     assert os.path.dirname(os.path.normpath(paths[0])) == "/data"
     assert (paths[0] == paths[1]) == (first == second)
 
@@ -149,6 +149,17 @@ async def test_each_caller_has_a_sandbox_of_their_own(tmp_path):
         result = await ann.call("up__read", note)
         assert (result.text, result.private, result.untrusted) == ("mine", True, False)
         assert (await bo.call("up__read", note)).is_error
+
+
+def test_listing_a_server_leaves_no_folder_among_those_of_its_callers(tmp_path):
+    program("bwrap")
+    (tmp_path / "plain.py").write_text((SERVERS / "plain.py").read_text())
+    sandbox = 'sandbox = { read = ["plain.py"], write = ["data/${caller.id}"] }\n'
+    path = table(tmp_path, command=[sys.executable, "-IS", "plain.py"], cwd=str(tmp_path))
+    path.write_text(path.read_text() + sandbox)
+    with serving(path, "--mode", "bypass", env=os.environ | WITH_TOKENS) as server:
+        assert not ask(server, "ann", "tools/call", name="up__count")["isError"]
+        until(lambda: os.listdir(tmp_path / "data") == ["ann"])
 
 
 async def test_a_status_says_how_a_server_is_doing(tmp_path):

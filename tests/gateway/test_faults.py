@@ -8,7 +8,7 @@ from gateway.upstream import answer_of, eventually, lines, opened, plain
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule.mcp.client.stray import messages_in
+from ferrule.mcp.client.stdio import messages_in
 
 REPLY = '{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"placed%s"}]}}'
 KEY = "k3y/with+signs-0123456789"
@@ -71,7 +71,7 @@ async def test_a_wedged_server_is_restarted(tmp_path, monkeypatch, closes_stdout
     ],
 )
 async def test_a_server_that_floods_is_restarted(tmp_path, monkeypatch, line):
-    monkeypatch.setattr("ferrule.mcp.client.connection.MAX_NOISE", 500)
+    monkeypatch.setattr("ferrule.mcp.client.connection.MAX_UNSOLICITED", 500)
     async with opened(plain(state=tmp_path)) as session:
         await session.call("up__flood", {"line": line})
         await eventually(lambda: len(lines(tmp_path / "starts")) == 2)

@@ -104,7 +104,7 @@ def methods(server):
 
 
 async def test_an_ended_session_is_opened_again_and_the_last_one_closed(server, monkeypatch):
-    monkeypatch.setattr("ferrule.mcp.client.http.LINGER_SECONDS", 60)
+    monkeypatch.setattr("ferrule.mcp.client.streamable_http.LINGER_SECONDS", 60)
     async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
         server.sessions += 1
         assert (await session.call("up__write")).value == "written"
@@ -179,7 +179,7 @@ async def test_an_empty_cursor_is_followed_unless_it_leads_to_the_start(server, 
 async def test_a_list_is_fetched_again_when_a_host_asks_after_its_lifetime(
     server, monkeypatch, lifetime, lists
 ):
-    monkeypatch.setattr("ferrule.sources.servers.instances.MOMENT_SECONDS", 60)
+    monkeypatch.setattr("ferrule.sources.servers.instances.BRIEF_WAIT_SECONDS", 60)
     pages = [{"tools": [{"name": f"v{number}"}], "ttlMs": lifetime} for number in (1, 2)]
     server.script = [{"supportedVersions": [MODERN], "capabilities": {"tools": {}}}, *pages]
     async with opened(skill := mcp_server("up", url=f"{server.origin}/mcp")) as session:

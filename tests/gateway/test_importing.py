@@ -32,7 +32,7 @@ async def test_odd_definitions_are_imported_and_bad_ones_named(tmp_path):
     skill = plain(state=tmp_path)
     async with opened(skill) as session:
         called = {name: await answer_of(session, name) for name in skill.tools}
-        assert [*called.values()] == [each["name"] for each in good]
+        assert list(called.values()) == [tool["name"] for tool in good]
         assert called["up__a_b"] == "a_b"
         assert len(skill.tools["up__long"].description) == 5000
         assert [problem.partition(".")[0] for problem in skill.problems] == [
@@ -159,7 +159,7 @@ PARTS = st.one_of(
 )
 
 
-@given(st.lists(PARTS), st.booleans(), JSON.filter(lambda each: each is not None))
+@given(st.lists(PARTS), st.booleans(), JSON.filter(lambda value: value is not None))
 def test_a_result_passes_through_unchanged(content, is_error, structured):
     result = {"content": content, "isError": is_error, "structuredContent": structured, "_meta": {"k": [1]}}
     assert to_data(result_object(result_from(result))) == result

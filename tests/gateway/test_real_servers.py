@@ -103,7 +103,7 @@ def test_definitions_and_results_arrive_as_the_server_gave_them(tmp_path):
     host = {"version": LEGACY, "capabilities": {"elicitation": {}, "sampling": {}, "roots": {}}}
     with Wire(*command, **host) as direct, Wire(*FERRULE, "serve", source, **host) as gateway:
         theirs = direct.ask("tools/list")["result"]["tools"]
-        ours = {each["name"]: each for each in gateway.ask("tools/list")["result"]["tools"]}
+        ours = {tool["name"]: tool for tool in gateway.ask("tools/list")["result"]["tools"]}
         assert len(theirs) == len(ours.keys() - {"read_result"}) > 10
         for tool in theirs:
             passed = ours[f"ev__{tool['name']}"]

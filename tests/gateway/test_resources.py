@@ -10,8 +10,8 @@ def offering(name, uris, **options):
 
 
 async def listing(session):
-    """Who answers at each URI that is listed."""
-    uris = [each.uri for each in session.runtime.catalog.list_resources(session.caller)]
+    """Return who answers at each URI that is listed."""
+    uris = [resource.uri for resource in session.runtime.catalog.list_resources(session.caller)]
     return {uri: (await session.read(uri.replace("{id}", "7")))[0].text for uri in uris}
 
 

@@ -143,9 +143,9 @@ async def test_a_server_does_not_hand_its_credentials_to_the_model():
     plain_values = {
         "TOKEN_URL": "https://id.example/token",
         "PROJECT_KEY": "0f3a-77c1-90de",
-        "PASSWORD": "demo",
+        "MODE": "demo",
     }
-    credentials = {"API_KEY": "0f3a-77c1-90ff", "PGPASSWORD": 'quo"ted-and-long'}
+    credentials = {"API_KEY": "0f3a-77c1-90ff", "PGPASSWORD": 'quo"ted-and-long', "PASSWORD": "demo"}
     async with opened(plain(env=plain_values | credentials)) as session:
         seen = await answer_of(session, "up__environment")
     assert seen.items() >= (plain_values | dict.fromkeys(credentials, "***")).items()
@@ -180,7 +180,7 @@ def test_a_host_hears_of_changes_and_cancels_through_the_gateway(tmp_path):
         until(lambda: lines(tmp_path / "cancelled"))
         wire.call("up__grow")
         assert (wire.notes or [wire.read()])[0]["method"] == "notifications/tools/list_changed"
-        assert "up__grown" in [each["name"] for each in wire.ask("tools/list")["result"]["tools"]]
+        assert "up__grown" in [tool["name"] for tool in wire.ask("tools/list")["result"]["tools"]]
 
 
 def test_the_command_line_says_why_its_only_server_will_not_start(tmp_path):

@@ -193,3 +193,19 @@ def test_a_server_that_sets_up_tracing_gets_its_spans(write):
     with Wire(*FERRULE, "serve", write(text)) as wire:
         wire.call("start_tracing")
         assert wire.call("span")["content"][0]["text"] == "fastmcp"
+
+
+@pytest.mark.parametrize(
+    "start", ["mcp.run()", "with open(__file__): mcp.run()"], ids=["in process", "child"]
+)
+def test_routes_that_are_not_served_are_named_even_those_of_a_mounted_server(write, start):
+    text = f"""
+        inner = FastMCP("inner")
+        inner.custom_route("/webhook", ["POST"])(print)
+        mcp.custom_route("/status", ["GET"])(print)
+        mcp.mount(inner)
+        if __name__ == "__main__":
+            {start}
+    """
+    with Runtime(ferrule.load(write(text))) as runtime:
+        assert "routes are not served: /status, /webhook." in runtime.warnings()[-1]

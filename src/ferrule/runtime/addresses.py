@@ -1,7 +1,7 @@
-"""Which resource a URI reads. Servers choose their own URIs, so two of them may choose the same one.
+"""This module finds the resource that a URI reads. Two servers may use the same URI.
 
-An imported resource can always be read at its server's prefix and its URI. The URI alone will do
-while nothing else answers to it.
+An imported resource can always be read at its server's prefix followed by its URI. The URI alone is enough
+while no other resource matches it.
 """
 
 from collections.abc import Callable
@@ -16,11 +16,13 @@ from ferrule.core.template import normal_uri
 from ferrule.core.tool import Tool
 
 SERVERS = "ferrule://servers/"
+PAGES = "ui://ferrule/servers/"
+"""This stands for SERVERS in the address of an MCP Apps page, which must have the `ui` scheme."""
 Match = tuple[Entry[Resource], Json]
 
 
 class UnlistedResources(Resource):
-    """UnlistedResources stand for the URIs that a server can read and does not list. Nor are they listed."""
+    """UnlistedResources serves the URIs that a server can read but does not list. It is not listed."""
 
     def __init__(self, tool: Tool, includes: Callable[[str], bool]) -> None:
         super().__init__("ferrule://unlisted", tool, pass_uri=True)
@@ -31,11 +33,12 @@ class UnlistedResources(Resource):
 
 
 def prefix_of(skill: Skill, resource: Resource) -> str:
+    """Return the prefix at which a resource can always be read. It is empty unless that is imported."""
     return _server_prefix(skill) if resource.tool.imported else ""
 
 
 class Addresses:
-    """Resources by prefix, which is empty for all that are not imported. Made anew when they change."""
+    """Addresses indexes resources by prefix and URI. The catalog builds it again when they change."""
 
     def __init__(self, entries: list[Entry[Resource]]) -> None:
         self._exact: dict[str, dict[str, Entry[Resource]]] = {"": {}}
@@ -49,11 +52,12 @@ class Addresses:
                 self._templates.setdefault(prefix, []).append(entry)
 
     def find(self, uri: str) -> Match:
-        """The resource at a URI, and the arguments that read it. Raises `NotFound` or `Invalid`."""
-        named, bare = self._split(uri)
-        if match := self._match(named, bare):
+        """Return the resource at a URI, and the arguments that read it. Raises `NotFound` or `Invalid`."""
+        prefix, bare_uri = self._split(uri)
+        match = self._match(prefix, bare_uri)
+        if match:
             return match
-        matches = {prefix: each for prefix in self._exact if not named and (each := self._match(prefix, uri))}
+        matches = {} if prefix else self._matches_by_prefix(uri)
         if len(matches) > 1:
             choices = " or ".join(prefix + uri[:200] for prefix in sorted(matches))
             raise Invalid(f"Several servers offer {uri[:200]}. Read {choices}.")
@@ -62,14 +66,18 @@ class Addresses:
         return matches.popitem()[1]
 
     def address(self, skill: Skill, uri: str) -> str:
-        """A server's URI, spelt so that it cannot lead to anybody else's resource."""
-        own = _server_prefix(skill)
-        others = self._exact.keys() - {own}
-        is_taken = any(uri in self._exact[each] or self._match(each, uri) for each in others)
-        return own + uri if is_taken or uri.startswith(SERVERS) else uri
+        """Return a server's URI, with the server's prefix if it could lead to another's resource."""
+        own_prefix = _server_prefix(skill)
+        others = self._exact.keys() - {own_prefix}
+        is_taken = any(uri in self._exact[prefix] or self._match(prefix, uri) for prefix in others)
+        if not is_taken and not uri.startswith((SERVERS, PAGES)):
+            return uri
+        if uri.startswith("ui://"):
+            return PAGES + own_prefix.removeprefix(SERVERS) + uri
+        return own_prefix + uri
 
     def listed(self, entry: Entry[Resource]) -> Resource:
-        """A resource under the URI that hosts are given for it."""
+        """Return a resource with the URI that hosts are given for it."""
         resource = entry.item
         if resource.tool.imported:
             resource = copy(resource)
@@ -77,27 +85,37 @@ class Addresses:
         return resource
 
     def named(self, uri: str) -> Entry[Resource]:
-        """The resource that is listed under a URI or a template. Raises `NotFound`."""
-        named, bare = self._split(uri)
-        for prefix in [named] if named else self._exact:
-            if bare in self._exact[prefix]:
-                entry = self._exact[prefix][bare]
-                if named or self.listed(entry).uri == uri:
-                    return entry
+        """Return the resource that is listed under a URI or a template. Raises `NotFound`."""
+        given_prefix, bare_uri = self._split(uri)
+        prefixes = [given_prefix] if given_prefix else list(self._exact)
+        for prefix in prefixes:
+            entry = self._exact[prefix].get(bare_uri)
+            if entry and (given_prefix or self.listed(entry).uri == uri):
+                return entry
         raise NotFound(f"Unknown resource template {uri[:200]!r}.")
 
     def _split(self, uri: str) -> tuple[str, str]:
-        prefix = next((each for each in self._exact if each and uri.startswith(each)), "")
-        return prefix, uri.removeprefix(prefix)
+        """Return the server's prefix that a URI starts with, or an empty one, and the rest of the URI."""
+        address = SERVERS + uri.removeprefix(PAGES) if uri.startswith(PAGES) else uri
+        for prefix in self._exact:
+            if prefix and address.startswith(prefix):
+                return prefix, address.removeprefix(prefix)
+        return "", uri
+
+    def _matches_by_prefix(self, uri: str) -> dict[str, Match]:
+        matches = {prefix: self._match(prefix, uri) for prefix in self._exact}
+        return {prefix: match for prefix, match in matches.items() if match}
 
     def _match(self, prefix: str, uri: str) -> Match | None:
-        """An exact URI wins over a template."""
+        """Return the resource with this prefix that matches a URI. An exact URI wins over a template."""
         known = self._exact[prefix]
         if uri not in known and uri.removesuffix("/") in known:
             uri = uri.removesuffix("/")  # Some clients write https://host as https://host/.
         exact = known.get(uri) or self._by_normal_uri.get((prefix, normal_uri(uri)))
-        for entry in [exact] if exact else self._templates.get(prefix, ()):
-            if (arguments := entry.item.match(uri)) is not None and entry.item.tool.is_enabled:
+        candidates = [exact] if exact else self._templates.get(prefix, [])
+        for entry in candidates:
+            arguments = entry.item.match(uri)
+            if arguments is not None and entry.item.tool.is_enabled:
                 return entry, arguments
         return None
 

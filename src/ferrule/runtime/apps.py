@@ -1,4 +1,4 @@
-"""MCP Apps: tools that have a page, and tools that only such a page may call."""
+"""This module reads the MCP Apps fields of a tool: its page, and who may call it."""
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.tool import Tool
@@ -25,6 +25,15 @@ def page_of(tool: Tool) -> str | None:
     meta = _meta(tool)
     uri = as_table(meta.get("ui")).get("resourceUri") or meta.get("ui/resourceUri")
     return uri if isinstance(uri, str) and uri.startswith("ui://") else None
+
+
+def with_page(tool: Tool, uri: str) -> Tool:
+    """Return a copy of a tool that names another URI for its page."""
+    meta = dict(_meta(tool))
+    meta["ui"] = as_table(meta.get("ui")) | {"resourceUri": uri}
+    if "ui/resourceUri" in meta:  # Older hosts read this key.
+        meta["ui/resourceUri"] = uri
+    return tool.replace(extra=as_table(tool.extra) | {"_meta": meta})
 
 
 def _meta(tool: Tool) -> Json:

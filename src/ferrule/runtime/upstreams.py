@@ -1,17 +1,17 @@
-"""What serving MCP hosts takes when some skills are other MCP servers, which start in their own time."""
+"""This module serves MCP hosts from skills that are other MCP servers, which may still be starting."""
 
 import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from ferrule.core.data import Json, as_table
+from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import log
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.upstream import Purpose
 from ferrule.core.verdict import Caller
-from ferrule.runtime.apps import is_visible_to, page_of, shows_apps
+from ferrule.runtime.apps import is_visible_to, page_of, shows_apps, with_page
 from ferrule.runtime.catalog import Catalog
 from ferrule.runtime.runtime import BaseRuntime
 
@@ -29,7 +29,7 @@ _PURPOSES: dict[str, Purpose] = {
     "completion/complete": "lookup",
 }
 _LIST_LIMIT_SECONDS = {"claude-code": 0.4}
-"""The hosts that soon go on without any of a server's tools, by their names, and how long a list may wait."""
+"""These hosts give up on a server whose list is slow, so a list waits only this long for them."""
 
 
 def expect_hosts(skills: Iterable[Skill], *, has_auth: bool) -> None:
@@ -50,7 +50,8 @@ def log_warnings(runtime: BaseRuntime) -> asyncio.Task[None] | None:
         await asyncio.gather(*(upstream.started() for upstream in upstreams))
         write()
 
-    if upstreams := runtime.catalog.upstreams:
+    upstreams = runtime.catalog.upstreams
+    if upstreams:
         return asyncio.create_task(write_later())
     write()
     return None
@@ -59,7 +60,7 @@ def log_warnings(runtime: BaseRuntime) -> asyncio.Task[None] | None:
 async def wait_for_upstreams(
     catalog: Catalog, method: str, params: Json, caller: Caller, capabilities: Json, host: str = ""
 ) -> None:
-    """Hold a host's request back for a moment, if its answer depends on lists that are on their way."""
+    """Delay a host's request briefly if its answer depends on lists that are still being fetched."""
     purpose = _PURPOSES.get(method)
     if purpose is None:
         return
@@ -80,7 +81,7 @@ async def wait_for_upstreams(
 
 
 def set_public_url(catalog: Catalog, url: str | None) -> None:
-    """Say where the browsers of callers who log in to an upstream can come back to."""
+    """Tell the upstreams the URL that a caller's browser returns to after a login."""
     for upstream in catalog.upstreams:
         upstream.public_url = url
 
@@ -104,8 +105,15 @@ def app_only_tools(catalog: Catalog, caller: Caller, capabilities: Json) -> list
     return [tool for tool in hidden_tools if catalog.offers(tool, caller)]
 
 
+def with_page_addresses(catalog: Catalog, tools: list[Tool]) -> list[Tool]:
+    """Return the tools with URIs for their pages that lead to their own servers, even if two use one URI."""
+    if not catalog.upstreams:
+        return tools
+    return [_with_page_address(catalog, tool) for tool in tools]
+
+
 def name_for_page(catalog: Catalog, name: str, capabilities: Json) -> str:
-    """Return the tool that a page means, which knows its server's tools only by their names there."""
+    """Return the name of the tool that a page calls. A page knows only its server's unprefixed names."""
     if name in catalog.tools or not shows_apps(capabilities):
         return name
     names = [
@@ -118,6 +126,14 @@ def name_for_page(catalog: Catalog, name: str, capabilities: Json) -> str:
     return names[0] if len(names) == 1 else name
 
 
+def _with_page_address(catalog: Catalog, tool: Tool) -> Tool:
+    uri = page_of(tool)
+    if uri is None or not tool.imported or tool.name not in catalog.tools:
+        return tool
+    address = catalog.addresses.address(catalog.tools[tool.name].skill, uri)
+    return tool if address == uri else with_page(tool, address)
+
+
 def _is_known(catalog: Catalog, method: str, params: Json, caller: Caller) -> bool:
     """Return whether the catalog has what a request names."""
     target = as_table(params.get("ref")) or params
@@ -126,7 +142,7 @@ def _is_known(catalog: Catalog, method: str, params: Json, caller: Caller) -> bo
             catalog.toolset.route(str(params.get("name")), params.get("arguments") or {}, caller)
         elif method == "subscriptions/listen":
             uris = as_table(params.get("notifications")).get("resourceSubscriptions")
-            for uri in uris if isinstance(uris, list) else []:
+            for uri in as_sequence(uris or []):
                 catalog.addresses.find(str(uri))
         elif "name" in target:
             return str(target["name"]) in catalog.prompts

@@ -77,9 +77,11 @@ def resources(id, action, uri):
     if action == "list" and uris == ["broken"]:
         send(id=id, error={"code": -32603, "message": "the index is corrupt"})
     elif action == "list":
-        send(id=id, result={"resources": [{"name": "it", "uri": each} for each in uris if "{" not in each]})
+        send(
+            id=id, result={"resources": [{"name": "it", "uri": known} for known in uris if "{" not in known]}
+        )
     elif action == "templates/list":
-        templates = [{"name": "it", "uriTemplate": each} for each in uris if "{" in each]
+        templates = [{"name": "it", "uriTemplate": known} for known in uris if "{" in known]
         send(id=id, result={"resourceTemplates": templates})
     elif action == "read":
         send(id=id, result={"contents": [{"uri": uri, "text": habits["label"], "mimeType": "text/csv"}]})

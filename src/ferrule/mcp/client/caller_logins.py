@@ -47,12 +47,10 @@ async def code_for_browser(path: str, query: str) -> str | None:
     store = callers_store()
     key = _key("begun_login", parse_qs(query).get("state", [""])[0])
     redirect_uri = await store.get(key)
+    if redirect_uri is None or len(query) > MAX_QUERY_LENGTH:
+        return None
     # The path names the issuer, so that one issuer cannot impersonate another.
-    if (
-        redirect_uri is None
-        or not urlsplit(redirect_uri).path.endswith(path)
-        or len(query) > MAX_QUERY_LENGTH
-    ):
+    if not urlsplit(redirect_uri).path.endswith(path):
         return None
     if not await store.compare_and_set(key, redirect_uri, None, None):
         return None

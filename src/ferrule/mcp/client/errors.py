@@ -4,6 +4,7 @@ Each message is worded to follow the server's name.
 """
 
 from ferrule.core.errors import ToolError
+from ferrule.mcp.protocol.messages import ProtocolError
 
 
 class Disconnected(ToolError):
@@ -31,4 +32,16 @@ class Rejected(ToolError):
 
 
 def unreadable(cause: Exception) -> Disconnected:
+    """Return the error for a response that is not valid JSON-RPC, or is too large."""
     return Disconnected(f"sent an answer that cannot be read. {cause}")
+
+
+def describe_failure(error: Exception) -> str:
+    """Return a sentence that says why a server could not be started or listed."""
+    if isinstance(error, TimeoutError):
+        return "The server did not answer in time."
+    if isinstance(error, ToolError):
+        return f"The server {error}"
+    if isinstance(error, ProtocolError):
+        return f"The server answered with an error: {error}"
+    return f"The server returned an invalid MCP response ({type(error).__name__}: {error})."

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
-from ferrule.mcp.client.connection import CLIENT, Connection
+from ferrule.mcp.client.client import CLIENT_INFO
+from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.errors import Rejected
 from ferrule.mcp.protocol.messages import (
     LEGACY,
@@ -19,13 +20,13 @@ from ferrule.mcp.protocol.messages import (
 MAX_RELISTEN_SECONDS = 30
 
 
-async def negotiate(connection: Connection, patience: float | None = None) -> None:
+async def negotiate(connection: Connection, discover_seconds: float | None = None) -> None:
     """Try the modern handshake, and fall back to the legacy one.
 
-    Some legacy servers ignore `server/discover`, so it is given only `patience` seconds.
+    Some legacy servers ignore `server/discover`, so it is given only `discover_seconds` seconds.
     """
     with suppress(TimeoutError):
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(discover_seconds):
             if await _discover(connection):
                 return
     try:
@@ -39,43 +40,51 @@ async def negotiate(connection: Connection, patience: float | None = None) -> No
 async def initialize(connection: Connection) -> None:
     """Open a session with the legacy `initialize` handshake."""
     connection.version = ""
-    connection.offered = connection.client.capabilities
-    hello = {"protocolVersion": LEGACY[0], "capabilities": connection.offered, "clientInfo": CLIENT}
-    result = await connection.request("initialize", hello)
+    connection.declared_capabilities = connection.client.capabilities
+    params = {
+        "protocolVersion": LEGACY[0],
+        "capabilities": connection.declared_capabilities,
+        "clientInfo": CLIENT_INFO,
+    }
+    result = await connection.request("initialize", params)
     version = result.get("protocolVersion")
     if version not in LEGACY:
         raise ToolError(f"speaks the protocol version {version!r}, which Ferrule does not.")
     connection.version = version
-    _read_description(connection, result)
-    if delivery := connection.send(notification("notifications/initialized", {})):
+    _store_server_info(connection, result)
+    delivery = connection.send(notification("notifications/initialized", {}))
+    if delivery:
         await delivery
-    connection.watch_session()
+    connection.open_session_stream()
 
 
 async def _discover(connection: Connection, may_retry: bool = True) -> bool:
+    """Try the modern handshake, and return whether the server accepted it."""
     connection.version = MODERN
     try:
         result = await connection.request("server/discover", {})
     except Rejected:
         return False
     except ProtocolError as error:
-        is_invited = error.code == UNSUPPORTED_VERSION and _lists_modern(error.data, "supported")
-        return is_invited and may_retry and await _discover(connection, may_retry=False)
-    if not _lists_modern(result, "supportedVersions"):
+        # A server may refuse the version and yet name it as supported, which invites one more try.
+        if may_retry and error.code == UNSUPPORTED_VERSION and _names_modern_version(error.data, "supported"):
+            return await _discover(connection, may_retry=False)
         return False
-    connection.offered = None
-    _read_description(connection, result)
+    if not _names_modern_version(result, "supportedVersions"):
+        return False
+    connection.declared_capabilities = None
+    _store_server_info(connection, result)
     changing = [kind for kind in LIST_KINDS if connection.capabilities.get(kind, {}).get("listChanged")]
     if changing:
         connection.spawn(listen(connection, {f"{kind}ListChanged": True for kind in changing}))
     return True
 
 
-def _lists_modern(data: object, key: str) -> bool:
+def _names_modern_version(data: object, key: str) -> bool:
     return isinstance(data, dict) and isinstance(data.get(key), list) and MODERN in data[key]
 
 
-def _read_description(connection: Connection, result: Json) -> None:
+def _store_server_info(connection: Connection, result: Json) -> None:
     declared = as_table(result.get("capabilities"))
     connection.capabilities = {
         kind: as_table(settings) for kind, settings in declared.items() if settings is not None
@@ -86,10 +95,12 @@ def _read_description(connection: Connection, result: Json) -> None:
 
 async def listen(connection: Connection, wanted: Json) -> None:
     """Keep the stream of changes open, through dropped connections and restarts of the server."""
-    clock, delay = asyncio.get_running_loop().time, 0.5
+    clock = asyncio.get_running_loop().time
+    delay = 0.5
     while not connection.lost:
         opened = clock()
         with suppress(ToolError, ProtocolError):
             await connection.request("subscriptions/listen", {"notifications": wanted})
-        delay = 1 if clock() - opened > MAX_RELISTEN_SECONDS else min(delay * 2, MAX_RELISTEN_SECONDS)
+        was_stable = clock() - opened > MAX_RELISTEN_SECONDS
+        delay = 1 if was_stable else min(delay * 2, MAX_RELISTEN_SECONDS)
         await asyncio.sleep(delay)

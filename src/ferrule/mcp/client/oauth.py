@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Settings(msgspec.Struct):
+    """Settings holds the keys of a server's `oauth` table."""
+
     grant: Literal["browser", "client_credentials"] = "browser"
     issuer: str | None = None
     client_id: str | None = None
@@ -46,8 +48,10 @@ class Login:
         self._settings = Settings()
         self._challenge: Challenge | None = None
         self._on_demand = oauth is None
-        if oauth is not None and oauth is not False:
-            self._prepare(_read_settings({} if oauth is True else oauth))
+        if oauth is True:
+            self._set_up(Settings())
+        elif oauth is not None and oauth is not False:
+            self._set_up(_read_settings(oauth))
 
     async def send(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
         if self.auth is None:
@@ -56,7 +60,7 @@ class Login:
                 return response
             await response.aclose()
             try:
-                self._prepare(Settings())
+                self._set_up(Settings())
             except SetupError as error:
                 raise Unauthorized(f"wants a token in a header, or an OAuth login. {error}") from None
         return await self._send_with_token(client, request)
@@ -74,7 +78,7 @@ class Login:
                 )
             redirect_uri = f"{public_url}{LOGIN_PATH}{{issuer_hash}}/callback"
         try:
-            request = await self._prepared().start_authorization(
+            request = await self._user_auth().start_authorization(
                 self._challenge, session_id=self._user, redirect_uri=redirect_uri
             )
         except OAuthError as error:
@@ -90,12 +94,12 @@ class Login:
         if callback_url is None:
             raise Unauthorized("has no login with that code. It is mistyped, or over 10 minutes old.")
         try:
-            await self._prepared().finish_authorization(callback_url, session_id=self._user)
+            await self._user_auth().finish_authorization(callback_url, session_id=self._user)
         except OAuthError as error:
             raise Unauthorized(f"did not complete the login: {error}") from None
 
-    def _prepared(self) -> "UserAuth":
-        return self.auth or self._prepare(self._settings)
+    def _user_auth(self) -> "UserAuth":
+        return self.auth or self._set_up(self._settings)
 
     async def _send_with_token(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
         from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
@@ -110,15 +114,18 @@ class Login:
             if self._user is not None and isinstance(error, AuthorizationRequiredError):
                 self._challenge = error.challenge
                 raise LoginRequired("wants each caller to log in.") from None
-            kind = Unreachable if isinstance(error, OAuthUnavailableError) else Unauthorized
-            advice = " If it takes a token, pass --header 'Authorization: Bearer ...'." * self._on_demand
-            raise kind(f"wants a login, and OAuth failed: {str(error).removesuffix('.')}.{advice}") from None
+            message = f"wants a login, and OAuth failed: {str(error).removesuffix('.')}."
+            if self._on_demand:
+                message += " If it takes a token, pass --header 'Authorization: Bearer ...'."
+            if isinstance(error, OAuthUnavailableError):
+                raise Unreachable(message) from None
+            raise Unauthorized(message) from None
         finally:
             # Callers come and go, so their tokens are masked per connection and not process-wide.
             if self._user is None:
                 secret(request.headers.get("authorization", "").removeprefix("Bearer "))
 
-    def _prepare(self, settings: Settings) -> "UserAuth":
+    def _set_up(self, settings: Settings) -> "UserAuth":
         require_extra("oauth", "mcp")
         from mcp.client.oauth import FileOAuthStore, OAuthApp
 
@@ -135,7 +142,7 @@ class Login:
                 store=store,
                 authorization_handler=self._ask_in_browser if self._user is None else None,
                 client_metadata_url=settings.client_metadata_url,
-                server_settings={self._url: _for_sdk(settings)},
+                server_settings={self._url: _sdk_settings(settings)},
                 steps=_steps_for(settings),
                 http_client_factory=http_client,
             )
@@ -160,24 +167,31 @@ def _read_settings(given: Mapping[str, Any]) -> Settings:
         settings = msgspec.convert(given, Settings)
     except msgspec.ValidationError as error:
         raise SetupError(f"oauth: {error}") from None
-    for key in given.keys() - known:
-        raise SetupError(f"oauth: unknown key {key!r}.{suggest(key, known)}")
+    for key in given:
+        if key not in known:
+            raise SetupError(f"oauth: unknown key {key!r}.{suggest(key, known)}")
     if settings.grant == "client_credentials" and not settings.client_secret:
         raise SetupError("oauth: client credentials need client_id, client_secret and issuer.")
     if settings.client_secret and not settings.client_id:
         raise SetupError("oauth: client_secret needs client_id.")
     if settings.client_secret and not settings.issuer:
         # If the server named the issuer, it could choose who gets the client's credentials.
-        raise SetupError("oauth: client_secret needs issuer, the URL of the service that issued it.")
+        raise SetupError(
+            "oauth: client_secret needs issuer, the URL of the service at which you registered the client, "
+            "such as https://accounts.google.com. The secret is sent only there. The server names its issuer "
+            "under `authorization_servers` in its /.well-known/oauth-protected-resource."
+        )
     secret(settings.client_secret or "")
     return settings
 
 
-def _for_sdk(settings: Settings) -> "ServerSettings":
+def _sdk_settings(settings: Settings) -> "ServerSettings":
     from mcp.client.oauth import RegisteredClient, ServerSettings, client_credentials
 
     is_unattended = settings.grant == "client_credentials"
     scopes = settings.scopes.split() if isinstance(settings.scopes, str) else settings.scopes
+    if is_unattended and scopes is None:
+        scopes = []  # With None, the SDK would ask for the scopes that the server suggests.
     client = None
     if settings.client_id and settings.issuer:
         client = RegisteredClient(
@@ -187,7 +201,7 @@ def _for_sdk(settings: Settings) -> "ServerSettings":
         client=client,
         issuer=settings.issuer,
         grant=client_credentials if is_unattended else None,
-        scopes=scopes or [] if is_unattended else scopes,
+        scopes=scopes,
         redirect_uri=settings.redirect_uri,
         resource=settings.resource,
         allow_fixed_redirect_uri=settings.redirect_uri is not None,
@@ -201,7 +215,9 @@ def _steps_for(settings: Settings) -> "OAuthSteps | None":
     """
     from mcp.client.oauth import Discovery, OAuthSteps, RegisteredClient, StepContext
 
-    client_id = settings.client_id or ""
+    if not settings.client_id or settings.issuer:
+        return None
+    client_id = settings.client_id
 
     class PublicClientSteps(OAuthSteps):
         async def get_client(
@@ -209,4 +225,4 @@ def _steps_for(settings: Settings) -> "OAuthSteps | None":
         ) -> RegisteredClient:
             return RegisteredClient(issuer=discovery.authorization_server.issuer, client_id=client_id)
 
-    return PublicClientSteps() if client_id and not settings.issuer else None
+    return PublicClientSteps()

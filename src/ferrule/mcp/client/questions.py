@@ -20,17 +20,20 @@ async def answer(method: str, params: Json, ctx: Context | None) -> Json:
     if method == "roots/list" and not (ctx and ctx.can_ask("roots")):
         return {"roots": []}
     if ctx is None:
-        raise Unanswered("There is nobody to ask: the question belongs to no one conversation's call.")
+        raise Unanswered("There is nobody to ask: Ferrule cannot tell which call the question belongs to.")
     response = await ctx.request(method, params)
     if response.get("action") == "accept" and "requestedSchema" in params:
-        return response | {"content": _completed(response.get("content") or {}, params["requestedSchema"])}
+        return response | {
+            "content": _typed_answers(response.get("content") or {}, params["requestedSchema"])
+        }
     return response
 
 
-def _completed(content: Json, schema: Json) -> Json:
+def _typed_answers(content: Json, schema: Json) -> Json:
     """Return a form's answers with defaults added and types converted, since a terminal gives 7 as text."""
     fields = schema.get("properties", {}).items()
-    content = {name: field["default"] for name, field in fields if "default" in field} | content
+    defaults = {name: field["default"] for name, field in fields if "default" in field}
+    content = defaults | content
     with suppress(ToolError):  # The server decides what to do with an answer that does not fit.
         content = Validator(schema).accept(content)
     return content

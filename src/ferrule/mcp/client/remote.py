@@ -7,8 +7,9 @@ from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.errors import Rejected
 from ferrule.mcp.client.handshake import initialize, negotiate
-from ferrule.mcp.client.http import SseConnection, StreamableConnection
 from ferrule.mcp.client.oauth import Login
+from ferrule.mcp.client.sse import SseConnection
+from ferrule.mcp.client.streamable_http import StreamableConnection
 
 
 class Remote:
@@ -17,7 +18,10 @@ class Remote:
     def __init__(
         self, url: str, headers: Mapping[str, str], transport: Literal["http", "sse"] | None, login: Login
     ) -> None:
-        self.url, self.headers, self.transport, self.login = url, headers, transport, login
+        self.url = url
+        self.headers = headers
+        self.transport = transport
+        self.login = login
         self.connection: Connection | None = None
 
     @property
@@ -25,7 +29,7 @@ class Remote:
         return self.login.auth is not None
 
     @property
-    def logging_in(self) -> bool:
+    def is_logging_in(self) -> bool:
         return self.login.in_browser
 
     async def connect(self, client: Client) -> Connection:
@@ -45,7 +49,8 @@ class Remote:
         return self.connection
 
     async def _connect_sse(self, client: Client) -> Connection:
-        self.connection = connection = SseConnection(self.url, self.headers, self.login, client)
+        connection = SseConnection(self.url, self.headers, self.login, client)
+        self.connection = connection
         await connection.start()
         await initialize(connection)
         return connection

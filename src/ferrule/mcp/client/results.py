@@ -10,11 +10,11 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError, Unanswered
 from ferrule.mcp.client import questions
-from ferrule.mcp.client.connection import Connection, error_from
+from ferrule.mcp.client.connection import Connection, protocol_error
 from ferrule.mcp.client.errors import Disconnected, Rejected, Unreachable
 from ferrule.mcp.protocol.messages import TASK_LOG_KEY, LogLine, ProtocolError
 
-Request = Callable[[str, Json], Awaitable[Json]]
+SendRequest = Callable[[str, Json], Awaitable[Json]]
 MAX_ROUNDS = 100
 MAX_PAGES = 10_000
 MAX_LIST_ITEMS = 50_000
@@ -27,7 +27,7 @@ class Pages(msgspec.Struct):
     """Pages holds the items from all the pages of one list."""
 
     items: list[Json] = []
-    seconds_fresh: float | None = None
+    lifetime_seconds: float | None = None
     """The shortest lifetime that the server gave a page, if it gave any."""
 
 
@@ -48,17 +48,18 @@ async def all_pages(connection: Connection, method: str, key: str) -> Pages:
                 return pages
             raise
         cursor = page.get("nextCursor")
-        if params.get("cursor") == "" and page.get(key) and page[key][0] in pages.items:
+        items = page.get(key) or []
+        if params.get("cursor") == "" and items and items[0] in pages.items:
             return pages
-        pages.items += page.get(key) or ()
+        pages.items += items
         size += len(to_text(page))
         if size > MAX_LIST_CHARACTERS or len(pages.items) > MAX_LIST_ITEMS:
             limit = f"{MAX_LIST_ITEMS:,} items or {MAX_LIST_CHARACTERS >> 20} MiB"
             raise ToolError(f"gives more than {limit} for {method}.")
         if isinstance(page.get("ttlMs"), int | float):
             seconds = max(page["ttlMs"], 0) / 1000
-            if pages.seconds_fresh is None or seconds < pages.seconds_fresh:
-                pages.seconds_fresh = seconds
+            if pages.lifetime_seconds is None or seconds < pages.lifetime_seconds:
+                pages.lifetime_seconds = seconds
         if cursor is None or (cursor == "" and "" in cursors):
             return pages
         if cursor in cursors:
@@ -68,7 +69,7 @@ async def all_pages(connection: Connection, method: str, key: str) -> Pages:
     raise ToolError(f"gives pages of {method} without end.")
 
 
-async def final_result(request: Request, method: str, params: Json, ctx: Context | None) -> Json:
+async def final_result(request: SendRequest, method: str, params: Json, ctx: Context | None) -> Json:
     """Send a request, answer any input requests, wait for any task, and return the final result.
 
     Raises `ProtocolError` or `ToolError`.
@@ -77,29 +78,32 @@ async def final_result(request: Request, method: str, params: Json, ctx: Context
     for _ in range(MAX_ROUNDS):
         kind = result.get("resultType")
         if kind == "task" and ctx:
-            return await _with_task(request, result, ctx, _poll)
+            return await _wait_for_task(request, result, ctx, _poll)
         if "task" in params and "task" in result and ctx:
-            return await _with_task(request, result["task"], ctx, _legacy_result)
+            return await _wait_for_task(request, result["task"], ctx, _legacy_result)
         if kind != "input_required":
             return result
         retry = {"requestState": result["requestState"]} if "requestState" in result else {}
-        if asked := result.get("inputRequests"):
-            retry["inputResponses"] = await _answers(asked, ctx)
+        if result.get("inputRequests"):
+            retry["inputResponses"] = await _input_responses(result["inputRequests"], ctx)
         else:
             await asyncio.sleep(0.1)  # The server asks for no input, only for a retry.
         result = await request(method, params | retry)
     raise ToolError(f"still wants input after {MAX_ROUNDS} rounds.")
 
 
-async def _answers(asked: Json, ctx: Context | None) -> Json:
-    return {
-        key: await questions.answer(each["method"], each.get("params") or {}, ctx)
-        for key, each in asked.items()
-    }
+async def _input_responses(input_requests: Json, ctx: Context | None) -> Json:
+    responses = {}
+    for key, question in input_requests.items():
+        responses[key] = await questions.answer(question["method"], question.get("params") or {}, ctx)
+    return responses
 
 
-async def _with_task(
-    request: Request, task: Json, ctx: Context, wait: Callable[[Request, Json, Context], Awaitable[Json]]
+async def _wait_for_task(
+    request: SendRequest,
+    task: Json,
+    ctx: Context,
+    wait: Callable[[SendRequest, Json, Context], Awaitable[Json]],
 ) -> Json:
     """Wait for a server's task, and cancel it if the call is cancelled or a question goes unanswered.
 
@@ -115,37 +119,52 @@ async def _with_task(
         raise
 
 
-async def _legacy_result(request: Request, task: Json, ctx: Context) -> Json:
+async def _legacy_result(request: SendRequest, task: Json, ctx: Context) -> Json:
     return await request("tasks/result", {"taskId": task["taskId"]})
 
 
-async def _poll(request: Request, task: Json, ctx: Context) -> Json:
-    handle, answered, said, polls = {"taskId": task["taskId"]}, set[str](), None, 0
-    logged = 0
+async def _poll(request: SendRequest, task: Json, ctx: Context) -> Json:
+    """Poll a task until it ends, relaying its log, progress and questions. Return its result."""
+    task_params = {"taskId": task["taskId"]}
+    answered: set[str] = set()
+    last_message = None
+    last_log_line = 0
+    polls = 0
     while True:
-        # The first polls come sooner than the server asks, and the later ones at most once a second.
-        interval = max((task.get("pollIntervalMs") or 1000) / 1000, min(polls / 100, 1))
-        await asyncio.sleep(min(interval, 0.05 * 2 ** min(polls, 12)))
+        await asyncio.sleep(_poll_delay(task, polls))
         polls += 1
-        task = await _task_state(request, handle)
+        task = await _task_state(request, task_params)
         status, message = task.get("status"), task.get("statusMessage")
         for line in _log_lines(task):
-            if line.number > logged:
-                logged = line.number
+            if line.number > last_log_line:
+                last_log_line = line.number
                 ctx.log(line.data, line.level)
         if status == "completed":
             return dict(task["result"])
         if status == "failed" and task.get("error"):
-            raise error_from(task["error"])
+            raise protocol_error(task["error"])
         if status not in ("working", "input_required"):
             raise ToolError(f"ended the task as {status}. {message or ''}".strip())
-        if message and message != said:
-            said = message
+        if message and message != last_message:
+            last_message = message
             ctx.progress(polls, None, message)
         requests = task.get("inputRequests") or {}
-        if asked := {key: each for key, each in requests.items() if key not in answered}:
-            answered.update(asked)
-            await request("tasks/update", handle | {"inputResponses": await _answers(asked, ctx)})
+        unanswered = {key: question for key, question in requests.items() if key not in answered}
+        if unanswered:
+            answered.update(unanswered)
+            responses = await _input_responses(unanswered, ctx)
+            await request("tasks/update", task_params | {"inputResponses": responses})
+
+
+def _poll_delay(task: Json, polls: int) -> float:
+    """Return the seconds before the next poll.
+
+    The first polls come sooner than the server asks, and the later ones at most once a second.
+    """
+    requested: float = (task.get("pollIntervalMs") or 1000) / 1000
+    shortest = min(polls / 100, 1)
+    ramp_up = 0.05 * 2.0 ** min(polls, 12)
+    return min(max(requested, shortest), ramp_up)
 
 
 def _log_lines(task: Json) -> list[LogLine]:
@@ -155,7 +174,7 @@ def _log_lines(task: Json) -> list[LogLine]:
     return []
 
 
-async def _task_state(request: Request, handle: Json) -> Json:
+async def _task_state(request: SendRequest, task_params: Json) -> Json:
     """Fetch a task's state, and retry through outages.
 
     A task can outlive a restart of its server, and asking again is harmless.
@@ -164,7 +183,9 @@ async def _task_state(request: Request, handle: Json) -> Json:
         async with asyncio.timeout(OUTAGE_SECONDS):
             while True:
                 with suppress(Disconnected, Unreachable, Rejected):
-                    return await request("tasks/get", handle)
+                    return await request("tasks/get", task_params)
                 await asyncio.sleep(1)
     except TimeoutError:
-        raise ToolError(f"stopped answering about the task {handle['taskId']}, which may go on.") from None
+        raise ToolError(
+            f"stopped answering about the task {task_params['taskId']}, which may go on."
+        ) from None

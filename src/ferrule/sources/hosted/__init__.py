@@ -1,4 +1,4 @@
-"""A server that was written with FastMCP or the official SDK, as a skill in this process."""
+"""This package runs a server written with FastMCP or the official SDK as a skill, in this process."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The program that serves a server on stdio, where it cannot run in Ferrule's own process."""
+"""This program serves a server on stdio, for a server that cannot run in Ferrule's own process."""
 
 import asyncio
 import sys
@@ -13,16 +13,16 @@ from ferrule.sources.hosted.script import main_block, server_in
 from ferrule.sources.script import load_module
 
 
-def main(kind: str, where: str, name: str) -> None:
-    sys.argv = [where]
-    for place in (libraries.FASTMCP, libraries.SDK, libraries.OLD_SDK):
+def main(kind: str, where: str, name: str, *arguments: str) -> None:
+    sys.argv = [where, *arguments]
+    for module_name, class_name in (libraries.FASTMCP, libraries.SDK, libraries.OLD_SDK):
         with suppress(ImportError):
-            server_class = getattr(import_module(place[0]), place[1])
+            server_class = getattr(import_module(module_name), class_name)
             server_class.run = partialmethod(_run_on_stdio, server_class.run)
     module = load_module(Path(where) if kind == "file" else where)
     found: Any = getattr(module, name) if name else main_block(module) or server_in(module)
     if not libraries.is_server(found):
-        found = found()  # It serves, or it returns a server.
+        found = found()  # The function either serves or returns a server.
         if asyncio.iscoroutine(found):
             found = asyncio.run(found)
     if libraries.is_a(found, libraries.LOW_LEVEL):

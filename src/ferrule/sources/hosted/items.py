@@ -1,4 +1,4 @@
-"""What a hosted server lists, as tools, resources and prompts whose handlers make requests of it."""
+"""This module turns a hosted server's definitions into tools, resources and prompts that call it."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -10,66 +10,70 @@ from ferrule.core.result import Result
 from ferrule.core.skill import Item
 from ferrule.core.tool import Tool
 from ferrule.core.transform import with_options
-from ferrule.sources.hosted.flags import own_flags
 from ferrule.sources.servers import objects
 
-Ask = Callable[[str, Json, Context | None], Awaitable[Json]]
-"""An Ask takes a method, its params and the call's context, and returns the server's result."""
+SendRequest = Callable[[str, Json, Context | None], Awaitable[Json]]
+"""A SendRequest takes a method, its params and the call's context, and returns the server's result."""
 
 
-def build_item(ask: Ask, kind: str, definition: Json, name: str) -> Item:
+def build_item(send: SendRequest, kind: str, definition: Json, name: str) -> Item:
+    """Return the item for a definition. It is the user's own code, so it is trusted as a function is."""
     if kind == "tools":
-        tool = _tool(ask, definition, name)
+        tool = _tool(send, definition, name)
         return with_options(tool, **own_flags(tool))
-    reader = _prompt(ask, definition, name) if kind == "prompts" else _resource(ask, definition, name)
+    reader = _prompt(send, definition, name) if kind == "prompts" else _resource(send, definition, name)
     return with_options(reader, imported=False, open_world=False, untrusted=False)
 
 
-def _tool(ask: Ask, definition: Json, name: str) -> Tool:
-    output_schema = definition.get("outputSchema") or {}
-    wraps_output = list(output_schema.get("properties", ())) == output_schema.get("required") == ["result"]
+def own_flags(tool: Tool) -> Json:
+    """Return the options that make an imported tool the user's own. Only a hint that is given counts."""
+    hints = (tool.extra or {}).get("annotations", {})
+    is_open = hints.get("openWorldHint") is True
+    return {"imported": False, "private": False, "open_world": is_open, "untrusted": is_open}
 
+
+def _tool(send: SendRequest, definition: Json, name: str) -> Tool:
     async def call(arguments: Json, ctx: Context) -> Result:
-        params = {"name": definition["name"], "arguments": arguments}
-        result = objects.result_from(await ask("tools/call", params, ctx))
-        if wraps_output and result.structured is not None and not result.is_error:
-            # The schema is the legacy era's. In the modern one a server may send the value bare.
-            if not (isinstance(result.structured, dict) and "result" in result.structured):
-                result.structured = {"result": result.structured}
+        response = await send("tools/call", {"name": definition["name"], "arguments": arguments}, ctx)
+        if not tool.wraps_output:
+            return objects.result_from(response)
+        result = objects.wrapped_result_from(response)
+        if result.structured is not None and not result.is_error:
             result.value = result.structured["result"]
         return result
 
-    return objects.tool_from(definition, name, call, wraps_output=wraps_output)
+    tool = objects.tool_from(definition, name, call)
+    return tool
 
 
-def _resource(ask: Ask, definition: Json, name: str) -> Resource:
+def _resource(send: SendRequest, definition: Json, name: str) -> Resource:
     async def read(arguments: Json, ctx: Context) -> Result:
-        return objects.contents_from(await ask("resources/read", arguments, ctx))
+        return objects.contents_from(await send("resources/read", arguments, ctx))
 
     uri = definition.get("uri") or definition["uriTemplate"]
     tool = objects.reader_from(definition, name, read, {"properties": {"uri": {"type": "string"}}})
     resource = Resource(uri, tool, definition.get("mimeType"), pass_uri=True)
     if resource.template:
         variables = resource.template.in_path + resource.template.in_query
-        resource.complete = _completers(ask, {"type": "ref/resource", "uri": uri}, variables)
+        resource.complete = _completers(send, {"type": "ref/resource", "uri": uri}, variables)
     return resource
 
 
-def _prompt(ask: Ask, definition: Json, name: str) -> Prompt:
+def _prompt(send: SendRequest, definition: Json, name: str) -> Prompt:
     async def get(arguments: Json, ctx: Context) -> Result:
         params = {"name": definition["name"], "arguments": arguments}
-        return objects.messages_from(await ask("prompts/get", params, ctx))
+        return objects.messages_from(await send("prompts/get", params, ctx))
 
     schema = objects.prompt_schema(definition)
     reference = {"type": "ref/prompt", "name": definition["name"]}
-    completers = _completers(ask, reference, list(schema["properties"]))
+    completers = _completers(send, reference, list(schema["properties"]))
     return Prompt(objects.reader_from(definition, name, get, schema), completers)
 
 
-def _completers(ask: Ask, reference: Json, names: list[str]) -> dict[str, Completer]:
+def _completers(send: SendRequest, reference: Json, names: list[str]) -> dict[str, Completer]:
     async def complete(name: str, typed: str, others: Json) -> list[str]:
         params = {"ref": reference, "argument": {"name": name, "value": typed}}
-        result = await ask("completion/complete", params | {"context": {"arguments": others}}, None)
+        result = await send("completion/complete", params | {"context": {"arguments": others}}, None)
         return objects.completions_from(result)
 
     return {name: partial(complete, name) for name in names}

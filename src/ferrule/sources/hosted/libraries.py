@@ -1,4 +1,4 @@
-"""What differs between FastMCP and the official SDK. Neither is imported unless a program has done so.
+"""This module hides the differences between FastMCP and the official SDK, without importing either.
 
 Both run every request through the SDK's low-level server. They have no public way to that server or to
 FastMCP's lifespan, so this module takes the attributes that their own in-memory clients take.
@@ -17,14 +17,14 @@ LOW_LEVEL = ("mcp.server.lowlevel", "Server")
 Transport = Literal["stdio", "streamable-http"] | None
 
 
-def loaded_class(place: tuple[str, str]) -> Any:
+def loaded_class(location: tuple[str, str]) -> Any:
     """Return a library's class, or None if its module has not been imported."""
-    module, name = place
+    module, name = location
     return getattr(sys.modules.get(module), name, None)
 
 
-def is_a(value: object, *places: tuple[str, str]) -> bool:
-    return any(isinstance(value, kind) for kind in map(loaded_class, places) if kind)
+def is_a(value: object, *locations: tuple[str, str]) -> bool:
+    return any(isinstance(value, kind) for kind in map(loaded_class, locations) if kind)
 
 
 def is_server(value: object) -> bool:
@@ -32,7 +32,7 @@ def is_server(value: object) -> bool:
 
 
 def can_run_in_process() -> bool:
-    """Version 2 of the SDK can be given a request without a transport. FastMCP uses it from version 4."""
+    """Return whether the SDK is at least version 2, which takes requests without a transport."""
     return find_spec("mcp.server.runner") is not None
 
 
@@ -46,12 +46,16 @@ def has_sdk_auth(server: Any) -> bool:
     return is_a(server, SDK, OLD_SDK) and getattr(server.settings, "auth", None) is not None
 
 
-def custom_routes(server: Any) -> list[str]:
-    if is_a(server, FASTMCP):
-        routes = getattr(server, "_additional_http_routes", [])
+def route_warnings(server: Any) -> list[str]:
+    """Return a warning if a server, or one that is mounted in it, has HTTP routes of its own."""
+    if hasattr(server, "_get_additional_http_routes"):
+        routes = server._get_additional_http_routes()
     else:
         routes = getattr(server, "_custom_starlette_routes", [])
-    return [route.path for route in routes]
+    if not routes:
+        return []
+    paths = ", ".join(getattr(route, "path", repr(route)) for route in routes)
+    return [f"Its own HTTP routes are not served: {paths}."]
 
 
 @asynccontextmanager

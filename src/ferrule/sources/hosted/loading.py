@@ -1,4 +1,4 @@
-"""From a server's file or entry point to a skill: in this process if that loses nothing, or else a child."""
+"""This module loads a server's file or entry point as a skill, in this process or in a child."""
 
 import inspect
 import os
@@ -12,7 +12,7 @@ from ferrule.core.names import legal_name
 from ferrule.core.skill import Item, Skill, tool_of
 from ferrule.core.transform import Transform, TransformedSkill, with_options
 from ferrule.sources.hosted import hosted_skill, libraries
-from ferrule.sources.hosted.flags import own_flags
+from ferrule.sources.hosted.items import own_flags
 from ferrule.sources.hosted.script import Started, builds_http_app, main_block, server_in, stopping_at_start
 from ferrule.sources.servers.server import mcp_server
 
@@ -22,7 +22,8 @@ _HTTP_GUARDS = "it builds or wraps its own HTTP app, whose checks Ferrule would 
 
 def skill_of_file(module: ModuleType, path: Path) -> Skill | None:
     """Return the skill for the server that `python server.py` would start, if there is one."""
-    if run_main := main_block(module):
+    run_main = main_block(module)
+    if run_main:
         try:
             with stopping_at_start():
                 run_main()
@@ -39,14 +40,17 @@ def skill_of_file(module: ModuleType, path: Path) -> Skill | None:
 
 def skill_of_start(started: Started, where: str | Path, name: str, module: ModuleType | None) -> Skill:
     """Return the skill for a program that was stopped as it began to serve."""
-    server = started.server or (server_in(module) if module else None)
+    server = started.server
+    if server is None and module:
+        server = server_in(module)
     if server is None:
         raise SetupError(f"{where} starts a web server, and holds no MCP server to take from it.")
     folder = Path(inspect.getfile(module) if module else where).resolve().parent
-    is_at_top = module is not None and any(value is server for value in vars(module).values())
+    is_global = module is not None and any(value is server for value in vars(module).values())
     # A low-level server always starts inside the block that opens its transport.
-    if started.has_run_cleanup(folder) and not (is_at_top and libraries.is_a(server, libraries.LOW_LEVEL)):
-        skill = _child(server, where, name, "it starts inside a `with` or a `try` with `finally`")
+    needs_no_cleanup = is_global and libraries.is_a(server, libraries.LOW_LEVEL)
+    if started.has_run_cleanup(folder) and not needs_no_cleanup:
+        skill = _child_skill(server, where, name, "it starts inside a `with` or a `try` with `finally`")
     else:
         skill = skill_of_server(server, where, name)
     if started.has_http_guards:
@@ -58,17 +62,17 @@ def skill_of_server(server: Any, where: str | Path, name: str) -> Skill:
     if libraries.can_run_in_process():
         skill = hosted_skill(server)
     else:
-        skill = _child(server, where, name, "the installed mcp package is older than version 2")
+        skill = _child_skill(server, where, name, "the installed mcp package is older than version 2")
     if isinstance(where, Path) and not name and builds_http_app(where):
         skill.stdio_only = f"{_HTTP_GUARDS}. To take the server without them, name it: {where.name}:NAME"
     return skill
 
 
-class _AsOwn(Transform):
-    """Undoes what an import gets: the prefix of its names, and the distrust."""
+class _AsUsersOwn(Transform):
+    """This transform gives a child's items their own names and the trust of the user's own code."""
 
-    def __init__(self, why: str) -> None:
-        self._why = why
+    def __init__(self, warnings: list[str]) -> None:
+        self._warnings = warnings
 
     def apply(self, item: Item) -> Item:
         tool = tool_of(item)
@@ -78,16 +82,20 @@ class _AsOwn(Transform):
         return item
 
     def problems(self, items: Any) -> list[str]:
-        return [f"It runs as a child process, because {self._why}."]
+        return self._warnings
 
 
-def _child(server: Any, where: str | Path, name: str, why: str) -> Skill:
+def _child_skill(server: Any, where: str | Path, name: str, reason: str) -> Skill:
     kind = "file" if isinstance(where, Path) else "module"
-    command = [sys.executable, "-m", "ferrule.sources.hosted.child", kind, str(where), name]
+    # While a source loads, `sys.argv` holds the arguments that are meant for it.
+    command = [sys.executable, "-m", "ferrule.sources.hosted.child", kind, str(where), name, *sys.argv[1:]]
     child = mcp_server(server.name, command=command, env=dict(os.environ), wait=START_SECONDS, shared=True)
     child.concurrency_safe = True
     child.description = server.instructions or ""
     # FastMCP's checks on single tools cannot be seen from here, and it skips them on stdio.
     if libraries.has_sdk_auth(server) or libraries.is_a(server, libraries.FASTMCP):
-        child.stdio_only = f"it runs as a child process on stdio, without any auth of its own, because {why}"
-    return TransformedSkill(child, [_AsOwn(why)])
+        child.stdio_only = (
+            f"it runs as a child process on stdio, without any auth of its own, because {reason}"
+        )
+    warnings = [f"It runs as a child process, because {reason}.", *libraries.route_warnings(server)]
+    return TransformedSkill(child, [_AsUsersOwn(warnings)])

@@ -1,4 +1,4 @@
-"""Who a request to a hosted server is from, in the terms that the server's own transports would use."""
+"""This module describes a request's client as a hosted server's own transports would describe it."""
 
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +19,8 @@ _ANONYMOUS = Caller().id
 
 
 class Origin(Struct):
+    """An Origin says who sent a request, and over which transport."""
+
     conversation: tuple[str, str]
     """The ids of the caller and of the conversation."""
     transport: Transport = None
@@ -30,7 +32,7 @@ class Origin(Struct):
 
 
 CURRENT_ORIGIN: ContextVar[Origin | None] = ContextVar("CURRENT_ORIGIN", default=None)
-"""That of the MCP request which the current task works on. A call from Python has none."""
+"""This is the origin of the MCP request that the current task works on. A call from Python has none."""
 
 
 def origin_of_request(request: Request) -> Origin:
@@ -39,9 +41,10 @@ def origin_of_request(request: Request) -> Origin:
     if isinstance(request.stream, Exchange):
         origin.transport = "streamable-http"
         origin.http = HttpRequest(dict(request.stream.scope))
-        origin.user = origin.http.scope["user"] = _http_user(caller, origin.http)
+        origin.user = _http_user(caller, origin.http)
+        origin.http.scope["user"] = origin.user
     elif request.stream is None or caller.id != _ANONYMOUS:
-        # This is no local user on stdio, for whom alone the server skips its checks.
+        # The server skips its auth checks on stdio, which is right only for the local user.
         origin.transport = None
         origin.user = _user(caller, "")
     return origin

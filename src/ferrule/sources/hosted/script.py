@@ -1,4 +1,4 @@
-"""Finding the server in a file or behind an entry point, which were written to start it themselves."""
+"""This module finds the server in a program, by running the program until it starts to serve."""
 
 import ast
 import inspect
@@ -26,12 +26,12 @@ _USUAL_NAMES = ("mcp", "server", "app")
 
 
 class Started(BaseException):
-    """A program has come to the point at which it would serve."""
+    """Started is raised in a program at the point at which it would begin to serve."""
 
     def __init__(self, server: Any, options: dict[str, Any]) -> None:
         self.server = server if libraries.is_server(server) else None
         self.has_http_guards = self.server is None or bool(options.get("middleware"))
-        """It serves an app of its own, or gives the library's app more middleware."""
+        """This is true if the program serves an app of its own, or adds HTTP middleware."""
 
     def has_run_cleanup(self, folder: Path) -> bool:
         """Return whether stopping the program closed something that its server may need."""
@@ -57,9 +57,9 @@ def stopping_at_start(uses_fastmcp: bool = False) -> Iterator[None]:
     for module, _ in (libraries.SDK, libraries.OLD_SDK, _UVICORN):
         with suppress(ImportError):
             import_module(module)
-    places = libraries.FASTMCP, libraries.SDK, libraries.OLD_SDK, libraries.LOW_LEVEL, _UVICORN
+    locations = libraries.FASTMCP, libraries.SDK, libraries.OLD_SDK, libraries.LOW_LEVEL, _UVICORN
     with ExitStack() as stack:
-        for kind in filter(None, map(libraries.loaded_class, places)):
+        for kind in filter(None, map(libraries.loaded_class, locations)):
             for method in (*_RUN_METHODS, "serve"):
                 if hasattr(kind, method):
                     stack.enter_context(patch.object(kind, method, stop))
@@ -107,7 +107,7 @@ def builds_http_app(path: Path) -> bool:
 
 
 def _is_demonstration(tree: ast.Module) -> bool:
-    """Such a file never serves. It calls its own tools, which loading it must not do."""
+    """Return whether a file only calls its own tools and never serves. Loading must not run that."""
     calls = _called_names(tree) - {"asyncio.run", "anyio.run", "subprocess.run"}
     serves = any(name.rpartition(".")[2] in _RUN_METHODS for name in calls)
     return not serves and any(isinstance(node, ast.AsyncFunctionDef) for node in tree.body)

@@ -1,11 +1,11 @@
-"""A skill that is filled from a server in this process."""
+"""This module defines the skill whose items come from a server in this process."""
 
 import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from contextvars import Context as Variables
+from contextvars import Context as ContextVariables
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -22,9 +22,9 @@ from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND, ProtocolError
 from ferrule.mcp.server.request import Method, Request
 from ferrule.sources.hosted import libraries
-from ferrule.sources.hosted.host import Host, Listener
 from ferrule.sources.hosted.items import build_item
 from ferrule.sources.hosted.origin import CURRENT_ORIGIN, Origin, origin_of_call, origin_of_request
+from ferrule.sources.hosted.transport import InProcessTransport, Listener
 from ferrule.sources.servers import objects
 
 LISTS = {
@@ -34,8 +34,10 @@ LISTS = {
     "prompts/list": "prompts",
 }
 _OWNER = Origin(("", "owner"), "stdio")
-"""The user who started the server, and who is shown everything."""
-_LISTENER = Origin(("", ""), "stdio", {messages.VERSION_KEY: messages.MODERN, messages.CAPABILITIES_KEY: {}})
+"""This is the user who started the server, who is shown everything."""
+_SUBSCRIBER = Origin(
+    ("", ""), "stdio", {messages.VERSION_KEY: messages.MODERN, messages.CAPABILITIES_KEY: {}}
+)
 
 
 class HostedSkill(Skill):
@@ -52,64 +54,65 @@ class HostedSkill(Skill):
             version=info.get("version"),
             icons=info.get("icons", ()),
         )
-        self.source = os.path.abspath(sys.argv[0])  # The program, or the file that is being loaded.
+        self.source = os.path.abspath(sys.argv[0])  # This is the program, or the file that is being loaded.
         self.auth = getattr(server, "auth", None)
         if libraries.has_sdk_auth(server):
             self.stdio_only = "it has auth settings of its own, which Ferrule cannot apply"
-        self.request_middleware = self._around_request
+        self.request_middleware = self._request_middleware
         self.lifespans.append(self._lifespan)
         self.on_conversation_end.append(self._disconnect)
-        self._host: Host | None = None
+        self._transport: InProcessTransport | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._definitions: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
-        """What the server lists for its owner, by kind."""
-        self._for_clients: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
-        """What else it has listed for some client, such as a tool that one conversation has enabled."""
-        self._shown: ContextVar[Mapping[str, Iterable[str]]] = ContextVar("shown")
-        """What the server has listed for the current request, by kind."""
+        """These are the definitions that the server lists for its owner, by kind."""
+        self._client_definitions: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
+        """These were listed only for some client, such as a tool that one conversation has enabled."""
+        self._listed_for_request: ContextVar[Mapping[str, Iterable[str]]] = ContextVar("shown")
+        """This holds the names that the server has listed for the current request, by kind."""
 
     @property
-    def host(self) -> Host:
-        if self._host is None:
+    def transport(self) -> InProcessTransport:
+        if self._transport is None:
             raise ToolError(f"The server {self.name!r} is not running.")
-        return self._host
+        return self._transport
 
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
-        if self._host:
+        if self._transport:
             raise SetupError("it is already open in another runtime.")
         async with libraries.lifespan(self._server) as state:
-            host = self._host = Host(self._low_level, state, self._notice)
+            transport = InProcessTransport(self._low_level, state, self._on_notification)
+            self._transport = transport
             try:
                 await self._refresh()
                 changes = {f"{kind}ListChanged": True for kind in messages.LIST_KINDS}
-                self._spawn(self._listen(changes, self._notice))
+                self._spawn(self._listen(changes, self._on_notification))
                 yield
             finally:
                 for task in self._tasks:
                     task.cancel()
                 await asyncio.gather(*self._tasks, return_exceptions=True)
-                self._host = None
-                await host.close()
+                self._transport = None
+                await transport.close()
 
-    async def _around_request(self, request: Request, method: Method) -> Json:
-        """Let the server greet each client, and make each list for the client that asks."""
-        if self._host is None:  # It has been removed from its runtime.
+    async def _request_middleware(self, request: Request, method: Method) -> Json:
+        """Pass each handshake to the server, and let it make each list for the client that asks."""
+        if self._transport is None:  # It has been removed from its runtime.
             return await method(request)
         if request.method == "initialize":
-            await self.host.initialize(origin_of_request(request), request.params)
+            await self.transport.initialize(origin_of_request(request), request.params)
             return await method(request)
         origin = origin_of_request(request)
         CURRENT_ORIGIN.set(origin)
         if request.method in LISTS:
             is_alone = len(request.session.runtime.catalog.skills) == 1
-            await self._show(origin, [request.method], may_fail=is_alone)
-        elif _names_nothing_known(request):
-            # It may be offered to this client alone. Nor may a search or a suggestion give away the rest.
-            await self._show(origin, LISTS, may_fail=False)
+            await self._list_for_request(origin, [request.method], may_fail=is_alone)
+        elif _names_unknown_item(request):
+            # The item may exist only for this client, and a suggestion must not name hidden ones.
+            await self._list_for_request(origin, LISTS, may_fail=False)
         return await method(request)
 
-    async def _show(self, origin: Origin, methods: Iterable[str], may_fail: bool) -> None:
+    async def _list_for_request(self, origin: Origin, methods: Iterable[str], may_fail: bool) -> None:
         shown = {}
         for method in methods:
             try:
@@ -118,16 +121,19 @@ class HostedSkill(Skill):
                 if may_fail:
                     raise
                 shown[LISTS[method]] = {}
-        self._shown.set(shown)
-        is_news = [self._note_for_client(kind, definitions) for kind, definitions in shown.items()]
-        if any(is_news):
+        self._listed_for_request.set(shown)
+        added = [self._add_client_definitions(kind, definitions) for kind, definitions in shown.items()]
+        if any(added):
             self._publish([])
 
-    def _note_for_client(self, kind: str, definitions: dict[str, Json]) -> bool:
-        """Return whether any is new. A known one keeps its definition, which suits clients of both eras."""
-        known = self._definitions[kind].keys() | self._for_clients[kind].keys()
+    def _add_client_definitions(self, kind: str, definitions: dict[str, Json]) -> bool:
+        """Add the definitions that are new, and return whether there were any.
+
+        A known one is kept as it was listed for the owner, since that form suits clients of both eras.
+        """
+        known = self._definitions[kind].keys() | self._client_definitions[kind].keys()
         new = {key: definition for key, definition in definitions.items() if key not in known}
-        self._for_clients[kind] |= new
+        self._client_definitions[kind] |= new
         return bool(new)
 
     async def _refresh(self, client: Origin | None = None) -> None:
@@ -137,7 +143,7 @@ class HostedSkill(Skill):
             try:
                 self._definitions[kind] = await self._list(_OWNER, method)
                 if client:
-                    self._note_for_client(kind, await self._list(client, method))
+                    self._add_client_definitions(kind, await self._list(client, method))
             except ProtocolError as error:
                 problems.append(f"{method} is left for each client to ask, since it failed here: {error}")
         self._publish(problems)
@@ -148,7 +154,7 @@ class HostedSkill(Skill):
             return definitions
         params: Json = {}
         for _ in range(MAX_PAGES):
-            page = await self.host.request(origin, None, method, params)
+            page = await self.transport.request(origin, None, method, params)
             for definition in page[LISTS[method]]:
                 definitions[_key_of(definition)] = definition
             if not page.get("nextCursor"):
@@ -157,34 +163,37 @@ class HostedSkill(Skill):
         return definitions
 
     def _publish(self, problems: list[str]) -> None:
-        if routes := libraries.custom_routes(self._server):
-            problems.append(f"Its own HTTP routes are not served: {', '.join(routes)}.")
+        problems += libraries.route_warnings(self._server)
         items: list[Item] = []
         for kind in LISTS.values():
-            definitions = self._for_clients[kind] | self._definitions[kind]
-            items += objects.imported(
+            definitions = self._client_definitions[kind] | self._definitions[kind]
+            items += objects.import_items(
                 list(definitions.values()), kind, "", partial(self._item, kind), problems
             )
-        objects.fill(self, items, problems)
+        objects.replace_items(self, items, problems)
         self.problems = problems
 
     def _item(self, kind: str, definition: Json, name: str) -> Item:
         key = _key_of(definition)
 
         def is_shown() -> bool:
-            shown = self._shown.get({})
+            shown = self._listed_for_request.get({})
             return kind not in shown or key in shown[kind]
 
-        item = with_options(build_item(self._ask, kind, definition, name), enabled=is_shown)
+        item = with_options(build_item(self._send, kind, definition, name), enabled=is_shown)
         if isinstance(item, Resource):
             item.follow = self._follow
         return item
 
-    async def _ask(self, method: str, params: Json, ctx: Context | None) -> Json:
+    async def _send(self, method: str, params: Json, ctx: Context | None) -> Json:
         if method == "completion/complete" and self._low_level.get_request_handler(method) is None:
             return {"completion": {"values": []}}
-        origin = origin_of_call(ctx) if ctx else CURRENT_ORIGIN.get() or Origin(("", ""))
-        request = partial(self.host.request, origin, ctx, listener=partial(self._notice, client=origin))
+        origin = origin_of_call(ctx) if ctx else CURRENT_ORIGIN.get()
+        if origin is None:
+            origin = Origin(("", ""))
+        request = partial(
+            self.transport.request, origin, ctx, listener=partial(self._on_notification, client=origin)
+        )
         try:
             return await final_result(request, method, params, ctx)
         except ProtocolError as error:
@@ -193,14 +202,18 @@ class HostedSkill(Skill):
             kind = Invalid if error.code == INVALID_PARAMS else ToolError
             raise kind(str(error)) from None
 
-    async def _notice(self, method: str, params: Mapping[str, Any], client: Origin | None = None) -> None:
+    async def _on_notification(
+        self, method: str, params: Mapping[str, Any], client: Origin | None = None
+    ) -> None:
         if method == "notifications/resources/updated":
             self.updated(params["uri"])
         elif method.endswith("/list_changed"):
             # The handler waits, so that the call after its own finds the change.
             await asyncio.wait([self._spawn(self._refresh(client))])
 
-    def _follow(self, uri: str, on_update: Callable[[], None]) -> Callable[[], Any]:
+    def _follow(
+        self, uri: str, on_update: Callable[[], None], caller: Caller | None = None
+    ) -> Callable[[], Any]:
         async def listener(method: str, params: Mapping[str, Any]) -> None:
             if method == "notifications/resources/updated":
                 on_update()
@@ -211,21 +224,21 @@ class HostedSkill(Skill):
         if self._low_level.get_request_handler("subscriptions/listen"):
             with suppress(ProtocolError):
                 params = {"notifications": wanted}
-                await self.host.request(_LISTENER, None, "subscriptions/listen", params, listener)
+                await self.transport.request(_SUBSCRIBER, None, "subscriptions/listen", params, listener)
 
     def _disconnect(self, caller: Caller, conversation: str) -> None:
-        if self._host:
-            self._spawn(self._host.disconnect((caller.id, conversation)))
+        if self._transport:
+            self._spawn(self._transport.disconnect((caller.id, conversation)))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run something while the skill is open, apart from the request that led to it."""
-        task = asyncio.create_task(work, context=Variables())
+        """Run a task until the skill closes, without the context variables of the current request."""
+        task = asyncio.create_task(work, context=ContextVariables())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
 
-def _names_nothing_known(request: Request) -> bool:
+def _names_unknown_item(request: Request) -> bool:
     catalog = request.session.runtime.catalog
     if request.method == "tools/call":
         return str(request.params.get("name")) not in catalog.tools

@@ -62,13 +62,13 @@ class Forwarder:
             try:
                 await login.finish(code)
             except ToolError as error:
-                raise self._named(error) from None
+                raise self._with_server_name(error) from None
 
     def _instance_for(self, ctx: Context) -> Supervisor:
         try:
             return self._instances.for_call(ctx.caller, ctx.capabilities)
         except ToolError as error:
-            raise self._named(error) from None
+            raise self._with_server_name(error) from None
 
     async def _exchange(self, supervisor: Supervisor, request: Request, ctx: Context) -> Result:
         send = partial(self._send, supervisor, request, ctx)
@@ -81,13 +81,15 @@ class Forwarder:
             kind = _error_kind(request.method, error.code)
             raise kind(f"{error} (error {error.code} from {self._name}){data}") from None
         except ToolError as error:
-            raise self._named(error) from None
+            raise self._with_server_name(error) from None
         supervisor.refresh_if_stale(STALE_SECONDS)
         try:
             result = request.read(response)
         except (LookupError, TypeError, AttributeError, ValidationError):
-            said = preview(response, 2000)
-            raise ToolError(f"The server {self._name!r} returned an invalid MCP response: {said}") from None
+            excerpt = preview(response, 2000)
+            raise ToolError(
+                f"The server {self._name!r} returned an invalid MCP response: {excerpt}"
+            ) from None
         # A server may ask for a login only at a call, when its tools are already listed as not private.
         result.private = supervisor.endpoint.logs_in
         return result
@@ -126,7 +128,7 @@ class Forwarder:
         if not (is_offered and has_same_hints):
             raise ToolError("now has this tool changed or gone, so the call was not made.")
 
-    def _named(self, error: ToolError) -> ToolError:
+    def _with_server_name(self, error: ToolError) -> ToolError:
         """Return a client error with the server's name put in front, which completes its sentence."""
         message = f"The server {self._name!r} {error}"
         if isinstance(error, Disconnected) and not isinstance(error, Undelivered):

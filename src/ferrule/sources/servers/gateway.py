@@ -18,9 +18,9 @@ from ferrule.runtime.addresses import UnlistedResources
 from ferrule.runtime.apps import PAGE_TYPE, is_visible_to, page_of, shows_apps
 from ferrule.sources.servers import objects
 from ferrule.sources.servers.forwarding import Forwarder, Request
-from ferrule.sources.servers.instances import Instances, Options
+from ferrule.sources.servers.instances import Instances
 from ferrule.sources.servers.items import Complete, Links, ServerPrompt, ServerResource
-from ferrule.sources.servers.launch import LocalServer, RemoteServer
+from ferrule.sources.servers.launch import LocalServer, Options, RemoteServer
 from ferrule.sources.servers.listing import Listing
 from ferrule.sources.servers.login import LOGIN_SCHEMA
 from ferrule.sources.servers.offers import Offer
@@ -54,38 +54,39 @@ class Gateway(Skill):
         self.upstream = self._instances
 
     def _publish(self) -> None:
+        """Replace the skill's items with what the server's instances offer now."""
         offers = self._instances.offers
         self._features = offers.features()
         self._tool_options["private"] |= self._features.logs_in or offers.needs_login
         self._forwarder.definitions = {}
         problems = [f"{method} failed. {why}" for method, why in offers.common.unlisted.items()]
 
-        def imported(kind: str, listed: list[Offer], build: Callable[[Offer, str], T]) -> list[T]:
+        def import_offers(kind: str, listed: list[Offer], build: Callable[[Offer, str], T]) -> list[T]:
             offer_of = {id(offer.definition): offer for offer in listed}
 
             def build_item(definition: Json, name: str) -> T:
                 return build(offer_of[id(definition)], name)
 
             definitions = [offer.definition for offer in listed]
-            return list(objects.imported(definitions, kind, f"{self.name}__", build_item, problems))
+            return list(objects.import_items(definitions, kind, f"{self.name}__", build_item, problems))
 
-        tools = imported("tools", offers.of_kind("tools"), self._tool)
+        tools = import_offers("tools", offers.of_kind("tools"), self._tool)
         listed_resources = offers.of_kind("resources")
         listed_resources += _unlisted_pages(tools, listed_resources)
-        resources = imported("resources", listed_resources, partial(self._resource, "uri"))
-        resources += imported(
+        resources = import_offers("resources", listed_resources, partial(self._resource, "uri"))
+        resources += import_offers(
             "resourceTemplates", offers.of_kind("resourceTemplates"), partial(self._resource, "uriTemplate")
         )
         self._listed_uris = {resource.uri for resource in resources}
         self._templates = [resource for resource in resources if resource.template]
         items: list[Item] = [*tools, *resources]
-        items += imported("prompts", offers.of_kind("prompts"), self._prompt)
+        items += import_offers("prompts", offers.of_kind("prompts"), self._prompt)
         if offers.needs_login:
             items.append(self._login_tool())
         if self._links:
             items.append(self._linked_resources())
         self.instructions = offers.common.instructions[:MAX_INSTRUCTIONS]
-        objects.fill(self, items, problems)
+        objects.replace_items(self, items, problems)
         self.problems = problems
 
     def _options_for(self, offer: Offer) -> Json:
@@ -99,17 +100,18 @@ class Gateway(Skill):
             if is_app_only and not shows_apps(ctx.capabilities):
                 raise ToolError(f"{name} is only for its server's page, which this host does not show.")
             headers = _param_headers(mirrored, arguments) if mirrored else None
-            params = {"name": definition["name"], "arguments": arguments, **as_task}
-            return await self._forward(
-                Request("tools/call", params, objects.result_from, headers, definition), ctx
-            )
+            params = {"name": definition["name"], "arguments": arguments}
+            if must_be_task:
+                params["task"] = {}
+            request = Request("tools/call", params, read, headers, definition)
+            return await self._forward(request, ctx)
 
         tool = objects.tool_from(definition, name, call, **self._options_for(offer))
+        read = objects.wrapped_result_from if tool.wraps_output else objects.result_from
         is_app_only = not is_visible_to("model", tool)
         is_modern = self._features.is_modern
-        mirrored = objects.checked_headers(tool.schema) if self._is_remote and is_modern else []
+        mirrored = objects.header_arguments(tool.schema) if self._is_remote and is_modern else []
         must_be_task = not is_modern and value_at(definition, ("execution", "taskSupport")) == "required"
-        as_task: Json = {"task": {}} if must_be_task else {}
         self._forwarder.definitions.setdefault(definition["name"], []).append(definition)
         return tool
 
@@ -120,9 +122,9 @@ class Gateway(Skill):
         definition = offer.definition
         tool = objects.reader_from(definition, name, self._read, _URI_SCHEMA, **self._options_for(offer))
         resource = ServerResource(definition[key], tool, definition.get("mimeType"), pass_uri=True)
-        resource.follow = self._instances.updates.follow
+        resource.follow = self._instances.follow
         if resource.template:
-            resource.ask_server = self._completer({"type": "ref/resource", "uri": resource.uri})
+            resource.complete_at_server = self._completer({"type": "ref/resource", "uri": resource.uri})
         return resource
 
     def _linked_resources(self) -> UnlistedResources:
@@ -133,7 +135,7 @@ class Gateway(Skill):
         name = legal_name(f"{self.name}__linked_resource")
         tool = objects.reader_from({"name": name}, name, self._read, _URI_SCHEMA, **self._tool_options)
         resource = UnlistedResources(tool, lambda uri: uri in self._links and not self._is_listed(uri))
-        resource.follow = self._instances.updates.follow
+        resource.follow = self._instances.follow
         return resource
 
     def _is_listed(self, uri: str) -> bool:
@@ -148,7 +150,7 @@ class Gateway(Skill):
 
         schema = objects.prompt_schema(definition)
         prompt = ServerPrompt(objects.reader_from(definition, name, get, schema, **self._options_for(offer)))
-        prompt.ask_server = self._completer({"type": "ref/prompt", "name": definition["name"]})
+        prompt.complete_at_server = self._completer({"type": "ref/prompt", "name": definition["name"]})
         return prompt
 
     def _login_tool(self) -> Tool:
@@ -181,14 +183,14 @@ class Gateway(Skill):
         # A link must lead back to its own server, also when another offers the same URI.
         for part in result.content:
             if isinstance(part, Link):
-                self._note_link(part.uri, ctx)
+                self._remember_link(part.uri, ctx)
                 part.uri = ctx.address(part.uri)
             elif isinstance(part, Embedded):
-                self._note_link(part.resource.uri, ctx)
+                self._remember_link(part.resource.uri, ctx)
                 part.resource.uri = ctx.address(part.resource.uri)
         return result
 
-    def _note_link(self, uri: str, ctx: Context) -> None:
+    def _remember_link(self, uri: str, ctx: Context) -> None:
         if not self._is_listed(uri):
             is_first = not self._links
             self._links.add(ctx.caller.id, uri)

@@ -32,19 +32,19 @@ class ServerTool(Tool):
 class ServerResource(Resource):
     """A ServerResource gets completions for its variables from the caller's instance of the server."""
 
-    ask_server: Complete | None = None
+    complete_at_server: Complete | None = None
 
     def completer(self, argument: str) -> Tool:
-        return _asking(self.ask_server, argument, super().completer(argument))
+        return _with_server_completions(self.complete_at_server, argument, super().completer(argument))
 
 
 class ServerPrompt(Prompt):
     """A ServerPrompt gets completions for its arguments from the caller's instance of the server."""
 
-    ask_server: Complete | None = None
+    complete_at_server: Complete | None = None
 
     def completer(self, argument: str) -> Tool:
-        return _asking(self.ask_server, argument, super().completer(argument))
+        return _with_server_completions(self.complete_at_server, argument, super().completer(argument))
 
 
 class Links:
@@ -62,15 +62,18 @@ class Links:
     def add(self, caller_id: str, uri: str) -> None:
         if len(uri) > MAX_LINK_LENGTH:
             return
-        uris = self._by_caller[caller_id] = self._by_caller.pop(caller_id, {})
-        uris[uri] = uris.pop(uri, None)
+        # Removing a key and adding it again moves it to the end, so the first key is the least recent.
+        uris = self._by_caller.pop(caller_id, {})
+        self._by_caller[caller_id] = uris
+        uris.pop(uri, None)
+        uris[uri] = None
         if len(uris) > MAX_LINKS:
             del uris[next(iter(uris))]
         if len(self._by_caller) > MAX_LINKING_CALLERS:
             del self._by_caller[next(iter(self._by_caller))]
 
 
-def _asking(complete: Complete | None, argument: str, completer: Tool) -> Tool:
+def _with_server_completions(complete: Complete | None, argument: str, completer: Tool) -> Tool:
     if complete is None:
         return completer
     return completer.replace(handler=partial(complete, argument), blocking=False)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -16,14 +17,35 @@ from ferrule.core.masking import Credentials
 from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.network import network_variables
-from ferrule.sources.servers.placeholders import STAND_IN, Values, filled, filled_argument, placeholders_in
+from ferrule.sources.servers.placeholders import (
+    LISTING_CALLER,
+    Values,
+    fill_argument,
+    fill_placeholders,
+    placeholders_in,
+)
 from ferrule.system.sandbox.table import Sandbox
 
 if TYPE_CHECKING:
     from ferrule.mcp.client.oauth import Login
     from ferrule.workspace.confinement import Confinement
 
+DEFAULT_WAIT_SECONDS = 10
 HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+class Options(Struct, frozen=True):
+    """Options holds the arguments of `mcp_server` that control how a server's instances run."""
+
+    timeout: float
+    wait: float | None
+    shared: bool
+    idle: float
+    max_instances: int
+
+    @property
+    def start_seconds(self) -> float:
+        return DEFAULT_WAIT_SECONDS if self.wait is None else self.wait
 
 
 class Endpoint(Protocol):
@@ -36,7 +58,7 @@ class Endpoint(Protocol):
     def logs_in(self) -> bool: ...
 
     @property
-    def logging_in(self) -> bool: ...
+    def is_logging_in(self) -> bool: ...
 
     async def connect(self, client: Client) -> Connection: ...
 
@@ -48,6 +70,13 @@ class Launch(Struct, frozen=True):
     credentials: Credentials
     confinement: "Confinement | None" = None
     login: "Login | None" = None
+    scratch_folders: tuple[Path, ...] = ()
+    """The folders that were made only so that the server could be listed."""
+
+    def remove_scratch_folders(self) -> None:
+        for folder in self.scratch_folders:
+            with suppress(OSError):  # A folder that the server has written to is kept.
+                folder.rmdir()
 
 
 class LocalServer(Struct, frozen=True):
@@ -71,35 +100,48 @@ class LocalServer(Struct, frozen=True):
         """Return the launch for a caller's id, or for the local user if it is None. Raises `ToolError`."""
         from ferrule.mcp.client.stdio import Program
 
-        program, *arguments = self.command
-        command = [program, *(filled_argument(argument, values) for argument in arguments)]
-        env = {name: filled(value, values) for name, value in self.env.items()}
-        confinement = None
-        if self.sandbox is None:
+        command = self.command[:1] + [fill_argument(argument, values) for argument in self.command[1:]]
+        env = {name: fill_placeholders(value, values) for name, value in self.env.items()}
+        if self.sandbox is None:  # A sandbox has its own proxy, so it does not get the user's.
             env = network_variables() | env
-        else:  # A sandbox has its own proxy, so it does not get the user's network variables.
-            confinement = self._confinement(self.sandbox, values, user)
-        credentials = Credentials([*env.items(), *flags_in(command), *(("", word) for word in command)])
-        return Launch(Program(command, env, self.cwd, confinement), credentials, confinement)
-
-    def _confinement(self, sandbox: Sandbox, values: Values, user: str | None) -> "Confinement":
-        from ferrule.workspace.confinement import Confinement
-
-        folder = str(self.cwd or ".")
-        read = tuple(filled(path, values, is_path=True) for path in sandbox.read)
-        write = tuple(filled(path, values, is_path=True) for path in sandbox.write)
+        unnamed_words = [("", word) for word in command]
+        credentials = Credentials([*env.items(), *flags_in(command), *unnamed_words])
+        if self.sandbox is None:
+            return Launch(Program(command, env, self.cwd, None), credentials)
         try:
-            for template, path in zip(sandbox.write, write, strict=True):
-                # A sandbox creates missing folders, but it would mistake a name like ann@example.com for a
-                # file.
-                plain_path = filled(template, dict.fromkeys(values, STAND_IN))
-                if path != template and not Path(plain_path).suffix:
-                    os.makedirs(os.path.join(folder, os.path.expanduser(path)), exist_ok=True)
-            own_sandbox = Sandbox(read, write, sandbox.hosts)
+            folders = self._make_callers_folders(self.sandbox, values)
+            sandbox = Sandbox(
+                _fill_paths(self.sandbox.read, values),
+                _fill_paths(self.sandbox.write, values),
+                self.sandbox.hosts,
+            )
         except (OSError, ValueError) as error:
             raise ToolError(f"cannot have a sandbox for this caller: {error}") from None
+        confinement = self._confinement(sandbox, user)
+        program = Program(command, env, self.cwd, confinement)
+        scratch_folders = folders if user == LISTING_CALLER else ()
+        return Launch(program, credentials, confinement, scratch_folders=scratch_folders)
+
+    def _make_callers_folders(self, sandbox: Sandbox, values: Values) -> tuple[Path, ...]:
+        """Create the writable folders that are named after the caller, and return them.
+
+        A sandbox creates missing folders itself, but would mistake a name like ann@example.com for a file.
+        """
+        folders = []
+        for template, path in zip(sandbox.write, _fill_paths(sandbox.write, values), strict=True):
+            without_dots = fill_placeholders(template, dict.fromkeys(values, "name"))
+            if path != template and not Path(without_dots).suffix:
+                folder = Path(self.cwd or ".", os.path.expanduser(path))
+                folder.mkdir(parents=True, exist_ok=True)
+                folders.append(folder)
+        return tuple(folders)
+
+    def _confinement(self, sandbox: Sandbox, user: str | None) -> "Confinement":
+        from ferrule.workspace.confinement import Confinement
+
         # The name chooses the folder for the program's caches, which callers must not share.
-        return Confinement(self.name if user is None else f"{self.name} for {user}", own_sandbox, folder)
+        name = self.name if user is None else f"{self.name} for {user}"
+        return Confinement(name, sandbox, str(self.cwd or "."))
 
 
 class RemoteServer(Struct, frozen=True):
@@ -120,13 +162,16 @@ class RemoteServer(Struct, frozen=True):
         from ferrule.mcp.client.oauth import Login
         from ferrule.mcp.client.remote import Remote
 
-        headers = {name: filled(value, values).strip() for name, value in self.headers.items()}
+        headers = {name: fill_placeholders(value, values).strip() for name, value in self.headers.items()}
         for name, value in headers.items():
             if not HEADER_VALUE.fullmatch(value):
                 raise ToolError(f"needs the header {name!r}, which cannot hold this caller's value.")
-        has_token = "authorization" in map(str.lower, headers) or urlsplit(self.url).username
+        has_token = "authorization" in map(str.lower, headers) or bool(urlsplit(self.url).username)
+        oauth = self.oauth
+        if has_token and oauth is None:
+            oauth = False
         try:
-            login = Login(self.url, False if has_token and self.oauth is None else self.oauth, user)
+            login = Login(self.url, oauth, user)
         except SetupError as error:
             raise ToolError(f"cannot log in: {error}") from None
         credentials = Credentials([*headers.items(), ("", self.url)], login.client_secrets)
@@ -142,3 +187,7 @@ def flags_in(command: list[str]) -> Iterator[tuple[str, str]]:
         # Docker and mcp-remote take settings in these forms.
         elif setting := re.fullmatch(r"([\w-]+)(?:=|: ?)(.+)", word):
             yield setting[1], setting[2]
+
+
+def _fill_paths(templates: tuple[str, ...], values: Values) -> tuple[str, ...]:
+    return tuple(fill_placeholders(template, values, is_path=True) for template in templates)

@@ -7,7 +7,7 @@ from typing import Any
 from ferrule.core.data import Json, as_table
 from ferrule.core.schema.keywords import compile_schema
 from ferrule.core.schema.patterns import compiles, map_patterns
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import reference_of, target_of
 from ferrule.core.schema.validation import Validator
 
 MAX_DROPPED = 200
@@ -43,8 +43,7 @@ def _loosen(node: Any, root: Json) -> None:
             _loosen(branch, root)
     if not isinstance(node, dict):
         return
-    reference = node.get("$ref")
-    if isinstance(reference, str) and referred(root, reference) is None:
+    if reference_of(node) is not None and target_of(node, root) is None:
         del node["$ref"]
     if isinstance(node.get("required"), list):
         fields = as_table(node.get("properties")).items()
@@ -60,15 +59,15 @@ def _loosen(node: Any, root: Json) -> None:
 
 def _drop_keyword(schema: Json, path: list[Any]) -> bool:
     """Remove the innermost keyword on the path to a fault. Return whether there was one."""
-    place: tuple[Json, str] | None = None
+    innermost: tuple[Json, str] | None = None
     node: Any = schema
     with suppress(LookupError, TypeError):
         for step in path:
             parent, node = node, node[step]
             if isinstance(parent, dict):
-                place = parent, step
-    if place is None:
+                innermost = parent, step
+    if innermost is None:
         return False
-    owner, keyword = place
+    owner, keyword = innermost
     del owner[keyword]
     return True

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, get_args
 import msgspec
 
 from ferrule.core.content import Document, Message, Part, Text
-from ferrule.core.data import Json, as_sequence, to_text
+from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import distinct_name, legal_name
 from ferrule.core.result import Result
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
-from ferrule.mcp.protocol.headers import mirrored, value_at
+from ferrule.mcp.protocol.headers import mirrored
 from ferrule.mcp.protocol.messages import SERVER_KEY
 from ferrule.sources.servers.items import ServerTool
 
@@ -24,29 +24,32 @@ _PARTS: dict[object, type[Part]] = {kind.__struct_config__.tag: kind for kind in
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
-def imported(
+def import_items(
     listed: list[Any], kind: str, prefix: str, build: Callable[[Json, str], ItemT], problems: list[str]
 ) -> Iterator[ItemT]:
     """Yield `build(definition, legal name)` for each definition, and add any failures to `problems`."""
-    named = [each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str)]
+    named = [item for item in listed if isinstance(item, dict) and isinstance(item.get("name"), str)]
     if len(named) < len(listed):
         problems.append(f"{len(listed) - len(named)} of its {kind} have no name, and are left out.")
-    takers = Counter(legal_name(prefix + own) for own in {each["name"] for each in named})
+    source_names = {definition["name"] for definition in named}
+    name_counts = Counter(legal_name(prefix + source_name) for source_name in source_names)
+    legal_prefix = legal_name(prefix) if prefix else ""
     for definition in named:
-        own = definition["name"]
-        name = legal_name(prefix + own)
+        source_name = definition["name"]
+        name = legal_name(prefix + source_name)
         # `a.b` and `a_b` are different tools upstream but have the same legal name. The one whose spelling
         # had to change gets a distinct name.
-        if takers[name] > 1 and name != (prefix and legal_name(prefix)) + own:
-            name = distinct_name(name, own)
+        if name_counts[name] > 1 and name != legal_prefix + source_name:
+            name = distinct_name(name, source_name)
         try:
             yield build(definition, name)
-        except (DefinitionError, LookupError, TypeError, AttributeError) as error:
-            why = error if isinstance(error, DefinitionError) else f"It is malformed ({error!r})."
-            problems.append(f"{own[:100]!r} is left out. {why}")
+        except DefinitionError as error:
+            problems.append(f"{source_name[:100]!r} is left out. {error}")
+        except (LookupError, TypeError, AttributeError) as error:
+            problems.append(f"{source_name[:100]!r} is left out. It is malformed ({error!r}).")
 
 
-def fill(skill: Skill, items: list[Item], problems: list[str]) -> None:
+def replace_items(skill: Skill, items: list[Item], problems: list[str]) -> None:
     """Replace all of a skill's items. An item whose name clashes is left out, and the rest are kept."""
     try:
         skill.replace_all(items)
@@ -65,9 +68,10 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
     A missing hint is assumed to have its least safe value.
     """
     hints = _object(definition, "annotations")
-    read_only, is_open = hints.get("readOnlyHint") is True, hints.get("openWorldHint") is not False
+    read_only = hints.get("readOnlyHint") is True
+    is_open = hints.get("openWorldHint") is not False
     schema = {"type": "object"} | _object(definition, "inputSchema")
-    _object(schema, "properties")
+    _object(schema, "properties")  # This checks its type.
     stated = {hint: value for hint, value in hints.items() if isinstance(value, bool)}
     return ServerTool(
         name,
@@ -75,6 +79,7 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
         handler,
         schema,
         output_schema=_object(definition, "outputSchema") or None,
+        wraps_output=wraps_output(definition),
         read_only=read_only,
         destructive=None if read_only else stated.get("destructiveHint"),
         idempotent=stated.get("idempotentHint"),
@@ -83,6 +88,23 @@ def tool_from(definition: Json, name: str, handler: Handler, **options: Any) -> 
         extra=_extra(definition),
         **{"open_world": is_open, "untrusted": is_open, **options},
     )
+
+
+def wraps_output(definition: Json) -> bool:
+    """Return whether a tool returns its value as `{"result": value}`, as servers do with a list."""
+    schema = as_table(definition.get("outputSchema"))
+    # Ferrule's own server adds a property for long text, and requires the others only in its absence.
+    names = [name for name in as_table(schema.get("properties")) if not name.startswith("ferrule/")]
+    required = schema.get("required") or as_table(schema.get("else")).get("required")
+    return names == required == ["result"]
+
+
+def wrapped_result_from(response: Json) -> Result:
+    """Convert the response of a tool that wraps its output. A modern server may send the value bare."""
+    result = result_from(response)
+    if result.structured is not None and not result.is_error and "result" not in as_table(result.structured):
+        result.structured = {"result": result.structured}
+    return result
 
 
 def reader_from(definition: Json, name: str, handler: Handler, schema: Json, **options: Any) -> Tool:
@@ -95,26 +117,25 @@ def reader_from(definition: Json, name: str, handler: Handler, schema: Json, **o
 
 
 def prompt_schema(definition: Json) -> Json:
-    arguments = definition.get("arguments") or []
-    properties = {
-        each["name"]: {"type": "string"}
-        | {key: each[key] for key in ("title", "description") if each.get(key)}
-        for each in arguments
-    }
-    required = [each["name"] for each in arguments if each.get("required")]
+    """Return the JSON Schema of a prompt's arguments, which are all strings."""
+    properties = {}
+    required = []
+    for argument in definition.get("arguments") or []:
+        labels = {key: argument[key] for key in ("title", "description") if argument.get(key)}
+        properties[argument["name"]] = {"type": "string"} | labels
+        if argument.get("required"):
+            required.append(argument["name"])
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def checked_headers(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
+def header_arguments(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
     """Return the arguments to mirror in headers. Raises `DefinitionError` if one is declared wrongly.
 
     MCP requires a client to drop such a tool.
     """
-    found = [*mirrored(schema)]
+    found = list(mirrored(schema))
     names = {name.lower() for name, _ in found if HEADER_NAME.fullmatch(name)}
-    fields = [
-        value_at(schema, tuple(step for key in path for step in ("properties", key))) for _, path in found
-    ]
+    fields = [_field_at(schema, path) for _, path in found]
     if len(names) < _count_headers(schema) or not all(map(_is_primitive, fields)):
         problem = "each x-mcp-header must be a distinct header name, on a string, integer or boolean property"
         raise DefinitionError("Its schema", [problem])
@@ -122,7 +143,7 @@ def checked_headers(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
 
 
 def result_from(result: Json) -> Result:
-    meta = {key: each for key, each in (result.get("_meta") or {}).items() if key != SERVER_KEY}
+    meta = {key: value for key, value in (result.get("_meta") or {}).items() if key != SERVER_KEY}
     return Result(
         *map(part_from, as_sequence(result.get("content") or ())),
         structured=result.get("structuredContent"),
@@ -136,9 +157,9 @@ def contents_from(result: Json) -> Result:
 
 
 def messages_from(result: Json) -> Result:
-    parts = [part_from(each["content"]) for each in result["messages"]]
-    roles = [each["role"] for each in result["messages"]]
-    return Result(*parts, value=[*map(Message, parts, roles)])
+    parts = [part_from(message["content"]) for message in result["messages"]]
+    roles = [message["role"] for message in result["messages"]]
+    return Result(*parts, value=list(map(Message, parts, roles)))
 
 
 def completions_from(result: Json) -> list[str]:
@@ -153,6 +174,7 @@ def part_from(part: Any) -> Part:
 
 
 def _extra(definition: Json) -> Json:
+    """Return the fields of a definition that hosts are given as the server wrote them."""
     extra = {key: definition[key] for key in _PASSED_ON if definition.get(key) is not None}
     return extra | {key: _object(definition, key) for key in ("annotations", "_meta") if key in extra}
 
@@ -162,16 +184,25 @@ def _object(owner: Json, key: str) -> Json:
     value = owner.get(key) or {}
     if not isinstance(value, dict):
         raise DefinitionError(f"Its {key}", ["it must be an object"])
-    return {name: each for name, each in value.items() if each is not None}
+    return {name: field for name, field in value.items() if field is not None}
+
+
+def _field_at(schema: Json, path: tuple[str, ...]) -> Json:
+    for name in path:
+        schema = schema["properties"][name]
+    return schema
 
 
 def _count_headers(schema: Any) -> int:
-    if isinstance(schema, dict):
-        return isinstance(schema.get("x-mcp-header"), str) + sum(map(_count_headers, schema.values()))
-    return sum(map(_count_headers, schema)) if isinstance(schema, list) else 0
+    """Return how often `x-mcp-header` occurs anywhere in a schema."""
+    if isinstance(schema, list):
+        return sum(map(_count_headers, schema))
+    if not isinstance(schema, dict):
+        return 0
+    own = 1 if isinstance(schema.get("x-mcp-header"), str) else 0
+    return own + _count_headers(list(schema.values()))
 
 
 def _is_primitive(field: Json) -> bool:
-    kinds = field.get("type")
-    named = [kind for kind in (kinds if isinstance(kinds, list) else [kinds]) if kind != "null"]
-    return bool(named) and all(kind in ("string", "integer", "boolean") for kind in named)
+    types = [name for name in as_sequence(field.get("type")) if name != "null"]
+    return bool(types) and all(name in ("string", "integer", "boolean") for name in types)

@@ -25,7 +25,7 @@ class Offers:
     """Offers merges the common listing with the extra definitions of each caller's own instance.
 
     A name has one definition. Unless that is a common one, it is shown only to the callers whose own
-    instances gave exactly that definition, since it may tell of their data.
+    instances gave exactly that definition, since it may reveal their data.
     """
 
     def __init__(self, publish: Callable[[], None]) -> None:
@@ -42,7 +42,7 @@ class Offers:
         common = listings[0]
         for listing in listings[1:]:
             lists = dict(common.lists)
-            for kind, definitions in _beyond(common, listing).lists.items():
+            for kind, definitions in _additions(common, listing).lists.items():
                 lists[kind] = lists.get(kind, []) + definitions
             common = replace(common, lists=lists)
         if common != self.common:
@@ -54,12 +54,13 @@ class Offers:
                 raise
 
     def set_own(self, caller_id: str, listing: Listing) -> None:
-        own = _beyond(self.common, listing)
+        own = _additions(self.common, listing)
         previous = self._own.pop(caller_id, Listing())
         self._own[caller_id] = own
         has_changed = own.lists != previous.lists
         if len(self._own) > MAX_CALLERS:
-            has_changed |= bool(self._own.pop(next(iter(self._own))).lists)
+            oldest = self._own.pop(next(iter(self._own)))
+            has_changed = has_changed or bool(oldest.lists)
         if has_changed:
             self._publish()
 
@@ -73,6 +74,7 @@ class Offers:
         return self.common if self.common.lists else next(iter(self._own.values()), self.common)
 
     def of_kind(self, kind: str) -> list[Offer]:
+        """Return the common definitions of one list, followed by those that only some callers have."""
         common = self.common.lists.get(kind, [])
         common_keys = _keys(common)
         own_offers: dict[str, Offer] = {}
@@ -85,12 +87,13 @@ class Offers:
         return [Offer(definition) for definition in common] + list(own_offers.values())
 
 
-def _beyond(common: Listing, listing: Listing) -> Listing:
+def _additions(common: Listing, listing: Listing) -> Listing:
     """Return a listing without the names that the common one has."""
     lists = {}
     for kind, definitions in listing.lists.items():
-        taken = _keys(common.lists.get(kind, []))
-        if others := [definition for definition in definitions if _key(definition) not in taken]:
+        common_keys = _keys(common.lists.get(kind, []))
+        others = [definition for definition in definitions if _key(definition) not in common_keys]
+        if others:
             lists[kind] = others
     return replace(listing, lists=lists)
 

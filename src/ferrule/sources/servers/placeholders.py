@@ -7,7 +7,7 @@ from ferrule.core.data import scalar_text
 from ferrule.core.errors import ToolError
 from ferrule.core.verdict import Caller
 
-STAND_IN = "_listing"
+LISTING_CALLER = "_listing"
 """Every placeholder has this value in the instance that runs only to be listed."""
 
 Values = Mapping[str, str]
@@ -48,7 +48,7 @@ def values_of(caller: Caller, names: Iterable[str]) -> Values:
     return values
 
 
-def filled(text: str, values: Values, *, is_path: bool = False) -> str:
+def fill_placeholders(text: str, values: Values, *, is_path: bool = False) -> str:
     """Fill in the placeholders, in one pass. Within a path, a value is always one file name."""
 
     def value_for(match: re.Match[str]) -> str:
@@ -61,9 +61,9 @@ def filled(text: str, values: Values, *, is_path: bool = False) -> str:
     return _PLACEHOLDER.sub(value_for, text)
 
 
-def filled_argument(text: str, values: Values) -> str:
+def fill_argument(text: str, values: Values) -> str:
     """Fill in a program's argument. Raises `ToolError` if that would make it an option."""
-    argument = filled(text, values)
+    argument = fill_placeholders(text, values)
     if argument.startswith("-") and not text.startswith("-"):
         raise ToolError(f"would take the caller's value {argument[:100]!r} for an option.")
     return argument

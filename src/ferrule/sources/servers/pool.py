@@ -17,7 +17,7 @@ class Pool:
         self._capacity = capacity
         self._supervisors: dict[Hashable, Supervisor] = {}
         self._keys: dict[Supervisor, Hashable] = {}
-        self._calls: Counter[Supervisor] = Counter()
+        self._users: Counter[Supervisor] = Counter()
         self._timers: dict[Supervisor, asyncio.TimerHandle] = {}
         """The stop timer of each idle instance, with the longest idle first."""
         self._stopping: dict[Hashable, asyncio.Task[None]] = {}
@@ -38,7 +38,7 @@ class Pool:
         # In a full pool it also waits for the instance that it replaces.
         predecessors = [self._stopping[key]] if key in self._stopping else []
         if is_full:
-            predecessors.append(self._retire(next(iter(self._timers))))
+            predecessors.append(self._stop(next(iter(self._timers))))
         self._supervisors[key] = supervisor
         self._keys[supervisor] = key
         self._start_timer(supervisor)
@@ -47,28 +47,28 @@ class Pool:
 
     @contextmanager
     def using(self, supervisor: Supervisor) -> Iterator[None]:
-        """Keep an instance running during a call. This has no effect on an instance outside the pool."""
+        """Keep an instance running during a call or a subscription, if it is in the pool."""
         if timer := self._timers.pop(supervisor, None):
             timer.cancel()
-        self._calls[supervisor] += 1
+        self._users[supervisor] += 1
         try:
             yield
         finally:
-            self._calls[supervisor] -= 1
-            if not self._calls[supervisor]:
-                del self._calls[supervisor]
+            self._users[supervisor] -= 1
+            if not self._users[supervisor]:
+                del self._users[supervisor]
                 if supervisor in self._keys:
                     self._start_timer(supervisor)
 
     async def close(self) -> None:
         for supervisor in self.supervisors():
-            self._retire(supervisor)
+            self._stop(supervisor)
         await asyncio.gather(*self._stopping.values())
 
     def _start_timer(self, supervisor: Supervisor) -> None:
-        self._timers[supervisor] = asyncio.get_running_loop().call_later(self._idle, self._retire, supervisor)
+        self._timers[supervisor] = asyncio.get_running_loop().call_later(self._idle, self._stop, supervisor)
 
-    def _retire(self, supervisor: Supervisor) -> asyncio.Task[None]:
+    def _stop(self, supervisor: Supervisor) -> asyncio.Task[None]:
         if timer := self._timers.pop(supervisor, None):
             timer.cancel()
         key = self._keys.pop(supervisor)
@@ -82,5 +82,6 @@ class Pool:
             if self._stopping[key] is task:
                 del self._stopping[key]
 
-        task = self._stopping[key] = asyncio.create_task(stop())
+        task = asyncio.create_task(stop())
+        self._stopping[key] = task
         return task

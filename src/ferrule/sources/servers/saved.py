@@ -11,12 +11,13 @@ from ferrule.core.errors import ToolError
 from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import allow
-from ferrule.sources.servers.objects import fill, imported, tool_from
+from ferrule.sources.servers.objects import import_items, replace_items, tool_from
 
 
 def saved_list(name: str, definitions: list[Any]) -> Skill:
     skill = Skill(name)
-    fill(skill, [*imported(definitions, "tools", "", _tool, skill.problems)], skill.problems)
+    tools = import_items(definitions, "tools", "", _tool, skill.problems)
+    replace_items(skill, list(tools), skill.problems)
     return skill
 
 

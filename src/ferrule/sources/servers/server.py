@@ -11,8 +11,7 @@ from ferrule.core.errors import DefinitionError
 from ferrule.core.masking import is_secret_name, mask, secret_settings
 from ferrule.core.skill import Skill
 from ferrule.sources.servers.gateway import Gateway
-from ferrule.sources.servers.instances import Options
-from ferrule.sources.servers.launch import HEADER_VALUE, LocalServer, RemoteServer, flags_in
+from ferrule.sources.servers.launch import HEADER_VALUE, LocalServer, Options, RemoteServer, flags_in
 from ferrule.sources.servers.objects import HEADER_NAME
 from ferrule.sources.servers.placeholders import placeholders_in, unknown_placeholders
 from ferrule.sources.source import split_command
@@ -59,19 +58,22 @@ def mcp_server(
     label = f"MCP server {name or mask(url or '')!r}"
     words = _words(command) if command is not None else []
     env, headers = dict(env or {}), dict(headers or {})
-    if not all(isinstance(each, str) for each in [*env.values(), *headers.values()]):
+    if not all(isinstance(value, str) for value in [*env.values(), *headers.values()]):
         raise DefinitionError(label, ["each value in env and headers must be text"])
     headers = {key: value.strip() for key, value in headers.items()}
     problems = _url_problems(url, headers, transport) if url is not None else []
+    has_local_settings = bool(env or cwd) or sandbox is not None
+    has_remote_settings = bool(headers or transport or oauth)
     if bool(words) == (url is not None):
         problems.append("it needs either a command or a url")
-    elif (headers or transport or oauth) if words else (env or cwd or sandbox is not None):
+    elif (words and has_remote_settings) or (url is not None and has_local_settings):
         problems.append("env, cwd and sandbox are for a command; headers, transport and oauth are for a url")
     options = Options(timeout, wait, shared, idle, max_instances)
     server: LocalServer | RemoteServer
     if url is None:
         table = None if sandbox is None else _sandbox(label, sandbox)
-        server = LocalServer(name, words, env, Path(cwd).expanduser() if cwd else None, table)
+        directory = Path(cwd).expanduser() if cwd else None
+        server = LocalServer(name, words, env, directory, table)
     else:
         server = RemoteServer(url, headers, transport, oauth)
     problems += _option_problems(options) + _placeholder_problems(server, shared)
@@ -84,11 +86,12 @@ def mcp_server(
 
         Login(url, oauth)  # This checks the settings now instead of at the first request.
     folder = "" if url else os.path.abspath(os.path.expanduser(cwd or "."))
-    name = name or (name_from_url(url) if url else "")
+    if url and not name:
+        name = name_from_url(url)
     gateway = Gateway(name, server, options, timeout=timeout, folder=folder, **_trust(server))
     # A grant is for one server as it was set up, and outlasts only a change of its credentials.
     settings = {key: value for key, value in env.items() if not is_secret_name(key)}
-    gateway.source = url or [[_as_found_from(folder, word) for word in words], settings]
+    gateway.source = url or [[_absolute_if_path(folder, word) for word in words], settings]
     if isinstance(server, LocalServer) and server.sandbox:
         gateway.confinement = server.sandbox.describe()
     return gateway
@@ -113,7 +116,7 @@ def _trust(server: LocalServer | RemoteServer) -> dict[str, Any]:
     return trust_flags(server.sandbox, has_credentials)
 
 
-def _as_found_from(folder: str, word: str) -> str:
+def _absolute_if_path(folder: str, word: str) -> str:
     """Return a word of a command as a full path if it names something in `folder`, or else unchanged.
 
     This tells servers apart: `python server.py` is a different program in a different folder.
@@ -139,7 +142,7 @@ def name_from_url(url: str) -> str:
 
 def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:
     if not isinstance(command, str):
-        return [*map(str, command)]
+        return list(map(str, command))
     try:
         return split_command(command)
     except ValueError as error:
@@ -166,11 +169,11 @@ def _url_problems(url: str, headers: Mapping[str, str], transport: str | None) -
 
 
 def _option_problems(options: Options) -> list[str]:
-    problems = [
-        f"{name} must be a positive number"
-        for name in ("timeout", "idle", "max_instances")
-        if not (isinstance(getattr(options, name), int | float) and getattr(options, name) > 0)
-    ]
+    problems = []
+    for name in ("timeout", "idle", "max_instances"):
+        value = getattr(options, name)
+        if not (isinstance(value, int | float) and value > 0):
+            problems.append(f"{name} must be a positive number")
     if options.wait is not None and not (isinstance(options.wait, int | float) and options.wait >= 0):
         problems.append("wait must be a number of seconds that is not negative")
     if not isinstance(options.shared, bool):

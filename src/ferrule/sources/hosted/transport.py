@@ -1,4 +1,4 @@
-"""Giving requests to a server's own request handling, with no transport in between."""
+"""This module passes requests straight to a server's own request handling, without encoding them."""
 
 import asyncio
 from collections import OrderedDict
@@ -20,7 +20,7 @@ from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import log
 from ferrule.mcp.client import questions
-from ferrule.mcp.client.connection import CLIENT
+from ferrule.mcp.client.client import CLIENT_INFO
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import INTERNAL_ERROR, LEGACY, MODERN, ProtocolError
 from ferrule.sources.hosted.libraries import set_transport, without_unrecorded_spans
@@ -33,7 +33,7 @@ Params = Mapping[str, Any] | None
 
 
 class Channel:
-    """A Channel is the SDK's `DispatchContext`: the way from a handler back to the client of its request."""
+    """A Channel carries a handler's messages to its request's client. It is an SDK `DispatchContext`."""
 
     def __init__(self, id: int | None, origin: Origin, ctx: Context | None, listener: Listener) -> None:
         self.request_id = id
@@ -77,20 +77,20 @@ _CURRENT_CHANNEL: ContextVar[Channel] = ContextVar("_CURRENT_CHANNEL")
 
 
 class _Outbound:
-    """What a handler sends without naming its request still goes to the client of that request."""
+    """An _Outbound routes a message that names no request to the client of the current one."""
 
-    def __init__(self, otherwise: Channel) -> None:
-        self._otherwise = otherwise
+    def __init__(self, default: Channel) -> None:
+        self._default = default
 
     async def notify(self, method: str, params: Params, opts: object = None) -> None:
-        await _CURRENT_CHANNEL.get(self._otherwise).notify(method, params)
+        await _CURRENT_CHANNEL.get(self._default).notify(method, params)
 
     async def send_raw_request(self, method: str, params: Params, opts: object = None) -> Json:
-        return await _CURRENT_CHANNEL.get(self._otherwise).send_raw_request(method, params)
+        return await _CURRENT_CHANNEL.get(self._default).send_raw_request(method, params)
 
 
-class Host:
-    """A Host stands where a transport would. The server sees each request in the era of its client."""
+class InProcessTransport:
+    """An InProcessTransport calls a server directly. The server sees the protocol era of each client."""
 
     def __init__(self, server: Any, lifespan_state: Any, listener: Listener) -> None:
         self._server = server
@@ -99,7 +99,7 @@ class Host:
         self._outbound = _Outbound(Channel(None, Origin(("", "")), None, listener))
         self._ids = count(1)
         self._runners: OrderedDict[tuple[str, str], ServerRunner[Any]] = OrderedDict()
-        """One for each conversation of the legacy era, in which a server keeps state for its client."""
+        """Each legacy conversation has a runner, since a server keeps state for a legacy client."""
         self._connecting = asyncio.Lock()
 
     async def request(
@@ -118,13 +118,13 @@ class Host:
         finally:
             await connection.exit_stack.aclose()
 
-    async def initialize(self, origin: Origin, hello: Json) -> None:
+    async def initialize(self, origin: Origin, params: Json) -> None:
         """Open a connection of the legacy era. Raises `ProtocolError` if the server refuses the client."""
         # A client may be older than the output schemas that other clients of the same tools are promised.
-        defaults = {"capabilities": origin.capabilities, "clientInfo": CLIENT}
-        hello = defaults | hello | {"protocolVersion": LEGACY[0]}
+        defaults = {"capabilities": origin.capabilities, "clientInfo": CLIENT_INFO}
+        params = defaults | params | {"protocolVersion": LEGACY[0]}
         runner = ServerRunner(self._server, Connection.for_loop(self._outbound), self._lifespan_state)
-        await self._send(runner, origin, Channel(0, origin, None, self._listener), "initialize", hello)
+        await self._send(runner, origin, Channel(0, origin, None, self._listener), "initialize", params)
         channel: Any = Channel(None, origin, None, self._listener)
         await runner.on_notify(channel, "notifications/initialized", None)
         await self.disconnect(origin.conversation)
@@ -133,7 +133,8 @@ class Host:
             await self.disconnect(next(iter(self._runners)))
 
     async def disconnect(self, conversation: tuple[str, str]) -> None:
-        if runner := self._runners.pop(conversation, None):
+        runner = self._runners.pop(conversation, None)
+        if runner:
             await aclose_shielded(runner.connection)
 
     async def close(self) -> None:
@@ -159,14 +160,15 @@ class Host:
             with without_unrecorded_spans():
                 return await runner.on_request(channel, method, params)
         except Exception as error:
-            if data := handler_exception_to_error_data(error):
+            data = handler_exception_to_error_data(error)
+            if data:
                 raise ProtocolError(data.code, data.message, data.data) from None
             log.exception("%s failed on %s", self._server.name, method)
             raise ProtocolError(INTERNAL_ERROR, "Internal server error") from None
 
 
 def _log_text(data: Any) -> str:
-    """FastMCP sends each line as an object, with its text in `msg`."""
+    """Return the text of a log message. FastMCP sends each as an object, with its text in `msg`."""
     if isinstance(data, dict) and "msg" in data and not data.get("extra"):
         return to_text(data["msg"])
     return to_text(data)
