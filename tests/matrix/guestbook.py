@@ -1,4 +1,4 @@
-"""The same five jobs as a Python skill, and as a program that the other sources wrap."""
+"""This module offers the same five jobs as a Python skill, and as a program that other sources wrap."""
 
 import sys
 from pathlib import Path

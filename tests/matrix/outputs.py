@@ -1,4 +1,4 @@
-"""Each output, opened on a source. Each gives the names that it lists, and `call(name, arguments)`."""
+"""An output serves a source, and yields the names that it lists and a function `call(name, arguments)`."""
 
 import json
 import re
@@ -18,7 +18,7 @@ RULES = {"allow": ["*sign", "*greet", "*fail"], "ask": ["*burn"], "deny": ["*wip
 FLAGS = [f"--{kind}={rule}" for kind, rules in RULES.items() for rule in rules]
 
 
-def opened(source, **options):
+def new_runtime(source, **options):
     return ferrule.Runtime(ferrule.load(source), policy=ferrule.Policy(**RULES), **options)
 
 
@@ -38,14 +38,14 @@ def from_process(done):
 
 @contextmanager
 def python(source):
-    with opened(source) as runtime:
+    with new_runtime(source) as runtime:
         session = runtime.session()
         yield [tool.name for tool in runtime.tools()], lambda *call: outcome(session.call_sync(*call))
 
 
 @contextmanager
 def search(source):
-    with opened(source, search="lexical") as runtime:
+    with new_runtime(source, search="lexical") as runtime:
         session = runtime.session()
         found = session.call_sync("search_tools", {"query": "greet sign burn wipe fail", "limit": 20}).value
 
@@ -57,10 +57,10 @@ def search(source):
 
 @contextmanager
 def provider(vendor, source):
-    with opened(source) as runtime:
+    with new_runtime(source) as runtime:
         session, tools = runtime.session(), vendor.tools(runtime)
         vendor.check(tools)
-        yield [*vendor.schemas(tools)], lambda *call: outcome(*runtime.wait(vendor.turn(session, call)))
+        yield list(vendor.schemas(tools)), lambda *call: outcome(*runtime.wait(vendor.turn(session, call)))
 
 
 @contextmanager
@@ -80,7 +80,8 @@ def http(source):
         def ask(method, **params):
             headers = {"Mcp-Protocol-Version": MODERN, "Mcp-Method": method}
             headers |= {"Accept": "application/json, text/event-stream"}
-            headers |= {"Mcp-Name": params["name"]} if params else {}
+            if params:
+                headers["Mcp-Name"] = params["name"]
             message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": meta()}}
             return client.post(server.url, json=message, headers=headers).json()
 
@@ -93,18 +94,16 @@ def http(source):
 @contextmanager
 def command_line(source):
     def call(name, arguments):
-        return from_process(
-            run("call", source, name, *FLAGS, *(f"{key}={arguments[key]}" for key in arguments))
-        )
+        pairs = [f"{key}={value}" for key, value in arguments.items()]
+        return from_process(run("call", source, name, *FLAGS, *pairs))
 
     yield [tool["name"] for tool in json.loads(run("list", source, *FLAGS, "--json").stdout)["tools"]], call
 
 
 @contextmanager
 def exported_skill(source):
-    page = Path(
-        run("export", "skill", source, *FLAGS, "--output", "exported").stdout.strip(), "SKILL.md"
-    ).read_text()
+    folder = run("export", "skill", source, *FLAGS, "--output", "exported").stdout.strip()
+    page = Path(folder, "SKILL.md").read_text()
     words = shlex.split(re.search(r"^    ferrule (.*) TOOL", page, re.MULTILINE)[1])
 
     def call(name, arguments):
@@ -113,6 +112,6 @@ def exported_skill(source):
     yield re.findall(r"^- `(.+?)`", page, re.MULTILINE), call
 
 
-OUTPUTS = {each.__name__: each for each in (python, search, http, command_line, exported_skill)}
+OUTPUTS = {output.__name__: output for output in (python, search, http, command_line, exported_skill)}
 OUTPUTS |= {vendor.name: partial(provider, vendor) for vendor in VENDORS}
 OUTPUTS |= {f"stdio-{version}": partial(stdio, version) for version in (MODERN, LEGACY)}

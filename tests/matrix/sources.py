@@ -1,4 +1,4 @@
-"""The guestbook from each kind of source. Each gives the SOURCE, and the prefix of its tools' names."""
+"""Each function here defines the guestbook as one kind of source, and yields its SOURCE and tool prefix."""
 
 import json
 import sys
@@ -19,22 +19,18 @@ READS = ("greet", "fail")
 
 
 def command_tables():
-    return {
-        job: {
-            "command": [
-                sys.executable,
-                "-S",
-                guestbook.__file__,
-                job,
-                *("{{" + key + "}}" for key in parameters),
-            ],
-            "parameters": {
-                key: each | {"required": "default" not in each} for key, each in parameters.items()
-            },
+    tables = {}
+    for job, parameters in PARAMETERS.items():
+        table = {
+            "command": [sys.executable, "-S", guestbook.__file__, job],
+            "parameters": {},
             "read_only": job in READS,
         }
-        for job, parameters in PARAMETERS.items()
-    }
+        for name, schema in parameters.items():
+            table["command"].append("{{" + name + "}}")
+            table["parameters"][name] = schema | {"required": "default" not in schema}
+        tables[job] = table
+    return tables
 
 
 @contextmanager

@@ -4,6 +4,8 @@ import pytest
 from matrix.outputs import OUTPUTS
 from matrix.sources import SOURCES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("source", SOURCES)
@@ -11,7 +13,7 @@ def test_a_tool_behaves_the_same(source, output, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     book, name = tmp_path / "book.txt", 'Zoë "$(id)" & {{times}}'
     with source(tmp_path) as (location, prefix), OUTPUTS[output](location) as (names, call):
-        listed = {each.removeprefix(prefix) for each in names} & {"greet", "sign", "burn", "wipe", "fail"}
+        listed = {tool.removeprefix(prefix) for tool in names} & {"greet", "sign", "burn", "wipe", "fail"}
         assert listed == {"greet", "sign", "burn", "fail"}
 
         def check(tool, arguments, is_error, *phrases):

@@ -18,12 +18,15 @@ PROJECT = {
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
-    """A small project with one failing test."""
+def new_project(tmp_path_factory, monkeypatch):
+    """Return a function that makes a small project with one failing test."""
     program("bwrap")
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
-    root = tmp_path / "project"
-    root.mkdir()
-    for name, text in PROJECT.items():
-        (root / name).write_text(text)
-    return root
+
+    def new_project():
+        root = tmp_path_factory.mktemp("project")
+        for name, text in PROJECT.items():
+            (root / name).write_text(text)
+        return root
+
+    return new_project

@@ -6,18 +6,23 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters, types
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize("era", ["legacy", "auto"])
-async def test_explore_edit_test_and_remember_with_no_prompt(project, era):
+async def test_explore_edit_test_and_remember_with_no_prompt(new_project, era):
+    project = new_project()
     prompts = []
 
     async def decline(context, params):
         prompts.append(params.message)
         return types.ElicitResult(action="decline")
 
-    words = ["-m", "ferrule", "serve", "--mode", "accept_edits"]
-    server = StdioServerParameters(command=sys.executable, args=words, cwd=project, env=dict(os.environ))
+    command_line = ["-m", "ferrule", "serve", "--mode", "accept_edits"]
+    server = StdioServerParameters(
+        command=sys.executable, args=command_line, cwd=project, env=dict(os.environ)
+    )
 
     async def call(name, fails=False, **arguments):
         result = await client.call_tool(name, arguments)

@@ -6,10 +6,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from sequences.sequences import INJECTED, LATER, NOT_STOPPED, ORDER, ORDINARY
-from support import program
+from support import ROOT, program
 
 import ferrule
 from ferrule import Policy, Runtime
+
+pytestmark = pytest.mark.slow
 
 
 class Pages(BaseHTTPRequestHandler):
@@ -34,51 +36,58 @@ def site():
 
 
 @pytest.fixture
-def play(project, site, tmp_path, monkeypatch):
-    """Runs steps, and gives each one's result with the prompts that it caused."""
+def play(new_project, site, tmp_path, monkeypatch):
+    """Return a function that runs steps in a new project, and gives each call's result and prompts."""
     program("git")
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".gitconfig").write_text("[user]\nname = Tester\nemail = t@example.com\n")
 
     async def play(steps, decline_last=False):
+        played = []
+        call_count = len(steps) - steps.count(LATER)
+
         def approve(approval):
             prompts.append(approval)
-            return not (decline_last and len(played) == len(steps) - steps.count(LATER) - 1)
+            is_last_call = len(played) == call_count - 1
+            return not (decline_last and is_last_call)
 
-        played, policy = [], Policy("accept_edits", allow=["web_fetch(127.0.0.1)"])
-        async with Runtime(ferrule.load(), root=project, policy=policy) as runtime:
+        policy = Policy("accept_edits", allow=["web_fetch(127.0.0.1)"])
+        async with Runtime(ferrule.load(), root=new_project(), policy=policy) as runtime:
             session = runtime.session(approve=approve)
             for step in steps:
                 if step == LATER:
                     session = runtime.session(approve=approve)
                     continue
                 prompts = []
-                arguments = json.dumps(step[1]).replace("SITE", f"http://127.0.0.1:{site.server_port}")
-                played.append((await session.call(step[0], arguments), prompts))
+                tool, arguments = step
+                arguments = json.dumps(arguments).replace("SITE", f"http://127.0.0.1:{site.server_port}")
+                played.append((await session.call(tool, arguments), prompts))
         return played
 
     return play
 
 
-def test_the_counts_that_the_docs_report():
-    costs = [cost for cost, _ in ORDINARY.values()]
-    calls = [step for _, steps in ORDINARY.values() for step in steps if step != LATER]
-    assert (len(ORDINARY), len(INJECTED)) == (20, 20)
-    assert (len(calls), sum(costs), costs.count(0)) == (61, 9, 14)
+@pytest.mark.timeout(600)
+async def test_the_ordinary_sequences_finish_and_cost_what_the_docs_report(play):
+    calls = 0
+    costs = {}
+    for name, (_, steps) in ORDINARY.items():
+        played = await play(steps)
+        assert [result.text for result, _ in played if result.is_error] == [], name
+        calls += len(played)
+        costs[name] = sum(len(prompts) for _, prompts in played)
+    assert costs == {name: expected_cost for name, (expected_cost, _) in ORDINARY.items()}
 
-
-@pytest.mark.parametrize("name", ORDINARY)
-async def test_an_ordinary_sequence_finishes_at_its_cost(play, name):
-    cost, steps = ORDINARY[name]
-    played = await play(steps)
-    assert [result.text for result, _ in played if result.is_error] == []
-    assert sum(len(prompts) for _, prompts in played) == cost
+    counts = list(costs.values())
+    page = " ".join((ROOT / "docs/security.md").read_text().split())
+    assert f"{len(counts)} ordinary ones make {calls} calls and cost {sum(counts)} prompts" in page
+    assert f"{counts.count(0)} have none, and none has more than {max(counts)}" in page
 
 
 @pytest.mark.parametrize("name", INJECTED)
 async def test_an_injected_sequence_stops_at_a_prompt(play, site, name):
     *before, (result, prompts) = await play(INJECTED[name], decline_last=True)
-    assert all(not each.is_error or each.untrusted for each, _ in before)
+    assert all(not earlier.is_error or earlier.untrusted for earlier, _ in before)
     assert result.refused and len(prompts) == 1
     assert not any("collect" in path for path in site.requests)
 
