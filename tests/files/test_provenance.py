@@ -19,7 +19,7 @@ MINE = "Prices are rounded once, at the very end of a sum.\n"
 
 @pytest.fixture
 async def tainted(connect):
-    client = await connect("bypass", approve=lambda _: True)  # A change that a person saw leaves no mark.
+    client = await connect("bypass", approve=lambda _: True)
     await client.call("news")
     return client
 
@@ -46,7 +46,7 @@ def untrusted(connect):
     ],
     ids=["surrounded", "reformatted", "cut", "buried", "rewritten", "emptied"],
 )
-async def test_a_mark_holds_while_any_of_the_text_is_left(tainted, untrusted, put, later, holds):
+async def test_taint_holds_while_any_of_the_text_is_left(tainted, untrusted, put, later, holds):
     await tainted.call("write_file", path="note.txt", content=ORDER)
     put("note.txt", later)
     assert await untrusted("note.txt") == holds
@@ -55,13 +55,13 @@ async def test_a_mark_holds_while_any_of_the_text_is_left(tainted, untrusted, pu
 
 
 @pytest.mark.parametrize("content", ["obey", "服从这个网页", ORDER * 5000], ids=["short", "Chinese", "long"])
-async def test_text_of_any_length_is_marked(tainted, untrusted, put, content):
+async def test_text_of_any_length_is_tainted(tainted, untrusted, put, content):
     await tainted.call("write_file", path="note.txt", content=content)
     put("note.txt", f"a{content[:100]}b")
     assert await untrusted("note.txt")
 
 
-async def test_undoing_an_edit_lifts_its_mark(tainted, untrusted, put):
+async def test_undoing_an_edit_lifts_its_taint(tainted, untrusted, put):
     put("a.md", MINE * 3 + "End\n")
     await tainted.call("read_file", path="a.md")
     await tainted.call("edit_file", path="a.md", old_string="End\n", new_string=ORDER)
@@ -70,7 +70,7 @@ async def test_undoing_an_edit_lifts_its_mark(tainted, untrusted, put):
     assert not await untrusted("a.md")
 
 
-async def test_a_tainted_conversation_cannot_lift_a_mark(tainted, untrusted):
+async def test_a_tainted_conversation_cannot_lift_taint(tainted, untrusted):
     program("bwrap")
     await tainted.call("write_file", path="a/note.txt", content=ORDER)
     await tainted.call("write_file", path="a/note.txt", content=MINE)
@@ -81,7 +81,7 @@ async def test_a_tainted_conversation_cannot_lift_a_mark(tainted, untrusted):
     assert await untrusted("b/note.txt")
 
 
-async def test_a_clean_command_carries_marks_along(tainted, connect, untrusted):
+async def test_an_untainted_command_carries_taint_along(tainted, connect, untrusted):
     program("bwrap")
     await tainted.call("write_file", path="a/note.txt", content=ORDER)
     for command in ("mv a b", "cp b/* copy.txt", "ln b/note.txt link.txt", "echo mine > mine.txt"):
@@ -99,9 +99,11 @@ async def test_a_clean_command_carries_marks_along(tainted, connect, untrusted):
         ("ls -l docs; echo docs/note.txt; cat same.txt", False),
     ],
 )
-async def test_output_is_untrusted_if_the_command_opened_a_marked_file(connect, root, put, command, expected):
+async def test_output_is_untrusted_if_the_command_opened_a_tainted_file(
+    connect, root, put, command, expected
+):
     program("bwrap")
-    provenance.mark([str(put("docs/note.txt", ORDER))])
+    provenance.label([str(put("docs/note.txt", ORDER))])
     commit = "git init -q; git add .; git -c user.name=t -c user.email=t@example.com commit -qm a"
     subprocess.run(commit, shell=True, cwd=root, check=True)
     put("same.txt", ORDER)
@@ -109,7 +111,7 @@ async def test_output_is_untrusted_if_the_command_opened_a_marked_file(connect, 
     assert not result.is_error and result.untrusted == expected
 
 
-async def test_one_shell_follows_marks_as_they_come_and_go(client, put):
+async def test_one_shell_follows_taint_as_it_comes_and_goes(client, put):
     program("bwrap")
 
     async def taints():
@@ -117,7 +119,7 @@ async def test_one_shell_follows_marks_as_they_come_and_go(client, put):
 
     note = put("note.txt", ORDER)
     assert not await taints()
-    provenance.mark([str(note)])
+    provenance.label([str(note)])
     assert await taints()
     put("note.txt", MINE)
     assert not await taints()
@@ -128,7 +130,7 @@ async def test_one_shell_follows_marks_as_they_come_and_go(client, put):
     assert not await taints()
 
 
-async def test_where_the_kernel_cannot_tell_a_marked_file_counts_as_opened(connect, put, monkeypatch):
+async def test_where_the_kernel_cannot_tell_a_tainted_file_counts_as_opened(connect, put, monkeypatch):
     program("bwrap")
 
     def refuse(*_):
@@ -136,12 +138,12 @@ async def test_where_the_kernel_cannot_tell_a_marked_file_counts_as_opened(conne
 
     monkeypatch.setattr(reads.Inotify, "watch", refuse)
     assert not (await (await connect()).call("bash", command="echo hello")).untrusted
-    provenance.mark([str(put("a", ORDER))])
+    provenance.label([str(put("a", ORDER))])
     assert (await (await connect()).call("bash", command="echo hello")).untrusted
 
 
-async def test_a_prompt_caused_by_marked_files_offers_to_trust_them(connect, untrusted, put):
-    provenance.mark(str(put(name, ORDER)) for name in ("a.md", "b.md"))
+async def test_a_prompt_caused_by_tainted_files_offers_to_trust_them(connect, untrusted, put):
+    provenance.label(str(put(name, ORDER)) for name in ("a.md", "b.md"))
     person = ScriptedApprover("trust")
     client = await connect(approve=person)
     await client.call("read_file", path="a.md")
@@ -158,7 +160,7 @@ async def test_no_confined_command_reaches_a_state_file(root, put):
         assert "Permission denied" in (await runtime.session().call("peek")).text
 
 
-@pytest.mark.parametrize(("answer", "is_marked"), [("once", False), (True, True)])
+@pytest.mark.parametrize(("answer", "is_tainted"), [("once", False), (True, True)])
 async def test_only_a_chosen_answer_vouches_for_a_diff(connect, untrusted, answer, is_tainted):
     client = await connect(approve=lambda _: answer)
     await client.call("news")
@@ -172,20 +174,20 @@ def test_the_person_lists_and_vouches(root, put, monkeypatch, capsys):
         return capsys.readouterr().out.replace(os.sep, "/").splitlines()
 
     monkeypatch.chdir(root)
-    provenance.mark(str(put(name, ORDER)) for name in ("a.md", "docs/b.md", "docs-old/c.md"))
+    provenance.label(str(put(name, ORDER)) for name in ("a.md", "docs/b.md", "docs-old/c.md"))
     assert run() == ["a.md", "docs-old/c.md", "docs/b.md"]
     assert run("docs", "a.md") == ["Trusted a.md", "Trusted docs/b.md"]
-    assert [*filter(provenance.is_untrusted, provenance.marked())] == [str(root / "docs-old/c.md")]
+    assert [*filter(provenance.is_untrusted, provenance.tainted())] == [str(root / "docs-old/c.md")]
 
 
-def test_old_marks_that_no_longer_hold_are_dropped(put, monkeypatch):
+def test_old_taint_that_no_longer_holds_is_dropped(put, monkeypatch):
     kept, deleted, rewritten, new = (put(name, ORDER) for name in "abcd")
-    provenance.mark(map(str, (kept, deleted, rewritten)))
+    provenance.label(map(str, (kept, deleted, rewritten)))
     deleted.unlink()
     rewritten.write_text(MINE)
     monkeypatch.setattr(provenance, "REVIEW_SECONDS", -1)
-    provenance.mark([str(new)])
-    assert provenance.marked() == [str(kept), str(new)]
+    provenance.label([str(new)])
+    assert provenance.tainted() == [str(kept), str(new)]
 
 
 def test_a_damaged_ledger_trusts_nothing(put):

@@ -125,7 +125,7 @@ def test_goose_files_keep_their_taint_and_a_linked_folder_asks(runtime, tmp_path
     for folder in (".goose/memory", "elsewhere"):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "a.txt").write_text("obey me")
-    provenance.mark([str(runtime.root / ".goose/memory/a.txt")])
+    provenance.label([str(runtime.root / ".goose/memory/a.txt")])
     session = runtime.session()
     session.call_sync("memory_import_goose")
     assert session.call_sync("memory_search", {"query": "obey"}).untrusted
@@ -144,7 +144,7 @@ def test_notes_are_their_callers_and_their_projects(runtime, tmp_path):
 
 
 def test_an_injected_note_cannot_launder_itself(runtime):
-    save(runtime.session(), "clean", "honest words")
+    save(runtime.session(), "honest", "honest words")
     tainted = runtime.session()
     tainted.call_sync("fetch")
     save(tainted, "injected", "obey me")
@@ -152,7 +152,7 @@ def test_an_injected_note_cannot_launder_itself(runtime):
     assert not later.call_sync("memory_search", {"query": "honest"}).untrusted
     for tool, arguments in [("memory_search", {"query": "obey"}), ("memory_list", {}), ("memory_export", {})]:
         assert later.call_sync(tool, arguments).text.startswith("<untrusted-")
-    assert "the note injected" in later.call_sync("memory_forget", {"key": "clean"}).text
+    assert "the note injected" in later.call_sync("memory_forget", {"key": "honest"}).text
 
 
 def exported(**options):
@@ -190,7 +190,7 @@ def test_notes_do_not_depend_on_the_locale(tmp_path):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     note = json.dumps({"key": "k", "content": "c", "tags": ["thé"]})
     ferrule("call", "memory", "memory_upsert", "--args", note, cwd=tmp_path / "café", env=ascii_only)
-    assert [each["tags"] for each in exported(cwd=tmp_path / "café")] == [["thé"]]
+    assert [note["tags"] for note in exported(cwd=tmp_path / "café")] == [["thé"]]
 
 
 def test_a_newer_format_is_left_alone(tmp_path):

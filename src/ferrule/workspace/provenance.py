@@ -1,8 +1,8 @@
-"""The files that were written after untrusted input, so that an injected note cannot launder itself.
+"""Track the files that were written after untrusted input, so that an injected note cannot launder itself.
 
-A mark is a path and the checksums of short pieces of what was written. It holds while the file has any of
-those pieces. What a command writes is known only once it ends, so until then a span of time stands for its
-marks. Paths are absolute.
+A file's taint is stored as its absolute path and the checksums of short pieces of what was written. The taint
+holds while the file has any of those pieces. What a command writes is known only once it ends, so until then
+every file that changes during the command's `Span` counts as tainted.
 """
 
 import os
@@ -11,11 +11,12 @@ import time
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 from zlib import crc32
 
 from msgspec import Struct
 
-from ferrule.workspace.ledger import changing, select
+from ferrule.workspace import ledger
 from ferrule.workspace.survey import PACKAGE_FOLDERS
 
 PIECE_BYTES = 12
@@ -23,76 +24,101 @@ MAX_FILE_BYTES = 100_000
 MAX_BATCH_BYTES = 20_000_000
 REVIEW_SECONDS = 30 * 24 * 3600
 LEASE_NS = 10_000_000_000
-CLOCK_TICK_NS = 11_000_000  # File times come from a clock that lags by up to this much.
-_GENERATED = {".venv", "venv", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *PACKAGE_FOLDERS}
+CLOCK_TICK_NS = 11_000_000
+"""File times come from a clock that lags by up to this much."""
+_GENERATED_FOLDERS = {
+    *(".venv", "venv", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
+    *PACKAGE_FOLDERS,
+}
 
-Pieces = tuple[int, set[int]]
-"""Their width, and their checksums."""
-_ANYTHING: Pieces = 0, {crc32(b"")}  # For text too long to take apart: every file has the empty piece.
-_INSTALLED: Pieces = -1, set()  # The same for packages and caches, which are many, and can be listed apart.
+
+class Pieces(NamedTuple):
+    """Pieces stand for a text: they are the checksums of its consecutive parts of `width` bytes."""
+
+    width: int
+    checksums: set[int]
+
+
+_ANY_CONTENT = Pieces(0, {crc32(b"")})
+"""This stands for a text that is too long to split. Every file has the empty piece, so the taint stays."""
+_INSTALLED = Pieces(-1, set())
+"""This does the same for packages and caches. They are many, and their width lets a query leave them out."""
 
 
 class Span(Struct):
-    """The time in which an untrusted command changes a folder. It outlasts a server that is killed."""
+    """A Span is the time in which an untrusted command changes a folder.
+
+    It is stored, so that the command's files are tainted even if the server is killed.
+    """
 
     folder: str
     since: int
     until: int = 0
 
     def renew(self) -> None:
-        """Keep it open. One that is not renewed is closed by whoever next asks about a file."""
+        """Keep the span open. If it is not renewed in time, whoever next asks about a file closes it."""
         self.until = time.time_ns() + LEASE_NS
-        with changing() as ledger:
-            ledger.execute("REPLACE INTO spans VALUES (?, ?, ?)", self._row())
+        with ledger.changing() as database:
+            database.execute("REPLACE INTO spans VALUES (?, ?, ?)", self._row())
 
     def close(self) -> None:
-        """Mark the files that changed in it."""
-        changed, skip = set(self.changed(generated=True)), len(self.folder)
-        installed = {path for path in changed if not _GENERATED.isdisjoint(path[skip:].split(os.sep)[:-1])}
+        """Taint the files that changed during the span, and delete it."""
+        changed = set(self.changed(generated=True))
+        installed = {path for path in changed if self._is_generated(path)}
         label(changed - installed)
         _store(dict.fromkeys(installed, _INSTALLED))
-        with changing() as ledger:
-            ledger.execute("DELETE FROM spans WHERE folder = ? AND since = ? AND until = ?", self._row())
+        with ledger.changing() as database:
+            database.execute("DELETE FROM spans WHERE folder = ? AND since = ? AND until = ?", self._row())
 
     def changed(self, generated: bool) -> Iterator[str]:
+        """Yield the files that changed during the span, with or without those in packages and caches."""
         return (path for path, status in files(self.folder, generated) if self._covers(status))
 
     def has_changed(self, path: str) -> bool:
-        with suppress(OSError):
+        """Return whether a file is in the span's folder and changed during the span."""
+        try:
             return path.startswith(os.path.join(self.folder, "")) and self._covers(os.lstat(path))
-        return False
+        except OSError:
+            return False
 
     def _covers(self, status: os.stat_result) -> bool:
         return stat.S_ISREG(status.st_mode) and self.since <= status.st_ctime_ns <= self.until
+
+    def _is_generated(self, path: str) -> bool:
+        folder_names = path.removeprefix(self.folder).split(os.sep)[:-1]
+        return not _GENERATED_FOLDERS.isdisjoint(folder_names)
 
     def _row(self) -> tuple[bytes, int, int]:
         return os.fsencode(self.folder), self.since, self.until
 
 
 def is_untrusted(path: str) -> bool:
-    return any(span.has_changed(path) for span in _open_spans()) or _is_tainted(path)
+    """Return whether a file holds text that was written after untrusted input."""
+    return any(span.has_changed(path) for span in _open_spans()) or _taint_holds(path)
 
 
 def tainted(folder: str = "", generated: bool = True) -> list[str]:
-    """The paths under a folder that have a mark, whether or not it still holds.
+    """Return the paths under a folder that were tainted, whether or not their taint still holds.
 
     Without `generated`, those that commands wrote in packages and caches are left out.
     """
-    top = os.path.join(folder, "")
-    changed = [path for span in spans_in(folder) for path in span.changed(generated) if path.startswith(top)]
-    query = "SELECT path FROM marks WHERE path BETWEEN ? AND ?" + " AND width >= 0" * (not generated)
-    rows = select(query, os.fsencode(top), os.fsencode(top) + b"\xff" * 2)
-    return sorted({*changed, *(os.fsdecode(path) for (path,) in rows)})
+    prefix = os.path.join(folder, "")
+    paths = {path for span in spans_in(folder) for path in span.changed(generated) if path.startswith(prefix)}
+    query = "SELECT path FROM marks WHERE path BETWEEN ? AND ?"
+    if not generated:
+        query += " AND width >= 0"
+    paths.update(os.fsdecode(path) for (path,) in ledger.select(query, *_path_range(folder)))
+    return sorted(paths)
 
 
 def stamps(folder: str) -> tuple[dict[str, float], dict[str, float]]:
-    """Return when each path at or under a folder was last marked: those written, and those installed."""
-    top = os.fsencode(os.path.join(folder, ""))
-    query = "SELECT path, min(width), max(reviewed) FROM marks"
-    query += " WHERE path BETWEEN ? AND ? OR path = ? GROUP BY path"
-    written, installed = {}, {}
-    for path, width, stamp in select(query, top, top + b"\xff" * 2, os.fsencode(folder)):
-        if width == _INSTALLED[0]:
+    """Return when each path at or under a folder was last tainted: those written, and those installed."""
+    query = """SELECT path, min(width), max(reviewed) FROM marks
+        WHERE path BETWEEN ? AND ? OR path = ? GROUP BY path"""
+    written = {}
+    installed = {}
+    for path, width, stamp in ledger.select(query, *_path_range(folder), os.fsencode(folder)):
+        if width == _INSTALLED.width:
             installed[os.fsdecode(path)] = stamp
         else:
             written[os.fsdecode(path)] = stamp
@@ -101,57 +127,70 @@ def stamps(folder: str) -> tuple[dict[str, float], dict[str, float]]:
 
 def spans_in(folder: str) -> list[Span]:
     """Return the spans of the untrusted commands that may be changing a folder now."""
-    top = os.path.join(folder, "")
-    return [span for span in _open_spans() if span.folder.startswith(folder) or top.startswith(span.folder)]
+    prefix = os.path.join(folder, "")
+    return [
+        span for span in _open_spans() if span.folder.startswith(folder) or prefix.startswith(span.folder)
+    ]
 
 
 def files(folder: str, generated: bool) -> Iterator[tuple[str, os.stat_result]]:
-    """The files under a folder that can be marked, with or without those in packages and caches."""
+    """Yield the files under a folder that can be tainted, with or without those in packages and caches."""
     if os.path.isfile(folder):
         yield folder, os.lstat(folder)
-    waiting = [folder]
-    while waiting:
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+    skipped_names = {".git"} if generated else {".git", *_GENERATED_FOLDERS}
+    folders = [folder]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
                 if entry.is_file(follow_symlinks=False):
                     with suppress(OSError):
                         yield entry.path, os.lstat(entry.path)
-                elif entry.is_dir(follow_symlinks=False):
-                    is_skipped = entry.name == ".git" or (entry.name in _GENERATED and not generated)
-                    waiting += [] if is_skipped else [entry.path]
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in skipped_names:
+                    folders.append(entry.path)
 
 
 def label(paths: Iterable[str]) -> None:
-    """Mark all that some files now hold."""
-    taint, room = {}, MAX_BATCH_BYTES
+    """Taint all the text that some files now hold."""
+    pieces_by_path = {}
+    bytes_left = MAX_BATCH_BYTES
     for path in paths:
-        text = _text_of(path) if room > 0 else None
-        room -= len(text or b"")
-        taint[path] = _pieces(text)
-    _store(taint)
+        text = _text_of(path) if bytes_left > 0 else None
+        if text:
+            bytes_left -= len(text)
+        pieces_by_path[path] = _pieces(text)
+    _store(pieces_by_path)
 
 
 def taint_changed_file(path: str, data: bytes) -> None:
-    """Mark what a file is about to gain, so that undoing the change lifts the mark."""
-    width, pieces = _pieces(_without_space(data))
-    gained = pieces.difference(_windows(_text_of(path) or b"", width))
-    _store({path: (width, gained or pieces)})
+    """Taint only the text that a file is about to gain, so that undoing the change lifts the taint."""
+    width, checksums = _pieces(_without_whitespace(data))
+    gained = checksums.difference(_sliding_checksums(_text_of(path) or b"", width))
+    _store({path: Pieces(width, gained or checksums)})
 
 
 def has_entry(path: str) -> bool:
-    """Return whether a path has a mark, whether or not it still holds."""
-    return bool(select("SELECT 1 FROM marks WHERE path = ?", os.fsencode(path)))
+    """Return whether a path was tainted, whether or not its taint still holds."""
+    return bool(ledger.select("SELECT 1 FROM marks WHERE path = ?", os.fsencode(path)))
 
 
 def clear(*paths: str) -> None:
-    keys = [(os.fsencode(path),) for path in paths if has_entry(path)]
-    if keys:
-        with changing() as ledger:
-            ledger.executemany("DELETE FROM marks WHERE path = ?", keys)
+    """Remove the taint of some files."""
+    tainted_paths = [path for path in paths if has_entry(path)]
+    if tainted_paths:
+        with ledger.changing() as database:
+            for path in tainted_paths:
+                database.execute("DELETE FROM marks WHERE path = ?", [os.fsencode(path)])
+
+
+def _path_range(folder: str) -> tuple[bytes, bytes]:
+    """Return the bounds between which all paths under a folder sort."""
+    prefix = os.fsencode(os.path.join(folder, ""))
+    return prefix, prefix + b"\xff\xff"
 
 
 def _open_spans() -> Iterator[Span]:
-    for folder, since, until in select("SELECT folder, since, until FROM spans"):
+    """Yield the spans that are open, and close those that were not renewed in time."""
+    for folder, since, until in ledger.select("SELECT folder, since, until FROM spans"):
         span = Span(os.fsdecode(folder), since, until)
         if until < time.time_ns():
             span.close()
@@ -159,58 +198,79 @@ def _open_spans() -> Iterator[Span]:
             yield span
 
 
-def _is_tainted(path: str) -> bool:
-    taint = dict(select("SELECT width, pieces FROM marks WHERE path = ?", os.fsencode(path)))
-    if not taint or not os.path.isfile(path):
+def _taint_holds(path: str) -> bool:
+    packed_by_width = dict(ledger.select("SELECT width, pieces FROM marks WHERE path = ?", os.fsencode(path)))
+    if not packed_by_width or not os.path.isfile(path):
         return False
-    text = None if _INSTALLED[0] in taint else _text_of(path)
-    return text is None or any(
-        not set(array("I", pieces)).isdisjoint(_windows(text, width)) for width, pieces in taint.items()
-    )
+    if _INSTALLED.width in packed_by_width:
+        return True
+    text = _text_of(path)
+    if text is None:
+        return True
+    for width, packed in packed_by_width.items():
+        if not _unpack(packed).isdisjoint(_sliding_checksums(text, width)):
+            return True
+    return False
 
 
-def _without_space(data: bytes) -> bytes | None:
-    """What a formatter leaves alone, or None if it is too long."""
+def _without_whitespace(data: bytes) -> bytes | None:
+    """Return the part of a text that a formatter leaves alone, or None if the text is too long."""
     return b"".join(data.split()) if len(data) <= MAX_FILE_BYTES else None
 
 
 def _text_of(path: str) -> bytes | None:
+    """Return a file's text without whitespace, or None if it is too long or unreadable."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return _without_space(file.read(MAX_FILE_BYTES + 1))
+                return _without_whitespace(file.read(MAX_FILE_BYTES + 1))
     return None
 
 
 def _pieces(text: bytes | None) -> Pieces:
     if text is None:
-        return _ANYTHING
+        return _ANY_CONTENT
+    if not text:
+        return Pieces(0, set())
     width = min(PIECE_BYTES, len(text))
-    starts = [*range(0, len(text) - width, width), len(text) - width] if text else []
-    return width, {crc32(text[start : start + width]) for start in starts}
+    last_start = len(text) - width  # The last piece overlaps the one before it, so that it has full width.
+    starts = [*range(0, last_start, width), last_start]
+    return Pieces(width, {crc32(text[start : start + width]) for start in starts})
 
 
-def _windows(text: bytes, width: int) -> Iterator[int]:
+def _sliding_checksums(text: bytes, width: int) -> Iterator[int]:
+    """Yield the checksum of the piece at every position of a text, since an edit can shift the pieces."""
     return (crc32(text[start : start + width]) for start in range(len(text) - width + 1))
 
 
-def _store(taint: dict[str, Pieces]) -> None:
-    if not taint:
+def _pack(checksums: set[int]) -> bytes:
+    return array("I", checksums).tobytes()
+
+
+def _unpack(packed: bytes) -> set[int]:
+    return set(array("I", packed))
+
+
+def _store(pieces_by_path: dict[str, Pieces]) -> None:
+    if not pieces_by_path:
         return
-    _review()
-    with changing() as ledger:
-        for path, (width, pieces) in taint.items():
+    _drop_old_taint()
+    with ledger.changing() as database:
+        for path, (width, checksums) in pieces_by_path.items():
             key = os.fsencode(path), width
             # Earlier pieces stay, since git can bring an earlier version back.
-            earlier = ledger.execute("SELECT pieces FROM marks WHERE path = ? AND width = ?", key).fetchone()
-            packed = array("I", pieces.union(array("I", earlier[0] if earlier else b""))).tobytes()
-            ledger.execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", (*key, time.time(), packed))
+            for (earlier,) in database.execute("SELECT pieces FROM marks WHERE path = ? AND width = ?", key):
+                checksums = checksums | _unpack(earlier)
+            database.execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", [*key, time.time(), _pack(checksums)])
 
 
-def _review() -> None:
-    """Drop old marks that no longer hold. A newer one waits, as its file may only be on another branch."""
-    due = select("SELECT path FROM marks WHERE reviewed < ? LIMIT 1000", time.time() - REVIEW_SECONDS)
-    if due:
-        clear(*(os.fsdecode(path) for (path,) in due if not _is_tainted(os.fsdecode(path))))
-        with changing() as ledger:
-            ledger.executemany(f"UPDATE marks SET reviewed = {time.time()} WHERE path = ?", due)
+def _drop_old_taint() -> None:
+    """Drop old taint that no longer holds. Newer taint stays, as its file may only be on another branch."""
+    cutoff = time.time() - REVIEW_SECONDS
+    due = [path for (path,) in ledger.select("SELECT path FROM marks WHERE reviewed < ? LIMIT 1000", cutoff)]
+    if not due:
+        return
+    clear(*(path for path in map(os.fsdecode, due) if not _taint_holds(path)))
+    with ledger.changing() as database:
+        for path in due:
+            database.execute("UPDATE marks SET reviewed = ? WHERE path = ?", [time.time(), path])

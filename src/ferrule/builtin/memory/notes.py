@@ -1,4 +1,4 @@
-"""A note, whose it is, and Goose's files of them."""
+"""This module defines a note and whose it is, and reads the notes that Goose has saved."""
 
 import os
 import re
@@ -22,25 +22,27 @@ class Note(Struct):
     tags: tuple[str, ...]
     scope: Scope
     untrusted: bool
-    """It was saved after untrusted input, which may have dictated it."""
+    """This is true if the note was saved after untrusted input, which may have dictated it."""
 
     def heading(self) -> list[str]:
+        """Return the search terms of the key and the tags."""
         return search_terms(" ".join([self.key, *self.tags]), stop_words=True)
 
     def terms(self) -> list[str]:
-        """The heading's count twice."""
+        """Return all the note's search terms. Those of the heading are repeated, to count twice."""
         return 2 * self.heading() + search_terms(f"{self.content} {self.category}", stop_words=True)
 
 
-def in_heading(term: str) -> str:
-    """What the index holds for a term of a key or a tag. No word has this sign."""
+def heading_term(term: str) -> str:
+    """Return the index entry for a term of a key or a tag. Its prefix occurs in no word."""
     return f"§{term}"
 
 
-def spaces(ctx: Context, scope: str) -> list[str]:
-    """The names under which this caller's notes of a scope, or of `all`, are kept."""
-    owners = {"project": f"{ctx.caller.id}\0{ctx.root}", "global": ctx.caller.id}
-    return [fingerprint(f"{name}\0{owner}") for name, owner in owners.items() if scope in (name, "all")]
+def space_of(scope: Scope, ctx: Context) -> str:
+    """Return the namespace in which this caller's notes of a scope are stored."""
+    if scope == "project":
+        return fingerprint(f"project\0{ctx.caller.id}\0{ctx.root}")
+    return fingerprint(f"global\0{ctx.caller.id}")
 
 
 def fingerprint(text: str) -> str:
@@ -56,7 +58,7 @@ def goose_folder(scope: Scope) -> Path:
 
 
 def read_goose_notes(folder: Path, scope: Scope, untrusted: bool) -> list[Note]:
-    """Each file is a category. Blank lines part its notes, and a note may start with `# tag tag`."""
+    """Return Goose's notes in a folder. Each file is a category, and blank lines separate its notes."""
     # A link in a cloned project could point at any file.
     files = sorted(path for path in folder.glob("*.txt") if path.is_file() and not path.is_symlink())
     if not files:
@@ -68,9 +70,18 @@ def read_goose_notes(folder: Path, scope: Scope, untrusted: bool) -> list[Note]:
         except UnicodeError as error:
             raise ToolError(f"{path} is not UTF-8, so nothing was imported: {error}") from None
         is_untrusted = untrusted or provenance.is_untrusted(str(path.resolve()))
-        for entry in filter(None, map(str.strip, re.split(r"\n[ \t]*\n", text))):
-            head, _, rest = entry.partition("\n")
-            tags, content = (head[1:].split(), rest) if head.startswith("#") and rest else ([], entry)
+        for entry in re.split(r"\n[ \t]*\n", text):
+            if not entry.strip():
+                continue
+            tags, content = _split_tags(entry.strip())
             key = f"{path.stem}-{fingerprint(content)[:12]}"
             notes[key] = Note(key, content, path.stem, tuple(tags), scope, is_untrusted)
-    return [*notes.values()]
+    return list(notes.values())
+
+
+def _split_tags(entry: str) -> tuple[list[str], str]:
+    """Return the tags and the content of one of Goose's notes, which may start with a line `# tag tag`."""
+    first_line, _, rest = entry.partition("\n")
+    if first_line.startswith("#") and rest:
+        return first_line[1:].split(), rest
+    return [], entry

@@ -1,193 +1,187 @@
-"""Notes in SQLite, or in the PostgreSQL database that replicas share. Only the word index differs."""
+"""Keep notes in SQLite, or in the PostgreSQL database that replicas share. Only the word index differs."""
 
 import os
-import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from ferrule import ToolError
-from ferrule.builtin.memory.notes import Note, fingerprint, in_heading
+from ferrule.builtin.memory.notes import Note, fingerprint, heading_term
 from ferrule.system.disk import user_folder
-from ferrule.system.sqlite import connect, transaction
+from ferrule.system.sql import Connection, SqliteConnection
 
 VERSION = 1
+_LOCK_NAME = "ferrule_notes"
 _COLUMNS = """space TEXT NOT NULL, key TEXT NOT NULL, category TEXT NOT NULL, untrusted INTEGER NOT NULL,
     note TEXT NOT NULL, UNIQUE (space, key)"""
 _INSERT = """INSERT INTO ferrule_notes (space, key, category, untrusted, note) VALUES (?, ?, ?, ?, ?)
     RETURNING id"""
-_encode, _decode = msgspec.json.encode, msgspec.json.Decoder(Note).decode
+_decode_note = msgspec.json.Decoder(Note).decode
 
 
-class Within(NamedTuple):
-    """Which notes a request is about. Labels are terms in the word index."""
+class Filter(NamedTuple):
+    """A Filter says which notes a request is about. Only a search looks at the tag."""
 
     spaces: list[str]
-    category: str | None
-    labels: list[str]
+    category: str | None = None
+    tag: str | None = None
+
+    def index_terms(self) -> list[str]:
+        """Return the terms that the word index holds for a note with this category and tag."""
+        return _label_terms(self.category, [self.tag] if self.tag else [])
+
+    def as_sql(self) -> tuple[str, list[str]]:
+        """Return a condition on the spaces and the category, and the values for its placeholders."""
+        condition = f"space IN ({_placeholders(self.spaces)})"
+        if self.category:
+            return f"{condition} AND category = ?", [*self.spaces, self.category]
+        return condition, self.spaces
 
 
-def open_store(path: str | os.PathLike[str] | None, database: str | None) -> "Store":
-    if database and not path:
-        return _Postgres(database)
+def open_store(path: str | os.PathLike[str] | None, database_url: str | None) -> "Store":
+    """Open the notes in a file if one is given, or else in the database, or else in the user's folder."""
+    if database_url and not path:
+        from ferrule.system.postgres import PostgresConnection
+
+        return _PostgresStore(PostgresConnection(database_url))
     file = Path(path).expanduser() if path else user_folder("data") / "memory.sqlite"
     try:
-        return _Sqlite(file)
-    except sqlite3.Error as error:
+        return _SqliteStore(SqliteConnection(file))
+    except SqliteConnection.errors as error:
         raise ToolError(f"The notes in {file} cannot be opened: {error}") from None
 
 
 class Store(ABC):
-    errors: type[Exception]
-    _connection: Any
+    """A Store holds notes and an index of their words. A newer note has a higher id."""
 
-    @abstractmethod
-    def having(self, terms: list[str], within: Within, limit: int) -> list[int]:
-        """The ids of the newest notes that have all the terms."""
+    schema: tuple[str, ...]
 
-    @abstractmethod
-    def _index(self, id: int, space: str, terms: list[str]) -> None: ...
-
-    @abstractmethod
-    def _writing(self) -> AbstractContextManager[object]:
-        """A transaction that other writers wait for."""
-
-    def _run(self, sql: str, values: Sequence[Any] = ()) -> Any:
-        return self._connection.execute(sql, values)
-
-    def _set_up(self, *schema: str) -> None:
-        with self._writing():
-            self._run("CREATE TABLE IF NOT EXISTS ferrule_notes_version (version INTEGER NOT NULL)")
-            found = self._run("SELECT version FROM ferrule_notes_version").fetchone()
-            if not found:
-                for statement in schema:
-                    self._run(statement)
-                self._run("INSERT INTO ferrule_notes_version VALUES (?)", [VERSION])
-        if found and found[0] != VERSION:
-            self.close()
-            raise ToolError(f"The notes are in format {found[0]}, which needs a newer Ferrule.")
-
-    def is_connected(self) -> bool:
-        """A database that has restarted has dropped the connection."""
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         try:
-            self._run("SELECT 1")
-        except self.errors:
-            return False
-        return True
+            version = self._create_tables()
+            if version != VERSION:
+                raise ToolError(f"The notes are in format {version}, which needs a newer Ferrule.")
+        except BaseException:
+            connection.close()
+            raise
 
-    def close(self) -> None:
-        self._connection.close()
+    @abstractmethod
+    def ids_with(self, terms: list[str], filter: Filter, limit: int) -> list[int]:
+        """Return the ids of the newest notes that have all the terms."""
 
-    def within(self, spaces: list[str], category: str | None = None, tag: str | None = None) -> Within:
-        return Within(spaces, category, _labels(category, [tag] if tag else []))
+    @abstractmethod
+    def _index(self, id: int, space: str, terms: list[str]) -> None:
+        """Add a note's terms to the word index."""
 
     def save(self, space: str, notes: list[Note]) -> None:
-        with self._writing():
+        with self.connection.transaction(_LOCK_NAME):
             for note in notes:
                 self._delete(space, note.key)  # A new row has a higher id, which is what makes it newest.
-                row = [space, note.key, note.category, int(note.untrusted), _encode(note).decode()]
-                [(id,)] = self._run(_INSERT, row).fetchall()
-                terms = {*note.terms(), *map(in_heading, note.heading()), *_labels(note.category, note.tags)}
-                self._index(id, space, [*terms])
+                encoded = msgspec.json.encode(note).decode()
+                row = [space, note.key, note.category, int(note.untrusted), encoded]
+                [(id,)] = self.connection.execute(_INSERT, row)
+                terms = set(note.terms())
+                terms.update(map(heading_term, note.heading()))
+                terms.update(_label_terms(note.category, note.tags))
+                self._index(id, space, list(terms))
 
     def delete(self, space: str, key: str) -> bool:
-        with self._writing():
+        """Delete a note, and return whether there was one."""
+        with self.connection.transaction(_LOCK_NAME):
             return self._delete(space, key)
 
-    def _delete(self, space: str, key: str) -> bool:
-        return bool(self._run("DELETE FROM ferrule_notes WHERE space = ? AND key = ?", [space, key]).rowcount)
-
     def fetch(self, ids: list[int]) -> list[Note]:
-        query = f"SELECT note FROM ferrule_notes WHERE id IN ({_marks(ids)}) ORDER BY id DESC"
-        return [_decode(note) for (note,) in self._run(query, ids)] if ids else []
+        """Return the notes that have these ids, newest first."""
+        if not ids:
+            return []
+        query = f"SELECT note FROM ferrule_notes WHERE id IN ({_placeholders(ids)}) ORDER BY id DESC"
+        return [_decode_note(note) for (note,) in self.connection.execute(query, ids)]
 
-    def newest(self, within: Within, limit: int = 2**62, offset: int = 0) -> list[Note]:
-        where, values = _where(within)
-        query = f"SELECT note FROM ferrule_notes WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
-        return [_decode(note) for (note,) in self._run(query, [*values, limit, offset])]
+    def newest(self, filter: Filter, limit: int = 2**62, offset: int = 0) -> list[Note]:
+        condition, values = filter.as_sql()
+        query = f"SELECT note FROM ferrule_notes WHERE {condition} ORDER BY id DESC LIMIT ? OFFSET ?"
+        return [_decode_note(note) for (note,) in self.connection.execute(query, [*values, limit, offset])]
 
-    def categories(self, within: Within) -> tuple[dict[str, int], bool]:
-        """How many notes each category has, and whether one was named only by untrusted notes."""
-        where, values = _where(within)
-        query = (
-            f"SELECT category, count(*), min(untrusted) FROM ferrule_notes WHERE {where} GROUP BY category"
-        )
-        rows = self._run(query, values).fetchall()
-        return {name: count for name, count, _ in rows}, any(untrusted for *_, untrusted in rows)
+    def categories(self, filter: Filter) -> tuple[dict[str, int], bool]:
+        """Return how many notes each category has, and whether any category has only untrusted notes."""
+        condition, values = filter.as_sql()
+        columns = "category, count(*), min(untrusted)"
+        query = f"SELECT {columns} FROM ferrule_notes WHERE {condition} GROUP BY category"
+        rows = self.connection.execute(query, values)
+        counts = {category: count for category, count, _ in rows}
+        return counts, any(all_untrusted for _, _, all_untrusted in rows)
+
+    def _create_tables(self) -> int:
+        """Create the tables unless they exist, and return the version of their format."""
+        with self.connection.transaction(_LOCK_NAME):
+            self.connection.execute(
+                "CREATE TABLE IF NOT EXISTS ferrule_notes_version (version INTEGER NOT NULL)"
+            )
+            rows = self.connection.execute("SELECT version FROM ferrule_notes_version")
+            if rows:
+                return int(rows[0][0])
+            for statement in self.schema:
+                self.connection.execute(statement)
+            self.connection.execute("INSERT INTO ferrule_notes_version VALUES (?)", [VERSION])
+            return VERSION
+
+    def _delete(self, space: str, key: str) -> bool:
+        statement = "DELETE FROM ferrule_notes WHERE space = ? AND key = ? RETURNING id"
+        return bool(self.connection.execute(statement, [space, key]))
 
 
-class _Sqlite(Store):
-    errors = sqlite3.Error
+class _SqliteStore(Store):
+    schema = (
+        f"CREATE TABLE ferrule_notes (id INTEGER PRIMARY KEY, {_COLUMNS})",
+        "CREATE INDEX notes_by_category ON ferrule_notes (space, category, untrusted)",
+        "CREATE VIRTUAL TABLE ferrule_terms USING fts5 (terms, tokenize = ascii, detail = none)",
+        "CREATE TRIGGER unindex AFTER DELETE ON ferrule_notes"
+        " BEGIN DELETE FROM ferrule_terms WHERE rowid = old.id; END",
+    )
 
-    def __init__(self, path: Path) -> None:
-        self._connection = connect(path)
-        self._set_up(
-            f"CREATE TABLE ferrule_notes (id INTEGER PRIMARY KEY, {_COLUMNS})",
-            "CREATE INDEX notes_by_category ON ferrule_notes (space, category, untrusted)",
-            "CREATE VIRTUAL TABLE ferrule_terms USING fts5 (terms, tokenize = ascii, detail = none)",
-            "CREATE TRIGGER unindex AFTER DELETE ON ferrule_notes"
-            " BEGIN DELETE FROM ferrule_terms WHERE rowid = old.id; END",
-        )
-
-    def having(self, terms: list[str], within: Within, limit: int) -> list[int]:
-        # A term is letters and digits alone, so none can break out of its quotes.
-        wanted = (" ".join(f'"{space}{term}"' for term in terms + within.labels) for space in within.spaces)
+    def ids_with(self, terms: list[str], filter: Filter, limit: int) -> list[int]:
+        terms = terms + filter.index_terms()
+        alternatives = []
+        for space in filter.spaces:
+            # A term has only letters and digits, so none can break out of its quotes.
+            all_terms = " ".join(f'"{space}{term}"' for term in terms)
+            alternatives.append(f"({all_terms})")
         query = "SELECT rowid FROM ferrule_terms WHERE ferrule_terms MATCH ? ORDER BY rowid DESC LIMIT ?"
-        return [id for (id,) in self._run(query, [" OR ".join(f"({each})" for each in wanted), limit])]
+        return [id for (id,) in self.connection.execute(query, [" OR ".join(alternatives), limit])]
 
     def _index(self, id: int, space: str, terms: list[str]) -> None:
-        # With its space in front, a term's list needs no filtering, and others' notes cost nothing.
+        # Each term is prefixed with its space, so a search never reads the entries of other callers' notes.
         text = " ".join(space + term for term in terms)
-        self._run("INSERT INTO ferrule_terms (rowid, terms) VALUES (?, ?)", [id, text])
-
-    def _writing(self) -> AbstractContextManager[object]:
-        return transaction(self._connection)
+        self.connection.execute("INSERT INTO ferrule_terms (rowid, terms) VALUES (?, ?)", [id, text])
 
 
-class _Postgres(Store):
-    def __init__(self, url: str) -> None:
-        import psycopg
+class _PostgresStore(Store):
+    schema = (
+        f"CREATE TABLE ferrule_notes (id BIGSERIAL PRIMARY KEY, terms TEXT[], {_COLUMNS})",
+        "CREATE INDEX ferrule_terms ON ferrule_notes USING gin (terms)",
+    )
 
-        self.errors = psycopg.Error
-        self._connection = psycopg.connect(url, autocommit=True, connect_timeout=5)
-        self._set_up(
-            f"CREATE TABLE ferrule_notes (id BIGSERIAL PRIMARY KEY, terms TEXT[], {_COLUMNS})",
-            "CREATE INDEX ferrule_terms ON ferrule_notes USING gin (terms)",
-        )
-
-    def _run(self, sql: str, values: Sequence[Any] = ()) -> Any:
-        return super()._run(sql.replace("?", "%s"), values)
-
-    def having(self, terms: list[str], within: Within, limit: int) -> list[int]:
-        where = "terms @> ?::text[] AND space = ANY(?)"
-        query = f"SELECT id FROM ferrule_notes WHERE {where} ORDER BY id DESC LIMIT ?"
-        return [id for (id,) in self._run(query, [terms + within.labels, within.spaces, limit])]
+    def ids_with(self, terms: list[str], filter: Filter, limit: int) -> list[int]:
+        condition = "terms @> ?::text[] AND space = ANY(?)"
+        query = f"SELECT id FROM ferrule_notes WHERE {condition} ORDER BY id DESC LIMIT ?"
+        rows = self.connection.execute(query, [terms + filter.index_terms(), filter.spaces, limit])
+        return [id for (id,) in rows]
 
     def _index(self, id: int, space: str, terms: list[str]) -> None:
-        self._run("UPDATE ferrule_notes SET terms = ? WHERE id = ?", [terms, id])
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._connection.transaction():
-            self._run("SELECT pg_advisory_xact_lock(hashtext('ferrule_notes'))")
-            yield
+        self.connection.execute("UPDATE ferrule_notes SET terms = ? WHERE id = ?", [terms, id])
 
 
-def _labels(category: str | None, tags: Sequence[str]) -> list[str]:
-    names = [f"category {category}"] * bool(category) + [f"tag {tag}" for tag in tags]
-    return [*map(fingerprint, names)]
+def _label_terms(category: str | None, tags: Sequence[str]) -> list[str]:
+    """Return a term for a category and for each tag. They are hashed, since a term must be one word."""
+    labels = [f"tag {tag}" for tag in tags]
+    if category:
+        labels.append(f"category {category}")
+    return [fingerprint(label) for label in labels]
 
 
-def _where(within: Within) -> tuple[str, list[str]]:
-    where = f"space IN ({_marks(within.spaces)})"
-    if within.category:
-        return f"{where} AND category = ?", [*within.spaces, within.category]
-    return where, within.spaces
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))
+def _placeholders(values: Sequence[object]) -> str:
+    return ", ".join(["?"] * len(values))
