@@ -1,4 +1,4 @@
-"""What the rules, and the names of secrets, say of the workspace's paths."""
+"""Decide from the rules, and from the names of secret files, which workspace paths may be used."""
 
 import os
 import re
@@ -15,12 +15,12 @@ from ferrule.policy.rules import Rule
 from ferrule.workspace.ledger import state_prefixes
 from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
 
-_CHOICES = re.compile(r"\{([^{}]*)\}")
-_FILLERS = ("", "x", "json", ".json")
+_BRACES = re.compile(r"\{([^{}]*)\}")
+_WILDCARD_SAMPLES = ("", "x", "json", ".json")
 
 
 class Access(Struct, frozen=True):
-    """A rule on one tool holds for all that do its job."""
+    """Access holds the rules on paths for one call. A rule on one tool holds for all that do its job."""
 
     root: str
     reading: tuple[Rule, ...]
@@ -28,39 +28,43 @@ class Access(Struct, frozen=True):
 
     @classmethod
     def of(cls, ctx: Context, own_rules: bool = True) -> "Access":
-        """`own_rules` is false for a tool whose rules are not about paths."""
-        reading = ctx.rules("read_file") + (ctx.rules() if own_rules else ())
+        """Return a call's access. `own_rules` is false for a tool whose rules are not about paths."""
+        reading = ctx.rules("read_file")
+        if own_rules:
+            reading += ctx.rules()
         writing = ctx.rules("write_file") + ctx.rules("edit_file")
-        return cls(str(ctx.root), reading and _on_paths(reading), writing and _on_paths(writing))
+        return cls(str(ctx.root), _on_paths(reading), _on_paths(writing))
 
     def to_read(self, *names: str) -> Verdict:
-        """The verdict on a path, given its spellings relative to the root."""
+        """Return the verdict on reading a path, given its spellings relative to the root."""
         if self.is_state(names[0]):
-            return deny(f"{names[0]} is where Ferrule keeps approvals, grants and marks")
+            return deny(f"{names[0]} is where Ferrule keeps approvals, grants and taint")
         verdict = self.by_rule(self.reading, *names)
-        for name in names if verdict.effect != "deny" else ():
+        if verdict.effect == "deny":
+            return verdict
+        for name in names:
             if is_secret(name, self.root) and not self._is_opened(names[0]):
                 flag = f"--allow {quote(f'read_file({names[0]})')}"
                 return deny(f"{name} is a secret file. To allow it, the user can pass {flag}")
         return verdict
 
     def is_state(self, name: str) -> bool:
-        """Whether a path is in Ferrule's state. No rule opens that: a tool could approve its own calls."""
+        """Return whether a path is in Ferrule's state. No rule opens that, or a tool could approve itself."""
         path = f"{self.root.rstrip('/')}/{name}/".replace(os.sep, "/").lower()
         return path.startswith(state_prefixes())
 
     def hides(self, name: str) -> bool:
-        """Whether searches and commands leave a path out, since they cannot stop to ask about each."""
+        """Return whether searches and commands leave a path out. They cannot stop to ask about a file."""
         return self.to_read(name).effect != "allow"
 
     def hides_version(self, name: str, data: bytes | None) -> bool:
-        """The same for what a file once held, which is None if that is not known."""
+        """Return whether an earlier version of a file is hidden. `data` is None if it is not known."""
         if self.reading and self.by_rule(self.reading, name).effect != "allow":
             return True
         return is_secret_version(name, data) and not self._is_opened(name)
 
     def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
-        """What deny and ask rules say of a path, or of a folder above it."""
+        """Return the verdict of the deny and ask rules that match a path, or a folder above it."""
         for kind in ("deny", "ask"):
             for rule in rules:
                 if rule.kind == kind and any(rule.matches(self._subject(name)) for name in names):
@@ -69,12 +73,13 @@ class Access(Struct, frozen=True):
 
     def _subject(self, name: str) -> Subject:
         parts = name.split("/")
-        above = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)]
-        top = os.path.join(self.root, "").replace(os.sep, "/")
-        return Subject(name, (*above[:-1], *(top + each for each in above)), is_path=True, root=top)
+        folders = ["/".join(parts[:end]) for end in range(1, len(parts))]
+        root = os.path.join(self.root, "").replace(os.sep, "/")
+        absolute_paths = [root + relative for relative in (*folders, name)]
+        return Subject(name, (*folders, *absolute_paths), is_path=True, root=root)
 
     def _is_opened(self, name: str) -> bool:
-        """A rule opens a secret by naming it. One such as `**` or `*.json` is not about secrets."""
+        """Return whether an allow rule names a secret file. A glob such as `**` or `*.json` does not."""
         return any(
             _names_secrets(rule.subject or "") and rule.matches(Subject(name, is_path=True))
             for rule in self.reading
@@ -83,11 +88,12 @@ class Access(Struct, frozen=True):
 
 
 def _names_secrets(glob: str) -> bool:
+    """Return whether a glob names one file, or has a wildcard in a secret kind of name, as `*.key` does."""
     if "*" not in os.path.basename(glob):
         return bool(os.path.basename(glob))
-    choices = ",".join(_CHOICES.findall(glob)).split(",")
-    names = [choice.join(_CHOICES.split(glob)[::2]) for choice in choices]
-    return any(looks_secret(name.replace("*", filler)) for name in names for filler in _FILLERS)
+    choices = ",".join(_BRACES.findall(glob)).split(",")
+    names = [choice.join(_BRACES.split(glob)[::2]) for choice in choices]
+    return any(looks_secret(name.replace("*", sample)) for name in names for sample in _WILDCARD_SAMPLES)
 
 
 def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -95,11 +101,15 @@ def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
 
 
 def _verdict(rule: Rule) -> Verdict:
+    if rule.is_unmet_requirement:
+        return Verdict("deny", f"the require rule {rule.text} does not name this caller", "rule", rule.text)
     effect: Final = "deny" if rule.kind == "deny" else "ask"
     return Verdict(effect, f"the {effect} rule {rule.text} matches", "rule", rule.text)
 
 
 def on_every_path(ctx: Context, writes: bool) -> list[Verdict]:
-    """What deny and ask rules with no path say. They too hold for every tool that does the same job."""
-    rules = ctx.rules("read_file") + (ctx.rules("write_file") + ctx.rules("edit_file") if writes else ())
+    """Return the verdicts of deny and ask rules with no path, which hold for every tool with the same job."""
+    rules = ctx.rules("read_file")
+    if writes:
+        rules += ctx.rules("write_file") + ctx.rules("edit_file")
     return [_verdict(rule) for rule in rules if rule.restricts and not rule.subject]

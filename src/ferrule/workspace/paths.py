@@ -1,4 +1,4 @@
-"""The one path policy, for every tool that touches the workspace.
+"""This module is the one path policy, for every tool that touches the workspace.
 
 A tool gives `may_read` or `may_write` as its permission, and then uses `read` or `write`.
 """
@@ -26,32 +26,35 @@ from ferrule.workspace.survey import HardLinks
 MAX_BYTES = 50_000_000
 MAX_PATH = 4096
 # A link or a FIFO that took a file's place after it was checked must not be followed or waited for.
-READ_FLAGS = os.O_RDONLY | sum(getattr(os, each, 0) for each in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
-_EFFECTS = ("deny", "ask", "allow")
+READ_FLAGS = os.O_RDONLY | sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+_STRICTEST_FIRST = ("deny", "ask", "allow")
 _written: dict[str, int] = {}
+"""This holds, by path, the hash of what `write` last wrote in this process."""
 
 Arguments = dict[str, Any]
 
 
 def new_skill(name: str, description: str) -> Skill:
-    """One that works on the workspace as the user, in turn with its kind, and under their rules."""
+    """Return a skill that works on the workspace. Such skills share one lock, and the rules on file tools."""
     file_tools = ("read_file", "write_file", "edit_file")
     return Skill(name, description, lock="workspace", needs_token=True, follows_rules_of=file_tools)
 
 
 def strictest(*verdicts: Verdict) -> Verdict:
     """Return the first of the strictest verdicts, with the risks of them all."""
-    first = min(verdicts, key=lambda verdict: (_EFFECTS.index(verdict.effect), not verdict.every_time))
+    first = min(
+        verdicts, key=lambda verdict: (_STRICTEST_FIRST.index(verdict.effect), not verdict.every_time)
+    )
     return replace(first, risks=frozenset().union(*(verdict.risks for verdict in verdicts)))
 
 
 class Place(Struct, frozen=True):
-    """A path inside the workspace."""
+    """A Place is a path inside the workspace."""
 
     path: str
-    """Absolute, with links resolved."""
+    """This is the absolute path, with links resolved."""
     names: tuple[str, ...]
-    """Relative to the root: with links resolved, and then as it was written, if that differs."""
+    """These are relative to the root: first with links resolved, and then as written if that differs."""
 
     @property
     def name(self) -> str:
@@ -62,20 +65,20 @@ class Place(Struct, frozen=True):
         return provenance.is_untrusted(self.path)
 
     def result(self, *content: Any, is_error: bool = False) -> Result:
-        """A result that shows something of this file, with the marks that the file calls for."""
+        """Return a result that shows something of this file. It is private, and has the file's taint."""
         return Result(*content, is_error=is_error, untrusted=self.untrusted, private=True, origin=self.name)
 
 
 def locate(path: str, ctx: Context) -> Place:
-    """Raises `Refused` for a path that leaves the root once its links are resolved."""
+    """Return the place of a path. Raise `Refused` if it leaves the root once its links are resolved."""
     if "\0" in path or len(path) > MAX_PATH:
         raise Refused(f"a path has at most {MAX_PATH} characters, and no NUL")
-    if place := _locate_plainly(path, str(ctx.root)):
+    if place := _locate_without_links(path, str(ctx.root)):
         return place
     subject = Subject.path(path, ctx.root)
     if os.path.isabs(subject.text):
         raise Refused(f"{path} is outside the workspace, {ctx.root}")
-    names = dict.fromkeys(each for each in (subject.text, *subject.aliases) if not os.path.isabs(each))
+    names = dict.fromkeys(name for name in (subject.text, *subject.aliases) if not os.path.isabs(name))
     return Place(os.path.normpath(os.path.join(ctx.root, subject.text)), tuple(names))
 
 
@@ -86,11 +89,15 @@ def locate_folder(path: str, ctx: Context) -> Place:
     return place
 
 
-def _locate_plainly(path: str, root: str) -> Place | None:
-    """Most paths lead straight down from the root, and resolving one costs more than reading its file."""
+def _locate_without_links(path: str, root: str) -> Place | None:
+    """Return the place of a path that leads straight down from the root, or None for any other path.
+
+    Most paths do, and resolving one in full costs more than reading its file.
+    """
     if os.name != "posix" or path.startswith("~") or root == "/":
         return None
-    name, reached = path.removeprefix(f"{root}/"), root
+    name = path.removeprefix(f"{root}/")
+    reached = root
     for part in name.split("/"):
         reached += f"/{part}"
         if part in ("", ".", "..") or os.path.islink(reached):
@@ -99,15 +106,18 @@ def _locate_plainly(path: str, root: str) -> Place | None:
 
 
 def may_read(path: str, ctx: Context) -> Verdict:
+    """Return the verdict on reading a path."""
     verdict = _to_read(locate(path, ctx), Access.of(ctx))
-    general = on_every_path(ctx, writes=False)
-    return strictest(*general, verdict) if general else verdict
+    general_verdicts = on_every_path(ctx, writes=False)
+    return strictest(*general_verdicts, verdict) if general_verdicts else verdict
 
 
 def may_write(path: str, ctx: Context) -> Verdict:
-    place, access = locate(path, ctx), Access.of(ctx)
-    # What cannot be read cannot be changed: an edit's error would show it.
+    """Return the verdict on creating or changing a path."""
+    place = locate(path, ctx)
+    access = Access.of(ctx)
     verdicts = on_every_path(ctx, writes=True)
+    # A file that cannot be read cannot be changed, since an edit's error would show its text.
     verdicts.append(access.by_rule(access.writing + access.reading, *place.names))
     if os.path.lexists(place.path) or access.is_state(place.name):
         verdicts.append(_to_read(place, access))
@@ -122,14 +132,17 @@ def _to_read(place: Place, access: Access) -> Verdict:
     if is_git_copy(place.name):
         return deny(f"{place.name} may be git's copy of a secret or denied file")
     verdict = access.to_read(*place.names)
-    if verdict.effect == "allow" and (hidden := HardLinks(access).hidden_name(place.name)):
-        verdict = access.to_read(hidden)
-        return replace(verdict, reason=f"{place.name} is a hard link to {hidden}, and {verdict.reason}")
-    return verdict
+    if verdict.effect != "allow":
+        return verdict
+    hidden = HardLinks(access).hidden_name(place.name)
+    if not hidden:
+        return verdict
+    verdict = access.to_read(hidden)
+    return replace(verdict, reason=f"{place.name} is a hard link to {hidden}, and {verdict.reason}")
 
 
 def read(place: Place) -> bytes:
-    """The whole of a regular file. Raises `ToolError`."""
+    """Return all the bytes of a regular file, or raise `ToolError`."""
     try:
         status = os.lstat(place.path)
         if stat.S_ISDIR(status.st_mode):
@@ -145,10 +158,10 @@ def read(place: Place) -> bytes:
 
 
 def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False, is_shown: bool = False) -> None:
-    """Replace or create a file in one step, keeping its mode and owner. Raises `ToolError`.
+    """Replace or create a file in one step, keeping its mode and owner, or raise `ToolError`.
 
-    `is_edit` says that the data holds some of the old text, which therefore keeps any mark that it has.
-    `is_shown` says that a prompt shows the whole change, so one that a person has approved leaves no mark.
+    `is_edit` says that the data holds some of the old text, which therefore keeps its taint.
+    `is_shown` says that a prompt shows the whole change, so a change that a person approves is untainted.
     """
     is_writable = os.path.isfile(place.path) and os.access(place.path, os.W_OK)
     if os.path.islink(place.path) or (os.path.exists(place.path) and not is_writable):
@@ -167,7 +180,7 @@ def write(place: Place, data: bytes, ctx: Context, is_edit: bool = False, is_sho
 
 
 def is_as_written(path: str) -> bool:
-    """Whether a file holds just what `write` last put in it, in this process."""
+    """Return whether a file holds exactly what `write` last put in it, in this process."""
     with suppress(ToolError):
         return path in _written and _written[path] == hash(read(Place(path, (path,))))
     return False

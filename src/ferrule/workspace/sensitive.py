@@ -1,11 +1,16 @@
-"""Which files hold secrets, and which configure later execution. Paths are relative, with forward slashes."""
+"""Recognise files that hold secrets, and files that configure programs that run later.
+
+Paths are relative to the workspace, with forward slashes.
+"""
 
 import os
 import re
 from functools import cache
 
 MAX_JUDGED_BYTES = 2_000_000
-GIT_COPIES = ("lfs", "rr-cache", "lost-found")  # Where git keeps files as they are, without their names.
+"""Only this much of a file is read to decide whether it is secret."""
+GIT_COPIES = ("lfs", "rr-cache", "lost-found")
+"""In these folders git keeps plain copies of files, without their names."""
 # Case is ignored because macOS and Windows ignore it.
 _SECRET = r"""(?xi)
     (?:^|/) \#? (?:
@@ -30,6 +35,7 @@ _PROTECTED = r"""(?xis)
       | \.config/(?:autostart|ferrule|fish|git|goose|systemd) | \.local/(?:share|state)/ferrule
     ) (?:/|$)
 """
+_GIT_COPY = rf"(?i)(?:^|/)\.git/(?:modules/.+/)?(?:{'|'.join(GIT_COPIES)})/"
 _GIT_CREDENTIALS = rb"""(?xim)
     (?<=http://) [^/\s"]+ @ | (?<=https://) [^/\s"]+ @
   | ^ [ \t]* (?:extraheader|[\w-]*(?:token|password|pass|secret)) [ \t]* = .*
@@ -42,10 +48,12 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def looks_secret(name: str) -> bool:
+    """Return whether a path has the name of a secret file, or is in a folder of secrets."""
     return bool(_compiled(_SECRET).search(name))
 
 
 def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
+    """Return whether a file is secret, by its name and, for a few kinds of file, by its content."""
     if not looks_secret(name):
         return False
     path = os.path.join(root, name)
@@ -58,7 +66,7 @@ def is_secret(name: str, root: str | os.PathLike[str]) -> bool:
 
 
 def is_secret_version(name: str, data: bytes | None) -> bool:
-    """Whether a file is secret while it has some content, which is None if that is not known."""
+    """Return whether a file with some content is secret. `data` is None if the content is not known."""
     if not looks_secret(name):
         return False
     if data is None or not may_be_harmless(name) or looks_secret(os.path.dirname(name) + "/"):
@@ -71,7 +79,7 @@ def is_secret_version(name: str, data: bytes | None) -> bool:
 
 
 def may_be_harmless(name: str) -> bool:
-    """Many files of these kinds are only certificates or settings, which programs need."""
+    """Return whether a file is of a kind that often holds only certificates or settings."""
     return name.endswith((".pem", ".npmrc")) or is_git_config(name)
 
 
@@ -80,9 +88,8 @@ def is_git_config(path: str) -> bool:
 
 
 def is_git_copy(name: str) -> bool:
-    return ".git/" in name.lower() and bool(
-        re.search(rf"(?i)(?:^|/)\.git/(?:modules/.+/)?(?:{'|'.join(GIT_COPIES)})/", name)
-    )
+    """Return whether a path is in a folder where git keeps plain copies of files."""
+    return ".git/" in name.lower() and bool(_compiled(_GIT_COPY).search(name))
 
 
 def without_credentials(git_config: bytes) -> bytes:
@@ -90,5 +97,5 @@ def without_credentials(git_config: bytes) -> bytes:
 
 
 def protected(name: str) -> re.Match[str] | None:
-    """The part of a path that makes it configuration. The group `git` is set if it is git's own."""
+    """Return the part of a path that makes it configuration, if any. Git's own sets the group `git`."""
     return _compiled(_PROTECTED).search(name)

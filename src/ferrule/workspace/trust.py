@@ -1,4 +1,4 @@
-"""What a person can vouch for when marked files have caused a prompt."""
+"""Let a person vouch for the tainted files that have caused an approval prompt."""
 
 import os
 import re
@@ -11,18 +11,19 @@ _INSIDE_PACKAGES = re.compile(r"(?:(?<=node_modules[/\\])|(?<=site-packages[/\\]
 
 
 def name_for(name: str) -> str:
-    """An install marks thousands of files, so its folder stands for them."""
+    """Return the name to show for a tainted file. A package folder stands for all the files in it."""
     return _INSIDE_PACKAGES.sub("", name)
 
 
 def tainted_origins(root: str, taint: Taint) -> list[str]:
-    """Return the marked files and folders that a conversation's untrusted input has come from."""
+    """Return the tainted files and folders that a conversation's untrusted input has come from."""
     origins = [label.origin for label in taint if label.kind == "untrusted"]
     names = [name for name in origins if provenance.has_entry(os.path.normpath(os.path.join(root, name)))]
     return list(dict.fromkeys(map(name_for, names)))[:MAX_OFFERED]
 
 
 def vouch(root: str, names: list[str]) -> None:
+    """Remove the taint of some files, and of all the files in some folders."""
     for name in names:
         path = os.path.normpath(os.path.join(root, name))
         provenance.clear(path, *provenance.tainted(path))
