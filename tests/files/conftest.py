@@ -42,3 +42,18 @@ async def connect(root):
 @pytest.fixture
 async def client(connect):
     return await connect()
+
+
+@pytest.fixture
+async def script_session(root):
+    """A conversation in code mode."""
+    pytest.importorskip("pydantic_monty")
+    async with ferrule.Runtime(
+        ferrule.load("files"), root=root, policy=Policy("bypass"), code=True
+    ) as runtime:
+        yield runtime.session()
+
+
+@pytest.fixture
+def run_script(script_session):
+    return lambda code: script_session.call("run_code", {"code": code})

@@ -49,6 +49,13 @@ def word_report(rows):
     return _saved(document)
 
 
+def word_text(paragraphs):
+    document = docx.Document()
+    for paragraph in paragraphs:
+        document.add_paragraph(paragraph)
+    return _saved(document)
+
+
 def slide_report(rows):
     deck = pptx.Presentation()
     slide = deck.slides.add_slide(deck.slide_layouts[5])

@@ -1,6 +1,7 @@
 """Reading, writing and editing one file."""
 
 import asyncio
+import itertools
 import os
 import subprocess
 from collections import defaultdict
@@ -73,7 +74,7 @@ async def test_a_file_changes_only_as_this_conversation_last_saw_it(connect, put
     assert path.read_text() == "new\n"
 
 
-async def test_two_edits_in_one_turn_both_land_and_keep_the_mode(client, put, root):
+async def test_two_edits_in_one_model_turn_both_land_and_keep_the_mode(client, put, root):
     path = put("run.sh", "one\ntwo\n")
     path.chmod(0o751)
     edits = [
@@ -171,7 +172,7 @@ def test_one_shot_calls_edit_and_create_but_never_overwrite(root, put):
     path, options = put("a.txt", "a0 a1 a2"), ["--root", str(root), "--mode", "accept_edits"]
     edit = [*FERRULE, "call", "files", "edit_file", "path=a.txt"]
     running = [subprocess.Popen([*edit, f"old_string=a{n}", f"new_string=b{n}", *options]) for n in range(3)]
-    assert [each.wait() for each in running] == [0, 0, 0]
+    assert [process.wait() for process in running] == [0, 0, 0]
     blind = ferrule("call", "files", "write_file", "path=a.txt", "content=x", *options)
     assert (blind.returncode, path.read_text()) == (1, "b0 b1 b2") and "Use edit_file" in blind.stderr
     assert ferrule("call", "files", "write_file", "path=new/b.txt", "content=x", *options).returncode == 0
@@ -258,12 +259,14 @@ async def test_an_edit_does_not_move_unread_lines_out_of_sight(client, put):
 
 async def test_a_large_file_is_read_once_for_all_its_pages_and_again_once_changed(client, put, monkeypatch):
     monkeypatch.setattr(reading, "SETTLED_NS", -(10**10))
-    file = put("big.txt", "".join(f"{number}\n" for number in range(1, 100_000)))
+    names = ["a.txt", "b.txt", "big.txt"]
+    for name in names:
+        file = put(name, "".join(f"{number}\n" for number in range(1, 100_000)))
     with mock.patch.object(paths, "read", wraps=paths.read) as read:
-        for line in (1, 50_000, 99_999):
-            page = await client.call("read_file", path="big.txt", offset=line, limit=1)
+        for line, name in itertools.product((1, 50_000, 99_999), names):
+            page = await client.call("read_file", path=name, offset=line, limit=1)
             assert page.text.split("\n")[0] == f"{line}\t{line}"
-    assert read.call_count == 1
+    assert read.call_count == len(names)
     file.write_text("new\n" + file.read_text())
     assert (await client.call("read_file", path="big.txt", limit=1)).text.startswith("1\tnew")
 
@@ -321,12 +324,33 @@ async def test_overlapping_edits_of_one_file_all_land(root, put):
 
 
 @pytest.mark.parametrize(
-    ("content", "is_marked"),
+    ("content", "is_tainted"),
     [("a short note\n", False), ("a long note\n" * 1001, True), ("a hidden\U000e0041 note\n", True)],
     ids=["whole", "cut", "invisible"],
 )
-async def test_a_change_that_a_person_saw_whole_leaves_no_mark(connect, content, is_tainted):
+async def test_a_change_that_a_person_saw_whole_is_untainted(connect, content, is_tainted):
     client = await connect(approve=ScriptedApprover("once"))
     await client.call("news")
     await client.call("write_file", path="note.txt", content=content)
     assert (await (await connect()).call("read_file", path="note.txt")).untrusted == is_tainted
+
+
+@pytest.mark.slow
+async def test_a_script_reads_the_whole_text_or_the_lines_that_it_asks_for(run_script, put):
+    put("a.txt", content := "".join(f"{number}\n" for number in range(1, 5001)))
+    assert (await run_script("await read_file(path='a.txt')")).value == content
+    assert (await run_script("await read_file(path='a.txt', limit=2)")).value == "1\n2\n"
+    assert (await run_script("await read_file(path='a.txt', offset=4999, limit=9)")).value == "4999\n5000\n"
+    put("empty.txt", "")
+    assert (await run_script("len(await read_file(path='empty.txt'))")).value == 0
+
+
+@pytest.mark.slow
+async def test_only_a_script_may_replace_a_file_that_only_a_script_has_read(script_session, run_script, put):
+    file = put("a.txt", "line\n" * 5000)
+    replace = "await write_file(path='a.txt', content=(await read_file(path='a.txt'{})).upper())"
+    assert "Read all of a.txt" in (await run_script(replace.format(", limit=2"))).text
+    assert not (await run_script(replace.format(""))).is_error
+    direct = await script_session.call("write_file", {"path": "a.txt", "content": "lost"})
+    assert "Read on at offset 1" in direct.text
+    assert file.read_text() == "LINE\n" * 5000

@@ -30,7 +30,7 @@ def test_text_is_read_and_any_encoding_but_utf8_is_named(text, encoding):
 
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.text(st.characters(categories=["L", "N"]), min_size=1), st.sampled_from(["utf-8", "utf-16-be"]))
-def test_a_byte_order_mark_settles_it_and_is_dropped(text, encoding):
+def test_a_bom_settles_it_and_is_dropped(text, encoding):
     assert decode(f"\ufeff{text}".encode(encoding)).text == text
 
 

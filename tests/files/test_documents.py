@@ -2,6 +2,7 @@
 
 import re
 import sys
+from unittest import mock
 
 import pytest
 from files import documents
@@ -34,6 +35,21 @@ async def test_the_pages_of_a_long_document_hold_each_row_once(client, put):
     rest = (await client.call("read_file", path="long.xlsx", page=onward)).text
     assert re.findall(r"row(\d+)", first + rest) == [str(number) for number in range(700)]
     assert "last page is 7" in (await client.call("read_file", path="long.xlsx", page=8)).text
+
+
+async def test_a_document_is_converted_once_for_all_its_pages_and_again_once_changed(client, put):
+    paragraphs = [f"part{number} " + "words " * 50 for number in range(1000)]
+    put("long.docx", documents.word_text(paragraphs))
+    shown = []
+    with mock.patch.object(process, "convert", wraps=process.convert) as convert:
+        next_pages = ["1"]
+        while next_pages:
+            shown.append((await client.call("read_file", path="long.docx", page=int(next_pages[0]))).text)
+            next_pages = re.findall(r"Go on with page=(\d+)", shown[-1])
+    assert re.findall(r"part(\d+)", "".join(shown)) == [str(number) for number in range(1000)]
+    assert len(shown) > 10 and convert.call_count == 1
+    put("long.docx", documents.word_text(["Replaced"]))
+    assert (await client.call("read_file", path="long.docx")).text == "[Page 1 of 1]\nReplaced"
 
 
 async def test_a_page_without_text_and_a_broken_file_say_so(client, put):
@@ -74,3 +90,13 @@ def test_a_worker_is_kept_and_one_that_has_ended_is_replaced():
     process._idle[-1].process.kill()
     process._idle[-1].process.wait()
     assert process.convert(*own_id) != first
+
+
+@pytest.mark.slow
+async def test_a_script_gets_every_page_of_a_document(run_script, put):
+    put("long.xlsx", documents.workbook(Log=[[f"row{number}", *range(20)] for number in range(3000)]))
+    text = (await run_script("await read_file(path='long.xlsx')")).value
+    assert re.findall(r"row(\d+)", text) == [str(number) for number in range(3000)] and "Go on" not in text
+    assert (
+        await run_script("await read_file(path='long.xlsx', page=9, limit=1)")
+    ).value == "[Page 9 of 30]\n"

@@ -35,7 +35,7 @@ async def test_no_tool_shows_another_name_of_a_hidden_file(connect, put, link, h
     if hidden.startswith("plans") and not rules:
         assert "hush" in results[0].text
     else:
-        assert not any("hush" in each.text for each in results)
+        assert not any("hush" in result.text for result in results)
         assert f"{name} is a hard link to {hidden}" in results[0].text
 
 

@@ -24,7 +24,8 @@ async def everything_shown(client, path):
     assert all(result.refused for result in direct)
     searches = [("grep", {"pattern": ".", "include_ignored": True}), ("glob", {"pattern": "**"})]
     searches += [("list_files", {}), ("list_files", {"path": path.rpartition("/")[0] or "."})]
-    return "\n".join(each.text for each in await client.session.run(searches) if not each.refused)
+    results = await client.session.run(searches)
+    return "\n".join(result.text for result in results if not result.refused)
 
 
 async def test_the_root_is_a_boundary_after_links_are_resolved(connect, root, put):
@@ -41,7 +42,7 @@ async def test_the_root_is_a_boundary_after_links_are_resolved(connect, root, pu
         "a\0",
     ):
         assert (await client.call("write_file", path=path, content="x")).refused
-    assert [each.name for each in sibling.iterdir()] == ["a.txt"]
+    assert [file.name for file in sibling.iterdir()] == ["a.txt"]
     for path in ("link/a.txt", "file"):
         shown = await everything_shown(client, path)
         assert "hush" not in shown and "a.txt" not in shown

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from support import program
 
+from ferrule.builtin.files import search
+
 
 @pytest.fixture
 def tree(put):
@@ -111,3 +113,47 @@ async def test_grep_is_capped_and_takes_any_pattern(client, put):
 async def test_a_dot_matches_a_byte_of_another_encoding(client, put):
     put("a.txt", b"caf\xe9 au lait\n")
     assert (await client.call("grep", pattern="caf.*lait")).text == "a.txt:1:café au lait"
+
+
+async def test_a_program_gets_lists_and_a_model_gets_text(client, put):
+    put("src/a.py", "one\nneedle\nthree\n")
+    assert (await client.call("list_files")).value == ["src/"]
+    assert (await client.call("glob", pattern="**/*.py")).value == ["src/a.py"]
+    assert (await client.call("grep", pattern="needle", files_only=True)).value == ["src/a.py"]
+    found = await client.call("grep", pattern="one", context=1)
+    assert found.text == "src/a.py:1:one\nsrc/a.py-2-needle" and found.structured is None
+    assert found.value == [
+        {"path": "src/a.py", "line": 1, "text": "one"},
+        {"path": "src/a.py", "line": 2, "text": "needle", "is_context": True},
+    ]
+    for tool in ("glob", "grep"):
+        assert (await client.call(tool, pattern="absent")).value == []
+
+
+@pytest.mark.slow
+async def test_a_script_gets_every_result_whole_unless_it_sets_a_limit(run_script, put):
+    for number in range(1001):
+        put(f"{number}.txt", "x" * 600)
+    put(".env", "x")
+    for call in ("list_files(", "glob(pattern='*', ", "grep(pattern='x', "):
+        assert (await run_script(f"len(await {call}))")).value == 1001
+        assert (await run_script(f"len(await {call}limit=3))")).value == 3
+    assert (await run_script("(await grep(pattern='x'))[0]['text']")).value == "x" * 600
+
+
+@pytest.mark.slow
+async def test_a_script_gets_an_error_in_place_of_a_partial_list(run_script, put, monkeypatch):
+    put("a.txt", "x\nx\nx\n")
+    os.truncate(put("huge.log", "words\n" * 20_000), 10**10)
+    assert "huge.log was not searched" in (await run_script("await grep(pattern='x')")).text
+    script = "len(await grep(pattern='x', glob='!huge.log'))"
+    assert (await run_script(script)).value == 3
+    monkeypatch.setattr(search, "MAX_LIMIT", 2)
+    assert "more than 2 results" in (await run_script(script)).text
+
+
+@pytest.mark.slow
+async def test_a_script_survives_a_name_that_is_not_utf8(run_script, put):
+    put(os.fsdecode(b"caf\xe9.txt"), "needle")
+    result = await run_script("[len(await glob(pattern='*')), len(await grep(pattern='needle'))]")
+    assert result.value == [1, 1], result.text

@@ -33,7 +33,7 @@ def test_wrapping_an_address_in_ipv6_changes_nothing(address):
     "policy",
     [
         Policy("bypass"),
-        *(Policy(allow=f"web_fetch{each}") for each in ("", "(*)", "(*.test)", "(other.test)")),
+        *(Policy(allow=f"web_fetch{hosts}") for hosts in ("", "(*)", "(*.test)", "(other.test)")),
     ],
 )
 def test_only_a_rule_that_names_the_host_opens_an_inner_address(policy):

@@ -14,7 +14,7 @@ import support
 import trustme
 from files import documents
 
-from ferrule import Image, Policy, Skill, load
+from ferrule import Image, Policy, Runtime, Skill, load
 from ferrule.builtin import web
 from ferrule.builtin.web import addresses, network, transfer
 from ferrule.system.convert import process
@@ -185,7 +185,7 @@ async def test_a_redirect_asks_again_only_for_another_host_or_port(site):
         site.pages["/a"] = (301, {"Location": "/a/"}, b"")
         site.pages["/a/"] = (302, {"Location": second.url}, b"")
         result = await fetch(f"{site.url}/a", Policy(ask=LOCAL), person)
-    assert [each.arguments["url"] for each in person.asked] == [f"{site.url}/a", second.url]
+    assert [question.arguments["url"] for question in person.asked] == [f"{site.url}/a", second.url]
     assert result.refused and len(site.seen) == 2 and not second.seen
 
 
@@ -346,10 +346,10 @@ async def test_a_proxy_gets_the_name_of_a_host_that_a_rule_names(site, lookups, 
     assert (await fetch(f"http://a.test:{site.server_port}/", policy)).text == "home"
 
 
-@pytest.mark.parametrize("url", ["http://a.test/", "https://a.test/", "http://127.0.0.1/"])
+@pytest.mark.parametrize("url", ["http://a.test", "https://a.test", "http://127.0.0.1"])
 async def test_a_proxy_is_no_way_round_the_check_of_addresses(site, monkeypatch, url):
     monkeypatch.setenv("ALL_PROXY", site.url)
-    result = await fetch(url, Policy("bypass", allow="web_fetch(*)"))
+    result = await fetch(f"{url}:{site.server_port}/", Policy("bypass", allow="web_fetch(*)"))
     assert result.refused and "--allow" in result.text and not site.seen
 
 
@@ -368,7 +368,7 @@ async def test_a_proxy_gets_the_checked_address_of_any_other_host(site, monkeypa
 
 
 async def test_an_unusable_proxy_is_an_error_that_hides_its_password(site, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", "socks4://me:hunter2@127.0.0.1:1")
+    monkeypatch.setenv("HTTP_PROXY", f"socks4://me:hunter2@127.0.0.1:{site.server_port}")
     result = await fetch(site.url)
     assert "proxy" in result.text and "hunter2" not in result.text and not site.seen
 
@@ -384,3 +384,21 @@ async def test_a_document_comes_by_pages_whatever_its_server_calls_it(site):
     site.pages["/"] = (200, {"Content-Type": "text/plain"}, documents.pdf("First", "Second"))
     result = await fetch(site.url, page=2)
     assert result.text == "[Page 2 of 2]\nSecond" and result.untrusted
+
+
+@pytest.mark.slow
+async def test_a_script_gets_only_the_data_and_all_of_it_unless_it_sets_a_limit(site):
+    pytest.importorskip("pydantic_monty")
+    table = "город;продажи\n" * 5000
+    site.pages["/table"] = (200, {"Content-Type": "text/csv"}, table.encode("cp1251"))
+    site.pages["/empty"] = (200, {}, b"")
+    site.pages["/book"] = (200, {}, documents.workbook(Log=[["row", "x" * 50]] * 2000))
+    script = f"""[
+        await web_fetch(url="{site.url}/table"),
+        await web_fetch(url="{site.url}/table", offset=6, limit=7),
+        await web_fetch(url="{site.url}/empty"),
+        (await web_fetch(url="{site.url}/book")).count("| row |"),
+    ]"""
+    async with Runtime(web.skill(), policy=Policy(allow=LOCAL), code=True) as runtime:
+        result = await runtime.session().call("run_code", {"code": script})
+    assert result.value == [table, "продажи", "", 2000]

@@ -1,4 +1,4 @@
-"""Telling the internet's addresses from those of this machine and its neighbours."""
+"""Tell the internet's addresses from those of this machine and its private networks."""
 
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -9,10 +9,14 @@ _PLATFORM = (ip_network("168.63.129.16/32"), ip_network("192.0.0.0/24"))
 
 
 def is_public(text: str) -> bool:
+    """Return whether an IP address is on the public internet."""
     address = ip_address(text)
     if isinstance(address, IPv6Address):
-        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-        if inner := address.ipv4_mapped or address.sixtofour or translated:
-            return is_public(str(inner))
+        if address in _NAT64:
+            return is_public(str(IPv4Address(address.packed[-4:])))
+        embedded = address.ipv4_mapped or address.sixtofour
+        if embedded:
+            return is_public(str(embedded))
         return address in _GLOBAL_UNICAST and address.is_global and not address.teredo
-    return address.is_global and not address.is_multicast and not any(address in each for each in _PLATFORM)
+    is_platform = any(address in network for network in _PLATFORM)
+    return address.is_global and not address.is_multicast and not is_platform

@@ -22,7 +22,7 @@ class DecodingError(ValueError):
 
 class Decoded(Struct, frozen=True):
     text: str
-    """The text has no byte order mark. Bytes that are invalid in the encoding become U+FFFD."""
+    """The text has no BOM. Bytes that are invalid in the encoding become U+FFFD."""
     encoding: str
     rivals: tuple[str, ...] = ()
     """These other encodings fit nearly as well. A short text gives little to tell them apart by."""
@@ -56,17 +56,18 @@ def _detect(data: bytes) -> list[str]:
     import chardet
     from w3lib.encoding import read_bom
 
-    # The detector would ignore a byte order mark because of one invalid byte.
-    if declared := read_bom(data)[0]:
+    # The detector would ignore a BOM because of one invalid byte.
+    declared, _ = read_bom(data)
+    if declared:
         return [declared]
     guesses = chardet.detect_all(
         data, ignore_threshold=True, max_bytes=len(data), include_encodings=ENCODINGS, compat_names=False
     )
-    scores = {
-        encoding: guess["confidence"] * WEIGHTS.get(encoding, 1)
-        for guess in guesses
-        if (encoding := guess["encoding"])
-    }
+    scores = {}
+    for guess in guesses:
+        encoding = guess["encoding"]
+        if encoding:
+            scores[encoding] = guess["confidence"] * WEIGHTS.get(encoding, 1)
     if not scores:
         raise DecodingError(f"is not text: its {len(data):,} bytes are binary")
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)

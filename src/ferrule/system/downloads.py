@@ -1,10 +1,10 @@
-"""Reading a response whose size someone else chooses."""
+"""Read a response whose size someone else chooses."""
 
 from collections.abc import AsyncIterable
 
 
 async def read_at_most(limit: int, chunks: AsyncIterable[bytes], too_large: Exception) -> bytes:
-    """All the chunks, unless they pass the limit. Then no more is read, and `too_large` is raised."""
+    """Return the chunks joined. As soon as they pass `limit` bytes, stop reading and raise `too_large`."""
     data = bytearray()
     async for chunk in chunks:
         data += chunk

@@ -1,4 +1,4 @@
-"""Finding the files under a folder, as git would see them, and matching them to globs."""
+"""Find the files under a folder, as git would see them, and match their names against globs."""
 
 import os
 import re
@@ -12,70 +12,82 @@ from ferrule.core.context import Context
 from ferrule.core.errors import ToolError
 from ferrule.policy.globs import path_pattern
 
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_ENTRIES_BETWEEN_CHECKS = 1000
 
 
-def walk(folder: str, include_ignored: bool, ctx: Context, links: bool = False) -> list[str]:
-    """The sorted paths of the regular files under a folder, relative to it. Links are never followed."""
-    kept = _kept(folder, not include_ignored, ctx)
+def walk(folder: str, include_ignored: bool, ctx: Context, include_links: bool = False) -> list[str]:
+    """Return the sorted paths of the files under a folder, relative to it. Links are never followed."""
+    unignored = None if include_ignored else _unignored_paths(folder, ctx)
     # rignore gives no file types, and listing each folder again is quicker than asking about each file.
-    found, waiting = [], [folder]
-    while waiting and not ctx.cancelled:
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+    found = []
+    folders = [folder]
+    while folders and not ctx.cancelled:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
-                # It also has no verdict on a name that is not UTF-8.
-                if entry.path in kept or _UNDECODED.search(entry.path):
-                    if entry.is_file(follow_symlinks=False) or (links and entry.is_symlink()):
-                        found.append(entry.path)
-                    elif entry.is_dir(follow_symlinks=False):
-                        waiting.append(entry.path)
-    skip = len(os.path.join(folder, ""))
-    return sorted([path[skip:].replace(os.sep, "/") for path in found])
+                path = entry.path
+                # rignore also fails on a path that is not UTF-8, so such a path is kept.
+                if unignored is not None and path not in unignored and not _NOT_UTF8.search(path):
+                    continue
+                if entry.name == ".git":
+                    continue
+                if entry.is_file(follow_symlinks=False) or (include_links and entry.is_symlink()):
+                    found.append(path)
+                elif entry.is_dir(follow_symlinks=False):
+                    folders.append(path)
+    prefix_length = len(os.path.join(folder, ""))
+    return sorted([path[prefix_length:].replace(os.sep, "/") for path in found])
 
 
-def _kept(folder: str, honour: bool, ctx: Context) -> set[str]:
+def _unignored_paths(folder: str, ctx: Context) -> set[str]:
+    """Return the absolute paths under a folder that no `.gitignore` or `.ignore` file leaves out."""
     import rignore
 
     start = Path(folder)
-    in_repository = any((each / ".git").exists() for each in (start, *start.parents))
+    in_repository = any((parent / ".git").exists() for parent in (start, *start.parents))
     walker = rignore.walk(
         start,
         ignore_hidden=False,
-        read_ignore_files=honour,
-        read_git_ignore=honour,
-        read_global_git_ignore=honour,
-        read_git_exclude=honour,
         read_parents_ignores=in_repository or start != ctx.root,
         require_git=in_repository,
         overrides=["!.git"],
     )
-    kept: set[str] = set()
+    paths: set[str] = set()
     while not ctx.cancelled:
         with suppress(OSError, ValueError):  # One bad entry does not end the walk.
-            size = len(kept)
-            kept.update(map(str, islice(walker, 1000)))
-            if len(kept) == size:
+            count_before = len(paths)
+            paths.update(map(str, islice(walker, _ENTRIES_BETWEEN_CHECKS)))
+            if len(paths) == count_before:
                 break
-    return kept
+    return paths
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:
-    if glob.count("{") > glob.count("}") + glob.count("[{]") + glob.count("\\{"):
+    """Return a function that tells whether a relative path matches a glob. Raise `ToolError` if invalid."""
+    literal_braces = glob.count("[{]") + glob.count("\\{")
+    if glob.count("{") - literal_braces > glob.count("}"):
         raise ToolError(f"The glob {glob!r} is not valid: a brace is never closed.")
-    fullmatch = compile_pattern(f"(?s){path_pattern(glob.removeprefix('./'))}", f"glob {glob!r}").fullmatch
-    # Most names fail on their ending, which is far quicker to test.
+    regex = compile_pattern(f"(?s){path_pattern(glob.removeprefix('./'))}", f"glob {glob!r}")
+    # Most names fail on the text after the last wildcard, which is far quicker to test.
     ending = re.split(r"[]*?}/\\]", glob)[-1]
-    return lambda name: name.endswith(ending) and bool(fullmatch(os.fsencode(name)))
+
+    def matches(name: str) -> bool:
+        # Bytes that are not UTF-8 are replaced, since no wildcard would match them.
+        return name.endswith(ending) and regex.fullmatch(name.encode(errors="replace")) is not None
+
+    return matches
 
 
-def compile_pattern(pattern: str, what: str, **settings: bool) -> Any:
-    """A pattern for bytes. It comes from the model, so matching has to take linear time."""
+def compile_pattern(pattern: str, description: str, **settings: bool) -> Any:
+    """Return a regular expression for bytes. RE2 matches in linear time, whatever a model has written."""
     import re2
 
     options = re2.Options()
-    for name, value in {"log_errors": False, "never_capture": True, **settings}.items():
+    options.log_errors = False
+    options.never_capture = True
+    for name, value in settings.items():
         setattr(options, name, value)
     try:
         return re2.compile(pattern.encode(), options)
     except re2.error as error:
-        raise ToolError(f"The {what} is not valid: {os.fsdecode(error.args[0])}") from None
+        raise ToolError(f"The {description} is not valid: {os.fsdecode(error.args[0])}") from None

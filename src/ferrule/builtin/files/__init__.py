@@ -1,20 +1,27 @@
 """Read, search and change the files of the workspace."""
 
-from functools import partial
-
-from ferrule import Context, Skill, Verdict
-from ferrule.builtin.files import reading, search, writing
+from ferrule import Context, Skill, Tool, Verdict
+from ferrule.builtin.files import grep, reading, search, writing
 from ferrule.workspace import paths
+
+# Each reader is listed with the type of its value, which a script's author sees in its signature.
+_READERS = (
+    (reading.read_file, {"type": "string"}),
+    (search.list_files, search.NAMES_SCHEMA),
+    (search.glob, search.NAMES_SCHEMA),
+    (grep.grep, grep.VALUE_SCHEMA),
+)
+_WRITERS = ((writing.write_file, writing.describe_write), (writing.edit_file, writing.describe_edit))
 
 
 def skill() -> Skill:
     description = "Read, search and change the files of the workspace. Read a file before you change it."
     files = paths.new_skill("files", description)
-    for reader in (reading.read_file, search.list_files, search.glob, search.grep):
-        files.tool(reader, read_only=True, private=True, subject="path", permission=_may_read)
-    writer = partial(files.tool, destructive=True, subject="path", permission=_may_write)
-    writer(writing.write_file, describe=writing.describe_write)
-    writer(writing.edit_file, describe=writing.describe_edit)
+    for reader, value_schema in _READERS:
+        tool = Tool.from_function(reader, read_only=True, private=True, subject="path", permission=_may_read)
+        files.add(tool.replace(value_schema=value_schema))
+    for writer, describe in _WRITERS:
+        files.tool(writer, destructive=True, subject="path", permission=_may_write, describe=describe)
     return files
 
 

@@ -10,6 +10,8 @@ from ferrule.system.decoding import DecodingError, decode
 
 
 class TextFile(Struct):
+    """A TextFile holds a file's bytes, and the same text as UTF-8. `note` names any other encoding."""
+
     name: str
     raw: bytes
     utf8: bytes

@@ -3,7 +3,6 @@
 import os
 import re
 import unicodedata
-from contextlib import suppress
 
 from ferrule import Context, ToolError
 from ferrule.workspace import paths
@@ -33,7 +32,8 @@ def named(text: str) -> str:
 
 def explain_text(lines: list[str], wanted: str) -> str:
     """Say where a file has text that only looks like `wanted`, or return an empty string."""
-    looks, wanted_looks = as_it_looks("\n".join(lines) + "\n"), as_it_looks(wanted)
+    looks = as_it_looks("\n".join(lines) + "\n")
+    wanted_looks = as_it_looks(wanted)
     index = looks.find(wanted_looks) if wanted_looks else -1
     if index < 0:
         return ""
@@ -62,10 +62,18 @@ def require_exact_name(place: paths.Place, ctx: Context) -> None:
 
 
 def _lookalike(root: str, path: str) -> str | None:
-    found: list[str] = []
-    with suppress(OSError, StopIteration):
-        for part in path.split("/"):
-            names, looks = os.listdir(os.path.join(root, *found)), as_it_looks(part)
-            found.append(part if part in names else next(n for n in names if as_it_looks(n) == looks))
-        return "/".join(found)
-    return None
+    """Return an existing path that looks like the given one, if there is one."""
+    parts: list[str] = []
+    for part in path.split("/"):
+        try:
+            names = os.listdir(os.path.join(root, *parts))
+        except OSError:
+            return None
+        if part not in names:
+            looks = as_it_looks(part)
+            similar = [name for name in names if as_it_looks(name) == looks]
+            if not similar:
+                return None
+            part = similar[0]
+        parts.append(part)
+    return "/".join(parts)

@@ -28,6 +28,8 @@ START = Position(1)
 
 
 class Pages:
+    """Pages gives any page of one version of a text file."""
+
     def __init__(self, utf8: bytes) -> None:
         self._data = text.plain_text(utf8)
 
@@ -48,24 +50,33 @@ class Pages:
                 return self._part_of_line(start, begin)
         lines = self._data[begin:end].decode(errors="replace").removesuffix("\n").split("\n")
         shown = text.numbered(lines[:limit], start.line)
-        if len(shown) > PAGE_BYTES and (cut := shown.rfind("\n", 0, PAGE_BYTES)) > 0:
-            shown = shown[:cut]
-        elif len(shown) > PAGE_BYTES:
-            shown = shown.partition("\n")[0]
+        if len(shown) > PAGE_BYTES:  # The line numbers have made it too long. At least one line stays.
+            last_line_end = shown.rfind("\n", 0, PAGE_BYTES)
+            shown = shown[:last_line_end] if last_line_end > 0 else shown.partition("\n")[0]
         count = shown.count("\n") + 1
         if is_last and count == len(lines):
             return shown, None
-        onward = Position(start.line + count)
-        return f"{shown}\n[{self._line_count:,} lines in all. Go on at {onward}.]", onward
+        next_start = Position(start.line + count)
+        return f"{shown}\n[{self._line_count:,} lines in all. Go on at {next_start}.]", next_start
+
+    def lines_from(self, start: Position, limit: int | None) -> str:
+        """Return `limit` lines, or all that are left, with no line numbers and no bound on their length."""
+        if start == START and limit is None:
+            return self.whole_text
+        begin = self._index_of(start)
+        end = len(self._data)
+        if limit is not None and start.line + limit <= self._line_count:
+            end = self._index_of(Position(start.line + limit))
+        return self._data[begin:end].decode(errors="replace")
 
     def _part_of_line(self, start: Position, begin: int) -> tuple[str, Position]:
         end = begin + PAGE_BYTES
         for _ in range(3):  # Avoid splitting a character. UTF-8 continuation bytes start with the bits 10.
             if self._data[end] >> 6 == 0b10:
                 end -= 1
-        onward = Position(start.line, start.column + end - begin)
+        next_start = Position(start.line, start.column + end - begin)
         part = self._data[begin:end].decode(errors="replace")
-        return f"{start.line}\t{part}\n[This line is longer. Go on at {onward}.]", onward
+        return f"{start.line}\t{part}\n[This line is longer. Go on at {next_start}.]", next_start
 
     def _index_of(self, position: Position) -> int:
         if position == START:
@@ -83,10 +94,12 @@ class Pages:
 
     @cached_property
     def _lines_before_block(self) -> list[int]:
+        """Return how many lines end before each block of the file, so that a line is found quickly."""
         starts = range(0, len(self._data), BLOCK_BYTES)
         counts = (self._data.count(b"\n", start, start + BLOCK_BYTES) for start in starts)
         return list(accumulate(counts, initial=0))
 
     @property
     def _line_count(self) -> int:
-        return self._lines_before_block[-1] + (not self._data.endswith(b"\n"))
+        line_ends = self._lines_before_block[-1]
+        return line_ends if self._data.endswith(b"\n") else line_ends + 1

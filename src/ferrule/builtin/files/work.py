@@ -9,13 +9,15 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import TypeVar
 
 from ferrule import ToolError
+from ferrule.system.threads import in_thread
 from ferrule.workspace.paths import Place
 
 T = TypeVar("T")
 
 SMALL_BYTES = 200_000
 LOCK_SECONDS = 10
-_changing = threading.Lock()
+RETRY_SECONDS = 0.01
+_windows_lock = threading.Lock()
 
 
 async def run_sized(place: Place, work: Callable[[], T]) -> T:
@@ -24,28 +26,31 @@ async def run_sized(place: Place, work: Callable[[], T]) -> T:
         is_small = os.lstat(place.path).st_size < SMALL_BYTES
     except OSError:
         is_small = False
-    return work() if is_small else await asyncio.to_thread(work)
+    return work() if is_small else await in_thread(work)
 
 
 @asynccontextmanager
 async def locked(place: Place) -> AsyncIterator[None]:
     """Lock out other calls and processes, from the check of a file until its new fingerprint is stored."""
-    for _ in range(LOCK_SECONDS * 100):
+    for _ in range(round(LOCK_SECONDS / RETRY_SECONDS)):
         with ExitStack() as stack:
-            if _lock(os.path.dirname(place.path), stack):
+            if _try_lock(os.path.dirname(place.path), stack):
                 yield
                 return
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(RETRY_SECONDS)
     raise ToolError(f"Another process holds a lock on the folder of {place.name}.")
 
 
-def _lock(folder: str, stack: ExitStack) -> bool:
+def _try_lock(folder: str, stack: ExitStack) -> bool:
     """Try to lock a folder, and return whether to proceed.
 
     The lock is on the folder because the file itself is about to be replaced.
     """
     if sys.platform == "win32":
-        return _changing.acquire(blocking=False) and bool(stack.callback(_changing.release))
+        is_acquired = _windows_lock.acquire(blocking=False)
+        if is_acquired:
+            stack.callback(_windows_lock.release)
+        return is_acquired
     import fcntl
 
     try:

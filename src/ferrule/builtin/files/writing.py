@@ -11,6 +11,7 @@ from msgspec import Meta
 from ferrule import Context, Result, ToolError
 from ferrule.builtin.files import invisible, text
 from ferrule.builtin.files.encoded import TextFile
+from ferrule.builtin.files.pages import START
 from ferrule.builtin.files.seen import Seen, fingerprint_of
 from ferrule.builtin.files.work import locked, run_sized
 from ferrule.system.convert import documents
@@ -43,11 +44,14 @@ async def write_file(ctx: Context, path: str, content: str, encoding: Literal["u
         elif encoding != old.encoding:
             new = new.removeprefix(BOM_UTF8)
         paths.write(place, new, ctx, is_shown=_was_shown(place, old, content.encode(), ctx))
-        return Seen(fingerprint_of(new), None, encoding or old.encoding), len(new)
+        seen = Seen(fingerprint_of(new), None, encoding or old.encoding)
+        if ctx.in_script:  # The model has not read what a script computes.
+            seen = seen._replace(unread_from=START, is_known_to_script=True)
+        return seen, len(new)
 
     async with locked(place):
-        seen, size = await run_sized(place, partial(write, await Seen.of(place, ctx)))
-        await seen.keep(place, ctx)
+        seen, size = await run_sized(place, partial(write, await Seen.load(place, ctx)))
+        await seen.save(place, ctx)
     return f"Wrote {size:,} bytes to {place.name}{_in_encoding(seen)}."
 
 
@@ -81,16 +85,18 @@ async def edit_file(
         new = old.encode(edited)
         paths.write(place, new, ctx, is_edit=True, is_shown=_was_shown(place, old, edited, ctx))
         removed_lines = count * (old_string.count("\n") - new_string.count("\n"))
-        unread_from = known.unread_after_edit(removed_lines) if known else None
-        return Seen(fingerprint_of(new), unread_from, old.encoding), count
+        if known is None:
+            return Seen(fingerprint_of(new), None, old.encoding), count
+        unread_from = known.unread_after_edit(removed_lines)
+        return Seen(fingerprint_of(new), unread_from, old.encoding, known.is_known_to_script), count
 
     async with locked(place):
-        known = await Seen.of(place, ctx)
+        known = await Seen.load(place, ctx)
         try:
             seen, count = await run_sized(place, partial(edit, known))
         except ToolError as error:
             return place.result(str(error), is_error=True)
-        await seen.keep(place, ctx)
+        await seen.save(place, ctx)
     replacements = "1 replacement" if count == 1 else f"{count:,} replacements"
     return Result(f"Edited {place.name}{_in_encoding(seen)}: {replacements}.")
 
@@ -101,12 +107,14 @@ def describe_write(arguments: Arguments, ctx: Context) -> str:
     with suppress(ToolError):
         old = TextFile.of(place.name, paths.read(place)).utf8
     changes = text.diff(text.lines_of(old), text.lines_of(arguments["content"].encode()))
-    return f"{'replacing' if os.path.lexists(place.path) else 'creating'} {place.name}:\n{changes}\n"
+    action = "replacing" if os.path.lexists(place.path) else "creating"
+    return f"{action} {place.name}:\n{changes}\n"
 
 
 def describe_edit(arguments: Arguments, ctx: Context) -> str:
     place = paths.locate(arguments["path"], ctx)
-    old_string, new_string = arguments["old_string"], arguments["new_string"]
+    old_string = arguments["old_string"]
+    new_string = arguments["new_string"]
     try:
         old = TextFile.of(place.name, paths.read(place)).utf8
         new, _ = text.replace(old, old_string, new_string, arguments["replace_all"])
@@ -133,7 +141,10 @@ def _replaceable(place: Place, known: Seen | None, ctx: Context) -> TextFile:
     if known is None and ctx.is_one_shot:
         raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
     known = _require_known(place, raw, known)
-    if known.unread_from:
+    if ctx.in_script:
+        if known.unread_from and not known.is_known_to_script:
+            raise ToolError(f"Read all of {place.name}, with no offset or limit, before you replace it.")
+    elif known.unread_from:
         raise ToolError(
             f"This would replace text of {place.name} that you have not read. "
             f"Read on at {known.unread_from}, or use edit_file."

@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, json
 
-from ferrule import Context, Result, Skill, Subject, ToolError, Verdict, ask
+from ferrule import Context, Result, Skill, Subject, Tool, ToolError, Verdict, ask
 from ferrule.system.threads import in_thread
 
 if TYPE_CHECKING:
     from ferrule.builtin.web.transfer import Page
 
-PAGE = 40_000
+DEFAULT_CHARACTERS = 40_000
 MAX_REDIRECTS = 10
 TIMEOUT_SECONDS = 30
 
 
 def skill() -> Skill:
     web = Skill("web", "Fetch pages and data from the web.")
-    web.tool(
+    tool = Tool.from_function(
         web_fetch,
         read_only=lambda arguments: not arguments.get("save_to"),
         open_world=True,
@@ -27,6 +27,7 @@ def skill() -> Skill:
         describe=lambda arguments: f"fetch {arguments['url']}",
         timeout=TIMEOUT_SECONDS,
     )
+    web.add(tool.replace(value_schema={"type": "string"}))
     return web
 
 
@@ -34,7 +35,7 @@ async def web_fetch(
     ctx: Context,
     url: Annotated[str, Meta(max_length=8192)],
     offset: Annotated[int, Meta(ge=0)] = 0,
-    limit: Annotated[int, Meta(ge=1)] = PAGE,
+    limit: Annotated[int, Meta(ge=1)] | None = None,
     raw: bool = False,
     page: Annotated[int, Meta(ge=1)] = 1,
     encoding: str | None = None,
@@ -46,7 +47,7 @@ async def web_fetch(
     Args:
         url: An http or https URL.
         offset: The character to start at, to read on in a long page.
-        limit: The most characters to return.
+        limit: The most characters to return. By default 40000, or all in a script.
         raw: Return a page's HTML, not Markdown.
         page: The first page of a document to show.
         encoding: Such as cp1251, if the text comes out garbled.
@@ -57,11 +58,16 @@ async def web_fetch(
 
     if save_to:
         return await _download(url, save_to, overwrite, ctx)
+    if limit is None and not ctx.in_script:
+        limit = DEFAULT_CHARACTERS
     # A page is cached while it is read in parts, since it might change between two fetches.
-    unfinished, key = ctx.records("page"), f"{raw} {page} {encoding} {url}"
-    kept = await unfinished.get(key)
-    if kept and offset:
-        origin, content = json.decode(kept)
+    unfinished_pages = ctx.records("page")
+    key = f"{raw} {page} {encoding} {url}"
+    if ctx.in_script:  # A script gets more of a document than a model does.
+        key += " script"
+    cached = await unfinished_pages.get(key)
+    if cached and offset:
+        origin, content = json.decode(cached)
     else:
         fetched = await _follow(url, ctx)
         origin = addresses.parse(fetched.url).host
@@ -69,13 +75,16 @@ async def web_fetch(
         if not isinstance(content, str):
             return Result(content, value=fetched.data, is_error=fetched.failed, origin=origin)
         if fetched.failed or not content:
-            text = f"{fetched.status}\n{content[:limit]}".strip()
-            return Result(text, is_error=fetched.failed, origin=origin)
-        if offset + limit < len(content):
-            await unfinished.put(key, json.encode([origin, content]).decode())
-    if kept and offset + limit >= len(content):
-        await unfinished.put(key, "")
-    return Result(pages.window(content, offset, limit), value=content, origin=origin)
+            text = f"{fetched.status}\n{content[: limit or DEFAULT_CHARACTERS]}".strip()
+            value = None if fetched.failed else ""
+            return Result(text, value=value, is_error=fetched.failed, origin=origin)
+    end = len(content) if limit is None else offset + limit
+    if end >= len(content) and cached:
+        await unfinished_pages.put(key, "")
+    elif end < len(content) and not (cached and offset):
+        await unfinished_pages.put(key, json.encode([origin, content]).decode())
+    value = content[offset:end] if ctx.in_script else content
+    return Result(pages.window(content, offset, end), value=value, origin=origin)
 
 
 async def _download(url: str, path: str, overwrite: bool, ctx: Context) -> Result:
@@ -99,20 +108,22 @@ async def _follow(url: str, ctx: Context) -> "Page":
     from ferrule.builtin.web import addresses, transfer
 
     target = addresses.parse(url)
-    judged = {target.netloc}
-    unmet = [rule for rule in ctx.rules() if not rule.matches(addresses.subject(target))]
+    authorized_hosts = {target.netloc}
+    unmatched_rules = [rule for rule in ctx.rules() if not rule.matches(addresses.subject(target))]
     for _ in range(MAX_REDIRECTS + 1):
         page = await transfer.get(target, ctx.rules())
         if page.location is None:
             return page
         target = addresses.parse(page.location, target)
-        is_restricted = any(rule.restricts and rule.matches(addresses.subject(target)) for rule in unmet)
-        if target.netloc not in judged or is_restricted:
+        is_restricted = any(
+            rule.restricts and rule.matches(addresses.subject(target)) for rule in unmatched_rules
+        )
+        if target.netloc not in authorized_hosts or is_restricted:
             try:
                 await ctx.authorize({"url": str(target)})
             except ToolError as error:
                 raise type(error)(f"The page redirects to {target}. {error}") from None
-            judged.add(target.netloc)
+            authorized_hosts.add(target.netloc)
     raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
 
 

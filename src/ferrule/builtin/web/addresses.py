@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from ipaddress import ip_address
+from itertools import product
 from shlex import quote
 
 from httpx2 import URL, InvalidURL
@@ -10,13 +11,17 @@ from httpx2 import URL, InvalidURL
 from ferrule import Refused, Rule, Subject, ToolError
 from ferrule.system.addresses import is_public
 
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
 
 def parse(text: str, base: URL | None = None) -> URL:
     """Parse a URL. All web code uses this parser, so the host that is checked is the host that is reached."""
     text = text.strip()
+    if base is None and not re.match(r"\w+:/", text):
+        text = f"https://{text}"
     try:
-        url = base.join(text) if base else URL(text if re.match(r"\w+:/", text) else f"https://{text}")
-        is_web = url.scheme in ("http", "https") and url.host and (url.port or 0) in range(65536)
+        url = base.join(text) if base else URL(text)
+        is_web = url.scheme in _DEFAULT_PORTS and url.host and (url.port or 0) in range(65536)
     except (InvalidURL, ValueError) as error:
         raise ToolError(f"{text[:200]!r} is not a URL: {error}") from None
     if not is_web or not re.fullmatch(rb"[\w.:-]+", url.raw_host):
@@ -29,9 +34,11 @@ def parse(text: str, base: URL | None = None) -> URL:
 def subject(url: URL) -> Subject:
     """Return the subject for a URL's host. Its aliases let a deny or ask rule give a scheme, port or path."""
     host = url.raw_host.decode().lower().rstrip(".")
-    hosts = {host, url.host.rstrip("."), f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"}
-    paths = {"", url.path, url.raw_path.decode()}
-    aliases = {start + each + path for start in ("", f"{url.scheme}://") for each in hosts for path in paths}
+    port = url.port or _DEFAULT_PORTS[url.scheme]
+    schemes = ("", f"{url.scheme}://")
+    hosts = (host, url.host.rstrip("."), f"{host}:{port}")
+    paths = ("", url.path, url.raw_path.decode())
+    aliases = {"".join(parts) for parts in product(schemes, hosts, paths)}
     return Subject(host, tuple(aliases))
 
 

@@ -23,7 +23,9 @@ def readable(page: Page, raw: bool, first_page: int, encoding: str | None, ctx: 
     text, note = _text(page, media_type, encoding)
     if media_type in ("text/html", "application/xhtml+xml") and not raw:
         text = _markdown(text, page.url, ctx)
-    return f"[{note}]\n{text}" if note else text
+    if note and not ctx.in_script:  # A script would take the note for the first line of the data.
+        return f"[{note}]\n{text}"
+    return text
 
 
 def _text(page: Page, media_type: str, encoding: str | None) -> tuple[str, str]:
@@ -35,7 +37,9 @@ def _text(page: Page, media_type: str, encoding: str | None) -> tuple[str, str]:
     try:
         decoded = decode(page.data, encoding)
     except DecodingError as error:
-        raise (ToolError(f"The page {error}.") if encoding else not_text) from None
+        if encoding:
+            raise ToolError(f"The page {error}.") from None
+        raise not_text from None
     is_binary = media_type == "application/pdf" or re.search("[\0\ufffd]", decoded.text)
     if is_binary and not _TEXT.fullmatch(media_type):
         raise not_text
@@ -61,13 +65,13 @@ def _markdown(html: str, url: str, ctx: Context) -> str:
 def _document(page: Page, kind: str, first_page: int, ctx: Context) -> str:
     try:
         require_extra(documents.EXTRA, documents.LIBRARIES[kind])
-        return documents.read_pages(page.data, kind, first_page, lambda: ctx.cancelled)
+        return documents.read_pages(page.data, kind, first_page, lambda: ctx.cancelled, ctx.in_script)
     except (ConversionError, SetupError) as error:
         raise ToolError(f"Cannot read the {kind.upper()} file: {error}") from None
 
 
-def window(text: str, offset: int, limit: int) -> str:
-    end = offset + limit
+def window(text: str, offset: int, end: int) -> str:
+    """Return a part of a text, with a note on how to go on if more follows."""
     if offset and offset >= len(text):
         raise ToolError(f"The page has only {len(text):,} characters.")
     if end >= len(text):

@@ -20,11 +20,11 @@ async def authorize(path: str, url: str, overwrite: bool, ctx: Context) -> paths
 
 
 def save(place: paths.Place, path: str, data: bytes, overwrite: bool, ctx: Context) -> None:
-    """Write the file, marked as untrusted. The path is checked again, as the fetch may have taken long."""
+    """Write the file and taint it. The path is checked again, as the fetch may have taken long."""
     if paths.locate(path, ctx) != place:
         raise ToolError(f"{path} now leads to another file than the one that was approved.")
     _require_free(place, path, overwrite)
-    # The taint mark is stored first, so that the file is never without it. `is_edit` preserves it.
+    # The taint is stored first, so that the file is never without it. `is_edit` preserves it.
     provenance.taint_changed_file(place.path, data)
     paths.write(place, data, ctx, is_edit=True)
 

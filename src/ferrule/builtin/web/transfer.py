@@ -23,6 +23,8 @@ _TIMEOUT = httpx2.Timeout(None, connect=5).as_dict()
 
 
 class Page(Struct):
+    """A Page is one HTTP response."""
+
     url: str
     status: str
     failed: bool
@@ -34,7 +36,7 @@ class Page(Struct):
 
 async def resolve(host: str) -> list[str]:
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    return [*dict.fromkeys(str(each[4][0]) for each in found)]
+    return list(dict.fromkeys(str(socket_address[0]) for *_, socket_address in found))
 
 
 async def get(url: httpx2.URL, rules: Sequence[Rule]) -> Page:

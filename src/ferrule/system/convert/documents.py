@@ -1,10 +1,29 @@
 """Convert PDF, Word, Excel and PowerPoint files to pages of Markdown, for the tools that show them."""
 
 from collections.abc import Callable
+from typing import NamedTuple
+
+from ferrule.system.cache import SizedCache
 
 EXTRA = "documents"
 LIBRARIES = {"pdf": "pdfplumber", "docx": "mammoth", "xlsx": "python_calamine", "pptx": "pptx"}
+CHARACTERS_TO_SHOW = 30_000
+MAX_CHARACTERS = 50_000_000
+CACHE_BYTES = 100_000_000
 _MAIN_PARTS = {"docx": b"word/document", "xlsx": b"xl/workbook", "pptx": b"ppt/presentation"}
+
+
+class Batch(NamedTuple):
+    """A Batch holds the consecutive pages that one conversion gave."""
+
+    first: int
+    texts: list[str]
+    page_count: int
+    """This is the number of pages in the whole document."""
+
+
+_latest_batches: SizedCache[Batch] = SizedCache(CACHE_BYTES)
+"""The key is a document's content, so a changed document is never shown from here."""
 
 
 def kind_of(data: bytes) -> str | None:
@@ -18,12 +37,60 @@ def kind_of(data: bytes) -> str | None:
     return kind if position >= 0 else None
 
 
-def read_pages(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool]) -> str:
-    """Return pages from `first` on, with a note on how to continue.
+def read_pages(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool], to_end: bool) -> str:
+    """Return pages from `first` on: all of them, or as many as fit in a result and a note on how to go on.
 
     This blocks, and raises `ConversionError` if the conversion fails.
     """
+    from ferrule.system.convert.process import ConversionError
+
+    batch = _batch_from(data, kind, first, is_cancelled)
+    if batch.page_count == 0:
+        return "[The document is empty.]"
+    if to_end:
+        texts = batch.texts[first - batch.first :]
+        while first + len(texts) <= batch.page_count:
+            if sum(map(len, texts)) > MAX_CHARACTERS:
+                raise ConversionError(f"it has more than {MAX_CHARACTERS:,} characters")
+            next_page = first + len(texts)
+            batch = _batch_from(data, kind, next_page, is_cancelled)
+            texts += batch.texts[next_page - batch.first :]
+    else:
+        texts = _texts_to_show(batch, first)
+    shown = [f"[Page {number} of {batch.page_count}]\n{text}" for number, text in enumerate(texts, first)]
+    next_page = first + len(texts)
+    if next_page <= batch.page_count:
+        shown.append(f"[Go on with page={next_page}.]")
+    return "\n\n".join(shown)
+
+
+def _batch_from(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool]) -> Batch:
+    """Return a batch that has the page `first`: the document's latest batch if it will do, or a new one."""
     from ferrule.system.convert.process import convert
 
-    pages: str = convert("ferrule.system.convert.formats:show", data, is_cancelled, kind=kind, first=first)
-    return pages
+    batch = _latest_batches.get(data)
+    if batch is None or not _is_enough(batch, first):
+        converter = "ferrule.system.convert.formats:convert_pages"
+        batch = Batch(first, *convert(converter, data, is_cancelled, kind=kind, first=first))
+        _latest_batches.put(data, batch, len(data) + sum(map(len, batch.texts)))
+    return batch
+
+
+def _is_enough(batch: Batch, first: int) -> bool:
+    """Return whether a batch has all the pages that a call shows from `first` on."""
+    end = batch.first + len(batch.texts)
+    if not batch.first <= first < end:
+        return False
+    return end > batch.page_count or first + len(_texts_to_show(batch, first)) < end
+
+
+def _texts_to_show(batch: Batch, first: int) -> list[str]:
+    """Return as many pages from `first` on as fit in one result, and at least one."""
+    texts: list[str] = []
+    size = 0
+    for text in batch.texts[first - batch.first :]:
+        size += len(text)
+        if texts and size > CHARACTERS_TO_SHOW:
+            break
+        texts.append(text)
+    return texts

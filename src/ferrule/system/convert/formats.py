@@ -3,35 +3,46 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
 from io import BytesIO
 from typing import Any
 
-ENOUGH_CHARACTERS = 30_000
-ENOUGH_SECONDS = 5
-CHARACTERS_A_PAGE = 10_000
-ROWS_A_PAGE = 100
+from ferrule.system.convert.documents import CHARACTERS_TO_SHOW, LIBRARIES
+
+MAX_BATCH_CHARACTERS = 5_000_000
+MAX_BATCH_SECONDS = 5
+CHARACTERS_PER_PAGE = 10_000
+ROWS_PER_PAGE = 100
 
 Page = Callable[[], str]
-"""A Page is a function, so that a page is converted only if it is shown."""
+"""A Page is a function, so that a page is converted only if it is needed."""
 
 
-def show(data: bytes, kind: str, first: int) -> str:
-    """Return pages from `first` on, until they are long enough or have taken long enough."""
+def convert_pages(data: bytes, kind: str, first: int) -> tuple[list[str], int]:
+    """Return the texts of some pages from `first` on, and the number of pages in the document.
+
+    Each conversion opens the whole document again. So after the pages for one call, this converts more until
+    it has spent as long on pages as on opening. Reading all pages then takes at most about twice as long as
+    converting them at once.
+    """
+    import_module(LIBRARIES[kind])  # An import must not count as opening.
+    started = time.process_time()
     pages = _READERS[kind](BytesIO(data))
-    if not pages:
-        return "[The document is empty.]"
-    if first > len(pages):
+    opened = time.process_time()
+    if pages and first > len(pages):
         raise ValueError(f"its last page is {len(pages):,}")
-    shown: list[str] = []
-    deadline, size = time.monotonic() + ENOUGH_SECONDS, 0
-    for number, page in enumerate(pages[first - 1 :], first):
-        text = page().strip() or "[It has no text. It may be a picture or a scan.]"
-        size += len(text)
-        if shown and (size > ENOUGH_CHARACTERS or time.monotonic() > deadline):
-            shown.append(f"[Go on with page={number}.]")
+    deadline = time.monotonic() + MAX_BATCH_SECONDS
+    texts = []
+    size = 0
+    for page in pages[first - 1 :]:
+        texts.append(page().strip() or "[It has no text. It may be a picture or a scan.]")
+        size += len(texts[-1])
+        was_worth_opening = time.process_time() - opened > opened - started
+        if size > CHARACTERS_TO_SHOW and was_worth_opening:
             break
-        shown.append(f"[Page {number} of {len(pages)}]\n{text}")
-    return "\n\n".join(shown)
+        if size > MAX_BATCH_CHARACTERS or time.monotonic() > deadline:
+            break
+    return texts, len(pages)
 
 
 def _table(rows: Iterable[Iterable[object]]) -> str:
@@ -76,9 +87,9 @@ def _pdf_page(page: Any) -> str:
 
 def _is_inside(item: dict[str, float], box: Sequence[float]) -> bool:
     left, top, right, bottom = box
-    return (
-        left <= (item["x0"] + item["x1"]) / 2 < right and top <= (item["top"] + item["bottom"]) / 2 < bottom
-    )
+    centre_x = (item["x0"] + item["x1"]) / 2
+    centre_y = (item["top"] + item["bottom"]) / 2
+    return left <= centre_x < right and top <= centre_y < bottom
 
 
 def _docx(file: BytesIO) -> list[Page]:
@@ -90,7 +101,7 @@ def _docx(file: BytesIO) -> list[Page]:
     html = mammoth.convert_to_html(file, convert_image=lambda image: [], include_embedded_style_map=False)
     parts = [""]
     for line in to_markdown(html.value, None)[0].splitlines(keepends=True):
-        if len(parts[-1]) >= CHARACTERS_A_PAGE:
+        if len(parts[-1]) >= CHARACTERS_PER_PAGE:
             parts.append("")
         parts[-1] += line
     return [partial(str, part) for part in parts if part]
@@ -103,10 +114,15 @@ def _xlsx(file: BytesIO) -> list[Page]:
     pages: list[Page] = []
     for name in workbook.sheet_names:
         sheet = workbook.get_sheet_by_name(name)
-        rows, (top, _) = sheet.to_python(), sheet.start or (0, 0)
-        for start in range(0, len(rows), ROWS_A_PAGE):
-            pages.append(partial(_sheet_page, name, top + start + 1, rows[start : start + ROWS_A_PAGE]))
+        rows = sheet.to_python()
+        top = _empty_top_rows(sheet)
+        for start in range(0, len(rows), ROWS_PER_PAGE):
+            pages.append(partial(_sheet_page, name, top + start + 1, rows[start : start + ROWS_PER_PAGE]))
     return pages
+
+
+def _empty_top_rows(sheet: Any) -> int:
+    return int(sheet.start[0]) if sheet.start else 0
 
 
 def _sheet_page(name: str, first_row: int, rows: Sequence[Sequence[object]]) -> str:
@@ -124,8 +140,9 @@ def sheet_rows(data: bytes, sheet: str | None) -> tuple[str, list[str], list[lis
     sheets = map(workbook.get_sheet_by_name, [sheet] if sheet else names)
     chosen = max(sheets, key=lambda candidate: candidate.height * candidate.width)
     # Empty rows at the top stay, so that rows have the numbers that the spreadsheet shows.
-    rows: list[list[object]] = [[] for _ in range(chosen.start[0] if chosen.start else 0)]
-    rows += ([cell if isinstance(cell, float) else str(cell) for cell in row] for row in chosen.to_python())
+    rows: list[list[object]] = [[] for _ in range(_empty_top_rows(chosen))]
+    for row in chosen.to_python():
+        rows.append([cell if isinstance(cell, float) else str(cell) for cell in row])
     return chosen.name, names, rows
 
 

@@ -32,9 +32,11 @@ def to_markdown(html: str, url: str | None) -> tuple[str, bool]:
 
 
 def web_page(data: bytes, url: str) -> str:
+    """Return a page in UTF-8 as Markdown, with its title and with a note if something is missing."""
     html = data.decode()
     text, is_complete = to_markdown(html, url)
-    title, note = _title(html), ""
+    title = _title(html)
+    note = ""
     if not is_complete:
         note = "[Part of the page could not be converted. Fetch it with raw=true.]"
     elif html.strip() and not text:
@@ -54,13 +56,15 @@ def _with_bounded_tables(html: str) -> str:
     The risk arises because Markdown pads every row to the width of the widest.
     """
     names = [name.lower() for closes, name in _TABLE_TAG.findall(html) if not closes]
-    spans = sum(1000 if escape else int(digits or 0) for digits, escape in _SPAN.findall(html))
+    # A span that is written with a character reference counts as the widest that HTML allows.
+    spans = sum(1000 if ampersand else int(digits or 0) for digits, ampersand in _SPAN.findall(html))
     if names.count("tr") * (len(names) + spans) <= MAX_CELLS:
         return html
 
     def plain(tag: re.Match[str]) -> str:
-        if tag[2].lower() in ("td", "th"):
-            return "<wbr" if tag[1] else " | <wbr"  # <wbr> shows nothing and needs no end tag.
-        return f"<{tag[1]}p"
+        slash, name = tag.groups()
+        if name.lower() in ("td", "th"):
+            return "<wbr" if slash else " | <wbr"  # <wbr> shows nothing and needs no end tag.
+        return f"<{slash}p"
 
     return _TABLE_TAG.sub(plain, html)

@@ -55,11 +55,16 @@ def convert(converter: str, data: bytes, is_cancelled: Callable[[], bool], **opt
 
 
 class _Worker:
+    """A _Worker is a child process that runs one conversion at a time."""
+
     def __init__(self) -> None:
         # -P keeps the workspace off the import path, and a new session keeps Ctrl-C for the server.
-        command, pipe = [sys.executable, "-P", "-m", "ferrule.system.convert.worker"], subprocess.PIPE
         self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+            [sys.executable, "-P", "-m", "ferrule.system.convert.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
         self.killed_because = ""
 
@@ -94,6 +99,7 @@ class _Worker:
                 return
 
     def memory(self) -> int:
+        """Return how many bytes of memory the worker uses, or 0 if it has ended."""
         try:
             launched = psutil.Process(self.process.pid)
             # On Windows, a virtual environment's python.exe only starts the real one.
@@ -108,11 +114,15 @@ class _Worker:
 
 
 def _take_worker() -> _Worker:
-    with suppress(IndexError):
-        while (worker := _idle.pop()).process.poll() is not None:
-            worker.stop()
-        return worker
-    return _Worker()
+    """Return an idle worker that is still alive, or else a new one."""
+    while True:
+        try:
+            worker = _idle.pop()
+        except IndexError:
+            return _Worker()
+        if worker.process.poll() is None:
+            return worker
+        worker.stop()
 
 
 @atexit.register
