@@ -1,4 +1,4 @@
-"""The two ways to put skills on the wire, with the extensions that a server needs."""
+"""Define `serve`, `serve_async` and `asgi`, which join a runtime, its extensions and a transport."""
 
 import asyncio
 import gc
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from ferrule.mcp.server.http.app import App
     from ferrule.mcp.server.reloading import Config, ConfigSource
 
-YOUNG_OBJECTS = 50_000
+GC_THRESHOLD = 50_000
+REUSED_BUFFER_BYTES = 8 * 2**20
 Servable = Skill | Iterable[Skill] | Runtime
 LOADING_SOURCE = ContextVar("LOADING_SOURCE", default=False)
-"""A file is being run only for its skills, so a `serve` at its end must not take over."""
+"""This is true while a file is run only to load its skills. A `serve` in that file then does nothing."""
 
 
 def serve(
@@ -50,29 +51,32 @@ def serve(
         hosts: More names that the Host header may give.
         origins: Web origins that may call.
         workers: How many processes share the port.
-        reload: Gives the skills, the policy and the auth anew, when they change or HTTP gets SIGHUP.
+        reload: The source of new skills, policy and auth, which is read on a change or, on HTTP, SIGHUP.
         run_tasks: False leaves the tasks that this server queues to `ferrule worker`.
-        options: For the `Runtime`, such as `policy`, `root` and `middleware`.
+        options: Options for the `Runtime`, such as `policy`, `root` and `middleware`.
     """
     if workers < 1 or (workers > 1 and http is None):
-        raise SetupError("The number of workers is at least 1, and more than 1 needs HTTP.")
+        raise SetupError("The number of workers must be at least 1, and more than 1 needs HTTP.")
     if workers > 1 and sys.platform == "win32":
         raise SetupError("Windows cannot fork workers. Run several replicas with --state instead.")
     if LOADING_SOURCE.get():
         return
-    if _is_on_a_loop():
+    if _is_loop_running():
         raise SetupError(
             "serve() blocks. In async code or a notebook, write `await ferrule.serve_async(...)`."
         )
     runtime = _runtime(skills, options)
     _collect_garbage_less_often()
+    _reuse_large_buffers()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if http is None:
             from ferrule.mcp.server.stdio import serve_stdio
 
             expect_hosts(runtime.skills.values(), has_auth=False)
             opener = partial(open_server, runtime, run_tasks=run_tasks)
-            run(serve_stdio(partial(_reloading, opener, reload) if reload and reload.has_changed else opener))
+            if reload and reload.has_changed:
+                opener = partial(_reloading, opener, reload)
+            run(serve_stdio(opener))
             return
         from ferrule.mcp.server.http.listener import listening
 
@@ -178,7 +182,7 @@ async def _reloading(opener: OpenServer, source: "ConfigSource") -> AsyncIterato
 
     def prepare(config: "Config") -> Callable[[], None]:
         expect_hosts(config.skills, has_auth=False)
-        return server.follow_skills
+        return server.rebuild_middleware
 
     async with opener() as server, Reloader(server.runtime, source, prepare).running():
         yield server
@@ -197,14 +201,14 @@ def _console_page(runtime: Runtime) -> Page:
 
 
 def _fixed_address(http: int | str) -> str:
-    """Return `HOST:PORT`, or nothing for port 0, which gives another port at each start."""
+    """Return `HOST:PORT`, or an empty string for port 0, which stands for another port at each start."""
     from ferrule.mcp.server.http.listener import parse_address
 
     host, port = parse_address(str(http))
     return f"{host}:{port}" if port else ""
 
 
-def _is_on_a_loop() -> bool:
+def _is_loop_running() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -213,14 +217,23 @@ def _is_on_a_loop() -> bool:
 
 
 def _collect_garbage_less_often() -> None:
-    """By default the collector would scan the objects of the calls in flight again every few calls."""
+    """Raise the collector's threshold. By default it would rescan the running calls every few calls."""
     young, *older = gc.get_threshold()
     if young:
-        gc.set_threshold(max(young, YOUNG_OBJECTS), *older)
+        gc.set_threshold(max(young, GC_THRESHOLD), *older)
+
+
+def _reuse_large_buffers() -> None:
+    """Have glibc's malloc keep the buffers of one large message for the next.
+
+    It returns freed memory to the system, unless it has seen a block of that size freed before. Faulting the
+    pages in again takes almost half of a large call's time. This block is never touched, so it costs nothing.
+    """
+    bytes(REUSED_BUFFER_BYTES)
 
 
 def _store_for_workers(runtime: Runtime, address: str, stack: ExitStack) -> Store:
-    """Workers share their conversations through a SQLite file that no other running server has."""
+    """Return a SQLite store through which workers share conversations. No other running server has it."""
     from ferrule.ext.tasks.folder import FolderClaim
     from ferrule.runtime.store.sql import SqlStore
     from ferrule.runtime.store.sqlite import Sqlite

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
@@ -18,9 +17,9 @@ from starlette.routing import Mount
 from support import FIXTURES, LEGACY, ferrule, serving, until
 
 import ferrule as api
-from ferrule import Context, SetupError, Skill, Tokens, ask
+from ferrule import Caller, Context, SetupError, Skill, Tokens, ask
 from ferrule.mcp.server import suspended
-from ferrule.mcp.server.http import exchange, legacy_sessions, shares
+from ferrule.mcp.server.http import admission, exchange, legacy_endpoint, legacy_sessions
 
 UNRULY = FIXTURES / "unruly.py"
 ASKS = {"elicitation": {}}
@@ -66,7 +65,7 @@ def test_json_unless_something_streams(ann):
     streamed = call(ann, "nap", {"seconds": 0.01}, meta={"progressToken": "p"})
     assert streamed.headers["content-type"] == "text/event-stream"
     events = [json.loads(line[5:]) for line in streamed.text.splitlines() if line.startswith("data:")]
-    assert [each.get("method") for each in events] == ["notifications/progress", None]
+    assert [event.get("method") for event in events] == ["notifications/progress", None]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +218,7 @@ async def test_legacy_sessions_are_owned_capped_and_expire(monkeypatch):
         assert (await legacy(client, "ping", ids[2])).status_code == 404
 
 
-async def test_the_marks_of_an_ended_legacy_session_pass_to_the_next(monkeypatch):
+async def test_the_taint_of_an_ended_legacy_session_passes_to_the_next(monkeypatch):
     skill = Skill("s")
     skill.tool(lambda: "text", name="fetch", untrusted=True)
     skill.tool(lambda: "written", name="write")
@@ -238,13 +237,77 @@ async def test_the_marks_of_an_ended_legacy_session_pass_to_the_next(monkeypatch
             assert (await legacy(client, "ping", session)).status_code == 404
         assert "after untrusted input from s (fetch)" in await write_in_a_new_session()
         assert await write_in_a_new_session(BO) == "written"
-        monkeypatch.setattr(legacy_sessions, "INHERIT_SECONDS", 0)
+        monkeypatch.setattr(legacy_endpoint, "INHERIT_SECONDS", 0)
         assert await write_in_a_new_session() == "written"
+
+
+async def test_a_legacy_answer_counts_only_if_its_caller_has_the_same_roles():
+    skill = Skill("s")
+    skill.tool(lambda: "deployed", name="deploy", permission=lambda *_: ask("why"))
+    tokens = {"first-token": Caller("ann", claims={"roles": ["dev"]}), "second-token": Caller("ann")}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        config = uvicorn.Config(api.asgi(skill, auth=Tokens(tokens)), ws="none", log_config=None)
+        server = uvicorn.Server(config)
+        serving_task = asyncio.create_task(server.serve([listener]))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+        async def deploy(answering_token):
+            async with httpx2.AsyncClient(base_url=url, timeout=30) as client:
+                client.headers["Authorization"] = "Bearer first-token"
+                hello = await legacy(client, "initialize", **HELLO | {"capabilities": ASKS})
+                client.headers["Mcp-Session-Id"] = hello.headers["mcp-session-id"]
+                request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "deploy"}}
+                async with client.stream("POST", "/mcp", json=request) as response:
+                    lines = response.aiter_lines()
+                    events = (json.loads(line[5:]) async for line in lines if line.startswith("data:"))
+                    question = await anext(events)
+                    answer = {"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept"}}
+                    headers = {"Authorization": f"Bearer {answering_token}"}
+                    await client.post("/mcp", json=answer, headers=headers)
+                    [last] = [event async for event in events]
+                    return last["result"]["content"][0]["text"]
+
+        try:
+            assert await deploy("first-token") == "deployed"
+            assert "needs approval" in await deploy("second-token")
+        finally:
+            server.should_exit = True
+            await serving_task
+
+
+async def test_a_batch_runs_only_in_the_revision_that_has_batches():
+    skill = Skill("s")
+    skill.tool(lambda: "ran", name="work")
+    notice = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    calls = [
+        {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "work"}} for id in (1, 2)
+    ]
+    async with in_memory(skill) as client:
+
+        async def post_batch(version, batch):
+            hello = await legacy(client, "initialize", **HELLO | {"protocolVersion": version})
+            return await client.post(
+                "/mcp", json=batch, headers={"Mcp-Session-Id": hello.headers["mcp-session-id"]}
+            )
+
+        responses = (await post_batch("2025-03-26", [notice, *calls])).json()
+        assert {item["id"]: item["result"]["content"][0]["text"] for item in responses} == {
+            1: "ran",
+            2: "ran",
+        }
+        assert (await post_batch("2025-03-26", [notice])).status_code == 202
+        for refused in (await post_batch(LEGACY, calls), await client.post("/mcp", json=calls)):
+            assert refused.status_code == 400
+            assert [(item["id"], item["error"]["code"]) for item in refused.json()] == [
+                (1, -32600),
+                (2, -32600),
+            ]
+        assert "ferrule_running_requests 0.0" in (await client.get("/metrics")).text
 
 
 @contextmanager
 def restarting(port, *words, **options):
-    """A client of a server. One that is a single process is killed afterwards."""
+    """Yield a client of a new server. A server that is a single process is killed afterwards."""
     with (
         serving(UNRULY, *words, port=port, **options) as server,
         httpx2.Client(base_url=server.url.removesuffix("/mcp")) as client,
@@ -254,7 +317,7 @@ def restarting(port, *words, **options):
             server.kill()
 
 
-def test_a_restart_does_not_forget_the_marks():
+def test_a_restart_does_not_forget_the_taint():
     def join(client, conversation):
         return text(call(client, "join", {"words": ["a"]}, meta={"ferrule/conversation": conversation}))
 
@@ -275,7 +338,7 @@ def test_a_restart_does_not_forget_the_marks():
 
 
 @pytest.mark.parametrize("before", [(), ("--workers", "2")])
-def test_the_marks_outlast_a_change_of_sources_and_workers(before):
+def test_taint_outlasts_a_change_of_sources_and_workers(before):
     with restarting(0, *before) as client:
         port = client.base_url.port
         post(client, "resources/read", uri="web://page")
@@ -285,7 +348,10 @@ def test_the_marks_outlast_a_change_of_sources_and_workers(before):
 
 async def test_a_list_of_tokens_has_one_reading():
     tokens = Tokens.from_text("Ann Lee:first-token, bo: second-token\n")
-    assert [(await tokens.identify(each)).id for each in ("first-token", "second-token")] == ["Ann Lee", "bo"]
+    assert [(await tokens.identify(token)).id for token in ("first-token", "second-token")] == [
+        "Ann Lee",
+        "bo",
+    ]
     with pytest.raises(exchange.HttpError):
         await tokens.identify("Ann")
     for unclear in ("ann:first-token bo:second-token", "first-token second-token"):
@@ -293,7 +359,7 @@ async def test_a_list_of_tokens_has_one_reading():
             Tokens.from_text(unclear)
 
 
-def test_a_server_that_cannot_write_its_marks_withholds_what_would_add_one():
+def test_a_server_that_cannot_store_taint_withholds_a_result_that_would_taint():
     with restarting(0, env=os.environ | {"XDG_STATE_HOME": os.devnull}) as client:
         assert "withheld" in post(client, "resources/read", uri="web://page").json()["error"]["message"]
         assert text(call(client, "join", {"words": ["a"]})) == "a"
@@ -325,7 +391,7 @@ def test_a_stop_finishes_running_calls_and_ends_streams():
     ):
         napping = pool.submit(call, client, "nap", {"seconds": 2})
         listening = pool.submit(post, client, "subscriptions/listen", notifications={})
-        time.sleep(1)
+        until(lambda: "ferrule_running_requests 2.0" in client.get("/metrics").text)
         server.send_signal(signal.SIGTERM)
         assert text(napping.result()) == "rested"
         assert '"resultType":"complete"' in listening.result().text
@@ -360,7 +426,7 @@ async def test_a_caller_has_a_share_of_the_running_requests(monkeypatch):
             await release.wait()
         return "done"
 
-    monkeypatch.setattr(shares, "MAX_BYTES", 150_000)
+    monkeypatch.setattr(admission, "MAX_BYTES_PER_CALLER", 150_000)
     large = {"text": "x" * 100_000}
     async with in_memory(skill, auth=Tokens(["first-token", "second-token"])) as client:
         client.headers["Authorization"] = "Bearer first-token"
@@ -368,7 +434,7 @@ async def test_a_caller_has_a_share_of_the_running_requests(monkeypatch):
         await started.wait()
         assert (await call(client, "hold", large)).status_code == 429
         assert text(await call(client, "hold")) == "done"
-        monkeypatch.setattr(shares, "MAX_REQUESTS", 1)
+        monkeypatch.setattr(admission, "MAX_REQUESTS_PER_CALLER", 1)
         assert (await call(client, "hold")).status_code == 429
         assert text(await call(client, "hold", large, headers=BO)) == "done"
         release.set()

@@ -138,4 +138,4 @@ async def test_a_new_key_is_fetched(issuer, monkeypatch):
 async def test_an_issuer_that_is_spelt_otherwise_is_told_how(issuer, caplog):
     with pytest.raises(HttpError):
         await OAuth(f"{issuer.url}/", AUDIENCE).identify(issuer.token())
-    assert f"It calls itself '{issuer.url}'" in caplog.text
+    assert f"The issuer calls itself '{issuer.url}'" in caplog.text

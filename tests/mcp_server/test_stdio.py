@@ -51,7 +51,7 @@ def test_everything_sent_fits_the_schema(version):
     for name, answer in answers:
         spec(version, "JSONRPCResultResponse").validate(answer)
         spec(version, name).validate(answer["result"])
-    assert {"notifications/progress", "notifications/message"} <= {each["method"] for each in wire.notes}
+    assert {"notifications/progress", "notifications/message"} <= {note["method"] for note in wire.notes}
     for note in wire.notes:
         spec(version, "ServerNotification").validate(note)
 
@@ -78,7 +78,7 @@ def test_nothing_else_touches_the_stream(command, tmp_path):
     [
         (b"{broken", -32700, None, "Parse error"),
         (b'{"jsonrpc":"2.0","id":1,"method":"\xff"}', -32700, 1, "Parse error"),
-        (b"[]", -32600, None, "Batches"),
+        (b"[]", -32600, None, "1 to 100 messages"),
         (b'{"jsonrpc":"2.0","id":7,"method":"x","params":3}', -32600, 7, "params"),
         (b'{"jsonrpc":"2.0","id":7}', -32600, 7, "no method"),
         (b'{"jsonrpc":"2.0","id":7,"method":"tools/list"}', -32602, 7, "initialize"),
@@ -99,6 +99,35 @@ def test_a_bad_message_gets_an_error_and_the_server_goes_on(wire, line, code, id
     assert (answer["error"]["code"], answer.get("id")) == (code, id)
     assert words in answer["error"]["message"]
     assert wire.call("add", a=1)["structuredContent"] == {"result": 2}
+
+
+def test_each_request_of_a_batch_gets_a_response():
+    with Wire(*SERVE, version="2025-03-26") as wire:
+        batch = [
+            wire.message("tools/call", name="nap", arguments={"seconds": 0.01}),
+            {"jsonrpc": "2.0", "method": "notifications/initialized"},
+            wire.message("tools/call", name="join", arguments={"words": ["a", "\ud83d"]}),
+            wire.message("initialize", protocolVersion=LEGACY),
+            wire.message("tools/call", name="add", _meta={"ferrule/conversation": "other"}),
+            {"jsonrpc": "2.0", "id": "no method"},
+            [],
+        ]
+        wire.write(batch)
+        responses = {response.get("id"): response for response in wire.read()}
+        assert [responses.pop(id)["result"]["content"][0]["text"] for id in (2, 3)] == ["rested", "a+\ufffd"]
+        errors = {id: response["error"]["code"] for id, response in responses.items()}
+        assert errors == dict.fromkeys([4, 5, "no method", None], -32600)
+        wire.write(batch[1:2])
+        assert wire.ask("ping")["result"] == {}
+        assert wire.notes == []
+
+
+def test_a_batch_in_another_revision_is_refused_by_its_ids(wire):
+    wire.write([wire.message("tools/call", name="add", arguments={"a": 1}) for _ in range(2)])
+    assert [(response["id"], response["error"]["code"]) for response in wire.read()] == [
+        (1, -32600),
+        (2, -32600),
+    ]
 
 
 def test_the_server_outlives_sys_exit(wire):
@@ -128,7 +157,7 @@ def test_simultaneous_changes_to_one_file_all_land(wire, tmp_path):
     (tmp_path / "count").write_text("0")
     for _ in range(10):
         wire.start("tools/call", name="increment", arguments={"path": str(tmp_path / "count")})
-    assert [wire.read()["id"] for _ in range(10)] == [*range(1, 11)]
+    assert [wire.read()["id"] for _ in range(10)] == list(range(1, 11))
     assert (tmp_path / "count").read_text() == "10"
 
 
@@ -167,4 +196,4 @@ def test_files_as_streams(wire, tmp_path):
     with (tmp_path / "in").open() as stdin, (tmp_path / "out").open("w") as stdout:
         subprocess.run(SERVE, stdin=stdin, stdout=stdout, check=True, timeout=30)
     answers = map(json.loads, (tmp_path / "out").read_text().splitlines())
-    assert [each["result"]["content"][0]["text"] for each in answers] == ["a+b", "a+b"]
+    assert [answer["result"]["content"][0]["text"] for answer in answers] == ["a+b", "a+b"]

@@ -1,4 +1,4 @@
-"""One timer for many short waits."""
+"""Define `Ticker`, which serves many short waits with one timer."""
 
 import asyncio
 from collections.abc import Callable, Hashable
@@ -10,7 +10,7 @@ TICK_SECONDS = 0.2
 class Ticker:
     """A Ticker calls a function after one or two ticks, unless that is cancelled first.
 
-    Nearly every call is over by then. A timer of its own would cost each of them more than its checks do.
+    Nearly every tool call ends within a tick, and a timer for each would cost more than the call's checks.
     """
 
     def __init__(self) -> None:
@@ -20,6 +20,7 @@ class Ticker:
         self._is_ticking = False
 
     def start(self, key: Hashable, function: Callable[..., object], *arguments: Any) -> None:
+        """Schedule a call of a function, which `cancel(key)` withdraws."""
         self._new[key] = function, arguments
         if not self._is_ticking:
             self._is_ticking = True
@@ -30,7 +31,9 @@ class Ticker:
             self._due.pop(key, None)
 
     def _tick(self) -> None:
-        due, self._due, self._new = self._due, self._new, {}
+        due = self._due
+        self._due = self._new
+        self._new = {}
         self._is_ticking = bool(self._due)
         if self._is_ticking:
             self.loop.call_later(TICK_SECONDS, self._tick)

@@ -1,1 +1,1 @@
-"""The messages and objects of MCP, which the server and the client share."""
+"""This package defines MCP's messages and objects, which the server and the client share."""

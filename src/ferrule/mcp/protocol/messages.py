@@ -1,4 +1,8 @@
-"""JSON-RPC messages and the protocol's constants, for the server and the client."""
+"""Read and write JSON-RPC messages, and define MCP's constants.
+
+MCP has two eras. A *legacy* client starts a session with `initialize`. A *modern* client, from revision
+2026-07-28 on, has no session, and puts its version and capabilities in the `_meta` of every request.
+"""
 
 import re
 from collections.abc import Callable
@@ -12,6 +16,9 @@ from ferrule.core.data import MAX_NESTING, Json, as_table, is_large_json, nests_
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+BATCH_VERSION = "2025-03-26"
+"""This is the only revision that has JSON-RPC batches."""
+MAX_BATCH_MESSAGES = 100
 MAX_MESSAGE_BYTES = 32 * 2**20
 LIST_KINDS = ("tools", "resources", "prompts")
 CALL_METHODS = frozenset(["tools/call", "resources/read", "prompts/get"])
@@ -44,7 +51,7 @@ Send = Callable[[Json], None]
 
 
 class Message(msgspec.Struct, gc=False):
-    """A request (method and id), a notification (method alone) or a response (id alone)."""
+    """A Message is a request (method and id), a notification (method alone) or a response (id alone)."""
 
     jsonrpc: Literal["2.0"]
     id: RequestId | None = None
@@ -53,7 +60,7 @@ class Message(msgspec.Struct, gc=False):
     result: Json | None = None
     error: Json | None = None
     is_large: bool = True
-    """`decode` sets this from the bytes, whatever they say."""
+    """Checking a large message would hold up other calls. `decode` always sets this, so a sender cannot."""
 
 
 class LogLine(msgspec.Struct):
@@ -65,16 +72,31 @@ class LogLine(msgspec.Struct):
 
 
 class ProtocolError(Exception):
-    """A JSON-RPC error."""
+    """A ProtocolError is a JSON-RPC error. Its `id` is that of the request which caused it, if known."""
 
     def __init__(self, code: int, message: str, data: Any = None, id: RequestId | None = None) -> None:
         super().__init__(message)
-        self.code, self.data, self.id = code, data, id
+        self.code = code
+        self.data = data
+        self.id = id
 
     def response(self, id: RequestId | None = None) -> Json:
-        id = self.id if id is None else id
-        error = {"code": self.code, "message": str(self)} | ({} if self.data is None else {"data": self.data})
-        return {"jsonrpc": "2.0", "error": error} | ({} if id is None else {"id": id})
+        """Return the error response for the request with this id, or else with the error's own."""
+        response: Json = {"jsonrpc": "2.0", "error": {"code": self.code, "message": str(self)}}
+        if self.data is not None:
+            response["error"]["data"] = self.data
+        if id is None:
+            id = self.id
+        if id is not None:
+            response["id"] = id
+        return response
+
+
+class UnexpectedBatchError(ProtocolError):
+    """`decode` raises this for a JSON array. A reader that accepts batches then calls `split_batch`."""
+
+    def __init__(self) -> None:
+        super().__init__(INVALID_REQUEST, "Expected one JSON-RPC message, and got a batch.")
 
 
 def too_large() -> ProtocolError:
@@ -85,6 +107,8 @@ _decode = msgspec.json.Decoder(Message).decode
 _encode = msgspec.json.Encoder().encode
 _TOO_DEEP = f"The message nests deeper than {MAX_NESTING} levels."
 _ID_BYTES = 1000
+"""The id of an unreadable message is looked for in this many bytes at each end."""
+_BYTES_PER_OBJECT = len('{"":}')
 # An escaped backslash and a whole pair are matched too, so that neither is taken for a lone surrogate.
 _SURROGATE_ESCAPE = rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
 _TRAILING_ID = rb',\s*("id"\s*:\s*(?:-?\d+|"[^"]*"))\s*(?:,\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*)*}\s*$'
@@ -99,16 +123,16 @@ def decode(data: bytes | bytearray) -> Message:
     try:
         message = _decode(data)
     except msgspec.ValidationError as error:
-        raise _invalid(data, error) from None
+        raise _explain_invalid(data, error) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        # JavaScript writes half an emoji, as cutting a string leaves it. That is JSON, but not Unicode.
-        well_formed = re.sub(_SURROGATE_ESCAPE, lambda match: rb"\ufffd" if match[1] else match[0], data)
+        # JavaScript writes half an emoji if a string was cut there. That is valid JSON, but not Unicode.
+        well_formed = re.sub(_SURROGATE_ESCAPE, _replace_lone_surrogate, data)
         if well_formed != data:
             return decode(well_formed)
         raise ProtocolError(PARSE_ERROR, f"Parse error: {error}", id=find_id(data)) from None
     except RecursionError:
         raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=find_id(data)) from None
-    may_be_too_deep = len(data) > 1000 or data.count(b"{") + data.count(b"[") > MAX_NESTING
+    may_be_too_deep = len(data) > MAX_NESTING * _BYTES_PER_OBJECT or data.find(b"[") >= 0
     if may_be_too_deep and nests_too_deep(message.params or message.result, MAX_NESTING - 1):
         raise ProtocolError(INVALID_REQUEST, _TOO_DEEP, id=message.id)
     if message.method is None and message.result is None and message.error is None:
@@ -117,20 +141,39 @@ def decode(data: bytes | bytearray) -> Message:
     return message
 
 
-def _invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
+def split_batch(data: bytes) -> list[bytes]:
+    """Return the still encoded messages of a batch. Raises `ProtocolError`."""
+    try:
+        items = msgspec.json.decode(data, type=list[msgspec.Raw])
+    except RecursionError:
+        raise ProtocolError(INVALID_REQUEST, _TOO_DEEP) from None
+    if not 1 <= len(items) <= MAX_BATCH_MESSAGES:
+        raise ProtocolError(INVALID_REQUEST, f"A batch must have 1 to {MAX_BATCH_MESSAGES} messages.")
+    return [bytes(item) for item in items]
+
+
+def _replace_lone_surrogate(escape: re.Match[bytes]) -> bytes:
+    return rb"\ufffd" if escape[1] else escape[0]
+
+
+def _explain_invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
+    # The decoder stops at the first wrong type, so a syntax error may lie behind it.
     try:
         msgspec.json.decode(data, type=msgspec.Raw)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as syntax_error:
         return ProtocolError(PARSE_ERROR, f"Parse error: {syntax_error}", id=find_id(data))
     if data.lstrip().startswith(b"["):
-        return ProtocolError(INVALID_REQUEST, "Batches are not supported. Send one message at a time.")
+        return UnexpectedBatchError()
     return ProtocolError(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", id=find_id(data))
 
 
 def find_id(data: bytes | bytearray) -> RequestId | None:
     """Return the id of a message that cannot be read whole, so that its sender does not hang."""
-    candidates = _id_of(data), leading_id(data), _trailing_id(data)
-    return next((id for id in candidates if id is not None), None)
+    for find in (_id_of, leading_id, _trailing_id):
+        id = find(data)
+        if id is not None:
+            return id
+    return None
 
 
 def leading_id(data: bytes | bytearray) -> RequestId | None:
@@ -140,7 +183,7 @@ def leading_id(data: bytes | bytearray) -> RequestId | None:
 
 
 def _trailing_id(data: bytes | bytearray) -> RequestId | None:
-    """The official TypeScript SDK writes the id last."""
+    """Return the id at the end of a message, which is where the official TypeScript SDK writes it."""
     match = re.search(_TRAILING_ID, bytes(data[-_ID_BYTES:]))
     return _id_of(b"{%b}" % match[1]) if match else None
 
@@ -153,19 +196,22 @@ def _id_of(data: bytes | bytearray) -> RequestId | None:
     return None
 
 
-def encode(message: Json) -> bytes:
-    """Write a message. One that has no JSON form becomes an error response with its id."""
+def encode(message: Json | list[Json]) -> bytes:
+    """Write a message or a batch. A message that has no JSON form becomes an error response with its id."""
     try:
         try:
             return _encode(message)
         except UnicodeEncodeError:
             return _encode(_well_formed(msgspec.to_builtins(message)))
     except (TypeError, ValueError, RecursionError) as error:
-        failure = ProtocolError(INTERNAL_ERROR, without_surrogates(f"The answer has no JSON form: {error}"))
+        if isinstance(message, list):
+            return b"[%b]" % b",".join(map(encode, message))
+        failure = ProtocolError(INTERNAL_ERROR, without_surrogates(f"The response has no JSON form: {error}"))
         return _encode(failure.response(message.get("id")))
 
 
 def _well_formed(data: Any) -> Any:
+    """Return a copy of JSON data with the lone surrogates in its keys and strings escaped."""
     if isinstance(data, str):
         return without_surrogates(data)
     if isinstance(data, dict):
@@ -176,6 +222,7 @@ def _well_formed(data: Any) -> Any:
 
 
 def client_name(client_info: Any) -> str:
+    """Return the name in a client's `clientInfo`, or an empty string."""
     return str(as_table(client_info).get("name", ""))[:100]
 
 
@@ -184,18 +231,22 @@ def notification(method: str, params: Json) -> Json:
 
 
 class Lines:
-    """Cuts a byte stream into messages. One that is too large is skipped as it arrives."""
+    """Lines cuts a byte stream into lines, and keeps only the two ends of a line that is too large."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._size = 0
 
     def feed(self, data: bytes) -> list[bytes | ProtocolError]:
-        # `find` is memchr, and `split` a slower loop: most chunks of a large message hold no line end.
-        *complete, rest = data.split(b"\n") if data.find(b"\n") >= 0 else (data,)
-        lines: list[bytes | ProtocolError] = [*complete]
-        if complete and self._size:
-            self._hold(complete[0])
+        """Return the lines that some bytes complete, with an error in place of each that is too large."""
+        if data.find(b"\n") < 0:  # This is much quicker than `split`, and most of a long line ends here.
+            self._hold(data)
+            return []
+        complete_lines = data.split(b"\n")
+        rest = complete_lines.pop()
+        lines: list[bytes | ProtocolError] = list(complete_lines)
+        if self._size:
+            self._hold(complete_lines[0])
             lines[0] = self._take()
         if rest:
             self._hold(rest)
@@ -204,7 +255,7 @@ class Lines:
     def _hold(self, piece: bytes) -> None:
         self._size += len(piece)
         self._pieces.append(piece)
-        if self._size > MAX_MESSAGE_BYTES:  # Only its two ends are still of use, since the id is in one.
+        if self._size > MAX_MESSAGE_BYTES:  # The id is at one of the two ends.
             held = b"".join(self._pieces)
             self._pieces = [held[:_ID_BYTES], b"\0", held[-_ID_BYTES:]]
 

@@ -1,4 +1,4 @@
-"""Tools, resources, prompts and results as MCP spells them."""
+"""Convert tools, resources, prompts and results to MCP's JSON objects."""
 
 from collections.abc import Iterable
 
@@ -8,29 +8,26 @@ from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
 _BYTES_PER_TOKEN = 4
-_ASSUMED = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
+_DEFAULT_HINTS = {
+    "readOnlyHint": False,
+    "destructiveHint": True,
+    "idempotentHint": False,
+    "openWorldHint": True,
+}
 
 
 def tool_object(tool: Tool) -> Json:
-    # MCP has one hint for both directions: what a tool takes from the outside world, and what it sends.
-    annotations = {
-        "readOnlyHint": tool.read_only is True,
-        "openWorldHint": bool(tool.open_world or tool.untrusted),
-    }
-    if tool.destructive is not None:
-        annotations["destructiveHint"] = tool.destructive
-    if tool.idempotent is not None:
-        annotations["idempotentHint"] = tool.idempotent
-    fields = _named(tool, {"inputSchema": tool.schema})
+    fields = _with_common_fields(tool, {"inputSchema": tool.schema})
     if tool.output_schema:
         fields["outputSchema"] = tool.output_schema
-    given = fields.get("annotations") or {}
-    # An import's own hints stay as they came, unless config has since changed what they mean.
-    if tool.imported and "annotations" in fields:
-        annotations = {
-            key: hint for key, hint in annotations.items() if hint != _ASSUMED[key] or key in given
-        }
-    return fields | {"annotations": given | annotations}
+    keeps_own_hints = tool.imported and "annotations" in fields
+    annotations = dict(fields.get("annotations") or {})
+    for name, hint in _hints(tool).items():
+        # A default that an imported tool left out stays out, so that its definition passes on unchanged.
+        if not keeps_own_hints or name in annotations or hint != _DEFAULT_HINTS[name]:
+            annotations[name] = hint
+    fields["annotations"] = annotations
+    return fields
 
 
 def estimated_tokens(tools: Iterable[Tool]) -> int:
@@ -40,18 +37,23 @@ def estimated_tokens(tools: Iterable[Tool]) -> int:
 
 
 def resource_object(resource: Resource) -> Json:
-    fields = {"uriTemplate" if resource.template else "uri": resource.uri}
-    return _named(resource.tool, {**fields, "mimeType": resource.mime_type} if resource.mime_type else fields)
+    uri_key = "uriTemplate" if resource.template else "uri"
+    fields = {uri_key: resource.uri}
+    if resource.mime_type:
+        fields["mimeType"] = resource.mime_type
+    return _with_common_fields(resource.tool, fields)
 
 
 def prompt_object(prompt: Prompt) -> Json:
     schema = prompt.tool.schema
-    arguments = [
-        {"name": name, "required": name in schema.get("required", ())}
-        | {key: each[key] for key in ("title", "description") if key in each}
-        for name, each in schema.get("properties", {}).items()
-    ]
-    return _named(prompt.tool, {"arguments": arguments})
+    arguments = []
+    for name, subschema in schema.get("properties", {}).items():
+        argument = {"name": name, "required": name in schema.get("required", ())}
+        for key in ("title", "description"):
+            if key in subschema:
+                argument[key] = subschema[key]
+        arguments.append(argument)
+    return _with_common_fields(prompt.tool, {"arguments": arguments})
 
 
 def result_object(result: Result) -> Json:
@@ -63,5 +65,15 @@ def result_object(result: Result) -> Json:
     return fields
 
 
-def _named(tool: Tool, fields: Json) -> Json:
+def _hints(tool: Tool) -> dict[str, bool]:
+    # MCP has one hint for both directions: what a tool takes from the outside world, and what it sends.
+    hints = {"readOnlyHint": tool.read_only is True, "openWorldHint": bool(tool.open_world or tool.untrusted)}
+    if tool.destructive is not None:
+        hints["destructiveHint"] = tool.destructive
+    if tool.idempotent is not None:
+        hints["idempotentHint"] = tool.idempotent
+    return hints
+
+
+def _with_common_fields(tool: Tool, fields: Json) -> Json:
     return {"name": tool.name, "description": tool.description, **fields, **(tool.extra or {})}

@@ -1,4 +1,4 @@
-"""Trace context in `_meta`. Until a program configures an OpenTelemetry SDK, none of it is imported."""
+"""Carry trace context in `_meta`. OpenTelemetry is not imported unless the program has imported it."""
 
 import sys
 
@@ -6,6 +6,7 @@ from ferrule.core.data import Json
 
 
 def is_tracing_on() -> bool:
+    """Return whether the program has configured an OpenTelemetry SDK."""
     if "opentelemetry.trace" not in sys.modules:
         return False
     from opentelemetry import trace

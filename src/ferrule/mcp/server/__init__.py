@@ -1,1 +1,1 @@
-"""An MCP server over a runtime, with its stdio and HTTP transports."""
+"""This package is the MCP server. Start at server.py; stdio.py and http/ are its transports."""

@@ -1,4 +1,4 @@
-"""Asking an MCP client for something, within the capabilities that it has declared."""
+"""Send an MCP client the questions of a tool or of the policy, if its capabilities allow that."""
 
 import os
 from abc import ABC, abstractmethod
@@ -10,10 +10,11 @@ from ferrule.runtime.callbacks import Answer, Approval, ClientCallbacks
 
 
 class McpCallbacks(ClientCallbacks, ABC):
-    """McpCallbacks lead to an MCP client. An approval reaches it as an elicitation form."""
+    """McpCallbacks are the callbacks to an MCP client. They ask for approvals with an elicitation form."""
 
     reads_resources = True
     missing_capability: str | None = None
+    """This is the capability that a question needed and the client lacked, if there was one."""
 
     @property
     @abstractmethod
@@ -27,8 +28,9 @@ class McpCallbacks(ClientCallbacks, ABC):
         settings = self.capabilities.get(capability)
         if not isinstance(settings, dict):
             return False
-        # A client that lists modes of elicitation has only those.
-        return capability != "elicitation" or "form" in settings or not settings
+        if capability == "elicitation" and settings:
+            return "form" in settings  # A client that lists modes of elicitation has only those.
+        return True
 
     async def request(self, method: str, params: Json, key: str | None) -> Json:
         capability = method.partition("/")[0]
@@ -44,7 +46,7 @@ class McpCallbacks(ClientCallbacks, ABC):
     async def approve(self, approval: Approval) -> Answer | None:
         if not self.can_ask("elicitation"):
             return None
-        # Declining the form is the no.
+        # The person says "no" by declining the form.
         choices = {answer: label for answer, label in approval.choices.items() if answer != "no"}
         field = {
             "type": "string",
@@ -54,7 +56,7 @@ class McpCallbacks(ClientCallbacks, ABC):
             "default": "once",
         }
         schema = {"type": "object", "properties": {"allow": field}}
-        # A key that cannot be guessed, so that no answer can be sent ahead of the question.
+        # The key cannot be guessed, so no answer can be sent ahead of the question.
         key = f"approval-{os.urandom(8).hex()}"
         try:
             response = await self.request(
@@ -63,8 +65,11 @@ class McpCallbacks(ClientCallbacks, ABC):
         except Unanswered:
             return None
         if response.get("action") == "cancel":
-            return None  # Nobody chose. Headless Codex answers every form so.
+            return None  # Nobody made a choice. Headless Codex cancels every form.
         content: Any = response.get("content") or {}
         if response.get("action") != "accept" or not isinstance(content, dict):
             return "no"
-        return next((answer for answer in choices if answer == content.get("allow", "once")), "no")
+        for answer in choices:
+            if answer == content.get("allow", "once"):
+                return answer
+        return "no"

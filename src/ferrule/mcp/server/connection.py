@@ -1,10 +1,11 @@
-"""What lasts between one client's requests, and the way back to that client."""
+"""Define what the server keeps for one client, and the stream on which it responds."""
 
 import asyncio
 from collections.abc import Mapping
 from typing import Protocol
 
 from ferrule.core.data import Json
+from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol.messages import Message, RequestId, Send
 from ferrule.mcp.server.subscriptions import Subscription
 
@@ -14,13 +15,13 @@ class ResponseStream(Protocol):
 
     @property
     def headers(self) -> Mapping[bytes, bytes]:
-        """The request's HTTP headers, by their names in lower case."""
+        """Return the request's HTTP headers, by their names in lower case."""
 
     def send(self, message: Json) -> None:
         """Send a notification or a request of the server's."""
 
-    def finish(self, response: Json | None) -> None:
-        """Send the response, which is the last message. None means that the request was cancelled."""
+    def finish(self, response: Json | list[Json] | None) -> None:
+        """Send the response, or those of a batch, last. None means that the request was cancelled."""
 
 
 class Cancellable(Protocol):
@@ -31,24 +32,24 @@ class Connection:
     """A Connection is one client: a stdio process, a legacy HTTP session, or one modern HTTP request."""
 
     version: str | None = None
-    """The protocol version, if the client has used the legacy handshake."""
+    """This is the protocol version that `initialize` agreed on. A modern client has none."""
     log_level: str | None = "info"
     subscription: Subscription | None = None
     client_name = ""
-    """What the client called itself in the legacy handshake."""
-    call_count = 0
-    """How many tools, resources and prompts the client has asked for."""
-    inheriting: asyncio.Task[None] | None = None
-    """Adds the marks that an earlier conversation has left. Requests wait for it."""
+    """This is the name that the client gave in `initialize`."""
 
     def __init__(self, send: Send) -> None:
         self.send = send
-        """Sends a notification that belongs to no request."""
+        """This function sends a notification that belongs to no request."""
         self.capabilities: Json = {}
         self.running: dict[RequestId, Cancellable] = {}
-        """The client's requests that have no response yet."""
-        self.asked: dict[RequestId, asyncio.Future[Message]] = {}
-        """The server's requests that have no response yet."""
+        """These are the client's requests that have no response yet."""
+        self.asked: dict[RequestId, asyncio.Future[tuple[Message, Caller]]] = {}
+        """These are the server's requests to the client. Each gets the response, and who sent it."""
+        self.call_count = 0
+        """This counts the client's tool calls, resource reads and prompt requests. See handover.py."""
+        self.inheriting_taint: asyncio.Task[None] | None = None
+        """This task adds the taint that an earlier conversation handed over. Requests wait for it."""
 
     def close(self) -> None:
         for request in list(self.running.values()):

@@ -1,7 +1,7 @@
-"""Passing marks on for a client that starts a new conversation for each call.
+"""Hand taint over from one stdio process to the next, for a client that starts one for each call.
 
 LangChain's client opens a legacy session or a stdio process for every call, while its model keeps what it has
-read. So a conversation that ends after a single call leaves its marks to the next ones of the same client.
+read. So a conversation that ends after a single call leaves its taint to the next ones of the same client.
 A client is known only by the name that it gives. That is a guess, which can only make the server stricter.
 """
 
@@ -21,15 +21,16 @@ HANDOVER_SECONDS = 3600
 
 
 class StdioHandover:
-    """A StdioHandover keeps a client's marks between processes: a file each, as several may end at once."""
+    """A StdioHandover stores a client's taint, with a file for each label, since processes may overlap."""
 
     def __init__(self, runtime: BaseRuntime, client_name: str) -> None:
         # A checksum is enough to name the folder, and hashlib would cost every server 3 MB.
-        server = zlib.crc32(msgspec.json.encode([str(runtime.root), sorted(runtime.skills), client_name]))
-        self._folder = user_folder("state") / "handover" / f"{server:08x}"
+        checksum = zlib.crc32(msgspec.json.encode([str(runtime.root), sorted(runtime.skills), client_name]))
+        self._folder = user_folder("state") / "handover" / f"{checksum:08x}"
         self._inherited: list[Path] = []
 
     def read(self) -> Taint:
+        """Return the taint that this client's recent processes left."""
         taint = []
         try:
             for file in sorted(self._folder.glob("*.json")):
@@ -39,12 +40,12 @@ class StdioHandover:
         except (OSError, msgspec.DecodeError) as error:
             from ferrule.runtime.store.journal import UNKNOWN_TAINT
 
-            log.warning("The marks in %s cannot be read, so all are assumed: %s", self._folder, error)
+            log.warning("The taint in %s cannot be read, so the worst is assumed: %s", self._folder, error)
             return UNKNOWN_TAINT
         return tuple(taint)
 
     def write(self, taint: Taint) -> None:
-        """Leave marks. Those that were inherited and are gone, a person has cleared."""
+        """Store the taint, and delete the inherited labels that a person has since cleared."""
         files = {self._folder / f"{digest(label)[:32]}.json": label for label in taint}
         try:
             for file, label in files.items():

@@ -1,4 +1,4 @@
-"""The protocol's methods. Each only translates: the checks are the runtime's."""
+"""Implement MCP's methods. Each only translates a request for the runtime, which makes every check."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -49,7 +49,7 @@ async def initialize(request: Request) -> Json:
     connection.client_name = client_name(request.params.get("clientInfo"))
     connection.version = wanted_version if wanted_version in LEGACY else LEGACY[0]
 
-    # This waits only now, since a client may send its next request without waiting for the answer.
+    # The connection is set up before this wait, since a client may send its next request at once.
     catalog = request.session.runtime.catalog
     await wait_for_upstreams(catalog, "server/discover", {}, request.session.caller, connection.capabilities)
 
@@ -102,23 +102,27 @@ def route_call(request: Request) -> tuple[Call, ToolError | None]:
 
 
 async def finish_call(request: Request, call: Call, error: ToolError | None) -> Json:
+    """Make a call that `route_call` returned, and return its MCP result."""
     started = monotonic()
     result = await request.session.submit(call, error)
     if request.server.counts and not error:
         request.server.counts.add_call(call.name, result, monotonic() - started)
     if isinstance(error, UnknownTool):
-        raise error  # That is an error of the request. Any other is for the model to read.
+        raise error  # MCP makes this a protocol error. Any other error is a result, which the model reads.
     if call.tool.imported:
         result = await with_imported_data(request, call.tool, result)
     return request.tool_result(call.tool, result)
 
 
 async def with_imported_data(request: Request, tool: Tool, result: Result) -> Result:
-    """Put into the text the structured content of an imported tool that cannot be sent as it is."""
-    if request.wants_data(tool) or not (fuller := with_data_as_text(tool, result)):
+    """Add an imported tool's structured content to its text, if the model would otherwise miss it."""
+    if request.wants_data(tool):
+        return result
+    result_with_data = with_data_as_text(tool, result)
+    if result_with_data is None:
         return result
     stored_results = request.session.conversation.records("result")
-    return await for_model(fuller, stored_results, has_output_schema=True, as_link=True)
+    return await for_model(result_with_data, stored_results, has_output_schema=True, as_link=True)
 
 
 async def list_resources(request: Request) -> Json:
@@ -197,20 +201,21 @@ async def complete(request: Request) -> Json:
         entry = session.runtime.catalog.prompt(str(reference.get("name")), session.caller)
     else:
         entry = session.runtime.catalog.addresses.named(str(reference.get("uri")))
-    others = request.param("context", dict, {}).get("arguments") or {}
-    values = await session.complete(entry, str(argument.get("name")), str(argument.get("value", "")), others)
+    other_arguments = request.param("context", dict, {}).get("arguments") or {}
+    typed_text = str(argument.get("value", ""))
+    values = await session.complete(entry, str(argument.get("name")), typed_text, other_arguments)
     has_more = len(values) > MAX_COMPLETIONS
     return {"completion": {"values": values[:MAX_COMPLETIONS], "total": len(values), "hasMore": has_more}}
 
 
 def checked_log_level(level: Any) -> str:
     if level not in LOG_LEVELS:
-        raise ProtocolError(INVALID_PARAMS, f"A log level is one of {', '.join(LOG_LEVELS)}.")
+        raise ProtocolError(INVALID_PARAMS, f"The log level must be one of {', '.join(LOG_LEVELS)}.")
     return str(level)
 
 
 def cacheable(request: Request, result: Json) -> Json:
-    """Add the modern era's cache hints. What is offered depends on the caller, and can change at any time."""
+    """Add the modern era's cache hints. Nothing may be cached, since it can change at any time."""
     if request.modern:
         return result | {"ttlMs": 0, "cacheScope": "private"}
     return result

@@ -1,4 +1,4 @@
-"""Counting calls for `/metrics`. prometheus-client is imported only to write them out."""
+"""Count calls for `/metrics`. prometheus-client is imported only to format the counts."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,9 +15,11 @@ CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
 
 class ToolCounts(Struct):
+    """ToolCounts are the figures of one tool in one process."""
+
     outcomes: dict[str, int]
     buckets: list[int]
-    """How many calls took up to each of `BUCKET_SECONDS` and more than the one before, and then the rest."""
+    """This counts the calls in each interval of `BUCKET_SECONDS`. The last item counts the slower calls."""
     seconds: float = 0
 
 
@@ -84,11 +86,13 @@ class _Collector:
         durations = HistogramMetricFamily(
             "ferrule_tool_call_seconds", "How long calls took.", labels=["tool"]
         )
-        for tool, parts in by_tool.items():
-            for outcome in parts[0].outcomes:
-                calls.add_metric([tool, outcome], sum(part.outcomes[outcome] for part in parts))
+        for tool, tool_counts in by_tool.items():
+            for outcome in tool_counts[0].outcomes:
+                calls.add_metric([tool, outcome], sum(counts.outcomes[outcome] for counts in tool_counts))
             buckets = []
-            for index, bound in enumerate([*map(str, BUCKET_SECONDS), "+Inf"]):
-                buckets.append((bound, sum(sum(part.buckets[: index + 1]) for part in parts)))
-            durations.add_metric([tool], buckets, sum(part.seconds for part in parts))
+            calls_so_far = 0  # Prometheus's buckets are cumulative.
+            for index, upper_bound in enumerate([*BUCKET_SECONDS, "+Inf"]):
+                calls_so_far += sum(counts.buckets[index] for counts in tool_counts)
+                buckets.append((str(upper_bound), calls_so_far))
+            durations.add_metric([tool], buckets, sum(counts.seconds for counts in tool_counts))
         return calls, durations

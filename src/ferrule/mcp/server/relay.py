@@ -1,7 +1,7 @@
-"""Relaying a retry that arrives at one replica to the replica where its call waits.
+"""Relay a retry that arrives at one replica to the replica where its call waits.
 
-The retry is mailed through the shared store to the process that asked, which alone can check its
-signature and use up its ticket. So however many replicas get the same answer, the call goes on once.
+The retry goes through a mailbox in the shared store to the process that asked the question. Only that process
+can check its signature and use up its ticket, so the call continues once, however many replicas get a retry.
 """
 
 import asyncio
@@ -25,19 +25,20 @@ from ferrule.runtime.store.sql import SqlStore
 POLL_SECONDS = 0.05
 IDLE_POLL_SECONDS = 0.5
 Receive = Callable[[Message, Connection, Session, ResponseStream], bool]
-"""The server's `receive` method."""
+"""This is the type of `Server.receive`."""
 
 
-class _Letter(msgspec.Struct):
+class _RelayedRetry(msgspec.Struct):
     reply_to: str
+    """This is the mailbox for the notifications and the response."""
     caller: Caller
     conversation: str
     retry: Message | None
     """None cancels the retry that was sent before."""
 
 
-class _Outbox:
-    """The response stream of a relayed retry. None in the queue ends it."""
+class _QueuedStream:
+    """A _QueuedStream is the response stream of a relayed retry. None in the queue ends it."""
 
     def __init__(self) -> None:
         self.headers: dict[bytes, bytes] = {}
@@ -46,7 +47,8 @@ class _Outbox:
     def send(self, message: Json) -> None:
         self.queue.put_nowait(message)
 
-    def finish(self, response: Json | None) -> None:
+    def finish(self, response: Json | list[Json] | None) -> None:
+        assert not isinstance(response, list), "A retry is never part of a batch."
         self.queue.put_nowait(response)
         self.queue.put_nowait(None)
 
@@ -69,62 +71,64 @@ class Relay:
         self._collector.cancel()
 
     def is_elsewhere(self, address: str) -> bool:
+        """Return whether an address is that of another process."""
         return address != self.address and bool(re.fullmatch("[0-9a-f]{14}", address))
 
-    async def forward(self, retry: Request, owner: str) -> None:
+    async def forward(self, retry: Request, process: str) -> None:
         """Send a retry to another process, and pass on its notifications and its response."""
         message = Message("2.0", retry.id, retry.method, retry.params)
-        letter = _Letter(os.urandom(16).hex(), retry.session.caller, retry.session.id, message)
-        owner_gone = asyncio.create_task(self._wait_until_gone(owner))
+        relayed = _RelayedRetry(os.urandom(16).hex(), retry.session.caller, retry.session.id, message)
+        process_ended = asyncio.create_task(self._wait_until_gone(process))
         try:
-            await self._store.post(owner, msgspec.json.encode(letter))
+            await self._store.post(process, msgspec.json.encode(relayed))
             while retry.stream:
-                had_gone = owner_gone.done()  # Before the mail is read, so that its last mail is not missed.
-                for reply in map(msgspec.json.decode, await self._read_mail(letter.reply_to)):
+                # This is checked before the mailbox is read, so that a last reply is not missed.
+                had_ended = process_ended.done()
+                for reply in map(msgspec.json.decode, await self._read_mailbox(relayed.reply_to)):
                     if "method" not in reply:
                         retry.finish(reply)
                         return
                     retry.notify(reply["method"], reply["params"])
-                if had_gone:
+                if had_ended:
                     problem = "The server that asked has stopped, and its call too."
                     raise ProtocolError(INVALID_PARAMS, problem)
                 await asyncio.sleep(POLL_SECONDS)
         except asyncio.CancelledError:
-            letter.retry = None
+            relayed.retry = None
             with suppress(Unavailable):
-                await self._store.post(owner, msgspec.json.encode(letter))
+                await self._store.post(process, msgspec.json.encode(relayed))
             raise
         finally:
-            owner_gone.cancel()
+            process_ended.cancel()
 
     async def _wait_until_gone(self, process: str) -> None:
         while not await patiently(self._store.database.has_gone, process):
             await asyncio.sleep(1)
 
-    async def _read_mail(self, address: str) -> list[bytes]:
+    async def _read_mailbox(self, address: str) -> list[bytes]:
         with suppress(Unavailable):
             return await self._store.collect(address)
         return []
 
     async def _collect_retries(self) -> None:
         while True:
-            for body in await self._read_mail(self.address):
-                letter = msgspec.json.decode(body, type=_Letter)
-                if letter.retry:
-                    self._serving[letter.reply_to] = asyncio.create_task(self._serve(letter, letter.retry))
-                elif letter.reply_to in self._serving:
-                    self._serving[letter.reply_to].cancel()
+            for body in await self._read_mailbox(self.address):
+                relayed = msgspec.json.decode(body, type=_RelayedRetry)
+                if relayed.retry:
+                    self._serving[relayed.reply_to] = asyncio.create_task(self._serve(relayed, relayed.retry))
+                elif relayed.reply_to in self._serving:
+                    self._serving[relayed.reply_to].cancel()
             await asyncio.sleep(POLL_SECONDS if self._is_waiting() else IDLE_POLL_SECONDS)
 
-    async def _serve(self, letter: _Letter, retry: Message) -> None:
-        """Take a retry as if it had come here, and mail back its notifications and its response."""
-        outbox = _Outbox()
-        connection = Connection(outbox.send)
-        session = self._runtime.session(caller=letter.caller, id=letter.conversation)
-        self._receive(retry, connection, session, outbox)
+    async def _serve(self, relayed: _RelayedRetry, retry: Message) -> None:
+        """Serve a retry as if it had arrived here, and send back its notifications and its response."""
+        stream = _QueuedStream()
+        connection = Connection(stream.send)
+        session = self._runtime.session(caller=relayed.caller, id=relayed.conversation)
+        self._receive(retry, connection, session, stream)
         try:
-            while message := await outbox.queue.get():
-                await patiently(self._store.post, letter.reply_to, encode(message))
+            while message := await stream.queue.get():
+                await patiently(self._store.post, relayed.reply_to, encode(message))
         finally:
-            del self._serving[letter.reply_to]
+            del self._serving[relayed.reply_to]
             connection.close()

@@ -1,4 +1,4 @@
-"""Taking up changed sources while the server runs."""
+"""Reload changed sources while the server runs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -27,13 +27,13 @@ class ConfigSource(NamedTuple):
     """A ConfigSource gives a running server its next config."""
 
     load: Callable[[], Config]
-    """Reads the config again. It blocks, and returns the same skills for sources that are unchanged."""
+    """This reads the config again. It blocks, and returns the same skills for unchanged sources."""
     has_changed: Callable[[], bool] | None = None
-    """Says whether it is time to reload. Without it, only a signal does."""
+    """This returns whether a source has changed. Without it, only a signal causes a reload."""
 
 
 Prepare = Callable[[Config], Callable[[], None]]
-"""A transport's part. It may refuse a config, and returns what to do once the skills are swapped."""
+"""With this function a transport checks a new config. It returns a function to call after the swap."""
 
 
 class Reloader:
@@ -52,18 +52,18 @@ class Reloader:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Answer requests, and watch the source if it can be watched, until the block ends."""
-        task = asyncio.create_task(self._reload_when_wanted())
+        """Until the block ends, reload whenever `request` is called or the source changes."""
+        reloading = asyncio.create_task(self._reload_when_wanted())
         try:
             yield
         finally:
-            tasks = [task, *self._closing]
-            for each in tasks:
-                each.cancel()
+            tasks = [reloading, *self._closing]
+            for task in tasks:
+                task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def reload_closed(self) -> None:
-        """Reload a runtime that is not open, as is the one from which new workers are forked."""
+        """Reload a runtime that is not open, such as the one from which new workers are forked."""
         try:
             config = self._source.load()
             finish = self._check(config)
@@ -103,10 +103,10 @@ class Reloader:
             log.warning("%s", line)
 
     def _check(self, config: Config) -> Callable[[], None]:
-        present = self._runtime.skills
+        current_skills = self._runtime.skills
         for skill in config.skills:
-            # At a start, a source that will not load is only reported. Here a working one would be lost.
-            was_working = skill.name in present and not present[skill.name].failure
+            # At start-up, a source that fails to load is only reported. Here it would replace a working one.
+            was_working = skill.name in current_skills and not current_skills[skill.name].failure
             if skill.failure and not skill.upstream and was_working:
                 raise SetupError(f"{skill.name}: {skill.failure}")
         return self._prepare(config)

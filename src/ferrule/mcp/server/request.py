@@ -1,4 +1,4 @@
-"""One request from a client, from its arrival to its response."""
+"""Define `Request`, which follows one of a client's requests from its arrival to its response."""
 
 import asyncio
 import os
@@ -12,6 +12,7 @@ from ferrule.core.errors import Invalid, NotFound, Refused, ToolError, Unanswere
 from ferrule.core.masking import mask
 from ferrule.core.result import Result, copy_result
 from ferrule.core.tool import Tool
+from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import (
     INTERNAL_ERROR,
@@ -23,6 +24,7 @@ from ferrule.mcp.protocol.messages import (
     notification,
 )
 from ferrule.mcp.protocol.objects import result_object
+from ferrule.mcp.server.batch import Batch
 from ferrule.mcp.server.callbacks import McpCallbacks
 from ferrule.mcp.server.connection import Connection, ResponseStream
 from ferrule.mcp.server.metrics import Counts
@@ -50,10 +52,13 @@ class RequestOwner(Protocol):
 
 
 class Request(McpCallbacks):
-    """A Request is also the client of the call that it makes: progress, logs and questions go through it."""
+    """A Request is one MCP request that the server is working on.
+
+    It also serves as its call's client callbacks, so a tool's progress, logs and questions go through it.
+    """
 
     task: asyncio.Task[None] | None = None
-    """The task that works on the request."""
+    """This task works on the request. It is None for a request that ended without waiting."""
     _last_progress = float("-inf")
 
     def __init__(
@@ -64,6 +69,7 @@ class Request(McpCallbacks):
         connection: Connection,
         session: Session,
         stream: ResponseStream,
+        batch: Batch | None,
     ) -> None:
         self.server = server
         self.id = id
@@ -73,7 +79,8 @@ class Request(McpCallbacks):
         self.connection = connection
         self.session = session
         self.stream: ResponseStream | None = stream
-        """Where the response goes. This is None once the client has had one."""
+        """The response goes to this stream. It is None once the client has had a response."""
+        self._batch = batch
         self._raw_headers = stream.headers
         meta = self.params.get("_meta")
         self.meta: Json = meta if isinstance(meta, dict) else {}
@@ -93,6 +100,7 @@ class Request(McpCallbacks):
         return headers
 
     def param(self, name: str, kind: type[T], default: T | None = None) -> T:
+        """Return a parameter or its default. Raises `ProtocolError` unless that is of this type."""
         value = self.params.get(name)
         if value is None:
             value = default
@@ -101,6 +109,7 @@ class Request(McpCallbacks):
         return value
 
     def input_responses(self) -> Json:
+        """Return the client's answers to the server's questions, by their keys."""
         responses = self.param("inputResponses", dict, {})
         if not all(isinstance(response, dict) for response in responses.values()):
             raise ProtocolError(INVALID_PARAMS, "Each of `inputResponses` must be an object.")
@@ -110,13 +119,13 @@ class Request(McpCallbacks):
         return id in as_table(self.capabilities.get("extensions"))
 
     def wants_data(self, tool: Tool) -> bool:
-        """Return whether a program reads this tool's structured content, and not a model."""
+        """Return whether this tool's structured content goes to a program, rather than to a model."""
         if self.meta.get(messages.STRUCTURED_KEY) is True:
             return True
         return tool.extra is not None and has_app(tool) and self.has_extension(messages.APPS)
 
     def tool_result(self, tool: Tool, result: Result) -> Json:
-        """Return a call's result as this client's revision of the protocol spells it."""
+        """Return a call's result in the form that this client's revision of the protocol has."""
         if result.is_error and self.missing_capability and self.modern:
             raise ToolError(result.text)  # The modern era has an error code for this.
         structured = result.whole.structured if self.wants_data(tool) else structured_for_model(tool, result)
@@ -129,8 +138,10 @@ class Request(McpCallbacks):
     def respond(self, result: Json) -> None:
         if self.modern:
             result.setdefault("resultType", "complete")
-            server_meta = self.server.result_meta
-            result["_meta"] = result["_meta"] | server_meta if "_meta" in result else server_meta
+            if "_meta" in result:
+                result["_meta"] = result["_meta"] | self.server.result_meta
+            else:
+                result["_meta"] = self.server.result_meta
         self.finish({"jsonrpc": "2.0", "id": self.id, "result": result})
 
     def fail(self, error: BaseException) -> None:
@@ -143,21 +154,28 @@ class Request(McpCallbacks):
 
     def finish(self, response: Json | None) -> None:
         """Send the response, unless the client has had one."""
-        stream, self.stream = self.stream, None
-        if stream:
-            if self.connection.running.get(self.id) is self:
-                del self.connection.running[self.id]
+        stream = self.stream
+        if stream is None:
+            return
+        self.stream = None
+        if self.connection.running.get(self.id) is self:
+            del self.connection.running[self.id]
+        if self._batch:
+            self._batch.add(response)
+        else:
             stream.finish(response)
 
     def take_over(self, retry: "Request") -> None:
-        """Answer a retry in its place. The client sends one after a result of `input_required`."""
+        """Send this request's next response to a retry, which the client sent after `input_required`."""
         self.id = retry.id
         self.meta = retry.meta
         self.connection = retry.connection
-        self.stream, retry.stream = retry.stream, None
+        self.stream = retry.stream
+        retry.stream = None
         self.connection.running[self.id] = self
 
     def protocol_error(self, error: BaseException) -> ProtocolError:
+        """Return the JSON-RPC error that tells the client of an exception."""
         if self.missing_capability and self.modern:
             required: Json = {"requiredCapabilities": {self.missing_capability: {}}}
             return ProtocolError(messages.MISSING_CAPABILITY, mask(str(error)), required)
@@ -175,7 +193,7 @@ class Request(McpCallbacks):
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         token = self.meta.get("progressToken")
-        if token is None or done <= self._last_progress:  # The protocol wants it to rise every time.
+        if token is None or done <= self._last_progress:  # MCP requires progress to increase.
             return
         self._last_progress = done
         fields = {"progressToken": token, "progress": done, "total": total, "message": message}
@@ -183,8 +201,8 @@ class Request(McpCallbacks):
         self.notify("notifications/progress", params)
 
     def log(self, message: str, level: LogLevel) -> None:
-        wanted = self.meta.get(messages.LOG_LEVEL_KEY) if self.modern else self.connection.log_level
-        if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
+        lowest_level = self.meta.get(messages.LOG_LEVEL_KEY) if self.modern else self.connection.log_level
+        if lowest_level and LOG_LEVELS.index(level) >= LOG_LEVELS.index(lowest_level):
             self.notify("notifications/message", {"level": level, "data": message})
 
     async def send_request(self, method: str, params: Json, key: str | None) -> Json:
@@ -196,24 +214,27 @@ class Request(McpCallbacks):
         if self.stream is None:
             raise Unanswered("The request has ended, so its client cannot be asked.")
         id = os.urandom(8).hex()
-        response: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        response: asyncio.Future[tuple[Message, Caller]] = asyncio.get_running_loop().create_future()
         self.connection.asked[id] = response
         self.stream.send({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         try:
-            message = await asyncio.wait_for(response, QUESTION_SECONDS)
+            message, sender = await asyncio.wait_for(response, QUESTION_SECONDS)
         except TimeoutError:
             raise Unanswered("The question was not answered in time.") from None
         finally:
             del self.connection.asked[id]
             if response.cancelled():
                 self.notify("notifications/cancelled", {"requestId": id})
+        # The call goes on with the roles that its caller had, so the answer's token must have the same.
+        if sender.identities != self.session.caller.identities:
+            raise Unanswered("The caller's roles or scopes changed while the question was open.")
         if message.result is None:
             raise Unanswered(f"The client could not answer: {(message.error or {}).get('message')}")
         return message.result
 
 
 def _for_legacy_version(result: Result, version: str) -> Result:
-    """Older revisions know fewer kinds of content, and their clients reject the rest."""
+    """Return a result with only the kinds of content that a revision has. Its clients reject others."""
     if not isinstance(result.structured, dict | None):
         result = copy_result(result, structured=None)
     if version >= "2025-06-18":

@@ -1,4 +1,4 @@
-"""Tools as a client is shown them, with schemas that it accepts and that every result will fit."""
+"""Adapt tools' schemas for `tools/list`, so that every client accepts them and every result fits."""
 
 from functools import lru_cache
 from typing import Any
@@ -8,20 +8,20 @@ from ferrule.core.tool import Tool
 from ferrule.mcp.protocol.objects import tool_object
 
 TEXT_KEY = "ferrule/text"
-"""The field of structured content that holds what a model must read in place of the data, or beside it."""
+"""This field of structured content holds text that a model must read in place of the data, or beside it."""
 
 _TEXT_SCHEMA = {"type": "string", "description": "Given in place of data that is too long or not trusted."}
 # With any other keyword at its root, a schema might reject an object that has only the text.
-_OPEN_TO_TEXT = {
+_SAFE_ROOT_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "$schema", "$defs", "definitions"),
     *("title", "description", "examples", "default", "deprecated"),
 }
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
-_SCHEMA_HOLDERS = (
+_KEYWORDS_WITH_NAMED_SUBSCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_KEYWORDS_WITH_SUBSCHEMAS = (
     *("items", "prefixItems", "additionalProperties", "propertyNames", "contains"),
     *("allOf", "anyOf", "oneOf"),
 )
-# The TypeScript client enforces these in its own way. To it, a time with no zone is no time.
+# The TypeScript client enforces these in its own way. For example, it rejects a time with no zone.
 _DISPUTED_KEYWORDS = ("format", "pattern", "multipleOf")
 _UNDISPUTED_FORMATS = ("date", "uuid")
 
@@ -43,12 +43,12 @@ def promises_schema(tool: Tool) -> bool:
     if not schema or tool.untrusted is True or tool.render:
         return False
     keywords = {keyword for keyword in schema if not keyword.startswith("x-")}
-    return schema.get("type") == "object" and keywords <= _OPEN_TO_TEXT
+    return schema.get("type") == "object" and keywords <= _SAFE_ROOT_KEYWORDS
 
 
 @lru_cache(maxsize=4096)
 def _promised_schema(tool: Tool) -> Json:
-    """Any result can turn out long or untrusted, so the schema allows the text in place of the data."""
+    """Return an output schema that allows text in place of the data, as a long or untrusted result has."""
     schema = _with_object_properties(tool.output_schema or {})
     if not tool.imported:
         schema = _portable(schema)
@@ -59,13 +59,12 @@ def _promised_schema(tool: Tool) -> Json:
 
 
 def _with_object_properties(schema: Json) -> Json:
-    """`true` and `false` are schemas, but as one of a tool's properties they fail a legacy client's list."""
+    """Return a copy with objects for the properties that are `true` or `false`, which old clients reject."""
     schema = dict(schema)
     if properties := as_table(schema.get("properties")):
-        spelled_out: dict[bool, Json] = {True: {}, False: {"not": {}}}
+        as_object: dict[bool, Json] = {True: {}, False: {"not": {}}}
         schema["properties"] = {
-            name: spelled_out[value] if isinstance(value, bool) else value
-            for name, value in properties.items()
+            name: as_object[value] if isinstance(value, bool) else value for name, value in properties.items()
         }
     return schema
 
@@ -78,15 +77,16 @@ def _portable(schema: Any) -> Any:
         return schema
     portable: Json = {}
     for keyword, value in schema.items():
-        if keyword in _SCHEMA_MAPS:
+        if keyword in _KEYWORDS_WITH_NAMED_SUBSCHEMAS:
             portable[keyword] = {name: _portable(subschema) for name, subschema in value.items()}
-        elif keyword in _SCHEMA_HOLDERS:
+        elif keyword in _KEYWORDS_WITH_SUBSCHEMAS:
             portable[keyword] = _portable(value)
         elif keyword not in _DISPUTED_KEYWORDS or value in _UNDISPUTED_FORMATS:
             portable[keyword] = value
-    if "prefixItems" in portable:  # Draft 7 knows no prefix, and would apply `items` to all of a tuple.
+    if "prefixItems" in portable:  # Draft 7 lacks this keyword, and would apply `items` to a whole tuple.
         portable.pop("items", None)
-    if "oneOf" in portable and "anyOf" not in portable:  # Options may have differed only in what is gone.
+    # The branches may have differed only in a removed keyword, so now more than one may match.
+    if "oneOf" in portable and "anyOf" not in portable:
         portable["anyOf"] = portable.pop("oneOf")
         portable.pop("discriminator", None)
     return portable

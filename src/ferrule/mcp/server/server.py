@@ -1,4 +1,4 @@
-"""An MCP server over a runtime: messages in, responses out, for any transport."""
+"""Answer MCP messages with a runtime's tools, resources and prompts, on any transport."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -7,9 +7,20 @@ from typing import TYPE_CHECKING
 
 import ferrule
 from ferrule.core.data import Json
-from ferrule.core.skill import Extension
+from ferrule.core.skill import Extension, Skill
 from ferrule.mcp.protocol import messages
-from ferrule.mcp.protocol.messages import INVALID_PARAMS, MODERN, Message, ProtocolError
+from ferrule.mcp.protocol.messages import (
+    CALL_METHODS,
+    CAPABILITIES_KEY,
+    INVALID_PARAMS,
+    LOG_LEVEL_KEY,
+    MODERN,
+    VERSION_KEY,
+    Message,
+    ProtocolError,
+    RequestId,
+)
+from ferrule.mcp.server.batch import Batch, check_batched
 from ferrule.mcp.server.connection import Connection, ResponseStream
 from ferrule.mcp.server.methods import LEGACY_METHODS, MODERN_METHODS, checked_log_level
 from ferrule.mcp.server.metrics import Counts
@@ -25,17 +36,17 @@ if TYPE_CHECKING:
 MAX_RUNNING = 10_000
 RequestMiddleware = Callable[[Request, Method], Awaitable[Json]]
 Page = Callable[..., Awaitable[None]]
-"""A Page gets an ASGI scope, its `Exchange`, and the server's check of a bearer token if it has one."""
+"""A Page serves HTTP beside MCP. It gets the ASGI scope, the `Exchange`, and a token check or None."""
 OpenServer = Callable[[], AbstractAsyncContextManager["Server"]]
-"""An OpenServer opens a runtime, and gives a transport the server for it."""
+"""An OpenServer opens a runtime, and yields the server for it. A transport calls it."""
 
 
 class Server:
-    """A Server answers the MCP messages that a transport gives it. Make it once its runtime is open.
+    """A Server answers the MCP messages that a transport gives it. Its runtime must be open.
 
     Args:
-        extensions: MCP extensions of the server's own. Their methods replace the standard ones.
-        middleware: A function round each request.
+        extensions: The server's own MCP extensions. Their methods replace the standard ones.
+        middleware: A function that wraps each request.
         pages: What the HTTP transport serves beside MCP, by the first part of the path.
     """
 
@@ -49,20 +60,14 @@ class Server:
         self.runtime = runtime
         self.pages = pages or {}
         self._loop = asyncio.get_running_loop()
-        skills = list(runtime.skills.values())
-        server_name = skills[0].name if len(skills) == 1 else "ferrule"
-        self.info: Json = {"name": server_name, "version": ferrule.__version__}
-        if len(skills) == 1 and skills[0].version:
-            self.info["version"] = skills[0].version
-        if len(skills) == 1 and skills[0].icons:
-            self.info["icons"] = skills[0].icons
+        self.info = _server_info(list(runtime.skills.values()))
         self.result_meta: Json = {messages.SERVER_KEY: self.info}
         self.stopping: asyncio.Future[None] = self._loop.create_future()
         self._extensions = list(extensions)
         self.counts: Counts | None = None
         self._own_middleware = middleware
-        self.follow_skills()
-        runtime.on_skill_added(self.follow_skills)
+        self.rebuild_middleware()
+        runtime.on_skill_added(self.rebuild_middleware)
         self._modern_methods = dict(MODERN_METHODS)
         self._legacy_methods = dict(LEGACY_METHODS)
         for extension in self._extensions:
@@ -71,27 +76,52 @@ class Server:
             for name in extension.methods.keys() & LEGACY_METHODS.keys():
                 self._legacy_methods[name] = extension.methods[name]
         self._suspended: SuspendedRequests | None = None
-        self._warnings = log_warnings(runtime)
+        self._warning_task = log_warnings(runtime)
 
-    def follow_skills(self) -> None:
-        """Take up the request middleware of the skills that the runtime has now."""
-        skills = self.runtime.skills.values()
-        self._middleware = _stack([self._own_middleware, *(skill.request_middleware for skill in skills)])
+    def rebuild_middleware(self) -> None:
+        """Collect the request middleware of the runtime's skills. Call this whenever those change."""
+        layers = [self._own_middleware, *(skill.request_middleware for skill in self.runtime.skills.values())]
+        self._middleware = [layer for layer in layers if layer]
 
     def receive(
-        self, message: Message, connection: Connection, session: Session, stream: ResponseStream
+        self,
+        message: Message,
+        connection: Connection,
+        session: Session,
+        stream: ResponseStream,
+        batch: Batch | None = None,
     ) -> bool:
         """Start work on a message. Return whether it is a request, which ends in `stream.finish`."""
         if message.method is None or message.id is None:
-            _handle_notification_or_response(message, connection)
+            _handle_notification_or_response(message, connection, session)
             return False
-        if message.method in messages.CALL_METHODS and "requestState" not in (message.params or ()):
+        request = Request(self, message.id, message, connection, session, stream, batch)
+        if request.method in CALL_METHODS and "requestState" not in request.params:
             connection.call_count += 1
-        request = Request(self, message.id, message, connection, session, stream)
         task = start_task(self._serve(request), self._loop)
         if not task.done():
             request.task = task
         return True
+
+    def receive_batch(
+        self, items: list[bytes], connection: Connection, session: Session, stream: ResponseStream
+    ) -> list[RequestId]:
+        """Start work on the messages of a batch, which ends in `stream.finish`. Return its requests' ids."""
+        batch = Batch(stream, len(items))
+        request_ids = []
+        for item in items:
+            try:
+                message = messages.decode(item)
+                check_batched(message, connection.version)
+            except ProtocolError as error:
+                batch.add(error.response())
+                continue
+            if self.receive(message, connection, session, stream, batch):
+                assert message.id is not None
+                request_ids.append(message.id)
+            else:
+                batch.add(None)
+        return request_ids
 
     def description(self) -> Json:
         """Return the capabilities and the instructions, as `initialize` and `server/discover` give them."""
@@ -115,49 +145,54 @@ class Server:
         return await self._suspended_requests().ask(request, key, question)
 
     def stop(self) -> None:
-        """End what would wait for ever: streams of changes, and calls that wait for a retry."""
+        """End the requests that would never end: subscriptions, and calls that wait for a retry."""
         settle(self.stopping, None)
         if self._suspended:
             self._suspended.cancel_all()
 
     def close(self) -> None:
         self.stop()
-        if self._warnings:
-            self._warnings.cancel()
+        if self._warning_task:
+            self._warning_task.cancel()
         if self._suspended:
             self._suspended.close()
 
     async def _serve(self, request: Request) -> None:
         try:
             method = self._method_for(request)
-            if request.connection.inheriting:
-                await asyncio.shield(request.connection.inheriting)
-            catalog = self.runtime.catalog
-            if catalog.upstreams:
-                caller = request.session.caller
-                host = request.connection.client_name or messages.client_name(
-                    request.meta.get(messages.CLIENT_KEY)
-                )
-                await wait_for_upstreams(
-                    catalog, request.method, request.params, caller, request.capabilities, host
-                )
+            if request.connection.inheriting_taint:
+                await asyncio.shield(request.connection.inheriting_taint)
+            if self.runtime.catalog.upstreams:
+                await self._wait_for_upstreams(request)
             if "requestState" in request.params and request.modern:
                 await self._suspended_requests().resume(request)
-            elif self._middleware:
-                request.respond(await self._middleware(request, method))
-            else:
-                request.respond(await method(request))
+                return
+            if self._middleware:
+                method = _with_middleware(self._middleware, method)
+            request.respond(await method(request))
         except Exception as error:
             request.fail(error)
         except asyncio.CancelledError:
             request.finish(None)
             raise
 
+    async def _wait_for_upstreams(self, request: Request) -> None:
+        host = request.connection.client_name or messages.client_name(request.meta.get(messages.CLIENT_KEY))
+        await wait_for_upstreams(
+            self.runtime.catalog,
+            request.method,
+            request.params,
+            request.session.caller,
+            request.capabilities,
+            host,
+        )
+
     def _method_for(self, request: Request) -> Method:
+        """Return the function that handles a request. Raises `ProtocolError` if the request is not valid."""
         if request.modern:
             _check_meta(request.meta)
         elif not request.connection.version and request.method not in ("initialize", "ping"):
-            problem = f"Put {messages.VERSION_KEY} in `_meta`, or `initialize` first."
+            problem = f"Put {VERSION_KEY} in `_meta`, or `initialize` first."
             raise ProtocolError(INVALID_PARAMS, problem)
         if len(request.connection.running) > MAX_RUNNING:
             raise ProtocolError(messages.INTERNAL_ERROR, f"{MAX_RUNNING} requests are already running.")
@@ -175,7 +210,7 @@ class Server:
     def _instructions(self) -> str:
         lines = []
         for skill in self.runtime.skills.values():
-            # A server's instructions are pinned. The description of another import would not be.
+            # An upstream server's instructions are pinned, but an imported description is not.
             is_imported = any(tool.imported for tool in skill.tools.values())
             if skill.instructions:
                 lines.append(f"{skill.name}: {skill.instructions}")
@@ -184,7 +219,7 @@ class Server:
         return "\n".join(lines)
 
     def _suspended_requests(self) -> "SuspendedRequests":
-        """These are made at the first question, which most servers never ask."""
+        """Return the suspended requests. Their module loads only if the server asks a question."""
         if self._suspended is None:
             from ferrule.mcp.server.suspended import SuspendedRequests
 
@@ -192,37 +227,39 @@ class Server:
         return self._suspended
 
 
-def _stack(layers: list[RequestMiddleware | None]) -> RequestMiddleware | None:
-    """Join the layers that there are into one, with the first outermost."""
-    present = [layer for layer in layers if layer]
-    if len(present) <= 1:
-        return present[0] if present else None
-
-    def stacked(request: Request, method: Method) -> Awaitable[Json]:
-        for layer in reversed(present):
-            method = _around(layer, method)
-        return method(request)
-
-    return stacked
+def _server_info(skills: list[Skill]) -> Json:
+    """Return MCP's `serverInfo`. A server of one skill takes that skill's name, version and icons."""
+    if len(skills) != 1:
+        return {"name": "ferrule", "version": ferrule.__version__}
+    [skill] = skills
+    info: Json = {"name": skill.name, "version": skill.version or ferrule.__version__}
+    if skill.icons:
+        info["icons"] = skill.icons
+    return info
 
 
-def _around(layer: RequestMiddleware, method: Method) -> Method:
-    return lambda request: layer(request, method)
+def _with_middleware(layers: list[RequestMiddleware], method: Method) -> Method:
+    """Return a method wrapped in middleware, with the first layer outermost."""
+    if not layers:
+        return method
+    inner_method = _with_middleware(layers[1:], method)
+    return lambda request: layers[0](request, inner_method)
 
 
 def _check_meta(meta: Json) -> None:
-    if meta[messages.VERSION_KEY] != MODERN:
-        data = {"supported": [MODERN], "requested": meta[messages.VERSION_KEY]}
+    """Raise `ProtocolError` unless the `_meta` of a modern request is valid."""
+    if meta[VERSION_KEY] != MODERN:
+        data = {"supported": [MODERN], "requested": meta[VERSION_KEY]}
         raise ProtocolError(messages.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-    if not isinstance(meta.get(messages.CAPABILITIES_KEY), dict):
-        raise ProtocolError(INVALID_PARAMS, f"`_meta` needs {messages.CAPABILITIES_KEY}.")
-    if messages.LOG_LEVEL_KEY in meta:
-        checked_log_level(meta[messages.LOG_LEVEL_KEY])
+    if not isinstance(meta.get(CAPABILITIES_KEY), dict):
+        raise ProtocolError(INVALID_PARAMS, f"`_meta` needs {CAPABILITIES_KEY}.")
+    if LOG_LEVEL_KEY in meta:
+        checked_log_level(meta[LOG_LEVEL_KEY])
 
 
-def _handle_notification_or_response(message: Message, connection: Connection) -> None:
+def _handle_notification_or_response(message: Message, connection: Connection, session: Session) -> None:
     if message.method is None and message.id in connection.asked:
-        settle(connection.asked[message.id], message)
+        settle(connection.asked[message.id], (message, session.caller))
     elif message.method == "notifications/cancelled":
         id = (message.params or {}).get("requestId")
         if isinstance(id, int | str) and id in connection.running:

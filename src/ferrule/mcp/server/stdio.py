@@ -1,4 +1,4 @@
-"""The stdio transport: one client, one conversation, a message a line."""
+"""Serve one client on stdio. It has one conversation, and sends one message on each line."""
 
 import asyncio
 import os
@@ -15,9 +15,11 @@ from ferrule.mcp.protocol.messages import (
     Lines,
     Message,
     ProtocolError,
+    UnexpectedBatchError,
     client_name,
     decode,
     encode,
+    split_batch,
 )
 from ferrule.mcp.server import streams
 from ferrule.mcp.server.connection import Connection
@@ -27,11 +29,11 @@ from ferrule.system.tasks import ARE_TASKS_EAGER, settle
 
 MAX_UNSENT_BYTES = 8 * 2**20
 BURST_REQUESTS = 256
-"""How many requests that do not finish at once are started before the reader pauses."""
+"""The reader starts requests in bursts, and pauses once this many of a burst are still running."""
 BURST_PAUSE_SECONDS = 0.05
 FLUSH_SECONDS = 0.001
 GRACE_SECONDS = 1.5
-_DISPENSABLE = ("notifications/progress", "notifications/message")
+_DROPPABLE_METHODS = ("notifications/progress", "notifications/message")
 
 
 async def serve_stdio(open_server: OpenServer) -> None:
@@ -50,7 +52,7 @@ async def serve_stdio(open_server: OpenServer) -> None:
 
 
 class _Writer(asyncio.Protocol):
-    """The response stream of every request. It gathers the responses that are ready into one write."""
+    """A _Writer is the response stream of every request. It joins ready responses into one write."""
 
     def __init__(self, on_finish: Callable[[], None], ended: asyncio.Future[None]) -> None:
         self.headers: dict[bytes, bytes] = {}
@@ -78,35 +80,38 @@ class _Writer(asyncio.Protocol):
         self._loop.call_soon(self._on_finish)
 
     def send(self, message: Json) -> None:
-        """Write at once, since the tool may keep the loop busy. A client that is behind misses progress."""
-        if not self.is_blocked or message.get("method") not in _DISPENSABLE:
+        """Write a message at once, since its tool may block the loop. A slow client misses notifications."""
+        if not self.is_blocked or message.get("method") not in _DROPPABLE_METHODS:
             self._add(message)
             self.flush()
 
-    def finish(self, response: Json | None) -> None:
+    def finish(self, response: Json | list[Json] | None) -> None:
         if response is not None:
             self._add(response)
         self._on_finish()
 
     def flush(self) -> None:
-        lines, self._lines, self._size = self._lines, [], 0
+        lines = self._lines
+        self._lines = []
+        self._size = 0
         if lines and not self._transport.is_closing():
-            self._transport.write(b"\n".join([*lines, b""]))
+            lines.append(b"")  # This ends the last line without copying it.
+            self._transport.write(b"\n".join(lines))
 
     def close(self) -> None:
         self.flush()
         self._transport.close()
 
-    def _add(self, message: Json) -> None:
+    def _add(self, message: Json | list[Json]) -> None:
         line = encode(message)
         self._lines.append(line)
         self._size += len(line)
-        if self._size > streams.CHUNK:
+        if self._size > streams.CHUNK_BYTES:
             self.flush()
 
 
 class _Reader(asyncio.Protocol):
-    """Hands each line to the server while the client reads its responses, and pauses when it does not."""
+    """A _Reader passes each line to the server. It pauses while the client is not reading responses."""
 
     def __init__(self, server: Server) -> None:
         self._loop = asyncio.get_running_loop()
@@ -138,7 +143,7 @@ class _Reader(asyncio.Protocol):
         """Wait for the client to leave, and give its calls a moment to end."""
         try:
             await self.ended
-            await self._hand_over_taint()  # At once, since an impatient client may kill this process.
+            await self._hand_over_taint()  # This comes first, since the client may soon kill this process.
             self._server.stop()
             deadline = self._loop.time() + GRACE_SECONDS
             while (self._backlog or self._connection.running) and self._loop.time() < deadline:
@@ -160,7 +165,7 @@ class _Reader(asyncio.Protocol):
         while self._backlog and not self.writer.is_blocked and len(self._connection.running) < limit:
             self._receive(self._backlog.popleft())
             if self._backlog and not ARE_TASKS_EAGER:
-                # Let this request run first. Started together, calls that never wait would queue for a lock.
+                # This request runs before the next starts, or even instant calls would queue for a lock.
                 self._next_burst = self._loop.call_soon(self._continue_burst, limit)
                 self._set_paused(True)
                 return
@@ -168,41 +173,60 @@ class _Reader(asyncio.Protocol):
         self._next_burst = None
         self.writer.flush()
         if self._backlog and not self.writer.is_blocked:
-            # Slowed and not stopped: the backlog may hold the cancellations that running calls wait for.
+            # Reading only slows down, since the backlog may hold cancellations of the running calls.
             self._next_burst = self._loop.call_later(BURST_PAUSE_SECONDS, self._start_burst)
         self._set_paused(bool(self._backlog) or self.writer.is_blocked)
 
     def _receive(self, line: bytes | ProtocolError) -> None:
+        if isinstance(line, ProtocolError):
+            self.writer.finish(line.response())
+            return
+        if not line or line.isspace():
+            return
         try:
-            if isinstance(line, ProtocolError):
-                raise line
-            if line and not line.isspace():
-                message = decode(line)
-                if self._handover is None and message.method in CALL_METHODS:
-                    self._inherit_taint(message)
-                self._server.receive(message, self._connection, self._session, self.writer)
+            message = decode(line)
+        except UnexpectedBatchError:
+            self._receive_batch(line)
         except ProtocolError as error:
             self.writer.finish(error.response())
+        else:
+            if self._handover is None and message.method in CALL_METHODS:
+                self._inherit_taint(self._client_name(message))
+            self._server.receive(message, self._connection, self._session, self.writer)
 
-    def _inherit_taint(self, first_call: Message) -> None:
-        meta = as_table(as_table(first_call.params).get("_meta"))
-        name = self._connection.client_name or client_name(meta.get(CLIENT_KEY))
+    def _receive_batch(self, line: bytes) -> None:
+        try:
+            items = split_batch(line)
+        except ProtocolError as error:
+            self.writer.finish(error.response())
+            return
+        if self._handover is None and self._connection.version:
+            self._inherit_taint(self._connection.client_name)
+        self._server.receive_batch(items, self._connection, self._session, self.writer)
+
+    def _client_name(self, message: Message) -> str:
+        meta = as_table(as_table(message.params).get("_meta"))
+        return self._connection.client_name or client_name(meta.get(CLIENT_KEY))
+
+    def _inherit_taint(self, name: str) -> None:
+        """Before the first call, add the taint that a client of this name left. See handover.py."""
         self._handover = StdioHandover(self._server.runtime, name)
         self._session.conversation.client_name = name
         if taint := self._handover.read():
             inheriting = self._session.conversation.inherit_taint(taint)
-            self._connection.inheriting = asyncio.create_task(inheriting)
+            self._connection.inheriting_taint = asyncio.create_task(inheriting)
 
     async def _hand_over_taint(self) -> None:
+        """If the client made only one call, leave the taint and the grants for its next process."""
         if self._handover and self._connection.call_count == 1:
-            with suppress(ToolError):  # With the database down, the call has added none.
-                if self._connection.inheriting:
-                    await self._connection.inheriting
+            with suppress(ToolError):  # If the database is down, the call has added no taint.
+                if self._connection.inheriting_taint:
+                    await self._connection.inheriting_taint
                 self._handover.write(await self._session.taint())
             await self._server.runtime.dispatcher.pipeline.approvals.hand_over(self._session.conversation)
 
     def _on_finish(self) -> None:
-        """Write a response at once if it is the last, and otherwise let those close behind it catch up."""
+        """Flush at once if no other request is running. Otherwise wait briefly, for more responses."""
         if self._is_in_burst:
             return
         if not self._connection.running and not self._is_paused:

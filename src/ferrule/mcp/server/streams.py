@@ -1,4 +1,4 @@
-"""Taking the process's standard streams for the protocol, so that nothing else can touch them."""
+"""Reserve stdin and stdout for the protocol, and connect them to the event loop."""
 
 import asyncio
 import os
@@ -9,33 +9,37 @@ import threading
 from contextlib import suppress
 from functools import cache
 
-CHUNK = 2**20
+CHUNK_BYTES = 2**20
 
 
 @cache
 def claim() -> tuple[int, int]:
-    """Private copies of stdin and stdout. From now on `print` and children get stderr and an empty input."""
+    """Return private copies of the descriptors of stdin and stdout.
+
+    From now on, `print` and child processes write to stderr, and read an empty input.
+    """
     reading, writing = os.dup(0), os.dup(1)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    # Only now, so that what was printed earlier and is still buffered goes to stderr too.
+    # Flushing after the switch sends to stderr what was printed earlier and is still buffered.
     sys.stdout.flush()
     sys.stdout = sys.stderr
     return reading, writing
 
 
 async def connect(incoming: asyncio.Protocol, outgoing: asyncio.BaseProtocol) -> None:
+    """Connect one asyncio protocol to stdin, and another to stdout."""
     loop = asyncio.get_running_loop()
     reading, writing = claim()
     if _is_pollable(writing):
-        await loop.connect_write_pipe(lambda: outgoing, open(_widened(writing), "wb", 0))  # noqa: SIM115
+        await loop.connect_write_pipe(lambda: outgoing, open(_enlarge_pipe(writing), "wb", 0))  # noqa: SIM115
     else:
-        await loop.create_connection(lambda: outgoing, sock=_bridge(writing, inward=False))
+        await loop.create_connection(lambda: outgoing, sock=_bridge(writing, is_input=False))
     if _is_pollable(reading):
-        await loop.connect_read_pipe(lambda: incoming, open(_widened(reading), "rb", 0))  # noqa: SIM115
+        await loop.connect_read_pipe(lambda: incoming, open(_enlarge_pipe(reading), "rb", 0))  # noqa: SIM115
     else:
-        await loop.create_connection(lambda: incoming, sock=_bridge(reading, inward=True))
+        await loop.create_connection(lambda: incoming, sock=_bridge(reading, is_input=True))
 
 
 def _is_pollable(fd: int) -> bool:
@@ -43,31 +47,31 @@ def _is_pollable(fd: int) -> bool:
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
-def _widened(fd: int) -> int:
-    """A pipe holds 64 KiB, which makes the two processes take turns 16 times a megabyte."""
+def _enlarge_pipe(fd: int) -> int:
+    """Enlarge a pipe and return it. At the default 64 KiB, a writer has to wait 16 times a megabyte."""
     if sys.platform == "linux":
         import fcntl
 
         with suppress(OSError):
-            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, CHUNK)
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
     return fd
 
 
-def _bridge(fd: int, inward: bool) -> socket.socket:
-    """A socket that a thread joins to a file, a terminal or a Windows pipe, which a loop cannot watch."""
-    ours, theirs = socket.socketpair()
+def _bridge(fd: int, is_input: bool) -> socket.socket:
+    """Return a socket that a thread joins to a file, terminal or Windows pipe, which a loop cannot poll."""
+    loop_end, thread_end = socket.socketpair()
 
     def copy_in() -> None:
-        with theirs, suppress(OSError), open(fd, "rb", 0) as file:
-            while data := file.read(CHUNK):
-                theirs.sendall(data)
+        with thread_end, suppress(OSError), open(fd, "rb", 0) as file:
+            while data := file.read(CHUNK_BYTES):
+                thread_end.sendall(data)
 
     def copy_out() -> None:
-        with theirs, suppress(OSError), open(fd, "wb") as file:
-            while data := theirs.recv(CHUNK):
+        with thread_end, suppress(OSError), open(fd, "wb") as file:
+            while data := thread_end.recv(CHUNK_BYTES):
                 file.write(data)
                 file.flush()
 
-    # The exit waits for the last of the output, and not for more input.
-    threading.Thread(target=copy_in if inward else copy_out, daemon=inward).start()
-    return ours
+    # At exit, the process waits for the last of the output, but not for more input.
+    threading.Thread(target=copy_in if is_input else copy_out, daemon=is_input).start()
+    return loop_end

@@ -1,7 +1,7 @@
-"""Which structured content goes with a result.
+"""Decide which structured content is sent with a result.
 
-Codex and Claude Code show a model the structured content in place of the content. So it is sent only where
-the model loses nothing by that: no fence, no bound, no summary and no image.
+Codex and Claude Code show a model the structured content in place of the content. So it is sent only if the
+model loses nothing by that: not the fence round untrusted text, the length limit, a summary or an image.
 """
 
 from typing import Any
@@ -30,12 +30,13 @@ def structured_for_model(tool: Tool, result: Result) -> Any:
 
 
 def with_data_as_text(tool: Tool, result: Result) -> Result | None:
-    """Return the whole of an imported result with its data added as text, if the model would miss that.
+    """Return an imported tool's whole result with its data added as text, or None if there is no need.
 
-    Such a server counts on the host to show its structured content, and its text may be only a summary.
+    An upstream server may count on the host to show its data, and give only a summary as text.
     """
     data = result.whole.structured
-    if not tool.imported or data is None or _text_repeats_data(result.whole):
+    texts = [text for text in map(text_of, result.whole.content) if text is not None]
+    if not tool.imported or data is None or _texts_repeat_data(texts, data):
         return None
     if result.original is None and not result.is_error and _loses_nothing(tool, result):
         return None
@@ -43,36 +44,40 @@ def with_data_as_text(tool: Tool, result: Result) -> Result | None:
 
 
 def has_app(tool: Tool) -> bool:
-    """Return whether a tool has an MCP App: a page that the host gives the structured content."""
+    """Return whether a tool has an MCP App: a web page to which the host passes the structured content."""
     meta = as_table(as_table(tool.extra).get("_meta"))
     return "resourceUri" in as_table(meta.get("ui")) or "ui/resourceUri" in meta
 
 
 def _loses_nothing(tool: Tool, result: Result) -> bool:
+    """Return whether a model that is shown only the structured content misses none of the content."""
+    texts = []
     for part in result.content:
         if not isinstance(part, Text):
             return False
-    if tool.imported:  # Its server chose what a host shows, and here the host gets the same.
+        texts.append(part.text)
+    if tool.imported:  # The host shows the same as it would if it called the upstream server directly.
         return _is_short(result.structured)
-    return _text_repeats_data(result)
+    return _texts_repeat_data(texts, result.structured)
 
 
-def _text_repeats_data(result: Result) -> bool:
-    """Return whether the text is the data, or the one value that the data wraps, whole or an item a part."""
-    data = result.structured
-    forms = [data]
+def _texts_repeat_data(texts: list[str], data: Any) -> bool:
+    """Return whether some texts say the same as the data, or as the one value that the data wraps."""
     if isinstance(data, dict) and len(data) == 1:
-        forms = [*data.values(), data]
-    texts = [text for text in map(text_of, result.content) if text is not None]
-    for form in forms:
-        if len(texts) == 1 and _spells(texts[0], form):
+        [wrapped_value] = data.values()
+        if _texts_repeat_value(texts, wrapped_value):
             return True
-        if isinstance(form, list) and len(form) == len(texts) and all(map(_spells, texts, form)):
-            return True
-    return False
+    return _texts_repeat_value(texts, data)
 
 
-def _spells(text: str, data: Any) -> bool:
+def _texts_repeat_value(texts: list[str], value: Any) -> bool:
+    """Return whether there is one text that is the value, or a text for each item of a list."""
+    if len(texts) == 1 and _is_text_of(texts[0], value):
+        return True
+    return isinstance(value, list) and len(value) == len(texts) and all(map(_is_text_of, texts, value))
+
+
+def _is_text_of(text: str, data: Any) -> bool:
     try:
         return text == to_text(data) or bool(msgspec.json.decode(text) == data)
     except (ValueError, TypeError, RecursionError):

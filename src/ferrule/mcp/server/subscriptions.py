@@ -1,4 +1,4 @@
-"""Telling a client that a list or a resource has changed."""
+"""Notify a client when a list or a resource changes."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -17,9 +17,11 @@ class Subscription:
     def __init__(self, session: Session, notify: Callable[[str, Json], None], kinds: Iterable[str]) -> None:
         self.uris: set[str] = set()
         self._session = session
-        self._notify = partial(session.runtime.dispatcher.loop.call, notify)  # A thread may make a change.
+        # A change may be made in another thread, but notifications are sent on the loop.
+        self._notify = partial(session.runtime.dispatcher.loop.call, notify)
         self._kinds = set(kinds)
         self._unfollow: dict[str, Callable[[], None]] = {}
+        """Each of these functions tells an upstream server to stop reporting updates of a URI."""
         self._listeners = session.runtime.catalog.listeners
         self._listeners.append(self._on_change)
 
@@ -34,7 +36,7 @@ class Subscription:
             if unfollow and uri in self.uris and uri not in self._unfollow:
                 self._unfollow[uri] = unfollow
             elif unfollow:
-                unfollow()  # It was followed already, or dropped meanwhile.
+                unfollow()  # The URI was followed already, or the client unsubscribed during the wait.
 
     def unwatch(self, uri: str) -> None:
         self.uris.discard(uri)

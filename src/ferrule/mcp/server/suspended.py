@@ -1,8 +1,9 @@
-"""Questions in the modern era, where the server answers `input_required` and the client retries.
+"""Ask a modern client a question: the server responds with `input_required`, and the client retries.
 
-The call waits in memory meanwhile, so the code before a question runs once. The `requestState` that the
-client carries names the waiting call. It is signed, bound to the caller and the request, and good once.
-With a shared store it also names the process, so that any replica can relay the retry there.
+The call waits in memory meanwhile, so the code before a question runs once. The client sends back a
+`requestState`, which holds a ticket for the waiting call. It is signed, is bound to the caller and the
+request, and can be used once. With a shared store it also names the process, so that any replica can relay
+the retry there.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ MAX_BYTES_PER_CALLER = 64 * 2**20
 
 
 class _Waiting:
-    """A request and its open questions."""
+    """A _Waiting is a request together with its open questions."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -53,6 +54,7 @@ class SuspendedRequests:
             self._prefix = f"{self._relay.address}~"
 
     async def ask(self, request: Request, key: str | None, question: Json) -> Json:
+        """Return the answer to a question, which the client may have sent ahead or sends in a retry."""
         sent_ahead = request.params.get("inputResponses")
         if isinstance(sent_ahead, dict) and isinstance(sent_ahead.get(key), dict):
             return sent_ahead.pop(key)  # type: ignore[no-any-return]
@@ -62,7 +64,7 @@ class SuspendedRequests:
             key = f"question-{waiting.question_count}"
         answer: asyncio.Future[Json] = self._loop.create_future()
         waiting.questions[key] = question, answer
-        # Not at once, so that questions asked side by side go out together.
+        # The response is put off for a moment, so that concurrent questions go out together.
         self._loop.call_soon(self._suspend, waiting)
         try:
             return await answer
@@ -73,9 +75,9 @@ class SuspendedRequests:
         """Hand a retry's answers to the call that waits for them, which then responds to the retry."""
         answers = retry.input_responses()
         state = retry.param("requestState", str)
-        owner = state.partition("~")[0]
-        if self._relay and self._relay.is_elsewhere(owner):
-            await self._relay.forward(retry, owner)
+        process = state.partition("~")[0]
+        if self._relay and self._relay.is_elsewhere(process):
+            await self._relay.forward(retry, process)
             return
         waiting = self._redeem(retry, state.removeprefix(self._prefix))
         waiting.request.take_over(retry)
@@ -93,6 +95,7 @@ class SuspendedRequests:
             self._relay.close()
 
     def _admit(self, request: Request) -> _Waiting:
+        """Start to track a request. Raises `Unanswered` if its caller has too many that wait."""
         caller = request.session.caller.id
         if self._count_by_caller[caller] >= MAX_PER_CALLER:
             raise Unanswered(f"{MAX_PER_CALLER} calls are already waiting for answers.")
@@ -102,7 +105,8 @@ class SuspendedRequests:
         self._count_by_caller[caller] += 1
         self._bytes_by_caller[caller] += waiting.size
         self._by_request[request] = waiting
-        self._loop.call_soon(self._remove_when_done, waiting)  # An eager task is not known until it waits.
+        # An eager task is assigned to `request.task` only after it first waits.
+        self._loop.call_soon(self._remove_when_done, waiting)
         return waiting
 
     def _remove_when_done(self, waiting: _Waiting) -> None:
@@ -135,6 +139,7 @@ class SuspendedRequests:
         request.respond({"resultType": "input_required", "inputRequests": questions, "requestState": state})
 
     def _redeem(self, retry: Request, signed_state: str) -> _Waiting:
+        """Use up the ticket in a retry's state, and return its request. Raises `ProtocolError`."""
         try:
             ticket, binding = self._signer.loads(signed_state, max_age=QUESTION_SECONDS)
         except BadData:
@@ -152,6 +157,7 @@ class SuspendedRequests:
 
 
 def _binding(request: Request) -> str:
+    """Return a hash of everything that must be the same in a request and in its retry."""
     params = request.params
     target = params.get("name"), params.get("uri"), params.get("arguments") or {}
     # The waiting call is judged with the roles that its caller had, so they must still be the same.

@@ -1,1 +1,1 @@
-"""The server's Streamable HTTP transport."""
+"""This package is the Streamable HTTP transport. Start at app.py, and then read endpoint.py."""

@@ -1,4 +1,4 @@
-"""Who is calling over HTTP: static bearer tokens, or an OAuth resource server's checks."""
+"""Identify an HTTP caller by a static bearer token, or by an OAuth access token."""
 
 import asyncio
 import re
@@ -25,12 +25,23 @@ KEYS_FRESH_SECONDS = 600
 KEYS_RETRY_SECONDS = 5
 VERIFIED_SECONDS = 60
 MAX_VERIFIED = 10_000
-_ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
-_ALGORITHMS += ["EdDSA", "Ed25519"]
+_ALGORITHMS = [
+    "RS256",
+    "RS384",
+    "RS512",
+    "PS256",
+    "PS384",
+    "PS512",
+    "ES256",
+    "ES384",
+    "ES512",
+    "EdDSA",
+    "Ed25519",
+]
 
 
 class Rejected(HttpError):
-    """A request's token is missing or does not admit it. `error` is the code of RFC 6750."""
+    """Rejected means that a request's token is missing or not good enough. `error` is RFC 6750's code."""
 
     def __init__(self, status: int, message: str, error: str = "") -> None:
         super().__init__(status, message)
@@ -41,18 +52,18 @@ class Auth(ABC):
     """An Auth is one way to tell who a token stands for."""
 
     scopes: frozenset[str] = frozenset()
-    """What a client should ask for when it logs in."""
+    """A client should ask for these scopes when it logs in."""
     namespace = ""
-    """Sets its callers apart from those of another issuer."""
+    """This prefix sets the ids of its callers apart from those of another issuer."""
     app: Callable[[Scope, Receive, Transmit], Awaitable[None]] | None = None
-    """The ASGI app that serves its login, if it has routes of its own."""
+    """This ASGI app serves the login's own routes, if it has any."""
     metadata_url: str | None = None
     resource: str | None = None
-    """The server's public URL, if it is known."""
+    """This is the server's public URL, if it is known."""
 
     @property
     def is_discoverable(self) -> bool:
-        """Whether a client that has no token can find out how to get one."""
+        """Return whether a client that has no token can find out how to get one."""
         return self.app is not None
 
     @abstractmethod
@@ -61,33 +72,40 @@ class Auth(ABC):
 
 
 def require_scopes(required: frozenset[str], granted: frozenset[str]) -> None:
-    if missing := required - granted:
+    missing = required - granted
+    if missing:
         raise Rejected(403, f"The token lacks the scope {' '.join(sorted(missing))}.", "insufficient_scope")
 
 
 class Tokens(Auth):
-    """Static bearer tokens: one, several, or a mapping from each token to its caller."""
+    """Tokens are static bearer tokens. Give one, several, or a mapping from each token to its caller."""
 
     def __init__(self, tokens: str | Iterable[str] | Mapping[str, str | Caller | None]) -> None:
-        tokens = [tokens] if isinstance(tokens, str) else tokens
+        if isinstance(tokens, str):
+            tokens = [tokens]
+        if not isinstance(tokens, Mapping):
+            tokens = dict.fromkeys(tokens)
         self._callers: dict[bytes, Caller] = {}
-        for token, caller in (tokens if isinstance(tokens, Mapping) else dict.fromkeys(tokens)).items():
+        for token, caller in tokens.items():
             if not token.strip():
                 raise SetupError("A token cannot be empty.")
-            # Looking up the hash takes a time that says nothing of the token.
+            # The time that it takes to look up a hash reveals nothing about the token.
             hashed = sha256(secret(token).encode()).digest()
             name = caller or f"token-{sha256(hashed).hexdigest()[:8]}"
             self._callers[hashed] = Caller(name) if isinstance(name, str) else name
 
     @classmethod
     def from_text(cls, text: str) -> Self | None:
-        """Those of a list such as `ann:TOKEN1,TOKEN2`, if it has any."""
-        entries = [each.strip().rpartition(":") for each in re.split(r"[,\n]", text) if each.strip()]
-        if any(":" in caller or len(token.split()) > 1 for caller, _, token in entries):
-            raise SetupError("Write tokens as CALLER:TOKEN, with commas between them.")
-        return (
-            cls({token.strip(): caller.strip() or None for caller, _, token in entries}) if entries else None
-        )
+        """Return the tokens in a list such as `ann:TOKEN1,TOKEN2`, or None if it is empty."""
+        callers = {}
+        for entry in re.split(r"[,\n]", text):
+            if not entry.strip():
+                continue
+            caller, _, token = entry.rpartition(":")
+            if ":" in caller or len(token.split()) > 1:
+                raise SetupError("Write tokens as CALLER:TOKEN, with commas between them.")
+            callers[token.strip()] = caller.strip() or None
+        return cls(callers) if callers else None
 
     async def identify(self, token: str, scope: Scope | None = None) -> Caller:
         caller = self._callers.get(sha256(token.encode()).digest())
@@ -97,13 +115,13 @@ class Tokens(Auth):
 
 
 class OAuth(Auth):
-    """JWT access tokens from one issuer. The caller is the token's `sub`.
+    """OAuth accepts the JWT access tokens of one issuer. The caller is the token's `sub`.
 
     Args:
         audience: What a token's `aud` must be: this server's public URL, or a name such as `api://shop`.
         resource: This server's public URL, if the audience is not. With neither, the request's own is used.
-        scopes: What every token must have. Rules can ask for more, with `by scope:NAME`.
-        jwks_url: Left out, it is read from the issuer's metadata.
+        scopes: The scopes that every token must have. Rules can ask for more, with `by scope:NAME`.
+        jwks_url: The URL of the issuer's keys. By default it is read from the issuer's metadata.
     """
 
     def __init__(
@@ -119,14 +137,17 @@ class OAuth(Auth):
             raise SetupError("The audience cannot be empty.")
         if resource and not _is_web_address(resource):
             raise SetupError(f"The resource is this server's public URL, not {resource!r}.")
-        self.resource = resource or (audience if _is_web_address(audience) else None)
-        self.scopes = _words(scopes)
+        if not resource and _is_web_address(audience):
+            resource = audience
+        self.resource = resource or None
+        self.scopes = _scope_set(scopes)
         self.namespace = issuer.partition("://")[2].rstrip("/").replace(":", "_")
-        self._issuer = _secure(issuer)
+        self._issuer = _require_https(issuer)
         self._audience = audience
-        self._jwks_url = jwks_url and _secure(jwks_url)
+        self._jwks_url = _require_https(jwks_url) if jwks_url else None
         self._keys: Any = None
-        self._fetched = self._tried = float("-inf")
+        self._keys_fetched_at = float("-inf")
+        self._keys_tried_at = float("-inf")
         self._fetching = asyncio.Lock()
         self._verified: OrderedDict[str, tuple[Caller, float]] = OrderedDict()
 
@@ -145,9 +166,10 @@ class OAuth(Auth):
 
     async def identify(self, token: str, scope: Scope | None = None) -> Caller:
         # Checking a signature costs more than a whole call, and a client sends the same token every time.
-        verified = self._verified.get(token)
-        if verified and time.time() < verified[1]:
-            return verified[0]
+        if token in self._verified:
+            caller, expires_at = self._verified[token]
+            if time.time() < expires_at:
+                return caller
         caller = await self._check(token)
         if len(self._verified) >= MAX_VERIFIED:
             self._verified.popitem(last=False)
@@ -169,12 +191,13 @@ class OAuth(Auth):
         return Caller(str(claims["sub"]), scopes, claims)
 
     def _scopes_of(self, claims: Json) -> frozenset[str]:
-        """A client asks Entra for `api://shop/use`, and gets a token with `use` in its `scp`.
+        """Return the scopes that a token grants, with Entra's short names also in full.
 
+        A client asks Entra for `api://shop/use`, and gets a token with `use` in its `scp`.
         `api://shop/.default` stands for whatever the client may have, and is in no token.
         """
-        short_names = _words(claims.get("scp") or ())
-        granted = set(_words(claims.get("scope") or ()) | short_names)
+        short_names = _scope_set(claims.get("scp") or ())
+        granted = set(_scope_set(claims.get("scope") or ()) | short_names)
         for scope in self.scopes:
             prefix, _, name = scope.rpartition("/")
             if prefix and (name in short_names or name == ".default"):
@@ -197,14 +220,16 @@ class OAuth(Auth):
         return claims
 
     async def _key_set(self, max_age: float) -> Any:
-        if time.monotonic() - self._fetched > max_age:
+        """Return the issuer's keys, after trying to fetch them again if they are older than `max_age`."""
+        if time.monotonic() - self._keys_fetched_at > max_age:
             async with self._fetching:
-                if time.monotonic() - self._tried > KEYS_RETRY_SECONDS:
+                if time.monotonic() - self._keys_tried_at > KEYS_RETRY_SECONDS:
                     try:
-                        self._keys, self._fetched = await self._fetch_keys(), time.monotonic()
+                        self._keys = await self._fetch_keys()
+                        self._keys_fetched_at = time.monotonic()
                     except Exception as error:
                         log.warning("The keys of %s cannot be read: %r", self._issuer, error)
-                    self._tried = time.monotonic()
+                    self._keys_tried_at = time.monotonic()
         if self._keys is None:
             raise Rejected(503, "The issuer's keys cannot be read, so no token can be checked.")
         return self._keys
@@ -214,21 +239,21 @@ class OAuth(Auth):
         from joserfc.jwk import KeySet
 
         async with httpx2.AsyncClient(timeout=5) as client:
-            self._jwks_url = self._jwks_url or await self._discover(client)
+            self._jwks_url = self._jwks_url or await self._discover_jwks_url(client)
             return KeySet.import_key_set((await client.get(self._jwks_url)).raise_for_status().json())
 
-    async def _discover(self, client: "httpx2.AsyncClient") -> str:
-        problem = "It publishes no metadata."
+    async def _discover_jwks_url(self, client: "httpx2.AsyncClient") -> str:
+        problem = "The issuer publishes no metadata."
         for url in _metadata_urls(self._issuer):
-            with suppress(ValueError, LookupError, TypeError):  # Such as a login page in its place.
+            with suppress(ValueError, LookupError, TypeError):  # The URL may give a login page instead.
                 metadata = (await client.get(url)).json()
                 if metadata["issuer"] == self._issuer:
-                    return _secure(metadata["jwks_uri"])
-                problem = f"It calls itself {metadata['issuer']!r}, so give exactly that as the issuer."
+                    return _require_https(metadata["jwks_uri"])
+                problem = f"The issuer calls itself {metadata['issuer']!r}, so give exactly that."
         raise SetupError(problem)
 
 
-def _words(value: str | Iterable[str]) -> frozenset[str]:
+def _scope_set(value: str | Iterable[str]) -> frozenset[str]:
     return frozenset(value.split() if isinstance(value, str) else value)
 
 
@@ -244,7 +269,7 @@ def _metadata_urls(issuer: str) -> list[str]:
     ]
 
 
-def _secure(url: str) -> str:
+def _require_https(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname or "")):
         raise SetupError(f"{url} must be an https URL, since keys are read from it.")

@@ -1,4 +1,4 @@
-"""One HTTP request and its response, over ASGI: JSON if nothing streams, and SSE if something does."""
+"""Read one HTTP request over ASGI, and send its response: as JSON, or as SSE if something streams."""
 
 import asyncio
 from collections import deque
@@ -17,12 +17,15 @@ Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
 Transmit = Callable[[Scope], Awaitable[None]]
 Headers = Sequence[tuple[bytes, bytes]]
+Body = Json | list[Json]
+"""A Body is one JSON-RPC message, or the responses to a batch."""
 
 BODY_SECONDS = 10
 SLOWEST_BYTES_PER_SECOND = 100_000
 KEEP_ALIVE_SECONDS = 15
 MAX_QUEUED = 1000
 CHUNKED_BYTES = 2**20
+"""A body of unknown length counts as this size towards its caller's limit."""
 _JSON_HEADER = (b"content-type", b"application/json")
 _SSE_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -33,6 +36,8 @@ _MODERN_STATUS = {messages.METHOD_NOT_FOUND: 404, messages.INTERNAL_ERROR: 200}
 
 
 class HttpError(ProtocolError):
+    """An HttpError is a JSON-RPC error that has an HTTP status of its own."""
+
     def __init__(self, status: int, message: str, headers: Headers = ()) -> None:
         super().__init__(messages.INTERNAL_ERROR if status >= 500 else messages.INVALID_REQUEST, message)
         self.status = status
@@ -51,15 +56,16 @@ def is_loopback(host: str) -> bool:
 class Exchange:
     """An Exchange reads one HTTP request, and is the `ResponseStream` of the MCP request in it.
 
-    Most exchanges are over in milliseconds, so what guards a slow one starts only at the ticker's next tick.
+    Most exchanges end in milliseconds. So the deadline for the body, and the watch for a disconnect, start
+    only after a tick of the ticker.
     """
 
     modern = False
     """Errors have an HTTP status of their own only in the modern era. Legacy clients expect 200."""
     _received_bytes = 0
     _is_finished = False
-    _response: Json | None = None
-    _queue: deque[Json] | None = None
+    _response: Body | None = None
+    _queue: deque[Body] | None = None
     _waiter: asyncio.Future[None] | None = None
     _watcher: asyncio.Task[None] | None = None
     _is_too_slow = False
@@ -74,6 +80,11 @@ class Exchange:
     @property
     def has_response(self) -> bool:
         return self._response is not None
+
+    @property
+    def server_address(self) -> tuple[str, int | None]:
+        """Return the local address and port at which the request arrived."""
+        return self.scope.get("server") or ("", None)
 
     def expected_bytes(self) -> int:
         """Return the size that the body is said to have, or a guess if it comes in chunks."""
@@ -114,26 +125,27 @@ class Exchange:
             self._queue.append(message)
         self._wake()
 
-    def finish(self, response: Json | None) -> None:
+    def finish(self, response: Body | None) -> None:
         if not self._is_finished:
             self._is_finished = True
             self._response = response
             self._wake()
 
-    async def respond(self, status: int, body: Json | None = None, headers: Headers = ()) -> None:
-        data = b"" if body is None else encode(body)
-        headers = [(b"content-length", b"%d" % len(data)), *headers]
-        if body is not None:
-            headers.append(_JSON_HEADER)
-        await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
-        await self.transmit({"type": "http.response.body", "body": data})
+    def respond(self, status: int, body: Body | None = None, headers: Headers = ()) -> Awaitable[None]:
+        if body is None:
+            return self.respond_with_bytes(status, b"", headers)
+        return self.respond_with_bytes(status, encode(body), [*headers, _JSON_HEADER])
 
     async def respond_with_text(self, status: int, text: str) -> None:
         headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
-        await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
-        await self.transmit({"type": "http.response.body", "body": text.encode()})
+        await self.respond_with_bytes(status, text.encode(), headers)
 
-    async def wait_for_response(self) -> Json | None:
+    async def respond_with_bytes(self, status: int, data: bytes, headers: Headers) -> None:
+        headers = [(b"content-length", b"%d" % len(data)), *headers]
+        await self.transmit({"type": "http.response.start", "status": status, "headers": headers})
+        await self.transmit({"type": "http.response.body", "body": data})
+
+    async def wait_for_response(self) -> Body | None:
         """Wait for the response to a request that takes no time and sends nothing before it."""
         while not self._is_finished:
             await self._wait()
@@ -168,8 +180,8 @@ class Exchange:
                 return b"".join(pieces)
         raise HttpError(413, str(too_large()), [(b"connection", b"close")])
 
-    def _status_of(self, response: Json) -> int:
-        if self.modern and "error" in response:
+    def _status_of(self, response: Body) -> int:
+        if self.modern and isinstance(response, dict) and "error" in response:
             return _MODERN_STATUS.get(response["error"]["code"], 400)
         return 200
 
@@ -180,11 +192,13 @@ class Exchange:
             if not (self._is_finished or self._queue):
                 await self._wait()
         if self._response is not None:
-            self.send(self._response)
+            self._queue = self._queue or deque()
+            self._queue.append(self._response)
         await self._transmit_queue(more=False)
 
     async def _transmit_queue(self, more: bool) -> None:
-        queue, self._queue = self._queue or (), None
+        queue = self._queue or ()
+        self._queue = None
         events = b"".join(b"event: message\ndata: %b\n\n" % encode(message) for message in queue)
         keep_alive = b":\n\n"
         await self.transmit({"type": "http.response.body", "body": events or keep_alive, "more_body": more})

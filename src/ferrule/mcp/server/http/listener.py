@@ -1,4 +1,4 @@
-"""Listening on a port, with the auth that its address needs."""
+"""Open the HTTP server's port, after checking that its address has the auth that it needs."""
 
 import asyncio
 import os
@@ -24,6 +24,7 @@ from ferrule.runtime.upstreams import expect_hosts
 from ferrule.system.loop import run
 
 OPEN_FILES = 65_536
+ANNOUNCED_TOOLS = 30
 
 
 class Listener(NamedTuple):
@@ -37,7 +38,7 @@ class Listener(NamedTuple):
     def serve(self, workers: int, on_stop: Callable[[], None]) -> None:
         """Serve until a signal, in this process or in several workers."""
         if workers == 1:
-            return run(HttpServer(self.app, self.announce, self.reloader).live(self.port))
+            return run(HttpServer(self.app, self.announce, self.reloader).run_app(self.port))
         from ferrule.mcp.server.http.workers import serve_workers
 
         return serve_workers(self.app, self.port, self.announce, on_stop, self.reloader, workers)
@@ -45,12 +46,12 @@ class Listener(NamedTuple):
     async def serve_on_this_loop(self) -> None:
         """Serve until a signal, or until the task is cancelled. Either lets the running calls finish."""
         server = HttpServer(self.app, self.announce, self.reloader)
-        living = asyncio.create_task(server.live(self.port))
+        serving = asyncio.create_task(server.run_app(self.port))
         try:
-            await asyncio.shield(living)
+            await asyncio.shield(serving)
         finally:
             server.should_exit = True
-            await asyncio.wait([living])
+            await asyncio.wait([serving])
 
 
 @contextmanager
@@ -72,13 +73,17 @@ def listening(
     if not has_auth and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
     token = None
+    generated_auth = None
     if not has_auth and any(skill.needs_token for skill in skills):
         token = os.urandom(24).hex()
-        auth = Tokens({token: Caller()})  # The same caller at each start, so that it keeps its notes.
+        # The caller is the same at each start, so it keeps its notes.
+        auth = generated_auth = Tokens({token: Caller()})
     app = App(runtime, open_server, login_for(skills, auth), hosts, origins)
     expect_hosts(skills, has_auth=has_auth)
 
-    reloader = Reloader(runtime, reload, partial(_prepare, app, auth if token else None)) if reload else None
+    reloader = None
+    if reload:
+        reloader = Reloader(runtime, reload, partial(_prepare_reload, app, generated_auth))
     _raise_file_limit()
     with _listen(host, port) as listener:
         announce = partial(_announce, runtime, host, listener.getsockname()[1], token)
@@ -92,17 +97,17 @@ def parse_address(address: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _prepare(app: App, printed_token: Any, config: Config) -> Callable[[], None]:
-    """Check a new config's auth. A token that the server made up at its start stays while there is none."""
-    login = login_for(config.skills, config.auth or printed_token)
+def _prepare_reload(app: App, generated_auth: Tokens | None, config: Config) -> Callable[[], None]:
+    """Check a new config's auth. If it has none, a token that the server generated at start-up stays."""
+    login = login_for(config.skills, config.auth or generated_auth)
     if bool(login) != app.has_login:
         raise SetupError("Turning auth on or off takes a restart.")
-    expect_hosts(config.skills, has_auth=bool(login) and not printed_token)
-    return partial(app.set_login, login)
+    expect_hosts(config.skills, has_auth=bool(login) and not generated_auth)
+    return partial(app.finish_reload, login)
 
 
 def _raise_file_limit() -> None:
-    """At the usual 1,024, one caller's connections would leave none for the others."""
+    """Raise the limit on open files. At the usual 1,024, one caller's connections could use them all."""
     if sys.platform != "win32":
         import resource
 
@@ -122,12 +127,17 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _announce(runtime: BaseRuntime, host: str, port: int, token: str | None) -> None:
+    """Print the server's URL and tools, and with a generated token, a command to try."""
     url = f"http://[{host}]:{port}/mcp" if ":" in host else f"http://{host}:{port}/mcp"
     tools = runtime.tools()
     lines = [f"Serving {url}"]
     if tools:
-        lines.append(f"Tools: {', '.join(tool.name for tool in tools[:30])}{', …' * (len(tools) > 30)}")
-    if servers := [name for name, skill in runtime.skills.items() if skill.upstream]:
+        names = [tool.name for tool in tools[:ANNOUNCED_TOOLS]]
+        if len(tools) > ANNOUNCED_TOOLS:
+            names.append("…")
+        lines.append(f"Tools: {', '.join(names)}")
+    servers = [name for name, skill in runtime.skills.items() if skill.upstream]
+    if servers:
         lines.append(f"Servers, whose tools join as they start: {', '.join(servers)}")
     if token:
         simple = [tool.name for tool in tools if tool.read_only is True and not tool.schema.get("required")]

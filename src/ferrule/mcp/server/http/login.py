@@ -1,4 +1,4 @@
-"""All of a server's ways to log in, and what a client is told of them."""
+"""Combine a server's login methods, and tell a client that has no valid token how to log in."""
 
 import re
 from collections.abc import Collection
@@ -23,13 +23,13 @@ class Login:
         methods = [_as_method(item) for item in as_sequence(auth)]
         if not methods:
             raise SetupError("`auth` is an empty list. For a server without auth, leave it out.")
-        static = [method for method in methods if isinstance(method, Tokens)]
+        static_tokens = [method for method in methods if isinstance(method, Tokens)]
         issuers = [method for method in methods if not isinstance(method, Tokens)]
         self._advertised = next((method for method in issuers if method.is_discoverable), None)
         self.public_url = next((method.resource.rstrip("/") for method in issuers if method.resource), None)
         # A static token must not be shown to an issuer, so those come first. And two issuers may each have
         # an `ann`, so the callers of all but the first get a prefix.
-        self._methods: list[tuple[Auth, str]] = [(method, "") for method in [*static, *issuers[:1]]]
+        self._methods: list[tuple[Auth, str]] = [(method, "") for method in [*static_tokens, *issuers[:1]]]
         for method in issuers[1:]:
             prefix = f"{method.namespace}/"
             while any(prefix == taken for _, taken in self._methods):
@@ -37,9 +37,9 @@ class Login:
             self._methods.append((method, prefix))
 
     async def identify(self, token: str | None, exchange: Exchange) -> Caller:
-        """Return the caller of a request's token. Raises `Rejected`, with the challenge."""
+        """Return the caller of a request's token. Raises `Rejected`, with a WWW-Authenticate header."""
         if not token:
-            raise self._challenged(Rejected(401, "This server needs a bearer token."), exchange)
+            raise self._with_challenge(Rejected(401, "This server needs a bearer token."), exchange)
         rejection = None
         for method, prefix in self._methods:
             try:
@@ -50,10 +50,10 @@ class Login:
                 continue
             return Caller(prefix + caller.id, caller.scopes, caller.claims) if prefix else caller
         assert rejection
-        raise self._challenged(rejection, exchange)
+        raise self._with_challenge(rejection, exchange)
 
     async def serve(self, exchange: Exchange) -> bool:
-        """Answer a request for a page of the login, such as its metadata. Return whether there is a login."""
+        """Answer a request for one of the login's routes, such as its metadata. Return whether it did."""
         method, scope = self._advertised, exchange.scope
         path: str = scope["path"]
         if isinstance(method, OAuth) and path.startswith(METADATA_PATH):
@@ -65,7 +65,7 @@ class Login:
             return True
         return False
 
-    def _challenged(self, rejection: Rejected, exchange: Exchange) -> Rejected:
+    def _with_challenge(self, rejection: Rejected, exchange: Exchange) -> Rejected:
         fields = {"error": rejection.error}
         if method := self._advertised:
             fields["resource_metadata"] = method.metadata_url or ""
@@ -92,13 +92,14 @@ def login_for(skills: Collection[Skill], auth: Any) -> Login | None:
             raise SetupError(f"{skill.name!r} has auth of its own, so the server cannot have another.")
     if auth is not None:
         return Login(auth)
-    if local := [skill.name for skill in skills if skill.needs_token]:
-        raise SetupError(f"Over HTTP, {' and '.join(local)} can be served only with auth.")
+    names = [skill.name for skill in skills if skill.needs_token]
+    if names:
+        raise SetupError(f"Over HTTP, {' and '.join(names)} can be served only with auth.")
     return None
 
 
 def check_late_skill(skill: Skill) -> None:
-    """Refuse a skill whose own guards a server that is already running on HTTP would not apply."""
+    """Refuse to add a skill to a running HTTP server if the server would not apply its restrictions."""
     if skill.stdio_only or skill.auth is not None:
         why = skill.stdio_only or "it has auth of its own"
         raise SetupError(f"{skill.name!r} cannot be added to a server on HTTP: {why}.")
@@ -121,12 +122,14 @@ def _as_method(item: Any) -> Auth:
 
 
 def _origin(exchange: Exchange) -> str:
-    """Return the address at which this client reached the server. Nobody else is told it."""
+    """Return the origin that this client used. It may be forged, so only this client is told it."""
     host = exchange.headers.get(b"host", b"")
     is_secure = exchange.headers.get(b"x-forwarded-proto") == b"https" or exchange.scope["scheme"] == "https"
-    return f"{'https' if is_secure else 'http'}://{host.decode() if _HOST.fullmatch(host) else 'localhost'}"
+    scheme = "https" if is_secure else "http"
+    name = host.decode() if _HOST.fullmatch(host) else "localhost"
+    return f"{scheme}://{name}"
 
 
 def _at_root(scope: Scope) -> Scope:
-    """Well-known paths start at the root, wherever the app that answers them is mounted."""
+    """Return a scope without `root_path` for a well-known path, which always starts at the root."""
     return {**scope, "root_path": ""} if scope["path"].startswith("/.well-known/") else scope

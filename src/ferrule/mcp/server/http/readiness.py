@@ -1,4 +1,4 @@
-"""What `/ready` checks: the store, each skill's own checks, and each upstream server."""
+"""Run the checks behind `/ready`: of the store, of each upstream server, and each skill's own."""
 
 import asyncio
 import inspect
@@ -17,7 +17,7 @@ CHECK_SECONDS = 3
 
 
 class Readiness:
-    """Readiness runs the checks behind `/ready`. Requests that come together share one run."""
+    """Readiness runs the checks. Concurrent requests share one run."""
 
     def __init__(self, runtime: BaseRuntime) -> None:
         self._runtime = runtime
@@ -55,7 +55,7 @@ class Readiness:
                 return {"state": "unready", "error": problem}
         if skill.upstream:
             status = skill.upstream.status()
-            # Its error is left to the log and the console, since it may hold what a caller has sent.
+            # The error is shown only in the log and the console, since it may hold a caller's data.
             return {"state": status.state, "instances": status.instances}
         if skill.failure:
             return {"state": "failed", "error": mask(skill.failure)}
@@ -63,6 +63,7 @@ class Readiness:
 
 
 async def _problem_of(check: Callable[..., Any], state: Any) -> str | None:
+    """Run one of a skill's health checks, and return what is wrong, or None."""
     arguments = [state] if inspect.signature(check).parameters else []
     try:
         async with asyncio.timeout(CHECK_SECONDS):

@@ -1,4 +1,4 @@
-"""The routes beside the MCP endpoint, for whoever runs the server."""
+"""Serve the routes beside the MCP endpoint, which are for whoever operates the server."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -15,7 +15,7 @@ from ferrule.mcp.server.http.siblings import Siblings
 from ferrule.mcp.server.metrics import CONTENT_TYPE, Counts, exposition
 from ferrule.mcp.server.server import Server
 
-_OWN_COUNTS = "/metrics/worker"
+_WORKER_COUNTS_PATH = "/metrics/worker"
 
 
 class OperatorRoutes:
@@ -26,7 +26,7 @@ class OperatorRoutes:
         count: Returns this process's figures.
     """
 
-    PATHS = ("/health", "/ready", "/caller", "/metrics", _OWN_COUNTS)
+    PATHS = ("/health", "/ready", "/caller", "/metrics", _WORKER_COUNTS_PATH)
 
     def __init__(
         self,
@@ -43,9 +43,9 @@ class OperatorRoutes:
 
     async def serve(self, path: str, exchange: Exchange) -> None:
         if path == "/caller":
-            await self._name_caller(exchange)
+            await self._send_caller_key(exchange)
         elif path.startswith("/metrics"):
-            await self._give_metrics(path, exchange)
+            await self._send_metrics(path, exchange)
         elif self._server.stopping.done():
             await exchange.respond(503, {"status": "stopping"})
         elif path == "/ready":
@@ -62,30 +62,29 @@ class OperatorRoutes:
             report = report | {"sources": _without(report["sources"], self._hidden_sources(caller))}
         await exchange.respond(503 if report["status"] == "unready" else 200, report)
 
-    async def _name_caller(self, exchange: Exchange) -> None:
+    async def _send_caller_key(self, exchange: Exchange) -> None:
         """Give a load balancer a key that stays the same when a caller's token is renewed."""
         caller = await self._caller_of(exchange)
         key = digest(caller.id if caller else None)[:16]
         await exchange.respond(200, headers=[(b"ferrule-caller", key.encode())])
 
-    async def _give_metrics(self, path: str, exchange: Exchange) -> None:
+    async def _send_metrics(self, path: str, exchange: Exchange) -> None:
         counts = self._counts_for(await self._admit(exchange))
-        if path == _OWN_COUNTS:
+        if path == _WORKER_COUNTS_PATH:
             await exchange.respond(200, msgspec.to_builtins(counts))
             return
         processes = [counts]
         if self._siblings:
-            bodies = await self._siblings.ask_all(_OWN_COUNTS, exchange)
+            bodies = await self._siblings.ask_all(_WORKER_COUNTS_PATH, exchange)
             processes += [msgspec.json.decode(body, type=Counts) for body in bodies]
         try:
             text = exposition(processes)
         except SetupError as error:
             raise HttpError(404, str(error)) from None
-        headers = [(b"content-type", CONTENT_TYPE), (b"content-length", b"%d" % len(text))]
-        await exchange.transmit({"type": "http.response.start", "status": 200, "headers": headers})
-        await exchange.transmit({"type": "http.response.body", "body": text})
+        await exchange.respond_with_bytes(200, text, [(b"content-type", CONTENT_TYPE)])
 
     def _counts_for(self, caller: Caller) -> Counts:
+        """Return this process's counts, without the tools and sources that a caller cannot see."""
         counts = self._count()
         tools = _without(counts.tools, self._hidden_tools(caller))
         return replace(

@@ -1,8 +1,12 @@
-"""A legacy session lives in one worker, as do a caller's own upstreams. Requests are passed on to it."""
+"""Forward a request to another worker process.
+
+A legacy session lives in one worker, as do a caller's own upstream servers, but any worker may get a request.
+"""
 
 import asyncio
 import socket
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,17 +17,19 @@ from ferrule.mcp.server.http.exchange import Exchange, HttpError
 if TYPE_CHECKING:
     import httpx2
 
-_FRAMING = (b"connection", b"content-length", b"transfer-encoding", b"expect")
+_HOP_BY_HOP_HEADERS = (b"connection", b"content-length", b"transfer-encoding", b"expect")
 
 
 class Siblings:
+    """Siblings are one worker's view of the others. Each worker listens on a Unix socket in `folder`."""
+
     def __init__(self, folder: Path, number: int, count: int, address: tuple[str, int]) -> None:
         self.address = address
-        """Where the workers listen together."""
+        """This is the address and port that the workers share."""
         self.prefix = f"{number}."
-        """Starts the id of each session that this worker has."""
+        """The id of each of this worker's sessions starts with this prefix."""
         self._path = folder / f"{number}.sock"
-        self._others = {b"%d" % each: folder / f"{each}.sock" for each in range(count) if each != number}
+        self._others = {b"%d" % other: folder / f"{other}.sock" for other in range(count) if other != number}
 
     def listen(self) -> socket.socket:
         self._path.unlink(missing_ok=True)
@@ -31,11 +37,11 @@ class Siblings:
         listener.bind(str(self._path))
         return listener
 
-    def owner(self, session_id: bytes) -> Path | None:
-        """The socket of the worker that has a session, unless that is this one."""
+    def worker_of_session(self, session_id: bytes) -> Path | None:
+        """Return the socket of the worker that has a session, unless that is this one."""
         return self._others.get(session_id.partition(b".")[0])
 
-    def home_of(self, caller: str) -> Path | None:
+    def worker_of_caller(self, caller: str) -> Path | None:
         """Return the socket of the worker that serves a caller, unless that is this one."""
         number = zlib.crc32(caller.encode(errors="replace")) % (len(self._others) + 1)
         return self._others.get(b"%d" % number)
@@ -43,22 +49,23 @@ class Siblings:
     async def ask_all(self, path: str, exchange: Exchange) -> list[bytes]:
         """Return each other worker's answer to a GET with a request's headers. Raises `HttpError`."""
         bodies = []
-        for owner in self._others.values():
-            response = await self._send(owner, "GET", path, exchange, b"")
+        for worker in self._others.values():
+            response = await self._send(worker, "GET", path, exchange, b"")
             bodies.append(await response.aread())
             if response.status_code != 200:
                 raise HttpError(502, "Another worker refused the request.")
         return bodies
 
-    async def forward(self, owner: Path, method: str, exchange: Exchange, body: bytes) -> None:
-        passing = asyncio.ensure_future(self._pass_on(owner, method, exchange, body))
+    async def forward(self, worker: Path, method: str, exchange: Exchange, body: bytes) -> None:
+        """Have another worker answer a request, and stop if the client disconnects."""
+        forwarding = asyncio.ensure_future(self._proxy(worker, method, exchange, body))
         disconnect = asyncio.ensure_future(exchange.receive())
         try:
-            await asyncio.wait([passing, disconnect], return_when=asyncio.FIRST_COMPLETED)
-            if passing.done():
-                passing.result()
+            await asyncio.wait([forwarding, disconnect], return_when=asyncio.FIRST_COMPLETED)
+            if forwarding.done():
+                forwarding.result()
         finally:
-            passing.cancel()
+            forwarding.cancel()
             disconnect.cancel()
 
     @cached_property
@@ -71,23 +78,23 @@ class Siblings:
         }
 
     async def _send(
-        self, owner: Path, method: str, path: str, exchange: Exchange, body: bytes
+        self, worker: Path, method: str, path: str, exchange: Exchange, body: bytes
     ) -> "httpx2.Response":
         import httpx2
 
-        headers = [pair for pair in exchange.headers.items() if pair[0] not in _FRAMING]
+        headers = _end_to_end(exchange.headers.items())
         request = httpx2.Request(method, f"http://localhost{path}", headers=headers, content=body)
         try:
-            return await self._transports[owner].handle_async_request(request)
+            return await self._transports[worker].handle_async_request(request)
         except httpx2.TransportError:
             raise HttpError(502, "The worker that this request needs has stopped.") from None
 
-    async def _pass_on(self, owner: Path, method: str, exchange: Exchange, body: bytes) -> None:
+    async def _proxy(self, worker: Path, method: str, exchange: Exchange, body: bytes) -> None:
         import httpx2
 
-        response = await self._send(owner, method, "/mcp", exchange, body)
+        response = await self._send(worker, method, "/mcp", exchange, body)
         try:
-            headers = [pair for pair in response.headers.raw if pair[0].lower() not in _FRAMING]
+            headers = _end_to_end(response.headers.raw)
             await exchange.transmit(
                 {"type": "http.response.start", "status": response.status_code, "headers": headers}
             )
@@ -97,3 +104,7 @@ class Siblings:
         finally:
             await response.aclose()
         await exchange.transmit({"type": "http.response.body"})
+
+
+def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+    return [(name, value) for name, value in headers if name.lower() not in _HOP_BY_HOP_HEADERS]

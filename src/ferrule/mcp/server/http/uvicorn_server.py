@@ -1,4 +1,4 @@
-"""Running the HTTP app on uvicorn."""
+"""Run the HTTP app on uvicorn."""
 
 import asyncio
 import signal
@@ -19,11 +19,11 @@ STOP_SECONDS = 120
 REQUEST_SECONDS = 10
 UNREAD_SECONDS = 20
 TICKS_PER_SWEEP = 5
-"""uvicorn ticks ten times a second."""
+"""uvicorn ticks ten times a second. A sweep looks for stalled connections."""
 
 
 class _BufferedTransport:
-    """A transport that sends what was written in one step of the loop with one system call."""
+    """A _BufferedTransport sends all that was written in one step of the loop with one system call."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
@@ -41,9 +41,10 @@ class _BufferedTransport:
 
     def flush(self) -> None:
         if self._pieces:
-            pieces, self._pieces = self._pieces, []
+            data = b"".join(self._pieces)
+            self._pieces = []
             if not self._transport.is_closing():
-                self._transport.write(b"".join(pieces))
+                self._transport.write(data)
 
     def close(self) -> None:
         self.flush()
@@ -51,10 +52,13 @@ class _BufferedTransport:
 
 
 class HttpProtocol(HttpToolsProtocol):
-    """uvicorn writes a response's head and its body separately, which costs as much as a whole call."""
+    """An HttpProtocol is uvicorn's protocol, with buffered writes and a check for stalled clients.
+
+    uvicorn writes a response's head and its body separately, which costs as much as a whole call.
+    """
 
     _stall: object = None
-    """What the client was last seen to owe. It changes whenever the client gets on."""
+    """This describes what the server last waited for. It changes whenever the client makes progress."""
     _stalled_at = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -68,20 +72,26 @@ class HttpProtocol(HttpToolsProtocol):
     def abort_if_stalled(self, now: float) -> None:
         """End a connection that sends no request or reads no answer. A sweep costs less than timers would."""
         stall: object
-        if unread_bytes := self.transport.get_write_buffer_size():
-            stall, seconds = (self.cycle, unread_bytes), UNREAD_SECONDS
+        unread_bytes = self.transport.get_write_buffer_size()
+        if unread_bytes:
+            stall = (self.cycle, unread_bytes)
+            seconds = UNREAD_SECONDS
         elif self.timeout_keep_alive_task is None and (self.cycle is None or self.cycle.response_complete):
-            stall, seconds = (self.cycle, "request"), REQUEST_SECONDS
+            stall = (self.cycle, "request")
+            seconds = REQUEST_SECONDS
         else:  # A request is being served, or the connection is idle and uvicorn's own timer runs.
             self._stall = None
             return
         if stall != self._stall:
-            self._stall, self._stalled_at = stall, now
+            self._stall = stall
+            self._stalled_at = now
         elif now - self._stalled_at >= seconds:
             self.transport.abort()
 
 
 class HttpServer(uvicorn.Server):
+    """An HttpServer runs an `App` in this process, and reloads its config on SIGHUP."""
+
     def __init__(self, app: App, announce: Callable[[], None], reloader: Reloader | None) -> None:
         config = uvicorn.Config(
             app,
@@ -93,7 +103,7 @@ class HttpServer(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             date_header=False,
-            timeout_keep_alive=75,  # Longer than proxies keep theirs, so that they do the closing.
+            timeout_keep_alive=75,  # This is longer than proxies wait, so they close first.
             timeout_graceful_shutdown=STOP_SECONDS,
         )
         super().__init__(config)
@@ -101,7 +111,7 @@ class HttpServer(uvicorn.Server):
         self._announce = announce
         self._reloader = reloader
 
-    async def live(self, listener: socket.socket) -> None:
+    async def run_app(self, listener: socket.socket) -> None:
         """Open the skills, serve until a signal, and close them."""
         # uvicorn raises the signal again once it has stopped, before the skills close.
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Token verifiers of the official SDK, and FastMCP's auth providers, as ways to log in."""
+"""Use a token verifier of the official SDK, or a FastMCP auth provider, as a login method."""
 
 import inspect
 import time
@@ -23,9 +23,11 @@ class Verifier(Auth):
         self._required_scopes = frozenset(getattr(verifier, "required_scopes", None) or ())
         self.scopes = frozenset(getattr(verifier, "challenge_scopes", None) or self._required_scopes)
         self.namespace = type(verifier).__name__
-        if base_url := getattr(verifier, "resource_base_url", None) or getattr(verifier, "base_url", None):
+        base_url = getattr(verifier, "resource_base_url", None) or getattr(verifier, "base_url", None)
+        if base_url:
             self.resource = f"{str(base_url).rstrip('/')}/mcp"
-        if hasattr(verifier, "get_routes") and (routes := verifier.get_routes(mcp_path="/mcp")):
+        routes = verifier.get_routes(mcp_path="/mcp") if hasattr(verifier, "get_routes") else []
+        if routes:
             from starlette.applications import Starlette
 
             self.app = Starlette(routes=routes)

@@ -1,6 +1,7 @@
-"""Several processes behind one port.
+"""Serve one port with several worker processes.
 
-The parent deals out connections in turn. Left to accept for themselves, one worker often takes them all.
+The parent accepts each connection and passes it to the workers round-robin. If they accepted connections
+themselves, one of them would often get all.
 """
 
 import asyncio
@@ -40,51 +41,63 @@ def serve_workers(
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ferrule-")))
         address = listener.getsockname()[:2]
-        places = [Siblings(folder, number, count, address) for number in range(count)]
-        pool = _Pool(app, listener, places, reloader)
+        siblings_of_workers = [Siblings(folder, number, count, address) for number in range(count)]
+        pool = _Pool(app, listener, siblings_of_workers, reloader)
         stack.callback(pool.stop)
         stack.callback(on_stop)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         pool.start()
         announce()
-        pool.deal()
+        pool.distribute_connections()
 
 
 class _Pool:
-    """Each worker has a channel. It carries connections down, and one word up: ready, or why not."""
+    """A _Pool starts the workers, passes connections to them, and replaces any that ends.
+
+    Each worker has a channel, which is a socket pair. The parent sends connections on it. The worker sends
+    one report: that it is ready, or why it could not start.
+    """
 
     def __init__(
-        self, app: App, listener: socket.socket, places: list[Siblings], reloader: Reloader | None
+        self,
+        app: App,
+        listener: socket.socket,
+        siblings_of_workers: list[Siblings],
+        reloader: Reloader | None,
     ) -> None:
         self._reloader = reloader
-        self._hangups: list[socket.socket] = []
-        self._app, self._listener, self._places = app, listener, places
+        self._sighup_pair: list[socket.socket] = []
+        self._app = app
+        self._listener = listener
+        self._siblings_of_workers = siblings_of_workers
         self._workers: dict[socket.socket, tuple[Siblings, multiprocessing.process.BaseProcess]] = {}
         self._ready: deque[socket.socket] = deque()
 
     def start(self) -> None:
-        if self._reloader:  # The handler only wakes `deal`, which may be in the middle of something.
-            self._hangups = list(socket.socketpair())
-            signal.signal(signal.SIGHUP, lambda *_: self._hangups[1].send(b"."))
-        for channel in [*map(self._fork, self._places)]:
-            word = channel.recv(4096)
-            if word != _READY:
-                raise SetupError(word.decode(errors="replace") or "A worker ended before it could serve.")
-            self._admit(channel)
+        if self._reloader:
+            # The handler only wakes the main loop, since a signal can arrive in the middle of any step.
+            self._sighup_pair = list(socket.socketpair())
+            signal.signal(signal.SIGHUP, lambda *_: self._sighup_pair[1].send(b"."))
+        channels = [self._fork(siblings) for siblings in self._siblings_of_workers]
+        for channel in channels:
+            report = channel.recv(4096)
+            if report != _READY:
+                raise SetupError(report.decode(errors="replace") or "A worker ended before it could serve.")
+            self._add_ready_worker(channel)
 
-    def deal(self) -> None:
+    def distribute_connections(self) -> None:
         self._listener.setblocking(False)
         while True:
-            watched = [*self._workers, *self._hangups[:1]]
+            watched = [*self._workers, *self._sighup_pair[:1]]
             if self._ready:
                 watched.append(self._listener)
             for readable in wait(watched):
                 if readable is self._listener:
-                    self._hand_over()
-                elif readable in self._hangups:
+                    self._pass_connection()
+                elif readable in self._sighup_pair:
                     self._reload()
                 elif isinstance(readable, socket.socket):
-                    self._hear(readable)
+                    self._read_report(readable)
 
     def stop(self) -> None:
         self._close_sockets()
@@ -94,21 +107,22 @@ class _Pool:
     def _reload(self) -> None:
         """Have each worker reload, and reload here too, for the workers that start later."""
         assert self._reloader
-        self._hangups[0].recv(4096)
+        self._sighup_pair[0].recv(4096)
         for _, process in self._workers.values():
             if process.pid and process.is_alive():
                 os.kill(process.pid, signal.SIGHUP)
         self._reloader.reload_closed()
 
     def _close_sockets(self) -> None:
-        for each in (self._listener, *self._workers):
-            each.close()
+        self._listener.close()
+        for channel in self._workers:
+            channel.close()
 
-    def _admit(self, channel: socket.socket) -> None:
+    def _add_ready_worker(self, channel: socket.socket) -> None:
         channel.setblocking(False)
         self._ready.append(channel)
 
-    def _hand_over(self) -> None:
+    def _pass_connection(self) -> None:
         with suppress(OSError), self._listener.accept()[0] as connection:
             for _ in range(len(self._ready)):
                 self._ready.rotate()
@@ -116,43 +130,47 @@ class _Pool:
                     socket.send_fds(self._ready[0], [b"."], [connection.fileno()])
                     return
 
-    def _hear(self, channel: socket.socket) -> None:
-        word = b""
+    def _read_report(self, channel: socket.socket) -> None:
+        report = b""
         with suppress(ConnectionError):
-            word = channel.recv(4096)
-        if word == _READY:
-            return self._admit(channel)
-        log.warning("A worker has ended, and another is starting. %s", word.decode(errors="replace"))
-        place, _ = self._workers.pop(channel)
+            report = channel.recv(4096)
+        if report == _READY:
+            self._add_ready_worker(channel)
+            return
+        log.warning("A worker has ended, and another is starting. %s", report.decode(errors="replace"))
+        siblings, _ = self._workers.pop(channel)
         if channel in self._ready:
             self._ready.remove(channel)
         channel.close()
-        self._fork(place, RESTART_SECONDS)
-        return None
+        self._fork(siblings, RESTART_SECONDS)
 
-    def _fork(self, place: Siblings, delay: float = 0) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        process = multiprocessing.get_context("fork").Process(target=self._work, args=(place, theirs, delay))
-        self._workers[ours] = place, process
-        # The worker takes a SIGHUP only once it is open.
+    def _fork(self, siblings: Siblings, delay: float = 0) -> socket.socket:
+        parent_end, worker_end = socket.socketpair()
+        process = multiprocessing.get_context("fork").Process(
+            target=self._run_worker, args=(siblings, worker_end, delay)
+        )
+        self._workers[parent_end] = siblings, process
+        # The worker unblocks SIGHUP once it is able to reload.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP] if self._reloader else [])
-        with theirs:
+        with worker_end:
             process.start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
-        return ours
+        return parent_end
 
-    def _work(self, place: Siblings, channel: socket.socket, delay: float) -> None:
-        self._close_sockets()  # Or a channel would stay open when the parent closes it.
-        self._app.siblings = place
+    def _run_worker(self, siblings: Siblings, channel: socket.socket, delay: float) -> None:
+        self._close_sockets()  # Otherwise a channel would stay open when the parent closes it.
+        self._app.siblings = siblings
         with suppress(KeyboardInterrupt, BrokenPipeError):
             time.sleep(delay)
             try:
-                loop.run(_Worker(self._app, channel, self._reloader).live(place.listen()))
+                loop.run(_Worker(self._app, channel, self._reloader).run_app(siblings.listen()))
             except SetupError as error:
                 channel.sendall(mask(str(error)).encode()[:4096])
 
 
 class _Worker(HttpServer):
+    """A _Worker is a server that gets its connections from the parent process."""
+
     def __init__(self, app: App, channel: socket.socket, reloader: Reloader | None) -> None:
         super().__init__(app, lambda: None, reloader)
         self._channel = channel
@@ -160,7 +178,7 @@ class _Worker(HttpServer):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        asyncio.get_running_loop().add_reader(self._channel, self._take)
+        asyncio.get_running_loop().add_reader(self._channel, self._receive_connection)
         self._channel.sendall(_READY)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -168,18 +186,19 @@ class _Worker(HttpServer):
         self._channel.close()
         await super().shutdown(sockets)
 
-    def _take(self) -> None:
-        running = asyncio.get_running_loop()
-        word, descriptors = b"", list[int]()
+    def _receive_connection(self) -> None:
+        event_loop = asyncio.get_running_loop()
+        data = b""
+        descriptors: list[int] = []
         with suppress(ConnectionError):
-            word, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
-        if not word:  # The parent is stopping, or was killed.
-            running.remove_reader(self._channel)
+            data, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        if not data:  # The parent is stopping, or was killed.
+            event_loop.remove_reader(self._channel)
             self.should_exit = True
         for descriptor in descriptors:
             connection = socket.socket(fileno=descriptor)
             connection.set_inheritable(False)
-            task = running.create_task(running.connect_accepted_socket(self._new_protocol, connection))
+            task = event_loop.create_task(event_loop.connect_accepted_socket(self._new_protocol, connection))
             self._connecting.add(task)
             task.add_done_callback(self._connecting.discard)
 
