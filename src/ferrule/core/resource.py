@@ -12,6 +12,7 @@ from ferrule.core.result import Result
 from ferrule.core.schema.refs import target_of
 from ferrule.core.template import UriTemplate, normal_uri
 from ferrule.core.tool import Tool, ToolOptions
+from ferrule.core.verdict import Caller
 
 Completer = Iterable[str] | Callable[[str, Json], Iterable[str] | Awaitable[Iterable[str]]]
 """A Completer lists an argument's choices, or computes them from the typed text and other arguments."""
@@ -49,10 +50,10 @@ class Resource(_Completable):
     The tool's arguments are the template's variables. With `pass_uri`, its one argument is `uri`.
     """
 
-    follow: Callable[[str, Callable[[], None]], Callable[[], None]] | None = None
+    follow: Callable[[str, Callable[[], None], Caller], Callable[[], None]] | None = None
     """This function subscribes to a source that reports updates only on request.
 
-    It takes a URI and a callback, and returns a function that ends the subscription.
+    It takes a URI, a callback and the caller, and returns a function that ends the subscription.
     """
 
     def __init__(

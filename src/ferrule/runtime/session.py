@@ -146,7 +146,7 @@ class Session:
             return None
         if verdict.effect != "allow":
             return None
-        return resource.follow(arguments["uri"], on_update)
+        return resource.follow(arguments["uri"], on_update, self.caller)
 
     async def prompt(
         self, name: str, arguments: Arguments = None, client: ClientCallbacks | None = None
