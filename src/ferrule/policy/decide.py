@@ -32,7 +32,7 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     if facts.answer.effect == "deny":
         return facts.answer
     if rule := _matching_rule("deny", rules, facts):
-        return _denial(rule)
+        return denial(rule)
     if mode == "plan" and not facts.read_only:
         return Verdict("deny", "plan mode permits only read-only calls", "mode")
     if facts.answer.every_time:
@@ -55,7 +55,16 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
     return facts.answer
 
 
-def _denial(rule: Rule) -> Verdict:
+def outright_denial(rules: Sequence[Rule]) -> Verdict | None:
+    """Return the verdict of a rule that denies a tool whatever its arguments, or None if there is none."""
+    for rule in rules:
+        if rule.kind == "deny" and not rule.subject:
+            return denial(rule)
+    return None
+
+
+def denial(rule: Rule) -> Verdict:
+    """Return the verdict on a call that a deny rule matches."""
     if rule.is_unmet_requirement:
         return Verdict("deny", f"the require rule {rule.text} does not name this caller", "rule", rule.text)
     return Verdict("deny", f"the deny rule {rule.text} matches", "rule", rule.text)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ferrule.core.data import to_data
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.result import Result
 from ferrule.core.verdict import deny
+from ferrule.policy.decide import outright_denial
 from ferrule.policy.grants import approval_covers
 from ferrule.runtime.approvals import Approvals, refusal
 from ferrule.runtime.call import ApprovedCall, Call, Middleware
@@ -123,10 +124,17 @@ class Pipeline:
 async def validate(call: Call) -> Call:
     """Return the call with valid arguments, repaired if they have one valid reading. Raises `Invalid`."""
     tool = call.tool
-    if call.is_large:
-        arguments = await call.compute(tool.validator.accept, call.arguments)
-    else:
-        arguments = tool.validator.accept(call.arguments)
+    try:
+        if call.is_large:
+            arguments = await call.compute(tool.validator.accept, call.arguments)
+        else:
+            arguments = tool.validator.accept(call.arguments)
+    except Invalid:
+        # A caller from whom the tool is hidden must not learn its schema from the error.
+        if verdict := outright_denial(call.context.rules()):
+            call.record.verdict = verdict
+            raise refusal(call, verdict) from None
+        raise
     if tool.parameters:  # A function fills in its own defaults, but a bare handler does not.
         arguments = to_data(tool.defaults) | arguments
     call.record.arguments = arguments
