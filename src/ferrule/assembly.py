@@ -53,6 +53,11 @@ class Runtime(BaseRuntime):
         state: Store | str | os.PathLike[str] | None = None,
         audit: str | os.PathLike[str] | None = None,
     ) -> None:
+        if isinstance(skills, str | os.PathLike):
+            problem = f"a runtime takes skills. To load a source, write ferrule.load({str(skills)!r})"
+            raise DefinitionError(repr(skills), [problem])
+        if not isinstance(policy, Policy | None):
+            raise DefinitionError("Policy", ["write policy=Policy(allow=[...], deny=[...])"])
         transforms = list(transforms)
         ranking = search if isinstance(search, str) else None
         self._code_mode = None

@@ -85,3 +85,45 @@ def test_explain_takes_a_caller_and_a_config_takes_require(tmp_path):
     assert support.ferrule(*words).stdout.startswith("deny")
     assert support.ferrule(*words, "--caller", "pat", "--role", "admin").stdout.startswith("allow")
     assert support.ferrule(*words, "--require", "read_* by local").stdout.startswith("allow")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("deploy by !role:admin", "under `require`"),
+        ("deploy by !pat", "under `require`"),
+        ("deploy by -role:admin", "It does not take"),
+        ("deploy by @role:admin", "It does not take"),
+        ("deploy by role=admin", "It does not take"),
+        ("deploy by role: admin", "no other space"),
+        ("deploy by not role:admin", "no other space"),
+        ("deploy by role:admin and group:ops", "Only a comma"),
+    ],
+)
+def test_a_slip_after_by_is_an_error_and_not_a_rule_for_nobody(text, advice):
+    with pytest.raises(DefinitionError, match=advice):
+        Policy(deny=[text])
+
+
+@pytest.mark.parametrize("before", [[], [lambda call: None]])
+async def test_a_hidden_tool_does_not_reveal_its_schema_in_an_error(before):
+    skill = Skill("site")
+    skill.tool(lambda confirm: "wiped", name="wipe")
+    policy = Policy(require=["wipe by role:admin"])
+    async with Client(skill, policy=policy, caller="guest", before=before) as client:
+        result = await client.call("wipe")
+        assert result.refused and "confirm" not in result.text
+    admin = Caller("pat", claims={"roles": ["admin"]})
+    async with Client(skill, policy=policy, caller=admin, before=before) as client:
+        assert "confirm: is required" in (await client.call("wipe")).text
+
+
+def test_options_of_the_wrong_type_are_refused_where_they_are_given():
+    with pytest.raises(DefinitionError, match=r"ferrule\.load\('files'\)"):
+        Runtime("files")
+    with pytest.raises(DefinitionError, match="policy=Policy"):
+        Runtime(policy={"deny": ["deploy"]})
+    with pytest.raises(TypeError, match="approve is a function"):
+        Runtime().session(approve=True)
+    with pytest.raises(TypeError, match="set of strings"):
+        Caller("pat", scopes="admin")

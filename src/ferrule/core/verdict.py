@@ -59,6 +59,10 @@ class Caller(Struct, frozen=True, dict=True):
     claims: Mapping[str, Any] = {}
     """These are the claims in the caller's token, as JSON data."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.scopes, str):
+            raise TypeError(f"scopes is a set of strings. Write scopes=frozenset({self.scopes.split()}).")
+
     def __hash__(self) -> int:
         return hash((self.id, self.scopes))
 

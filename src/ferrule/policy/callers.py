@@ -8,6 +8,8 @@ from ferrule.core.verdict import Caller
 
 PREFIXES = ("scope", "role", "group", "email")
 _PREFIXED = re.compile(r"([\w.-]+):(.*)")
+_MISWRITTEN_PREFIX = re.compile(rf"(?:{'|'.join(PREFIXES)})s?=|\W+(?:{'|'.join(PREFIXES)}):", re.IGNORECASE)
+CALLER_SYNTAX = "`by` takes scope:, role:, group:, email: or a caller's id, in which a colon is written [:]."
 
 
 def split_callers(text: str) -> list[tuple[str, str]]:
@@ -20,15 +22,17 @@ def split_callers(text: str) -> list[tuple[str, str]]:
 
 
 def caller_problems(text: str) -> list[str]:
+    """Return what is wrong with a list of callers. A slip that read as an id would name nobody."""
     problems = []
     for prefix, glob in split_callers(text):
-        if prefix and prefix not in PREFIXES:
-            problems.append(
-                "`by` takes scope:, role:, group:, email: or a caller's id, in which a colon is written [:]."
-                f" It does not take {prefix}:.{suggest(prefix, PREFIXES)}"
-            )
+        if glob.startswith("!"):
+            problems.append("`by` has no negation. To deny everyone else, put the rule under `require`")
         elif not glob:
             problems.append("a name is missing after `by`")
+        elif prefix and prefix not in PREFIXES:
+            problems.append(f"{CALLER_SYNTAX} It does not take {prefix}:.{suggest(prefix, PREFIXES)}")
+        elif not prefix and _MISWRITTEN_PREFIX.match(glob):
+            problems.append(f"{CALLER_SYNTAX} It does not take {glob}.")
     return problems
 
 

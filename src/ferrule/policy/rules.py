@@ -11,7 +11,7 @@ from msgspec import Struct
 from ferrule.core.errors import DefinitionError
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Caller
-from ferrule.policy.callers import caller_problems, names_caller
+from ferrule.policy.callers import CALLER_SYNTAX, caller_problems, names_caller
 from ferrule.policy.commands import Likeness, compare_command
 from ferrule.policy.globs import path_pattern, text_pattern
 
@@ -46,6 +46,8 @@ class Rule(Struct, frozen=True):
         match = _SYNTAX.fullmatch(text.strip())
         if not match:
             hint = "write a tool name or glob, such as github__*, write_file(docs/**) or deploy by alice"
+            if _SYNTAX.fullmatch(text.partition(" by ")[0].strip()):
+                hint = f"{CALLER_SYNTAX} Only a comma can join two. Write no other space."
             raise DefinitionError(f"Rule {text!r}", [hint])
         tool, subject, caller = match.groups()
         problems = caller_problems(caller) if caller else []

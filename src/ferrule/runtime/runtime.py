@@ -120,6 +120,8 @@ class BaseRuntime:
             answer: A function that asks the user a tool's `Question`, and returns the fields or None.
             ordered: False means that unrelated clients share the session, so its calls all overlap.
         """
+        if not (approve is None or callable(approve)):
+            raise TypeError("approve is a function that takes an Approval, such as approve_in_terminal.")
         if isinstance(caller, str):
             caller = Caller(caller)
         if id is None:

@@ -55,7 +55,7 @@ def store_from_url(url: str | os.PathLike[str]) -> "SqlStore":
             raise SetupError(f"The state is a file, and {file} is a folder.")
         return SqlStore(Sqlite(file.with_name(f"{file.name}-locks"), file), file=file)
     if not url.startswith(("postgresql://", "postgres://")):
-        raise SetupError("The state is a file's path, or a URL such as postgresql://user@host/database.")
+        raise SetupError("The state is a file's path, or a URL such as postgresql://host/database.")
     require_extra("postgres", "psycopg", "psycopg_pool")
     from ferrule.runtime.store.postgres import Postgres
 
