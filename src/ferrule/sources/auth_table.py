@@ -1,5 +1,6 @@
 """This module reads the `[auth]` table of a ferrule.toml."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -9,9 +10,10 @@ from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
 from ferrule.sources.config.settings import TABLE, TEXT, TEXTS
-from ferrule.sources.config.variables import Variables
+from ferrule.sources.config.variables import REFERENCE, Variables
 from ferrule.sources.source import Source
 
+_OTHER_VARIABLE_SYNTAX = re.compile(r"\$(?!\{\w+\})|%\w+%|\{|<.*>|env:")
 _OAUTH_KEYS = {"issuer": TEXT, "audience": TEXT, "resource": TEXT, "jwks_url": TEXT, "scopes": TEXTS}
 _CALLER_KEYS = {"token": TEXT, "scopes": TEXTS, "roles": TEXTS, "groups": TEXTS, "email": TEXT}
 _CALLER = {**TABLE, "properties": _CALLER_KEYS, "required": ["token"], "additionalProperties": False}
@@ -34,6 +36,7 @@ def auth_from_table(table: Json, path: Path, variables: Mapping[str, str]) -> li
     from ferrule.mcp.server.http.auth import Tokens
 
     try:
+        _check_for_unexpanded_variables(table.get("tokens", {}))
         table = Variables().expand(table, variables)
         methods: list[Any] = []
         if "tokens" in table:
@@ -61,6 +64,14 @@ def oauth_for(
     from ferrule.mcp.server.http.auth import OAuth
 
     return OAuth(issuer, audience, resource=resource, scopes=scopes, jwks_url=jwks_url)
+
+
+def _check_for_unexpanded_variables(tokens: Json) -> None:
+    """Raise `SetupError` for a token such as `$NAME`, whose own text would otherwise be the token."""
+    for name, entry in tokens.items():
+        token = entry if isinstance(entry, str) else entry["token"]
+        if _OTHER_VARIABLE_SYNTAX.match(token.strip()) and not REFERENCE.fullmatch(token):
+            raise SetupError(f"The token of {name} looks like a variable. Write it as ${{NAME}}.")
 
 
 def _callers_by_token(table: Json) -> dict[str, Caller]:
