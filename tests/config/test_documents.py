@@ -59,6 +59,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("a.yaml", "a: {{b}}", "line 1: a key must be text"),
         ("a.json", '{\n/* one\ntwo */\n"a": 1 "b": 2}', "line 4"),
         ("a.json", '{\n"command": "C:\\Users\\app.exe"}', r"Invalid \\escape: line 2"),
+        ("a.json", '{"NaN": 1,\n"maximum": -Infinity}', "-Infinity is not a JSON number: line 2"),
         ("a.json", "[" * 100_000, "nests more than 128"),
         ("a.json", '"\\' * 100_000, "line 1"),
         ("a.toml", "a = 1\nb = ", "end of document"),

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -16,6 +16,7 @@ from ferrule.system.disk import replace_file
 _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[]}])", re.DOTALL)
+_NOT_A_NUMBER = re.compile(_STRING + r"|NaN|Infinity", re.DOTALL)
 _LOOK_ALIKE = re.compile("[\u00a0\u2002-\u200b\u201c\u201d\u202f\u3000\ufeff]")
 
 
@@ -119,8 +120,15 @@ def _parse_json(text: str) -> Any:
         return None
     # The `json` module is used because its errors name the line. It also accepts the lone surrogate that
     # JavaScript leaves when it cuts an emoji in half, which becomes a question mark here.
-    written = json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False)
+    document = json.loads(text, parse_constant=lambda word: _refuse_constant(word, text))
+    written = json.dumps(document, ensure_ascii=False, allow_nan=False)
     return msgspec.json.decode(written.encode(errors="replace"))
+
+
+def _refuse_constant(word: str, text: str) -> NoReturn:
+    """Raise `ValueError` for NaN or Infinity, which Python writes but JSON does not have."""
+    position = next(match.start() for match in _NOT_A_NUMBER.finditer(text) if not match[1])
+    raise json.JSONDecodeError(f"{word} is not a JSON number", text, position)
 
 
 def _parse_toml(text: str) -> Any:
