@@ -108,6 +108,17 @@ def test_the_default_skills_pass():
     assert status == 0 and ("leak-path", "all tools") in findings, findings
 
 
+def test_the_notes_on_an_imported_skills_wording_take_one_line(tmp_path):
+    operations = {
+        f"/{name}": {"get": {"parameters": [{"name": "q", "in": "query"}]}} for name in ("cats", "dogs")
+    }
+    api = tmp_path / "zoo.json"
+    api.write_text(json.dumps({"openapi": "3.1.0", "paths": operations}))
+    [line] = [line for line in ferrule("check", api).stdout.splitlines() if "undescribed-parameter" in line]
+    assert line.startswith("zoo: ") and "2 undescribed-parameter" in line
+    assert ferrule("check", api, "--strict").stdout.count("[undescribed-parameter]") == 2
+
+
 @pytest.mark.parametrize(
     ("option", "status"),
     [("--mode=bypass", 1), ("--allow-tainted=web_*", 1), ("--allow-tainted=edit_file", 0)],

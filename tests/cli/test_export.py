@@ -34,6 +34,12 @@ def test_the_report_names_the_tools_that_are_not_strict(tmp_path):
     assert "strict" not in ferrule("export", "anthropic", tmp_path / "list.json", "--no-strict").stdout
 
 
+@pytest.mark.parametrize("flag", ["--search", "--code"])
+def test_ferrules_own_tools_are_not_in_the_report(tmp_path, flag):
+    done = ferrule("export", "openai", saved(tmp_path / "list.json", 1), flag)
+    assert "search_tools" in done.stdout and done.stderr == ""
+
+
 def test_too_many_tools_point_to_search(tmp_path):
     done = ferrule("export", "openai", saved(tmp_path / "list.json", 129))
     assert (done.returncode, done.stdout) == (2, "") and "--search" in done.stderr

@@ -149,10 +149,18 @@ def _as_json(finding: Finding) -> dict[str, str]:
 
 
 def _print(report: Report) -> None:
+    third_party: dict[str, Counter[str]] = {}
     for finding in report.findings:
+        if finding.is_third_party:
+            skill_name = finding.where.partition("__")[0]
+            third_party.setdefault(skill_name, Counter())[finding.code] += 1
+            continue
         lines = f"{finding.what}\nTo fix: {finding.fix}".splitlines()
         heading = f"{finding.where}: {finding.level} [{finding.code}]"
         print_text(mask("\n  ".join([heading, *lines]) + "\n\n"))
+    for skill_name, codes in third_party.items():
+        counted = ", ".join(f"{count} {code}" for code, count in codes.items())
+        print_text(f"{skill_name}: notes on its authors' wording: {counted}. --strict shows each.\n\n")
     rows = [(cost.name, str(cost.tools), f"about {cost.tokens:,}") for cost in report.skills]
     print_table(["SKILL", "TOOLS", "TOKENS"], rows)
     counts = Counter(finding.level for finding in report.findings)

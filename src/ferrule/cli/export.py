@@ -51,12 +51,14 @@ def run(options: Namespace) -> int:
             folder = write_skill(options)
         print_text(str(folder))
         return DONE
-    tools = in_session(options, _tools, search=options.search, code=options.code)
+    tools, from_sources = in_session(options, _tools, search=options.search, code=options.code)
     format, strict = FORMATS[options.format], not options.no_strict
     print_json(format.export(tools, strict))
+    names = {tool.name for tool in from_sources}
     for name, losses in format.losses(tools, strict).items():
-        print(f"{name}: {'; '.join(losses)}", file=sys.stderr)
-    if any(tool.read_only or tool.destructive or tool.output_schema for tool in tools):
+        if name in names:
+            print(f"{name}: {'; '.join(losses)}", file=sys.stderr)
+    if any(tool.read_only or tool.destructive or tool.output_schema for tool in from_sources):
         print(
             f"{format.vendor}'s format leaves out output schemas and hints such as read-only.",
             file=sys.stderr,
@@ -64,5 +66,7 @@ def run(options: Namespace) -> int:
     return DONE
 
 
-async def _tools(session: Session) -> list[Tool]:
-    return session.runtime.tools()
+async def _tools(session: Session) -> tuple[list[Tool], list[Tool]]:
+    """Return the tools to export, and those among them that are not Ferrule's own, such as its search."""
+    tools = session.runtime.tools()
+    return tools, [tool for tool in tools if tool.name in session.runtime.catalog.tools]
