@@ -5,8 +5,9 @@ import pytest
 from config.helpers import COMMAND, UPSTREAM, names, write
 from support import ferrule, serving
 
-from ferrule import Caller, NotFound, Runtime, SetupError, load, secret
+from ferrule import Caller, NotFound, Runtime, SetupError, load, load_all, secret
 from ferrule.sources.config.pins import pin
+from ferrule.sources.reuse import SkillCache
 from ferrule.system.disk import user_folder
 
 CONFIG = f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS:-Look up a word.}}'\n"
@@ -81,6 +82,22 @@ async def test_a_server_that_is_down_keeps_its_pins(tmp_path):
         "stay as they were" in (await pin_now(write(path, "[skills.up]\ncommand = ['no-such-program']")))[0]
     )
     assert (tmp_path / "ferrule.toml.pins").read_text() == stored
+
+
+async def test_a_reload_restarts_a_server_only_if_its_pins_have_changed(tmp_path):
+    path = write(tmp_path / "ferrule.toml", CONFIG)
+    cache = SkillCache()
+
+    def reload(in_use):
+        cache.start_again(in_use)
+        return load_all([path], skill_cache=cache).skills
+
+    first = reload([])
+    assert reload(first)[0].base is first[0].base
+    await pin_now(path)
+    second = reload(first)
+    assert second[0].base is not first[0].base
+    assert reload(second)[0].base is second[0].base
 
 
 async def test_a_url_is_pinned_in_the_users_data_folder():

@@ -13,6 +13,32 @@ def toml(tmp_path):
     return lambda text: write(tmp_path / "ferrule.toml", text)
 
 
+@pytest.mark.parametrize("token", ["$CI_TOKEN", "${CI-TOKEN}", "%CI_TOKEN%", "{{CI_TOKEN}}", "<your token>"])
+def test_a_variable_in_another_syntax_does_not_become_the_token(toml, monkeypatch, token):
+    monkeypatch.setenv("CI_TOKEN", "a-long-enough-token-for-ci")
+    assert load_all([toml("[auth]\ntokens.ci = '${CI_TOKEN}'")]).build_auth()
+    for entry in (f"'{token}'", f"{{ token = '{token}' }}"):
+        with pytest.raises(SetupError, match="token of ci looks like a variable"):
+            load_all([toml(f"[auth]\ntokens.ci = {entry}")]).build_auth()
+
+
+def test_a_python_source_gets_its_args(toml, tmp_path):
+    program = write(
+        tmp_path / "echo_args.py",
+        "import sys, ferrule\n"
+        "ARGS = sys.argv[1:]\n"
+        "skill = ferrule.Skill('echo')\n"
+        "@skill.tool(read_only=True)\n"
+        "def args() -> str: return ' '.join(ARGS)\n",
+    )
+    table = "[skills.a]\nsource = 'echo_args.py'\nargs = ['--db', 'a.db']\n"
+    assert ferrule("call", toml(table), "args").stdout == "--db a.db\n"
+    assert ferrule("call", program, "args", "--", "--json", "${A}").stdout == "--json ${A}\n"
+    assert "exactly one Python source" in ferrule("list", "memory", "--", "a").stderr
+    twice = toml(table + "[skills.b]\nsource = 'echo_args.py'\nargs = ['--db', 'b.db']\n")
+    assert "already run with other args" in ferrule("list", twice).stderr
+
+
 async def test_a_server_is_filtered_renamed_and_described(toml):
     path = toml(f"""
         [skills.up]

@@ -33,6 +33,7 @@ COMMANDS = {
     "log": "show and filter an audit file",
     "worker": "run durable tasks, and serve nothing",
 }
+_PASS_ARGUMENTS_ON = ("serve", "list", "call", "check")
 
 
 def main(words: list[str] | None = None) -> NoReturn:
@@ -46,7 +47,7 @@ def main(words: list[str] | None = None) -> NoReturn:
     parser = argparse.ArgumentParser(f"ferrule {name}", description=command.__doc__, allow_abbrev=False)
     command.configure(parser)
     try:
-        status = command.run(parser.parse_intermixed_args(words[1:]))
+        status = command.run(_parse(parser, name, words[1:]))
         sys.stdout.flush()
     except (SetupError, ToolError) as error:
         print(f"ferrule: {mask(str(error))}", file=sys.stderr)
@@ -57,6 +58,17 @@ def main(words: list[str] | None = None) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 0
     sys.exit(status)
+
+
+def _parse(parser: argparse.ArgumentParser, command: str, words: list[str]) -> argparse.Namespace:
+    if command in _PASS_ARGUMENTS_ON:
+        parser.epilog = "Words after -- are the command-line arguments of a Python SOURCE."
+        if "--" in words:
+            end = words.index("--")
+            options = parser.parse_intermixed_args(words[:end])
+            options.source_args = words[end + 1 :]
+            return options
+    return parser.parse_intermixed_args(words)
 
 
 def _status_of(error: SetupError | ToolError) -> int:

@@ -35,6 +35,7 @@ def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
     """Add the SOURCE argument, and the options that `build_runtime` reads."""
     source_help = _SOURCE_HELP if one else f"{_SOURCE_HELP} (default: {' '.join(DEFAULT_SOURCES)})"
     parser.add_argument("sources", nargs=1 if one else "*", default=[], metavar="SOURCE", help=source_help)
+    parser.set_defaults(source_args=[])
     sources = parser.add_argument_group("options for the sources")
     sources.add_argument("--root", default=".", metavar="DIR", help="the workspace (default: this folder)")
     sources.add_argument(
@@ -71,8 +72,14 @@ def parse_headers(texts: list[str]) -> dict[str, str]:
 
 def load_sources(options: Namespace, skill_cache: SkillCache | None = None) -> Loaded:
     headers = parse_headers(options.header)
-    root = options.root or "."
-    return load_all(options.sources, headers, base_url=options.base_url, root=root, skill_cache=skill_cache)
+    return load_all(
+        options.sources,
+        headers,
+        base_url=options.base_url,
+        args=options.source_args,
+        root=options.root or ".",
+        skill_cache=skill_cache,
+    )
 
 
 def build_policy(options: Namespace, loaded: Loaded) -> Policy:

@@ -1,6 +1,6 @@
 """This module loads skills from sources, such as Python files, URLs, configs and skill folders."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,7 @@ from ferrule.policy.policy import Policy
 from ferrule.sources.config.loader import Entry
 from ferrule.sources.config.settings import ConfigError, server_identity, split_table
 from ferrule.sources.config.transforms import configured
-from ferrule.sources.config.variables import Variables
+from ferrule.sources.config.variables import Variables, as_literal
 from ferrule.sources.reuse import SkillCache
 from ferrule.sources.source import DEFAULT_FOLDERS, Source
 
@@ -32,7 +32,7 @@ class Loaded(Struct):
     build_auth: Callable[[], list[Any]] | None = None
     """A function that builds the value for `auth=` from a config file's `[auth]` table."""
     files: set[Path] = field(default_factory=set)
-    """The files that were named as sources, and each config's `env_file`."""
+    """The files that were named as sources, with their `env_file` and their pins."""
 
 
 def load(*sources: str | Path) -> list[Skill]:
@@ -56,6 +56,7 @@ def load_all(
     headers: Mapping[str, str] | None = None,
     *,
     base_url: str | None = None,
+    args: Sequence[str] = (),
     root: str | Path = ".",
     skill_cache: SkillCache | None = None,
 ) -> Loaded:
@@ -64,6 +65,7 @@ def load_all(
     Args:
         headers: HTTP headers for the one source that is a URL or an OpenAPI file.
         base_url: The URL to which the one OpenAPI source sends its requests.
+        args: Command-line arguments for the one source that is a Python file or module.
         root: The project whose skill folders the source `skills` finds.
         skill_cache: A cache from which unchanged servers and built-in skills of an earlier load are reused.
     """
@@ -79,6 +81,9 @@ def load_all(
     if base_url:
         target = loader.source_for_flag(parsed, ("openapi",), "--base-url", "OpenAPI file")
         tables[target]["base_url"] = base_url
+    if args:
+        target = loader.source_for_flag(parsed, ("python", "module"), "`--`", "Python source")
+        tables[target]["args"] = [as_literal(word) for word in args]
     for source, table in tables.items():
         loader.skills += loader.build(source, Entry(table=loader.variables.expand(table)))
     return loader.finish()
@@ -114,14 +119,15 @@ class Loader:
 
         A header usually holds a token, which only one server should see.
         """
-        found = [
-            source
-            for source in sources
-            if source.kind in kinds or (source.kind == "document" and _is_api(self._read(source.location)))
-        ]
+        found = [source for source in sources if self._kind_of(source) in kinds]
         if len(found) != 1:
             raise SetupError(f"{flag} is for exactly one {what}, not {len(found)}. Use a ferrule.toml.")
         return found[0]
+
+    def _kind_of(self, source: Source) -> str:
+        if source.kind == "document" and _is_api(self._read(source.location)):
+            return "openapi"
+        return source.kind
 
     def finish(self) -> Loaded:
         skills = list(self.skills)
@@ -149,11 +155,17 @@ class Loader:
         where = Path(source.location) if source.kind == "python" else source.location
         if isinstance(where, Path):
             self.files.add(where)
-        return self._run_builder(lambda: python_skills(where, source.member), entry)
+
+        def build_skills(args: list[str] | None = None) -> list[Skill]:
+            return python_skills(where, source.member, args or ())
+
+        return self._run_builder(build_skills, entry)
 
     def build_server(self, entry: Entry, url: str | None = None) -> list[Skill]:
+        from ferrule.sources.config.pins import pinned_hashes
         from ferrule.sources.servers.server import mcp_server
 
+        pins = None
         if entry.name and entry.config:
             identity = server_identity(entry.table)
             if url:
@@ -161,9 +173,11 @@ class Loader:
             if entry.name in self._servers:
                 return self._repeated_server(entry, identity)
             self._servers[entry.name] = entry.config, identity
+            # New pins mean that the server was upgraded, so a reload must not keep its old process.
+            pins = pinned_hashes(str(entry.config), entry.name)
         fixed = {"url": url} if url and entry.name else {}
         return self._run_builder(
-            self._reusing(mcp_server), entry, entry.name or url, origin=url or "", **fixed
+            self._reusing(mcp_server, pins), entry, entry.name or url, origin=url or "", **fixed
         )
 
     def _repeated_server(self, entry: Entry, identity: Json) -> list[Skill]:
@@ -252,9 +266,10 @@ class Loader:
         built = builder(*given, **arguments, **fixed)
         skills: list[Skill] = built if isinstance(built, list) else [built]
         if origin is not None:
-            from ferrule.sources.config.pins import PinnedSkill
+            from ferrule.sources.config.pins import PinnedSkill, pins_file
 
             pins_origin = str(entry.config or origin)
+            self.files.add(pins_file(pins_origin))
             skills = [PinnedSkill(skill, pins_origin) for skill in skills]
         if entry.name and len(skills) == 1 and (settings or entry.name != skills[0].name):
             return [configured(skills[0], entry.name, settings, is_alone=True)]

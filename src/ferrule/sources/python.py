@@ -3,11 +3,12 @@
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ferrule.core.data import as_sequence
 from ferrule.core.errors import SetupError
@@ -18,13 +19,18 @@ from ferrule.sources.hosted.libraries import is_server
 from ferrule.sources.script import check_no_guard_is_lost, imported_packages, load_module
 
 _SERVER_LIBRARIES = {"mcp", "fastmcp"}
+_first_arguments: WeakKeyDictionary[ModuleType, list[str]] = WeakKeyDictionary()
+"""The arguments with which each source's module ran."""
 
 
-def python_skills(where: str | Path, name: str = "") -> list[Skill]:
-    """Return the skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns."""
+def python_skills(where: str | Path, name: str = "", args: Sequence[str] = ()) -> list[Skill]:
+    """Return the skills of a file (a `Path`) or a module: all of them, or what `name` holds or returns.
+
+    The code sees `args` as its command-line arguments while it loads.
+    """
     token = LOADING_SOURCE.set(True)
     own_arguments = sys.argv
-    sys.argv = [str(where)]  # A script would take Ferrule's arguments for its own.
+    sys.argv = [str(where), *args]
     try:
         skills = _load(where, name)
     except SetupError:
@@ -44,6 +50,7 @@ def python_skills(where: str | Path, name: str = "") -> list[Skill]:
 def _load(where: str | Path, name: str) -> list[Skill]:
     if isinstance(where, Path) and not name:
         check_no_guard_is_lost(where)
+    arguments = sys.argv[1:]
     packages = imported_packages(where) if isinstance(where, Path) else set()
     if packages & _SERVER_LIBRARIES:
         module = _without_serving(lambda: load_module(where), where, name, None, "fastmcp" in packages)
@@ -51,6 +58,12 @@ def _load(where: str | Path, name: str) -> list[Skill]:
             return [module]
     else:
         module = load_module(where)
+    # A module runs only once, but a function in it is called again and so sees the new arguments.
+    is_called = callable(getattr(module, name, None)) and not is_server(getattr(module, name))
+    if _first_arguments.setdefault(module, arguments) != arguments and not is_called:
+        raise SetupError(
+            f"{where} has already run with other args. Restart Ferrule, or start it with `command` instead."
+        )
     if name:
         return _named_skills(module, where, name)
     skills = [value for value in vars(module).values() if isinstance(value, Skill)]

@@ -21,12 +21,12 @@ class SkillCache:
         self._reusable = [(recipe, skill) for recipe, skill in known if skill.base in bases]
         self._built = []
 
-    def reusing(self, builder: Callable[..., Skill]) -> Callable[..., Skill]:
-        """Return a builder with the same signature, which gives the earlier skill for the same arguments."""
+    def reusing(self, builder: Callable[..., Skill], version: object = None) -> Callable[..., Skill]:
+        """Wrap a builder, so that it returns the earlier skill for the same arguments and `version`."""
 
         @wraps(builder)
         def build(*arguments: Any, **keywords: Any) -> Skill:
-            recipe = builder, arguments, keywords
+            recipe = builder, version, arguments, keywords
             for index, (earlier_recipe, skill) in enumerate(self._reusable):
                 if earlier_recipe == recipe:
                     self._built.append(self._reusable.pop(index))

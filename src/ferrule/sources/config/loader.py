@@ -16,7 +16,7 @@ from ferrule.sources.source import Source
 class Entry(Struct, frozen=True):
     """An Entry holds a config's settings for one source.
 
-    For a source on the command line, the table can hold only `headers` and `base_url`.
+    For a source on the command line, the table can hold only `headers`, `base_url` and `args`.
     """
 
     name: str | None = None

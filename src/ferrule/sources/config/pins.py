@@ -38,7 +38,7 @@ class Pinning(Transform):
 
     def __init__(self, skill_name: str, origin: str) -> None:
         self._skill_name = skill_name
-        self._file = _file_for(origin)
+        self._file = pins_file(origin)
         stored = _read(self._file).skills
         self._pins = stored.get(skill_name)
         self._file_has_pins = bool(stored)
@@ -137,7 +137,13 @@ def pin(skills: Iterable[Skill]) -> list[str]:
     return lines or ["Nothing was pinned: no source is an MCP server, an OpenAPI file or a tool list."]
 
 
-def _file_for(origin: str) -> Path:
+def pinned_hashes(origin: str, skill_name: str) -> dict[str, str]:
+    """Return the hash of each pinned definition of a skill."""
+    pins = _read(pins_file(origin)).skills.get(skill_name, {})
+    return {key: pin.sha256 for key, pin in pins.items()}
+
+
+def pins_file(origin: str) -> Path:
     """Return the path of the pins file for a source file or URL.
 
     A file's pins are stored beside it, so they move with it and apply in any environment that a host sets.
