@@ -1,45 +1,27 @@
 """Gemini's streams and its Interactions API, through its real SDK."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from google import genai
 from providers.desk import desk
-from providers.vendors import GEMINI, run_example
+from providers.vendors import GEMINI, mock_api, run_example
 
 import ferrule
 
 
 @contextmanager
 def replaying(*replies):
-    """Serve each reply in turn: a list as a stream of events, and a dict as JSON."""
+    """Serve the replies in order, and keep the requests."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            reply = replies[len(server.requests)]
-            server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            is_stream = isinstance(reply, list)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
-            self.end_headers()
-            events = [f"data: {json.dumps(event)}\n\n" for event in reply]
-            self.wfile.write(("".join(events) if is_stream else json.dumps(reply)).encode())
+    def respond(body):
+        server.requests.append(json.loads(body))
+        return 200, replies[len(server.requests) - 1]
 
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with mock_api(respond) as server:
         server.requests = []
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+        yield server
 
 
 def client_of(server):

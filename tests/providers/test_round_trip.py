@@ -95,7 +95,7 @@ def round_trips(vendor, tool, random):
     pairs = []
     for _ in range(5):
         written = written_by_a_model(random, schema, schema)
-        restored = restore(tool.schema, format.strict or format.loose, written)
+        restored = restore(tool.schema, format.strict or format.non_strict, written)
         assert leaves(restored) == leaves(written)
         pairs.append((written, restored))
     return schema, pairs

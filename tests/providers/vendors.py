@@ -193,23 +193,46 @@ VENDORS = CHAT, RESPONSES, ANTHROPIC, GEMINI = Chat(), Responses(), Anthropic(),
 
 
 @contextmanager
-def scripted_model(vendor, *turns):
-    """Plays turns, each a list of (name, arguments), and answers 400 where the vendor would."""
+def mock_api(respond):
+    """Serve POST requests on the loopback address. `respond` takes a body, and returns a status and a reply.
+
+    A reply that is a list goes out as a stream of events, and any other as JSON.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            try:
-                body = self.rfile.read(int(self.headers["Content-Length"]))
-                status, reply = 200, step(json.loads(body, object_hook=vendor.respell))
-            except Exception:
-                status, reply = 400, {"error": {"message": traceback.format_exc()}}
+            status, reply = respond(self.rfile.read(int(self.headers["Content-Length"])))
+            content_type, text = "application/json", json.dumps(reply)
+            if isinstance(reply, list):
+                content_type = "text/event-stream"
+                text = "".join(f"data: {json.dumps(event)}\n\n" for event in reply)
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Type", content_type)
             self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
+            self.wfile.write(text.encode())
 
         def log_message(self, *_):
             pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.02])
+        thread.start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            thread.join()
+
+
+@contextmanager
+def scripted_model(vendor, *turns):
+    """Play model turns, each a list of (name, arguments), and answer 400 where the vendor would."""
+
+    def respond(body):
+        try:
+            return 200, step(json.loads(body, object_hook=vendor.respell))
+        except Exception:
+            return 400, {"error": {"message": traceback.format_exc()}}
 
     def step(request):
         vendor.check(request["tools"])
@@ -223,15 +246,9 @@ def scripted_model(vendor, *turns):
         server.calls = [(f"call_{number}_{position}", *call) for position, call in enumerate(turn)]
         return vendor.reply(server.calls)
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with mock_api(respond) as server:
         server.calls, server.results = [], []
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+        yield server
 
 
 def run_example(name, server, *words, **options):

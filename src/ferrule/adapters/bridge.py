@@ -14,7 +14,7 @@ from ferrule.core.result import Result
 from ferrule.providers import anthropic
 from ferrule.providers.attachments import PDF, FileLimits
 from ferrule.providers.schemas import Dialect
-from ferrule.providers.turns import Request, read_arguments
+from ferrule.providers.turns import ModelCall, read_arguments
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.session import Session
 
@@ -31,7 +31,7 @@ class Pause(msgspec.Struct):
 
 
 class Bridge:
-    def __init__(self, session: Session, dialect: Dialect = anthropic.MESSAGES.loose) -> None:
+    def __init__(self, session: Session, dialect: Dialect = anthropic.MESSAGES.non_strict) -> None:
         if not isinstance(session, Session):
             raise TypeError(f"An adapter takes runtime.session(), not a {type(session).__name__}.")
         self.session = session
@@ -51,7 +51,7 @@ class Bridge:
 
     def arguments(self, name: str, written: Any) -> Any:
         """Return what a model wrote as the tool's own arguments. Raises `Invalid`."""
-        return read_arguments(self.session, self._dialect, Request(None, name, written))
+        return read_arguments(self.session, self._dialect, ModelCall(None, name, written))
 
     async def call(
         self, name: str, written: Any, shown: Approval | None = None, answer: Answer = "once"

@@ -1,4 +1,4 @@
-"""Sorting a result into the text and the files that a model's API can carry."""
+"""Split a result into the text and the files that a model's API can carry."""
 
 from base64 import b64encode
 from io import BytesIO
@@ -14,12 +14,12 @@ PDF = "application/pdf"
 
 
 class FileLimits(Struct, frozen=True):
-    """FileLimits say which files an API takes. One that it does not take fails the whole request."""
+    """FileLimits say which files an API takes. Any other file fails the whole request."""
 
     types: tuple[str, ...]
     max_bytes: int
     max_side: int
-    """The longest side of an image, in pixels."""
+    """This is the longest side of an image, in pixels."""
 
 
 NO_FILES = FileLimits((), 0, 0)
@@ -57,11 +57,13 @@ async def unpack(result: Result, limits: FileLimits) -> tuple[str, list[Attachme
         return text, attachments
     if result.is_error:
         return "The call failed.", attachments
-    return "See the attached." if attachments else "(no output)", attachments
+    if attachments:
+        return "See the attached.", attachments
+    return "(no output)", []
 
 
 def _joined(notes: list[str], is_untrusted: bool) -> str:
-    """The runtime has bounded and fenced the text parts, but these words are the tool's too."""
+    """Join notes on links and files. They quote the tool, so they are bounded and fenced as its text is."""
     text = "\n".join(notes)
     if len(text) > MAX_TEXT:
         text = f"{text[:MAX_TEXT]}\n[More links and files are left out.]"

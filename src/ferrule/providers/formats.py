@@ -1,29 +1,30 @@
-"""A list of tools in a provider's format, within its limits."""
+"""Export a list of tools in a provider's format, within its limits."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Raw, Struct, field, json
+from msgspec import Raw, Struct, json
 
 from ferrule.assembly import Runtime
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
 from ferrule.providers.schemas import Dialect, NotStrict, write
 from ferrule.providers.shapes import Reader
-from ferrule.providers.sizes import measure
+from ferrule.providers.sizes import Size, measure
 
 Losses = dict[str, list[str]]
-"""By the name of the tool."""
+"""Losses map a tool's name to what its exported schema cannot say."""
 Definitions = tuple[tuple[str, str, bytes], ...]
-"""All that an export depends on. As the key of a cache, it cannot go stale or keep a runtime alive."""
-_REQUEST = "the strict part of a request"
+"""Definitions are each tool's name, description and schema. As a cache key, they cannot go stale."""
 
 
 class Declaration(Struct):
+    """A Declaration is a tool with its schema in a provider's dialect."""
+
     name: str
     description: str
     schema: Raw
@@ -31,30 +32,29 @@ class Declaration(Struct):
 
 
 class _Written(Struct):
-    """One schema in one dialect."""
+    """This is one schema in one dialect."""
 
     schema: Raw = Raw()
     losses: list[str] = []
-    size: Counter[str] = field(default_factory=Counter)
-    obstacle: str = ""
-    """Why it cannot be written, if the dialect is strict."""
+    size: Size = {}
+    not_strict_because: str = ""
 
 
 class Format(Struct, frozen=True, eq=False):
-    """How one API takes tools."""
+    """A Format describes how one API takes tools."""
 
     vendor: str
-    spell: Callable[[list[Declaration]], list[Json]]
-    loose: Dialect
+    to_json: Callable[[list[Declaration]], list[Json]]
+    non_strict: Dialect
     strict: Dialect | None = None
     max_tools: int | None = None
     tool_limits: Mapping[str, int] = {}
-    """On what `measure` counts in one strict tool."""
+    """These limit the `Size` of one strict tool."""
     request_limits: Mapping[str, int] = {}
-    """On the same counts, over all the strict tools of a request."""
+    """These limit the total `Size` of a request's strict tools."""
 
-    def offer(self, runtime: Runtime, caller: Caller | None, strict: bool = True) -> list[Any]:
-        """The tools of a runtime, and the one that pages their long results."""
+    def export_runtime(self, runtime: Runtime, caller: Caller | None, strict: bool = True) -> list[Any]:
+        """Export a runtime's tools, and `read_result`, which pages their long results."""
         if not isinstance(runtime, Runtime):
             raise TypeError(f"tools() takes a Runtime, not a {type(runtime).__name__}.")
         tools = runtime.tools(caller)
@@ -64,16 +64,18 @@ class Format(Struct, frozen=True, eq=False):
         return self.export(tools, strict)
 
     def export(self, tools: Sequence[Tool], strict: bool = True) -> list[Any]:
-        """A new list each time, so a caller may change it. Raises `SetupError` if there are too many."""
+        """Return a new list, which the caller may change. Raises `SetupError` if there are too many tools."""
         if self.max_tools and len(tools) > self.max_tools:
             raise SetupError(
                 f"{self.vendor} takes at most {self.max_tools} tools in a request, not {len(tools)}. "
                 "Let the model search them, with Runtime(..., search=True) or --search, or deny some."
             )
-        return json.decode(_declare(self, _definitions(tools), strict)[0], type=list)
+        encoded, _ = _declare(self, _definitions(tools), strict)
+        return json.decode(encoded, type=list)
 
     def losses(self, tools: Sequence[Tool], strict: bool = True) -> Losses:
-        return _declare(self, _definitions(tools), strict)[1]
+        _, losses = _declare(self, _definitions(tools), strict)
+        return losses
 
 
 def _definitions(tools: Sequence[Tool]) -> Definitions:
@@ -82,47 +84,62 @@ def _definitions(tools: Sequence[Tool]) -> Definitions:
 
 @lru_cache(maxsize=16)
 def _declare(format: Format, definitions: Definitions, strict: bool) -> tuple[bytes, Losses]:
-    declarations, losses = [], {}
+    """Return the encoded list of tools and their losses. Tools are strict, in order, while limits allow."""
+    declarations = []
+    losses = {}
     used: Counter[str] = Counter()
     for name, description, schema in definitions:
         written, lost = None, []
         if strict and format.strict:
             try:
                 written = _write_strictly(format, format.strict, schema, used)
-                used += written.size
+                used.update(written.size)
             except NotStrict as reason:
                 lost.append(f"not strict: {reason}")
         is_strict = written is not None
-        written = written or _write(format.loose, schema)
+        if written is None:
+            written = _write(format.non_strict, schema)
         declarations.append(Declaration(name, description, written.schema, is_strict))
         if lost or written.losses:
             losses[name] = lost + written.losses
-    return json.encode(format.spell(declarations)), losses
+    return json.encode(format.to_json(declarations)), losses
 
 
 def _write_strictly(format: Format, dialect: Dialect, schema: bytes, used: Counter[str]) -> _Written:
-    """`used` is what the tools before this one took of the request's allowance. Raises `NotStrict`."""
-    _check(used + Counter(tools=1), format.request_limits, _REQUEST)  # Spares writing the rest.
+    """Return a strict schema that fits beside those that have `used` the request. Raises `NotStrict`."""
+    if format.request_limits:
+        # Most tools of a long list cannot fit, so a quick test spares writing them twice.
+        _require_room(format, used, _least_size(schema))
     written = _write(dialect, schema)
-    if written.obstacle:
-        raise NotStrict(written.obstacle)
-    _check(written.size, format.tool_limits, "a strict tool")
-    _check(used + written.size, format.request_limits, _REQUEST)
+    if written.not_strict_because:
+        raise NotStrict(written.not_strict_because)
+    for what, limit in format.tool_limits.items():
+        if written.size.get(what, 0) > limit:
+            raise NotStrict(f"a strict tool may have at most {limit:,} {what}")
+    _require_room(format, used, written.size)
     return written
+
+
+def _least_size(schema: bytes) -> Size:
+    """Return the part of a schema's size that its top level shows."""
+    root = json.decode(schema)
+    required = root.get("required")
+    optional = len(as_table(root.get("properties"))) - (len(required) if isinstance(required, list) else 0)
+    return {"tools": 1, "optional parameters": optional}
+
+
+def _require_room(format: Format, used: Counter[str], size: Size) -> None:
+    for what, limit in format.request_limits.items():
+        if used[what] + size.get(what, 0) > limit:
+            raise NotStrict(f"the strict part of a request may have at most {limit:,} {what}")
 
 
 @lru_cache(maxsize=4096)
 def _write(dialect: Dialect, schema: bytes) -> _Written:
-    """Cached by itself, so that a list in which one tool has changed costs little more than that tool."""
+    """Write one schema. It has a cache of its own, so that a change to one tool rewrites only that tool."""
     try:
         written, losses = write(Reader(json.decode(schema)), dialect)
-        size = measure(written) if dialect.strict else Counter()
+        size = measure(written) if dialect.strict else {}
     except NotStrict as reason:
-        return _Written(obstacle=str(reason))
+        return _Written(not_strict_because=str(reason))
     return _Written(Raw(json.encode(written)), losses, size)
-
-
-def _check(size: Counter[str], limits: Mapping[str, int], whole: str) -> None:
-    for what, limit in limits.items():
-        if size[what] > limit:
-            raise NotStrict(f"{whole} may have at most {limit:,} {what}")

@@ -1,28 +1,28 @@
-"""Gemini's Interactions API."""
+"""Read the steps and events of Gemini's Interactions API, and write the steps that answer them."""
 
 from typing import Any
 
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.providers.attachments import PDF, FileLimits, unpack
-from ferrule.providers.turns import Request, cut_off_last, discard, field
+from ferrule.providers.turns import ModelCall, cut_off_last, discard, get_field
 
 
-def requests_in(interaction: Any) -> list[Request]:
-    """Return the calls that an interaction waits for. A stored one also holds those that are answered."""
-    steps = field(interaction, "steps") or []
-    answered = {field(step, "call_id") for step in steps if field(step, "type") == "function_result"}
-    requests = [
-        Request(field(step, "id"), field(step, "name"), field(step, "arguments"))
+def calls_in(interaction: Any) -> list[ModelCall]:
+    """Return the calls that an interaction waits for. A stored one also holds answered calls."""
+    steps = get_field(interaction, "steps") or []
+    answered = {get_field(step, "call_id") for step in steps if get_field(step, "type") == "function_result"}
+    calls = [
+        ModelCall(get_field(step, "id"), get_field(step, "name"), get_field(step, "arguments"))
         for step in steps
-        if field(step, "type") == "function_call" and field(step, "id") not in answered
+        if get_field(step, "type") == "function_call" and get_field(step, "id") not in answered
     ]
-    status = field(interaction, "status")
+    status = get_field(interaction, "status")
     if status == "incomplete":
-        cut_off_last(requests)
+        cut_off_last(calls)
     elif status not in ("requires_action", "completed"):
-        discard(requests, status)
-    return requests
+        discard(calls, status)
+    return calls
 
 
 def interaction_from(events: list[Any]) -> Json:
@@ -31,16 +31,18 @@ def interaction_from(events: list[Any]) -> Json:
     steps: dict[int, Json] = {}
     fragments: dict[int, list[str]] = {}
     for event in events:
-        kind, index = field(event, "event_type"), field(event, "index")
+        kind, index = get_field(event, "event_type"), get_field(event, "index")
         if kind == "step.start":
-            step = field(event, "step")
-            steps[index] = {key: field(step, key) for key in ("type", "id", "call_id", "name", "arguments")}
-        elif kind == "step.delta" and field(field(event, "delta"), "type") == "arguments_delta":
-            fragments.setdefault(index, []).append(field(field(event, "delta"), "arguments") or "")
+            step = get_field(event, "step")
+            steps[index] = {
+                key: get_field(step, key) for key in ("type", "id", "call_id", "name", "arguments")
+            }
+        elif kind == "step.delta" and get_field(get_field(event, "delta"), "type") == "arguments_delta":
+            fragments.setdefault(index, []).append(get_field(get_field(event, "delta"), "arguments") or "")
         elif kind == "interaction.status_update":
-            status = field(event, "status")
+            status = get_field(event, "status")
         elif kind == "interaction.completed":
-            status = field(field(event, "interaction"), "status")
+            status = get_field(get_field(event, "interaction"), "status")
         elif kind == "error":
             status = "failed"
     for index in fragments.keys() & steps.keys():
@@ -48,7 +50,7 @@ def interaction_from(events: list[Any]) -> Json:
     return {"status": status, "steps": list(steps.values())}
 
 
-async def result_step(request: Request, result: Result, limits: FileLimits) -> Json:
+async def result_step(call: ModelCall, result: Result, limits: FileLimits) -> Json:
     text, attachments = await unpack(result, limits)
     content: list[Json] = [{"type": "text", "text": text}]
     for file in attachments:
@@ -56,8 +58,8 @@ async def result_step(request: Request, result: Result, limits: FileLimits) -> J
         content.append({"type": kind, "mime_type": file.mime_type, "data": file.base64})
     return {
         "type": "function_result",
-        "call_id": request.id,
-        "name": request.name,
+        "call_id": call.id,
+        "name": call.name,
         "result": content,
         "is_error": result.is_error,
     }

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions and Responses APIs."""
+"""Export tools to OpenAI's Chat Completions and Responses APIs, and answer their tool calls."""
 
 import re
 from typing import Any, Literal
@@ -15,11 +15,11 @@ from ferrule.providers.formats import Declaration, Format
 from ferrule.providers.schemas import COMMON_FORMATS, Dialect
 from ferrule.providers.turns import (
     CUT_OFF,
-    Request,
+    ModelCall,
     caption,
     cut_off_last,
     discard,
-    field,
+    get_field,
     not_a_response,
     run,
 )
@@ -31,17 +31,17 @@ _STRICT_KEYWORDS = {"enum", "pattern", "minItems", "maxItems", "multipleOf"}
 _STRICT_KEYWORDS |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 
 
-def _keeps(keyword: str, value: Any) -> bool:
+def _accepts(keyword: str, value: Any) -> bool:
     return keyword != "pattern" or _is_basic_regex(value)
 
 
-def _keeps_strictly(keyword: str, value: Any) -> bool:
+def _accepts_strictly(keyword: str, value: Any) -> bool:
     is_known = value in COMMON_FORMATS if keyword == "format" else keyword in _STRICT_KEYWORDS
-    return is_known and _keeps(keyword, value)
+    return is_known and _accepts(keyword, value)
 
 
 def _is_basic_regex(pattern: str) -> bool:
-    """Lookaround fails the whole request, strict or not. So may anything else that engines differ on."""
+    """Return whether all engines agree on a pattern. Lookaround fails a whole request, strict or not."""
     import re2
 
     options = re2.Options()
@@ -62,11 +62,11 @@ def _function(tool: Declaration) -> Json:
     }
 
 
-STRICT = Dialect(_keeps_strictly, strict=True, all_required=True)
+STRICT = Dialect(_accepts_strictly, strict=True, all_required=True)
 CHAT = Format(
     "OpenAI",
-    lambda tools: [{"type": "function", "function": _function(each)} for each in tools],
-    Dialect(_keeps),
+    lambda tools: [{"type": "function", "function": _function(tool)} for tool in tools],
+    Dialect(_accepts),
     STRICT,
     max_tools=128,
     tool_limits={
@@ -77,7 +77,7 @@ CHAT = Format(
         "quotes or line breaks in names": 0,
     },
 )
-RESPONSES = replace(CHAT, spell=lambda tools: [{"type": "function", **_function(each)} for each in tools])
+RESPONSES = replace(CHAT, to_json=lambda tools: [{"type": "function", **_function(tool)} for tool in tools])
 
 
 def tools(
@@ -87,69 +87,75 @@ def tools(
     strict: bool = True,
     caller: Caller | None = None,
 ) -> list[Any]:
-    """The request's `tools`. Each is strict if it can be, unless `strict` is false."""
+    """Return the request's `tools`. Each is strict if it can be, unless `strict` is false."""
     if api not in ("chat", "responses"):
         raise ValueError(f'api is "chat" or "responses", not {api!r}')
-    return (CHAT if api == "chat" else RESPONSES).offer(runtime, caller, strict)
+    format = CHAT if api == "chat" else RESPONSES
+    return format.export_runtime(runtime, caller, strict)
 
 
 async def respond(session: Session, response: Any) -> list[Any]:
     """Run the calls of either API's response. Returns the messages or items to add, if it made any."""
-    if field(response, "output") is not None:
+    if get_field(response, "output") is not None:
         return await _respond_to_items(session, response)
-    choice = (field(response, "choices") or [None])[0]
-    message = field(choice, "message") if choice else response
-    is_anthropics = field(message, "type") == "message" and field(message, "stop_reason")
-    if message is None or is_anthropics or not (choice or field(message, "role")):
+    choices = get_field(response, "choices")
+    choice = choices[0] if choices else None
+    message = get_field(choice, "message") if choice else response
+    is_from_anthropic = get_field(message, "type") == "message" and get_field(message, "stop_reason")
+    if message is None or is_from_anthropic or not (choice or get_field(message, "role")):
         raise not_a_response(response, "a ChatCompletion, its message or a Response")
-    return await _respond_to_message(session, message, field(choice, "finish_reason"))
+    return await _respond_to_message(session, message, get_field(choice, "finish_reason"))
 
 
 async def _respond_to_message(session: Session, message: Any, finish_reason: str | None) -> list[Json]:
-    requests = []
-    for call in field(message, "tool_calls") or ():
-        function = field(call, "function") or field(call, "custom")
-        arguments = field(function, "arguments") or field(function, "input")
-        requests.append(Request(field(call, "id"), field(function, "name"), arguments))
+    calls = []
+    for raw_call in get_field(message, "tool_calls") or ():
+        function = get_field(raw_call, "function") or get_field(raw_call, "custom")
+        arguments = get_field(function, "arguments") or get_field(function, "input")
+        calls.append(ModelCall(get_field(raw_call, "id"), get_field(function, "name"), arguments))
     if finish_reason == "length":
-        cut_off_last(requests)
+        cut_off_last(calls)
     elif finish_reason == "content_filter":
-        discard(requests, finish_reason)
+        discard(calls, finish_reason)
     messages: list[Json] = []
     files: list[Json] = []
-    for request, result in zip(requests, await run(session, STRICT, requests), strict=True):
+    for call, result in zip(calls, await run(session, STRICT, calls), strict=True):
         text, attachments = await _unpack(result)
-        messages.append({"role": "tool", "tool_call_id": request.id, "content": text})
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
         if attachments:
-            files += [{"type": "text", "text": caption(request)}, *map(_chat_part, attachments)]
-    # A tool message holds only text, and nothing may come between the tool messages of a turn.
-    return [*messages, {"role": "user", "content": files}] if files else messages
+            files += [{"type": "text", "text": caption(call)}, *map(_chat_part, attachments)]
+    # A tool message holds only text, and nothing may come between the tool messages of a model turn.
+    if files:
+        messages.append({"role": "user", "content": files})
+    return messages
 
 
 async def _respond_to_items(session: Session, response: Any) -> list[Json]:
-    requests = []
-    for item in field(response, "output"):
-        if field(item, "type") == "function_call":
-            obstacle = CUT_OFF if field(item, "status") == "incomplete" else ""
-            call_id, name, arguments = field(item, "call_id"), field(item, "name"), field(item, "arguments")
-            requests.append(Request(call_id, name, arguments, obstacle))
-    status = field(response, "status")
+    calls = []
+    for item in get_field(response, "output"):
+        if get_field(item, "type") == "function_call":
+            refusal = CUT_OFF if get_field(item, "status") == "incomplete" else ""
+            name, arguments = get_field(item, "name"), get_field(item, "arguments")
+            calls.append(ModelCall(get_field(item, "call_id"), name, arguments, refusal))
+    status = get_field(response, "status")
     if status in ("failed", "cancelled", "in_progress"):
-        discard(requests, status)
-    elif field(field(response, "incomplete_details"), "reason") == "content_filter":
-        discard(requests, "content_filter")
+        discard(calls, status)
+    elif get_field(get_field(response, "incomplete_details"), "reason") == "content_filter":
+        discard(calls, "content_filter")
     outputs = []
-    for request, result in zip(requests, await run(session, STRICT, requests), strict=True):
+    for call, result in zip(calls, await run(session, STRICT, calls), strict=True):
         text, attachments = await _unpack(result)
-        files = [*map(_input_part, attachments)]
+        files = [_input_part(file) for file in attachments]
         output = [{"type": "input_text", "text": text}, *files] if files else text
-        outputs.append({"type": "function_call_output", "call_id": request.id, "output": output})
+        outputs.append({"type": "function_call_output", "call_id": call.id, "output": output})
     return outputs
 
 
 async def _unpack(result: Result) -> tuple[str, list[Attachment]]:
     text, attachments = await unpack(result, FILES)
-    return f"Error: {text}" if result.is_error else text, attachments  # Neither API has a flag for it.
+    if result.is_error:
+        text = f"Error: {text}"  # Neither API has a flag for errors.
+    return text, attachments
 
 
 def _chat_part(file: Attachment) -> Json:

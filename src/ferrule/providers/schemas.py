@@ -1,4 +1,4 @@
-"""This module writes any schema in a provider's dialect. Unsupported keywords go into descriptions."""
+"""Write any schema in a provider's dialect. Keywords that the dialect lacks go into descriptions."""
 
 import re
 from collections import Counter
@@ -11,14 +11,19 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, has_cycle, preview, to_text
 from ferrule.core.names import MAX_LENGTH, distinct_name
-from ferrule.core.schema.refs import has_reference, reference_to
-from ferrule.providers.shapes import BOUNDS, Option, Reader, Shape, Slot, type_of
+from ferrule.core.schema.refs import has_reference, reference_of, reference_to
+from ferrule.providers.shapes import BOUNDS, Choice, Option, Reader, Shape, type_of
 
 MAX_INLINE_DEPTH = 16
 MAX_REPEATED_ENUM = 16
 COMMON_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 """Every provider's strict mode accepts these formats."""
-_ANNOTATIONS = ("default", "examples", "deprecated")
+_ANNOTATIONS = {"default", "examples", "deprecated"}
+_SIMPLE_KEYWORDS = _ANNOTATIONS.union(*BOUNDS.values())
+_SCALARS = ("string", "integer", "number", "boolean")
+
+Path = tuple[str, ...]
+"""A Path leads to a place in the arguments. Each step is a key, or is empty for a list's or a map's items."""
 
 
 class NotStrict(Exception):
@@ -28,31 +33,27 @@ class NotStrict(Exception):
 class Dialect(Struct, frozen=True, eq=False):
     """A Dialect describes what a provider accepts in a schema."""
 
-    keeps: Callable[[str, Any], bool]
+    accepts: Callable[[str, Any], bool]
     """This function returns whether the provider accepts a keyword with a given value."""
     legal_key: re.Pattern[str] = re.compile(".*", re.DOTALL)
     strict: bool = False
     """In a strict dialect, objects are closed and every value has a type."""
     all_required: bool = False
     """If this is set, an optional property is written as required, and null stands for leaving it out."""
-    loops: bool = True
-    required_loops: bool = True
+    allows_recursion: bool = True
+    allows_required_recursion: bool = True
     """If this is set, a recursive schema may refer back to itself through required properties."""
 
     def keys(self, names: Iterable[str]) -> dict[str, str]:
         """Return the key that a model sees for each property of one object."""
         keys = {name: name for name in names}
         taken = set(keys)
-        for name in [name for name in keys if not self.legal_key.fullmatch(name)]:
-            key = _identifier(name)
-            keys[name] = distinct_name(key, name) if key in taken else key
-            taken.add(keys[name])
+        for name in keys:
+            if not self.legal_key.fullmatch(name):
+                key = _identifier(name)
+                keys[name] = distinct_name(key, name) if key in taken else key
+                taken.add(keys[name])
         return keys
-
-
-def _identifier(name: str) -> str:
-    words = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
-    return (words if words[:1].isalpha() else f"_{words}")[:MAX_LENGTH]
 
 
 def write(reader: Reader, dialect: Dialect) -> tuple[Json, list[str]]:
@@ -68,131 +69,171 @@ def write(reader: Reader, dialect: Dialect) -> tuple[Json, list[str]]:
 
 
 class _Writer:
+    """A _Writer writes one schema. Every method returns a new node, which its caller may change."""
+
     def __init__(self, root: Shape, dialect: Dialect) -> None:
-        self.root, self.dialect = root, dialect
+        self.root = root
+        self.dialect = dialect
         self.described: set[str] = set()
         self.renamed: set[str] = set()
-        self.names: dict[Shape, str] = {}
-        self.defined: list[Shape] = []
+        self.definitions: list[Shape] = []
+        self.definition_names: dict[Shape, str] = {}
         self.in_definitions = False
         self.graph = root.graph()
         self.uses = Counter(chain([root], *self.graph.values()))
 
     @cached_property
     def is_recursive(self) -> bool:
-        return has_cycle(self.graph)
+        has_shared_shape = self.uses.total() > len(self.uses)  # A cycle needs one, and this test is quicker.
+        return has_shared_shape and has_cycle(self.graph)
 
     def document(self) -> Json:
-        if not self.dialect.loops and self.is_recursive:
+        if not self.dialect.allows_recursion and self.is_recursive:
             raise NotStrict("it is recursive")
-        written = {"type": "object", "properties": {}} | self._body(self.root, ())
+        document: Json = {"type": "object", "properties": {}} | self._shape(self.root, ())
         self.in_definitions = True
-        # The list grows while it is written, as definitions refer to more.
-        definitions = {self.names[each]: self._body(each, (self.names[each],)) for each in self.defined}
-        return written | {"$defs": definitions} if definitions else written
+        for shape in self.definitions:  # The list grows while it is written, as definitions refer to more.
+            name = self.definition_names[shape]
+            document.setdefault("$defs", {})[name] = self._shape(shape, (name,))
+        return document
 
-    def _slot(self, slot: Slot, path: tuple[str, ...], *, or_null: bool = False) -> Json:
-        """Write a slot's schema. Each step of `path` is a key, or is empty for a list's or a map's items."""
-        options = [self._option(each, path) for each in slot.options] + [{"type": "null"}] * or_null
-        options = [*{to_text(each): each for each in options}.values()]
-        if len(options) == 2 and options[1] == {"type": "null"} and _is_plain(options[0]):
-            options = [options[0] | {"type": [options[0]["type"], "null"]}]
-        notes = dict(slot.notes)
-        if path and _letters(notes.get("title", "")) == _letters(path[-1]):
-            notes.pop("title", None)
-        return self._noted(options[0] if len(options) == 1 else {"anyOf": options}, notes)
+    def _choice(self, choice: Choice, path: Path, *, or_null: bool = False) -> Json:
+        nodes = [self._option(option, path) for option in choice.options]
+        if or_null:
+            nodes.append({"type": "null"})
+        notes = choice.notes
+        if "title" in notes and _letters(notes["title"]) == _letters(path[-1]):
+            notes = {keyword: value for keyword, value in notes.items() if keyword != "title"}
+        return self._with_keywords(_union(nodes), notes)
 
-    def _option(self, option: Option, path: tuple[str, ...]) -> Json:
+    def _option(self, option: Option, path: Path) -> Json:
         shape = option.shape
-        is_bulky = shape.properties or len(shape.keywords.get("enum", ())) > MAX_REPEATED_ENUM
-        is_bulky = is_bulky or any(self.graph[child] for child in self.graph[shape])
-        if not is_bulky or (self.uses[shape] == 1 and len(path) < MAX_INLINE_DEPTH):
-            return self._noted(self._body(shape, path), option.notes)
-        if shape not in self.names:
-            self.defined.append(shape)
-            self.names[shape] = f"{_identifier(shape.name)}_{len(self.defined)}"
-        return self._noted({"$ref": reference_to(self.names[shape])}, option.notes)
+        is_used_once = self.uses[shape] == 1 and len(path) < MAX_INLINE_DEPTH
+        if is_used_once or self._is_small(shape):
+            return self._with_keywords(self._shape(shape, path), option.notes)
+        if shape not in self.definition_names:
+            self.definitions.append(shape)
+            self.definition_names[shape] = f"{_identifier(shape.name)}_{len(self.definitions)}"
+        return self._with_keywords({"$ref": reference_to(self.definition_names[shape])}, option.notes)
 
-    def _body(self, shape: Shape, path: tuple[str, ...]) -> Json:
+    def _is_small(self, shape: Shape) -> bool:
+        """Return whether a shape can be repeated wherever it is used, with no definition."""
+        if shape.properties or len(shape.keywords.get("enum", ())) > MAX_REPEATED_ENUM:
+            return False
+        return not any(self.graph[child] for child in self.graph[shape])
+
+    def _shape(self, shape: Shape, path: Path) -> Json:
         if shape.kind is None and self.dialect.strict:
-            raise NotStrict(f"{_spell(path)} takes any value")
+            raise NotStrict(f"{_path_text(path)} takes any value")
         node: Json = {"type": shape.kind} if shape.kind else {}
         if shape.kind == "object":
-            node |= self._object(shape, path)
-        elif shape.items and shape.items.options:
-            node["items"] = self._slot(shape.items, (*path, ""))
-        elif shape.items:
-            node = self._noted(node | {"items": {"type": "null"}}, {"maxItems": 0})
-        return self._noted(node, shape.keywords)
+            node |= self._properties(shape, path) | self._additional_properties(shape, path)
+        elif shape.kind == "array" and shape.items and shape.items.options:
+            node["items"] = self._choice(shape.items, (*path, ""))
+        elif shape.kind == "array":
+            node = self._with_keywords(node | {"items": {"type": "null"}}, {"maxItems": 0})
+        return self._with_keywords(node, shape.keywords)
 
-    def _object(self, shape: Shape, path: tuple[str, ...]) -> Json:
-        keys, properties, required = self.dialect.keys(shape.properties), {}, []
-        for name, slot in shape.properties.items():
-            key, is_optional = keys[name], name not in shape.required
+    def _properties(self, shape: Shape, path: Path) -> Json:
+        keys = self.dialect.keys(shape.properties)
+        properties, required = {}, []
+        for name, choice in shape.properties.items():
+            key, is_required = keys[name], name in shape.required
             if key != name:
                 self.renamed.add(f"{name!r} to {key}")
-            or_null = is_optional and self.dialect.all_required
-            if or_null and not null_is_absence(slot) and all(each.shape.kind for each in slot.options):
+            or_null = self.dialect.all_required and not is_required
+            if (
+                or_null
+                and not null_means_absent(choice)
+                and all(option.shape.kind for option in choice.options)
+            ):
                 # In an update, null often clears a field that leaving out would keep.
-                raise NotStrict(f"{_spell((*path, name))} can be null or left out, which may differ")
-            properties[key] = self._slot(slot, (*path, name), or_null=or_null)
-            if not is_optional and self._may_loop(properties[key]):
-                properties[key] = self._noted(properties[key], {"required": True})
-            elif or_null or not is_optional:
+                raise NotStrict(f"{_path_text((*path, name))} can be null or left out, which may differ")
+            properties[key] = self._choice(choice, (*path, name), or_null=or_null)
+            if is_required and self._cannot_be_required(properties[key]):
+                properties[key] = self._with_keywords(properties[key], {"required": True})
+            elif is_required or or_null:
                 required.append(key)
-        node: Json = {"properties": properties}
         if required or self.dialect.all_required:
-            node["required"] = required
-        others = shape.others
-        takes_nothing = not path and any("properties" in part for part in shape.parts)
-        if self.dialect.strict and (others.options if others else not (properties or takes_nothing)):
-            raise NotStrict(f"{_spell(path)} takes any keys")
-        if others and others.options:
-            node["additionalProperties"] = self._slot(others, (*path, "")) or True
-        elif others or self.dialect.strict:
-            node["additionalProperties"] = False
-        return node
+            return {"properties": properties, "required": required}
+        return {"properties": properties}
 
-    def _may_loop(self, node: Json) -> bool:
-        is_barred = self.in_definitions and not self.dialect.required_loops
-        return is_barred and self.is_recursive and has_reference(node)
+    def _additional_properties(self, shape: Shape, path: Path) -> Json:
+        additional = shape.additional
+        if additional and additional.options:
+            if self.dialect.strict:
+                raise NotStrict(f"{_path_text(path)} takes any keys")
+            return {"additionalProperties": self._choice(additional, (*path, "")) or True}
+        if self.dialect.strict and not additional and not shape.properties:
+            is_tool_without_parameters = not path and any("properties" in part for part in shape.parts)
+            if not is_tool_without_parameters:
+                raise NotStrict(f"{_path_text(path)} takes any keys")
+        return {"additionalProperties": False} if additional or self.dialect.strict else {}
 
-    def _noted(self, node: Json, keywords: Json) -> Json:
+    def _cannot_be_required(self, node: Json) -> bool:
+        if self.dialect.allows_required_recursion or not self.in_definitions:
+            return False
+        return self.is_recursive and has_reference(node)
+
+    def _with_keywords(self, node: Json, keywords: Json) -> Json:
         """Return a node with keywords added. Those that the dialect lacks are appended to its description."""
-        kept: Json = {}
-        said = [keywords.get("description", ""), node.get("description", "")]
+        if not keywords:
+            return node
+        added: Json = {}
+        sentences = [keywords.get("description"), node.get("description")]
         for keyword, value in keywords.items():
             if keyword == "description" or (keyword == "default" and value is None):
                 continue
-            if keyword == "title" or (_is_writable(keyword, value) and self.dialect.keeps(keyword, value)):
-                kept[keyword] = value
-            else:
-                said.append(f"({keyword}: {preview(value, 500)})")
-                self.described.update([keyword] if keyword not in _ANNOTATIONS else ())
-        if any(said):
-            kept["description"] = " ".join(dict.fromkeys(filter(None, said)))
-        # Neither OpenAI nor Gemini takes a keyword beside a reference.
-        return ({"anyOf": [node]} if kept and "$ref" in node else node) | kept
+            if keyword == "title" or (_is_simple(keyword, value) and self.dialect.accepts(keyword, value)):
+                added[keyword] = value
+                continue
+            sentences.append(f"({keyword}: {preview(value, 500)})")
+            if keyword not in _ANNOTATIONS:
+                self.described.add(keyword)
+        if any(sentences):
+            added["description"] = " ".join(dict.fromkeys(filter(None, sentences)))
+        if added and reference_of(node):
+            return {"anyOf": [node]} | added  # Neither OpenAI nor Gemini takes a keyword beside a reference.
+        return node | added
 
 
-def null_is_absence(slot: Slot) -> bool:
+def null_means_absent(choice: Choice) -> bool:
     """Return whether null in an optional property can only mean that the property is left out."""
-    return not slot.takes("null") or slot.notes.get("default", ...) is None
+    defaults_to_null = "default" in choice.notes and choice.notes["default"] is None
+    return defaults_to_null or not choice.takes("null")
 
 
-def _is_writable(keyword: str, value: Any) -> bool:
+def _union(nodes: list[Json]) -> Json:
+    """Return the shortest schema for the values that fit any of the nodes."""
+    if len(nodes) > 1:
+        nodes = list({to_text(node): node for node in nodes}.values())
+    if len(nodes) == 1:
+        return nodes[0]
+    first = nodes[0]
+    if nodes[1:] == [{"type": "null"}] and first.get("type") in _SCALARS and "enum" not in first:
+        return first | {"type": [first["type"], "null"]}
+    return {"anyOf": nodes}
+
+
+def _is_simple(keyword: str, value: Any) -> bool:
+    """Return whether a keyword can be copied as it is, since it holds no schema and names no key."""
     if keyword == "enum":
-        return not any(type_of(each) in ("object", "array") for each in value)
-    return keyword in _ANNOTATIONS or any(keyword in each for each in BOUNDS.values())
+        return not any(type_of(member) in ("object", "array") for member in value)
+    return keyword in _SIMPLE_KEYWORDS
 
 
-def _is_plain(node: Json) -> bool:
-    return node.get("type") in ("string", "integer", "number", "boolean") and "enum" not in node
+def _identifier(name: str) -> str:
+    words = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+    if not words[:1].isalpha():
+        words = f"_{words}"
+    return words[:MAX_LENGTH]
 
 
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).lower()
 
 
-def _spell(path: tuple[str, ...]) -> str:
-    return repr("".join(f".{step}" if step else "[]" for step in path).removeprefix(".")) if path else "it"
+def _path_text(path: Path) -> str:
+    if not path:
+        return "it"
+    return repr("".join(f".{step}" if step else "[]" for step in path).removeprefix("."))

@@ -1,40 +1,40 @@
-"""This module reads any JSON Schema into a graph that has no `$ref`, `allOf` or nested union."""
+"""Read any JSON Schema into a graph of shapes that has no `$ref`, `allOf` or nested union."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, NamedTuple
 
 from msgspec import Struct, json
 
 from ferrule.core.data import Json
-from ferrule.core.schema.refs import definition_name, referred
+from ferrule.core.schema.refs import definition_name, reference_of, referred
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000
+MAX_UNION_DEPTH = 64
 
-_NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 BOUNDS: dict[str | None, dict[str, tuple[type, ...]]] = {
     "string": {"minLength": (int,), "maxLength": (int,), "pattern": (str,), "format": (str,)},
-    "number": dict.fromkeys(_NUMBERS, (int, float)),
-    "integer": dict.fromkeys(_NUMBERS, (int, float)),
+    "number": dict.fromkeys(_NUMBER_BOUNDS, (int, float)),
+    "integer": dict.fromkeys(_NUMBER_BOUNDS, (int, float)),
     "array": {"minItems": (int,), "maxItems": (int,), "uniqueItems": (bool,)},
     "object": {"minProperties": (int,), "maxProperties": (int,)},
 }
 """BOUNDS gives the keywords that constrain each JSON type, and the Python types of their values."""
 
 # These keywords hold schemas or name keys, so they are only ever exported as part of a description.
-_INTRICATE = {"not", "if", "then", "else", "contains", "prefixItems", "patternProperties", "propertyNames"}
-_INTRICATE |= {"dependencies", "dependentRequired", "dependentSchemas"}
-_OF_OBJECTS = {"properties", "required", "additionalProperties", "patternProperties"}
-_OF_ARRAYS = {"items", "prefixItems"}
-_CONSTRAINING = {"type", "enum", "const"}.union(_OF_OBJECTS, _OF_ARRAYS, _INTRICATE, *BOUNDS.values())
-_NOTES = {"title": str, "description": str, "default": object, "examples": list, "deprecated": bool}
+_DESCRIBED_ONLY = {"not", "if", "then", "else", "contains", "prefixItems", "patternProperties"}
+_DESCRIBED_ONLY |= {"propertyNames", "dependencies", "dependentRequired", "dependentSchemas"}
+_OBJECT_KEYWORDS = {"properties", "required", "additionalProperties", "patternProperties"}
+_ARRAY_KEYWORDS = {"items", "prefixItems"}
+_VALUE_CONSTRAINTS = {"enum", "const"}.union(_DESCRIBED_ONLY, *BOUNDS.values())
+_CONSTRAINTS = {"type"} | _VALUE_CONSTRAINTS | _OBJECT_KEYWORDS | _ARRAY_KEYWORDS
+_COMBINATORS = {"$ref", "allOf", "anyOf", "oneOf"}
+_ANNOTATIONS = {"title": str, "description": str, "default": object, "examples": list, "deprecated": bool}
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 _TYPE_NAMES = (*_TYPES.values(), "null")
-
-Unions = list[list[Any]]
 
 
 def type_of(value: Any) -> str:
@@ -42,111 +42,158 @@ def type_of(value: Any) -> str:
 
 
 class Option(Struct):
+    """An Option is one branch of a union. Its `notes` are annotations, such as a description."""
+
     shape: "Shape"
     notes: Json = {}
 
 
-class Slot(Struct):
-    """A Slot is a place for a value that has one of the options' shapes. With no options, no value fits."""
+class Choice(Struct):
+    """A Choice lists the shapes that a property or an item may have. With no options, no value fits."""
 
     options: list[Option]
     notes: Json = {}
 
     @property
     def description(self) -> str:
-        notes = (self.notes, *(each.notes for each in self.options))
-        return next((each["description"] for each in notes if each.get("description")), "")
+        for notes in (self.notes, *(option.notes for option in self.options)):
+            if notes.get("description"):
+                return str(notes["description"])
+        return ""
 
     def takes(self, kind: str) -> bool:
-        return any(each.shape.takes(kind) for each in self.options)
+        return any(option.shape.takes(kind) for option in self.options)
 
 
-def either(slots: Iterable[Slot]) -> Slot:
-    slots = list(slots)
-    options = {option.shape: option for slot in slots for option in slot.options}
-    return Slot(
-        [*options.values()], {key: value for slot in slots[::-1] for key, value in slot.notes.items()}
-    )
+Slot = Choice
+
+
+def _any_of(choices: list[Choice]) -> Choice:
+    """Return a choice with the options of all. Where their annotations differ, the first one's hold."""
+    if len(choices) == 1:
+        return choices[0]
+    options = {option.shape: option for choice in choices for option in choice.options}
+    notes: Json = {}
+    for choice in reversed(choices):
+        notes |= choice.notes
+    return Choice(list(options.values()), notes)
 
 
 class Shape:
-    """A Shape is the set of values of one type that satisfy several schemas at once.
+    """A Shape is the set of values of one type that satisfy several schemas, its `parts`, at once.
 
-    A `kind` of None allows any type. Properties and items are read lazily.
+    A `kind` of None allows any type. Properties and items are read lazily, since a schema may be recursive.
     """
 
     def __init__(self, reader: "Reader", kind: str | None, parts: list[Json]) -> None:
-        self.reader, self.kind, self.parts = reader, kind, parts
-        self.name = next((reader.names[id(part)] for part in parts if id(part) in reader.names), "shared")
+        self.reader = reader
+        self.kind = kind
+        self.parts = parts
+        self.keywords = self._read_keywords()
+        """These are the constraints other than the type, the properties and the items."""
+
+    @property
+    def name(self) -> str:
+        """Return the name of the definition that the shape comes from."""
+        names = self.reader.names
+        return next((names[id(part)] for part in self.parts if id(part) in names), "shared")
 
     def takes(self, kind: str) -> bool:
-        return self.kind in (None, kind) or (self.kind, kind) == ("number", "integer")
+        return self.kind in (None, kind) or (self.kind == "number" and kind == "integer")
 
-    def _all(self, keyword: str, *types: type) -> list[Any]:
+    def _values(self, keyword: str, *types: type) -> list[Any]:
+        """Return each part's value for a keyword, skipping values of the wrong type."""
         return [part[keyword] for part in self.parts if type(part.get(keyword)) in types]
 
-    @cached_property
-    def keywords(self) -> Json:
-        """Return the shape's constraints, apart from its type, properties and items."""
-        found = {key: value for part in self.parts for key, value in part.items() if key in _INTRICATE}
-        bounds = BOUNDS.get(self.kind, {})
-        for keyword in (key for part in self.parts for key in part if key in bounds):
-            if values := self._all(keyword, *bounds[keyword]):
-                found[keyword] = min(values) if "max" in keyword.lower() else max(values)
-        if (allowed := _enum(self.parts)) is not None and self.kind != "null":
-            found["enum"] = [each for each in allowed if self.takes(type_of(each))]
-        if self.kind == "array" and (tuples := self._all("items", list)):
-            found["prefixItems"] = tuples[0]
-        return found
+    def _read_keywords(self) -> Json:
+        keywords: Json = {}
+        if not all(map(_VALUE_CONSTRAINTS.isdisjoint, self.parts)):
+            bounds = BOUNDS.get(self.kind, {})
+            for part in self.parts:
+                keywords |= {key: value for key, value in part.items() if key in _DESCRIBED_ONLY}
+            for keyword in (key for part in self.parts for key in part if key in bounds):
+                if values := self._values(keyword, *bounds[keyword]):
+                    keywords[keyword] = min(values) if "max" in keyword.lower() else max(values)
+            allowed = _enum(self.parts)
+            if allowed is not None and self.kind != "null":
+                keywords["enum"] = [value for value in allowed if self.takes(type_of(value))]
+        if self.kind == "array" and (tuples := self._values("items", list)):
+            keywords["prefixItems"] = tuples[0]
+        return keywords
 
     @cached_property
     def required(self) -> set[str]:
-        return {name for names in self._all("required", list) for name in names if isinstance(name, str)}
+        return {name for names in self._values("required", list) for name in names if isinstance(name, str)}
 
     @cached_property
-    def properties(self) -> dict[str, Slot]:
+    def properties(self) -> dict[str, Choice]:
         if self.kind != "object":
             return {}
         schemas: dict[str, list[Any]] = {}
-        for listed in self._all("properties", dict):
-            for name, schema in listed.items():
+        for declared in self._values("properties", dict):
+            for name, schema in declared.items():
                 schemas.setdefault(name, []).append(schema)
         for name in sorted(self.required - schemas.keys()):
-            schemas[name] = self._all("additionalProperties", dict)
-        slots = {name: self.reader.slot(each) for name, each in schemas.items()}
-        self.reader.losses.update(f"no value fits {name!r}" for name in slots if not slots[name].options)
-        return {name: slot for name, slot in slots.items() if slot.options}
+            schemas[name] = self._values("additionalProperties", dict)
+        properties = {}
+        for name in schemas:
+            choice = self.reader.choice(schemas[name])
+            if choice.options:
+                properties[name] = choice
+            else:
+                self.reader.losses.add(f"no value fits {name!r}")
+        return properties
 
     @cached_property
-    def others(self) -> Slot | None:
-        """Return the slot for the values of undeclared keys, or None if the schema does not say."""
+    def additional(self) -> Choice | None:
+        """Return the choice for the values of undeclared keys, or None if the schema does not say."""
         if self.kind != "object":
             return None
-        stated = self._all("additionalProperties", dict, bool) or self._all("unevaluatedProperties", bool)
-        slots = [self.reader.slot(stated)] if stated else []
-        slots += [
-            self.reader.slot([each]) for by in self._all("patternProperties", dict) for each in by.values()
-        ]
-        return either(slots) if slots else None
+        stated = self._values("additionalProperties", dict, bool) or self._values(
+            "unevaluatedProperties", bool
+        )
+        choices = [self.reader.choice(stated)] if stated else []
+        for by_pattern in self._values("patternProperties", dict):
+            choices += [self.reader.choice([schema]) for schema in by_pattern.values()]
+        return _any_of(choices) if choices else None
 
     @cached_property
-    def items(self) -> Slot | None:
+    def items(self) -> Choice | None:
         if self.kind != "array":
             return None
-        rest, first = self._all("items", dict, bool), self.keywords.get("prefixItems")
-        slots = [self.reader.slot([each]) for each in first] if isinstance(first, list) else []
-        return either([*slots, self.reader.slot(rest)] if rest or not slots else slots)
+        prefix, rest = self.keywords.get("prefixItems"), self._values("items", dict, bool)
+        choices = [self.reader.choice([schema]) for schema in prefix] if isinstance(prefix, list) else []
+        if rest or not choices:
+            choices.append(self.reader.choice(rest))
+        return _any_of(choices)
+
+    def children(self) -> list["Shape"]:
+        """Return the shapes of the properties or items."""
+        if self.kind == "object":
+            choices = [*self.properties.values(), self.additional]
+        elif self.kind == "array":
+            choices = [self.items]
+        else:
+            return []
+        return [option.shape for choice in choices if choice for option in choice.options]
 
     def graph(self) -> dict["Shape", list["Shape"]]:
-        """Return a map from this shape, and from every shape within it, to the shapes directly inside."""
+        """Return a map from this shape, and from every shape within it, to its children."""
         graph: dict[Shape, list[Shape]] = {}
         reached = [self]
         for shape in reached:
             if shape not in graph:
-                slots = filter(None, (*shape.properties.values(), shape.others, shape.items))
-                graph[shape] = [option.shape for slot in slots for option in slot.options]
+                graph[shape] = shape.children()
                 reached += graph[shape]
         return graph
+
+
+class _Flattened(NamedTuple):
+    """This is what some schemas say once `$ref` and `allOf` are followed."""
+
+    parts: list[Json]
+    unions: list[list[Any]]
+    notes: Json
 
 
 class Reader:
@@ -155,48 +202,50 @@ class Reader:
     def __init__(self, schema: Json) -> None:
         self.schema = schema
         self.names: dict[int, str] = {}
+        """This maps the `id` of each target of a reference to its name."""
         self.losses: set[str] = set()
         self._shapes: dict[tuple[Any, ...], Shape] = {}
 
     def root(self) -> Shape:
         """Return the arguments as one object shape, since no provider takes a union at the root."""
-        shapes = [each.shape for each in self.slot([self.schema]).options if each.shape.kind == "object"]
+        options = self.choice([self.schema]).options
+        shapes = [option.shape for option in options if option.shape.kind == "object"]
         if len(shapes) == 1:
             return shapes[0]
         self.losses.add("the alternatives at its root are merged")
         merged = Shape(self, "object", [])
         names = dict.fromkeys(name for shape in shapes for name in shape.properties)
         merged.properties = {
-            name: either(shape.properties[name] for shape in shapes if name in shape.properties)
+            name: _any_of([shape.properties[name] for shape in shapes if name in shape.properties])
             for name in names
         }
         merged.required = {name for name in names if all(name in shape.required for shape in shapes)}
-        others = [shape.others for shape in shapes if shape.others]
-        merged.others = either(others) if others else None
+        additional = [shape.additional for shape in shapes if shape.additional]
+        merged.additional = _any_of(additional) if additional else None
         merged.keywords = {"anyOf": [{"required": sorted(shape.required)} for shape in shapes]}
         return merged
 
-    def slot(self, schemas: list[Any]) -> Slot:
-        """Return the slot for the values that satisfy all of the schemas."""
-        parts, unions, notes = self._gather(schemas)
+    def choice(self, schemas: list[Any]) -> Choice:
+        """Return the choice for the values that satisfy all of the schemas."""
+        parts, unions, notes = self._flatten(schemas)
+        if not unions and len(self._shapes) <= MAX_SHAPES:
+            return Choice([Option(self._shape(kind, parts)) for kind in _kinds(parts)], notes)
         # One long union is no larger than its schema. Only combinations of unions need a limit.
-        most = MAX_OPTIONS + sum(map(len, unions))
-        tried = list(islice(self._choices(parts, unions, {}, []), most + 1))
-        choices = [each for each in tried if each]
-        if len(tried) > most or len(self._shapes) > MAX_SHAPES:
+        limit = MAX_OPTIONS + sum(map(len, unions))
+        combinations = list(islice(self._combinations(parts, unions, {}, []), limit + 1))
+        if len(combinations) > limit or len(self._shapes) > MAX_SHAPES:
             self.losses.add("a part is too large to spell out")
-            choices = [([], {})]
-        options = {
-            shape: Option(shape, own)
-            for parts, own in choices
-            for shape in (self._shape(kind, parts) for kind in _kinds(parts))
-        }
-        return Slot([*options.values()], notes)
+            combinations = [([], {})]
+        options = {}
+        for branch_parts, branch_notes in filter(None, combinations):
+            for kind in _kinds(branch_parts):
+                shape = self._shape(kind, branch_parts)
+                options[shape] = Option(shape, branch_notes)
+        return Choice(list(options.values()), notes)
 
-    def _gather(self, schemas: list[Any]) -> tuple[list[Json], Unions, Json]:
-        """Follow `$ref` and `allOf`, and return the constraining parts, the unions and the annotations."""
+    def _flatten(self, schemas: list[Any]) -> _Flattened:
         parts: list[Json] = []
-        unions: Unions = []
+        unions: list[list[Any]] = []
         notes: Json = {}
         pending, seen = list(schemas), set()
         for node in pending:
@@ -205,30 +254,38 @@ class Reader:
             if not isinstance(node, dict) or id(node) in seen:
                 continue
             seen.add(id(node))
-            notes = {key: node[key] for key in node if isinstance(node[key], _NOTES.get(key, ()))} | notes
-            if not _CONSTRAINING.isdisjoint(node):
+            for keyword, value in node.items():
+                if keyword in _ANNOTATIONS and isinstance(value, _ANNOTATIONS[keyword]):
+                    notes.setdefault(keyword, value)
+            if not _CONSTRAINTS.isdisjoint(node):
                 parts.append(node)
+            if _COMBINATORS.isdisjoint(node):
+                continue
             unions += [node[key] for key in ("anyOf", "oneOf") if isinstance(node.get(key), list)]
-            if isinstance(node.get("$ref"), str):
-                pending.append(self._resolve(node["$ref"]))
+            if (reference := reference_of(node)) is not None:
+                pending.append(self._target(reference))
             if isinstance(node.get("allOf"), list):
                 pending += node["allOf"]
-        return parts, unions, notes
+        return _Flattened(parts, unions, notes)
 
-    def _choices(
-        self, parts: list[Json], unions: Unions, notes: Json, made: list[int]
+    def _combinations(
+        self, parts: list[Json], unions: list[list[Any]], notes: Json, decided: list[int]
     ) -> Iterator[tuple[list[Json], Json] | None]:
         """Yield each way to take one branch of every union. A dead end yields None, so it is counted too."""
-        unions = [each for each in unions if id(each) not in made]  # A branch may name its base's union.
+        unions = [
+            union for union in unions if id(union) not in decided
+        ]  # A branch may name its base's union.
         if not all(unions):
             yield None
-            return
-        if not unions or len(made) > 64:
-            yield [*{id(part): part for part in parts}.values()], notes
-            return
-        for branch in unions[0]:
-            more, inner, own = self._gather([branch])
-            yield from self._choices(parts + more, unions[1:] + inner, notes | own, [*made, id(unions[0])])
+        elif not unions or len(decided) > MAX_UNION_DEPTH:
+            yield list({id(part): part for part in parts}.values()), notes
+        else:
+            union, *rest = unions
+            for schema in union:
+                branch = self._flatten([schema])
+                yield from self._combinations(
+                    parts + branch.parts, rest + branch.unions, notes | branch.notes, [*decided, id(union)]
+                )
 
     def _shape(self, kind: str | None, parts: list[Json]) -> Shape:
         key = (kind, *sorted(map(id, parts)))
@@ -236,41 +293,61 @@ class Reader:
             self._shapes[key] = Shape(self, kind, parts)
         return self._shapes[key]
 
-    def _resolve(self, reference: str) -> Any:
-        node = referred(self.schema, reference)
-        if node is None:
+    def _target(self, reference: str) -> Any:
+        """Return the schema that a reference leads to. One that leads nowhere allows any value."""
+        target = referred(self.schema, reference)
+        if target is None:
             self.losses.add(f"the reference {reference[:100]!r} is not followed")
             return True
-        self.names[id(node)] = "root" if reference == "#" else definition_name(unquote(reference))
-        return node
+        self.names[id(target)] = "root" if target is self.schema else definition_name(reference)
+        return target
 
 
 def _enum(parts: list[Json]) -> list[Any] | None:
+    """Return the values that every `enum` and `const` allows, or None if the parts have neither."""
     lists = [[part["const"]] for part in parts if "const" in part]
     lists += [part["enum"] for part in parts if isinstance(part.get("enum"), list)]
     if not lists:
         return None
-    others = [set(map(_hashable, each)) for each in lists[1:]]
-    return [value for value in lists[0] if all(_hashable(value) in each for each in others)]
+    values, *others = lists
+    for other in others:
+        allowed = set(map(_hashable, other))
+        values = [value for value in values if _hashable(value) in allowed]
+    return values
 
 
 def _hashable(value: Any) -> Any:
     return json.encode(value, order="sorted") if isinstance(value, dict | list) else value
 
 
-def _kinds(parts: list[Json]) -> list[str | None]:
+def _kinds(parts: list[Json]) -> Iterable[str | None]:
     """Return the types that all parts allow, or else the one that their keywords imply. None means any."""
-    stated = [each if isinstance(each, list) else [each] for each in (part.get("type") for part in parts)]
-    stated = [known for each in stated if (known := [kind for kind in each if kind in _TYPE_NAMES])]
+    if (
+        len(parts) == 1
+        and parts[0].get("type") in _TYPE_NAMES
+        and parts[0].keys().isdisjoint(("enum", "const"))
+    ):
+        return [parts[0]["type"]]  # Nearly every schema states just one type.
+    type_lists = []
+    for part in parts:
+        stated = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
+        if known := [kind for kind in stated if kind in _TYPE_NAMES]:
+            type_lists.append(known)
     if (values := _enum(parts)) is not None:
-        stated.append([type_of(value) for value in values])
-    if not stated:
-        keywords = {keyword for part in parts for keyword in part}
-        return ["object" if keywords & _OF_OBJECTS else "array" if keywords & _OF_ARRAYS else None]
-    named = dict.fromkeys(kind for each in stated for kind in each)
-    kinds = [
-        kind
-        for kind in named
-        if all(kind in each or (kind == "integer" and "number" in each) for each in stated)
-    ]
-    return [kind for kind in kinds if kind != "integer" or "number" not in kinds]
+        type_lists.append([type_of(value) for value in values])
+    if not type_lists:
+        return [_implied_kind(parts)]
+    kinds = list(dict.fromkeys(kind for type_list in type_lists for kind in type_list))
+    for type_list in type_lists:
+        allowed = {*type_list, "integer"} if "number" in type_list else set(type_list)
+        kinds = [kind for kind in kinds if kind in allowed]
+    if "number" in kinds and "integer" in kinds:
+        kinds.remove("integer")
+    return kinds
+
+
+def _implied_kind(parts: list[Json]) -> str | None:
+    keywords = {keyword for part in parts for keyword in part}
+    if keywords & _OBJECT_KEYWORDS:
+        return "object"
+    return "array" if keywords & _ARRAY_KEYWORDS else None
