@@ -10,8 +10,9 @@ import psycopg
 from psycopg_pool import ConnectionPool
 
 from ferrule.core.masking import log, secret
-from ferrule.runtime.store.database import CONNECTIONS, QUERY_SECONDS, Database, lock_number
+from ferrule.runtime.store.database import CONNECTIONS, Database, lock_number
 from ferrule.runtime.store.replica_lock import LockConnection, ReplicaLock
+from ferrule.system import postgres
 from ferrule.system.threads import in_thread
 
 LOCK_CONNECTIONS = 3
@@ -21,14 +22,6 @@ POOL_SECONDS = 2
 GRACE_CHECKS = 7
 """A living process loses its lock when the database restarts, and has this many checks to take it again."""
 _SET_UP_LOCK = -0x66657272756C65  # It is negative, so no process has this number.
-# Either end notices within half a minute that the other's machine has vanished.
-_KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
-_OPTIONS: dict[str, Any] = {
-    "autocommit": True,
-    "connect_timeout": QUERY_SECONDS,
-    "tcp_user_timeout": 30_000,
-    **_KEEPALIVES,
-}
 
 
 class Postgres(Database):
@@ -66,7 +59,7 @@ class Postgres(Database):
         self._is_unreachable = False
         self._pool = ConnectionPool(
             self.url,
-            kwargs=_OPTIONS,
+            kwargs=postgres.OPTIONS,
             min_size=1,
             max_size=CONNECTIONS,
             timeout=POOL_SECONDS,
@@ -85,7 +78,7 @@ class Postgres(Database):
         """Return a connection for locks. Other processes count this one as alive while any such is open."""
         connection = self._connect()
         try:
-            for name, value in _KEEPALIVES.items():
+            for name, value in postgres.KEEPALIVES.items():
                 connection.execute(f"SET tcp_{name} = {value}")
             connection.execute("SELECT pg_advisory_lock_shared(%s)", [int(self.process, 16)])
         except psycopg.Error:
@@ -121,8 +114,7 @@ class Postgres(Database):
 
     def _query_once(self, statement: str, values: tuple[object, ...]) -> list[Any]:
         with self._pool.connection() as connection:
-            cursor = connection.execute(statement.replace("?", "%s"), values)
-            return cursor.fetchall() if cursor.description else []
+            return postgres.execute(connection, statement, values)
 
     def _connect(self) -> Any:
-        return psycopg.connect(self.url, **_OPTIONS)
+        return psycopg.connect(self.url, **postgres.OPTIONS)

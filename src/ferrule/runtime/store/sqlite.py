@@ -1,8 +1,6 @@
 """This module implements `Database` on SQLite, for the processes of one machine."""
 
-import sqlite3
 import sys
-import threading
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
@@ -15,14 +13,14 @@ from ferrule.core.errors import SetupError
 from ferrule.runtime.locks import FairLock, Lock
 from ferrule.runtime.store.database import QUERY_SECONDS, Database, lock_number
 from ferrule.system.disk import user_folder
-from ferrule.system.sqlite import connect
+from ferrule.system.sql import SqliteConnection
 from ferrule.system.threads import in_thread
 
 
 class Sqlite(Database):
     """Sqlite keeps its locks in `folder`, and its data in `file` or else in that folder too."""
 
-    errors = sqlite3.Error
+    errors = SqliteConnection.errors
 
     def __init__(self, folder: Path, file: Path | None = None) -> None:
         self._folder = folder
@@ -30,14 +28,14 @@ class Sqlite(Database):
         self.url = f"sqlite:///{self._file}"
 
     async def close(self) -> None:
-        await in_thread(self._disconnect)
+        await in_thread(self._connection.close)
         self._lock_file.close()
         self._presence.release()
         Path(self._presence.lock_file).unlink(missing_ok=True)
 
     def create(self, tables: str) -> None:
         with closing(self._connect()) as connection:
-            connection.executescript(f"BEGIN IMMEDIATE; {tables}; COMMIT")
+            connection.execute_script(f"BEGIN IMMEDIATE; {tables}; COMMIT")
 
     async def has_gone(self, process: str) -> bool:
         lock = self._presence_lock(process)
@@ -63,21 +61,15 @@ class Sqlite(Database):
     def _open(self) -> None:
         self._connection = self._connect()
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._querying = threading.Lock()
         self._presence = self._presence_lock(self.process)
         self._presence.acquire()
         self._lock_file = (self._folder / "turns.lock").open("a+b")
 
     def _query(self, statement: str, values: tuple[object, ...]) -> list[Any]:
-        with self._querying:
-            return self._connection.execute(statement, values).fetchall()
+        return self._connection.execute(statement, values)
 
-    def _disconnect(self) -> None:
-        with self._querying:
-            self._connection.close()
-
-    def _connect(self) -> sqlite3.Connection:
-        return connect(self._file, QUERY_SECONDS)
+    def _connect(self) -> SqliteConnection:
+        return SqliteConnection(self._file, QUERY_SECONDS)
 
 
 def local_folder(root: Path, skill_names: Iterable[str], number: int = 0) -> Path:
