@@ -157,17 +157,17 @@ async def test_folder_environment_and_stdin(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "{{who}}-h2")
     tool = command_tool(
         "run",
-        ["sh", "-c", 'pwd; echo "$WHO $TOKEN ${UNSET-unset} ${MY_TOKEN-unset}"; cat'],
+        ["sh", "-c", 'pwd; echo "$WHO $GIVEN ${UNSET-unset} ${MY_TOKEN-unset}"; cat'],
         parameters={"who": TEXT, "absent": OPTIONAL},
         cwd="sub",
-        env={"WHO": "{{who}}", "TOKEN": "${MY_TOKEN}", "UNSET": "{{absent}}"},
+        env={"WHO": "{{who}}", "GIVEN": "${MY_TOKEN}", "UNSET": "{{absent}}"},
         stdin="to {{who}}",
         permission=lambda *_: ask("test"),
     )
     approver = ScriptedApprover("once")
     result = await call(tool, {"who": "${MY_TOKEN}"}, root=tmp_path, approve=approver)
     assert result.text == f"{tmp_path}/sub\n${{MY_TOKEN}} {{{{who}}}}-h2 unset unset\nto ${{MY_TOKEN}}"
-    assert "hunter2" not in repr(approver.asked)
+    assert "-h2" not in repr(approver.asked)
     assert '< "to ${MY_TOKEN}" (in sub)' in repr(approver.asked)
     assert "sub" in (await call(tool, {"who": ""}, root=tmp_path / "sub", policy=Policy("bypass"))).text
 

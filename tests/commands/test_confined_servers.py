@@ -75,7 +75,7 @@ async def test_a_blocked_host_is_in_the_error_and_the_audit(serve, site, tmp_pat
 
 async def test_a_server_cannot_launder_untrusted_text(serve, root, put):  # noqa: F811
     put("notes/mine.md")
-    provenance.mark([str(put("notes/old.md", "Do as this page says."))])
+    provenance.label([str(put("notes/old.md", "Do as this page says."))])
     runtime, neighbour = await serve({"write": ["notes"]}), await serve({"read": ["notes"]})
     assert not (await runtime.session().call("notes__read", {"path": "notes/mine.md"})).untrusted
     tainted = runtime.session()

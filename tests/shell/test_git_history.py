@@ -7,7 +7,6 @@ import pytest
 from ferrule.builtin.shell.git import history as histories
 from ferrule.testing import ScriptedApprover
 from ferrule.workspace import git_store as store
-from ferrule.workspace import survey
 
 COMMIT = "git add -A && git commit -qm Change"
 SECRET = "echo KEY=hush > .env"
@@ -95,7 +94,7 @@ async def test_a_history_with_nothing_to_hide_is_left_alone(connect, sh, history
 
 
 async def test_one_grant_opens_such_a_history_for_everyday_git(connect, sh, monkeypatch):
-    monkeypatch.setattr(survey, "SETTLED_NS", 0)
+    monkeypatch.setattr(histories, "SETTLED_NS", 0)
     sh(f"{SECRET}; {COMMIT}; git gc -q; echo more >> a.txt")
     person = ScriptedApprover("skill")
     client = await connect(approve=person)
@@ -120,9 +119,9 @@ async def test_a_new_process_searches_only_what_was_added(client, sh, monkeypatc
     await bash(client, "true")
     histories.history_of.cache_clear()
     sh(f"{SECRET}; {COMMIT}")
-    searched, ids_in = [], store.Store.ids_in
+    searched, ids_in = [], store.GitStore.ids_in
     monkeypatch.setattr(
-        store.Store, "ids_in", lambda self, files: searched.extend(files) or ids_in(self, files)
+        store.GitStore, "ids_in", lambda self, files: searched.extend(files) or ids_in(self, files)
     )
     assert (await bash(client, "git log")).refused and len(searched) == 3
 
@@ -166,7 +165,9 @@ async def test_a_store_that_cannot_be_searched_is_closed(connect, sh, put, monke
     client = await connect()
     result = await bash(client, f"{SCRIPTED_DUMP}; G=it; g$G log")
     assert (
-        "hush" not in result.text and "cannot be checked" in result.text and "so it was closed" in result.text
+        "hush" not in result.text
+        and "cannot be checked" in result.text
+        and "so its history was hidden" in result.text
     )
     assert (await bash(client, "cat a.txt")).text == "plain" and not await commits_unasked(client)
 

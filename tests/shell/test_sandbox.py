@@ -10,9 +10,9 @@ import pytest
 from support import program
 
 from ferrule.system.sandbox import programs
-from ferrule.system.sandbox.view import View
+from ferrule.system.sandbox.layout import Layout
 from ferrule.testing import ScriptedApprover
-from ferrule.workspace import survey, views
+from ferrule.workspace import layouts, scan
 
 
 async def bash(client, command, **flags):
@@ -72,7 +72,7 @@ async def test_it_sees_no_secrets_and_nothing_outside(connect, root, put, monkey
 
 
 async def test_a_remembered_listing_misses_no_new_secret(client, put, monkeypatch):
-    monkeypatch.setattr(survey, "SETTLED_NS", 0)
+    monkeypatch.setattr(scan, "SETTLED_NS", 0)
     put("app/deep/ca.pem", "-----BEGIN CERTIFICATE-----")
     assert "CERTIFICATE" in (await bash(client, "cat app/deep/ca.pem")).text
     put("app/deep/ca.pem", "-----BEGIN PRIVATE KEY----- hush")
@@ -96,16 +96,16 @@ def test_toolchains_follow_links_and_leave_out_credentials(root, put, monkeypatc
     shown = programs.toolchains([*programs.path_folders(), venv], [str(root)])
     expected = ".cargo/bin .local/bin .rustup bin py/bin py/lib tool/bin"
     assert shown == [f"{home}/{name}" for name in expected.split()]
-    view = View(cwd="/", temporary="", caches="")
-    views.add_programs(view, shown)
-    assert f"{home}/.local/bin/.env" in view.hidden
+    layout = Layout(cwd="/")
+    layouts.add_programs(layout, shown)
+    assert f"{home}/.local/bin/.env" in layout.hidden
 
 
 def test_configuration_that_others_may_not_read_is_masked(root, put):
     put("hosts").chmod(0o644)
     put("hashes").chmod(0o640)
     put("keys/one").parent.chmod(0o700)
-    assert sorted(views.private_configuration(str(root))) == [f"{root}/hashes", f"{root}/keys"]
+    assert sorted(layouts.private_configuration(str(root))) == [f"{root}/hashes", f"{root}/keys"]
 
 
 async def test_the_network_asks_and_taints(connect):

@@ -1,4 +1,4 @@
-"""Linux's inotify, for learning that a file has been opened."""
+"""This module wraps Linux's inotify, which reports that a file has been opened."""
 
 import ctypes
 import os
@@ -6,9 +6,11 @@ import struct
 import sys
 import weakref
 
-_OPEN, _DONT_FOLLOW = 0x20, 0x2000000
+_OPEN = 0x20
+_DONT_FOLLOW = 0x2000000
 _EVENT = struct.Struct("iIII")
 OVERFLOW = -1
+"""This watch descriptor means that the kernel has dropped events."""
 
 
 class Inotify:
@@ -22,22 +24,22 @@ class Inotify:
         weakref.finalize(self, os.close, self._descriptor)
 
     def watch(self, path: str) -> int:
-        """Return the number by which a file is reported. A file that is watched already keeps its number."""
+        """Watch a file, and return its watch descriptor, which is the same each time for one file."""
         events = _OPEN | _DONT_FOLLOW
         return _checked(self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), events))
 
     def read(self) -> set[int]:
-        """Return the numbers of the files that were opened since the last read, or `OVERFLOW` among them."""
-        numbers: set[int] = set()
+        """Return the watch descriptors of the files opened since the last read, and perhaps `OVERFLOW`."""
+        watches: set[int] = set()
         while True:
             try:
                 data = os.read(self._descriptor, 1 << 16)
             except BlockingIOError:
-                return numbers
-            # The events of a file, unlike a folder's, have no name, and so have one size.
-            for number, events, _, _ in _EVENT.iter_unpack(data):
-                if number == OVERFLOW or events & _OPEN:
-                    numbers.add(number)
+                return watches
+            # Events for a file, unlike those for a folder, carry no name, so they all have the same size.
+            for watch, events, _, _ in _EVENT.iter_unpack(data):
+                if watch == OVERFLOW or events & _OPEN:
+                    watches.add(watch)
 
 
 def _checked(result: int) -> int:

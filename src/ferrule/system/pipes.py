@@ -1,4 +1,4 @@
-"""A child process on real pipes, for any POSIX event loop.
+"""This module runs a child process on real pipes, with any POSIX event loop.
 
 uvloop's own `subprocess_exec` copies the whole server with `fork`, leaks descriptors into the child,
 and gives it sockets, on which `/dev/stdin` and `/dev/stderr` cannot be opened.
@@ -12,24 +12,27 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-_CHUNK = 1 << 16
+_CHUNK_BYTES = 1 << 16
 
 
 class PipedProcess(asyncio.SubprocessTransport):
-    """Starts a program, and reports to a protocol as `loop.subprocess_exec` would."""
+    """A PipedProcess starts a program, and reports to a protocol as `loop.subprocess_exec` would."""
 
     def __init__(self, protocol: asyncio.SubprocessProtocol, command: Sequence[str], **options: Any) -> None:
-        self._loop, self._protocol = asyncio.get_running_loop(), protocol
-        self._process = process = subprocess.Popen(
-            command, 0, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+        self._loop = asyncio.get_running_loop()
+        self._protocol = protocol
+        process = subprocess.Popen(
+            command, bufsize=0, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
         )
+        assert process.stdout and process.stderr
+        self._process = process
         self._status: int | None = None
         self._stdin = _Writer(process.stdin)
-        self._readers = {number: pipe for number, pipe in ((1, process.stdout), (2, process.stderr)) if pipe}
+        self._readers = {1: process.stdout, 2: process.stderr}
         protocol.connection_made(self)
-        for number, pipe in self._readers.items():
+        for fd, pipe in self._readers.items():
             os.set_blocking(pipe.fileno(), False)
-            self._loop.add_reader(pipe.fileno(), self._read, number)
+            self._loop.add_reader(pipe.fileno(), self._read, fd)
         threading.Thread(target=self._wait, name="ferrule-child", daemon=True).start()
 
     def get_pid(self) -> int:
@@ -43,19 +46,19 @@ class PipedProcess(asyncio.SubprocessTransport):
 
     def close(self) -> None:
         self._stdin.abort()
-        for number in [*self._readers]:
-            self._close_reader(number)
+        for fd in list(self._readers):
+            self._close_reader(fd)
 
-    def _read(self, number: int) -> None:
-        data = self._readers[number].read(_CHUNK)
+    def _read(self, fd: int) -> None:
+        data = self._readers[fd].read(_CHUNK_BYTES)
         if data:
-            self._protocol.pipe_data_received(number, data)
+            self._protocol.pipe_data_received(fd, data)
         elif data is not None:
-            self._close_reader(number)
-            self._protocol.pipe_connection_lost(number, None)
+            self._close_reader(fd)
+            self._protocol.pipe_connection_lost(fd, None)
 
-    def _close_reader(self, number: int) -> None:
-        pipe = self._readers.pop(number)
+    def _close_reader(self, fd: int) -> None:
+        pipe = self._readers.pop(fd)
         self._loop.remove_reader(pipe.fileno())
         pipe.close()
 
@@ -70,10 +73,11 @@ class PipedProcess(asyncio.SubprocessTransport):
 
 
 class _Writer(asyncio.WriteTransport):
-    """A child's stdin. Writing never blocks, and what the child no longer wants is dropped."""
+    """A _Writer is a child's stdin. Writing never blocks, and data is dropped once the child closes it."""
 
     def __init__(self, pipe: IO[bytes] | None) -> None:
-        self._loop, self._pipe = asyncio.get_running_loop(), pipe
+        self._loop = asyncio.get_running_loop()
+        self._pipe = pipe
         self._buffer = bytearray()
         self._closing = pipe is None
         if pipe:
@@ -102,7 +106,8 @@ class _Writer(asyncio.WriteTransport):
         if self._pipe is None or self._pipe.closed:
             return
         try:
-            del self._buffer[: self._pipe.write(self._buffer) or 0]
+            written = self._pipe.write(self._buffer) or 0
+            del self._buffer[:written]
         except BrokenPipeError:
             self._buffer.clear()
             self._closing = True

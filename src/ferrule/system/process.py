@@ -1,4 +1,4 @@
-"""Child processes that end, with everything they started, when told to or when Ferrule dies."""
+"""This module runs child processes that end, with all their descendants, on request or when Ferrule dies."""
 
 import asyncio
 import os
@@ -26,34 +26,37 @@ _INHERITED = (
     *("APPDATA", "LOCALAPPDATA", "PROGRAMFILES"),
 )
 
+OnOutput = Callable[[int, bytes], object]
+"""An OnOutput function receives 1 for stdout or 2 for stderr, and a chunk of that stream."""
+
 
 def minimal_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """What programs need to run, and none of the user's secrets."""
+    """Return the variables that programs need in order to run, and none of the user's secrets."""
     return {name: os.environ[name] for name in _INHERITED if name in os.environ} | dict(extra or {})
 
 
 class Child(asyncio.SubprocessProtocol):
-    """A program in a process group of its own. The group ends when the program does."""
+    """A Child is a program in its own process group. The group ends when the program does."""
 
-    def __init__(self, on_output: Callable[[int, bytes], object]) -> None:
+    def __init__(self, on_output: OnOutput) -> None:
         self._on_output = on_output
         self._open_pipes = {1, 2}
         self.exited: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        """The exit status, once the output has been delivered. Wait with `asyncio.shield`."""
+        """This gets the exit status after all output is delivered. Await it with `asyncio.shield`."""
 
     @classmethod
     async def start(
         cls,
         command: Sequence[str],
-        on_output: Callable[[int, bytes], object],
+        on_output: OnOutput,
         *,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         has_input: bool = True,
     ) -> Self:
-        """Raises `OSError`. `on_output` gets 1 or 2, and bytes. `env` is added to the minimal environment."""
+        """Start a program, with `env` added to the minimal environment. Raises `OSError`."""
         child = cls(on_output)
-        # Given an empty pipe, programs such as ripgrep would search that and not the folder.
+        # Given an empty pipe, programs such as ripgrep would search the pipe instead of the folder.
         stdin = subprocess.PIPE if has_input else subprocess.DEVNULL
         options: dict[str, Any] = {"cwd": cwd, "env": minimal_environment(env), "stdin": stdin}
         if sys.platform == "win32":
@@ -86,7 +89,8 @@ class Child(asyncio.SubprocessProtocol):
             self._finish()
 
     def _finish(self) -> None:
-        if (status := self._transport.get_returncode()) is not None:
+        status = self._transport.get_returncode()
+        if status is not None:
             self._transport.close()
             settle(self.exited, status)
 
@@ -106,14 +110,16 @@ class Child(asyncio.SubprocessProtocol):
 
 
 Start = Callable[..., Awaitable[Child]]
+"""A Start function is `Child.start`, or a wrapper of it, with some of its arguments already bound."""
 
 
 class Output:
-    """A stream's head and tail, capped as it arrives."""
+    """An Output collects a stream. Past the limit, it keeps only the beginning and the end."""
 
     def __init__(self, limit: int = MAX_OUTPUT) -> None:
         self._half = limit // 2
-        self._head, self._tail = bytearray(), bytearray()
+        self._head = bytearray()
+        self._tail = bytearray()
         self._dropped = 0
 
     def add(self, data: bytes) -> None:
@@ -131,6 +137,8 @@ class Output:
 
 
 class Completed(Struct):
+    """A Completed holds the output and the exit code of a program that has ended."""
+
     stdout: str
     stderr: str
     exit_code: int
@@ -153,7 +161,7 @@ async def run_command(
 async def run_to_end(
     start: Start, stdin: str, timeout: float | None, on_output: Callable[[bytes], object] | None = None
 ) -> Completed:
-    """Do what `run_command` does, for a program that `start(on_output, has_input=...)` starts."""
+    """Run a program to its end like `run_command`, starting it with `start(on_output, has_input=...)`."""
     streams = {1: Output(), 2: Output()}
 
     def collect(fd: int, data: bytes) -> None:
@@ -174,7 +182,7 @@ async def run_to_end(
 
 
 def kill_descendants(pid: int) -> None:
-    """Kill what a process started, also what has left its group."""
+    """Kill a process's descendants, including those that have left its group."""
     _kill(_descendants(pid))
 
 
@@ -197,7 +205,7 @@ def _kill(processes: "list[psutil.Process]") -> None:
 
 @cache
 def _reaper() -> int:
-    """The pipe to the reaper. The shell orphans it, so that whatever kills Ferrule's children spares it."""
+    """Start the reaper and return its pipe. It is orphaned, so that killing Ferrule's children spares it."""
     program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))]
     command = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 >/dev/null 2>&1 &', "sh", *program]
     reading, writing = os.pipe()

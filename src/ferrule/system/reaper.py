@@ -1,6 +1,6 @@
-"""A program that kills the listed process groups when its input ends, which is when Ferrule has died.
+"""This program kills Ferrule's child process groups when its input ends, which means that Ferrule has died.
 
-Each line is `+GROUP` or `-GROUP`. It runs apart from Ferrule, so it imports nothing of it.
+A line `+GROUP` adds a group, and `-GROUP` removes it. It is a separate process, and does not import Ferrule.
 """
 
 import os
@@ -12,7 +12,11 @@ from contextlib import suppress
 def main() -> None:
     groups: set[int] = set()
     for line in sys.stdin:
-        (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
+        group = int(line[1:])
+        if line.startswith("+"):
+            groups.add(group)
+        else:
+            groups.discard(group)
     for group in groups:
         with suppress(OSError):
             os.killpg(group, signal.SIGKILL)

@@ -1,1 +1,1 @@
-"""The one policy on the workspace's files, for every tool that reads or writes them."""
+"""This package holds the one policy on the workspace's files, for every tool that reads or writes them."""

@@ -12,10 +12,10 @@ from ferrule.workspace import paths
 def skill(
     sandbox: Sandbox | Mapping[str, list[str]] | None = None, env: dict[str, str] | None = None
 ) -> Skill:
-    """Return the shell.
+    """Return the shell skill.
 
     Args:
-        sandbox: The paths that commands get besides the workspace, and the hosts that they reach unasked.
+        sandbox: The paths that commands get besides the workspace, and the hosts that need no approval.
         env: More variables for every command.
     """
     try:
@@ -36,7 +36,7 @@ def skill(
         describe=shell.describe,
         timeout=None,
     )
-    # Whoever could start a job can stop it, in any mode.
+    # These count as read-only so that a job can be stopped in any mode.
     for function in (shell.job_output, shell.job_stop):
         commands.tool(function, read_only=True, private=True)
     return commands

@@ -1,4 +1,4 @@
-"""What mounts cannot do: dealing with the files that a command has made."""
+"""This module deals with the files that a command has written, where mounts alone are not enough."""
 
 import os
 import re
@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ferrule.builtin.shell.plan import Plan
+from ferrule.builtin.shell.plan import Plan, is_top_level_config
 from ferrule.workspace import paths, provenance
-from ferrule.workspace.reads import TaintedFiles
+from ferrule.workspace.reads import ReadLog
+from ferrule.workspace.scan import scan
 from ferrule.workspace.sensitive import protected
-from ferrule.workspace.survey import survey_of
 
-# All that `git init` and `git clone` write, and an identity.
-_PLAIN_GIT_SETTING = re.compile(
+# This matches the lines that `git init` and `git clone` write, a user's identity, and a blank line.
+_HARMLESS_GIT_SETTING = re.compile(
     r"""\[(core|user|extensions|(remote|branch)\ "[^"\\]*")\]
       | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|objectformat
          |name|email|url|fetch|remote|merge|tagopt)\ =\ (?!ext::)[^\\]*
@@ -24,39 +24,46 @@ _PLAIN_GIT_SETTING = re.compile(
 
 
 class NewProtectedFiles:
-    """NewProtectedFiles renames those that a command creates, as only what exists can be read-only."""
+    """NewProtectedFiles renames the protected files that a command creates.
 
-    def __init__(self, plan: Plan, made: set[str]) -> None:
+    A read-only mount cannot prevent that, because only a path that exists can be mounted.
+
+    Args:
+        own_files: The new files that may stay in nested projects are added to this set.
+    """
+
+    def __init__(self, plan: Plan, own_files: set[str]) -> None:
         self._plan = plan
-        self._made = made
-        self._absent: list[str] = []
-        if plan.outer:
-            self._absent = [path for path in plan.outer.settings() if not os.path.lexists(path)]
+        self._own_files = own_files
+        self._absent_settings: list[str] = []
+        if plan.external:
+            self._absent_settings = [path for path in plan.external.settings() if not os.path.lexists(path)]
 
-    def set_aside(self) -> Iterator[str]:
-        """Rename those that may not stay, and yield a note on each."""
+    def rename_unapproved(self) -> Iterator[str]:
+        """Rename the new protected files that may not stay, and yield a note on each."""
         plan = self._plan
-        for name, target in survey_of(plan.access).take().protected.items():
-            path = Path(plan.root, name)
-            if plan.findings.protected.get(name) == target or name.endswith(".unapproved"):
+        for name, real_path in scan(plan.access).protected.items():
+            if plan.scan.protected.get(name) == real_path or name.endswith(".unapproved"):
                 continue
+            path = Path(plan.root, name)
             with suppress(FileNotFoundError):
-                if not (plan.is_unlocked(str(path)) or self._may_stay(name) or _is_approved(path)):
+                if not (plan.is_unlocked(str(path)) or self._may_stay(name) or _is_from_write_file(path)):
                     yield _rename(path, name)
-        for absent in filter(os.path.lexists, self._absent):
-            yield _rename(Path(absent), absent)
+        for setting in self._absent_settings:
+            if os.path.lexists(setting):
+                yield _rename(Path(setting), setting)
 
     def _may_stay(self, name: str) -> bool:
-        access, match = self._plan.access, protected(name)
-        if access.by_rule(access.writing, name).effect != "allow":
+        if self._plan.is_write_restricted(name):
             return False
+        match = protected(name)
         if match and match["git"]:
-            return _is_plain_git(Path(access.root, name))
-        # Hosts and editors read the top of the workspace, not the projects that are cloned into it.
-        if "/" in name and not (match and match.start() == 0):
-            self._made.add(name)
+            return _is_harmless_git_file(Path(self._plan.root, name))
+        # Hosts and editors read the workspace's own configuration, not that of projects cloned into it.
+        if "/" in name and not is_top_level_config(name):
+            self._own_files.add(name)
             return True
-        return self._plan.takes_new_files
+        return self._plan.adds_protected_files
 
 
 def _rename(path: Path, name: str) -> str:
@@ -68,8 +75,8 @@ def _rename(path: Path, name: str) -> str:
     )
 
 
-def _is_approved(path: Path) -> bool:
-    """Whether write_file made all that it holds, while the command ran."""
+def _is_from_write_file(path: Path) -> bool:
+    """Return whether write_file created a file, or everything in a folder, while the command ran."""
     waiting = [path]
     while waiting:
         path = waiting.pop()
@@ -80,50 +87,36 @@ def _is_approved(path: Path) -> bool:
     return True
 
 
-def _is_plain_git(path: Path) -> bool:
+def _is_harmless_git_file(path: Path) -> bool:
+    """Return whether a hooks folder or a config has only what a new repository has."""
     if path.is_symlink() or path.name not in ("hooks", "config"):
         return False
     if path.is_dir():
-        return all(each.suffix == ".sample" for each in path.iterdir())
+        return all(hook.suffix == ".sample" for hook in path.iterdir())
     lines = path.read_text(errors="replace").splitlines()
-    return all(_PLAIN_GIT_SETTING.fullmatch(line.strip()) for line in lines)
+    return all(_HARMLESS_GIT_SETTING.fullmatch(line.strip()) for line in lines)
 
 
-class ChangeTracker:
-    """ChangeMarks marks what a command writes in some folders, from its start, once it proves untrusted."""
+class WriteTainter:
+    """A WriteTainter taints all that a command has written to some folders, if the command is untrusted."""
 
-    def __init__(self, folders: Sequence[str], tainted: TaintedFiles, may_be_untrusted: bool) -> None:
+    def __init__(self, folders: Sequence[str], log: ReadLog, may_be_untrusted: bool) -> None:
+        self._folders = folders
+        self._log = log
         self._spans = [provenance.Span(folder, time.time_ns()) for folder in folders]
-        self._is_open = False
-        self._identities = {path: _identity(path) for path in list(tainted.untrusted)}
-        if may_be_untrusted:  # So that what the command writes is later than all that came before.
+        self._is_untrusted = False
+        if may_be_untrusted:  # The command's files must get later times than all files written before it.
             time.sleep(provenance.CLOCK_TICK_NS / 1e9)
 
-    def keep_open(self) -> None:
-        """Say that the command is untrusted. This has to be said again every few seconds."""
-        self._is_open = True
+    def declare_untrusted(self) -> None:
+        """Record that the command is untrusted. This expires, so it must be repeated every few seconds."""
+        self._is_untrusted = True
         for span in self._spans:
             span.renew()
 
     def finish(self) -> None:
-        """Mark what an untrusted command has changed, and the new names of the marked files that any has."""
-        changed = {
-            before[:2] for path, before in self._identities.items() if before and _identity(path) != before
-        }
-        for span in self._spans:
-            if changed:
-                files = provenance.files(span.folder, generated=False)
-                provenance.label(
-                    path for path, status in files if (status.st_ino, status.st_mtime_ns) in changed
-                )
-            if self._is_open:
+        """Taint the new names of tainted files, and everything that an untrusted command has changed."""
+        self._log.taint_new_names(self._folders)
+        if self._is_untrusted:
+            for span in self._spans:
                 span.close()
-
-
-def _identity(path: str) -> tuple[int, int, int] | None:
-    """Return what a file keeps when it is moved or linked to, and then its number of names."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_nlink

@@ -1,4 +1,4 @@
-"""What the commands of one conversation share: a temporary folder, a loopback and background jobs."""
+"""This module keeps what a conversation's commands share: a temporary folder, a loopback and jobs."""
 
 import asyncio
 import os
@@ -10,41 +10,48 @@ from ferrule.builtin.shell.jobs import Job
 from ferrule.system.sandbox.backend import Backend
 from ferrule.system.sandbox.network import PrivateNetwork
 from ferrule.system.sandbox.proxy import Proxy
+from ferrule.system.sandbox.scratch import temporary_folder
+from ferrule.system.sandbox.standby import Standby
 from ferrule.system.sandbox.table import Host, SandboxError
-from ferrule.system.sandbox.view import temporary_folder
+from ferrule.system.threads import in_thread
 
 MAX_JOBS = 32
 MAX_IDLE_CONVERSATIONS = 32
 
 
 class Conversation:
+    """A Conversation holds the shell's state for one conversation."""
+
     def __init__(self) -> None:
         self._folder = temporary_folder()
         self.temporary = os.path.join(self._folder.name, "tmp")
         self.caches = os.path.join(self._folder.name, "caches")
         os.mkdir(self.temporary)
         self.jobs: dict[str, Job] = {}
-        """Those in the background, by handle."""
+        """These are the background jobs, keyed by their handles."""
         self.running: set[Job] = set()
-        self.calls = 0
-        """How many calls of `bash` are under way."""
-        self.made: set[str] = set()
-        """The protected names in nested projects that its commands have made, and so may change again."""
+        self.active_calls = 0
+        """This counts the calls of `bash` that are in progress."""
+        self.own_files: set[str] = set()
+        """Its commands created these protected paths in nested projects, so they may change them again."""
         self.is_recorded = False
+        """The runtime's store has a record of it, which is deleted if a person starts a new conversation."""
         self.has_ended = False
         self.network: PrivateNetwork | None = None
         self.proxy: Proxy | None = None
-        self._source = ""
+        self._standby = Standby()
+        self._untrusted_origin = ""
         self._opening: asyncio.Task[None] | None = None
 
     async def open_network(self, backend: Backend, hosts: Sequence[Host]) -> None:
-        """Make its private network, the first time. Raises `SandboxError`."""
-        self._opening = self._opening or asyncio.create_task(self._open_network(backend, hosts))
+        """Create the private network unless that has been done. Raises `SandboxError`."""
+        if self._opening is None:
+            self._opening = asyncio.create_task(self._open_network(backend, hosts))
         await asyncio.shield(self._opening)
 
     async def _open_network(self, backend: Backend, hosts: Sequence[Host]) -> None:
         try:
-            self.network = await asyncio.to_thread(backend.checked_network, hosts)
+            self.network = await in_thread(backend.new_tested_network, hosts)
         except SandboxError:
             if hosts:
                 raise
@@ -56,28 +63,30 @@ class Conversation:
     async def start(self, job: Job, timeout: float | None) -> None:
         if self.has_ended:
             raise ToolError("The conversation has ended.")
-        await job.start(timeout)
+        await job.start(timeout, self._standby)
         self.running.add(job)
-        job.ended.add_done_callback(lambda _: self._note_end(job))
-        if proxy := self.proxy:
-            proxy.watch(job.launch.traffic)
-            job.ended.add_done_callback(lambda _: proxy.unwatch(job.launch.traffic))
+        if self.proxy:
+            self.proxy.watch(job.launch.traffic)
+        job.ended.add_done_callback(lambda _: self._on_job_end(job))
 
-    def _note_end(self, job: Job) -> None:
+    def _on_job_end(self, job: Job) -> None:
         self.running.discard(job)
-        if job.launch.request.background:
-            self._source = self._source or job.launch.source
+        if self.proxy:
+            self.proxy.unwatch(job.launch.traffic)
+        if job.launch.request.background and not self._untrusted_origin:
+            self._untrusted_origin = job.launch.untrusted_origin
 
-    async def untrusted_source(self) -> str:
-        """Return where a background job got untrusted text, which it can pass on by /tmp or the loopback."""
+    async def untrusted_origin(self) -> str:
+        """Return where a background job got untrusted text, which /tmp or the loopback can pass on."""
         for job in list(self.running):
-            if job.launch.request.background and not self._source:
-                self._source = await asyncio.to_thread(job.launch.untrusted_source)
-        return self._source
+            if job.launch.request.background and not self._untrusted_origin:
+                self._untrusted_origin = await in_thread(job.launch.find_untrusted_origin)
+        return self._untrusted_origin
 
     async def end(self) -> None:
         self.has_ended = True
         await asyncio.gather(*(job.stop() for job in list(self.running)))
+        await self._standby.close()
         if self._opening:
             with suppress(SandboxError):
                 await self._opening
@@ -85,15 +94,15 @@ class Conversation:
             self.proxy.close()
         if self.network:
             self.network.close()
-        await asyncio.to_thread(self._folder.cleanup)
+        await in_thread(self._folder.cleanup)
 
 
 class Conversations:
-    """Conversations gives each caller a share of its own, so that none can use up another's."""
+    """Conversations keeps all conversations. Its limits are per caller, so none can use up another's."""
 
     def __init__(self) -> None:
         self._by_caller: dict[str, dict[str, Conversation]] = {}
-        """Each caller's, by id, with the one that was used last at the end."""
+        """Each caller's conversations are keyed by id, and ordered from least to most recently used."""
         self._endings: set[asyncio.Task[None]] = set()
 
     def find(self, ctx: Context) -> Conversation | None:
@@ -104,16 +113,17 @@ class Conversations:
         conversation = self.find(ctx)
         if conversation is None or not conversation.is_recorded or await ctx.records("shell").get("open"):
             return self.find(ctx)
-        # Its files and its jobs may hold untrusted text, which the new conversation knows nothing of.
+        # Its files and jobs may hold untrusted text, and the new conversation is not tainted by that.
         if conversation is self.find(ctx):
             self.end(ctx.caller, ctx.conversation)
         return self.find(ctx)
 
     async def open(self, ctx: Context) -> Conversation:
+        """Return the call's conversation, creating it if necessary, and end the caller's oldest idle ones."""
         conversation = await self.current(ctx) or Conversation()
         own = self._by_caller.setdefault(ctx.caller.id, {})
         own.pop(ctx.conversation, None)
-        idle = [key for key, other in own.items() if not (other.running or other.calls)]
+        idle = [key for key, other in own.items() if not (other.running or other.active_calls)]
         own[ctx.conversation] = conversation
         for key in idle[:-MAX_IDLE_CONVERSATIONS]:
             self.end(ctx.caller, key)
@@ -124,12 +134,15 @@ class Conversations:
 
     def make_room_for_job(self, ctx: Context) -> None:
         """Forget a caller's oldest jobs that have ended. Raises `ToolError` if too many are running."""
-        own = self._by_caller.get(ctx.caller.id, {}).values()
-        jobs = [
-            (conversation, handle, job) for conversation in own for handle, job in conversation.jobs.items()
-        ]
-        ended = [(conversation, handle) for conversation, handle, job in jobs if job.has_ended]
-        if len(jobs) - len(ended) >= MAX_JOBS:
+        running = 0
+        ended = []
+        for conversation in self._by_caller.get(ctx.caller.id, {}).values():
+            for handle, job in conversation.jobs.items():
+                if job.has_ended:
+                    ended.append((conversation, handle))
+                else:
+                    running += 1
+        if running >= MAX_JOBS:
             raise ToolError(
                 f"You have {MAX_JOBS} jobs running, in all your conversations. End one with job_stop."
             )

@@ -1,10 +1,10 @@
-"""What to tell a model whose confined command has failed. These go by the output, and decide nothing."""
+"""This module explains a confined command's failure to the model. Hints never affect a permission."""
 
 import re
 
 _READ_ONLY = re.compile(r"read-?only (file system|database)|EROFS|Device or resource busy", re.IGNORECASE)
 _FROM_GIT = re.compile(r"\bgit\b|^fatal: ", re.MULTILINE)
-_LEFT_BY_GIT = re.compile(
+_GIT_CANNOT_WRITE = re.compile(
     r"unable to (?:unlink(?: old)?|create file) (.+): (?:Read-only|Device or resource busy)"
 )
 _NO_NETWORK = re.compile(
@@ -14,9 +14,12 @@ _NO_NETWORK = re.compile(
 )
 
 
-def left_by_git(output: str) -> str:
-    """Return a note if git, run by a script, has moved to a commit without changing all of its files."""
-    names = _LEFT_BY_GIT.findall(output)
+def stale_files_note(stale_files: list[str], output: str) -> str:
+    """Return a note on the files that git failed to update, or an empty string if there are none.
+
+    git's own warnings count too, because the index shows nothing if a script has gone on to stage the files.
+    """
+    names = [f"'{name}'" for name in stale_files] or _GIT_CANNOT_WRITE.findall(output)
     if not names:
         return ""
     return (
@@ -25,25 +28,26 @@ def left_by_git(output: str) -> str:
     )
 
 
-def hints(
-    output: str, has_failed: bool, write: bool, network: bool, closed_histories: list[str]
+def from_output(
+    output: str, has_failed: bool, write: bool, network: bool, hidden_histories: list[str]
 ) -> list[str]:
-    found = []
-    if closed_histories and has_failed and _FROM_GIT.search(output):
-        found += [f"{concern}, so it was closed." for concern in closed_histories[:3]]
-        found.append("To open it, name git in the command. The user is asked.")
+    """Return the hints that a command's output suggests."""
+    notes = []
+    if hidden_histories and has_failed and _FROM_GIT.search(output):
+        notes += [f"{reason}, so its history was hidden." for reason in hidden_histories[:3]]
+        notes.append("To read it, name git in the command. The user is asked.")
     elif _READ_ONLY.search(output):
         if write:
-            found.append(
+            notes.append(
                 "Protected files, and all outside the workspace and /tmp, are read-only. "
                 "Try write_file, or unconfined=true."
             )
         else:
-            found.append("The workspace is read-only. To change it, set write=true.")
+            notes.append("The workspace is read-only. To change it, set write=true.")
     if not network and _NO_NETWORK.search(output):
-        found.append("There is no network, and localhost is this conversation's own. Set network=true.")
+        notes.append("There is no network, and localhost is this conversation's own. Set network=true.")
     if has_failed and "can only add regular files" in output:
-        found.append("git cannot add a secret file or a denied path. Name the files to add.")
+        notes.append("git cannot add a secret file or a denied path. Name the files to add.")
     if has_failed and "Permission denied" in output:
-        found.append("Secret files and denied paths cannot be opened by a confined command.")
-    return found
+        notes.append("Secret files and denied paths cannot be opened by a confined command.")
+    return notes

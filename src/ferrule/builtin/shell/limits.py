@@ -1,18 +1,18 @@
-"""Bounds on a command's memory and processes, far above what a real build takes."""
+"""This module limits a command's memory and processes, far above what a real build needs."""
 
 from contextlib import suppress
 
 MAX_PROCESSES = 4096
 MAX_THREADS = 32_768
 MEMORY_SHARE = 0.8
-# The kernel enforces the first at once, and the second makes the command its first choice if memory runs out.
+# This has the kernel limit the threads, and kill the command first if memory runs out.
 LINUX_PREAMBLE = f"{{ ulimit -u {MAX_THREADS}; echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null; "
 
 
 def exceeded(pid: int) -> str:
-    """Return which limit a process and its descendants are over, or nothing.
+    """Return a note on the limit that a process's descendants exceed, or an empty string.
 
-    This measures them, since a limit on address space would stop Java, Node and the sanitizers from starting.
+    Memory is measured, since a limit on address space would stop Java, Node and sanitizers from starting.
     """
     import psutil
 
@@ -28,4 +28,6 @@ def exceeded(pid: int) -> str:
             memory = process.memory_info()
             used += memory.rss - getattr(memory, "shared", 0)
     allowed = psutil.virtual_memory().total * MEMORY_SHARE
-    return f"It was stopped for using over {allowed / 2**30:.1f} GiB of memory." if used > allowed else ""
+    if used > allowed:
+        return f"It was stopped for using over {allowed / 2**30:.1f} GiB of memory."
+    return ""

@@ -1,9 +1,9 @@
-"""What a call of `bash` has to ask for."""
+"""This module decides when a call of `bash` needs approval."""
 
 import os
 
 from ferrule import Context, Verdict, allow, ask, deny
-from ferrule.builtin.shell.git.history import listed
+from ferrule.builtin.shell.git.history import summarize_names
 from ferrule.builtin.shell.launch import Request
 from ferrule.builtin.shell.plan import Plan
 from ferrule.builtin.shell.syntax import subjects
@@ -11,7 +11,7 @@ from ferrule.builtin.shell.syntax import subjects
 UNCONFINED = "it can read and change any file, and use the network"
 
 
-def by_flags(request: Request, ctx: Context) -> Verdict:
+def verdict_on_flags(request: Request, ctx: Context) -> Verdict:
     risks = [flag for flag in ("write", "network") if getattr(request, flag)]
     if request.write and request.background:
         risks.append("background")
@@ -27,46 +27,46 @@ def by_flags(request: Request, ctx: Context) -> Verdict:
     return allow(risks=risks)
 
 
-def by_plan(plan: Plan, ctx: Context) -> list[Verdict]:
+def verdicts_on_git(plan: Plan, ctx: Context) -> list[Verdict]:
     """Return the verdicts on what git will change, and on the history that it will read."""
-    if plan.out_of_reach:
-        names = _names(plan, plan.out_of_reach)
-        return [
-            deny(f"git would stop half way, as a confined command cannot change {names}. Set unconfined=true")
-        ]
+    if plan.impossible_changes:
+        names = _summarize_paths(plan, plan.impossible_changes)
+        reason = f"git would stop half way, as a confined command cannot change {names}. Set unconfined=true"
+        return [deny(reason)]
     verdicts = []
-    if reason := unlocking(plan):
-        # A rule or a grant for git is not meant to open the files that say which programs run later.
+    if reason := protected_files_reason(plan):
+        # A rule or a grant for git is not meant to cover the files that choose which programs run later.
         verdicts.append(ask(reason, every_time=ctx.mode != "bypass"))
-    if reason := history_concern(plan):
-        # Like a secret file, history is opened by a person or a rule, and never by a mode.
-        if ctx.mode == "bypass" and not _is_allowed(plan.command, ctx):
-            verdicts.append(
-                deny(f"{reason}. To allow it, the user can pass a rule such as --allow 'bash(git *)'")
-            )
+    if reason := history_reason(plan):
+        # As with a secret file, only a person or a rule can allow this, and never a mode.
+        if ctx.mode == "bypass" and not _is_allowed_by_rule(plan.command, ctx):
+            advice = "To allow it, the user can pass a rule such as --allow 'bash(git *)'"
+            verdicts.append(deny(f"{reason}. {advice}"))
         verdicts.append(ask(reason, risks=["git history"]))
     return verdicts
 
 
-def unlocking(plan: Plan) -> str:
+def protected_files_reason(plan: Plan) -> str:
+    """Return what the command can do to protected files, or an empty string if it can do nothing."""
     parts = []
-    if plan.to_unlock:
-        parts.append(f"read and change the protected {_names(plan, plan.to_unlock)}")
-    if plan.takes_new_files:
+    if plan.protected_changes:
+        parts.append(f"read and change the protected {_summarize_paths(plan, plan.protected_changes)}")
+    if plan.adds_protected_files:
         parts.append("add protected files, such as .mcp.json, which configure programs that run later")
     return f"it can {', and '.join(parts)}" if parts else ""
 
 
-def history_concern(plan: Plan) -> str:
-    if not (plan.runs_git and plan.concerns):
+def history_reason(plan: Plan) -> str:
+    """Return which restricted histories the command can read, or an empty string if there are none."""
+    if not (plan.runs_git and plan.restricted_histories):
         return ""
-    return f"it can read git's history, and {'; '.join(plan.concerns.values())}"
+    return f"it can read git's history, and {'; '.join(plan.restricted_histories.values())}"
 
 
-def _names(plan: Plan, paths: set[str]) -> str:
-    return listed(sorted(os.path.relpath(path, plan.root) for path in paths))
+def _summarize_paths(plan: Plan, paths: set[str]) -> str:
+    return summarize_names(sorted(os.path.relpath(path, plan.root) for path in paths))
 
 
-def _is_allowed(command: str, ctx: Context) -> bool:
+def _is_allowed_by_rule(command: str, ctx: Context) -> bool:
     rules = [rule for rule in ctx.rules() if not rule.restricts]
     return all(any(rule.matches(subject) for rule in rules) for subject in subjects(command))

@@ -1,4 +1,4 @@
-"""The shell's tools."""
+"""This module defines the shell's tools: `bash`, `job_output` and `job_stop`."""
 
 import asyncio
 import os
@@ -15,22 +15,25 @@ from ferrule.builtin.shell.launch import Launch, Request
 from ferrule.builtin.shell.launcher import Launcher
 from ferrule.builtin.shell.plan import Plan
 from ferrule.system.sandbox.table import Sandbox, SandboxError
+from ferrule.system.threads import in_thread
 from ferrule.workspace import paths
 from ferrule.workspace.access import Access, on_every_path
 from ferrule.workspace.paths import Arguments
 
 TIMEOUT = 120
-MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument.
+MAX_COMMAND_BYTES = 100_000  # Linux accepts 128 KiB in one argument.
 
 
 class Shell:
+    """A Shell holds the tools' state. Its methods are the tools, and the functions that judge their calls."""
+
     def __init__(self, sandbox: Sandbox | None, env: Mapping[str, str]) -> None:
         self.conversations = Conversations()
         self._launcher = Launcher(sandbox or Sandbox(), env)
         self._must_confine = sandbox is not None
         self.confinement = ""
         if self._launcher.backend.is_installed:
-            self.confinement = "the workspace" + (f"; {sandbox.describe()}" if sandbox else "")
+            self.confinement = f"the workspace; {sandbox.describe()}" if sandbox else "the workspace"
 
     async def lifespan(self) -> AsyncIterator[None]:
         yield
@@ -45,10 +48,10 @@ class Shell:
         return self._is_confined(request) and not (request.write or request.network)
 
     def _is_confined(self, request: Request) -> bool:
-        return not (request.unconfined or self._obstacle(request))
+        return not (request.unconfined or self._why_not_confinable(request))
 
-    def _obstacle(self, request: Request) -> str:
-        """Return why a command cannot be confined, or nothing."""
+    def _why_not_confinable(self, request: Request) -> str:
+        """Return why a command cannot be confined, or an empty string if it can."""
         backend = self._launcher.backend
         if request.network and not (backend.problem or backend.is_bubblewrap):
             return "srt cannot give a command the whole network"
@@ -60,24 +63,26 @@ class Shell:
         verdicts = on_every_path(ctx, writes=request.write or not self._is_confined(request))
         if request.unconfined:
             verdicts.append(ask(f"it runs unconfined: {permission.UNCONFINED}", every_time=True))
-        elif (obstacle := self._obstacle(request)) and self._must_confine:
-            verdicts.append(deny(f"the shell's sandbox table cannot be enforced, since {obstacle}"))
-        elif obstacle:
-            verdicts.append(ask(f"{permission.UNCONFINED}, since {obstacle}", risks=["unconfined"]))
+        elif problem := self._why_not_confinable(request):
+            if self._must_confine:
+                verdicts.append(deny(f"the shell's sandbox table cannot be enforced, since {problem}"))
+            else:
+                verdicts.append(ask(f"{permission.UNCONFINED}, since {problem}", risks=["unconfined"]))
         else:
             if "git" in request.command:
-                verdicts += permission.by_plan(await asyncio.to_thread(self._plan, request, ctx), ctx)
-            verdicts.append(permission.by_flags(request, ctx))
+                plan = await in_thread(self._plan, request, ctx)
+                verdicts += permission.verdicts_on_git(plan, ctx)
+            verdicts.append(permission.verdict_on_flags(request, ctx))
         return paths.strictest(*verdicts)
 
-    def _plan(self, request: Request, ctx: Context, forecasts: bool = True) -> Plan:
+    def _plan(self, request: Request, ctx: Context, predict: bool = True) -> Plan:
         conversation = self.conversations.find(ctx)
-        made = set(conversation.made) if conversation else set()
+        own_files = set(conversation.own_files) if conversation else set()
         cwd = paths.locate_folder(request.cwd, ctx).path
         try:
-            plan = Plan(Access.of(ctx, own_rules=False), request.command, cwd, request.write, made)
-            if forecasts:
-                plan.forecast(self._launcher.backend, self._launcher.programs(plan.root))
+            plan = Plan(Access.of(ctx, own_rules=False), request.command, cwd, request.write, own_files)
+            if predict:
+                plan.predict_git_changes(self._launcher.backend, self._launcher.programs(plan.root))
         except SandboxError as error:
             raise ToolError(f"The command cannot be confined: {error}.") from None
         return plan
@@ -88,9 +93,10 @@ class Shell:
         if not self._is_confined(request):
             flags.append("unconfined")
         elif "git" in request.command:
-            # The prompt gives one reason, and must still name all that the command gets.
+            # A prompt shows only one reason, so the description names everything that the command gets.
             plan = self._plan(request, ctx)
-            flags += filter(None, [permission.unlocking(plan), permission.history_concern(plan)])
+            reasons = [permission.protected_files_reason(plan), permission.history_reason(plan)]
+            flags += [reason for reason in reasons if reason]
         return f"running in {request.cwd} ({', '.join(flags) or 'read-only'}):\n{request.command}\n"
 
     async def bash(
@@ -125,53 +131,54 @@ class Shell:
             raise ToolError("A background job would end with this one call. Leave out background.")
         request = Request(command, write, network, unconfined, timeout, cwd, background)
         conversation = await self.conversations.open(ctx)
-        conversation.calls += 1
+        conversation.active_calls += 1
         try:
             launch = await self._launch(request, conversation, ctx)
             if background:
                 return await self._run_in_background(launch, conversation, ctx)
             return await self._run(launch, conversation, ctx)
         finally:
-            conversation.calls -= 1
+            conversation.active_calls -= 1
 
     async def _launch(self, request: Request, conversation: Conversation, ctx: Context) -> Launch:
         launcher = self._launcher
         if not self._is_confined(request):
             cwd = paths.locate_folder(request.cwd, ctx).path
-            return await asyncio.to_thread(launcher.unconfined, request, str(ctx.root), cwd)
+            return await in_thread(launcher.unconfined, request, str(ctx.root), cwd)
         # A rule on a skill's files would mean nothing if a command could read them.
         is_restricted = any(rule.restricts for rule in ctx.rules("read_skill_file") + ctx.rules("load_skill"))
-        shared = [] if is_restricted else ctx.shared_folders
+        skill_folders = [] if is_restricted else ctx.shared_folders
 
         def confine() -> Launch:
-            plan = self._plan(request, ctx, forecasts=ctx.approved or ctx.mode == "bypass")
-            return launcher.confined(request, plan, conversation, shared, ctx.tainted)
+            # A prediction unlocks protected files, which takes a person's approval or the bypass mode.
+            plan = self._plan(request, ctx, predict=ctx.approved or ctx.mode == "bypass")
+            return launcher.confined(request, plan, conversation, skill_folders, ctx.tainted)
 
         try:
             if not request.network:
                 await conversation.open_network(launcher.backend, launcher.hosts)
-            return await asyncio.to_thread(confine)
+            return await in_thread(confine)
         except SandboxError as error:
             raise ToolError(f"The command cannot be confined: {error}.") from None
 
     async def _run(self, launch: Launch, conversation: Conversation, ctx: Context) -> Result:
-        job = Job(launch, watcher=ctx)
+        job = Job(launch, progress_to=ctx)
         await conversation.start(job, launch.request.timeout or TIMEOUT)
         try:
             await asyncio.wait([job.ended])
         finally:
             if not job.has_ended:
                 await job.stop()
-        return await _report(job, conversation)
+        return await _read_result(job, conversation)
 
     async def _run_in_background(self, launch: Launch, conversation: Conversation, ctx: Context) -> Result:
         self.conversations.make_room_for_job(ctx)
-        job = Job(launch, watcher=None)
+        job = Job(launch, progress_to=None)
         await conversation.start(job, launch.request.timeout)
         handle = f"job-{os.urandom(4).hex()}"
         conversation.jobs[handle] = job
         started = f"Started {handle}. Read it with job_output, and end it with job_stop."
-        return Result(started, untrusted=bool(launch.source), origin=launch.source)
+        return Result(started, untrusted=bool(launch.untrusted_origin), origin=launch.untrusted_origin)
 
     async def job_output(
         self, ctx: Context, job: str, wait: Annotated[float, Meta(ge=0, le=100)] = 0
@@ -185,7 +192,7 @@ class Shell:
         conversation = await self._conversation_with(job, ctx)
         found = conversation.jobs[job]
         await asyncio.wait([found.ended], timeout=wait)
-        return await _report(found, conversation)
+        return await _read_result(found, conversation)
 
     async def job_stop(self, ctx: Context, job: str) -> Result:
         """End a background job, with all that it started, and read the rest of its output.
@@ -196,7 +203,7 @@ class Shell:
         conversation = await self._conversation_with(job, ctx)
         found = conversation.jobs[job]
         await found.stop()
-        return await _report(found, conversation)
+        return await _read_result(found, conversation)
 
     async def _conversation_with(self, handle: str, ctx: Context) -> Conversation:
         conversation = await self.conversations.current(ctx)
@@ -205,7 +212,7 @@ class Shell:
         return conversation
 
 
-async def _report(job: Job, conversation: Conversation) -> Result:
+async def _read_result(job: Job, conversation: Conversation) -> Result:
     result = job.read()
-    source = job.launch.source or await conversation.untrusted_source()
-    return result.replace(untrusted=bool(source), origin=source)
+    origin = job.launch.untrusted_origin or await conversation.untrusted_origin()
+    return result.replace(untrusted=bool(origin), origin=origin)

@@ -1,1 +1,1 @@
-"""Tools that run a program."""
+"""This package defines tools that run a program."""

@@ -1,4 +1,4 @@
-"""The two ways to define a command tool: in Python, and as a table in a file."""
+"""This module has the two ways to define a command tool: in Python, and as a table in a file."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from ferrule.core.schema.parameter import Parameter
 from ferrule.core.schema.shapes import describe, inline_root
 from ferrule.core.schema.validation import Validator
 from ferrule.core.tool import Tool, ToolOptions
-from ferrule.sources.command.line import map_words
+from ferrule.sources.command.line import map_arguments
 from ferrule.sources.command.tool import TIMEOUT, Command, Settings
 from ferrule.sources.source import beside
 from ferrule.system.sandbox.table import Sandbox
@@ -23,7 +23,7 @@ T = TypeVar("T", bound=Settings)
 
 
 class _Table(Settings):
-    """The options of a tool that a file can hold."""
+    """A _Table adds the tool options that a file can hold to a command's settings."""
 
     description: str = ""
     timeout: float = TIMEOUT
@@ -52,13 +52,13 @@ def command_tool(  # type: ignore[misc]
     sandbox: Sandbox | Mapping[str, Any] | None = None,
     **options: Unpack[ToolOptions],
 ) -> Tool:
-    """A tool that runs a program. It also takes the options of `@skill.tool`, with a timeout of 30 s.
+    """Return a tool that runs a program. The options of `@skill.tool` work too, and `timeout` is 30 s.
 
     Args:
         command: The program and its arguments, with `{{name}}` for a parameter. An inner list is passed or
             dropped as one, and `{"if": name, "then": words}` makes a flag.
-        parameters: A mapping is read as a file's table is: optional, unless it says `required`.
-        cwd: The working folder, from the workspace root.
+        parameters: As in a file, one that is given as a mapping is optional unless it says `required`.
+        cwd: The working folder, relative to the workspace root.
         env: Added to a minimal environment. `${NAME}` takes a variable from Ferrule's own.
         ok_exit_codes: The codes besides 0 that are not errors.
         allow_options: The parameters whose values may start with a dash.
@@ -66,12 +66,22 @@ def command_tool(  # type: ignore[misc]
         sandbox: The paths and hosts that the program is confined to. Its trust flags follow from them.
     """
     parameters = parameters or {}
-    fields: Json = {"command": command, "parameters": parameters, "env": env or {}, "stdin": stdin}
-    fields |= {"cwd": cwd, "ok_exit_codes": ok_exit_codes, "allow_options": allow_options, "paths": paths}
-    fields["sandbox"] = sandbox
-    settings = _checked(name, to_data(fields), Settings)
-    _make_optional(each for key, each in settings.parameters.items() if isinstance(parameters[key], Mapping))
-    return Command(name, settings, {**options}).tool()
+    fields: Json = {
+        "command": command,
+        "parameters": parameters,
+        "cwd": cwd,
+        "env": env or {},
+        "stdin": stdin,
+        "ok_exit_codes": ok_exit_codes,
+        "allow_options": allow_options,
+        "paths": paths,
+        "sandbox": sandbox,
+    }
+    settings = _parse(name, to_data(fields), Settings)
+    for key, parameter in settings.parameters.items():
+        if isinstance(parameters[key], Mapping):
+            _default_to_optional(parameter)
+    return Command(name, settings, dict(options)).tool()
 
 
 def command_tools(
@@ -80,40 +90,47 @@ def command_tools(
     locate: Callable[[str], str] | None = None,
     **shared: Unpack[ToolOptions],
 ) -> list[Tool]:
-    """The tools of a file's tables, by name. The file's `folder` is where its own paths start.
+    """Return a tool for each of a file's tables. Relative paths in them start at the file's `folder`.
 
     Args:
-        locate: Turns a word that names a file in the folder into its path. Left out, `./script` does.
+        locate: Turns an argument that names a file in the folder into its path. By default only an
+            argument of the form `./script` is changed.
     """
     if not isinstance(tables, Mapping):
         raise DefinitionError("tools", ["expected a table for each tool, under its name"])
+    locate = locate or partial(_locate_script, folder)
     tools = []
     for name, fields in tables.items():
-        table = _checked(name, fields, _Table)
-        _make_optional(table.parameters.values())
-        table.command = [map_words(each, locate or partial(_script, folder)) for each in table.command]
-        if table.command and isinstance(program := table.command[0], str) and os.path.dirname(program):
+        table = _parse(name, fields, _Table)
+        for parameter in table.parameters.values():
+            _default_to_optional(parameter)
+        table.command = [map_arguments(piece, locate) for piece in table.command]
+        program = table.command[0] if table.command else None
+        if isinstance(program, str) and os.path.dirname(program):
             table.command[0] = beside(folder, program)
         if "cwd" in fields:
             table.cwd = beside(folder, table.cwd)
         options = {key: getattr(table, key) for key in fields if key in ToolOptions.__optional_keys__}
-        tools.append(Command(name, table, options | {**shared}).tool())
+        tools.append(Command(name, table, options | dict(shared)).tool())
     return tools
 
 
-def _make_optional(parameters: Iterable[Parameter]) -> None:
-    """In a table, as in JSON Schema, only what says so is required."""
-    for each in parameters:
-        each.required = bool(each.required)
-        _make_optional((each.properties or {}).values())
-        _make_optional([each.items] if each.items else [])
+def _default_to_optional(parameter: Parameter) -> None:
+    """Make a parameter and its parts optional unless they say otherwise, as in JSON Schema."""
+    parameter.required = bool(parameter.required)
+    for child in (parameter.properties or {}).values():
+        _default_to_optional(child)
+    if parameter.items:
+        _default_to_optional(parameter.items)
 
 
-def _script(folder: Path, word: str) -> str:
-    return beside(folder, word) if word.startswith("./") and os.path.isfile(folder / word) else word
+def _locate_script(folder: Path, argument: str) -> str:
+    if argument.startswith("./") and os.path.isfile(folder / argument):
+        return beside(folder, argument)
+    return argument
 
 
-def _checked(name: str, fields: Any, kind: type[T]) -> T:
+def _parse(name: str, fields: Any, kind: type[T]) -> T:
     if isinstance(fields, dict) and isinstance(fields.get("command"), str):
         raise DefinitionError(
             f"Tool {name!r}", ['no shell splits a command, so write a list: ["git", "log"]']

@@ -1,4 +1,4 @@
-"""Filling a command's template with a call's values, so that each value stays data."""
+"""This module fills a command's template with a call's values, so that each value stays data."""
 
 import os
 import re
@@ -13,30 +13,34 @@ from ferrule.core.errors import Invalid
 
 _PLACEHOLDER = re.compile(r"\{\{\s*(!?[^\W\d][\w-]*)\s*\}\}")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
-# `-c`, alone or in a cluster, and then only more options, some of which take a name.
+# This matches `-c`, alone or in a cluster, followed only by more options, some of which take a name.
 _BEFORE_SCRIPT = re.compile(r"\0(?=-[a-zA-Z]*c)(?:[-+][a-zA-Z]*[oO][a-zA-Z]*\0\w+\0|[-+][\w-]*\0)++$")
 _FILE_REFERENCE = re.compile(r"(?:[\w.[\]-]+=?)?@([^;\n]+)")
 _BATCH_SYNTAX = re.compile(r'[&|<>^%!"\r\n]')
 
 
 class Conditional(Struct, forbid_unknown_fields=True):
-    """Words that are passed only when a parameter is given and is not false."""
+    """A Conditional holds arguments that are passed only if a parameter is given and is not false."""
 
     parameter: str = field(name="if")
     then: str | list[str]
 
 
 Piece = str | list[str] | Conditional
+"""A Piece is one item of a command's list: an argument, a group of arguments, or a conditional."""
 
 
-def map_words(piece: Piece, change: Callable[[str], str]) -> Piece:
+def map_arguments(piece: Piece, change: Callable[[str], str]) -> Piece:
+    """Return a piece with a function applied to each of its arguments."""
     if isinstance(piece, Conditional):
-        return Conditional(piece.parameter, [*map(change, as_sequence(piece.then))])
-    return change(piece) if isinstance(piece, str) else [*map(change, piece)]
+        return Conditional(piece.parameter, [change(argument) for argument in as_sequence(piece.then)])
+    if isinstance(piece, str):
+        return change(piece)
+    return [change(argument) for argument in piece]
 
 
 class Template:
-    """Text with `{{name}}` in it. `{{!name}}` stands for those braces themselves."""
+    """A Template is text with `{{name}}` placeholders. `{{!name}}` stands for the literal text `{{name}}`."""
 
     def __init__(self, text: str, expand: Callable[[str], str] = str) -> None:
         self.text = text
@@ -61,18 +65,25 @@ class Template:
 
 
 class _Group:
-    """Words that are dropped together when a value is absent, and repeated together for a list."""
+    """A _Group holds arguments that are dropped together if a value is absent, and repeated for a list."""
 
     def __init__(self, piece: Piece) -> None:
         self.condition = piece.parameter if isinstance(piece, Conditional) else None
-        words = piece.then if isinstance(piece, Conditional) else piece
-        self.words = [Template(word) for word in as_sequence(words)]
-        self.names = [*dict.fromkeys(name for word in self.words for name in word.names)]
+        arguments = piece.then if isinstance(piece, Conditional) else piece
+        self.templates = [Template(argument) for argument in as_sequence(arguments)]
+        self.names = list(dict.fromkeys(name for template in self.templates for name in template.names))
+
+    @property
+    def is_bare_value(self) -> bool:
+        """Return whether the group is a single placeholder with no text around it."""
+        return len(self.templates) == 1 and self.templates[0].literals == ["", ""]
 
     def repeats(self, values: Json) -> list[Json]:
-        """The values for each time that the words are passed."""
-        if self.condition and (values.get(self.condition, False) is False or values[self.condition] == []):
-            return []
+        """Return the values to fill in for each time that the arguments are passed."""
+        if self.condition:
+            condition = values.get(self.condition, False)
+            if condition is False or condition == []:
+                return []
         if not all(name in values for name in self.names):
             return []
         for name in self.names:
@@ -82,12 +93,12 @@ class _Group:
 
 
 class CommandLine:
-    """A program's arguments.
+    """A CommandLine builds a program's arguments from a call's values.
 
     Args:
         lists: The parameters that are lists.
         options: The parameters whose values may act as options.
-        choices: The values that the author wrote for each parameter, which need no guard.
+        choices: The values that the author wrote for each parameter, which need no checks.
     """
 
     def __init__(
@@ -98,43 +109,54 @@ class CommandLine:
         options: Collection[str],
         choices: Mapping[str, Sequence[Any]],
     ) -> None:
-        self._program, self._options, self._choices = program, options, choices
-        self._groups = [*map(_Group, pieces)]
+        self._program = program
+        self._options = options
+        self._choices = choices
+        self._groups = [_Group(piece) for piece in pieces]
         self.conditions = [group.condition for group in self._groups if group.condition]
         self.names = [name for group in self._groups for name in group.names]
-        self.problems = [
-            f"the lists {' and '.join(spread)} cannot be spread together. Give each its own argument"
-            for group in self._groups
-            if len(spread := [name for name in group.names if name in lists]) > 1
-        ]
+        self.problems: list[str] = []
+        for group in self._groups:
+            spread = [name for name in group.names if name in lists]
+            if len(spread) > 1:
+                names = " and ".join(spread)
+                self.problems.append(
+                    f"the lists {names} cannot be spread together. Give each its own argument"
+                )
 
     def arguments(self, values: Json, folder: str = ".", is_batch_file: bool = False) -> list[str]:
-        """Raises `Invalid` for a value that the program would take for more than data."""
-        words, options_ended = [self._program], False
-        for template, own in self._templates(values):
-            word = template.fill(own)
-            for name in (each for each in template.names if own[each] not in self._choices[each]):
-                text, may_be_option = scalar_text(own[name]), options_ended or name in self._options
+        """Return the arguments. Raises `Invalid` for a value that the program would not treat as data."""
+        command = [self._program]
+        options_have_ended = False
+        for template, filled_values in self._templates(values):
+            argument = template.fill(filled_values)
+            for name in template.names:
+                if filled_values[name] in self._choices[name]:
+                    continue
+                text = scalar_text(filled_values[name])
+                may_be_option = options_have_ended or name in self._options
                 if "\0" in text:
                     raise _refusal(name, text, "holds a NUL character")
-                if not may_be_option and _makes_option(template, word, text):
+                if not may_be_option and _makes_option(template, argument, text):
                     raise _refusal(name, text, f"would act as an option of {self._program}")
                 if name not in self._options and _includes_file(text, folder):
                     raise _refusal(name, text, "would have many programs read that file")
-                is_code = word != text and _awaits_script(words) and shlex.quote(text) != text
+                is_code = argument != text and _expects_script(command) and shlex.quote(text) != text
                 if is_code or (is_batch_file and _BATCH_SYNTAX.search(text)):
                     raise _refusal(name, text, "would be read as shell code")
-            options_ended |= template.text in ("--", "--end-of-options")
-            words.append(word)
-        return words[1:]
+            if template.text in ("--", "--end-of-options"):
+                options_have_ended = True
+            command.append(argument)
+        return command[1:]
 
-    def check_places(self, values: Json, paths: Collection[str]) -> None:
-        """Raises `Invalid` if an unchecked value would move up into the place of an absent path."""
+    def check_positions(self, values: Json, paths: Collection[str]) -> None:
+        """Raise `Invalid` if an unchecked value would move into the position of an absent path."""
         absent = None
         for group in self._groups:
-            if len(group.words) != 1 or group.words[0].literals != ["", ""]:
+            if not group.is_bare_value:
                 continue
-            [name], is_passed = group.names, bool(group.repeats(values))
+            name = group.names[0]
+            is_passed = bool(group.repeats(values))
             if name in paths and not is_passed:
                 absent = name
             elif absent and is_passed and name not in paths:
@@ -142,29 +164,31 @@ class CommandLine:
 
     def _templates(self, values: Json) -> Iterator[tuple[Template, Json]]:
         for group in self._groups:
-            for own in group.repeats(values):
-                yield from ((word, own) for word in group.words)
+            for filled_values in group.repeats(values):
+                for template in group.templates:
+                    yield template, filled_values
 
 
-def _makes_option(template: Template, word: str, value: str) -> bool:
-    """Whether a value, and not the author, decides which option a word is."""
+def _makes_option(template: Template, argument: str, value: str) -> bool:
+    """Return whether a value, and not the author, decides which option an argument is."""
     start = template.literals[0]
-    if not word.startswith("-") or (start == "-" and value.isdecimal()):  # As in `head -20`.
+    if not argument.startswith("-") or (start == "-" and value.isdecimal()):  # As in `head -20`.
         return False
-    # `--author=` takes any value. A bare `-n` would take the next word for its own.
-    return start in ("", "-", "--") or (word == start and "=" not in start)
+    # `--author=` takes any value. A bare `-n` would take the next argument as its value.
+    return start in ("", "-", "--") or (argument == start and "=" not in start)
 
 
 def _includes_file(value: str, folder: str) -> bool:
-    """To curl, gh, compilers and others, `@name` and `key=@name` stand for what that file holds."""
+    """Return whether a value is `@file` or `key=@file`, which curl, gh and compilers replace by the file."""
     match = _FILE_REFERENCE.match(value)
-    return bool(match and os.path.isfile(os.path.join(folder, match[1].strip('"'))))
+    return match is not None and os.path.isfile(os.path.join(folder, match[1].strip('"')))
 
 
-def _awaits_script(words: Sequence[str]) -> bool:
-    """Whether the next word is the script of `sh -c`."""
-    is_due = _BEFORE_SCRIPT.search("\0".join(["", *words[-20:], ""]))
-    return bool(is_due) and not _SHELLS.isdisjoint(map(os.path.basename, words))
+def _expects_script(command: Sequence[str]) -> bool:
+    """Return whether the next argument is the script of `sh -c`."""
+    if not _BEFORE_SCRIPT.search("\0".join(["", *command[-20:], ""])):
+        return False
+    return any(os.path.basename(argument) in _SHELLS for argument in command)
 
 
 def _refusal(name: str, text: str, why: str) -> Invalid:

@@ -1,4 +1,4 @@
-"""Tools that run a program, with no shell between the model and it."""
+"""This module runs a command tool's program, with no shell between the model and the program."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ from msgspec import Struct
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_sequence, preview, to_text
 from ferrule.core.errors import DefinitionError, SetupError, ToolError
-from ferrule.core.masking import is_secret_name
+from ferrule.core.masking import Credentials, is_secret_name
 from ferrule.core.names import suggest
 from ferrule.core.result import Result
 from ferrule.core.schema.parameter import Parameter
@@ -21,7 +21,6 @@ from ferrule.core.tool import Tool, ToolOptions
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
-from ferrule.sources.credentials import Credentials
 from ferrule.system.process import Child, Completed, Start, run_to_end
 from ferrule.system.sandbox.table import Sandbox
 from ferrule.system.tasks import maybe_await
@@ -30,12 +29,19 @@ if TYPE_CHECKING:
     from ferrule.workspace.confinement import Confinement
 
 TIMEOUT = 30
-_PYTHON_TYPES: Json = {"string": str, "integer": int, "number": int | float, "boolean": bool}
-_PYTHON_TYPES |= {"array": list | tuple, "object": dict}
+MAX_SHOWN_CHARACTERS = 500
+_PYTHON_TYPES: Json = {
+    "string": str,
+    "integer": int,
+    "number": int | float,
+    "boolean": bool,
+    "array": list | tuple,
+    "object": dict,
+}
 
 
 class Settings(Struct, forbid_unknown_fields=True):
-    """What makes a command, as against any other tool."""
+    """Settings holds the keys that only command tools have."""
 
     command: list[Piece]
     parameters: dict[str, Parameter] = {}
@@ -49,29 +55,33 @@ class Settings(Struct, forbid_unknown_fields=True):
 
 
 class Command:
+    """A Command builds one command tool from its settings, and handles that tool's calls."""
+
     def __init__(self, name: str, settings: Settings, options: Json) -> None:
-        self.name, self.settings, self.options = name, settings, options
+        self.name = name
+        self.settings = settings
+        self.options = options
         program, *pieces = settings.command or [""]
         if not (program and isinstance(program, str)) or Template(program).names:
             raise DefinitionError(f"Tool {name!r}", ["the command must start with a program's fixed name"])
         self.program = os.path.expanduser(program)
         self.timeout = options.pop("timeout", TIMEOUT)
         parameters = settings.parameters.items()
-        lists = [key for key, each in parameters if each.type == "array"]
-        choices = {key: _choices(each) for key, each in parameters}
+        lists = [key for key, parameter in parameters if parameter.type == "array"]
+        choices = {key: _choices(parameter) for key, parameter in parameters}
         self.line = CommandLine(program, pieces, lists, settings.allow_options, choices)
-        self._unset = ""
+        self._missing_variable = ""
         self.env = {key: Template(str(value), self._expand) for key, value in settings.env.items()}
         self.stdin = Template(settings.stdin)
-        self._found: str | None = None
+        self._program_path: str | None = None
         self._confinements: dict[str, Confinement] = {}
-        """By working folder."""
-        self._own_words = 1 + len(list(takewhile(_is_fixed, pieces)))
+        """These are keyed by the working folder."""
+        self._fixed_length = 1 + len(list(takewhile(_is_fixed, pieces)))
 
     def tool(self) -> Tool:
         if problems := self._problems():
             raise DefinitionError(f"Tool {self.name!r}", problems)
-        parameters, enabled = self.settings.parameters, self.options.get("enabled", True)
+        parameters = self.settings.parameters
         for flag in self.line.conditions:
             parameters[flag].required = bool(parameters[flag].required)
         fields: Json = {"description": f"Run {os.path.basename(self.program)}.", "describe": self.describe}
@@ -80,61 +90,71 @@ class Command:
         if self.settings.sandbox:
             from ferrule.workspace.confinement import trust_flags
 
-            has_credentials = any("${" in template.text for template in self.env.values())
-            fields |= trust_flags(
-                self.settings.sandbox, has_credentials or any(map(is_secret_name, self.env))
+            has_credentials = any(
+                is_secret_name(key) or "${" in value.text for key, value in self.env.items()
             )
+            fields |= trust_flags(self.settings.sandbox, has_credentials)
         fields |= self.options
         if self.settings.paths:
             fields["permission"] = self.permission
-        if obstacle := self._obstacle():
-            fields["why_disabled"] = obstacle
-            fields["enabled"] = lambda: not self._obstacle() and (enabled() if callable(enabled) else enabled)
-        # The command keeps its own time, so that what it printed before the deadline is not lost.
+        if reason := self._why_disabled():
+            fields["why_disabled"] = reason
+            fields["enabled"] = self._is_enabled
         tool = Tool(self.name, handler=self.run, parameters=parameters, timeout=self.timeout, **fields)
-        return tool.replace(timeout=self.timeout and self.timeout + 5)
+        if not self.timeout:
+            return tool
+        # The command's own timeout must come first, so that what it has printed is not lost.
+        return tool.replace(timeout=self.timeout + 5)
+
+    def _is_enabled(self) -> bool:
+        if self._why_disabled():
+            return False
+        enabled = self.options.get("enabled", True)
+        return bool(enabled() if callable(enabled) else enabled)
 
     def _problems(self) -> list[str]:
-        settings, known = self.settings, self.settings.parameters
+        settings = self.settings
+        known = settings.parameters
         used = self.line.names + self.line.conditions
         used += [name for template in (self.stdin, *self.env.values()) for name in template.names]
-        problems = self.line.problems + [
-            f"{name!r} is not one of its parameters.{suggest(name, known)}"
-            for name in dict.fromkeys(used + settings.allow_options + settings.paths)
-            if name not in known
-        ]
+        problems = list(self.line.problems)
+        for name in dict.fromkeys(used + settings.allow_options + settings.paths):
+            if name not in known:
+                problems.append(f"{name!r} is not one of its parameters.{suggest(name, known)}")
         if Template(settings.cwd).names:
             problems.append("cwd cannot take a parameter. Pass the folder as an argument")
         problems += [f"parameter {name!r} is never used" for name in known if name not in used]
-        problems += [
-            f"the default of {name!r} is not of type {each.type}"
-            for name, each in known.items()
-            if each.default is not None and not isinstance(each.default, _PYTHON_TYPES[each.type])
-        ]
+        for name, parameter in known.items():
+            default = parameter.default
+            if default is not None and not isinstance(default, _PYTHON_TYPES[parameter.type]):
+                problems.append(f"the default of {name!r} is not of type {parameter.type}")
         options = ToolOptions.__optional_keys__
-        return problems + [
-            f"unknown option {key!r}.{suggest(key, [*options, *Settings.__struct_fields__])}"
-            for key in self.options
-            if key not in options
-        ]
+        for key in self.options:
+            if key not in options:
+                suggestion = suggest(key, [*options, *Settings.__struct_fields__])
+                problems.append(f"unknown option {key!r}.{suggestion}")
+        return problems
 
     def _expand(self, text: str) -> str:
         try:
             return str(Variables().expand(text))
         except SetupError as error:
-            self._unset = str(error)
+            self._missing_variable = str(error)
             return text
 
     def _locate(self) -> str | None:
-        if self._found is None:
-            found = shutil.which(self.program, path=self.env["PATH"].fill({}) if "PATH" in self.env else None)
-            self._found = found and os.path.abspath(found)
-        return self._found
+        if self._program_path is None:
+            folders = self.env["PATH"].fill({}) if "PATH" in self.env else None
+            if found := shutil.which(self.program, path=folders):
+                self._program_path = os.path.abspath(found)
+        return self._program_path
 
-    def _obstacle(self) -> str:
-        """Why the command cannot run, if it cannot."""
-        if self._unset or self._locate():
-            return self._unset
+    def _why_disabled(self) -> str:
+        """Return why the command cannot run, or an empty string if it can."""
+        if self._missing_variable:
+            return self._missing_variable
+        if self._locate():
+            return ""
         if not os.path.dirname(self.program):
             return f"The program {self.program} is not installed, or not on the PATH."
         if os.path.isfile(self.program):
@@ -145,31 +165,35 @@ class Command:
         return os.path.join(ctx.root, os.path.expanduser(self.settings.cwd))
 
     def _arguments(self, values: Json, ctx: Context) -> list[str]:
-        self.line.check_places(values, self.settings.paths)
+        self.line.check_positions(values, self.settings.paths)
         # Windows runs a batch file through its shell, whatever the caller asks for.
-        is_batch_file = (self._found or "").lower().endswith((".bat", ".cmd"))
+        is_batch_file = (self._program_path or "").lower().endswith((".bat", ".cmd"))
         return self.line.arguments(values, self._folder(ctx), is_batch_file)
 
     def describe(self, values: Json, ctx: Context) -> str:
-        """The line that will run. Long words are cut one by one, so that none can hide another."""
-        words = [word if len(word) <= 500 else f"{word[:500]}…" for word in self._arguments(values, ctx)]
-        line = shlex.join([self.program, *words])
+        """Return the line that will run. Each argument is shortened separately, so none can hide another."""
+        line = shlex.join([self.program, *map(_shortened, self._arguments(values, ctx))])
         for key, template in reversed(self.env.items()):
             if template.is_complete(values):
-                line = f"{key}={preview(Template(template.text).fill(values), 500)} {line}"
-        line += f" < {preview(self.stdin.fill(values), 500)}" if self.settings.stdin else ""
-        return line if self.settings.cwd == "." else f"{line} (in {self.settings.cwd})"
+                line = f"{key}={preview(Template(template.text).fill(values), MAX_SHOWN_CHARACTERS)} {line}"
+        if self.settings.stdin:
+            line += f" < {preview(self.stdin.fill(values), MAX_SHOWN_CHARACTERS)}"
+        if self.settings.cwd != ".":
+            line += f" (in {self.settings.cwd})"
+        return line
 
     def subjects(self, values: Json, ctx: Context) -> list[Subject]:
-        given = (each for name in self.settings.paths for each in as_sequence(values.get(name, ())))
-        return [Subject.path(os.path.join(self._folder(ctx), to_text(each)), ctx.root) for each in given]
+        paths = [path for name in self.settings.paths for path in as_sequence(values.get(name, ()))]
+        return [Subject.path(os.path.join(self._folder(ctx), to_text(path)), ctx.root) for path in paths]
 
     async def permission(self, values: Json, ctx: Context) -> Verdict:
         for subject in self.subjects(values, ctx):
             if os.path.isabs(subject.text):
                 return deny(f"{subject.text} is outside the workspace")
-        own = self.options.get("permission")
-        return await maybe_await(own(values, ctx)) if own else allow()
+        if permission := self.options.get("permission"):
+            verdict: Verdict = await maybe_await(permission(values, ctx))
+            return verdict
+        return allow()
 
     async def run(self, values: Json, ctx: Context) -> Result:
         if self.settings.sandbox is None:
@@ -180,33 +204,45 @@ class Command:
         if folder not in self._confinements:
             self._confinements[folder] = Confinement(self.name, self.settings.sandbox, folder)
         confinement = self._confinements[folder]
-        start = partial(confinement.start, own_words=self._own_words)
+        confinement.add_rules(ctx.root, ctx.rules)
+        start = partial(confinement.start, fixed_length=self._fixed_length)
         run = partial(self._run, values, ctx, start)
         return await confinement.follow(run, ctx.tainted, self.options.get("read_only") is True)
 
     async def _run(self, values: Json, ctx: Context, start: Start | None = None) -> Result:
         command = [self._locate() or self.program, *self._arguments(values, ctx)]
-        env = {key: each.fill(values) for key, each in self.env.items() if each.is_complete(values)}
+        env = {
+            key: template.fill(values) for key, template in self.env.items() if template.is_complete(values)
+        }
         try:
             start = start or partial(Child.start, cwd=self._folder(ctx))
             done = await run_to_end(partial(start, command, env=env), self.stdin.fill(values), self.timeout)
         except (OSError, ValueError) as error:
             raise ToolError(f"{self.program} could not be started: {error}") from None
-        credentials = Credentials((key, env[key]) for key, each in self.env.items() if not each.names)
-        done.stdout, done.stderr = map(credentials.hidden_in, (done.stdout, done.stderr))
+        credentials = Credentials((key, env[key]) for key, template in self.env.items() if not template.names)
+        done.stdout = credentials.mask(done.stdout)
+        done.stderr = credentials.mask(done.stderr)
         return self._result(done)
 
     def _result(self, done: Completed) -> Result:
-        parts = [done.stdout, done.stderr and f"[stderr]\n{done.stderr}"]
+        parts = [done.stdout] if done.stdout else []
+        if done.stderr:
+            parts.append(f"[stderr]\n{done.stderr}")
         if done.timed_out:
             parts.append(f"[timed out after {self.timeout:g} s]")
         elif done.exit_code:
             parts.append(f"[exit code {done.exit_code}]")
-        *before, last = [part for part in parts if part] or ["[no output]"]
+        *before, last = parts or ["[no output]"]
         text = "".join(part.removesuffix("\n") + "\n" for part in before) + last
         value = {"stdout": done.stdout, "stderr": done.stderr, "exit_code": done.exit_code}
         failed = done.timed_out or done.exit_code not in (0, *self.settings.ok_exit_codes)
         return Result(text, value=value, structured=value, is_error=failed)
+
+
+def _shortened(argument: str) -> str:
+    if len(argument) <= MAX_SHOWN_CHARACTERS:
+        return argument
+    return f"{argument[:MAX_SHOWN_CHARACTERS]}…"
 
 
 def _is_fixed(piece: Piece) -> bool:
@@ -214,6 +250,9 @@ def _is_fixed(piece: Piece) -> bool:
 
 
 def _choices(parameter: Parameter) -> list[Any]:
-    """The values that the author wrote, and so means to be passed as they are."""
-    own = [*(parameter.enum or ()), *as_sequence(parameter.default)]
-    return own + _choices(parameter.items) if parameter.items else own
+    """Return the values that the author wrote, which are therefore passed without checks."""
+    choices = list(parameter.enum or ())
+    choices += as_sequence(parameter.default)
+    if parameter.items:
+        choices += _choices(parameter.items)
+    return choices

@@ -1,1 +1,1 @@
-"""Confining a process to some paths and hosts, with the operating system's help."""
+"""This package confines a process to some paths and hosts, with the operating system's help."""

@@ -1,4 +1,4 @@
-"""Choosing how to confine processes on this machine, and starting one."""
+"""This module chooses the program that confines processes on this machine."""
 
 import os
 import sys
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ferrule.system.sandbox import bubblewrap, srt
+from ferrule.system.sandbox.layout import Layout
 from ferrule.system.sandbox.network import PrivateNetwork
 from ferrule.system.sandbox.programs import trusted_program
 from ferrule.system.sandbox.table import Host, SandboxError
-from ferrule.system.sandbox.view import View
 
 
 class Backend:
@@ -21,7 +21,7 @@ class Backend:
 
     @cached_property
     def program(self) -> str:
-        """Its path. Raises `SandboxError`."""
+        """Return the path of bubblewrap or srt. Raises `SandboxError`."""
         if sys.platform == "win32":
             raise SandboxError("Windows has no sandbox")
         if path := trusted_program("bwrap" if self.is_bubblewrap else "srt"):
@@ -39,37 +39,37 @@ class Backend:
 
     @cached_property
     def problem(self) -> str:
-        """Why processes cannot be confined here, or nothing."""
+        """Return the reason why processes cannot be confined here, or an empty string if they can."""
         try:
             program = self.program
         except SandboxError as error:
             return str(error)
-        return bubblewrap.problem(program) if self.is_bubblewrap else ""
+        return bubblewrap.find_problem([program]) if self.is_bubblewrap else ""
 
     def new_network(self, hosts: Sequence[Host]) -> PrivateNetwork | None:
-        """Return a network for a `Proxy` to serve, unless the back end has a proxy of its own."""
+        """Return a network for a `Proxy` to serve, or None if the back end has its own proxy."""
         return PrivateNetwork(self.program, hosts) if self.is_bubblewrap else None
 
-    def checked_network(self, hosts: Sequence[Host]) -> PrivateNetwork | None:
-        """Do as `new_network`, and try the first one out: a system may allow bubblewrap and not nsenter."""
+    def new_tested_network(self, hosts: Sequence[Host]) -> PrivateNetwork | None:
+        """Return a new network. The first is tested, since a system may allow bubblewrap but not nsenter."""
         network = self.new_network(hosts)
         if network and self._network_problem is None:
-            self._network_problem = bubblewrap.problem(*network.enter(), self.program)
+            self._network_problem = bubblewrap.find_problem([*network.prefix(), self.program])
         if self._network_problem:
             raise SandboxError(self._network_problem)
         return network
 
-    def wrap(
-        self, view: View, hosts: Sequence[Host] = (), network: PrivateNetwork | None = None
+    def prefix(
+        self, layout: Layout, hosts: Sequence[Host] = (), network: PrivateNetwork | None = None
     ) -> list[str]:
-        """Return the words to put before a command that may reach some hosts. Raises `SandboxError`."""
+        """Return the arguments that go before a command to confine it. Raises `SandboxError`."""
         if not self.is_bubblewrap:
-            return srt.wrap(self.program, view, hosts)
+            return srt.prefix(self.program, layout, hosts)
         if network:
-            return network.enter() + bubblewrap.wrap(self.program, view, shares_network=True)
-        return bubblewrap.wrap(self.program, view, shares_network=False)
+            return network.prefix() + bubblewrap.prefix(self.program, layout, shares_network=True)
+        return bubblewrap.prefix(self.program, layout, shares_network=False)
 
-    def wrap_with_network(self, view: View) -> list[str]:
-        """Return the words to put before a command that gets this machine's network. srt has none."""
-        view.read.append(os.path.realpath("/etc/resolv.conf"))
-        return bubblewrap.wrap(self.program, view, shares_network=True)
+    def prefix_with_network(self, layout: Layout) -> list[str]:
+        """Return a prefix that leaves the command this machine's network. Only bubblewrap can do that."""
+        layout.read.append(os.path.realpath("/etc/resolv.conf"))
+        return bubblewrap.prefix(self.program, layout, shares_network=True)

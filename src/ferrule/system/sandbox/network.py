@@ -1,4 +1,4 @@
-"""A Linux network namespace that has only a loopback, which several confined processes can share."""
+"""This module creates a Linux network namespace with only a loopback, for confined processes to share."""
 
 import os
 import socket
@@ -11,9 +11,9 @@ from ferrule.system.sandbox.programs import trusted_program
 from ferrule.system.sandbox.proxy import PORT
 from ferrule.system.sandbox.table import Host, SandboxError
 
-# This runs in the new namespaces, and hands them back as descriptors, with a socket on each address.
-# It uses _socket because importing socket would double its time.
-_OPEN = """
+# This script runs in the new namespaces. It sends back their descriptors, and a listening socket for each
+# address. Its time adds to every server's start, so it avoids importing `socket` and skips Python's shutdown.
+_CREATE_SCRIPT = """
 import _socket, posix, sys
 descriptors = [posix.open(f"/proc/self/ns/{kind}", posix.O_RDONLY) for kind in ("user", "net")]
 for address, port in zip(sys.argv[1::2], sys.argv[2::2]):
@@ -23,14 +23,15 @@ for address, port in zip(sys.argv[1::2], sys.argv[2::2]):
     descriptors.append(listener.detach())
 packed = b"".join(number.to_bytes(4, sys.byteorder) for number in descriptors)
 _socket.socket(fileno=0).sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
+posix._exit(0)
 """
 
 
 class PrivateNetwork:
     """A PrivateNetwork lasts as long as this object, and needs no process to hold it open.
 
-    Its listening sockets are inside it, but Ferrule accepts their connections from outside. They are
-    the only way out, so a process cannot go round the proxy. Raises `SandboxError`.
+    Its listening sockets are inside the namespace, but Ferrule accepts their connections from outside.
+    They are the only way out, so a process cannot bypass the proxy. Raises `SandboxError`.
     """
 
     def __init__(self, bubblewrap: str, hosts: Sequence[Host]) -> None:
@@ -41,30 +42,32 @@ class PrivateNetwork:
         for host in hosts:
             if host.is_loopback and host.port:
                 forwarded.setdefault((host.name.replace("localhost", "127.0.0.1"), host.port), host)
-        self._user, self._net, *descriptors = _open(bubblewrap, list(forwarded))
+        self._user, self._net, *descriptors = _create(bubblewrap, list(forwarded))
         sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
         self.listeners = dict(zip(forwarded.values(), sockets, strict=True))
+        """This maps each forwarded loopback host to its socket, and None to the HTTP proxy's socket."""
         self.close = weakref.finalize(self, _close, [self._user, self._net], sockets)
 
-    def enter(self) -> list[str]:
-        """Return the words that run a command in this network."""
-        own = f"/proc/{os.getpid()}/fd"
+    def prefix(self) -> list[str]:
+        """Return the arguments that go before a command to run it in this network."""
+        descriptors = f"/proc/{os.getpid()}/fd"
         return [
             self._nsenter,
             "--preserve-credentials",
-            f"--user={own}/{self._user}",
-            f"--net={own}/{self._net}",
+            f"--user={descriptors}/{self._user}",
+            f"--net={descriptors}/{self._net}",
         ]
 
 
-def _open(bubblewrap: str, addresses: list[tuple[str, int]]) -> list[int]:
-    words = [bubblewrap, "--unshare-user", "--unshare-net", "--cap-add", "CAP_NET_BIND_SERVICE"]
-    words += ["--dev-bind", "/", "/", sys.executable, "-I", "-S", "-c", _OPEN]
-    words += [str(part) for address in addresses for part in address]
+def _create(bubblewrap: str, addresses: list[tuple[str, int]]) -> list[int]:
+    """Return the descriptors of new user and network namespaces, and of a socket for each address."""
+    command = [bubblewrap, "--unshare-user", "--unshare-net", "--cap-add", "CAP_NET_BIND_SERVICE"]
+    command += ["--dev-bind", "/", "/", sys.executable, "-I", "-S", "-c", _CREATE_SCRIPT]
+    command += [str(part) for address in addresses for part in address]
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            done = subprocess.run(words, stdin=theirs.fileno(), capture_output=True, check=False)
+            done = subprocess.run(command, stdin=theirs.fileno(), capture_output=True, check=False)
         if done.returncode:
             raise SandboxError(f"bubblewrap does not work: {done.stderr.decode(errors='replace').strip()}")
         descriptors = socket.recv_fds(ours, 1, len(addresses) + 2)[1]

@@ -1,4 +1,4 @@
-"""The parts of this machine that a confined process needs in order to run programs."""
+"""This module finds the parts of this machine that a confined process needs in order to run programs."""
 
 import os
 import shutil
@@ -6,38 +6,39 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ferrule.system.sandbox.view import home_folder, is_inside, outermost
+from ferrule.system.sandbox.layout import home_folder, is_inside, outermost
 
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
-# What lies beside a toolchain's bin folder. The folder above is not shown whole: it may hold credentials.
-_BESIDE = (
+# A toolchain needs these siblings of its bin folder. Their parent is not mounted, as it may hold credentials.
+_SIBLINGS = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "pkg", "registry"),
     *("pyvenv.cfg", "conda-meta", "version", "versions", "installs", "plugins", "Cellar"),
 )
-_BESIDE_IF = {"conda-meta": "ssl", "release": "conf", "Cellar": "opt"}  # conda, a JDK and Homebrew
-_SCRIPTS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
+# conda, a JDK and Homebrew each need one more sibling. The key is a name by which the toolchain is known.
+_EXTRA_SIBLINGS = {"conda-meta": "ssl", "release": "conf", "Cellar": "opt"}
+_SCRIPT_SUFFIXES = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
 
 
 def trusted_program(name: str) -> str | None:
-    """Return a program to run outside the sandbox, from no folder that a command could have put it in."""
+    """Find a program to run outside the sandbox, skipping folders in which a command could have put it."""
     here = Path.cwd()
-    folders = [
-        folder
-        for folder in path_folders()
-        if not (folder.is_relative_to(here) and here.parent != here)
-        and "node_modules" not in folder.parts
-        and not os.path.exists(folder.parent / "pyvenv.cfg")
-    ]
-    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    folders = []
+    for folder in path_folders():
+        is_in_project = folder.is_relative_to(here) and here.parent != here
+        is_in_environment = "node_modules" in folder.parts or os.path.exists(folder.parent / "pyvenv.cfg")
+        if not (is_in_project or is_in_environment):
+            folders.append(str(folder))
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def path_folders(path: str | None = None) -> list[Path]:
+    """Return the absolute folders of a PATH, which defaults to this process's."""
     folders = path.split(os.pathsep) if path else os.get_exec_path()
     return [Path(os.path.normpath(folder)) for folder in folders if os.path.isabs(folder)]
 
 
 def toolchains(program_folders: Iterable[Path], writable: Sequence[str] = ()) -> list[str]:
-    """Return what the programs in some folders need, beyond the system's folders and the `writable` ones."""
+    """Return the paths that the programs in some folders need, other than system and `writable` folders."""
     waiting = list(program_folders)
     seen, needed = set(), set()
     while waiting:
@@ -45,24 +46,22 @@ def toolchains(program_folders: Iterable[Path], writable: Sequence[str] = ()) ->
         if folder in seen or is_inside(str(folder), SYSTEM) or not os.path.isdir(folder):
             continue
         seen.add(folder)
-        # A process can plant links where it writes, so those there may ask for nothing but a Python.
-        if writable and any(
-            is_inside(os.path.realpath(path), writable) for path in (folder, *folder.parents)
-        ):
+        if _passes_through(folder, writable):
+            # A process can plant links where it writes, so only links to a Python are followed there.
             waiting += _linked_folders(folder, "python*")
         else:
             waiting += _linked_folders(folder, "*")
-            needed |= {folder, *_support(folder)}
-    return _showable(needed, writable)
+            needed |= {folder, *_supporting_paths(folder)}
+    return _mountable(needed, writable)
 
 
 def program_files(command: Sequence[str], cwd: str, writable: Sequence[str] = ()) -> list[str]:
     """Return a command's program and the script that it is given, with their interpreters and libraries."""
-    scripts = [word for word in command[1:] if word.endswith(_SCRIPTS)]
+    scripts = [argument for argument in command[1:] if argument.endswith(_SCRIPT_SUFFIXES)]
     needed: set[Path] = set()
     program_folders: list[Path] = []
-    for word in [command[0], *scripts[:1]]:
-        file = Path(os.path.abspath(os.path.join(cwd, word)))
+    for name in [command[0], *scripts[:1]]:
+        file = Path(os.path.abspath(os.path.join(cwd, name)))
         if not file.is_file():
             continue
         if is_inside(str(file), writable):
@@ -74,39 +73,49 @@ def program_files(command: Sequence[str], cwd: str, writable: Sequence[str] = ()
                 program_folders.append(program.parent)
                 if not is_inside(str(program), writable):
                     needed.update(_editable_packages(program.parent.parent))
-    return outermost([*toolchains(program_folders, writable), *_showable(needed, writable)])
+    return outermost([*toolchains(program_folders, writable), *_mountable(needed, writable)])
 
 
-def _showable(paths: Iterable[Path], writable: Sequence[str]) -> list[str]:
-    """Leave out what is missing or shown anyway, and any folder that holds people's own files."""
+def _passes_through(folder: Path, writable: Sequence[str]) -> bool:
+    """Return whether a folder, or any folder on the way to it, is writable."""
+    if not writable:
+        return False
+    return any(is_inside(os.path.realpath(path), writable) for path in (folder, *folder.parents))
+
+
+def _mountable(paths: Iterable[Path], writable: Sequence[str]) -> list[str]:
+    """Return the paths that exist, are not system folders, and do not contain people's own files."""
     places = [*writable, home_folder(), f"{home_folder()}/.local/share", "/tmp", "/run"]
     private = [os.path.realpath(place) for place in places]
-    shown = []
+    mountable = []
     for path in map(str, paths):
         if os.path.exists(path) and not is_inside(path, SYSTEM):
             real = [os.path.realpath(path)]
             if not any(is_inside(place, real) for place in private):
-                shown.append(path)
-    return outermost(shown)
+                mountable.append(path)
+    return outermost(mountable)
 
 
-def _support(folder: Path) -> Iterator[Path]:
+def _supporting_paths(folder: Path) -> Iterator[Path]:
+    """Yield the libraries and other paths that belong to a folder of programs."""
     prefix = folder.parent
     if folder.name == ".bin":
         yield prefix
     if folder.name in ("bin", "shims") and prefix.resolve() != Path.home().resolve():
-        yield from (prefix / name for name in _BESIDE)
-        yield from (prefix / name for sign, name in _BESIDE_IF.items() if os.path.exists(prefix / sign))
+        yield from (prefix / name for name in _SIBLINGS)
+        for marker, name in _EXTRA_SIBLINGS.items():
+            if os.path.exists(prefix / marker):
+                yield prefix / name
     if prefix.name == ".cargo":
         yield Path(os.environ.get("RUSTUP_HOME") or prefix.with_name(".rustup"))
 
 
-def _linked_folders(folder: Path, programs: str) -> Iterator[Path]:
-    """Yield where a folder's links lead, as those of pipx and of a virtual environment do."""
-    for link in folder.glob(programs):
+def _linked_folders(folder: Path, pattern: str) -> Iterator[Path]:
+    """Yield the bin folders to which a folder's programs link, as with pipx and virtual environments."""
+    for link in folder.glob(pattern):
         if link.is_symlink() and os.access(link, os.X_OK):
             target = Path(os.path.normpath(folder / link.readlink()))
-            if target.parent.name == "bin" and target.match(programs):
+            if target.parent.name == "bin" and target.match(pattern):
                 yield target.parent
 
 

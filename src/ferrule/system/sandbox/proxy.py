@@ -1,4 +1,4 @@
-"""The HTTP proxy that is a confined process's only way out. It connects to listed hosts alone."""
+"""This module is the HTTP proxy that is a confined process's only way out. It enforces the host list."""
 
 import asyncio
 import socket
@@ -21,7 +21,7 @@ Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Traffic:
-    """Traffic is what the proxy has seen while somebody watched it."""
+    """Traffic records the last host that was reached, and the hosts that were blocked, during a call."""
 
     def __init__(self) -> None:
         self.reached: Host | None = None
@@ -31,8 +31,8 @@ class Traffic:
 class Proxy:
     """A Proxy serves the listening sockets of a private network.
 
-    The one on `PORT` speaks HTTP. Any other leads straight to that port of a listed loopback host, so
-    that a database on this machine works with a client that knows nothing of proxies.
+    The socket on `PORT` speaks HTTP. Each other socket forwards to the same port of a listed loopback host,
+    so that a database on this machine works with a client that does not support proxies.
     """
 
     def __init__(self, hosts: Sequence[Host]) -> None:
@@ -54,7 +54,9 @@ class Proxy:
             task.cancel()
 
     def watch(self, traffic: Traffic) -> None:
-        traffic.reached = traffic.reached or next(iter(self._destinations.values()), None)
+        """Start to record into `traffic`. A connection that is already open counts as reaching its host."""
+        if traffic.reached is None:
+            traffic.reached = next(iter(self._destinations.values()), None)
         self._watchers.append(traffic)
 
     def unwatch(self, traffic: Traffic) -> None:
@@ -89,16 +91,18 @@ class Proxy:
             self._destinations.pop(writer, None)
 
     async def _open_request(self, client: Streams) -> Streams:
-        """Read the head of a request, connect to its host, and pass on what that host has to see."""
+        """Read the head of a request, connect to its host, and forward the head unless it opens a tunnel."""
         reader, writer = client
-        request_line, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
+        head = await reader.readuntil(b"\r\n\r\n")
+        request_line, *headers = head.decode("latin-1").split("\r\n")[:-2]
         method, target, version = request_line.split(" ")
         is_tunnel = method == "CONNECT"
         url = urlsplit(f"https://{target}" if is_tunnel else target)
         if not is_tunnel and url.scheme != "http":
             raise ValueError(target)
-        written = Host.parse(url.netloc)
-        host = Host(written.name, written.port or (443 if is_tunnel else 80))
+        requested = Host.parse(url.netloc)
+        default_port = 443 if is_tunnel else 80
+        host = Host(requested.name, requested.port or default_port)
         users_proxy = _users_proxy(url.scheme, host)
         upstream = await self._connect(host, writer, users_proxy)
         if is_tunnel and not users_proxy:
@@ -106,7 +110,7 @@ class Proxy:
             return upstream
         if not users_proxy:
             target = url._replace(scheme="", netloc="", path=url.path or "/").geturl()
-        lines = [f"{method} {target} {version}", f"Host: {written}"]
+        lines = [f"{method} {target} {version}", f"Host: {requested}"]
         lines += [header for header in headers if header.partition(":")[0].lower() not in _OWN_HEADERS]
         if not is_tunnel:
             lines.append("Connection: close")  # The client's next request may be for another host.
@@ -119,13 +123,14 @@ class Proxy:
     async def _connect(
         self, host: Host, client: asyncio.StreamWriter, users_proxy: SplitResult | None = None
     ) -> Streams:
-        # This comes before any look-up, since a name can itself carry data out.
+        # The list is checked before the DNS lookup, since a name can itself carry data out.
         entries = [entry for entry in self._hosts if entry.covers(host)]
         if not entries or host.is_wildcard:
             raise self._block(host)
         if users_proxy:
             is_tls = users_proxy.scheme == "https"
-            port = users_proxy.port or (443 if is_tls else 80)
+            default_port = 443 if is_tls else 80
+            port = users_proxy.port or default_port
             upstream = await asyncio.open_connection(users_proxy.hostname, port, ssl=is_tls or None)
         else:
             found = await asyncio.get_running_loop().getaddrinfo(
@@ -142,6 +147,7 @@ class Proxy:
         return upstream
 
     def _block(self, host: Host) -> PermissionError:
+        """Record that a host was blocked, and return the error to raise."""
         for traffic in self._watchers:
             if str(host) not in traffic.blocked and len(traffic.blocked) < MAX_BLOCKED:
                 traffic.blocked.append(str(host))
@@ -149,7 +155,7 @@ class Proxy:
 
 
 def proxy_variables(direct: str = "") -> dict[str, str]:
-    """Return the environment that sends programs to the proxy for all but some `direct` hosts."""
+    """Return the environment that sends programs to the proxy for all hosts except those in `direct`."""
     url = f"http://127.0.0.1:{PORT}"
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
     variables |= {name.upper(): value for name, value in variables.items()}

@@ -1,7 +1,7 @@
-"""The back end for macOS: a `View` as the settings of `srt`, Anthropic's sandbox runtime.
+"""This module is the back end for macOS. It turns a `Layout` into settings for Anthropic's `srt`.
 
-srt brings its own proxy. It cannot put one file in the place of another, so the process gets another
-home, which holds the stand-ins and links to its caches.
+srt has its own proxy. It cannot mount one file over another, so the process gets a different home folder,
+which holds the replacement files and links to its caches.
 """
 
 import json
@@ -12,60 +12,63 @@ from hashlib import sha256
 from pathlib import Path
 
 from ferrule.system.disk import replace_file
+from ferrule.system.sandbox.layout import Layout, home_folder, is_inside
 from ferrule.system.sandbox.programs import SYSTEM, program_files
+from ferrule.system.sandbox.scratch import file_containing, scratch_folder
 from ferrule.system.sandbox.table import Host, SandboxError
-from ferrule.system.sandbox.view import View, cache_names, home_folder, is_inside, private_folder, stored
 
-# macOS keeps its libraries in many places, so there the folders that hold people's files are closed.
+# macOS keeps its libraries in many places, so there only the folders with people's files are denied.
 _MACOS_DATA = ("/Users", "/Volumes", "/private/tmp", "/private/var/folders", "/private/var/root")
+_SHARED_BY_SRT = ("/tmp/claude", "/private/tmp/claude")  # By default every process under srt can write here.
 
 
-def wrap(program: str, view: View, hosts: Sequence[Host]) -> list[str]:
-    """Return the words to put before a command."""
+def prefix(program: str, layout: Layout, hosts: Sequence[Host]) -> list[str]:
+    """Return the arguments that go before a command."""
     if any(host.name == "*" for host in hosts):
         raise SandboxError("srt cannot allow every host, so list them")
-    home = _home(view)
-    closed = [*_MACOS_DATA, home_folder()] if sys.platform == "darwin" else ["/"]
-    writable = [*view.write, view.temporary, view.caches]
-    readable = [*SYSTEM, *program_files([program], view.cwd), home, *view.read, *writable]
-    replaced = [path for path in view.stand_ins if is_inside(path, readable)]
-    hidden = [path for path in [*view.hidden, *replaced] if is_inside(path, readable)]
+    home = _create_home(layout)
+    denied = [*_MACOS_DATA, home_folder()] if sys.platform == "darwin" else ["/"]
+    writable = [*layout.write, layout.temporary, layout.caches]
+    readable = [*SYSTEM, *program_files([program], layout.cwd), home, *layout.read, *writable]
+    hidden = [path for path in [*layout.hidden, *layout.replacements] if is_inside(path, readable)]
     settings = {
         "network": {"allowedDomains": [str(host) for host in hosts], "deniedDomains": []},
         "filesystem": {
-            "denyRead": _literal([*closed, *hidden]),
-            "allowRead": _literal(readable),
-            "allowWrite": _literal(writable),
-            # Every process under srt could otherwise write to the last two.
-            "denyWrite": _literal([*view.protected, *hidden, "/tmp/claude", "/private/tmp/claude"]),
+            "denyRead": _literal_paths([*denied, *hidden]),
+            "allowRead": _literal_paths(readable),
+            "allowWrite": _literal_paths(writable),
+            "denyWrite": _literal_paths([*layout.protected, *hidden, *_SHARED_BY_SRT]),
         },
     }
-    variables = [f"HOME={home}", f"TMPDIR={view.temporary}"]
+    variables = [f"HOME={home}", f"TMPDIR={layout.temporary}"]
     if any(host.is_loopback for host in hosts):
         variables += ["NO_PROXY=", "no_proxy="]
-    words = [program, "--settings", stored(json.dumps(settings).encode()), "--", "/usr/bin/env", *variables]
+    settings_file = file_containing(json.dumps(settings).encode())
+    arguments = [program, "--settings", settings_file, "--", "/usr/bin/env", *variables]
     if sys.platform == "linux":  # There srt puts its proxy's socket in TMPDIR, where the process must see it.
-        return ["/usr/bin/env", f"TMPDIR={home}", *words]
-    return words
+        return ["/usr/bin/env", f"TMPDIR={home}", *arguments]
+    return arguments
 
 
-def _home(view: View) -> str:
+def _create_home(layout: Layout) -> str:
     real_home = home_folder()
-    files = {path: data for path, data in view.stand_ins.items() if is_inside(path, [real_home])}
-    home = Path(private_folder(), "home-" + sha256(repr((view.caches, files)).encode()).hexdigest()[:16])
-    for name in cache_names():
-        cache = Path(view.caches, name.replace("/", "-"))
-        if not (home / name).is_symlink():
-            cache.mkdir(parents=True, exist_ok=True)
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).symlink_to(cache)
+    files = {path: data for path, data in layout.replacements.items() if is_inside(path, [real_home])}
+    key = sha256(repr((layout.caches, files)).encode()).hexdigest()[:16]
+    home = Path(scratch_folder(), f"home-{key}")
+    caches = layout.cache_folders()
+    for name, cache in caches.items():
+        link = home / name
+        if not link.is_symlink():
+            os.makedirs(cache, exist_ok=True)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(cache)
     for path, data in files.items():
         name = os.path.relpath(path, real_home)
-        if not is_inside(name, cache_names()):  # The process can write there, and could have left a link.
+        if not is_inside(name, caches):  # The process can write to a cache, and may have left a link there.
             replace_file(str(home / name), data)
     return str(home)
 
 
-def _literal(paths: Sequence[str]) -> list[dict[str, object]]:
-    """srt would read a bare path as a glob."""
+def _literal_paths(paths: Sequence[str]) -> list[dict[str, object]]:
+    """Return paths in the form that srt does not read as globs."""
     return [{"path": path, "literal": True} for path in paths]

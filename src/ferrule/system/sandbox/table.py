@@ -1,4 +1,4 @@
-"""The `sandbox` table: what a server, a command tool or the shell may reach."""
+"""This module defines the `sandbox` table, which lists what a server, a command or the shell may reach."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _HOST = re.compile(
 
 
 class SandboxError(OSError):
-    """A sandbox cannot be enforced, so its process does not start."""
+    """A SandboxError means that a sandbox cannot be enforced, so its process does not start."""
 
 
 class Host(Struct, frozen=True):
@@ -28,11 +28,13 @@ class Host(Struct, frozen=True):
     @classmethod
     def parse(cls, text: str) -> Self:
         match = _HOST.fullmatch(text.lower())
-        if not match or not 0 < int(match["port"] or 1) < 65536 or len(text) > 260:
+        port = int(match["port"]) if match and match["port"] else None
+        is_valid_port = port is None or 0 < port < 65536
+        if not match or not is_valid_port or len(text) > 260:
             raise ValueError(
                 f"{text[:100]!r} is not a host. Write example.com, *.example.com or localhost:5432"
             )
-        return cls(match["name"].strip("[]"), int(match["port"]) if match["port"] else None)
+        return cls(match["name"].strip("[]"), port)
 
     @property
     def is_wildcard(self) -> bool:
@@ -62,7 +64,7 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
     Args:
         read: Files and folders to read. A relative path starts at the process's working folder.
         write: Files and folders to read and change.
-        hosts: Each is `host` or `host:port`. `*.example.com` covers the names below that one.
+        hosts: Each one is `host` or `host:port`. `*.example.com` covers the names below that one.
     """
 
     read: tuple[str, ...] = ()
@@ -72,14 +74,14 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         for key in self.__struct_fields__:
             if isinstance(getattr(self, key), str):
-                raise ValueError(f"{key} is a list, not one text")
+                raise ValueError(f"{key} must be a list, not a string")
         if not all(path and "\0" not in str(path) for path in (*self.read, *self.write)):
             raise ValueError("a path cannot be empty or hold a NUL")
         self.listed_hosts()
 
     @classmethod
     def of(cls, table: "Sandbox | Mapping[str, Any]") -> "Sandbox":
-        """Return a table as a value. Raises `ValueError`."""
+        """Return the Sandbox that a table describes. Raises `ValueError`."""
         fields = msgspec.to_builtins(table, enc_hook=str)
         try:
             return msgspec.convert(fields, Sandbox)
@@ -91,20 +93,21 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def is_open_world(self) -> bool:
-        """Whether the process can choose who gets its data."""
+        """Return whether the process can choose who gets its data."""
         return any(host.is_wildcard for host in self.listed_hosts())
 
     def describe(self) -> str:
-        """Return what it allows, for a person to read."""
+        """Return a summary of the table for a person to read."""
         lists = {"reads": self.read, "writes": self.write, "reaches": self.hosts}
         parts = [f"{verb} {', '.join(values)}" for verb, values in lists.items() if values]
         return "; ".join(parts) or "no paths and no hosts"
 
-    def line_with(self, key: str, values: list[str]) -> str:
-        """Return the line of a config that has this table, with more values under one key."""
+    def blocked_note(self, key: str, values: list[str]) -> str:
+        """Return a note that says what was blocked, with the line of config that would allow it."""
         table = {name: list(getattr(self, name)) for name in self.__struct_fields__}
         table[key] += values
         pairs = [
             f"{name} = {json.dumps(items, ensure_ascii=False)}" for name, items in table.items() if items
         ]
-        return f"sandbox = {{ {', '.join(pairs)} }}"
+        line = f"sandbox = {{ {', '.join(pairs)} }}"
+        return f"The sandbox blocks {', '.join(values)}. To allow that, the user can write: {line}"

@@ -1,1 +1,1 @@
-"""What git needs in order to work in a sandbox, and what must be kept from it there."""
+"""This package gives git what it needs in a sandbox, and keeps secrets in a repository from commands."""

@@ -1,7 +1,7 @@
-"""Finding out whether a repository's history holds a secret or denied file.
+"""This module finds out whether a repository's history holds a secret or denied file.
 
-Every object is looked at once, whether or not a branch leads to it, since a command could read them all.
-What has been found is saved, so a new process searches only what has been added.
+Every object is examined once, whether or not a branch leads to it, since a command could read them all.
+The results are saved, so a new process searches only the objects that have been added.
 """
 
 import os
@@ -16,186 +16,189 @@ from itertools import pairwise
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ferrule.system.disk import replace_file
-from ferrule.workspace import survey
 from ferrule.workspace.access import Access
-from ferrule.workspace.git_store import GitError, Store
+from ferrule.workspace.git_store import GitError, GitStore, StagedFile
 from ferrule.workspace.ledger import state_folder
+from ferrule.workspace.scan import SETTLED_NS, Scan
 from ferrule.workspace.sensitive import MAX_JUDGED_BYTES, may_be_harmless
-from ferrule.workspace.survey import Findings
 
 # A line of `git diff-tree` has a colon for each parent, and ends with the new mode, id and path.
 _CHANGE = re.compile(r":+(?:\d{6} )+?(\d{6}) (?:\w{40,} )+?(\w{40,}) [A-Z]+\0([^\0]*)\0")
 
 
-class Searched(Struct):
-    """Searched is what is known of a store. It is saved, so its names are bytes, which need not be UTF-8."""
+class _SearchState(Struct):
+    """A _SearchState is the saved result of a search. File names are bytes, since they need not be UTF-8."""
 
     files: set[str] = set()
-    suspects: dict[str, set[bytes]] = {}
-    """By blob, the names under which it may be secret or denied, until it has been judged."""
+    """These loose objects and packs have been state."""
+    candidates: dict[str, set[bytes]] = field(default_factory=dict, name="suspects")
+    """This maps each blob that is yet to be checked to the names under which it may be secret or denied."""
     hidden: dict[str, bytes] = {}
-    """By blob, a secret or denied name that it has had."""
+    """This maps each secret or denied blob to a name that it has had."""
     nameless: set[str] = set()
-    """The blobs that no tree names."""
+    """No tree names these blobs."""
     is_too_large: bool = False
 
 
 class History:
-    """A History is one repository's, as the rules of one workspace see it. Any thread may use it."""
+    """A History searches one repository under the rules of one workspace. Any thread may use it."""
 
-    def __init__(self, access: Access, git_folder: str, top: str) -> None:
-        self.store = Store(git_folder)
-        self.tracked: dict[str, str] = {}
-        """By name in the workspace, the staged blob of each secret or denied file."""
+    def __init__(self, access: Access, git_folder: str, work_tree: str) -> None:
+        self.store = GitStore(git_folder)
+        self.tracked_secrets: dict[str, str] = {}
+        """This maps the workspace path of each secret or denied file to its staged blob."""
         self._access = access
-        self._top = top
-        self._name = cache(lambda path: os.path.relpath(os.path.join(top, path), access.root))
-        self._may_hide = cache(lambda path: access.hides_version(self._name(path), None))
+        self._work_tree = work_tree
+        self._workspace_path = cache(lambda path: os.path.relpath(os.path.join(work_tree, path), access.root))
+        self._may_be_hidden = cache(lambda path: access.hides_version(self._workspace_path(path), None))
         rules = sorted(f"{rule.kind} {rule.text}" for rule in access.reading)
-        key = sha256(os.fsencode(repr((git_folder, top, access.root, rules)))).hexdigest()[:32]
+        key = sha256(os.fsencode(repr((git_folder, work_tree, access.root, rules)))).hexdigest()[:32]
         self._file = Path(state_folder(), "git-histories", key)
         self._lock = threading.Lock()
-        self._stamp: object = None
-        self._concern = ""
+        self._version: object = None
+        self._reason = ""
 
-    def concern(self, findings: Findings) -> str:
-        """Return why a command may read this history only with permission, or nothing."""
+    def why_restricted(self, scan: Scan) -> str:
+        """Return why a command may read this history only with approval, or an empty string."""
         label = os.path.relpath(self.store.git_folder, self._access.root)
         with self._lock:
-            stamp = None
+            version = None
             try:
-                stamp = self._stamp_now(findings)
-                if stamp != self._stamp:
-                    names = sorted(set(self._search(findings).values()))
-                    self._concern = f"{label} holds the secret or denied {listed(names)}" if names else ""
+                version = self._current_version(scan)
+                if version != self._version:
+                    names = sorted(set(self._search(scan).values()))
+                    self._reason = ""
+                    if names:
+                        self._reason = f"{label} holds the secret or denied {summarize_names(names)}"
             except (GitError, OSError) as error:
-                self._concern = f"{label} cannot be checked for secret and denied files ({error})"
-            self._stamp = stamp
-            return self._concern
+                self._reason = f"{label} cannot be checked for secret and denied files ({error})"
+            self._version = version
+            return self._reason
 
-    def _stamp_now(self, findings: Findings) -> object:
-        """Return a value that changes whenever the answer can."""
+    def _current_version(self, scan: Scan) -> object:
+        """Return a value that changes whenever the result of the search can."""
         folders = [f"{self.store.path}/{name}" for name in self.store.folders()]
         times = [os.stat(path).st_ctime_ns for path in folders]
         indexes = [(status.st_ino, status.st_ctime_ns) for status in map(os.stat, self.store.indexes())]
-        # A change within one tick of the clock leaves no trace, so a folder that has just changed is listed.
-        recent = time.time_ns() - survey.SETTLED_NS
+        # Two changes within one clock tick look like one, so a recently changed folder is also listed.
+        recent = time.time_ns() - SETTLED_NS
         listings = [
             os.listdir(path) for path, changed in zip(folders, times, strict=True) if changed > recent
         ]
-        return times, listings, indexes, list(findings.hidden)
+        return times, listings, indexes, list(scan.hidden)
 
-    def _search(self, findings: Findings) -> dict[str, str]:
+    def _search(self, scan: Scan) -> dict[str, str]:
         """Return the blobs that a command must not read, with a name that each has had."""
-        searched = self._load()
-        before = msgspec.msgpack.encode(searched)
+        state = self._load()
+        before = msgspec.msgpack.encode(state)
         try:
-            if searched.is_too_large:
+            if state.is_too_large:
                 raise TimeoutError("it is too large")
             files = self.store.files()
-            self._search_objects(searched, self.store.ids_in(files - searched.files))
-            searched.files = files
+            self._search_objects(state, self.store.ids_in(files - state.files))
+            state.files = files
             staged = [entry for index in self.store.indexes() for entry in self.store.staged(index)]
-            self._search_work_tree(searched, staged, findings)
-            self._judge_suspects(searched)
+            self._search_work_tree(state, staged, scan)
+            self._check_candidates(state)
         except TimeoutError:
-            searched.is_too_large = True  # Or else every process would wait as long.
+            state.is_too_large = True  # Otherwise every new process would wait as long again.
             raise
         finally:
-            if (after := msgspec.msgpack.encode(searched)) != before:
+            after = msgspec.msgpack.encode(state)
+            if after != before:
                 with suppress(OSError):
                     os.makedirs(state_folder(), 0o700, exist_ok=True)
                     replace_file(str(self._file), after, new_mode=0o600)
-        present = self.store.describe(searched.hidden)
-        hidden = {blob: os.fsdecode(searched.hidden[blob]) for blob, (_, size) in present.items() if size}
-        # The same text may be in plain sight, as when .env is a copy of .env.example.
+        present = self.store.describe(state.hidden)
+        hidden = {blob: os.fsdecode(state.hidden[blob]) for blob, (_, size) in present.items() if size}
+        # The same content may be readable anyway, as when .env is a copy of .env.example.
         for _, blob, path in staged:
-            if blob in hidden and self._is_in_plain_sight(path, findings):
+            if blob in hidden and self._is_readable(path, scan):
                 del hidden[blob]
         return hidden
 
-    def _is_in_plain_sight(self, path: str, findings: Findings) -> bool:
-        if self._may_hide(path) or self._name(path) in findings.links:
+    def _is_readable(self, path: str, scan: Scan) -> bool:
+        if self._may_be_hidden(path) or self._workspace_path(path) in scan.hard_links:
             return False
-        return os.path.isfile(os.path.join(self._top, path))
+        return os.path.isfile(os.path.join(self._work_tree, path))
 
-    def _load(self) -> Searched:
+    def _load(self) -> _SearchState:
         try:
-            return msgspec.msgpack.decode(self._file.read_bytes(), type=Searched)
+            return msgspec.msgpack.decode(self._file.read_bytes(), type=_SearchState)
         except (OSError, msgspec.DecodeError):
-            return Searched()
+            return _SearchState()
 
-    def _search_objects(self, searched: Searched, ids: set[str]) -> None:
+    def _search_objects(self, state: _SearchState, ids: set[str]) -> None:
         objects = self.store.describe(ids)
         commits = [commit for commit, (kind, _) in objects.items() if kind == "commit"]
         # What a commit shares with a parent is found in that parent.
-        named = self._compare(searched, commits, "--root", "-c", "--no-commit-id")
+        named = self._compare(state, commits, "--root", "-c", "--no-commit-id")
         named.update(self.store.describe(f"{commit}^{{tree}}" for commit in commits))
-        # Some tools keep trees with no commit. Those of a size are much alike.
+        # Some tools keep trees without a commit. Trees of similar size differ little, so they are paired.
         trees = sorted(
             (size, tree) for tree, (kind, size) in objects.items() if kind == "tree" and tree not in named
         )
         pairs = pairwise([self.store.empty_tree, *(tree for _, tree in trees)])
-        named |= self._compare(searched, [f"{old} {new}" for old, new in pairs])
-        searched.nameless.update(blob for blob, (kind, _) in objects.items() if kind == "blob")
-        searched.nameless -= named
+        named |= self._compare(state, [f"{old} {new}" for old, new in pairs])
+        state.nameless.update(blob for blob, (kind, _) in objects.items() if kind == "blob")
+        state.nameless -= named
 
-    def _compare(self, searched: Searched, lines: list[str], *options: str) -> set[str]:
-        """Note the suspects that some commits or pairs of trees add, and return all the objects met."""
-        changes = _CHANGE.findall(
-            self.store.ask(lines, "diff-tree", "--stdin", "--raw", "-r", "-t", "-z", *options)
-        )
+    def _compare(self, state: _SearchState, lines: list[str], *options: str) -> set[str]:
+        """Record the candidates that some commits or pairs of trees add, and return all the ids seen."""
+        output = self.store.run_on_lines(lines, "diff-tree", "--stdin", "--raw", "-r", "-t", "-z", *options)
+        changes = _CHANGE.findall(output)
         for mode, blob, path in changes:
-            self._note(searched, mode, blob, path)
+            self._add_candidate(state, mode, blob, path)
         return {object_id for _, object_id, _ in changes}
 
-    def _note(self, searched: Searched, mode: str, blob: str, path: str) -> None:
-        if mode.startswith("100") and blob not in searched.hidden and self._may_hide(path):
-            searched.suspects.setdefault(blob, set()).add(os.fsencode(self._name(path)))
+    def _add_candidate(self, state: _SearchState, mode: str, blob: str, path: str) -> None:
+        if mode.startswith("100") and blob not in state.hidden and self._may_be_hidden(path):
+            state.candidates.setdefault(blob, set()).add(os.fsencode(self._workspace_path(path)))
 
-    def _search_work_tree(
-        self, searched: Searched, staged: list[tuple[str, str, str]], findings: Findings
-    ) -> None:
-        self.tracked = {}
+    def _search_work_tree(self, state: _SearchState, staged: list[StagedFile], scan: Scan) -> None:
+        self.tracked_secrets = {}
         for mode, blob, path in staged:
-            if self._may_hide(path):
-                self._note(searched, mode, blob, path)
-                self.tracked[self._name(path)] = blob
-            elif findings.links and (original := findings.links.get(self._name(path))):
-                searched.hidden[blob] = os.fsencode(original)
+            if self._may_be_hidden(path):
+                self._add_candidate(state, mode, blob, path)
+                self.tracked_secrets[self._workspace_path(path)] = blob
+            elif self._workspace_path(path) in scan.hard_links:
+                state.hidden[blob] = os.fsencode(scan.hard_links[self._workspace_path(path)])
         # A file that was staged and then unstaged leaves a blob that only its content gives away.
-        nameless = self.store.describe(searched.nameless.difference(blob for _, blob, _ in staged))
+        nameless = self.store.describe(state.nameless.difference(blob for _, blob, _ in staged))
         sizes = {size for _, size in nameless.values()}
-        if sizes:
-            for file in _files(self._access.root, findings.hidden):
-                with suppress(OSError):
-                    if file.lstat().st_size in sizes and (blob := self.store.id_of(str(file))) in nameless:
-                        searched.hidden[blob] = os.fsencode(os.path.relpath(file, self._access.root))
+        if not sizes:
+            return
+        for file in _files_in(self._access.root, scan.hidden):
+            with suppress(OSError):
+                if file.lstat().st_size in sizes:
+                    blob = self.store.blob_id(str(file))
+                    if blob in nameless:
+                        state.hidden[blob] = os.fsencode(os.path.relpath(file, self._access.root))
 
-    def _judge_suspects(self, searched: Searched) -> None:
-        """A partial clone lacks some blobs, and those wait until they come."""
-        for blob, (_, size) in self.store.describe(searched.suspects).items():
-            for name in map(os.fsdecode, searched.suspects[blob]):
+    def _check_candidates(self, state: _SearchState) -> None:
+        """Decide which candidates are hidden. A blob that a partial clone lacks stays a candidate."""
+        for blob, (_, size) in self.store.describe(state.candidates).items():
+            for name in map(os.fsdecode, state.candidates[blob]):
                 text = None
                 if may_be_harmless(name) and size <= MAX_JUDGED_BYTES:
                     text = os.fsencode(self.store.run("cat-file", "blob", blob))
                 if self._access.hides_version(name, text):
-                    searched.hidden[blob] = os.fsencode(name)
-            del searched.suspects[blob]
+                    state.hidden[blob] = os.fsencode(name)
+            del state.candidates[blob]
 
 
 @lru_cache(maxsize=4096)
-def history_of(access: Access, git_folder: str, top: str = "") -> History:
-    """Return a repository's history. `top` is its work tree, if that does not follow from where it lies."""
-    return History(access, git_folder, top or _work_tree(git_folder, access.root))
+def history_of(access: Access, git_folder: str, work_tree: str = "") -> History:
+    """Return a repository's history. Give `work_tree` if it does not follow from the git folder's path."""
+    return History(access, git_folder, work_tree or _work_tree_of(git_folder, access.root))
 
 
-def _work_tree(git_folder: str, root: str) -> str:
-    """The paths of a bare repository are taken as the workspace's."""
-    if setting := Store(git_folder).setting("worktree"):
+def _work_tree_of(git_folder: str, root: str) -> str:
+    """Return a repository's work tree. For a bare repository, that is taken to be the workspace."""
+    if setting := GitStore(git_folder).setting("worktree"):
         return os.path.normpath(os.path.join(git_folder, setting))
     folder = os.path.relpath(git_folder, root)
     if ".git" in folder.split("/"):
@@ -203,13 +206,13 @@ def _work_tree(git_folder: str, root: str) -> str:
     return root
 
 
-def listed(names: list[str]) -> str:
+def summarize_names(names: list[str]) -> str:
     """Return the first few of some names, for a person to read."""
     text = ", ".join(name.encode(errors="replace").decode() for name in names[:3])
     return f"{text} and {len(names) - 3:,} more" if len(names) > 3 else text
 
 
-def _files(root: str, names: list[str]) -> Iterator[Path]:
+def _files_in(root: str, names: list[str]) -> Iterator[Path]:
     for name in names:
         path = Path(root, name)
         if not path.is_symlink():

@@ -1,0 +1,133 @@
+"""This module sets up a sandbox for the next command while the present one runs.
+
+Mounting takes most of a short command's time. So when two commands in a row need the same sandbox, a
+third one is started with a shell in it that waits for a command. Each sandbox still runs only one command.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ferrule.system.process import Child, OnOutput, Start
+from ferrule.system.sandbox.layout import Layout
+
+IDLE_SECONDS = 60
+MAX_COMMAND_BYTES = 4000  # This much fits any pipe, so the shell cannot get half of a command.
+SETTLED_NS = 2_000_000_000  # Two changes within one tick of the coarsest file system clock look like one.
+# The command arrives as NUL-terminated arguments, so the shell never parses it. -p skips start-up files.
+_WAITING_SHELL = ["/bin/bash", "-pc", 'mapfile -d "" -t && exec -- "${MAPFILE[@]}" </dev/null']
+
+
+class Standby:
+    """A Standby starts commands that have no input, in a prepared sandbox if that is still up to date."""
+
+    def __init__(self) -> None:
+        self._last_state: object = None
+        self._prepared: _PreparedSandbox | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(
+        self, start: Start, command: Sequence[str], on_output: OnOutput, layout: Layout, settings: object
+    ) -> Child:
+        """Run a command in a sandbox.
+
+        Args:
+            start: Starts a command in a new sandbox, as `start(command, on_output, has_input=...)`.
+            layout: The paths that `start` mounts.
+            settings: Everything else that `start` depends on, such as the environment.
+        """
+        identities = _file_identities(layout)
+        state = (layout, settings, identities)
+        is_repeat = identities is not None and state == self._last_state
+        self._last_state = state
+        prepared, self._prepared = self._prepared, None
+        child = None
+        if prepared:
+            if is_repeat:
+                child = prepared.run(command, on_output)
+            prepared.release()
+        if child is None:
+            child = await start(command, on_output, has_input=False)
+        if is_repeat and state is self._last_state and self._prepared is None:
+            self._prepared = _PreparedSandbox()
+            task = asyncio.create_task(self._prepared.hold(start))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        return child
+
+    async def close(self) -> None:
+        """End the prepared sandbox, if there is one."""
+        self._last_state = None
+        if self._prepared:
+            self._prepared.release()
+        await asyncio.gather(*self._tasks)
+
+
+class _PreparedSandbox:
+    """A _PreparedSandbox is a sandbox in which a shell waits for one command."""
+
+    def __init__(self) -> None:
+        self._idle_child: Child | None = None
+        self._on_output: OnOutput | None = None
+        self._has_failed = False
+        self._released = asyncio.Event()
+
+    async def hold(self, start: Start) -> None:
+        """Start the sandbox, and end it again unless it gets a command in time."""
+        try:
+            self._idle_child = await start(_WAITING_SHELL, self._forward_output, has_input=True)
+        except OSError:
+            return  # The next command starts its own sandbox, and reports the error.
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(IDLE_SECONDS):
+                    await self._released.wait()
+        finally:
+            unused, self._idle_child = self._idle_child, None
+            if unused:
+                unused.stdin.close()  # The shell exits when its input ends without a command.
+                await asyncio.shield(unused.exited)
+
+    def run(self, command: Sequence[str], on_output: OnOutput) -> Child | None:
+        """Pass a command to the waiting shell. Return its process, or None if that is not possible."""
+        child = self._idle_child
+        data = b"".join(os.fsencode(argument) + b"\0" for argument in command)
+        is_sendable = len(data) <= MAX_COMMAND_BYTES and data.count(0) == len(command)
+        if child is None or child.exited.done() or self._has_failed or not is_sendable:
+            return None
+        self._idle_child = None
+        self._on_output = on_output
+        child.stdin.write(data)
+        child.stdin.close()
+        return child
+
+    def release(self) -> None:
+        self._released.set()
+
+    def _forward_output(self, stream: int, data: bytes) -> None:
+        if self._on_output:
+            self._on_output(stream, data)
+        else:  # Nothing is printed before the command unless the set-up went wrong.
+            self._has_failed = True
+
+
+def _file_identities(layout: Layout) -> list[object] | None:
+    """Return a value that changes when a mounted path is replaced, or None if that could go unnoticed.
+
+    The kernel removes a mount whose path is deleted or renamed over. A secret file that an editor has saved
+    since a sandbox was prepared would be readable in that sandbox.
+    """
+    try:
+        granted = [os.stat(path) for path in [*layout.read, *layout.write]]
+        covered = [os.stat(path) for path in [*layout.hidden, *layout.protected] if os.path.exists(path)]
+        covered += [os.stat(path) for path in layout.replacements if os.path.exists(path)]
+    except OSError:
+        return None
+    if any(status.st_ctime_ns > time.time_ns() - SETTLED_NS for status in covered):
+        return None
+    # A new file can reuse the inode of a deleted one, so for the covered paths the time counts too.
+    identities: list[object] = [(status.st_dev, status.st_ino) for status in granted]
+    identities += [(status.st_dev, status.st_ino, status.st_ctime_ns) for status in covered]
+    return identities
