@@ -61,7 +61,34 @@ async def test_an_approval_pauses_the_run(driver, yes, stream, tmp_path):
         assert len(paused.waiting) == 1 and not sent(tmp_path)
         assert paused.texts["c0_0"].startswith("<untrusted-")
         done = await run.resume(paused, yes)
-    assert not done.waiting and sent(tmp_path) == ["ann"] * yes
+        assert not await runtime.approvals.waiting()
+    assert not done.waiting and sent(tmp_path) == (["ann"] if yes else [])
+
+
+@each_framework
+async def test_a_run_cannot_be_resumed_in_a_session_that_lacks_its_taint(driver, tmp_path):
+    async with Runtime(post, root=tmp_path) as runtime:
+        paused = await driver(runtime.session(id="one"), READ_THEN_SEND, tmp_path).start()
+        with pytest.raises(Exception, match="Resume it in the same session"):
+            await driver(runtime.session(), READ_THEN_SEND, tmp_path).resume(paused, True)
+        assert not sent(tmp_path)
+        await driver(runtime.session(id="one"), READ_THEN_SEND, tmp_path).resume(paused, True)
+    assert sent(tmp_path) == ["ann"]
+
+
+async def test_pydantic_ais_own_approvals_work_over_the_toolset():
+    from pydantic_ai import Agent, DeferredToolRequests
+    from pydantic_ai.models.test import TestModel
+
+    async with Runtime(desk) as runtime:
+        toolsets = [ferrule.pydantic_ai.toolset(runtime.session()).approval_required()]
+        agent = Agent(
+            TestModel(call_tools=["add"]), toolsets=toolsets, output_type=[str, DeferredToolRequests]
+        )
+        paused = await agent.run("Add.")
+        answers = paused.output.build_results(approve_all=True)
+        done = await agent.run(message_history=paused.all_messages(), deferred_tool_results=answers)
+    assert json.loads(done.output) == {"add": "10"}
 
 
 @each_framework
@@ -86,6 +113,7 @@ async def test_an_approval_does_not_cover_what_was_read_after_it(driver, tmp_pat
         run = driver(session, [[("telegram", {"to": "ann"})]], tmp_path)
         paused = await run.start()
         await session.call("inbox")
+        assert paused.waiting
         await run.resume(paused, True)
     assert not sent(tmp_path)
 
@@ -126,7 +154,7 @@ async def test_an_inner_call_that_openai_agents_cannot_pause_for_names_its_appro
     assert "ferrule approve" in done.texts["c0_0"] and not sent(tmp_path)
 
 
-async def test_each_call_of_a_langchain_turn_has_its_own_interrupt(tmp_path):
+async def test_each_call_of_a_langchain_model_turn_has_its_own_interrupt(tmp_path):
     async with Runtime(post, root=tmp_path) as runtime:
         run = LangChain(runtime.session(), [[("telegram", {"to": to}) for to in ("ann", "bo")]], tmp_path)
         paused = await run.start()

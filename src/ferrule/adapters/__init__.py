@@ -1,1 +1,1 @@
-"""A session's tools in the form that an agent framework takes. Each module imports its own framework."""
+"""Give a session's tools to an agent framework. Each module imports its own framework."""

@@ -1,4 +1,4 @@
-"""What the adapters share: a session's tools and calls, from any loop, and approvals that outlast a pause."""
+"""Define what the adapters share: calls from any event loop, and approvals that outlast a paused run."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -9,7 +9,7 @@ import msgspec
 
 from ferrule.core.approval import Answer, Approval
 from ferrule.core.data import Json
-from ferrule.core.errors import Invalid, NotFound
+from ferrule.core.errors import Invalid, NotFound, SetupError
 from ferrule.core.result import Result
 from ferrule.providers import anthropic
 from ferrule.providers.attachments import PDF, FileLimits
@@ -20,7 +20,7 @@ from ferrule.runtime.session import Session
 
 T = TypeVar("T")
 FILES = FileLimits(("image/png", "image/jpeg", "image/webp", PDF), max_bytes=3_900_000, max_side=2000)
-"""What every vendor takes, since a framework does not say which one it calls."""
+"""These are the files that every vendor takes, since a framework does not say which one it calls."""
 
 
 class Pause(msgspec.Struct):
@@ -31,6 +31,8 @@ class Pause(msgspec.Struct):
 
 
 class Bridge:
+    """A Bridge makes a framework's calls in one session."""
+
     def __init__(self, session: Session, dialect: Dialect = anthropic.MESSAGES.non_strict) -> None:
         if not isinstance(session, Session):
             raise TypeError(f"An adapter takes runtime.session(), not a {type(session).__name__}.")
@@ -63,7 +65,7 @@ class Bridge:
             return error_result(error)
         result = await self.session.call(name, arguments)
         asked = result.approval
-        if not (shown and asked and _question(asked) == _question(shown)):
+        if shown is None or asked is None or _question(asked) != _question(shown):
             return result
         with suppress(NotFound):  # Someone else has just answered it, and their answer stands.
             await self.runtime.answer(asked.id, answer if answer in asked.choices else "once")
@@ -77,8 +79,27 @@ class Bridge:
         text = await self.session.conversation.records("pause").get(key)
         return msgspec.json.decode(text, type=Pause) if text else None
 
+    async def withdraw(self, approval: Approval) -> None:
+        """Remove an approval that was denied in the framework, so that nobody can still grant it."""
+        await self.runtime.approvals.take(approval.id)
 
-def described(approval: Approval) -> Json:
+    async def note_run(self, key: str) -> None:
+        """Record that a framework's run belongs to this conversation."""
+        await self.session.conversation.records("run").put(key, "started")
+
+    async def knows_run(self, key: str) -> bool:
+        return await self.session.conversation.records("run").get(key) is not None
+
+
+def wrong_session() -> SetupError:
+    """Return the error that stops a run which would go on without its conversation's taint."""
+    return SetupError(
+        "This run was paused in another session, or too long ago. Resume it in the same session: pass the "
+        "same id to runtime.session(id=...), and in another process the same state to Runtime(state=...)."
+    )
+
+
+def approval_as_data(approval: Approval) -> Json:
     """Return an approval as the plain data that a framework stores and shows."""
     data: Json = msgspec.to_builtins(approval)
     return data | {"text": approval.text}

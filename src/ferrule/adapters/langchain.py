@@ -1,12 +1,13 @@
-"""A session as tools of LangChain and LangGraph."""
+"""Give a session's tools to LangChain and LangGraph."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 
-from ferrule.adapters.bridge import FILES, Bridge, Pause, described, must_wait
+from ferrule.adapters.bridge import FILES, Bridge, Pause, approval_as_data, must_wait, wrong_session
 from ferrule.core.approval import Approval
 from ferrule.core.data import Json
 from ferrule.core.result import Result
@@ -36,10 +37,12 @@ class _Calls:
         self.bridge = bridge
         self._pausing = asyncio.Lock()
 
-    async def content(self, name: str, arguments: Json, call_id: str, node: str | None) -> str | list[Json]:
+    async def content(self, name: str, arguments: Json, call_id: str, config: Json) -> str | list[Json]:
+        node = config.get("checkpoint_ns")
         if node is None:
             result = await self.bridge.call(name, arguments)
         else:
+            await self._join_thread(str(config.get("thread_id")))
             result = await self._call_in_graph(name, arguments, call_id, node)
         text, files = await unpack(result, NO_FILES if result.is_error else FILES)
         if result.is_error:
@@ -52,6 +55,18 @@ class _Calls:
             blocks.append({"type": kind, "base64": file.base64, "mime_type": file.mime_type})
         return blocks
 
+    async def _join_thread(self, thread_id: str) -> None:
+        """Record that a graph's thread uses this conversation. Refuse to resume one that did not."""
+        from langgraph.errors import GraphInterrupt
+        from langgraph.types import interrupt
+
+        if await self.bridge.knows_run(thread_id):
+            return
+        with suppress(GraphInterrupt):
+            interrupt(None)  # This returns only in a node that is being resumed.
+            raise wrong_session()
+        await self.bridge.note_run(thread_id)
+
     async def _call_in_graph(self, name: str, arguments: Json, call_id: str, node: str) -> Result:
         from langgraph.types import interrupt
 
@@ -63,6 +78,7 @@ class _Calls:
             pause = await self.bridge.find_pause(key)
             if pause is None or pause.call_id != call_id:
                 if shown and (answer == "no" or answer not in shown.choices):
+                    await self.bridge.withdraw(shown)
                     return Result(f"The user did not approve this call of {name}.", is_error=True)
                 result = await self.bridge.call(name, arguments, shown, answer)
                 if not result.approval:
@@ -71,12 +87,12 @@ class _Calls:
                 if not await self._claim(key, pause):
                     return must_wait(name)
             shown = pause.approval
-            resumed_with = interrupt(described(shown))
+            resumed_with = interrupt(approval_as_data(shown))
             answer = "once" if resumed_with is True else str(resumed_with)
             pauses += 1
 
     async def _claim(self, key: str, pause: Pause) -> bool:
-        """Only one call of a node may pause it, or the answer could go to a call that was never shown."""
+        """Return whether this call may pause its node. With two, the answer could go to the wrong one."""
         async with self._pausing:
             if await self.bridge.find_pause(key):
                 return False
@@ -98,5 +114,4 @@ class _Tool(BaseTool):
         return await self.calls.bridge.on_loop(self._content(arguments, call_id))
 
     def _content(self, arguments: Json, call_id: str) -> Any:
-        node = ensure_config().get("configurable", {}).get("checkpoint_ns")
-        return self.calls.content(self.name, arguments, call_id, node)
+        return self.calls.content(self.name, arguments, call_id, ensure_config().get("configurable", {}))

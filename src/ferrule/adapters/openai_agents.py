@@ -1,11 +1,11 @@
-"""A session as tools of the OpenAI Agents SDK."""
+"""Give a session's tools to the OpenAI Agents SDK."""
 
 from typing import Any
 
 from agents import FunctionTool, RunContextWrapper, ToolOutputFileContent, ToolOutputImage, ToolOutputText
 from agents.tool_context import ToolContext
 
-from ferrule.adapters.bridge import FILES, Bridge, Pause, must_wait
+from ferrule.adapters.bridge import FILES, Bridge, Pause, must_wait, wrong_session
 from ferrule.core.approval import Answer, Approval
 from ferrule.core.data import Json
 from ferrule.core.errors import ToolError
@@ -54,14 +54,14 @@ class _Calls:
         question = await self._question(arguments)
         if question:
             await self._bridge.note_pause(call_id, Pause(call_id, question))
+            await self._bridge.note_run(self._name)  # The SDK has no id for a run, and approves by tool.
         return question is not None
 
     async def _question(self, written: Any) -> Approval | None:
         """Return why a call would ask, without making it."""
         try:
-            verdict = await self._bridge.session.explain(
-                self._name, self._bridge.arguments(self._name, written)
-            )
+            arguments = self._bridge.arguments(self._name, written)
+            verdict = await self._bridge.session.explain(self._name, arguments)
         except ToolError:
             return None  # The call meets the same error, and reports it.
         return Approval(self._name, {}, "", verdict.reason) if verdict.effect == "ask" else None
@@ -82,18 +82,21 @@ class _Calls:
         return output
 
     async def _call(self, context: ToolContext[Any], arguments: str) -> Result:
+        call_id = context.tool_call_id
+        is_approved = context.is_tool_approved(self._name, call_id)
+        if is_approved and not await self._bridge.knows_run(self._name):
+            raise wrong_session()
         result = await self._bridge.call(self._name, arguments)
         if not result.approval:
             return result
         question = await self._question(arguments)
         if question is None:
             return result  # A call inside this one asks, which the SDK cannot be told in advance.
-        call_id = context.tool_call_id
-        if not context.is_tool_approved(self._name, call_id):
+        if not is_approved:
             return must_wait(self._name)
         pause = await self._bridge.find_pause(call_id)
         if pause is None:
-            return result  # It is riskier than the call that `always_approve` was said of.
+            return result  # This call is riskier than the one that was approved with `always_approve`.
         if pause.approval != question:
             return must_wait(self._name)
         is_for_every_call = context.is_tool_approved(self._name, f"{call_id}-next")

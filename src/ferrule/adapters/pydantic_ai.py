@@ -1,20 +1,21 @@
-"""A session as a toolset of Pydantic AI."""
+"""Give a session's tools to Pydantic AI as a toolset."""
 
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, BinaryContent, RunContext, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolReturnPart
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
-from ferrule.adapters.bridge import FILES, Bridge, Pause, described
+from ferrule.adapters.bridge import FILES, Bridge, Pause, approval_as_data, wrong_session
 from ferrule.core.data import Json
 from ferrule.core.result import Result
 from ferrule.providers.attachments import NO_FILES, unpack
 from ferrule.runtime.session import Session
 
 _ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
-"""The runtime validates and repairs them."""
+"""Pydantic AI accepts any arguments, since the runtime validates and repairs them."""
 
 
 def toolset(session: Session, *, id: str | None = None) -> AbstractToolset[Any]:
@@ -31,7 +32,30 @@ class _Toolset(AbstractToolset[Any]):
     def id(self) -> str | None:
         return self._id
 
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
+        await self._bridge.on_loop(self._start_run(ctx))
+        return self
+
+    async def _start_run(self, ctx: RunContext[Any]) -> None:
+        response, returns = _last_model_turn(ctx.messages)
+        answered = {part.tool_call_id for part in returns}
+        if response and any(call.tool_call_id not in answered for call in response.tool_calls):
+            is_known = await self._bridge.knows_run(str(response.run_id))
+            if not is_known:
+                raise wrong_session()
+        await self._bridge.note_run(str(ctx.run_id))
+
+    async def _withdraw(self, call_id: str) -> None:
+        pause = await self._bridge.find_pause(call_id)
+        if pause:
+            await self._bridge.withdraw(pause.approval)
+
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        # A toolset is not told of a denial, which shows only in the messages of the next step.
+        _, returns = _last_model_turn(ctx.messages)
+        for part in returns:
+            if part.outcome == "denied":
+                await self._bridge.on_loop(self._withdraw(part.tool_call_id))
         session = self._bridge.session
         writers = {tool.name for tool in session.runtime.tools(session.caller) if tool.read_only is not True}
         tools = {}
@@ -53,7 +77,7 @@ class _Toolset(AbstractToolset[Any]):
     ) -> Any:
         result = await self._bridge.on_loop(self._call(name, tool_args, ctx))
         if result.approval:
-            raise ApprovalRequired({"approval": described(result.approval)})
+            raise ApprovalRequired({"approval": approval_as_data(result.approval)})
         text, files = await unpack(result, NO_FILES if result.is_error else FILES)
         if result.is_error:
             raise ToolFailed(text)
@@ -72,3 +96,13 @@ class _Toolset(AbstractToolset[Any]):
         if result.approval:
             await self._bridge.note_pause(call_id, Pause(call_id, result.approval))
         return result
+
+
+def _last_model_turn(messages: list[ModelMessage]) -> tuple[ModelResponse | None, list[ToolReturnPart]]:
+    """Return the model's last response, and the results that its calls have so far."""
+    returns: list[ToolReturnPart] = []
+    for message in reversed(messages):
+        if isinstance(message, ModelResponse):
+            return message, returns
+        returns += [part for part in message.parts if isinstance(part, ToolReturnPart)]
+    return None, returns
