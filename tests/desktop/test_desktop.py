@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import json
+import os
 import subprocess
+import sys
 import threading
 from contextlib import closing
 from io import BytesIO
@@ -52,10 +54,20 @@ def screen():
             server.terminate()
 
 
+@pytest.fixture(scope="module")
+def python_with_tkinter():
+    for python in (sys.executable, "/usr/bin/python3"):
+        if os.path.exists(python):
+            probe = subprocess.run([python, "-c", "import tkinter"], capture_output=True)
+            if probe.returncode == 0:
+                return python
+    pytest.skip("needs a Python with tkinter, which .ci/install installs")
+
+
 @pytest.fixture
-def events(screen):
-    """What the window has received."""
-    command = [program("/usr/bin/python3"), Path(__file__).with_name("window.py")]
+def events(python_with_tkinter, screen):
+    """Show the window, and return the list of the events that it receives."""
+    command = [python_with_tkinter, Path(__file__).with_name("window.py")]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as window:
         received = []
         reader = threading.Thread(
@@ -78,7 +90,7 @@ async def desktop(events):
 
 
 def find(png, colour):
-    """The middle of the pixels of a colour."""
+    """Return the middle of the pixels of a colour."""
     picture = Image.open(BytesIO(png))
     distance = ImageChops.difference(picture, Image.new("RGB", picture.size, colour)).convert("L")
     left, top, right, bottom = distance.point(lambda value: 255 * (value < 10)).getbbox()
@@ -104,7 +116,7 @@ async def typed(desktop, events):
 
 
 def held(screen):
-    """Whether any key or button is down."""
+    """Return whether any key or button is down."""
     buttons = X.Button1Mask | X.Button2Mask | X.Button3Mask
     return any(screen.query_keymap()) or bool(screen.screen().root.query_pointer().mask & buttons)
 
@@ -237,12 +249,15 @@ def test_a_server_that_stops_releases_everything(events, screen, stop):
     with Wire(*FERRULE, "serve", "desktop", "--allow", "drag") as server:
         server.start("tools/call", name="drag", arguments={"x": 400, "y": 400, "to_x": 800, "to_y": 440})
         until(lambda: events, 30)
-        server.process.terminate() if stop == "terminate" else server.process.stdin.close()
+        if stop == "terminate":
+            server.process.terminate()
+        else:
+            server.process.stdin.close()
         server.process.wait(20)
     assert not held(screen)
 
 
-async def test_conversations_take_turns(desktop, events):
+async def test_conversations_type_one_at_a_time(desktop, events):
     await click_button(desktop, events)
     calls = [desktop.runtime.session().call("type_text", {"text": letter * 20}) for letter in "ab"]
     await asyncio.gather(*calls)

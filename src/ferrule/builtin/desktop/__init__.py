@@ -22,6 +22,7 @@ def skill() -> Skill:
 
 
 def _display_problem() -> str:
+    """Return why the tools cannot work here, or an empty string if they can."""
     if sys.platform in ("darwin", "win32"):
         return ""
     if not os.environ.get("DISPLAY"):

@@ -1,4 +1,4 @@
-"""The mouse and keyboard. Whatever is pressed is pressed in a `with`, so a failure or cancel releases it."""
+"""Drive the mouse and keyboard. Every press is in a `with` block, so a failure or a cancel releases it."""
 
 import asyncio
 import sys
@@ -41,7 +41,7 @@ class Devices:
 
     async def click(self, button: str, count: int, holding: Sequence[str]) -> None:
         with self._holding(holding):
-            # One call, since macOS counts a double click only if it is told of one.
+            # macOS counts a double click only if both clicks come in one call.
             self._mouse.click(mouse.Button[button], count)
 
     async def drag(self, start: Point, end: Point, button: str) -> None:
@@ -49,7 +49,8 @@ class Devices:
         with _pressed(self._mouse, mouse.Button[button]):
             # Programs start a drag only once they have seen the pointer travel.
             for step in range(DRAG_STEPS + 1):
-                x, y = (a + (b - a) * step // DRAG_STEPS for a, b in zip(start, end, strict=True))
+                x = start[0] + (end[0] - start[0]) * step // DRAG_STEPS
+                y = start[1] + (end[1] - start[1]) * step // DRAG_STEPS
                 await self.move((x, y))
 
     async def scroll(self, right: int, up: int, notches: int) -> None:
@@ -59,7 +60,7 @@ class Devices:
 
     async def press(self, chord: Sequence[str]) -> None:
         if self._layout:
-            await self._layout.provide([key for key in chord if len(key) == 1])
+            await self._layout.ensure_keys([key for key in chord if len(key) == 1])
         with self._holding(chord):
             await asyncio.sleep(KEY_SECONDS)
 

@@ -1,4 +1,4 @@
-"""The names of keys, and what a string of shortcuts means."""
+"""Parse shortcuts and text into the names of keys."""
 
 import re
 
@@ -11,7 +11,7 @@ NAMES = (
     *("up", "down", "left", "right", "home", "end", "page_up", "page_down"),
     *(f"f{number}" for number in range(1, 21)),
 )
-_SPELLINGS = {name.replace("_", ""): name for name in NAMES} | {
+_ALIASES = {name.replace("_", ""): name for name in NAMES} | {
     **dict.fromkeys(("command", "super", "win", "windows", "meta"), "cmd"),
     **{f"arrow{name}": name for name in ("up", "down", "left", "right")},
     "control": "ctrl",
@@ -29,7 +29,7 @@ _UNTYPABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def chords(keys: str) -> list[list[str]]:
-    """`Shift+Control+T Return` as `[[ctrl, shift, t], [enter]]`: one spelling, so that rules hold."""
+    """Parse `Shift+Control+T Return` as `[[ctrl, shift, t], [enter]]`, the spelling that rules match."""
     words = re.sub(r"(?<=\w) \+ (?=\S)", "+", keys).split()
     if not words:
         raise ToolError('Name a key, such as "enter" or "ctrl+s".')
@@ -37,7 +37,7 @@ def chords(keys: str) -> list[list[str]]:
 
 
 def keystrokes(text: str) -> list[str]:
-    """The key for each character."""
+    """Return the key for key character."""
     text = text.replace("\r\n", "\n")
     if control := _UNTYPABLE.search(text):
         raise ToolError(f"{control[0]!r} is not text that can be typed. For keys, use press_keys.")
@@ -46,15 +46,15 @@ def keystrokes(text: str) -> list[str]:
 
 def _chord(word: str) -> list[str]:
     # The second plus of "ctrl++" is a key.
-    keys = [_key(each) for each in re.split(r"(?<=[^+])\+", word)]
-    held = [each for each in MODIFIERS if each in keys]
-    return held + [each for each in keys if each not in held]
+    keys = [_key(name) for name in re.split(r"(?<=[^+])\+", word)]
+    held = [key for key in MODIFIERS if key in keys]
+    return held + [key for key in keys if key not in held]
 
 
 def _key(name: str) -> str:
     if len(name) == 1 and name.isprintable():
         return name.lower()[0]
-    if key := _SPELLINGS.get(name.lower().replace("_", "")):
+    if key := _ALIASES.get(name.lower().replace("_", "")):
         return key
     raise ToolError(
         f"{name!r} is not a key. Join keys with +, and use single characters or: {', '.join(NAMES)}."

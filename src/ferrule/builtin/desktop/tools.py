@@ -1,4 +1,4 @@
-"""The desktop's tools."""
+"""Define the desktop skill's tools."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -32,12 +32,13 @@ def screenshot(screen: Screen = 1, region: Region | None = None) -> Result:
     """
     view = View.of(screen, region)
     width, height = view.size
-    line = f"{'Part of screen' if region else 'Screen'} {screen} of {len(screens())}"
-    return Result(Image(view.capture(), "image/png"), f"{line}, {width} by {height} pixels.")
+    subject = "Part of screen" if region else "Screen"
+    line = f"{subject} {screen} of {len(screens())}, {width} by {height} pixels."
+    return Result(Image(view.capture(), "image/png"), line)
 
 
-class Input:
-    """The tools that act. There is one mouse and keyboard, so every conversation waits for the same lock."""
+class InputTools:
+    """InputTools share one mouse and keyboard, so every conversation waits for the same lock."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -126,10 +127,11 @@ class Input:
         async with self._devices() as devices:
             for key in keys:
                 await devices.press([key])
-        return Result(f"Typed {len(keys)} character{'s' * (len(keys) > 1)}.")
+        noun = "character" if len(keys) == 1 else "characters"
+        return Result(f"Typed {len(keys)} {noun}.")
 
     async def press_keys(self, keys: Annotated[str, Meta(max_length=500)]) -> Result:
-        """Press a key, a shortcut, or several in turn.
+        """Press a key, a shortcut, or several in order.
 
         Args:
             keys: Such as "enter", "ctrl+shift+t" or "ctrl+a delete". "cmd" is the Command or Windows key.
@@ -138,31 +140,35 @@ class Input:
         async with self._devices() as devices:
             for chord in pressed:
                 await devices.press(chord)
-        return Result(f"Pressed {' '.join(map('+'.join, pressed))}.")
+        shortcuts = ["+".join(chord) for chord in pressed]
+        return Result(f"Pressed {' '.join(shortcuts)}.")
 
 
 def tools() -> list[Tool]:
-    hands = Input()
+    actions = InputTools()
     return [
         Tool.from_function(screenshot, read_only=True, private=True, untrusted=True),
-        *(_acting(each, "mouse") for each in (hands.click, hands.move, hands.drag, hands.scroll)),
+        _input_tool(actions.click, "mouse"),
+        _input_tool(actions.move, "mouse"),
+        _input_tool(actions.drag, "mouse"),
+        _input_tool(actions.scroll, "mouse"),
         # The person approves the whole text, however long.
-        _acting(hands.type_text, "keyboard", describe=lambda arguments: f"type {arguments['text']!r}"),
-        _acting(hands.press_keys, "keyboard", subject=_shortcuts),
+        _input_tool(actions.type_text, "keyboard", describe=lambda arguments: f"type {arguments['text']!r}"),
+        _input_tool(actions.press_keys, "keyboard", subject=_shortcuts),
     ]
 
 
-def _acting(function: Callable[..., Any], device: str, **options: Any) -> Tool:
+def _input_tool(function: Callable[..., Any], device: str, **options: Any) -> Tool:
     # Input can do whatever the user can, which includes sending data anywhere.
     verdict = ask(f"it uses your {device}")
     return Tool.from_function(function, open_world=True, permission=lambda *_: verdict, **options)
 
 
 def _shortcuts(arguments: dict[str, Any], ctx: Context) -> list[Subject]:
-    """A program takes ctrl+q+a as ctrl+q and then ctrl+a, so rules do too."""
+    """Return each shortcut as a subject. A program takes ctrl+q+a as ctrl+q and ctrl+a, so rules do too."""
     subjects = []
     for chord in chords(arguments["keys"]):
         held = [key for key in chord if key in MODIFIERS]
         shortcuts = [[*held, key] for key in chord if key not in held] or [held]
-        subjects += [Subject("+".join(each)) for each in shortcuts]
+        subjects += [Subject("+".join(keys)) for keys in shortcuts]
     return subjects

@@ -1,4 +1,4 @@
-"""What a screenshot shows, and where its pixels are on the desktop.
+"""Take screenshots, and map their pixels to places on the desktop.
 
 A view depends only on the screen's size and the arguments, so a position means the same in every call
 and every process, and nothing has to remember the last screenshot.
@@ -28,7 +28,7 @@ class Region(Struct, frozen=True):
 
 
 class View(Struct, frozen=True):
-    """A box on the desktop, in the units that the mouse moves in."""
+    """A View is a box on the desktop, in the units that the mouse moves in."""
 
     left: int
     top: int
@@ -44,7 +44,7 @@ class View(Struct, frozen=True):
 
     @property
     def size(self) -> tuple[int, int]:
-        """The picture's."""
+        """Return the width and height of the view's picture."""
         short, long = sorted((self.width, self.height))
         scale = min(1, LONG_SIDE / long, SHORT_SIDE / short)
         return max(1, round(self.width * scale)), max(1, round(self.height * scale))
@@ -52,11 +52,12 @@ class View(Struct, frozen=True):
     def part(self, region: Region) -> Self:
         right, bottom = region.x + region.width, region.y + region.height
         self._require_inside(right - 1, bottom - 1)
-        (left, top), (right, bottom) = self._scaled(region.x, region.y), self._scaled(right, bottom)
+        left, top = self._scaled(region.x, region.y)
+        right, bottom = self._scaled(right, bottom)
         return type(self)(left, top, right - left, bottom - top)
 
     def point(self, x: int, y: int) -> tuple[int, int]:
-        """The place on the desktop under the middle of one of the picture's pixels."""
+        """Return the place on the desktop under the middle of one of the picture's pixels."""
         self._require_inside(x, y)
         return self._scaled(x + 0.5, y + 0.5)
 
@@ -87,4 +88,4 @@ def screens() -> list[View]:
     with MSS() as desktop:
         # The first entry is the box around all the others.
         monitors = desktop.monitors[1:] or desktop.monitors
-    return [View(each["left"], each["top"], each["width"], each["height"]) for each in monitors]
+    return [View(box["left"], box["top"], box["width"], box["height"]) for box in monitors]

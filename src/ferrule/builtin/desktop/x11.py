@@ -1,4 +1,4 @@
-"""Characters as real key presses on X11.
+"""Send characters as real key presses on X11.
 
 pynput sends them as synthetic events, which xterm and window managers ignore, and it never gives back
 the key codes that it borrows for characters which the layout lacks.
@@ -15,28 +15,28 @@ from Xlib.display import Display
 from ferrule import ToolError
 
 CATCH_UP_SECONDS = 0.3
-"""A program looks a key up when it gets round to the event, so a borrowed key keeps its meaning a while."""
+"""A borrowed key keeps its meaning this long, since a program looks it up only when it reads the event."""
 _OTHER_LAYOUT = X.Mod5Mask | 0x6000
 
 
 class Layout:
-    """The keyboard's keys, and its unused key codes for any other character. Closing gives those back."""
+    """A Layout finds each character's key, or borrows an unused key code for it until the layout closes."""
 
     def __init__(self) -> None:
         self._display = display = Display()
         first, last = display.display.info.min_keycode, display.display.info.max_keycode
         mapping = dict(enumerate(display.get_keyboard_mapping(first, last - first + 1), first))
-        self._spare = [code for code, symbols in mapping.items() if not any(symbols)]
+        self._unused_codes = [code for code, symbols in mapping.items() if not any(symbols)]
         self._borrowed: dict[int, list[int]] = {}
-        self._own: dict[int, list[int]] = {}
+        self._codes_by_symbol: dict[int, list[int]] = {}
         state = display.screen().root.query_pointer().mask
         self._caps_lock = bool(state & X.LockMask)
         self._caps_lock_off = False
         # The mapping's first two columns are of the first layout, which may not be the one in use.
         if not state & _OTHER_LAYOUT:
             shift = display.keysym_to_keycode(XK.XK_Shift_L)
-            self._own = {symbols[1]: [shift, code] for code, symbols in reversed(mapping.items())}
-            self._own |= {symbols[0]: [code] for code, symbols in reversed(mapping.items())}
+            self._codes_by_symbol = {symbols[1]: [shift, code] for code, symbols in reversed(mapping.items())}
+            self._codes_by_symbol |= {symbols[0]: [code] for code, symbols in reversed(mapping.items())}
 
     async def __aenter__(self) -> Self:
         return self
@@ -49,23 +49,23 @@ class Layout:
         finally:
             self._display.close()
 
-    async def provide(self, characters: Sequence[str]) -> None:
-        """See that each character has a key."""
+    async def ensure_keys(self, characters: Sequence[str]) -> None:
+        """Make sure that each character has a key."""
         if characters and self._caps_lock and not self._caps_lock_off:
             self._toggle_caps_lock()
-        needed = {_keysym(each) for each in characters} - self._own.keys()
-        if len(needed) > len(self._spare):
+        needed = {_keysym(character) for character in characters} - self._codes_by_symbol.keys()
+        if len(needed) > len(self._unused_codes):
             raise ToolError(f"The keyboard has no key, and no unused key code, for {''.join(characters)!r}.")
-        if len(needed | self._borrowed.keys()) > len(self._spare):
+        if len(needed | self._borrowed.keys()) > len(self._unused_codes):
             await self._give_back()
         for symbol in needed - self._borrowed.keys():
-            code = self._spare[len(self._borrowed)]
+            code = self._unused_codes[len(self._borrowed)]
             self._borrowed[symbol] = [code]
             self._bind(code, symbol)
 
     @contextmanager
     def pressed(self, character: str) -> Iterator[None]:
-        codes = self._own.get(_keysym(character)) or self._borrowed[_keysym(character)]
+        codes = self._codes_by_symbol.get(_keysym(character)) or self._borrowed[_keysym(character)]
         try:
             self._send(X.KeyPress, codes)
             yield
@@ -77,7 +77,8 @@ class Layout:
             await asyncio.sleep(CATCH_UP_SECONDS if self._borrowed else 0)
         finally:
             while self._borrowed:
-                self._bind(self._borrowed.popitem()[1][0], X.NoSymbol)
+                _, [code] = self._borrowed.popitem()
+                self._bind(code, X.NoSymbol)
 
     def _toggle_caps_lock(self) -> None:
         self._caps_lock_off = not self._caps_lock_off
@@ -95,5 +96,5 @@ class Layout:
 
 
 def _keysym(character: str) -> int:
-    """Latin-1 characters are their own key symbols, and the rest of Unicode starts at 0x1000000."""
+    """Return a character's key symbol. Latin-1 maps to itself, and the rest starts at 0x1000000."""
     return ord(character) if ord(character) < 0x100 else 0x1000000 + ord(character)

@@ -1,4 +1,4 @@
-"""Short lessons on Ferrule, for an agent to walk its user through. Each is a SKILL.md folder."""
+"""Offer short lessons on Ferrule, for an agent to walk its user through. Each is a SKILL.md folder."""
 
 from collections.abc import Callable
 from pathlib import Path
