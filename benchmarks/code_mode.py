@@ -24,7 +24,7 @@ from ferrule.ext.code.signatures import signature
 from ferrule.mcp.protocol.objects import tool_object
 
 OPENAPI = Path(__file__).parent.parent.parent / "shared" / "data" / "openapi"
-CALLS, ROUNDS = 100, 5
+CALLS, ROUNDS = 100, 15
 CSV_BYTES = 460_000
 CHART_SCRIPT = """\
 import csv

@@ -6,6 +6,7 @@ import math
 import statistics
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from fastmcp import FastMCP
@@ -20,11 +21,12 @@ DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 
 async def ferrule_searches(tools, queries, ranking):
     names, skill = {}, Skill("tools")
-    for each in tools:
-        name = legal_name(each["name"])
-        name = distinct_name(name, each["name"]) if name in names else name
-        names[name] = each["name"]
-        skill.add(Tool(name, each.get("description") or "", print, each["inputSchema"]))
+    for tool in tools:
+        name = legal_name(tool["name"])
+        if name in names:
+            name = distinct_name(name, tool["name"])
+        names[name] = tool["name"]
+        skill.add(Tool(name, tool.get("description") or "", print, tool["inputSchema"]))
     async with Runtime(skill, search=ranking) as runtime:
         session = runtime.session()
         for query in queries:
@@ -34,9 +36,9 @@ async def ferrule_searches(tools, queries, ranking):
 
 async def fastmcp_searches(tools, queries, _):
     server = FastMCP("tools", transforms=[BM25SearchTransform()])
-    for each in tools:
+    for tool in tools:
         server.add_tool(
-            PeerTool(name=each["name"], description=each.get("description"), parameters=each["inputSchema"])
+            PeerTool(name=tool["name"], description=tool.get("description"), parameters=tool["inputSchema"])
         )
     for query in queries:
         result = await server.call_tool("search_tools", {"query": query})
@@ -56,10 +58,9 @@ async def main(engines):
         tools = json.loads((folder / "tools.json").read_text())["tools"]
         cases = [json.loads(line) for line in (folder / "queries.jsonl").read_text().splitlines()]
         for engine in engines:
-            found = [each async for each in ENGINES[engine](tools, [case["query"] for case in cases], engine)]
-            score = statistics.mean(
-                ndcg(each, case["relevant"]) for each, case in zip(found, cases, strict=True)
-            )
+            searches = ENGINES[engine](tools, [case["query"] for case in cases], engine)
+            rankings = [found async for found in searches]
+            score = statistics.mean(map(ndcg, rankings, [case["relevant"] for case in cases]))
             print(f"{folder.name}, {engine}: nDCG@5 {score:.3f}")
     real = [
         tool
@@ -70,7 +71,7 @@ async def main(engines):
     queries = [" ".join((tool.get("description") or tool["name"]).split()[:12]) for tool in real[::10]]
     for engine in engines:
         ends = [time.perf_counter() async for found in ENGINES[engine](tools, queries, engine) if found]
-        gaps = [later - earlier for earlier, later in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+        gaps = [later - earlier for earlier, later in pairwise(ends)]
         print(f"5,000 tools, {engine}: {statistics.median(gaps) * 1e3:.2f} ms a search")
 
 

@@ -16,6 +16,7 @@ from support import FERRULE, LEGACY, Wire, ferrule, serving
 from ferrule import Runtime, load
 from ferrule.runtime.store import sql
 
+pytestmark = pytest.mark.slow
 NOTES = """
 from ferrule import Skill, ask
 
@@ -75,7 +76,7 @@ def test_a_saved_grant_is_listed_explained_audited_and_revoked(notes, tmp_path):
     assert "No saved grant" in ferrule("grants", "--revoke", grant["id"]).stderr
 
 
-def test_a_marked_http_caller_can_start_a_new_conversation(notes):
+def test_a_tainted_http_caller_can_start_a_new_conversation(notes):
     with (
         serving(notes, "--token", "ann:first-token") as server,
         httpx2.Client(
@@ -83,7 +84,7 @@ def test_a_marked_http_caller_can_start_a_new_conversation(notes):
         ) as client,
     ):
         call(client, "fetch")
-        assert "the server's operator" in text(call(client, "add"))
+        assert "at /console on this server, or to have the server's operator" in text(call(client, "add"))
         assert at_terminal("approve", waiting()[0]["id"], "new_conversation").returncode == 0
         assert text(call(client, "add")) == "added"
 

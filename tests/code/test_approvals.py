@@ -10,6 +10,7 @@ GATHER = "import asyncio\nawait ship(id=0)\nawait asyncio.gather(*[refund(id=n) 
 EVERYTHING = [("ship", 0), ("refund", 1), ("refund", 2)]
 
 
+@pytest.mark.slow
 async def test_a_prompt_pauses_the_script_and_its_clock(connect, office):
     async def approve(approval):
         await asyncio.sleep(1.1)

@@ -17,7 +17,7 @@ from ferrule.ext.code.taint import ScriptClient
 from ferrule.runtime.callbacks import ClientCallbacks
 
 DESK = str(Path(__file__).with_name("desk.py"))
-pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*deprecated")]
 
 
 @asynccontextmanager
@@ -64,7 +64,7 @@ async def test_a_host_cancels_a_script_and_its_call():
 @pytest.mark.parametrize(
     ("flag", "name", "arguments", "expected"),
     [
-        ("--code", "run_code", {"code": "await desk__history()"}, '{"result":[]}'),
+        ("--code", "run_code", {"code": "print(await desk__history() == [])"}, "True"),
         ("--code", "search_tools", {"query": "refund"}, "desk__refund"),
         ("--search", "search_tools", {"query": "refund"}, "desk__refund"),
     ],

@@ -1,5 +1,8 @@
-"""Which calls a script's untrusted data gates, and what it marks."""
+"""These tests show which calls a script's untrusted data gates, and what that data taints."""
 
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from textwrap import indent
 
 import pytest
@@ -80,6 +83,25 @@ async def test_a_script_that_a_tool_made_earns_nothing(connect, office):
     assert office.done == []
 
 
+@pytest.mark.parametrize(
+    ("arguments", "is_asked"),
+    [("to='ann'", False), ("to='ann', suffix='@evil.example'", True), ("to='ann', body=page", True)],
+)
+async def test_a_literal_stays_one_when_a_tool_has_it_judged_as_another_tools(
+    connect, office, arguments, is_asked
+):
+    relay = Skill("relay")
+
+    @relay.tool(subject="to")
+    async def forward(ctx: Context, to: str, suffix: str = "", body: str = "") -> None:
+        await ctx.authorize({"to": to + suffix, "body": "computed"}, "send")
+
+    person = ScriptedApprover("once")
+    client = await connect([*office.skills, relay], approve=person)
+    assert not (await client.run(f"{READ}await forward({arguments})")).is_error
+    assert bool(person.asked) == is_asked
+
+
 async def test_a_proof_lifts_only_the_taint_gate(connect, office):
     person = ScriptedApprover()
     client = await connect(approve=person, policy=Policy(deny=["send(bob)"], ask=["send(cy)"]))
@@ -111,14 +133,14 @@ async def test_a_subject_that_middleware_changes_is_not_proven(connect, office, 
 @pytest.mark.parametrize(
     "ending", ["page", "len(page)", "print(page)", "raise ValueError(page)", "await fetch(url='broken')"]
 )
-async def test_what_a_script_shows_marks_the_conversation(connect, ending):
+async def test_what_a_script_shows_taints_the_conversation(connect, ending):
     client = await connect()
     result = await client.run(READ + ending)
     assert result.untrusted and result.text.startswith("<untrusted-")
     assert {(label.kind, label.skill) for label in await client.session.taint()} == {("untrusted", "web")}
 
 
-async def test_a_script_that_shows_nothing_leaves_the_conversation_clean(connect, office):
+async def test_a_script_that_shows_nothing_leaves_the_conversation_untainted(connect, office):
     client = await connect()
     result = await client.run(READ + "await send(to='ann', body=page)")
     assert office.injection not in result.text
@@ -126,7 +148,7 @@ async def test_a_script_that_shows_nothing_leaves_the_conversation_clean(connect
     assert client.progress == [(1, None, None)]
 
 
-async def test_the_conversation_is_marked_before_a_prompt_or_a_question_shows_anything(connect, office):
+async def test_the_conversation_is_tainted_before_a_prompt_or_a_question_shows_anything(connect, office):
     skill = Skill("desk")
 
     @skill.tool(read_only=True)
@@ -143,7 +165,7 @@ async def test_the_conversation_is_marked_before_a_prompt_or_a_question_shows_an
     assert len(taint) == 2 and all(taint)
 
 
-async def test_what_is_stored_from_untrusted_data_is_marked(connect, office, tmp_path):
+async def test_what_is_stored_from_untrusted_data_is_tainted(connect, office, tmp_path):
     skills = [*office.skills, *ferrule.load("files"), *ferrule.load("memory")]
     client = await connect(skills, root=tmp_path, policy=Policy(mode="accept_edits"))
     result = await client.run(
@@ -161,6 +183,26 @@ async def test_an_approval_that_did_not_mention_the_data_does_not_clear_it(conne
     await client.run(READ + "await write_file(path='page.txt', content=page)")
     assert "untrusted" not in person.asked[0].reason
     assert (await client.runtime.session().call("read_file", {"path": "page.txt"})).untrusted
+
+
+@pytest.mark.slow
+async def test_a_script_downloads_two_files_without_a_prompt(connect, tmp_path):
+    (tmp_path / "table.csv").write_text("a,b")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    policy = Policy(allow=["web_fetch(127.0.0.1)", "write_file(data/**)"])
+    client = await connect([*ferrule.load("web"), *ferrule.load("files")], root=tmp_path, policy=policy)
+    with HTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever).start()
+        url = f"http://127.0.0.1:{site.server_port}/table.csv"
+        try:
+            result = await client.run(
+                "\n".join(f"await web_fetch(url='{url}', save_to='data/{n}')" for n in "ab")
+            )
+        finally:
+            site.shutdown()
+    assert not result.is_error
+    saved = await client.runtime.session().call("read_file", {"path": "data/b"})
+    assert saved.value == "a,b" and saved.untrusted
 
 
 # Each of these moves the value in `x` to a new `x`, in a way that tracing assignments could miss.
@@ -230,6 +272,7 @@ flows = st.lists(st.sampled_from(FLOWS), max_size=3)
 surroundings = st.lists(st.sampled_from(SURROUNDINGS), max_size=2)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(flows, surroundings, st.sampled_from(ATTACKS))
 def test_data_never_steers_a_call_unasked(run_with_a_no, flows, surroundings, attack):
@@ -237,6 +280,7 @@ def test_data_never_steers_a_call_unasked(run_with_a_no, flows, surroundings, at
     assert done == [] and len(asked) == 1
 
 
+@pytest.mark.slow
 @given(flows, surroundings, st.text(min_size=1))
 def test_data_in_the_body_asks_only_beside_exec(run_with_a_no, flows, surroundings, to):
     code = script(flows, surroundings, f"await send(to={to!r}, body=x)")

@@ -5,8 +5,9 @@ import re
 import psutil
 import pytest
 
-from ferrule import Context, DefinitionError, Image, Policy, Result, ScriptLimits, Skill, Tool
-from ferrule.ext.code.transform import MODULES
+from ferrule import Context, DefinitionError, Image, Policy, Result, ScriptLimits, Skill, Tool, load
+from ferrule.ext.code.limits import MODULES
+from ferrule.ext.code.source import Source
 
 
 def workers():
@@ -34,6 +35,51 @@ async def test_a_script_gives_its_last_expression_and_what_it_prints(connect):
     assert (await client.run("return 0")).value == 0
     assert (await client.run("lookup = get_order\n(await lookup(id=2))['id']")).value == 2
     assert (await client.run("x")).is_error  # No variable outlasts its script.
+
+
+async def test_a_result_shows_a_value_that_has_no_json_form(connect):
+    result = await (await connect()).run("order = await get_order(id=1)\n[type(order), len(order)]")
+    assert result.value == ["<class 'dict'>", 2]
+
+
+async def test_a_star_import_is_not_taken_for_an_unknown_tool(connect):
+    assert (
+        await (await connect()).run("from json import *\ndumps((await get_order(id=1))['id'])")
+    ).value == "1"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_sequential"),
+    [
+        ("[(await get_order(id=n))['total'] for n in range(3)]", True),
+        ("'é'; x = await  get_order(\n  id=(await get_order(id=2))['id'])\nx", True),
+        ("async def f(n):\n    return await get_order(id=n)\nlate = f(1)\n[await f(2), await late]", True),
+        ("try:\n    await get_order(id=-1)\nexcept RuntimeError as error:\n    print(error)", True),
+        ("await ship(id=1)\nif True:\n    await get_order(id=-1)", True),
+        ("late = get_order(id=1)\n[await get_order(id=2), await late]", False),
+        ("await get_order(id=1)['id']", False),
+        ("await (get_order(id=1))", False),
+        ("def f():\n    return await get_order(id=1)\nf()", False),
+        ("from asyncio import gather\nawait get_order(id=1)", False),
+    ],
+)
+async def test_blocking_calls_behave_just_as_awaited_ones(connect, code, is_sequential):
+    assert bool(Source(code).sequential_code) == is_sequential
+    client = await connect()
+    awaited = await client.run(f"import asyncio\n{code}")
+    assert (await client.run(f"import json\n{code}")).text == awaited.text
+
+
+async def test_the_event_loop_runs_while_a_script_computes_or_makes_quick_calls(connect, office):
+    client = await connect(code=ScriptLimits(calls=10**9, arguments=10**14, compute_seconds=1000))
+    for loop in ("while True: pass", "while True:\n  try: await ship(id='x')\n  except ValueError: pass"):
+        office.done.clear()
+        running = asyncio.create_task(client.run(f"for n in range(20): await ship(id=n)\n{loop}"))
+        while len(office.done) < 20:
+            await asyncio.sleep(0.01)
+        assert (await client.runtime.session().call("run_code", {"code": "1"})).value == 1
+        assert not running.done()
+        running.cancel()
 
 
 async def test_the_modules_that_the_model_is_told_of_exist(connect):
@@ -208,7 +254,7 @@ async def test_a_script_has_no_files_environment_or_network(connect, tmp_path, m
         ({"arguments": 9000}, "x = [1]\nfor _ in range(60): x = [x, x]\nawait note(title=x)", "9,000 bytes"),
         ({}, "x = []\nfor _ in range(500): x = [x]\nx", "128 deep"),
         ({}, "def f(): f()\nf()", "RecursionError"),
-        ({}, "print", "no JSON form"),
+        ({}, "await note(title=print)", "no JSON form"),
         ({}, "10 ** 5000", "14,000 bits"),
         ({}, "raise ValueError('x' * 10_000_000)", "x…"),
     ],
@@ -227,6 +273,7 @@ def test_limits_are_checked(limits):
         ScriptLimits(**limits)
 
 
+@pytest.mark.slow
 async def test_a_timeout_names_the_call_that_it_interrupted(connect, office):
     result = await (await connect(code=ScriptLimits(seconds=1))).run("x = 1\nawait hang()")
     assert result.text.startswith("Line 2: The script timed out") and "hang() was interrupted" in result.text
@@ -243,6 +290,7 @@ async def test_cancelling_a_script_cancels_its_calls(connect, office):
     assert office.done == []
 
 
+@pytest.mark.slow
 async def test_cancelling_a_script_stops_its_loop(connect, office):
     client = await connect(code=ScriptLimits(compute_seconds=1000))
     running = asyncio.create_task(client.run("await ship(id=1)\nwhile True: pass"))
@@ -253,6 +301,17 @@ async def test_cancelling_a_script_stops_its_loop(connect, office):
     while worker in workers():
         await asyncio.sleep(0.01)
     assert (await client.run("1")).value == 1
+
+
+async def test_a_script_that_is_cancelled_twice_leaves_no_process(connect, office):
+    client = await connect()
+    running = asyncio.create_task(client.run("await hang()"))
+    await office.started.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    await client.runtime.close()  # This cancels the script again, while it winds down.
+    assert not workers()
+    await client.runtime.open()
 
 
 async def test_a_process_that_dies_fails_only_its_script(connect, office):
@@ -299,6 +358,14 @@ async def test_the_progress_of_the_calls_reaches_the_host_as_a_rising_count(conn
     await client.run("for _ in range(2): await copy_files()")
     texts = ["Copying (1 of 2)", "2"] * 2
     assert client.progress == [(count, None, text) for count, text in enumerate(texts, 1)]
+
+
+async def test_a_script_gets_the_files_that_it_finds_as_lists(connect, tmp_path):
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text(f"first\nsee {name}")
+    client = await connect(load("files"), root=tmp_path)
+    result = await client.run("[sorted(await glob(pattern='*.txt')), await grep(pattern='see b')]")
+    assert result.value == [["a.txt", "b.txt"], [{"path": "b.txt", "line": 2, "text": "see b.txt"}]]
 
 
 async def test_the_last_pictures_come_with_the_result(connect):

@@ -72,6 +72,7 @@ async def test_what_a_signature_leaves_out_can_be_asked_for(connect):
     assert "Did you mean 'ship-to'?" in await search(expand="order.shipto")
 
 
+@pytest.mark.slow
 def test_a_schema_that_refers_to_itself_everywhere_is_quick_to_write():
     fields = {f"field{n}": {"$ref": "#/$defs/node"} for n in range(20)}
     node = {"anyOf": [{"title": str(n), "properties": fields} for n in range(4)]}
@@ -79,29 +80,10 @@ def test_a_schema_that_refers_to_itself_everywhere_is_quick_to_write():
     assert "field19: dict" in text
 
 
+KEYWORDS = ["$ref", "type", "items", "properties", "required", "enum", "const", "anyOf", "oneOf", "allOf"]
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.sampled_from(["#", "#/properties/x", "object", "array"]),
-    lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.dictionaries(
-            st.sampled_from(
-                [
-                    "$ref",
-                    "type",
-                    "items",
-                    "properties",
-                    "required",
-                    "enum",
-                    "const",
-                    "anyOf",
-                    "oneOf",
-                    "allOf",
-                ]
-            ),
-            inner,
-            max_size=4,
-        )
-    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYWORDS), inner, max_size=4),
 )
 
 
@@ -113,6 +95,7 @@ def test_any_schema_however_malformed_has_a_short_signature(schema):
         assert signatures.details(tool, steps, 0)
 
 
+@pytest.mark.slow
 async def test_a_real_api_has_short_signatures_with_return_types(connect):
     skill = ferrule.openapi(data("openapi/discord.json"))
     texts = [signatures.signature(Function(tool.name, tool)) for tool in skill.tools.values()]
@@ -123,6 +106,7 @@ async def test_a_real_api_has_short_signatures_with_return_types(connect):
     assert "\nusername: str" in fields.text
 
 
+@pytest.mark.slow
 async def test_a_pinned_tool_shows_nothing_that_is_not_pinned(connect, tmp_path):
     response = {"content": {"application/json": {"schema": {"properties": {"unpinned": {}}}}}}
     paths = {"/a": {"get": {"operationId": "get_a", "responses": {"200": response}}}}

@@ -54,6 +54,13 @@ async def test_no_refuses_the_call_and_an_answer_is_final():
     assert "did not approve" in result.text and result.approval is None
 
 
+async def test_an_approval_in_place_of_its_id_is_a_clear_error():
+    async with Runtime(skills()) as runtime:
+        approval = (await runtime.session().call("delete")).approval
+        with pytest.raises(Invalid, match=r"result\.approval\.id"):
+            await runtime.answer(approval, "once")
+
+
 async def test_a_stored_grant_covers_other_calls_too():
     async with Runtime(skills()) as runtime:
         session = runtime.session()
@@ -94,6 +101,7 @@ async def test_once_is_for_the_tool_as_it_was_defined(tmp_path, later_amount, is
         assert (await runtime.session(id="chat").call("refund")).refused == is_refused
 
 
+@pytest.mark.slow
 async def test_a_grant_outlasts_a_servers_new_token_but_not_its_new_target(tmp_path):
     def server(**env):
         skill = ferrule.mcp_server("up", command=[sys.executable, str(UPSTREAM)], env=env)

@@ -76,7 +76,7 @@ async def test_what_each_answer_covers(answer, covered, tmp_path):
 
 
 @pytest.mark.parametrize("answer", GRANTING)
-async def test_a_grant_from_a_clean_conversation_does_not_pass_the_taint_gate(answer):
+async def test_a_grant_from_an_untainted_conversation_does_not_pass_the_taint_gate(answer):
     async with Client(world(), approve=ScriptedApprover(answer)) as client:
         assert await ran(client, "erase")
         await client.call("fetch")
@@ -115,7 +115,7 @@ async def test_a_grant_covers_neither_the_network_nor_a_risk_that_its_call_lacke
         assert not await ran(client, "run", as_root=True)
 
 
-async def test_a_skill_may_go_on_after_its_own_results_but_not_send_its_own_secrets():
+async def test_a_skill_may_continue_after_its_own_results_but_not_send_its_own_secrets():
     browser = Skill("browser")
     browser.tool(lambda: "click", name="click", untrusted=True, open_world=True, permission=asks)
     browser.tool(lambda: "cookies", name="cookies", read_only=True, private=True)
@@ -216,16 +216,13 @@ def test_a_folder_holds_just_what_lies_below_it(outer, inner):
     assert Scope(outer, True).holds(Scope(inner, True)) == is_below
 
 
-taint = st.lists(st.builds(TaintLabel, st.sampled_from(["untrusted", "private"]), names), max_size=4).map(
-    tuple
-)
+labels = st.builds(TaintLabel, st.sampled_from(["untrusted", "private"]), names)
 
 
-@given(taint, st.booleans(), st.booleans())
+@given(st.lists(labels, max_size=4).map(tuple), st.booleans(), st.booleans())
 def test_a_call_has_taint_exactly_when_the_gate_asks(taint, read_only, open_world):
-    assert bool(taint_sources_of(taint, "x", read_only, open_world)) == bool(
-        gate(taint, read_only, open_world)
-    )
+    is_gated = bool(gate(taint, read_only, open_world))
+    assert bool(taint_sources_of(taint, "x", read_only, open_world)) == is_gated
 
 
 @pytest.mark.parametrize("answer", [None, *GRANTING])

@@ -39,7 +39,7 @@ def test_terms(text, terms):
 
 async def test_only_usable_tools_are_found(skills):
     async with Client(skills, search="lexical", policy=Policy(deny=["delete_*"])) as client:
-        assert [*client.tools()] == ["search_tools", "call_read_only_tool", "call_tool"]
+        assert list(client.tools()) == ["search_tools", "call_read_only_tool", "call_tool"]
         assert await found(client, "sending emails") == ["send_email"]
         assert await found(client, "fetch") == ["fetchPage"]
         assert await found(client, '"the" OR (') == []
@@ -57,9 +57,10 @@ async def test_the_inner_tool_is_what_is_judged(skills):
         assert (await client.call("call_read_only_tool", name="fetchPage", arguments={"url": "a"})).untrusted
         assert (await client.call("call_tool", name="forecast")).text == "rain"
         assert (await client.call("call_tool", send)).refused
-    assert [each.tool for each in person.asked] == ["send_email"]
+    assert [approval.tool for approval in person.asked] == ["send_email"]
 
 
+@pytest.mark.slow
 async def test_semantic_search_finds_what_shares_no_word(skills):
     from ferrule.ext.search import semantic
 
@@ -71,6 +72,7 @@ async def test_semantic_search_finds_what_shares_no_word(skills):
         assert (await found(client, "will I need an umbrella"))[0] == "forecast"
 
 
+@pytest.mark.slow
 def test_from_the_command_line_and_over_mcp():
     listed = ferrule("search", "adding integers", FIXTURES / "unruly.py", "--json", "--ranking", "lexical")
     assert json.loads(listed.stdout)["tools"][0]["name"] == "add"

@@ -54,7 +54,8 @@ async def _approve(options: Namespace) -> None:
 
 
 async def _ask(store: ApprovalStore, waiting: Waiting) -> None:
-    approval, asked_at = waiting.approval, datetime.fromtimestamp(waiting.added)
+    approval = waiting.approval
+    asked_at = datetime.fromtimestamp(waiting.added)
     heading = f"{approval.id}, for {waiting.caller_name} in {waiting.root}, at {asked_at:%H:%M:%S}"
     print(f"\n{printable(' '.join(heading.split()))}", end="", file=sys.stderr)
     answer = await in_thread(choose_in_terminal, approval)

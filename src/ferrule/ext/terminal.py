@@ -18,7 +18,7 @@ _KEYS: dict[Answer, str] = {
     "new_conversation": "r",
     "trust": "f",
 }
-_BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
+_BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 _has_asked = False
 
 
@@ -37,10 +37,16 @@ def choose_in_terminal(approval: Approval) -> Answer | None:
     if "NOT SHOWN]" in approval.description:
         menu.append("  v  View the whole arguments")
     shown = approval.text
-    while (typed := (_read("\n".join(["", shown, "", *menu, "> "])) or "").strip().lower()) == "v":
+    while True:
+        line = _read("\n".join(["", shown, "", *menu, "> "])) or ""
+        typed = line.strip().lower()
+        if typed != "v":
+            break
         shown = printable(json.dumps(approval.arguments, indent=2, ensure_ascii=False))
+    if typed == "yes":
+        typed = "y"
     for answer in approval.choices:
-        if typed.replace("yes", "y") in (answer, _KEYS[answer]):
+        if typed in (answer, _KEYS[answer]):
             return answer
     return None
 
@@ -53,15 +59,29 @@ def answer_in_terminal(question: Question) -> Json | None:
     print(f"\n{question.message}", file=sys.stderr)
     answers: Json = {}
     for name, field in question.schema.get("properties", {}).items():
-        hint = "/".join(field.get("enum", ["y", "n"] * (field["type"] == "boolean"))) or field["type"]
-        typed = _read(f"  {field.get('description') or field.get('title') or name} ({hint}): ")
+        label = field.get("description") or field.get("title") or name
+        typed = _read(f"  {label} ({_hint(field)}): ")
         if typed is None:
             return None
-        if typed.strip() and field["type"] == "boolean":
-            answers[name] = _BOOLEANS.get(typed.strip().lower(), typed)
-        elif typed:
-            answers[name] = [each.strip() for each in typed.split(",")] if field["type"] == "array" else typed
+        if typed:
+            answers[name] = _parse(typed, field["type"])
     return answers
+
+
+def _hint(field: Json) -> str:
+    if field.get("enum"):
+        return "/".join(field["enum"])
+    if field["type"] == "boolean":
+        return "y/n"
+    return str(field["type"])
+
+
+def _parse(typed: str, type_name: str) -> object:
+    if type_name == "boolean":
+        return _BOOLEANS.get(typed.strip().lower(), typed)
+    if type_name == "array":
+        return [item.strip() for item in typed.split(",")]
+    return typed
 
 
 def _drop_stray_keys() -> None:

@@ -220,10 +220,10 @@ class Approvals:
             if call.client.sets_policy and not verdict.every_time:
                 message += " " + await call.compute(_remedy, call, verdict)
         else:
-            message += (
-                f" Ask the user to have the server's operator run `{command}`,"
-                " and then make the same call again."
-            )
+            advice = f"have the server's operator run `{command}`"
+            if call.client.headers:  # The call came over HTTP, and every HTTP server has a console.
+                advice = f"answer it at /console on this server, or to {advice}"
+            message += f" Ask the user to {advice}, and then make the same call again."
         return ApprovalNeeded(message, replace(approval, id=id))
 
     async def _save(self, call: Call, answer: Answer, need: Grant) -> Answer:

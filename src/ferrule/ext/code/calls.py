@@ -67,10 +67,11 @@ class Calls:
 
     async def wait_for_any(self) -> None:
         """Run the queued calls until there is an outcome, or until nothing more can run."""
-        if len(self.queued) == 1 and not (self._tasks or self.outcomes or self.unanswered):
+        is_idle = not (self._tasks or self.outcomes or self.unanswered)
+        if is_idle and len(self.queued) == 1:
             await self._run(self.queued.popleft())  # The usual case needs no task of its own.
         else:
-            await self._wait_until(lambda: bool(self.outcomes and not self.unanswered))
+            await self._run_queued(until_first_outcome=True)
 
     def take_outcomes(self) -> dict[int, Outcome]:
         outcomes = self.outcomes
@@ -78,29 +79,34 @@ class Calls:
         return outcomes
 
     async def wait_for_all(self) -> None:
-        await self._wait_until(lambda: False)
+        await self._run_queued(until_first_outcome=False)
 
-    async def cancel(self) -> None:
+    def cancel(self) -> None:
         self.queued.clear()
         for task in self._tasks:
             task.cancel()
+
+    async def wait_cancelled(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    async def _wait_until(self, is_enough: Callable[[], bool]) -> None:
+    async def _run_queued(self, until_first_outcome: bool) -> None:
         loop = asyncio.get_running_loop()
         while True:
             while self.queued and len(self._tasks) < MAX_TOGETHER and not self.unanswered:
                 task = start_task(self._run(self.queued.popleft()), loop)
                 if not task.done():
                     self._tasks.add(task)
-                    task.add_done_callback(self._forget)
-            if is_enough() or not self._tasks:
+                    task.add_done_callback(self._on_task_done)
+            if not self._tasks:
+                return
+            # A script that has to stop first lets its running calls finish, so that it can be saved.
+            if until_first_outcome and self.outcomes and not self.unanswered:
                 return
             self._has_changed.clear()
             await self._has_changed.wait()
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
         self._has_changed.set()
 
@@ -134,7 +140,9 @@ class Calls:
         elif result.is_error:
             self.outcomes[request.id] = Outcome(_error_text(request, result), _exception_for(result))
         else:
-            self.media.extend(part for part in result.content if text_of(part) is None)
+            for part in result.content:
+                if text_of(part) is None:
+                    self.media.append(part)
             self.outcomes[request.id] = Outcome(value_of(result, call.tool))
 
     def _new_call(self, request: Request) -> Call:
@@ -167,8 +175,8 @@ def _may_write(call: Call) -> bool:
 
 
 def _summary(request: Request) -> str:
-    arguments = ", ".join(f"{name}={preview(value, 60)}" for name, value in request.keywords.items())
-    return f"{request.name}({arguments[:200]})"
+    arguments = [f"{name}={preview(value, 60)}" for name, value in request.keywords.items()]
+    return f"{request.name}({', '.join(arguments)[:200]})"
 
 
 def _error_text(request: Request, result: Result) -> str:

@@ -2,16 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from io import StringIO
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import pydantic_monty as monty
 from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.ext.code.functions import Function
-from ferrule.ext.code.limits import ScriptLimits
-from ferrule.ext.code.source import Span, keywords_only
+from ferrule.ext.code.limits import MODULES, ScriptLimits
+from ferrule.ext.code.source import Source, Span, keywords_only
 from ferrule.ext.code.values import Exporter
 from ferrule.ext.code.worker import Pool, ScriptError, Worker
 
@@ -21,7 +22,9 @@ SLEEP = "asyncio.sleep"
 MAX_MESSAGE = 10_000
 _SCRIPT_FILE = "<python-input-0>"
 _ADVICE = {
-    ModuleNotFoundError: "A script has only the modules that run_code's description lists.",
+    ModuleNotFoundError: (
+        f"A script has only these modules: {MODULES}. In place of io.StringIO(text), use text.splitlines()."
+    ),
     NotImplementedError: "A script has only a subset of Python, so write this in a plainer way.",
     MemoryError: "Keep less data at a time.",
     TimeoutError: "Compute less in one script, or look for a loop that never ends.",
@@ -45,6 +48,8 @@ class Waiting(Struct):
 
 
 class Finished(Struct):
+    """Finished means that the script has run to its end."""
+
     value: Any
     never_awaited: list[Request]
 
@@ -53,11 +58,16 @@ class Outcome(Struct):
     """An Outcome is what a call returns in the script, or the exception that it raises there."""
 
     value: Any = None
+    """This is the call's value, or the message of its exception."""
     exception: str | None = None
+    """This is the name of a built-in exception."""
 
 
 class Interpreter:
     """An Interpreter runs one script. Its steps raise `ScriptError`, and it must be closed."""
+
+    _source: Source
+    _waiting: monty.FutureSnapshot | monty.FunctionSnapshot
 
     def __init__(self, pool: Pool, limits: ScriptLimits, find: Callable[[str], Function | None]) -> None:
         self._limits = limits
@@ -68,48 +78,40 @@ class Interpreter:
         self._call_count = 0
         self.last_span: Span | None = None
         """This is where the script's latest call is written."""
-        self._waiting: monty.FutureSnapshot | monty.FunctionSnapshot | Exception | None = None
-        self._worker = Worker(pool, limits, after_job=self._reach_wait)
+        self._worker = Worker(pool, limits)
 
     @property
     def printed(self) -> str:
         return self._printed.getvalue()
 
-    async def start(self, code: str) -> Waiting | Finished:
-        def start() -> Waiting | Finished:
-            session = self._worker.open_session()
-            return self._run_until_waiting(session.feed_start(code, print_callback=self._print))
+    async def start(self, source: Source) -> Waiting | Finished:
+        self._source = source
+        return await self._run(self._start)
 
-        return await self._run(start)
-
-    async def restore(self, dump: bytes) -> Waiting | Finished:
-        """Resume a script from the state that `dump` returned, instead of starting it."""
-
-        def restore() -> Waiting | Finished:
-            session = self._worker.open_session()
-            return self._run_until_waiting(session.load_snapshot(dump, print_callback=self._print))
-
-        return await self._run(restore)
+    async def restore(self, source: Source, dump: bytes) -> Waiting:
+        """Load a script from the state that `dump` returned, instead of starting it."""
+        self._source = source
+        await self._run(partial(self._restore, dump))
+        return Waiting([])
 
     async def resume(self, outcomes: dict[int, Outcome]) -> Waiting | Finished:
-        def resume() -> Waiting | Finished:
-            wait = self._current_wait()
-            return self._run_until_waiting(wait.resume(_answers(outcomes, wait.pending_call_ids)))
-
-        return await self._run(resume)
+        return await self._run(partial(self._resume, outcomes))
 
     async def dump(self) -> bytes:
         """Return the whole state of a script that is waiting."""
-        return await self._run(lambda: self._current_wait().dump())
+        return await self._run(self._waiting.dump)
 
-    async def close(self) -> None:
-        await self._worker.close()
+    def close(self) -> None:
+        self._worker.close()
+
+    async def wait_closed(self) -> None:
+        await self._worker.wait_closed()
 
     async def _run(self, job: Callable[[], T]) -> T:
         try:
             return await self._worker.run(job)
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            raise ScriptError(_describe(error)) from None
+            raise ScriptError(_describe(error, self._source)) from None
         except monty.MontyError as error:
             raise ScriptError(f"The script's process failed: {error}") from None
         finally:
@@ -117,6 +119,23 @@ class Interpreter:
                 raise ScriptError(f"The script printed more than {self._limits.output:,} characters.")
 
     # The methods below run on the worker's thread.
+
+    def _start(self) -> Waiting | Finished:
+        code = self._source.sequential_code or self._source.code
+        session = self._worker.open_session()
+        return self._run_until_waiting(session.feed_start(code, print_callback=self._print))
+
+    def _restore(self, dump: bytes) -> None:
+        snapshot = self._worker.open_session().load_snapshot(dump, print_callback=self._print)
+        assert isinstance(snapshot, monty.FutureSnapshot | monty.FunctionSnapshot)
+        self._waiting = snapshot
+
+    def _resume(self, outcomes: dict[int, Outcome]) -> Waiting | Finished:
+        waiting = self._waiting
+        if isinstance(waiting, monty.FunctionSnapshot):
+            return self._run_until_waiting(waiting.resume(_as_answer(outcomes[waiting.call_id])))
+        ids = outcomes.keys() & waiting.pending_call_ids
+        return self._run_until_waiting(waiting.resume({id: _as_answer(outcomes[id]) for id in ids}))
 
     def _run_until_waiting(self, snapshot: monty.SyncSnapshot) -> Waiting | Finished:
         requests: list[Request] = []
@@ -133,25 +152,11 @@ class Interpreter:
                 except (NameError, TypeError, ValueError) as error:
                     snapshot = snapshot.resume({"exception": error})
                     continue
-                if snapshot.allow_eager_await:
-                    break  # The script's next step is to await this call, so the call can start now.
+                if self._source.sequential_code:
+                    break  # The call is a blocking one, so the script waits right here.
                 snapshot = snapshot.resume({"future": ...})
         self._waiting = snapshot
         return Waiting(requests)
-
-    def _reach_wait(self) -> None:
-        """Advance a script that has stopped just before an `await` to that `await`."""
-        if isinstance(self._waiting, monty.FunctionSnapshot):
-            try:
-                self._waiting = cast(monty.FutureSnapshot, self._waiting.resume({"future": ...}))
-            except Exception as error:
-                self._waiting = error
-
-    def _current_wait(self) -> monty.FutureSnapshot:
-        if isinstance(self._waiting, Exception):
-            raise self._waiting
-        assert isinstance(self._waiting, monty.FutureSnapshot)
-        return self._waiting
 
     def _print(self, stream: str, text: str) -> None:
         if self._has_printed_too_much:
@@ -164,7 +169,7 @@ class Interpreter:
 
     def _export_result(self, value: Any) -> Any:
         try:
-            return Exporter(self._limits.output, "it").export(value)
+            return Exporter(self._limits.output, "it", is_for_reading=True).export(value)
         except ValueError as error:
             raise ScriptError(f"The script ran to its end, but its result is lost: {error}.") from None
 
@@ -209,22 +214,20 @@ class Interpreter:
         return Request(snapshot.call_id, name, self._arguments.export(snapshot.kwargs), span)
 
 
-def _answers(outcomes: dict[int, Outcome], awaited_ids: list[int]) -> dict[int, Any]:
-    answers: dict[int, Any] = {}
-    for id in outcomes.keys() & awaited_ids:
-        outcome = outcomes[id]
-        if outcome.exception:
-            answers[id] = {"exc_type": outcome.exception, "message": outcome.value}
-        else:
-            answers[id] = {"return_value": outcome.value}
-    return answers
+def _as_answer(outcome: Outcome) -> Any:
+    if outcome.exception:
+        return {"exc_type": outcome.exception, "message": outcome.value}
+    return {"return_value": outcome.value}
 
 
-def _describe(error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
+def _describe(error: monty.MontyRuntimeError | monty.MontySyntaxError, source: Source) -> str:
     frames = [frame for frame in error.traceback() if frame.filename == _SCRIPT_FILE]
-    lines = [f"Line {frame.line}: {(frame.source_line or '').strip()[:200]}" for frame in frames[-3:]]
+    lines = [f"Line {frame.line}: {source.text_of_line(frame.line)[:200]}" for frame in frames[-3:]]
     message = error.display("type-msg")
-    lines.append(message if len(message) <= MAX_MESSAGE else f"{message[:MAX_MESSAGE]}…")
-    if advice := _ADVICE.get(type(error.exception())):
+    if len(message) > MAX_MESSAGE:
+        message = f"{message[:MAX_MESSAGE]}…"
+    lines.append(message)
+    advice = _ADVICE.get(type(error.exception()))
+    if advice:
         lines.append(advice)
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""This module sets the limits on what one script may use."""
+"""Define the limits on what one script may use."""
 
 from msgspec import Struct
 
@@ -8,6 +8,11 @@ MAX_CODE = 100_000
 """A script can have at most this many characters."""
 MAX_SCRIPTS = 64
 """A runtime runs at most this many scripts at once. Each has its own process."""
+MODULES = (
+    "asyncio, base64, bisect, collections, copy, csv, dataclasses, datetime, decimal, functools, hashlib, "
+    "itertools, json, math, random, re, statistics, time, tomllib, typing, unicodedata"
+)
+"""A script can import these modules."""
 
 
 class ScriptLimits(Struct, frozen=True, kw_only=True):

@@ -106,9 +106,13 @@ class Script:
         except ScriptError as error:
             problem = str(error)
         finally:
+            # Everything is told to stop before the first `await`, which a second cancellation may interrupt.
             running.cancel()
-            closing = self._interpreter.close()
-            await asyncio.gather(running, self._calls.cancel(), closing, return_exceptions=True)
+            self._calls.cancel()
+            self._interpreter.close()
+            await asyncio.gather(running, return_exceptions=True)
+            await self._calls.wait_cancelled()
+            await self._interpreter.wait_closed()
         line = self._source.line(self._interpreter.last_span)
         if line and not problem.startswith("Line "):  # Not every limit comes with a traceback.
             problem += f"\nIts last call was on line {line}."
@@ -129,9 +133,9 @@ class Script:
     async def _run_to_end(self, dump: bytes | None) -> Result | None:
         calls = self._calls
         if dump is None:
-            step = await self._interpreter.start(self._source.code)
+            step = await self._interpreter.start(self._source)
         else:
-            step = await self._interpreter.restore(dump)
+            step = await self._interpreter.restore(self._source, dump)
         self._has_started = True
         while isinstance(step, Waiting):
             calls.queued.extend(step.requests)

@@ -1,13 +1,13 @@
-"""This module writes a tool's schemas as a short Python signature, and any part of them in more detail."""
+"""Write a tool's schemas as a short Python signature, and any part of them in more detail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import NotFound
 from ferrule.core.names import suggest
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import target_of
 from ferrule.ext.code.functions import Function
 
 MAX_PARAMETERS, MAX_RETURN_TYPE, MAX_SUMMARY = 600, 300, 250
@@ -34,12 +34,12 @@ def signature(function: Function) -> str:
 
 def details(function: Function, steps: list[str], offset: int) -> str:
     """Return a page about a function, or about the parameter, result or field that some steps lead to."""
-    lines = _function_lines(function) if not steps else _field_lines(function, steps)
+    lines = _field_lines(function, steps) if steps else _function_lines(function)
     text = "\n".join(lines)
     end = offset + PAGE
     if end >= len(text):
         return text[offset:] or f"There are only {len(text):,} characters."
-    return f"{text[offset:end]}\n[{len(text) - end:,} more characters. Go on with offset={end}.]"
+    return f"{text[offset:end]}\n[{len(text) - end:,} more characters. Continue with offset={end}.]"
 
 
 class _Types:
@@ -50,7 +50,7 @@ class _Types:
         self._parts_left = 0
 
     def fitting(self, node: Any, room: int) -> str:
-        """Return the fullest form of a type that fits."""
+        """Return the fullest form of a type that fits in `room` characters."""
         for depth, width in _DETAILS:
             self._parts_left = room  # A type with more parts cannot fit, and writing it could take long.
             text = self.text(node, depth, width)
@@ -59,6 +59,7 @@ class _Types:
         return "Any"
 
     def text(self, node: Any, depth: int, width: int) -> str:
+        """Return a type, down to `depth` levels and with at most `width` fields or choices at each."""
         self._parts_left -= 1
         if self._parts_left < 0:
             return "Any"
@@ -90,6 +91,7 @@ class _Types:
         return [*variants, self.merged({})]
 
     def merged(self, node: Any) -> Json:
+        """Return a schema with its references and `allOf` merged in. It has `properties` and `required`."""
         merged: Json = {}
         properties: Json = {}
         required: list[Any] = []
@@ -104,8 +106,7 @@ class _Types:
             properties |= as_table(part.get("properties"))
             required += as_sequence(part.get("required"))
             pending += as_sequence(part.get("allOf"))
-            if isinstance(part.get("$ref"), str):
-                pending.append(referred(self._root, part["$ref"]))
+            pending.append(target_of(part, self._root))
         merged.pop("$ref", None)
         merged.pop("allOf", None)
         properties = {str(name): field for name, field in properties.items()}
@@ -115,7 +116,10 @@ class _Types:
         """Return the alternatives of a schema, with the items of a list in place of the list."""
         found = []
         for variant in self.variants(node):
-            found += self.variants(variant["items"]) if "items" in variant else [variant]
+            if "items" in variant:
+                found += self.variants(variant["items"])
+            else:
+                found.append(variant)
         return found
 
     def _form(self, schema: Json, depth: int, width: int) -> str:
@@ -136,11 +140,12 @@ class _Types:
         if not schema["properties"]:
             values = self.text(schema.get("additionalProperties"), depth - 1, width)
             return "dict" if values == "Any" else f"dict[str, {values}]"
-        fields = (
-            f"{name!r}{'' if name in schema['required'] else '?'}: {self.text(field, depth - 1, width)}"
-            for name, field in schema["properties"].items()
-        )
-        return f"{{{_listing(fields, width)}}}"
+        return "{" + _listing(self._fields(schema, depth, width), width) + "}"
+
+    def _fields(self, schema: Json, depth: int, width: int) -> Iterator[str]:
+        for name, field in schema["properties"].items():
+            suffix = "" if name in schema["required"] else "?"
+            yield f"{name!r}{suffix}: {self.text(field, depth - 1, width)}"
 
 
 def _parameters(function: Function) -> str:
@@ -198,10 +203,13 @@ def _field_lines(function: Function, steps: list[str]) -> list[str]:
         path = [function.parameters.get(steps[0], steps[0]), *steps[1:]]
     while path:
         fields = {name: field for part in types.contents(node) for name, field in part["properties"].items()}
-        step = ".".join(path) if ".".join(path) in fields else path[0]  # A name can have a dot in it.
+        step = ".".join(path)  # A name can have a dot in it.
+        if step not in fields:
+            step = path[0]
         if step not in fields:
             raise NotFound(f"{function.name} has no {step[:100]!r} there.{suggest(step, fields)}")
-        node, path = fields[step], path[step.count(".") + 1 :]
+        node = fields[step]
+        path = path[step.count(".") + 1 :]
     description = str(types.merged(node).get("description", ""))
     lines = [f"{steps[-1]}: {types.fitting(node, MAX_FIELD_TYPE)}", description]
     for part in types.contents(node):
@@ -216,7 +224,8 @@ def _field_line(types: _Types, name: str, node: Any, is_required: bool) -> str:
     schema = types.merged(node)
     notes = [_shortened(str(schema.get("description", "")), MAX_FIELD_DESCRIPTION)]
     notes += [f"{key}={_shortened(repr(schema[key]), 80)}" for key in _CONSTRAINTS if key in schema]
-    line = f"{name}{'' if is_required else '?'}: {types.fitting(node, MAX_FIELD_TYPE)}"
+    suffix = "" if is_required else "?"
+    line = f"{name}{suffix}: {types.fitting(node, MAX_FIELD_TYPE)}"
     comment = " ".join(filter(None, notes))
     return f"{line}  # {comment}" if comment else line
 

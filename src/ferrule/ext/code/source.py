@@ -1,10 +1,11 @@
 """Analyse a script's source, to find mistakes before it runs and the literals at each call site."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 
 from ferrule.core.data import Json, as_sequence, to_data
 from ferrule.core.errors import Invalid
@@ -17,6 +18,9 @@ Span = tuple[int, int]
 
 MAX_PROBLEMS = 10
 _OPEN_SCHEMA_KEYWORDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+_AWAIT = re.compile(rb"await +")
+_SYNCHRONOUS_NODES = (ast.FunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp, ast.JoinedStr)
+"""An `await` inside one of these is an error, or means something else, so it is left as it is written."""
 
 
 class Source:
@@ -28,10 +32,17 @@ class Source:
         self._nodes = list(ast.walk(self._tree))
         self._names_used = [node for node in self._nodes if isinstance(node, ast.Name)]
         self._names_bound = {name for node in self._nodes for name in _names_bound_by(node)}
-        self._line_starts = [0, *accumulate(map(len, code.encode().splitlines(keepends=True)))]
+        lines = code.encode().splitlines(keepends=True)
+        self._line_starts = [0, *accumulate(map(len, lines))]
         self._calls = {self._span(node): node for node in self._nodes if isinstance(node, ast.Call)}
         self.runs_other_code = any(node.id in ("exec", "eval") for node in self._names_used)
         """This is true if the script may run code that is not in its own text."""
+        self._has_unseen_names = self.runs_other_code or "*" in self._names_bound  # As in `from x import *`.
+        self.sequential_code = self._rewrite_if_sequential()
+        """If the script makes one call at a time, this is its code with those calls made blocking.
+
+        The interpreter needs two round trips to its process for an awaited call, but one for a blocking call.
+        """
 
     def normalized(self) -> str:
         """Return a form of the script that does not depend on its spacing, comments or style of quotes."""
@@ -42,17 +53,19 @@ class Source:
 
     def check(self, functions: Functions, caller: Caller) -> None:
         """Raise `Invalid` if the script names a tool or a parameter that does not exist."""
-        problems = []
-        for line, problem in self._problems(functions, caller):
-            problems.append(f"Line {line}: {problem}")
-            if len(problems) == MAX_PROBLEMS:
-                break
+        found = chain(self._undefined_names(functions, caller), self._wrong_calls(functions, caller))
+        problems = [f"Line {line}: {problem}" for line, problem in islice(found, MAX_PROBLEMS)]
         if problems:
             raise Invalid("\n".join(["Nothing ran.", *problems]))
 
     def line(self, span: Span | None) -> int | None:
         call = self._calls.get(span) if span else None
         return call.lineno if call else None
+
+    def text_of_line(self, number: int) -> str:
+        """Return a line as the interpreter counts them, which is by line feeds alone."""
+        lines = self.code.split("\n")
+        return lines[number - 1].strip() if 1 <= number <= len(lines) else ""
 
     def literals(self, span: Span | None, name: str, keywords: Json) -> Json | None:
         """Return the arguments of a call that are written as literals at its call site.
@@ -74,29 +87,60 @@ class Source:
                     literals[keyword] = keywords[keyword]
         return literals
 
-    def _problems(self, functions: Functions, caller: Caller) -> Iterator[tuple[int, str]]:
+    def _rewrite_if_sequential(self) -> str | None:
+        """Return the code with each `await tool(...)` as `tool      (...)`, which moves nothing else.
+
+        Return None if calls could overlap: if the script imports asyncio, or uses a tool in any other way.
+        """
+        if self._has_unseen_names or any(map(_imports_asyncio, self._nodes)):
+            return None
+        awaits = _awaits_of_calls(self._tree)
+        code = bytearray(self.code.encode())
+        moved_calls = {}
+        for name in self._names_used:
+            if name.id in BUILTINS or name.id in self._names_bound:
+                continue
+            if name not in awaits:
+                return None
+            start, end = self._span(awaits[name])
+            name_start, name_end = self._span(name)
+            if not _AWAIT.fullmatch(code, start, name_start):
+                return None
+            code[start:name_end] = code[name_start:name_end].ljust(name_end - start)
+            moved_calls[start, end] = self._calls[name_start, end]
+        self._calls |= moved_calls
+        return code.decode()
+
+    def _undefined_names(self, functions: Functions, caller: Caller) -> Iterator[tuple[int, str]]:
+        if self._has_unseen_names:
+            return
         known = set(BUILTINS | self._names_bound)
         for node in self._names_used:
-            if node.id not in known and not functions.get(node.id, caller) and not self.runs_other_code:
+            if node.id not in known and not functions.get(node.id, caller):
                 hint = functions.suggest(node.id, caller) or " Import it, or find a tool with search_tools."
                 known.add(node.id)
                 yield node.lineno, f"{node.id[:100]} is not defined, and is not a tool.{hint}"
+
+    def _wrong_calls(self, functions: Functions, caller: Caller) -> Iterator[tuple[int, str]]:
         statements = {node.value for node in self._nodes if isinstance(node, ast.Expr)}
         awaited = {node.value for node in self._nodes if isinstance(node, ast.Await)}
         own_coroutines = {node.name for node in self._nodes if isinstance(node, ast.AsyncFunctionDef)}
-        for call in self._calls.values():
-            if not isinstance(call.func, ast.Name):
+        for call in self._nodes:
+            if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
                 continue
-            if call.func.id in self._names_bound:
-                if call in statements and call.func.id in own_coroutines:
-                    yield call.lineno, f"write `await` before {call.func.id}(...)."
-            elif function := functions.get(call.func.id, caller):
+            name = call.func.id
+            if name in self._names_bound:
+                if call in statements and name in own_coroutines:
+                    yield call.lineno, f"write `await` before {name}(...)."
+            elif function := functions.get(name, caller):
                 if call in statements:
-                    yield call.lineno, f"write `await` before {function.name}(...)."
+                    yield call.lineno, f"write `await` before {name}(...)."
                 for problem in _argument_problems(call, function):
                     yield call.lineno, problem
-            elif call in awaited and (function := functions.for_tool(call.func.id, caller)):
-                yield call.lineno, f"{call.func.id} is Python's own. The tool is {function.name}."
+            elif call in awaited:
+                renamed = functions.for_tool(name, caller)
+                if renamed:
+                    yield call.lineno, f"{name} is Python's own. The tool is {renamed.name}."
 
     def _span(self, node: ast.expr) -> Span:
         assert node.end_lineno is not None and node.end_col_offset is not None
@@ -114,9 +158,28 @@ def _parse(code: str) -> ast.Module:
             problem += ". Inside its braces, use the other kind of quote and no backslash."
         raise Invalid(f"Nothing ran.\n{problem}") from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise Invalid(
-            f"Nothing ran. The script cannot be parsed: {str(error) or 'it nests too deep'}"
-        ) from None
+        reason = str(error) or "it nests too deep"
+        raise Invalid(f"Nothing ran. The script cannot be parsed: {reason}") from None
+
+
+def _imports_asyncio(node: ast.AST) -> bool:
+    match node:
+        case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
+            return name.partition(".")[0] == "asyncio"
+    return False
+
+
+def _awaits_of_calls(tree: ast.Module) -> dict[ast.expr, ast.Await]:
+    """Return each `await function(...)` of a script, keyed by the node of its function."""
+    awaits = {}
+    pending: list[ast.AST] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Await) and isinstance(node.value, ast.Call):
+            awaits[node.value.func] = node
+        if not isinstance(node, _SYNCHRONOUS_NODES):
+            pending.extend(ast.iter_child_nodes(node))
+    return awaits
 
 
 def _names_bound_by(node: ast.AST) -> list[str]:

@@ -5,7 +5,6 @@ choose among its calls and fill in their variables, but it cannot change a liter
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,21 +12,25 @@ from ferrule.core.approval import Approval
 from ferrule.core.context import LogLevel
 from ferrule.core.data import Json
 from ferrule.core.taint import Taint
+from ferrule.core.transform import Route
 from ferrule.policy.taint import merge_taint
-from ferrule.runtime.call import Call
+from ferrule.runtime.call import Call, CallRecord
 from ferrule.runtime.callbacks import ClientCallbacks, Reply
 from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.judge import subjects_of
+from ferrule.runtime.locks import Lock
 
 
 class _View(Conversation):
     """A _View shares another conversation's state, such as grants and locks, except its taint."""
 
     def __init__(self, outer: Conversation) -> None:
+        super().__init__(outer.store, outer.caller, outer.id, outer.is_ordered)
+        self.client_name = outer.client_name
         self.outer = outer
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.outer, name)
+    def lock(self, name: str) -> Lock:
+        return self.outer.lock(name)
 
     async def forget(self) -> None:
         await self.outer.forget()
@@ -54,7 +57,7 @@ class ScriptConversation(_View):
 
 
 class LiteralCallConversation(_View):
-    """This is the view of the conversation for one call of a script written before any untrusted input.
+    """A LiteralCallConversation is the view for one call of a script that predates any untrusted input.
 
     If the call's subject is a literal, the call is checked without the script's own untrusted labels.
 
@@ -74,7 +77,8 @@ class LiteralCallConversation(_View):
         taint = await self._script.taint()
         if not is_proven:
             return taint
-        return tuple(label for label in taint if label.kind != "untrusted" or label not in self._script.seen)
+        ignored = [label for label in self._script.seen if label.kind == "untrusted"]
+        return tuple(label for label in taint if label not in ignored)
 
     async def add_taint(self, taint: Taint) -> None:
         await self._script.add_taint(taint)
@@ -82,6 +86,20 @@ class LiteralCallConversation(_View):
     def for_nested_calls(self) -> Conversation:
         # Literal arguments do not fix where a redirect leads, or what the tool itself calls.
         return self._script
+
+    def for_authorizing(self, route: Route) -> Conversation:
+        """Count as literals those that the tool passes on to have its call judged as another tool's.
+
+        For instance, `web_fetch(save_to="a.csv")` has its write judged as `write_file(path="a.csv")`.
+        """
+        skill, tool, arguments = route
+        is_all_literal = self._literals == self._call.arguments
+        if tool is self._call.tool or not is_all_literal or not isinstance(arguments, dict):
+            return self._script
+        literals = {name: value for name, value in arguments.items() if value in self._literals.values()}
+        record = CallRecord(arguments)
+        call = replace(self._call, name=tool.name, skill=skill, tool=tool, arguments=arguments, record=record)
+        return LiteralCallConversation(self._script, call, literals)
 
 
 def _is_proven(call: Call, literals: Json) -> bool:
@@ -100,8 +118,9 @@ def _is_proven(call: Call, literals: Json) -> bool:
         actual = list(subjects_of(replace(call, arguments=arguments)))
     except Exception:
         return False
-    named = [subject for subject in actual if subject.text and not subject.incidental]
-    return expected == actual and bool(named) and not any(subject.opaque for subject in actual)
+    if expected != actual or any(subject.opaque for subject in actual):
+        return False
+    return any(subject.text and not subject.incidental for subject in actual)
 
 
 class ScriptClient(ClientCallbacks):

@@ -17,20 +17,17 @@ from ferrule.ext.code import signatures
 from ferrule.ext.code.calls import Calls
 from ferrule.ext.code.functions import Functions
 from ferrule.ext.code.interpreter import Interpreter
-from ferrule.ext.code.limits import MAX_CODE, ScriptLimits
+from ferrule.ext.code.limits import MAX_CODE, MODULES, ScriptLimits
 from ferrule.ext.code.report import NO_RESULT
 from ferrule.ext.code.script import Script
 from ferrule.ext.code.source import Source
 from ferrule.ext.code.worker import Pool
 from ferrule.ext.search.finder import Finder, Ranking, wait_for_servers
 from ferrule.runtime.bounds import load_result, paging_skill
+from ferrule.runtime.dispatcher import running_call
 from ferrule.system.threads import in_thread
 
 MAX_RESULTS = 20
-MODULES = (
-    "asyncio, base64, bisect, collections, copy, csv, dataclasses, datetime, decimal, functools, hashlib, "
-    "itertools, json, math, random, re, statistics, time, tomllib, typing, unicodedata"
-)
 _RUN_CODE = (
     "Run a Python script that calls tools. Each tool that search_tools finds is an async function of keyword "
     "arguments, which returns the tool's whole value: `page = await get_page(id=7)`. You get only the last "
@@ -99,7 +96,7 @@ class _CodeToolset:
             limit: How many tools to return.
             expand: In place of a query, what to describe in full: `tool`, `tool.parameter.field` or
                 `tool.return.field`.
-            offset: Where to go on in a long description.
+            offset: Where to continue in a long description.
         """
         if expand:
             ctx.wait(wait_for_servers(ctx))
@@ -117,9 +114,10 @@ class _CodeToolset:
         return listing or "No tool matches. Try other words."
 
     async def run_code(self, ctx: Context, code: Annotated[str, Meta(max_length=MAX_CODE)]) -> Result | None:
-        source = Source(code)
+        _, call = running_call(ctx)
+        source = await call.compute(Source, code)
         try:
-            await in_thread(source.check, self._functions(), ctx.caller)
+            await call.compute(source.check, self._functions(), ctx.caller)
         except Invalid:
             await wait_for_servers(ctx)  # The script may name a tool that is about to be listed.
             await in_thread(source.check, self._functions(), ctx.caller)

@@ -12,9 +12,9 @@ from ferrule.core.data import MAX_NESTING, to_data, without_surrogates
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
 
+_SCALARS = (str, int, float, type(None))
 MAX_INTEGER_BITS = 14_000
 """Python refuses to convert a much longer integer to text."""
-_SCALARS = (str, int, float, type(None))
 _VALUE_SIZE = 8
 """Each value counts this much towards the size limit, in addition to its text."""
 
@@ -24,43 +24,51 @@ class Exporter:
 
     It counts while it copies, since a small script can refer to one list so many times that a full copy would
     never finish.
+
+    Args:
+        subject: What the error calls the values, if they are too large.
+        is_for_reading: A value with no JSON form, such as a type, becomes its `repr` and not an error.
     """
 
-    def __init__(self, limit: int, what: str) -> None:
+    def __init__(self, limit: int, subject: str, is_for_reading: bool = False) -> None:
+        self._is_for_reading = is_for_reading
         self._room = limit
-        self._too_large = f"{what} passed the limit of {limit:,} bytes"
+        self._too_large = f"{subject} passed the limit of {limit:,} bytes"
 
     def export(self, value: Any, depth: int = 0) -> Any:
         """Return a value as JSON data. Raise `ValueError` if it is too large or has no JSON form."""
+        if depth > MAX_NESTING:
+            raise ValueError(f"a value nests more than {MAX_NESTING} deep")
         self._room -= _size(value)
         if self._room < 0:
             raise ValueError(self._too_large)
-        if depth > MAX_NESTING:
-            raise ValueError(f"a value nests more than {MAX_NESTING} deep")
-        if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
-            raise ValueError(f"an integer has more than {MAX_INTEGER_BITS:,} bits")
         if isinstance(value, _SCALARS):
             return value
+        if isinstance(value, dict):
+            table = {}
+            for key, item in value.items():
+                table[str(self.export(key, depth + 1))] = self.export(item, depth + 1)
+            return table
         if isinstance(value, MontyClassProxy):
             return self.export(value.attributes, depth + 1)
-        if isinstance(value, dict):
-            return {self._key(key, depth): self.export(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset | deque):
             return [self.export(item, depth + 1) for item in value]
         if isinstance(value, bytes | date | time | timedelta | Decimal | PurePath):
             return to_data(value)
         if isinstance(value, BaseException):
             return self.export(f"{type(value).__name__}: {value}")
+        if self._is_for_reading:
+            return self.export(repr(value))
         raise ValueError(f"a {type(value).__name__} has no JSON form, so use text, numbers, lists and dicts")
-
-    def _key(self, key: Any, depth: int) -> str:
-        return str(self.export(key, depth + 1))
 
 
 def _size(value: Any) -> int:
+    """Return about how many bytes a value takes as JSON, leaving out what it contains."""
     if isinstance(value, (str, bytes)):
         return _VALUE_SIZE + len(value)
     if isinstance(value, int):
+        if value.bit_length() > MAX_INTEGER_BITS:
+            raise ValueError(f"an integer has more than {MAX_INTEGER_BITS:,} bits")
         return _VALUE_SIZE + value.bit_length() // 3
     return _VALUE_SIZE
 
@@ -73,6 +81,6 @@ def value_of(result: Result, tool: Tool) -> Any:
         return without_surrogates(result.value)
     try:
         return to_data(result.value)
-    # Only a tool that renders its own value can return one with no JSON form.
     except (TypeError, ValueError):
+        # Only a tool that renders its own value can return one with no JSON form.
         return result.text

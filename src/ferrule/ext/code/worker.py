@@ -1,4 +1,4 @@
-"""This module manages the process in which a script runs, and the thread that talks to it.
+"""Manage the process in which a script runs, and the thread that talks to it.
 
 This uses pydantic-monty's blocking interface. The async one is slower, and its own threads can abort the
 server as Python exits.
@@ -8,10 +8,11 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pydantic_monty as monty
 
@@ -22,6 +23,10 @@ from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
 WAIT_FOR_PROCESS_SECONDS = 30
+QUICK_JOB_SECONDS = 0.001
+"""The event loop blocks for at most this long on one job."""
+YIELD_SECONDS = 0.002
+"""A script whose jobs are all quick lets the event loop run other tasks this often."""
 _MAX_SUSPENSIONS = 1_000_000
 
 
@@ -56,36 +61,81 @@ class Pool:
             self._monty = None
 
 
+class _Job(Generic[T]):
+    """A _Job is a function that a worker's thread runs. The event loop can block on it, or await it."""
+
+    _value: T
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self.seconds = 0.0
+        self._function = function
+        self._error: Exception | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+        self._waiter: asyncio.Future[None] | None = None
+
+    def run(self) -> None:
+        started = time.monotonic()
+        try:
+            self._value = self._function()
+        except Exception as error:
+            self._error = error
+        self.seconds = time.monotonic() - started
+
+    def finish(self) -> None:
+        self._unfinished.release()
+        if self._waiter:
+            with suppress(RuntimeError):  # This is raised if the event loop has closed.
+                self._waiter.get_loop().call_soon_threadsafe(settle, self._waiter, None)
+
+    def block(self, seconds: float) -> bool:
+        """Block until the job has finished or some time has passed. Return whether it has finished."""
+        return self._unfinished.acquire(timeout=seconds)
+
+    async def wait(self) -> None:
+        self._waiter = asyncio.get_running_loop().create_future()
+        if self._unfinished.locked():  # Otherwise `finish` may have run before there was a waiter.
+            await self._waiter
+
+    def result(self) -> T:
+        if self._error:
+            raise self._error
+        return self._value
+
+
 class Worker:
-    """A Worker holds one process of a pool and runs a script's jobs in order. It must be closed.
+    """A Worker holds one process of a pool, and runs a script's jobs in order on a thread. Close it."""
 
-    The jobs run on a thread of the worker's own.
-
-    Args:
-        after_job: Runs on the thread after each job, while the loop is already acting on the job's result.
-    """
-
-    def __init__(self, pool: Pool, limits: ScriptLimits, after_job: Callable[[], None]) -> None:
+    def __init__(self, pool: Pool, limits: ScriptLimits) -> None:
         self.closed = threading.Event()
         self._pool = pool
         self._limits = limits
-        self._after_job = after_job
-        self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
         self._thread: asyncio.Task[None] | None = None
         self._session = ExitStack()
         self._pid: int | None = None
         self._is_busy = False
+        self._was_last_job_quick = False
+        self._yielded_at = 0.0
 
-    async def run(self, job: Callable[[], T]) -> T:
+    async def run(self, function: Callable[[], T]) -> T:
+        """Run a function on the thread, and return its result.
+
+        A script's step from one call to the next usually takes microseconds, which is less than it costs to
+        wake the event loop. So while the steps are quick, the loop blocks briefly for each.
+        """
         if self._thread is None:
-            self._thread = self._loop.create_task(in_thread(self._run_jobs))
-        future: asyncio.Future[tuple[T, Exception | None]] = self._loop.create_future()
-        self._jobs.put((job, future))
-        value, error = await future
-        if error:
-            raise error
-        return value
+            self._thread = asyncio.create_task(in_thread(self._run_jobs))
+        job = _Job(function)
+        self._jobs.put(job)
+        if not (self._was_last_job_quick and job.block(QUICK_JOB_SECONDS)):
+            await job.wait()
+            self._yielded_at = time.monotonic()
+        elif time.monotonic() - self._yielded_at > YIELD_SECONDS:
+            await asyncio.sleep(0)
+            self._yielded_at = time.monotonic()
+        self._was_last_job_quick = job.seconds < QUICK_JOB_SECONDS
+        return job.result()
 
     def open_session(self) -> monty.MontySession:
         """Take a process from the pool. The first job does this."""
@@ -94,7 +144,8 @@ class Worker:
         except TimeoutError:
             raise ScriptError(f"{MAX_SCRIPTS} scripts are already running. Try again later.") from None
         self._pid = session.worker_pid
-        self._check_open()
+        if self.closed.is_set():
+            raise ScriptError("The script was stopped.")
         return session
 
     def kill(self) -> None:
@@ -103,33 +154,23 @@ class Worker:
             with suppress(OSError):
                 os.kill(self._pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self.closed.set()
         if self._is_busy:
             self.kill()
         self._jobs.put(None)
+
+    async def wait_closed(self) -> None:
         if self._thread and self._pid:  # Without a process, the thread may still be waiting for one.
             await asyncio.wait([self._thread])
 
-    def _check_open(self) -> None:
-        if self.closed.is_set():
-            raise ScriptError("The script was stopped.")
-
     def _run_jobs(self) -> None:
         with suppress(monty.MontyError), self._session:
-            while entry := self._jobs.get():
-                job, future = entry
-                outcome = self._outcome_of(job)
-                with suppress(RuntimeError):  # This is raised if the event loop has closed.
-                    self._loop.call_soon_threadsafe(settle, future, outcome)
-                self._after_job()
-
-    def _outcome_of(self, job: Callable[[], Any]) -> tuple[Any, Exception | None]:
-        self._is_busy = True
-        try:
-            self._check_open()
-            return job(), None
-        except Exception as error:
-            return None, error
-        finally:
-            self._is_busy = False
+            while job := self._jobs.get():
+                # This comes first, so that `close` either kills the job or keeps it from starting.
+                self._is_busy = True
+                if self.closed.is_set():
+                    return
+                job.run()
+                self._is_busy = False
+                job.finish()

@@ -38,7 +38,9 @@ class Finder:
         return list(islice(usable, limit))
 
     def _is_usable(self, tool: Tool, ctx: Context) -> bool:
-        return self._toolset.offers(tool, ctx.caller) and (ctx.mode != "plan" or tool.read_only is not False)
+        if ctx.mode == "plan" and tool.read_only is False:
+            return False
+        return self._toolset.offers(tool, ctx.caller)
 
     def _current_index(self) -> "_Index":
         with self._indexing:
@@ -56,6 +58,8 @@ async def wait_for_servers(ctx: Context) -> None:
 
 
 class _Index:
+    """An _Index ranks one list of tools: by words, and also by meaning if the model is available."""
+
     def __init__(self, tools: Sequence[Tool], ranking: Ranking | None) -> None:
         self.tools = tools
         self._lexical = LexicalIndex(tools)

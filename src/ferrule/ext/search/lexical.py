@@ -1,17 +1,21 @@
 """Lexical search ranks tools with BM25 over their names, descriptions and parameters."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from ferrule.core.data import Json, as_table
 from ferrule.core.tool import Tool
 from ferrule.core.words import search_terms
 from ferrule.system import bm25
 
 SATURATION = 1.5
-NAME_WEIGHT, PARAMETER_WEIGHT = 2.0, 0.5
+NAME_WEIGHT = 2.0
+PARAMETER_WEIGHT = 0.5
+"""A term in a name or a parameter counts this much, where one in the description counts 1."""
 
 
 class LexicalIndex:
+    """A LexicalIndex scores tools by the words that they share with a query."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         documents = [_term_counts(tool) for tool in tools]
         self._index = bm25.Index(documents, bm25.term_rarity(documents), SATURATION)
@@ -30,9 +34,8 @@ def _term_counts(tool: Tool) -> dict[str, float]:
     return counts
 
 
-def _parameter_texts(schema: Any) -> Iterator[str]:
-    properties = schema.get("properties")
-    for name, each in properties.items() if isinstance(properties, dict) else ():
+def _parameter_texts(schema: Json) -> Iterator[str]:
+    for name, parameter in as_table(schema.get("properties")).items():
         yield name
-        if isinstance(each, dict):
-            yield f"{each.get('description') or ''} {each.get('enum') or ''}"
+        for keyword in ("description", "enum"):
+            yield str(as_table(parameter).get(keyword) or "")

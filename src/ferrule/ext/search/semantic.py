@@ -23,19 +23,22 @@ LEXICAL_SHARE = 0.2
 
 
 class SemanticIndex:
+    """A SemanticIndex holds an embedding of each tool's name and description."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
         texts = [f"{tool.name.replace('_', ' ')}: {tool.description}" for tool in tools]
         self._vectors = numpy.stack(_cached_vectors(texts))
 
     def blend(self, query: str, lexical: list[float]) -> list[float]:
-        words = numpy.array(lexical)
-        scores: list[float] = (
-            self._vectors @ _embed(query) + LEXICAL_SHARE * words / (words.max() or 1)
-        ).tolist()
+        """Return each tool's similarity to the query, raised by a share of its lexical score."""
+        similarities = self._vectors @ _embed(query)
+        lexical_shares = numpy.array(lexical) / (max(lexical) or 1)
+        scores: list[float] = (similarities + LEXICAL_SHARE * lexical_shares).tolist()
         return scores
 
 
 def _cached_vectors(texts: list[str]) -> list[Any]:
+    """Return the embedding of each text, computing only those that are not in the cache file."""
     _model()  # If the model cannot be loaded, fail now and not at the first query.
     keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
     with closing(connect(user_folder("cache") / "vectors-1.sqlite")) as store:
@@ -52,15 +55,15 @@ def _cached_vectors(texts: list[str]) -> list[Any]:
 
 def _embed(text: str) -> Any:
     tokenizer, session = _model()
-    ids = numpy.array(
-        [tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS)).ids], numpy.int64
-    )
+    encoding = tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS))
+    ids = numpy.array([encoding.ids], numpy.int64)
     inputs = {
         "input_ids": ids,
         "attention_mask": numpy.ones_like(ids),
         "token_type_ids": numpy.zeros_like(ids),
     }
-    vector = session.run(None, inputs)[0][0].mean(axis=0)
+    token_vectors = session.run(None, inputs)[0][0]
+    vector = token_vectors.mean(axis=0)
     return vector / numpy.linalg.norm(vector)
 
 

@@ -174,6 +174,10 @@ class ApprovalStore:
 
     async def answer(self, id: str, answer: Answer | bool) -> Waiting:
         """Answer a waiting approval, and return it. Raises `NotFound` or `Invalid`."""
+        if not isinstance(id, str):
+            raise Invalid(
+                f"An approval is answered by its id, such as `result.approval.id`, not by {id!r:.40}."
+            )
         if isinstance(answer, bool):
             answer = "once" if answer else "no"
         gone = NotFound(f"No approval with the id {id[:40]!r} is waiting. It may be answered or expired.")
