@@ -169,6 +169,13 @@ def test_a_long_result_links_to_its_pages(wire):
     assert "?offset=75000" in page
 
 
+def test_a_program_that_asks_for_the_data_gets_the_whole_text(wire):
+    response = wire.ask(
+        "tools/call", name="big", arguments={"size": 60_000}, _meta={"ferrule/structured": True}
+    )
+    assert response["result"]["content"] == [{"type": "text", "text": "x" * 60_000}]
+
+
 def test_the_tool_list_is_paged(wire):
     before = len(wire.ask("tools/list")["result"]["tools"])
     wire.call("grow", count=1000)

@@ -125,8 +125,7 @@ def decode(data: bytes | bytearray) -> Message:
     except msgspec.ValidationError as error:
         raise _explain_invalid(data, error) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        # JavaScript writes half an emoji if a string was cut there. That is valid JSON, but not Unicode.
-        well_formed = re.sub(_SURROGATE_ESCAPE, _replace_lone_surrogate, data)
+        well_formed = _replace_lone_surrogates(data)
         if well_formed != data:
             return decode(well_formed)
         raise ProtocolError(PARSE_ERROR, f"Parse error: {error}", id=find_id(data)) from None
@@ -144,7 +143,7 @@ def decode(data: bytes | bytearray) -> Message:
 def split_batch(data: bytes) -> list[bytes]:
     """Return the still encoded messages of a batch. Raises `ProtocolError`."""
     try:
-        items = msgspec.json.decode(data, type=list[msgspec.Raw])
+        items = msgspec.json.decode(_replace_lone_surrogates(data), type=list[msgspec.Raw])
     except RecursionError:
         raise ProtocolError(INVALID_REQUEST, _TOO_DEEP) from None
     if not 1 <= len(items) <= MAX_BATCH_MESSAGES:
@@ -152,14 +151,15 @@ def split_batch(data: bytes) -> list[bytes]:
     return [bytes(item) for item in items]
 
 
-def _replace_lone_surrogate(escape: re.Match[bytes]) -> bytes:
-    return rb"\ufffd" if escape[1] else escape[0]
+def _replace_lone_surrogates(data: bytes | bytearray) -> bytes:
+    """Return JSON with U+FFFD for each half of an emoji, which JavaScript writes if a string is cut there."""
+    return re.sub(_SURROGATE_ESCAPE, lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 
 
 def _explain_invalid(data: bytes | bytearray, error: Exception) -> ProtocolError:
     # The decoder stops at the first wrong type, so a syntax error may lie behind it.
     try:
-        msgspec.json.decode(data, type=msgspec.Raw)
+        msgspec.json.decode(_replace_lone_surrogates(data), type=msgspec.Raw)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as syntax_error:
         return ProtocolError(PARSE_ERROR, f"Parse error: {syntax_error}", id=find_id(data))
     if data.lstrip().startswith(b"["):

@@ -29,7 +29,7 @@ from ferrule.mcp.server.structured import with_data_as_text
 from ferrule.mcp.server.subscriptions import Subscription
 from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
-from ferrule.runtime.upstreams import app_only_tools, name_for_page, wait_for_upstreams
+from ferrule.runtime.upstreams import app_only_tools, name_for_page, wait_for_upstreams, with_page_addresses
 
 PAGE_SIZE = 1000
 MAX_COMPLETIONS = 100
@@ -81,7 +81,7 @@ async def list_tools(request: Request) -> Json:
     if tools and not is_listed and catalog.offers(read_result, session.caller):
         tools = [*tools, read_result]
     tools += app_only_tools(catalog, session.caller, request.capabilities)
-    return page(request, "tools", tools, listed_tool)
+    return page(request, "tools", with_page_addresses(catalog, tools), listed_tool)
 
 
 def call_tool(request: Request) -> Awaitable[Json]:
