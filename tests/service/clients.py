@@ -11,8 +11,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
+import support
 from service.postgres import free_port
-from support import MODERN, ROOT, meta, program, until
+from support import MODERN, ROOT, meta, program
 
 TOOLS = Path(__file__).with_name("tools.py")
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -21,8 +22,13 @@ ENDED = ("completed", "failed", "cancelled")
 _TRANSPORT = httpx2.HTTPTransport(limits=httpx2.Limits(max_keepalive_connections=0))
 
 
+def until(condition):
+    """Wait for a condition. Several processes and a database can be slow to meet it on a busy machine."""
+    return support.until(condition, 60)
+
+
 def post(url, body, headers):
-    """On a connection of its own, so that each request may reach another process."""
+    """Post on a connection of its own, so that each request may reach another process."""
     return httpx2.Client(transport=_TRANSPORT, timeout=60).post(url, json=body, headers=headers)
 
 
@@ -33,7 +39,7 @@ def messages(response):
 
 
 class Conversation:
-    """One conversation, whose requests go to `url` unless they name another with `at`."""
+    """A Conversation sends its requests to `url` unless they name another with `at`."""
 
     def __init__(self, url, capabilities=None, token=None):
         self.url, self.capabilities, self.token, self.id = url, capabilities, token, uuid.uuid4().hex
@@ -42,7 +48,8 @@ class Conversation:
         headers = {"mcp-protocol-version": MODERN, "mcp-method": method}
         if name := params.get("name") or params.get("uri") or params.get("taskId"):
             headers["mcp-name"] = name
-        headers |= {"authorization": f"Bearer {self.token}"} if self.token else {}
+        if self.token:
+            headers["authorization"] = f"Bearer {self.token}"
         params["_meta"] = meta(self.capabilities, **{"ferrule/conversation": self.id}, **more_meta or {})
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         response = post(at or self.url, body, headers)
@@ -58,14 +65,14 @@ class Conversation:
         state = {"requestState": asked["requestState"], "inputResponses": accepted(asked, content)}
         return self.ask("tools/call", at, more_meta, name=tool, arguments=arguments, **state)
 
-    def task(self, handle, *statuses, seconds=40):
-        """The task, once it has one of some statuses."""
+    def task(self, handle, *statuses):
+        """Return a task, once it has one of some statuses."""
 
         def reached():
             task = self.ask("tasks/get", taskId=handle["taskId"])
             return task.get("status") in (statuses or ENDED) and task
 
-        return until(reached, seconds)
+        return until(reached)
 
 
 def accepted(asked, content):
@@ -77,14 +84,14 @@ def text(result):
 
 
 def ledger(root, name):
-    """What follows a name, on each of the ledger's lines that start with it."""
+    """Return what follows a name, on each of the ledger's lines that start with it."""
     lines = (root / "ledger").read_text().splitlines() if (root / "ledger").exists() else []
     return [line.partition(" ")[2] for line in lines if line.partition(" ")[0] == name]
 
 
 def appended(root, chat, handles):
-    """The words that some `append` tasks have left."""
-    assert {chat.task(each)["status"] for each in handles} == {"completed"}
+    """Return the words that some `append` tasks have left."""
+    assert {chat.task(handle)["status"] for handle in handles} == {"completed"}
     return (root / chat.id).read_text().split()
 
 
@@ -95,7 +102,7 @@ def is_listening(port):
 
 @contextmanager
 def nginx(first, second, recipe=0):
-    """The URL of a proxy in front of two replicas, configured by the text of docs/deploy.md."""
+    """Yield the URL of a proxy in front of two replicas, configured by the text of docs/deploy.md."""
     ports = {"8000": free_port(), "8001": urlsplit(first.url).port, "8002": urlsplit(second.url).port}
     site = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[recipe]
     site = re.sub(r"(?<=:)800\d", lambda match: str(ports[match[0]]), site)

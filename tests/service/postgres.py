@@ -20,7 +20,7 @@ def free_port():
 
 
 def _program(name):
-    """Debian keeps the server's programs off the PATH."""
+    """Return one of PostgreSQL's programs, which Debian keeps off the PATH."""
     return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None) or program(name)
 
 
@@ -44,7 +44,7 @@ class Postgres:
 
 @contextmanager
 def postgres():
-    """A running server with `url`, `stop()` and `start()`."""
+    """Yield a running server with `url`, `stop()` and `start()`."""
     with tempfile.TemporaryDirectory(prefix="ferrule-postgres-") as name:
         if _OWNER:
             shutil.chown(name, **_OWNER)

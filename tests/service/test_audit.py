@@ -55,7 +55,7 @@ async def trail(skill, tmp_path):
 def test_every_call_gets_a_line(trail):
     fields = "tool", "verdict", "step", "rule", "approval", "outcome", "parent"
     entries = lines(trail)
-    assert [tuple(each[name] for name in fields) for each in entries[:-1]] == [
+    assert [tuple(entry[name] for name in fields) for entry in entries[:-1]] == [
         ("write", "deny", "rule", "write(.env)", None, "refused", None),
         ("write", None, None, None, None, "invalid", None),
         ("absent", None, None, None, None, "invalid", None),
@@ -129,7 +129,7 @@ def test_any_arguments_make_one_line(tmp_path_factory, arguments):
     path = tmp_path_factory.mktemp("audit") / "audit"
     with Runtime(audit=path) as runtime:
         runtime.session().call_sync("a\nb", arguments)
-    assert [each["tool"] for each in lines(path)] == ["a\nb"]
+    assert [line["tool"] for line in lines(path)] == ["a\nb"]
 
 
 async def test_a_rotated_file_is_made_again_and_an_unwritable_one_is_refused(skill, tmp_path):

@@ -1,7 +1,6 @@
 """`/ready`, `/metrics` and SIGHUP, and a caller's own upstream behind workers and replicas."""
 
 import json
-import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,9 @@ import httpx2
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from service.clients import Conversation, nginx, post, text
+from service.clients import Conversation, nginx, post, text, until
 from service.postgres import postgres
-from support import ROOT, serving, until
+from support import ROOT, serving
 
 LOCAL = """
 import asyncio, os, ferrule
@@ -59,7 +58,7 @@ def get(server, path, token=None):
 def reload(server, expected="is reloaded", workers=1):
     before = "".join(server.log).count(expected)
     server.send_signal(signal.SIGHUP)
-    until(lambda: "".join(server.log).count(expected) >= before + workers, 40)
+    until(lambda: "".join(server.log).count(expected) >= before + workers)
 
 
 def test_ready_follows_a_skills_check_and_names_sources_only_to_a_caller(configure, tmp_path):
@@ -70,7 +69,7 @@ def test_ready_follows_a_skills_check_and_names_sources_only_to_a_caller(configu
             sources = get(server, "/ready", "first-token").json()["sources"]
             return {name: source["state"] for name, source in sources.items()}
 
-        until(lambda: states() == {"local": "running", "up": "running", "dead": "failed"}, 30)
+        until(lambda: states() == {"local": "running", "up": "running", "dead": "failed"})
         for token in (None, "wrong"):
             assert get(server, "/ready", token).json() == {"status": "degraded"}
         (tmp_path / "down").touch()
@@ -92,7 +91,7 @@ def test_ready_follows_the_database(configure):
         database.stop()
         assert get(server, "/ready").status_code == 503
         database.start()
-        until(lambda: get(server, "/ready").status_code == 200, 30)
+        until(lambda: get(server, "/ready").status_code == 200)
 
 
 def test_metrics_add_up_over_the_workers(configure):
@@ -119,9 +118,7 @@ def test_a_reload_restarts_only_what_changed_and_drops_no_call(configure, tmp_pa
         before = {name: int(text(ann.call(f"{name}__pid"))) for name in ("same", "changed", "gone")}
         release = tmp_path / "release"
         running = [pool.submit(bo.call, f"{name}__pid", after=str(release)) for name in before]
-        until(
-            lambda: re.search(r"^ferrule_running_requests 3", get(server, "/metrics", "bos-token").text, re.M)
-        )
+        until(lambda: len(list(tmp_path.glob("release.*"))) == 3)
         policy = "[policy]\ndeny = ['nap by ann']\n"
         configure(server_table("same"), server_table("changed", "-v"), policy, token="new-token")
         reload(server)
@@ -134,7 +131,7 @@ def test_a_reload_restarts_only_what_changed_and_drops_no_call(configure, tmp_pa
         assert "Unknown tool" in ann.call("gone__pid")["message"]
         release.touch()
         assert [int(text(call.result())) for call in running] == list(before.values())
-        until(lambda: not any(psutil.pid_exists(before[name]) for name in ("changed", "gone")), 30)
+        until(lambda: not any(psutil.pid_exists(before[name]) for name in ("changed", "gone")))
     assert server.returncode == 0
 
 
@@ -158,7 +155,9 @@ def test_an_open_form_runs_nothing_that_a_reload_has_taken_away(tmp_path, change
     with serving(configure()) as server:
         ann = Conversation(server.url, {"elicitation": {}}, token="anns-token")
         asked = ann.call("up__pid")
-        configure("guest" if change == "role" else "editor", "exclude = ['pid']" * (change == "exclude"))
+        configure(
+            "guest" if change == "role" else "editor", "exclude = ['pid']" if change == "exclude" else ""
+        )
         reload(server)
         answer = ann.retry(asked, {"allow": "once"}, "up__pid")
         assert ("content" in answer and text(answer).isdigit()) == (change == "nothing")

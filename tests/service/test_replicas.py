@@ -2,10 +2,12 @@
 
 import asyncio
 import itertools
+import math
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import httpx2
@@ -23,9 +25,10 @@ from service.clients import (
     nginx,
     post,
     text,
+    until,
 )
 from service.postgres import postgres
-from support import FERRULE, LEGACY, ferrule, serving, until
+from support import FERRULE, LEGACY, ferrule, serving
 
 from ferrule import Runtime, SetupError, Skill
 from ferrule.runtime.store.database import lock_number
@@ -41,7 +44,7 @@ def site(tmp_path_factory):
 
 
 @contextmanager
-def load(step, threads=3, limit=300):
+def load(step, threads=3, limit=math.inf):
     """Call a function with 0, 1, 2... from several threads, for as long as the block lasts."""
     numbers, stop = itertools.count(), threading.Event()
 
@@ -55,8 +58,8 @@ def load(step, threads=3, limit=300):
             yield
         finally:
             stop.set()
-    for each in running:
-        each.result()
+    for future in running:
+        future.result()
 
 
 def test_modern_requests_reach_both_and_a_legacy_session_stays_with_one(site):
@@ -72,13 +75,13 @@ def test_modern_requests_reach_both_and_a_legacy_session_stays_with_one(site):
 def test_taint_picked_up_at_one_gates_a_write_at_the_other(site):
     for reader, writer in [(site.a.url, site.b.url), (site.b.url, site.a.url), (site.url, site.url)]:
         chat = Conversation(site.url)
-        assert text(chat.call("write", writer, name="clean")) == "written"
+        assert text(chat.call("write", writer, name="untainted")) == "written"
         chat.call("fetch", reader)
         assert "after untrusted input from web" in text(chat.call("write", writer, name="tainted"))
     assert ledger(site.root, "tainted") == []
 
 
-def test_calls_take_turns_across_replicas(site):
+def test_calls_run_one_at_a_time_across_replicas(site):
     chat = Conversation(site.url)
     with ThreadPoolExecutor(10) as pool:
         assert len({*pool.map(lambda _: text(chat.call("increment")), range(60))}) == 2
@@ -86,7 +89,7 @@ def test_calls_take_turns_across_replicas(site):
 
 
 def advisory_locks(site, key, name):
-    """How many replicas hold a conversation's lock, or wait at its gate."""
+    """Return how many replicas hold a conversation's lock, or wait at its gate."""
     with psycopg.connect(site.database.url) as connection:
         rows = connection.execute("SELECT classid, objid FROM pg_locks WHERE locktype = 'advisory'")
         return sum((high << 32 | low) - lock_number(key, name) in (0, 1) for high, low in rows)
@@ -96,8 +99,8 @@ def test_reads_overlap_across_replicas_and_a_write_waits_for_them(site):
     chat = Conversation(site.url)
     with ThreadPoolExecutor(3) as pool:
         try:
-            for each in (site.a, site.b):
-                pool.submit(chat.call, "look", each.url, name="looking", release="looked")
+            for replica in (site.a, site.b):
+                pool.submit(chat.call, "look", replica.url, name="looking", release="looked")
             until(lambda: len(ledger(site.root, "looking")) == 2)
             write = pool.submit(chat.call, "write", name="after-reads")
             assert text(Conversation(site.url).call("write", name="unrelated")) == "written"
@@ -108,7 +111,7 @@ def test_reads_overlap_across_replicas_and_a_write_waits_for_them(site):
 
 
 async def test_a_call_that_gives_up_waiting_leaves_no_lock(site):
-    skill, entered, leave = Skill("turns"), asyncio.Event(), asyncio.Event()
+    skill, entered, leave = Skill("queue"), asyncio.Event(), asyncio.Event()
 
     @skill.tool
     async def stay() -> None:
@@ -120,7 +123,7 @@ async def test_a_call_that_gives_up_waiting_leaves_no_lock(site):
 
         def locks_become(count):
             return asyncio.to_thread(
-                until, lambda: advisory_locks(site, session.conversation.key, "turns") == count
+                until, lambda: advisory_locks(site, session.conversation.key, "queue") == count
             )
 
         holder = asyncio.create_task(session.call("stay"))
@@ -134,8 +137,8 @@ async def test_a_call_that_gives_up_waiting_leaves_no_lock(site):
         await locks_become(0)
 
 
-def test_tasks_take_turns_across_replicas_and_pass_one_that_waits_for_a_person(site):
-    chat, words = Conversation(site.url, TASKS | FORMS), [*map(str, range(10))]
+def test_tasks_run_one_at_a_time_across_replicas_and_pass_one_that_waits_for_a_person(site):
+    chat, words = Conversation(site.url, TASKS | FORMS), [str(number) for number in range(10)]
     asking = chat.call("interview")
     handles = [chat.call("append", to=chat.id, word=word) for word in words]
     assert appended(site.root, chat, handles) == words
@@ -179,7 +182,7 @@ def test_questions_answered_at_the_other_replica_complete_the_call(site):
 
     asked = chat.call("pay", site.a.url, name="relayed")
     assert text(chat.retry(asked, {}, "pay", None, {"progressToken": 7}, name="relayed")) == str(site.a.pid)
-    assert [each["params"]["message"] for each in chat.notes] == ["paid"]
+    assert [note["params"]["message"] for note in chat.notes] == ["paid"]
 
 
 @pytest.mark.parametrize("name", ["raced-1", "raced-2", "raced-3"])
@@ -192,9 +195,9 @@ def test_an_approval_is_good_once_even_when_raced(site, name):
         return chat.retry(asked, {"allow": "once"}, "pay", name=name)
 
     with ThreadPoolExecutor(8) as pool:
-        replies = [*pool.map(answer, range(8))]
-    assert sum("content" in each for each in replies) == len(ledger(site.root, name)) == 1
-    assert sum("has been used" in each.get("message", "") for each in replies) == 7
+        replies = list(pool.map(answer, range(8)))
+    assert sum("content" in reply for reply in replies) == len(ledger(site.root, name)) == 1
+    assert sum("has been used" in reply.get("message", "") for reply in replies) == 7
 
 
 def test_killing_a_replica_under_load_loses_no_task_and_repeats_none_that_must_not_be(site):
@@ -209,11 +212,11 @@ def test_killing_a_replica_under_load_loses_no_task_and_repeats_none_that_must_n
                 handles[f"{tool}-{number}"] = chat.call(tool, name=f"{tool}-{number}", release="killed")
 
         def on_victim(tool):
-            names = [name for name in [*handles] if name.startswith(tool)]
+            names = [name for name in list(handles) if name.startswith(tool)]
             return [name for name in names if str(victim.pid) in ledger(site.root, name)]
 
         with load(submit, limit=60):
-            until(lambda: on_victim("once") and on_victim("again"), 30)
+            until(lambda: on_victim("once") and on_victim("again"))
             victim.kill()
             count = len(handles)
             until(lambda: len(handles) >= min(count + 6, 55))
@@ -235,30 +238,42 @@ def test_killing_a_replica_under_load_loses_no_task_and_repeats_none_that_must_n
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
 def test_the_database_is_stopped_and_started_under_load(site, mode):
-    tainted, clean, patient = Conversation(site.url), Conversation(site.url), Conversation(site.url, TASKS)
+    tainted, untainted, patient = (
+        Conversation(site.url),
+        Conversation(site.url),
+        Conversation(site.url, TASKS),
+    )
     tainted.call("fetch")
     ends_meanwhile = patient.call("crawl", release=f"down-{mode}")
     outlasts = patient.call("once", name=f"outlasts-{mode}", release=f"up-{mode}")
     until(
-        lambda: all(patient.task(each, "working").get("statusMessage") for each in (ends_meanwhile, outlasts))
+        lambda: all(
+            patient.task(handle, "working").get("statusMessage") for handle in (ends_meanwhile, outlasts)
+        )
     )
     replies = []
 
+    def has_recovered(replica):
+        polls = [patient.ask("tasks/get", replica.url, taskId=outlasts["taskId"]) for _ in range(12)]
+        return all(poll.get("status") == "working" for poll in polls)
+
     def step(number):
         assert tainted.call("write", name="waved-through")["isError"]
-        replies.append(text(clean.call("write", name=f"load-{mode}")))
+        replies.append(text(untainted.call("write", name=f"load-{mode}")))
 
-    with load(step, limit=2000):
+    with load(step):
         until(lambda: "written" in replies)
         site.database.stop(mode)
         try:
             (site.root / f"down-{mode}").touch()
-            until(lambda: sum("cannot be reached" in each for each in replies) > 20, 30)
+            until(lambda: sum("cannot be reached" in reply for reply in replies) > 20)
             assert "cannot be reached" in patient.ask("tasks/get", taskId=outlasts["taskId"])["message"]
             assert patient.call("once", name="unqueued")["isError"]
         finally:
             site.database.start()
-        until(lambda: replies[-4:] == ["written"] * 4, 30)
+        until(lambda: replies[-4:] == ["written"] * 4)
+    for replica in (site.a, site.b):  # Each has several connections to renew, in its own time.
+        until(partial(has_recovered, replica))
     assert len(ledger(site.root, f"load-{mode}")) == replies.count("written")
     assert ledger(site.root, "waved-through") == ledger(site.root, "unqueued") == []
 
@@ -321,4 +336,4 @@ def test_skills_that_call_each_other_do_not_deadlock_across_replicas(site):
     chat = Conversation(site.url)
     with ThreadPoolExecutor() as pool:
         results = pool.map(chat.call, ["jobs_then_web", "web_then_jobs"], [site.a.url, site.b.url])
-        assert [*map(text, results)] == ["web", "jobs"]
+        assert [text(result) for result in results] == ["web", "jobs"]

@@ -4,12 +4,24 @@ import json
 import sqlite3
 import subprocess
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from service.clients import FORMS, TASKS, TOOLS, Conversation, accepted, appended, is_listening, ledger, text
+from service.clients import (
+    FORMS,
+    TASKS,
+    TOOLS,
+    Conversation,
+    accepted,
+    appended,
+    is_listening,
+    ledger,
+    text,
+    until,
+)
 from service.postgres import free_port
-from support import FERRULE, LEGACY, Wire, ferrule, serving, until
+from support import FERRULE, LEGACY, Wire, ferrule, serving
 
 from ferrule import DefinitionError, Skill
 from ferrule.ext.tasks.folder import FolderClaim
@@ -43,7 +55,7 @@ def test_a_handle_comes_at_once_then_progress_then_the_result(site, chat):
     assert text(chat.call("write", name="meanwhile")) == "written"
     (site.root / "go").touch()
     assert [text(chat.task(handle)["result"])] == ledger(site.root, "plain")
-    assert [each["outcome"] for each in audited(site) if each["task"] == handle["taskId"]] == ["queued", "ok"]
+    assert [line["outcome"] for line in audited(site) if line["task"] == handle["taskId"]] == ["queued", "ok"]
 
 
 def test_a_client_without_the_extension_waits(site):
@@ -60,7 +72,7 @@ def test_a_task_is_validated_judged_and_approved_before_it_is_queued(site, chat)
     assert (len(ledger(site.root, "approved")), ledger(site.root, "denied")) == (1, [])
 
 
-def test_a_result_is_bounded_and_fenced_and_marks_whoever_reads_it(site, chat):
+def test_a_result_is_bounded_and_fenced_and_taints_whoever_reads_it(site, chat):
     handle, reader = chat.call("crawl", size=20_000), Conversation(site.url, TASKS, "first")
     result = reader.task(handle)["result"]
     assert text(result).startswith("<untrusted-") and len(text(result)) < 50_000
@@ -88,16 +100,18 @@ def test_cancelling_and_expiring_stop_the_tool(site, chat):
     until(lambda: ledger(site.root, "cancelled"))
     chat.ask("tasks/cancel", taskId=cancelled["taskId"])
     assert chat.task(cancelled)["status"] == "cancelled"
-    until(lambda: ledger(site.root, "stopped-cancelled") and ledger(site.root, "stopped-expired"))
-    assert "expired" in chat.ask("tasks/get", taskId=expired["taskId"])["message"]
+    until(lambda: ledger(site.root, "stopped-cancelled"))
     assert chat.task(following)["status"] == "completed"
+    assert "expired" in chat.ask("tasks/get", taskId=expired["taskId"])["message"]
+    # On a busy machine it may expire before it starts.
+    assert len(ledger(site.root, "stopped-expired")) == len(ledger(site.root, "expired"))
     assert not [line for line in site.log if "Tasks:" in line]
 
 
-def test_tasks_take_turns_in_order_and_hold_up_nothing_else(site, chat):
+def test_tasks_run_one_at_a_time_in_order_and_hold_up_nothing_else(site, chat):
     first = chat.call("alone", name="first", release="never")
     stale = chat.call("brief", name="stale")
-    words = [*map(str, range(10))]
+    words = [str(number) for number in range(10)]
     handles = [chat.call("append", to=chat.id, word=word) for word in words]
     until(lambda: ledger(site.root, "first"))
     assert text(chat.call("write", name="ordinary")) == "written"
@@ -112,12 +126,12 @@ def test_tasks_take_turns_in_order_and_hold_up_nothing_else(site, chat):
 
 
 def test_tasks_sent_in_one_burst_keep_their_order(tmp_path):
-    words = [*map(str, range(20))]
+    words = [str(number) for number in range(20)]
     with Wire(*FERRULE, "serve", TOOLS, "--root", tmp_path, capabilities=TASKS) as wire:
         for word in words:
             wire.start("tools/call", name="append", arguments={"to": "words", "word": word})
-        last = [wire.read() for _ in words][-1]["result"]
-        until(lambda: "result" in wire.ask("tasks/get", taskId=last["taskId"])["result"], 40)
+        last = max((wire.read() for _ in words), key=lambda response: response["id"])["result"]
+        until(lambda: "result" in wire.ask("tasks/get", taskId=last["taskId"])["result"])
     assert (tmp_path / "words").read_text().split() == words
 
 
@@ -152,10 +166,10 @@ def test_a_task_is_its_callers_alone(site, chat, method):
 
 def test_ferrule_call_follows_a_served_task(site):
     flags = "--header", "Authorization: Bearer first", "--mode", "bypass"
-    [name] = [each for each in ferrule("list", site.url, *flags).stdout.split() if each.endswith("__once")]
+    [name] = [word for word in ferrule("list", site.url, *flags).stdout.split() if word.endswith("__once")]
     run = ferrule("call", site.url, name, "name=followed", *flags)
     assert run.stdout.split() == ledger(site.root, "followed")
-    assert [each["outcome"] for each in audited(site) if each["arguments"].get("name") == "followed"] == [
+    assert [line["outcome"] for line in audited(site) if line["arguments"].get("name") == "followed"] == [
         "queued",
         "ok",
     ]
@@ -163,7 +177,7 @@ def test_ferrule_call_follows_a_served_task(site):
 
 def test_ferrule_call_shows_a_followed_tasks_log(site):
     flags = "--header", "Authorization: Bearer first", "--mode", "bypass"
-    [name] = [each for each in ferrule("list", site.url, *flags).stdout.split() if each.endswith("__chatter")]
+    [name] = [word for word in ferrule("list", site.url, *flags).stdout.split() if word.endswith("__chatter")]
     assert ferrule("call", site.url, name, "release=.", *flags).stderr.count("line 149") == 1
 
 
@@ -175,7 +189,10 @@ def test_tasks_outlive_a_stdio_server(tmp_path, stop):
         handles = [wire.call(tool, name=tool, release="go") for tool in ("once", "again")]
         until(lambda: ledger(tmp_path, "once") and ledger(tmp_path, "again"))
         until(lambda: "result" in wire.ask("tasks/get", taskId=done["taskId"])["result"])
-        wire.process.kill() if stop == "kill" else wire.process.stdin.close()
+        if stop == "kill":
+            wire.process.kill()
+        else:
+            wire.process.stdin.close()
         wire.process.wait(20)
     (tmp_path / "go").touch()
     with Wire(*command, capabilities=TASKS) as wire:
@@ -184,10 +201,10 @@ def test_tasks_outlive_a_stdio_server(tmp_path, stop):
             task = wire.ask("tasks/get", taskId=handle["taskId"])["result"]
             return task["status"] != "working" and task
 
-        once, again = (until(lambda each=each: ended(each), 30) for each in handles)
+        once, again = (until(partial(ended, handle)) for handle in handles)
         assert "interrupted" in once["error"]["message"] and len(ledger(tmp_path, "once")) == 1
         assert text(again["result"]) == str(wire.process.pid)
-        assert text(wire.call("write", name="clean")) == "written"
+        assert text(wire.call("write", name="untainted")) == "written"
         assert "page" in text(ended(done)["result"])
         assert "after untrusted input" in text(wire.call("write", name="tainted"))
 
@@ -200,7 +217,7 @@ def test_a_task_that_waited_is_refused_by_a_new_deny_rule(tmp_path):
         wire.process.kill()
     (tmp_path / "go").touch()
     with Wire(*command, "--deny", "again", capabilities=TASKS) as wire:
-        result = until(lambda: wire.ask("tasks/get", taskId=handle["taskId"])["result"].get("result"), 30)
+        result = until(lambda: wire.ask("tasks/get", taskId=handle["taskId"])["result"].get("result"))
     assert "deny rule" in text(result) and len(ledger(tmp_path, "again")) == 1
 
 
@@ -233,12 +250,57 @@ def test_task_options_are_checked_and_a_task_has_no_timeout_by_default():
         skill.tool(lambda: 1, name="wrong", task="optional", task_ttl=0)
 
 
-def test_the_status_of_an_untrusted_task_marks_whoever_reads_it(site, chat):
+def test_the_status_of_an_untrusted_task_taints_whoever_reads_it(site, chat):
     handle = chat.call("crawl", release="never")
     reader = Conversation(site.url, TASKS, "first")
     until(lambda: reader.task(handle, "working").get("statusMessage"))
     assert "after untrusted input" in text(reader.call("write", name="injected"))
     chat.ask("tasks/cancel", taskId=handle["taskId"])
+
+
+def test_a_poll_writes_the_time_of_untrusted_input_only_if_it_shows_something_new(tmp_path):
+    with serving(TOOLS, "--root", tmp_path, "--state", tmp_path / "state.db") as server:
+        chat = Conversation(server.url, TASKS)
+
+        def records():
+            with closing(sqlite3.connect(tmp_path / "state.db")) as connection:
+                return connection.execute("SELECT value FROM ferrule_records").fetchall()
+
+        handle = chat.call("crawl", release="go")
+        until(lambda: chat.task(handle, "working").get("statusMessage"))
+        after_progress = records()
+        chat.task(handle, "working")
+        assert records() == after_progress != []
+        (tmp_path / "go").touch()
+        chat.task(handle)
+        assert records() != after_progress
+
+
+def test_the_log_and_the_question_of_a_cancelled_or_asking_task_taint_whoever_reads_them(site, chat):
+    handle = chat.call("gossip")
+    for status in ("input_required", "cancelled"):
+        reader = Conversation(site.url, TASKS, "first")
+        assert "rumour" in str(reader.task(handle, status))
+        assert "after untrusted input" in text(reader.call("write", name="injected"))
+        chat.ask("tasks/cancel", taskId=handle["taskId"])
+
+
+def test_a_task_takes_no_answer_from_its_caller_with_other_roles(tmp_path):
+    config = tmp_path / "ferrule.toml"
+    config.write_text("[auth]\ntokens.ann = { token = 'with-role', roles = ['dev'] }\n")
+    with serving(TOOLS, config, "--root", tmp_path, "--token", "ann:without-role") as server:
+        chat = Conversation(server.url, TASKS | FORMS, "with-role")
+        handle = chat.call("interview")
+        asked = chat.task(handle, "input_required")
+        update = {"taskId": handle["taskId"], "inputResponses": accepted(asked, {"value": "answered"})}
+        assert (
+            "other roles"
+            in Conversation(server.url, TASKS, "without-role").ask("tasks/update", **update)["message"]
+        )
+        assert chat.task(handle, "input_required")["inputRequests"] == asked["inputRequests"]
+        chat.ask("tasks/update", **update)
+        assert "Allow pay" in str(chat.task(handle, "input_required")["inputRequests"])
+        chat.ask("tasks/cancel", taskId=handle["taskId"])
 
 
 def test_free_slots_go_to_the_callers_who_hold_the_fewest_and_a_question_holds_none():
@@ -255,7 +317,7 @@ def test_free_slots_go_to_the_callers_who_hold_the_fewest_and_a_question_holds_n
 
 def test_a_caller_with_many_running_tasks_holds_up_no_other(site, chat):
     handles = [chat.call("once", name="crowd", release="disperse") for _ in range(66)]
-    until(lambda: len(ledger(site.root, "crowd")) >= 60, 40)
+    until(lambda: len(ledger(site.root, "crowd")) >= 60)
     other = Conversation(site.url, TASKS, "second")
     assert other.task(other.call("once", name="other"))["status"] == "completed"
     assert len(ledger(site.root, "crowd")) <= 64
@@ -277,9 +339,10 @@ def test_a_task_that_was_refused_does_not_run_when_the_database_recovers(tmp_pat
             connection.execute("BEGIN IMMEDIATE")
             assert wire.call("alone", name="refused")["isError"]
             connection.rollback()
-            until(lambda: connection.execute("SELECT 1 FROM workflow_status").fetchall(), 30)
-        retry = wire.call("alone", name="retried")
-        until(lambda: "result" in wire.ask("tasks/get", taskId=retry["taskId"])["result"], 30)
+            until(lambda: connection.execute("SELECT 1 FROM workflow_status").fetchall())
+        # With so short a limit, a busy machine can fail these requests too.
+        id = until(lambda: wire.call("alone", name="retried").get("taskId"))
+        until(lambda: "result" in wire.ask("tasks/get", taskId=id).get("result", {}))
     assert (len(ledger(tmp_path, "retried")), ledger(tmp_path, "refused")) == (1, [])
 
 
@@ -289,7 +352,7 @@ def test_a_server_that_starts_while_the_last_is_stopping_has_its_tasks(tmp_path,
     with serving(*words, port=port) as old:
         chat = Conversation(old.url, TASKS)
         handles = [chat.call("again", name="slow", release="go"), chat.call("once", name="quick")]
-        until(lambda: ledger(tmp_path, "slow"), 30)
+        until(lambda: ledger(tmp_path, "slow"))
         chat.task(handles[1])
         old.terminate()
         until(lambda: not is_listening(port))

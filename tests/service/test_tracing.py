@@ -12,8 +12,8 @@ CARRIER = {"traceparent": f"00-{TRACE}-{PARENT}-01"}
 
 
 def spans(folder):
-    every = map(json.loads, (folder / "spans").read_text().splitlines())
-    return {each["name"]: each for each in every if each["context"]["trace_id"] == f"0x{TRACE}"}
+    all_spans = map(json.loads, (folder / "spans").read_text().splitlines())
+    return {span["name"]: span for span in all_spans if span["context"]["trace_id"] == f"0x{TRACE}"}
 
 
 def test_one_trace_runs_through_a_gateway_a_task_and_a_nested_call(tmp_path):

@@ -8,8 +8,8 @@ import psutil
 import pytest
 from mcp import Client
 from mcp.types import ElicitResult
-from service.clients import FORMS, TASKS, TOOLS, Conversation, appended, ledger, text
-from support import ROOT, ferrule, serving, until
+from service.clients import FORMS, TASKS, TOOLS, Conversation, appended, ledger, text, until
+from support import ROOT, ferrule, serving
 
 PLAIN = ROOT / "examples" / "wordcount.py"
 
@@ -28,7 +28,7 @@ def processes(site):
     return {int(text(Conversation(site.url).call("process"))) for _ in range(4)}
 
 
-def test_marks_and_questions_hold_across_workers(site):
+def test_taint_and_questions_hold_across_workers(site):
     assert len(processes(site)) == 2
     chat = Conversation(site.url)
     chat.call("fetch")
@@ -40,13 +40,13 @@ def test_marks_and_questions_hold_across_workers(site):
     assert len(ledger(site.root, "paid")) == 1
 
 
-def test_calls_take_turns_across_workers_and_share_an_audit_file(site):
+def test_calls_run_one_at_a_time_across_workers_and_share_an_audit_file(site):
     chat = Conversation(site.url)
     with ThreadPoolExecutor(10) as pool:
         assert len({*pool.map(lambda _: text(chat.call("increment")), range(30))}) == 2
     assert (site.root / "counter").read_text() == "30"
     lines = map(json.loads, (site.root / "audit").read_text().splitlines())
-    assert sum(each["tool"] == "increment" for each in lines) == 30
+    assert sum(line["tool"] == "increment" for line in lines) == 30
 
 
 def test_a_task_is_seen_from_every_worker(site):
@@ -55,8 +55,8 @@ def test_a_task_is_seen_from_every_worker(site):
     assert [text(chat.task(handle)["result"]) for _ in range(2)] == ledger(site.root, "shared") * 2
 
 
-def test_tasks_take_turns_across_workers_and_pass_one_that_waits_for_a_person(site):
-    chat, words = Conversation(site.url, TASKS | FORMS), [*map(str, range(10))]
+def test_tasks_run_one_at_a_time_across_workers_and_pass_one_that_waits_for_a_person(site):
+    chat, words = Conversation(site.url, TASKS | FORMS), [str(number) for number in range(10)]
     asking = chat.call("interview")
     handles = [chat.call("append", to=chat.id, word=word) for word in words]
     assert appended(site.root, chat, handles) == words
@@ -70,7 +70,7 @@ async def test_a_legacy_session_works_through_any_worker(site):
 
     async with Client(site.url, mode="legacy", elicitation_callback=answer) as client:
         for _ in range(4):
-            Conversation(site.url).call("process")  # Moves the turn on, so that both workers are reached.
+            Conversation(site.url).call("process")  # The next connection then goes to the other worker.
             assert (await client.call_tool("greet", {"name": "legacy"})).content[0].text == "Greeting? Whom?"
 
 
@@ -78,7 +78,7 @@ def test_a_worker_that_dies_is_replaced(site):
     victim = min(processes(site))
     psutil.Process(victim).kill()
     until(lambda: "A worker has ended" in "".join(site.server.log))
-    until(lambda: len(processes(site) - {victim}) == 2, 40)
+    until(lambda: len(processes(site) - {victim}) == 2)
 
 
 def test_workers_end_when_their_parent_is_killed():
@@ -86,7 +86,9 @@ def test_workers_end_when_their_parent_is_killed():
         workers = psutil.Process(server.pid).children()
         server.kill()
     assert len(workers) == 2
-    until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in workers))
+    until(
+        lambda: not any(worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE for worker in workers)
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,4 +108,4 @@ def test_wrong_usage(words, message):
 def test_skills_that_call_each_other_do_not_deadlock_across_workers(site):
     chat = Conversation(site.url)
     with ThreadPoolExecutor() as pool:
-        assert [*map(text, pool.map(chat.call, ["jobs_then_web", "web_then_jobs"]))] == ["web", "jobs"]
+        assert list(map(text, pool.map(chat.call, ["jobs_then_web", "web_then_jobs"]))) == ["web", "jobs"]

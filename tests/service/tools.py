@@ -25,6 +25,12 @@ async def crawl(ctx: Context, size: int = 1, release: str = ""):
     return "page\0é" * size
 
 
+@web.tool(task=True, read_only=True, untrusted=True)
+async def gossip(ctx: Context) -> str:
+    ctx.log("a rumour")
+    return await ctx.ask("Is the rumour true?")
+
+
 @jobs.tool(read_only=True, concurrency_safe=True)
 def process() -> int:
     return os.getpid()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 import ferrule
 
@@ -11,6 +12,8 @@ skill = ferrule.Skill("upstream")
 @skill.tool(read_only=True)
 async def pid(after: str = ".") -> int:
     """Wait for a file to exist."""
+    if not os.path.exists(after):
+        Path(f"{after}.{os.getpid()}").touch()  # This shows that the call has arrived.
     while not os.path.exists(after):
         await asyncio.sleep(0.05)
     return os.getpid()

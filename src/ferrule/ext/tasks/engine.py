@@ -1,4 +1,4 @@
-"""The queue: DBOS, on SQLite or PostgreSQL alike. Every method blocks."""
+"""Store and run tasks with DBOS, on SQLite or PostgreSQL. The methods here block."""
 
 import asyncio
 import logging
@@ -28,6 +28,7 @@ ERRORS = SQLAlchemyError, dbos_errors.DBOSException
 MAX_RESTARTS = 5
 POLL_SECONDS = 1
 _NAME = "ferrule"
+_ANSWER_PREFIX = "answer:"
 _STATUS: dict[str, Status] = {
     "ENQUEUED": "working",
     "PENDING": "working",
@@ -37,7 +38,7 @@ _STATUS: dict[str, Status] = {
 _in_use = threading.Lock()
 
 Runner = Callable[[str, Job, bool], Awaitable[Outcome]]
-"""Runs a job, given its task's id and whether an earlier run of it had begun."""
+"""A Runner runs a job. It also gets the task's id, and whether an earlier run had begun."""
 
 
 class Engine:
@@ -65,7 +66,8 @@ class Engine:
 
     def _launch(self, database: Database, runner: Runner, on_finish: Callable[[], None]) -> None:
         logger = logging.getLogger("dbos")
-        logger.handlers, logger.propagate = [_Masked()], False
+        logger.handlers = [_MaskingHandler()]
+        logger.propagate = False
         DBOS(
             config={
                 "name": _NAME,
@@ -84,11 +86,12 @@ class Engine:
         async def task(job: str) -> str:
             running = asyncio.current_task()
             assert running and DBOS.workflow_id
-            running.add_done_callback(lambda _: on_finish())  # The next in turn can start.
+            running.add_done_callback(lambda _: on_finish())  # The next task in order can start.
             attempt = os.urandom(8).hex()
             # A step's value is recorded before it returns, and every later run gets that first value.
-            first = await DBOS.run_step_async({"name": "begin"}, lambda: attempt)
-            outcome = await runner(DBOS.workflow_id, msgspec.json.decode(job, type=Job), first != attempt)
+            first_attempt = await DBOS.run_step_async({"name": "begin"}, lambda: attempt)
+            is_repeat = first_attempt != attempt
+            outcome = await runner(DBOS.workflow_id, msgspec.json.decode(job, type=Job), is_repeat)
             return to_text(outcome)
 
         DBOS.listen_queues([self._queue])
@@ -107,27 +110,27 @@ class Engine:
             "workflow_name": "task",
             "workflow_id": task.id,
             "queue_name": draft_queue(self._process),
-            "queue_partition_key": job.turn,
+            "queue_partition_key": job.order_key,
             "app_version": VERSION,
             "authenticated_user": job.tool,
             "authenticated_roles": roles_of(task.caller),
-            "attributes": _encoded({"caller": task.caller, "ttl": task.ttl}),
+            "attributes": _encoded({"caller": task.caller, "ttl": task.ttl, "identities": task.identities}),
         }
         self._client.enqueue(options, encoded_job)
 
     def wake(self) -> None:
-        """Start what has just been put in this process's queue. This one does not block."""
-        with suppress(dbos_errors.DBOSException):  # It has shut down.
+        """Start what has just been put in this process's queue. This method does not block."""
+        with suppress(dbos_errors.DBOSException):  # DBOS has shut down.
             DBOS.wake_queue(self._queue)
 
     def read(self, ids: list[str], with_outcome: bool = False) -> list[Task]:
-        return [*map(_task, self._list(workflow_ids=ids, load_output=with_outcome))]
+        return [_task_from_row(row) for row in self._list(workflow_ids=ids, load_output=with_outcome)]
 
     def report(self, id: str, progress: str, lines: list[LogLine], questions: Json, taint: Taint) -> None:
-        self._note(id, {"progress": progress, "log": lines, "questions": questions, "marks": taint})
+        self._set_attributes(id, {"progress": progress, "log": lines, "questions": questions, "marks": taint})
 
     def answer(self, id: str, answers: Json) -> None:
-        self._note(id, {f"answer:{key}": each for key, each in answers.items()})
+        self._set_attributes(id, {_ANSWER_PREFIX + key: answer for key, answer in answers.items()})
 
     def cancel(self, id: str) -> None:
         self._client.cancel_workflow(id)
@@ -144,7 +147,7 @@ class Engine:
         return processes
 
     def recover(self, process: str) -> None:
-        """Mark as not started the tasks that a process was running when it ended."""
+        """Put back in its queue the tasks that a process was running when it ended."""
         DBOS.recover_workflows([process])
 
     def forget(self, process: str) -> None:
@@ -159,19 +162,22 @@ class Engine:
         self._delete_expired(status="ENQUEUED", limit=1000)
 
     def _delete_expired(self, **filters: Any) -> None:
-        tasks = [_task(row) for row in self._list(app_version=VERSION, **filters)]
-        if expired := [task.id for task in tasks if task.has_expired]:
+        tasks = [_task_from_row(row) for row in self._list(app_version=VERSION, **filters)]
+        expired = [task.id for task in tasks if task.has_expired]
+        if expired:
             self._client.delete_workflows(expired)
 
     def _list(self, load_output: bool = False, **filters: Any) -> list[WorkflowStatus]:
         return self._client.list_workflows(load_input=False, load_output=load_output, **filters)
 
-    def _note(self, id: str, fields: Json) -> None:
+    def _set_attributes(self, id: str, fields: Json) -> None:
         with suppress(dbos_errors.DBOSNonExistentWorkflowError):  # The task has been deleted.
             self._client.update_workflow_attributes(id, _encoded(fields), merge=True)
 
 
-class _Masked(logging.Handler):
+class _MaskingHandler(logging.Handler):
+    """A _MaskingHandler passes DBOS's log to Ferrule's logger, which masks secrets."""
+
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         if not isinstance(error, dbos_errors.DBOSAwaitedWorkflowCancelledError):
@@ -184,22 +190,26 @@ def _shut_down(seconds: int) -> None:
 
 
 def _encoded(fields: Json) -> Json:
-    """As JSON text, since PostgreSQL's own JSON cannot hold a NUL."""
+    """Return fields with their values as JSON text, since PostgreSQL's own JSON cannot hold a NUL."""
     return {key: msgspec.json.encode(value).decode() for key, value in fields.items()}
 
 
-def _task(row: WorkflowStatus) -> Task:
+def _task_from_row(row: WorkflowStatus) -> Task:
     fields = {key: msgspec.json.decode(value) for key, value in (row.attributes or {}).items()}
-    answers = {key.removeprefix("answer:"): each for key, each in fields.items() if key.startswith("answer:")}
-    task = Task(row.workflow_id, fields["caller"], fields["ttl"], (row.updated_at or 0) / 1000)
+    task = Task(row.workflow_id, fields["caller"], fields["ttl"], updated=(row.updated_at or 0) / 1000)
+    task.identities = fields.get("identities")
     task.log = msgspec.convert(fields.get("log", []), list[LogLine])
     task.taint = msgspec.convert(fields.get("marks", []), Taint)
     task.status = _STATUS.get(row.status, "failed")
     if row.status == "PENDING":
-        task.process, task.progress, task.answers = row.executor_id, fields.get("progress", ""), answers
-        task.questions = {
-            key: each for key, each in fields.get("questions", {}).items() if key not in answers
-        }
+        task.process = row.executor_id
+        task.progress = fields.get("progress", "")
+        for key, value in fields.items():
+            if key.startswith(_ANSWER_PREFIX):
+                task.answers[key.removeprefix(_ANSWER_PREFIX)] = value
+        for key, question in fields.get("questions", {}).items():
+            if key not in task.answers:
+                task.questions[key] = question
         task.status = "input_required" if task.questions else "working"
     if row.output is not None:
         task.outcome = msgspec.json.decode(row.output, type=Outcome)

@@ -1,4 +1,4 @@
-"""MCP's tasks extension: a handle in place of a result, and the methods that follow it."""
+"""Implement MCP's tasks extension: a call returns a task's id, with which the client polls for the result."""
 
 import time
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ from ferrule.mcp.server.request import Method, Request
 
 
 class TasksExtension:
+    """A TasksExtension translates the extension's MCP methods for a `TaskQueue`."""
+
     id = TASKS
 
     def __init__(self, queue: TaskQueue) -> None:
@@ -38,7 +40,7 @@ class TasksExtension:
         call, error = route_call(request)
         if call.tool.task == "required":
             _check_capability(request)
-        if not (call.tool.task and _takes_tasks(request)):
+        if not (call.tool.task and _supports_tasks(request)):
             return await finish_call(request, call, error)
         result = await self._queue.submit(call, request.capabilities)
         if result.is_error:
@@ -59,7 +61,7 @@ class TasksExtension:
         return fields
 
     async def update(self, request: Request) -> Json:
-        await self._queue.answer(await self._find(request), request.input_responses())
+        await self._queue.answer(request.session, await self._find(request), request.input_responses())
         return {}
 
     async def cancel(self, request: Request) -> Json:
@@ -78,12 +80,12 @@ class TasksExtension:
         return await self._queue.find(request.session, request.param("taskId", str), with_outcome)
 
 
-def _takes_tasks(request: Request) -> bool:
+def _supports_tasks(request: Request) -> bool:
     return request.modern and request.has_extension(TASKS)
 
 
 def _check_capability(request: Request) -> None:
-    if not _takes_tasks(request):
+    if not _supports_tasks(request):
         required: Json = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
         raise ProtocolError(MISSING_CAPABILITY, f"This needs a client with the extension {TASKS}.", required)
 
@@ -93,10 +95,10 @@ def _task_object(task: Task) -> Json:
     fields: Json = {
         "taskId": task.id,
         "status": task.status,
-        "createdAt": _iso(task.created),
-        "lastUpdatedAt": _iso(max(task.created, task.updated)),
+        "createdAt": _iso_time(task.created),
+        "lastUpdatedAt": _iso_time(max(task.created, task.updated)),
         "ttlMs": int(task.ttl * 1000),
-        # A tenth of its age, so that a short task is seen soon and a long one costs little.
+        # The interval is a tenth of the age, so a short task's end is seen soon and a long one costs little.
         "pollIntervalMs": int(min(max(age * 100, 100), 5000)),
     }
     if task.progress:
@@ -106,5 +108,5 @@ def _task_object(task: Task) -> Json:
     return fields
 
 
-def _iso(seconds: float) -> str:
+def _iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

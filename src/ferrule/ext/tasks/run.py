@@ -1,4 +1,4 @@
-"""One run of a task, through the steps of the pipeline that come after approval."""
+"""Run one task, through the steps of the pipeline that come after approval."""
 
 import asyncio
 import logging
@@ -34,10 +34,10 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO,
 
 
 class TaskLock:
-    """A lock across processes that waits out the database's absence, so that no task fails of it.
+    """A TaskLock is a lock across processes. If the database is down it waits, so that no task fails.
 
-    The queue puts tasks in order. This keeps the next one out until a cancelled one has stopped, and
-    gives its turn back to a task that stood aside for a question.
+    The queue already puts tasks in order. The lock also holds the next task back until a cancelled one has
+    stopped, and makes a task that paused for a question wait for the one that started meanwhile.
     """
 
     def __init__(self, lock: Lock) -> None:
@@ -54,9 +54,9 @@ class TaskLock:
 
 
 class TaskConversation(Conversation):
-    """A task's view of its conversation, which waits out the database's absence.
+    """A TaskConversation is a task's view of its conversation. If the database is down, it waits.
 
-    The marks that the task adds stay with the task, and pass to a conversation only when that reads it.
+    The taint that the task adds stays with the task, and passes to a conversation that reads the task.
     """
 
     seen_taint: Taint = ()
@@ -75,15 +75,19 @@ class TaskConversation(Conversation):
 
 
 class Run(McpCallbacks):
-    """A Run is also its call's client: what the tool reports and asks waits here to be stored and polled."""
+    """A Run is one attempt to run a task.
+
+    It also serves as its call's client callbacks. It holds the tool's progress, log and questions, which the
+    `TaskQueue` stores for the client to poll.
+    """
 
     def __init__(self, runtime: BaseRuntime, id: str, job: Job, is_repeat: bool, lock: Lock | None) -> None:
         self.id = id
         self.progress_text = ""
         self.lines: deque[LogLine] = deque(maxlen=MAX_LINES)
         self.questions: Json = {}
-        self.holds_up_queue = job.turn is not None
-        # Stored tasks do not say whether their calls take turns, but only an unnamed conversation's do not.
+        self.holds_up_queue = job.order_key is not None
+        # Stored tasks do not say whether their conversation is ordered, but every named one is.
         is_ordered = bool(job.conversation)
         self.conversation = TaskConversation(runtime.store, job.caller, job.conversation, is_ordered)
         self._runtime = runtime
@@ -98,13 +102,13 @@ class Run(McpCallbacks):
         call = replace(call, lock=self._lock)  # Ordinary calls never wait for a task.
         call.record.notes["task"] = self.id
         if not error and time.time() > created_at(self.id) + call.tool.task_ttl:
-            return self._outcome(error_result(ToolError("It expired in the queue.")), crashed=True)
+            return self._outcome(error_result(ToolError("The task expired in the queue.")), crashed=True)
         if not error and self._is_repeat and not call.tool.idempotent:
             problem = "its process stopped. It may have done some of its work, so it was not run again"
             error = ToolError(f"{call.name} was interrupted: {problem}.")
         if error:
             return self._outcome(await dispatcher.report(call, error), crashed=True)
-        await self.conversation.add_taint(job.taint)  # A store in memory has lost these after a restart.
+        await self.conversation.add_taint(job.taint)  # After a restart, a store in memory has lost this.
         with self._in_trace():
             result = await dispatcher.resume(call, job)
         crashed = result.error is not None and not isinstance(result.error, ToolError)
@@ -139,7 +143,8 @@ class Run(McpCallbacks):
 
     def log(self, message: str, level: LogLevel) -> None:
         log.log(_LEVELS.get(level, logging.ERROR), "Task of %s: %s", self._job.tool, message)
-        self.lines.append(LogLine(self.lines[-1].number + 1 if self.lines else 1, level, _storable(message)))
+        number = self.lines[-1].number + 1 if self.lines else 1
+        self.lines.append(LogLine(number, level, _storable(message)))
 
     async def send_request(self, method: str, params: Json, key: str | None) -> Json:
         key = f"{key or 'question'}-{os.urandom(8).hex()}"  # A task never uses a key twice.

@@ -1,8 +1,8 @@
-"""A runtime's tasks: adding them, reading them, and tending those that this process runs."""
+"""Define `TaskQueue`, which queues a runtime's tasks, reads them, and runs them in this process."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
@@ -11,14 +11,14 @@ from weakref import WeakValueDictionary
 from msgspec.structs import asdict
 
 from ferrule.core.data import LARGE_BYTES, Json, digest, to_text
-from ferrule.core.errors import NotFound, ToolError
+from ferrule.core.errors import NotFound, Refused, ToolError
 from ferrule.core.masking import log
 from ferrule.core.result import Result
 from ferrule.ext.tasks.engine import ERRORS, Engine
 from ferrule.ext.tasks.folder import FolderClaim
 from ferrule.ext.tasks.run import Run, TaskLock
 from ferrule.ext.tasks.shares import RUNNING_PER_CALLER, choose
-from ferrule.ext.tasks.stored import ID, Job, Outcome, Task, new_id
+from ferrule.ext.tasks.stored import ID, Job, Outcome, Task, identities_digest, new_id
 from ferrule.ext.tasks.table import TaskTable, waiting_queue
 from ferrule.mcp.protocol.trace import trace_meta
 from ferrule.runtime.bounds import for_model
@@ -35,7 +35,7 @@ from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
 ENGINE_SECONDS = 10
-TEND_SECONDS = 0.1
+SYNC_SECONDS = 0.1
 CLAIM_SECONDS = 0.25
 RECOVER_SECONDS = 1
 EXPIRE_SECONDS = 60
@@ -57,13 +57,16 @@ class TaskQueue:
         self._runtime = runtime
         self._runs: dict[Run, asyncio.Task[Any]] = {}
         self._locks: WeakValueDictionary[str, TaskLock] = WeakValueDictionary()
-        self._arrivals: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._admission_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._stack = AsyncExitStack()
-        self._chores: list[asyncio.Task[None]] = []
+        self._loops: list[asyncio.Task[None]] = []
         self._drain_seconds = 0
+        self._last_shown: dict[tuple[str, str], str] = {}
+        """This maps a conversation and a running task to a digest of what the last poll showed."""
 
     async def open(self) -> None:
-        runtime, self._loop = self._runtime, asyncio.get_running_loop()
+        runtime = self._runtime
+        self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             database: Database
             if isinstance(runtime.store, SqlStore):
@@ -78,9 +81,12 @@ class TaskQueue:
             self._table = TaskTable(database)
             self._engine = await in_thread(Engine, database, self._from_engine, self._on_finish)
             stack.push_async_callback(self._close_engine)
-            chores = {self._tend: TEND_SECONDS, self._recover: RECOVER_SECONDS, self._expire: EXPIRE_SECONDS}
-            self._chores = [asyncio.create_task(_repeat(*each)) for each in chores.items()]
-            self._chores.append(asyncio.create_task(_repeat(self._claim_tasks, 0)))
+            self._loops = [
+                asyncio.create_task(_repeat(self._sync_running_tasks, SYNC_SECONDS)),
+                asyncio.create_task(_repeat(self._recover, RECOVER_SECONDS)),
+                asyncio.create_task(_repeat(self._expire, EXPIRE_SECONDS)),
+                asyncio.create_task(_repeat(self._claim_tasks, 0)),
+            ]
             self._stack = stack.pop_all()
 
     def stop(self) -> None:
@@ -90,7 +96,7 @@ class TaskQueue:
             self._claim.release()
 
     async def close(self, drain: bool = False) -> None:
-        """Tasks that are still running are interrupted. With `drain`, they first get a moment to finish."""
+        """Interrupt the tasks that are still running. With `drain`, first give them a moment to finish."""
         self.stop()
         self._drain_seconds = DRAIN_SECONDS if drain and self._runs else 0
         await self._stack.aclose()
@@ -102,32 +108,38 @@ class TaskQueue:
             if not closing.done():
                 await self._database.query("SELECT 1")
             await closing
-        for each in (closing, *self._chores, *self._confirming, *self._runs.values()):
-            each.cancel()
+        for task in (closing, *self._loops, *self._confirming, *self._runs.values()):
+            task.cancel()
 
     async def submit(self, call: Call, capabilities: Json) -> Result:
-        """Return why a call is not admitted, or else its `Task` as the value. That task will not be lost."""
+        """Authorize a call and queue it. Return an error result, or a result whose value is the `Task`."""
         return await self._runtime.dispatcher.submit(call, partial(self._admit, capabilities))
 
     async def _admit(self, capabilities: Json, call: Call) -> Result:
         call = await validate(call)
         approved = await self._runtime.dispatcher.pipeline.authorize(call)
-        turn = None
+        order_key = None
         if call.lock and not call.is_concurrency_safe():
-            turn = digest([call.conversation.key, call.skill.lock])
+            order_key = digest([call.conversation.key, call.skill.lock])
         job = Job(
             **asdict(approved),
             capabilities=capabilities,
             trace=trace_meta(),
-            turn=turn,
+            order_key=order_key,
             hides_exceptions=HIDES_EXCEPTIONS.get(),
         )
-        # Those that arrive together are stored in the order in which they came.
-        async with self._arrivals.setdefault(turn, asyncio.Lock()) if turn else nullcontext():
+        async with self._admission_lock(order_key):
             task = Task(new_id(call.name), call.caller.id, call.tool.task_ttl)
-            await self._store(task, job, waiting_queue(call.skill, in_turn=turn is not None))
+            task.identities = identities_digest(call.caller)
+            await self._store(task, job, waiting_queue(call.skill, is_ordered=order_key is not None))
         call.record.notes["task"] = task.id
         return Result(value=task)
+
+    def _admission_lock(self, order_key: str | None) -> AbstractAsyncContextManager[object]:
+        """Return a lock under which ordered tasks are stored in the order of their arrival."""
+        if order_key is None:
+            return nullcontext()
+        return self._admission_locks.setdefault(order_key, asyncio.Lock())
 
     async def _store(self, task: Task, job: Job, queue: str) -> None:
         """Store a task in two steps, since a write that seems to have failed may yet take effect.
@@ -136,31 +148,42 @@ class TaskQueue:
         accepted, and the second is tried until it succeeds.
         """
         encoded_job = to_text(job)
-        await self._check_share(task.caller, len(encoded_job))
-        await _ask(self._engine.store_draft, task, job, encoded_job)
+        await self._check_caller_limits(task.caller, len(encoded_job))
+        await _call_engine(self._engine.store_draft, task, job, encoded_job)
         confirming = asyncio.create_task(patiently(self._table.confirm, task.id, queue))
         self._confirming.add(confirming)
         confirming.add_done_callback(self._confirming.discard)
         confirming.add_done_callback(lambda _: self._may_have_work.set())
         await asyncio.wait([confirming], timeout=CONFIRM_SECONDS)
 
-    async def _check_share(self, caller: str, size: int) -> None:
+    async def _check_caller_limits(self, caller: str, size: int) -> None:
         is_full = await self._table.unfinished_count(caller) >= MAX_UNFINISHED
-        if size > LARGE_BYTES and not is_full:  # The count alone bounds the small ones.
+        if size > LARGE_BYTES and not is_full:  # Only the count limits small tasks.
             is_full = size + await self._table.unfinished_characters(caller) > MAX_UNFINISHED_CHARACTERS
         if is_full:
             raise ToolError("You have too many unfinished tasks. Wait for some to end, or cancel them.")
 
     async def find(self, session: Session, id: str, with_outcome: bool = False) -> Task:
-        """Raises `NotFound`, which does not tell another caller's task from one that never was."""
-        for task in await _ask(self._engine.read, [id], with_outcome) if ID.fullmatch(id) else ():
-            if task.caller == session.caller.id and not task.has_expired:
-                return task
+        """Return a caller's task. Raises the same `NotFound` for another caller's as for an unknown one."""
+        if ID.fullmatch(id):
+            for task in await _call_engine(self._engine.read, [id], with_outcome):
+                if task.caller == session.caller.id and not task.has_expired:
+                    return task
         raise NotFound(f"There is no task {id[:100]!r}, or it has expired.")
 
     async def taint_reader(self, session: Session, task: Task) -> None:
-        """Mark a conversation that is about to be shown a task's progress, log, questions or result."""
-        await session.conversation.add_taint(task.taint)
+        """Taint a conversation that is about to be shown a task's progress, log, questions or result."""
+        if not task.taint:
+            return
+        conversation = session.conversation
+        key = conversation.key, task.id
+        shown = digest([task.progress, task.log, task.questions])
+        if task.outcome is None and self._last_shown.get(key) == shown:
+            # This poll shows nothing new, so the time of the last untrusted input need not be written.
+            await conversation.inherit_taint(task.taint)
+        else:
+            await conversation.add_taint(task.taint)
+            self._last_shown[key] = shown
 
     async def result(self, session: Session, task: Task) -> Result:
         """Return a finished task's result as a model should see it."""
@@ -171,13 +194,18 @@ class TaskQueue:
         stored_results = session.conversation.records("result")
         return await for_model(task.outcome.result(), stored_results, has_output_schema, as_link=True)
 
-    async def answer(self, task: Task, answers: Json) -> None:
-        if wanted := {key: each for key, each in answers.items() if key in task.questions}:
-            await _ask(self._engine.answer, task.id, wanted)
+    async def answer(self, session: Session, task: Task, answers: Json) -> None:
+        """Store the answers to a task's open questions. Raises `Refused` if its caller's roles changed."""
+        # The task goes on with the roles that it was queued with, so the caller must still have those.
+        if task.identities not in (None, identities_digest(session.caller)):
+            raise Refused("The task was queued with other roles or scopes. Cancel it, and call again.")
+        awaited_answers = {key: answer for key, answer in answers.items() if key in task.questions}
+        if awaited_answers:
+            await _call_engine(self._engine.answer, task.id, awaited_answers)
 
     async def cancel(self, task: Task) -> None:
         if task.status in ("working", "input_required"):
-            await _ask(self._engine.cancel, task.id)
+            await _call_engine(self._engine.cancel, task.id)
 
     async def _claim_tasks(self) -> None:
         """Wait a moment, or for a task to arrive or end, and then start those that there is room for."""
@@ -192,43 +220,47 @@ class TaskQueue:
         for entry in self._runtime.catalog.tools.values():
             if entry.item.task and entry.item.is_enabled:
                 tools.add(entry.item.name)
-                queues.update(waiting_queue(entry.skill, in_turn) for in_turn in (False, True))
-        if tools and (ready := await self._table.ready(queues, tools, RUNNING_PER_CALLER)):
-            asking = {run.id for run in self._runs if run.questions}
-            chosen = choose(ready, await self._table.claimed(), asking)
-            if chosen and self._run_tasks:
-                await self._table.claim(chosen)
-                self._engine.wake()
+                queues.update(waiting_queue(entry.skill, is_ordered) for is_ordered in (False, True))
+        if not tools:
+            return
+        ready = await self._table.ready(queues, tools, RUNNING_PER_CALLER)
+        if not ready:
+            return
+        asking = {run.id for run in self._runs if run.questions}
+        chosen = choose(ready, await self._table.claimed(), asking)
+        if chosen and self._run_tasks:
+            await self._table.claim(chosen)
+            self._engine.wake()
 
     def _on_finish(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._may_have_work.set)
 
     def _from_engine(self, id: str, job: Job, is_repeat: bool) -> Awaitable[Outcome]:
-        """Cross from the engine's loop to the runtime's, leaving the engine's context behind."""
+        """Run a job on the runtime's loop, in an empty context. The engine calls this from its own loop."""
         running = self._run(id, job, is_repeat)
         return asyncio.wrap_future(Context().run(asyncio.run_coroutine_threadsafe, running, self._loop))
 
     async def _run(self, id: str, job: Job, is_repeat: bool) -> Outcome:
         HIDES_EXCEPTIONS.set(job.hides_exceptions)
-        run = Run(self._runtime, id, job, is_repeat, self._lock(job.turn))
+        run = Run(self._runtime, id, job, is_repeat, self._lock(job.order_key))
         self._runs[run] = asyncio.create_task(run.outcome())
         try:
             return await self._runs[run]  # type: ignore[no-any-return]
         finally:
             del self._runs[run]
 
-    def _lock(self, turn: str | None) -> Lock | None:
-        if turn is None:
+    def _lock(self, order_key: str | None) -> Lock | None:
+        if order_key is None:
             return None
-        return self._locks.setdefault(turn, TaskLock(self._database.new_lock(turn, "tasks")))
+        return self._locks.setdefault(order_key, TaskLock(self._database.new_lock(order_key, "tasks")))
 
-    async def _tend(self) -> None:
-        """Store what the running tasks have reported, and bring them their answers or their end."""
+    async def _sync_running_tasks(self) -> None:
+        """Store what the running tasks have reported, pass them their answers, and stop those that ended."""
         runs = dict(self._runs)
         if not runs:
             return
-        tasks = {task.id: task for task in await _ask(self._engine.read, [run.id for run in runs])}
+        tasks = {task.id: task for task in await _call_engine(self._engine.read, [run.id for run in runs])}
         for run, running in runs.items():
             task = tasks.get(run.id)
             if task is None or task.process != self._database.process:
@@ -236,32 +268,38 @@ class TaskQueue:
             elif task.has_expired:
                 await self.cancel(task)  # That frees its place in the queue, and the next round stops it.
             else:
-                await self._exchange(run, task)
+                await self._sync_run(run, task)
 
-    async def _exchange(self, run: Run, task: Task) -> None:
+    async def _sync_run(self, run: Run, task: Task) -> None:
         run.take_answers(task.answers)
-        unanswered, lines = run.questions.keys() - task.answers, [*run.lines]
-        if (run.progress_text, lines, unanswered) != (task.progress, task.log, {*task.questions}):
+        unanswered = run.questions.keys() - task.answers
+        lines = list(run.lines)
+        if run.progress_text != task.progress or lines != task.log or unanswered != task.questions.keys():
             taint = run.conversation.seen_taint
-            await _ask(self._engine.report, run.id, run.progress_text, lines, dict(run.questions), taint)
+            await _call_engine(
+                self._engine.report, run.id, run.progress_text, lines, dict(run.questions), taint
+            )
         if unanswered and run.holds_up_queue:  # No task waits while a person decides on another.
             await self._table.let_others_pass(run.id)
             run.holds_up_queue = False
 
     async def _recover(self) -> None:
-        for process in await _ask(self._engine.processes):
+        """Queue again the tasks of every process that has ended."""
+        for process in await _call_engine(self._engine.processes):
             if process != self._database.process and await self._database.has_gone(process):
-                await _ask(self._engine.recover, process)
+                await _call_engine(self._engine.recover, process)
                 await self._table.release(process)
-                await _ask(self._engine.forget, process)
+                await _call_engine(self._engine.forget, process)
 
     async def _expire(self) -> None:
+        self._last_shown.clear()
         for tool in [entry.item for entry in self._runtime.catalog.tools.values() if entry.item.task]:
-            await _ask(self._engine.delete_expired, tool.name, tool.task_ttl)
-        await _ask(self._engine.delete_stranded)
+            await _call_engine(self._engine.delete_expired, tool.name, tool.task_ttl)
+        await _call_engine(self._engine.delete_stranded)
 
 
-async def _ask(method: Callable[..., T], *arguments: Any) -> T:
+async def _call_engine(method: Callable[..., T], *arguments: Any) -> T:
+    """Call one of the engine's blocking methods. Raises `Unavailable` if the database fails or is slow."""
     try:
         async with asyncio.timeout(ENGINE_SECONDS):
             return await in_thread(method, *arguments)
@@ -269,12 +307,12 @@ async def _ask(method: Callable[..., T], *arguments: Any) -> T:
         raise Unavailable from error
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def _repeat(step: Callable[[], Awaitable[None]], seconds: float) -> None:
     while True:
         try:
-            await chore()
+            await step()
         except Unavailable:
             pass
         except Exception:
-            log.exception("Tending tasks failed")
+            log.exception("The task queue met an unexpected error")
         await asyncio.sleep(seconds)

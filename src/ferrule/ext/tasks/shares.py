@@ -1,4 +1,4 @@
-"""Which of the waiting tasks a process starts, so that no caller holds up another."""
+"""Choose which waiting tasks a process starts, so that no caller holds up another."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -19,11 +19,11 @@ def choose(ready: Sequence[Row], claimed: Sequence[Row], asking: Collection[str]
     working = [row for row in claimed if row.id not in asking]
     asking_by_owner = Counter(row.owner for row in claimed if row.id in asking)
     by_queue = Counter(row.queue for row in working)
-    by_share = Counter((row.queue, row.owner) for row in working)
-    ranked = []
+    by_queue_and_owner = Counter((row.queue, row.owner) for row in working)
+    ranked = []  # A task's rank is how many slots its caller would hold in its queue, if it started.
     for row in ready:
-        by_share[row.queue, row.owner] += 1
-        rank = by_share[row.queue, row.owner]
+        by_queue_and_owner[row.queue, row.owner] += 1
+        rank = by_queue_and_owner[row.queue, row.owner]
         if rank <= RUNNING_PER_CALLER and asking_by_owner[row.owner] < ASKING_PER_CALLER:
             ranked.append((rank, row))
     chosen = []

@@ -1,4 +1,4 @@
-"""What is stored of a task, as JSON."""
+"""Define the data that is stored for a task. It is stored as JSON, so its keys cannot change."""
 
 import os
 import re
@@ -8,9 +8,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ferrule.core.content import Part
-from ferrule.core.data import Json
+from ferrule.core.data import Json, digest
 from ferrule.core.result import Result
 from ferrule.core.taint import Taint
+from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol.messages import LogLine
 from ferrule.runtime.call import ApprovedCall
 
@@ -19,31 +20,36 @@ FORMAT = 1
 VERSION = f"format-{FORMAT}"
 Status = Literal["working", "input_required", "completed", "failed", "cancelled"]
 ID = re.compile(r"[0-9a-f]{48}\.[\w-]{1,64}", re.ASCII)
-_STAMP = 16
+_TIME_DIGITS = 16
 
 
 def new_id(tool: str) -> str:
-    """It starts with the time, since DBOS orders a queue by whole seconds on older SQLite, and then by id."""
-    return f"{time.time_ns():0{_STAMP}x}{os.urandom(16).hex()}.{tool}"
+    """Return a task id that starts with the time. DBOS may order a queue by whole seconds, and then by id."""
+    return f"{time.time_ns():0{_TIME_DIGITS}x}{os.urandom(16).hex()}.{tool}"
 
 
 def created_at(id: str) -> float:
-    return int(id[:_STAMP], 16) / 1e9
+    return int(id[:_TIME_DIGITS], 16) / 1e9
+
+
+def identities_digest(caller: Caller) -> str:
+    """Return a hash that changes when a caller's roles, groups or scopes do."""
+    return digest(sorted(caller.identities))
 
 
 class Job(ApprovedCall, frozen=True, kw_only=True):
     """A Job is a queued `ApprovedCall`, with what its run needs to know of the request."""
 
     capabilities: Json
-    """The client's, which say what it can be asked."""
+    """These are the client's capabilities, which say what it can be asked."""
     trace: Json
-    turn: str | None
-    """Tasks with the same one run singly, in order."""
+    order_key: str | None = field(name="turn")
+    """Tasks with the same key run one at a time, in order. A task with None overlaps with any other."""
     hides_exceptions: bool = False
 
 
 class Outcome(Struct):
-    """A whole result, and the marks that go with it to whoever reads it."""
+    """An Outcome is a task's whole result, with the taint that it passes to whoever reads it."""
 
     content: list[Part]
     structured: object
@@ -52,7 +58,7 @@ class Outcome(Struct):
     untrusted: bool
     taint: Taint = field(name="marks")
     crashed: bool
-    """The tool did not report a failure of its own: it raised something unexpected, or was interrupted."""
+    """This is true if the tool raised something other than `ToolError`, or was interrupted."""
     log: list[LogLine]
 
     def result(self) -> Result:
@@ -66,22 +72,24 @@ class Outcome(Struct):
 
 
 class Task(Struct):
-    """A task as it stands."""
+    """A Task is the current state of a task."""
 
     id: str
     caller: str
     ttl: float
     updated: float = 0
+    identities: str | None = None
+    """This is `identities_digest` of the caller who queued the task. Tasks of 0.1.0 have none."""
     status: Status = "working"
     process: str | None = None
-    """The process that is running it."""
+    """This is the process that is running the task."""
     progress: str = ""
     log: list[LogLine] = []
     questions: Json = {}
-    """Those that still have no answer."""
+    """These are the questions that have no answer yet."""
     answers: Json = {}
     taint: Taint = ()
-    """The marks that come with its progress, its log and its questions."""
+    """This taint passes to whoever reads the task's progress, log, questions or result."""
     outcome: Outcome | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Moving tasks from queue to queue in DBOS's table, which DBOS has no calls for.
+"""Move tasks from queue to queue in DBOS's table, with SQL, since DBOS has no API for that.
 
 DBOS would give any task to any process, in the order of arrival. So it runs only the queue of its own
 process, and Ferrule chooses what goes there. A task passes through three queues:
@@ -6,6 +6,8 @@ process, and Ferrule chooses what goes there. A task passes through three queues
     draft:PROCESS               It is stored, but its client may have been told that storing it failed.
     skill:NAME or turns:LOCK    It waits for a process that has its tool, and room for its caller.
     process:PROCESS             It runs.
+
+A `turns:` queue holds the tasks that run one at a time in their conversation.
 
 Ferrule uses three columns that DBOS leaves to its users: `authenticated_user` has the tool,
 `authenticated_roles` stands for the caller, and `assumed_role` has the queue in which the task waited.
@@ -23,7 +25,7 @@ from ferrule.runtime.store.database import Database
 SCHEMA = "ferrule_tasks"
 PROCESS_PREFIX = "process:"
 _UNFINISHED = "status IN ('ENQUEUED', 'PENDING')"
-_NO_DRAFT = "substr(queue_name, 1, 6) <> 'draft:'"
+_NOT_DRAFT = "substr(queue_name, 1, 6) <> 'draft:'"
 
 
 class Row(NamedTuple):
@@ -31,13 +33,13 @@ class Row(NamedTuple):
 
     id: str
     queue: str
-    """The queue in which it waits, or waited."""
+    """This is the queue in which the task waits, or waited."""
     owner: str | None
-    """The same for all tasks of one caller."""
+    """This value is the same for all tasks of one caller."""
 
 
-def waiting_queue(skill: Skill, in_turn: bool) -> str:
-    return f"turns:{skill.lock}" if in_turn else f"skill:{skill.name}"
+def waiting_queue(skill: Skill, is_ordered: bool) -> str:
+    return f"turns:{skill.lock}" if is_ordered else f"skill:{skill.name}"
 
 
 def draft_queue(process: str) -> str:
@@ -49,11 +51,15 @@ def process_queue(process: str) -> str:
 
 
 def roles_of(caller: str) -> list[str]:
+    """Return the value of `authenticated_roles` that stands for a caller."""
     return [digest(caller)]
 
 
 class TaskTable:
-    """A TaskTable's methods raise `Unavailable`, after which they may yet take effect. All can repeat."""
+    """A TaskTable reads and changes DBOS's table of tasks.
+
+    A method that raises `Unavailable` may still take effect, so every method is safe to repeat.
+    """
 
     def __init__(self, database: Database) -> None:
         self._query = database.query
@@ -69,14 +75,14 @@ class TaskTable:
         return await self._total("sum(length(stored.inputs))", tables, caller)
 
     async def confirm(self, id: str, queue: str) -> None:
-        """Let a draft run."""
+        """Move a draft to the queue in which it waits to run."""
         await self._query(
             f"UPDATE {self._table} SET queue_name = ? WHERE workflow_uuid = ? AND queue_name = ?",
             *(queue, id, draft_queue(self._process)),
         )
 
     async def ready(self, queues: Collection[str], tools: Collection[str], limit: int) -> list[Row]:
-        """Return up to `limit` tasks for each caller and queue whose turn it is, oldest first."""
+        """Return up to `limit` tasks that can start now, for each caller and queue, oldest first."""
         rows = await self._query(
             f"""WITH unfinished AS (
                 SELECT workflow_uuid AS id, queue_name AS queue, authenticated_roles AS owner,
@@ -84,12 +90,12 @@ class TaskTable:
                     row_number() OVER (
                         PARTITION BY coalesce(queue_partition_key, workflow_uuid)
                         ORDER BY status DESC, created_at, workflow_uuid
-                    ) AS place_in_turn
-                FROM {self._table} WHERE {_UNFINISHED} AND {_NO_DRAFT} AND application_version = ?
+                    ) AS place_in_order
+                FROM {self._table} WHERE {_UNFINISHED} AND {_NOT_DRAFT} AND application_version = ?
             ), ready AS (
                 SELECT id, queue, owner, created_at,
                     row_number() OVER (PARTITION BY queue, owner ORDER BY created_at, id) AS place
-                FROM unfinished WHERE place_in_turn = 1 AND status = 'ENQUEUED'
+                FROM unfinished WHERE place_in_order = 1 AND status = 'ENQUEUED'
                     AND queue IN ({_placeholders(queues)}) AND tool IN ({_placeholders(tools)})
             )
             SELECT id, queue, owner FROM ready WHERE place <= ? ORDER BY created_at, id""",
@@ -107,7 +113,7 @@ class TaskTable:
         return [Row(*row) for row in rows]
 
     async def claim(self, ids: Collection[str]) -> None:
-        """Take for this process those of some tasks that no other has taken meanwhile."""
+        """Move tasks to this process's queue, unless another process has claimed them meanwhile."""
         await self._query(
             f"UPDATE {self._table} SET assumed_role = queue_name, queue_name = ?"
             f" WHERE workflow_uuid IN ({_placeholders(ids)})"
@@ -116,7 +122,7 @@ class TaskTable:
         )
 
     async def release(self, process: str) -> None:
-        """Let the tasks of a process that has gone wait again. Its drafts must never run."""
+        """Return the tasks of a process that has ended to their waiting queues, and cancel its drafts."""
         await self._query(
             f"UPDATE {self._table} SET queue_name = assumed_role, assumed_role = NULL"
             f" WHERE {_UNFINISHED} AND queue_name = ?",
@@ -134,11 +140,11 @@ class TaskTable:
     async def _total(self, expression: str, tables: str, caller: str) -> int:
         [(total,)] = await self._query(
             f"SELECT {expression} FROM {tables}"
-            f" WHERE {_UNFINISHED} AND {_NO_DRAFT} AND authenticated_roles = ?",
+            f" WHERE {_UNFINISHED} AND {_NOT_DRAFT} AND authenticated_roles = ?",
             json.dumps(roles_of(caller)),
         )
         return int(total or 0)
 
 
 def _placeholders(values: Collection[str]) -> str:
-    return ", ".join("?" * len(values))
+    return ", ".join("?" for _ in values)
