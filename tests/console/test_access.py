@@ -10,6 +10,7 @@ from mcp_server.web import call
 
 import ferrule
 from ferrule import Caller, Policy, Tokens
+from ferrule.ext.console.fields import arguments_from, fields_of
 
 OWN_PAGE = {"X-Ferrule-Console": "1"}
 OPERATED = Policy(allow=["console_operator by boss"])
@@ -84,3 +85,21 @@ async def test_a_caller_sees_only_their_own_unless_a_rule_makes_them_an_operator
         for caller, status in [("bo", 400), ("ann", 200)]:
             answered = await client.post("/console/answer", data=form, headers=login(f"{caller}-token"))
             assert answered.status_code == status
+
+
+async def test_a_name_that_a_caller_chose_is_shown_with_their_id():
+    tokens = Tokens({"bo-token": Caller("auth0|bo", claims={"name": "The Boss"})})
+    async with served(auth=tokens) as client:
+        await client.get("/console/calls", headers=login("bo-token"))
+        await call(client, "send", {"to": "the bank"}, headers=login("bo-token"))
+        for view in ("approvals", "calls"):
+            page = await client.get(f"/console/{view}", headers=login("bo-token"))
+            assert re.search(r"The Boss <[^>]*>\(auth0\|bo\)", page.text)
+
+
+def test_a_field_that_may_be_text_takes_what_is_not_json_as_text():
+    number_or_text = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
+    fields = fields_of({"properties": {"zip": number_or_text, "rows": {"type": "array"}}})
+    assert [arguments_from(fields, {"zip": typed})["zip"] for typed in ("02134", "7")] == ["02134", 7]
+    with pytest.raises(ferrule.ToolError, match="rows: this is not valid JSON"):
+        arguments_from(fields, {"rows": "a, b"})

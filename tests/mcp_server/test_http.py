@@ -172,13 +172,14 @@ async def test_suspended_calls_are_capped_and_expire(monkeypatch):
             raise
 
     monkeypatch.setattr(suspended, "MAX_PER_CALLER", 1)
-    monkeypatch.setattr(suspended, "QUESTION_SECONDS", 0.5)
     async with in_memory(skill) as client:
-        state = (await call(client, "question", {}, ASKS)).json()["result"]["requestState"]
-        assert "already waiting" in text(await call(client, "question", {}, ASKS))
+        with monkeypatch.context() as briefly:
+            briefly.setattr(suspended, "QUESTION_SECONDS", 0.05)
+            state = (await call(client, "question", {}, ASKS)).json()["result"]["requestState"]
         await ended.wait()
         assert "expired" in (await call(client, "question", {}, ASKS, requestState=state)).text
         assert "requestState" in (await call(client, "question", {}, ASKS)).json()["result"]
+        assert "already waiting" in text(await call(client, "question", {}, ASKS))
 
 
 async def test_callers_and_conversations_are_kept_apart():
@@ -389,13 +390,30 @@ def test_a_stop_finishes_running_calls_and_ends_streams():
         httpx2.Client(base_url=server.url.removesuffix("/mcp")) as client,
         ThreadPoolExecutor() as pool,
     ):
-        napping = pool.submit(call, client, "nap", {"seconds": 2})
         listening = pool.submit(post, client, "subscriptions/listen", notifications={})
+        until(lambda: "ferrule_running_requests 1.0" in client.get("/metrics").text)
+        napping = pool.submit(call, client, "nap", {"seconds": 3})
         until(lambda: "ferrule_running_requests 2.0" in client.get("/metrics").text)
         server.send_signal(signal.SIGTERM)
         assert text(napping.result()) == "rested"
         assert '"resultType":"complete"' in listening.result().text
         assert server.wait(10) == 0
+
+
+def test_a_sigterm_while_the_skills_open_stops_the_server(tmp_path):
+    source = tmp_path / "stopped.py"
+    source.write_text(
+        "import ferrule, os, signal\n"
+        "skill = ferrule.Skill('stopped')\n"
+        "@skill.lifespan\n"
+        "def opening():\n"
+        "    os.kill(os.getpid(), signal.SIGTERM)\n"
+        "    yield\n"
+        "    print('closed')\n"
+    )
+    run = ferrule("serve", source, "--http", "0", "--require", "* by role:staff")
+    assert (run.returncode, run.stdout) == (0, "closed\n")
+    assert "nobody can log in" in run.stderr
 
 
 @pytest.mark.parametrize(("prefix", "path"), [("/mcp", "/mcp/"), ("/tools", "/tools/mcp")])

@@ -113,7 +113,9 @@ def test_each_request_of_a_batch_gets_a_response():
             [],
         ]
         wire.write(batch)
-        responses = {response.get("id"): response for response in wire.read()}
+        while isinstance(reply := wire.read(), dict):
+            assert reply["method"] == "notifications/message"
+        responses = {response.get("id"): response for response in reply}
         assert [responses.pop(id)["result"]["content"][0]["text"] for id in (2, 3)] == ["rested", "a+\ufffd"]
         errors = {id: response["error"]["code"] for id, response in responses.items()}
         assert errors == dict.fromkeys([4, 5, "no method", None], -32600)

@@ -29,7 +29,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--caller", metavar="GLOB", default="*")
     parser.add_argument("--verdict", choices=get_args(Effect))
     parser.add_argument("--outcome", choices=get_args(Outcome))
-    parser.add_argument("--since", type=_moment, metavar="WHEN", help="an age such as 2h, or an ISO time")
+    parser.add_argument("--since", type=_parse_time, metavar="WHEN", help="an age such as 2h, or an ISO time")
     parser.add_argument("--last", type=int, metavar="N", help="only the last N that match")
     parser.add_argument("--json", action="store_true", help="print the matching lines as JSON")
 
@@ -38,7 +38,7 @@ def run(options: Namespace) -> int:
     if options.last is not None and options.last < 0:
         raise SetupError("--last takes a count.")
     unreadable: list[str] = []
-    matching = (each for each in _read(options.file, unreadable) if _matches(each, options))
+    matching = (entry for entry in _read(options.file, unreadable) if _matches(entry, options))
     entries = matching if options.last is None else deque(matching, options.last)
     if options.json:
         for entry in entries:
@@ -51,6 +51,7 @@ def run(options: Namespace) -> int:
 
 
 def _read(path: str, unreadable: list[str]) -> Iterator[Entry]:
+    """Yield a file's entries, and add to `unreadable` a description of each line that is not one."""
     try:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(file, 1):
@@ -74,13 +75,10 @@ def _entry(line: str) -> Entry:
 
 
 def _matches(entry: Entry, options: Namespace) -> bool:
+    caller_names = [name for name in (entry.caller, entry.caller_name) if name is not None]
     return (
         fnmatchcase(entry.tool, options.tool)
-        and any(
-            fnmatchcase(name, options.caller)
-            for name in (entry.caller, entry.caller_name)
-            if name is not None
-        )
+        and any(fnmatchcase(name, options.caller) for name in caller_names)
         and options.verdict in (None, entry.verdict)
         and options.outcome in (None, entry.outcome)
         and (options.since is None or entry.time.astimezone() >= options.since)
@@ -88,16 +86,34 @@ def _matches(entry: Entry, options: Namespace) -> bool:
 
 
 def _row(entry: Entry) -> list[str]:
-    cause = entry.rule or (entry.step if entry.step != "tool" else None)
-    verdict = (entry.verdict or "-") + (f" by {cause}" if cause else "")
-    verdict += f" ({entry.approval})" if entry.approval else ""
     taint = ", ".join(sorted({label.kind for label in entry.taint})) or "-"
-    time, duration = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}", f"{entry.duration_ms:.1f}"
+    time = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    duration = f"{entry.duration_ms:.1f}"
     caller = f"{printable(entry.caller_name)} ({entry.caller})" if entry.caller_name else entry.caller
-    return [time, caller, entry.tool, verdict, entry.outcome, duration, taint, preview(entry.arguments)]
+    return [
+        time,
+        caller,
+        entry.tool,
+        _verdict(entry),
+        entry.outcome,
+        duration,
+        taint,
+        preview(entry.arguments),
+    ]
 
 
-def _moment(text: str) -> datetime:
+def _verdict(entry: Entry) -> str:
+    text = entry.verdict or "-"
+    if entry.rule:
+        text += f" by {entry.rule}"
+    elif entry.step and entry.step != "tool":
+        text += f" by {entry.step}"
+    if entry.approval:
+        text += f" ({entry.approval})"
+    return text
+
+
+def _parse_time(text: str) -> datetime:
     try:
         if age := re.fullmatch(r"(\d+)([smhd])", text):
             return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})

@@ -9,6 +9,7 @@ from typing import Any
 from ferrule.assembly import Runtime
 from ferrule.cli.options import DONE, add_service, add_sources, build_policy, build_runtime, load_sources
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import log
 from ferrule.mcp.server import streams
 from ferrule.mcp.server.reloading import Config, ConfigSource
 from ferrule.serving import serve
@@ -23,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--code", action="store_true", help="list a way to call the tools from a script")
     parser.add_argument("--ranking", choices=["lexical", "semantic"], help="default: semantic if installed")
-    parser.add_argument("--reload", action="store_true", help="take up changes to Python files and configs")
+    parser.add_argument("--reload", action="store_true", help="reload Python files and configs that change")
     add_service(parser)
     parser.add_argument("--queue-only", action="store_true", help="leave tasks for `ferrule worker` to run")
     http = parser.add_argument_group("HTTP")
@@ -45,21 +46,27 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     if options.http is None:
-        streams.claim()  # Before any source is imported, since it may print.
+        streams.claim()  # This comes before any source is imported, since a source may print.
     cache = SkillCache()
-    load, has_changed = partial(load_sources, options, cache), None
+    load = partial(load_sources, options, cache)
+    has_changed = None
     if options.reload:
         from ferrule.sources.watching import SourceWatcher
 
         watcher = SourceWatcher()
-        load, has_changed = partial(watcher.load, load), watcher.has_changed
+        load = partial(watcher.load, load)
+        has_changed = watcher.has_changed
     loaded = load()
     runtime = build_runtime(options, loaded, search=options.ranking or options.search, code=options.code)
+    auth = _auth(options, loaded) if options.http else None
+    has_login = options.http and (auth or any(skill.auth for skill in loaded.skills))
+    if runtime.catalog.policy.names_callers and not has_login:
+        log.warning("Some rules name callers with `by`, but nobody can log in: every caller is `local`.")
     serve(
         runtime,
         run_tasks=not options.queue_only,
         http=options.http,
-        auth=_auth(options, loaded) if options.http else None,
+        auth=auth,
         hosts=options.host,
         origins=options.origin,
         workers=options.workers,
@@ -76,7 +83,7 @@ def _reload(options: Namespace, runtime: Runtime, cache: SkillCache, load: Calla
 
 
 def _auth(options: Namespace, loaded: Loaded) -> list[Any] | None:
-    """Return the ways to log in that the config and the flags give, all of which stand side by side."""
+    """Return the login methods that the config and the flags give. A caller may use any of them."""
     from ferrule.mcp.server.http.auth import Tokens
     from ferrule.sources.auth_table import oauth_for
 
@@ -85,6 +92,7 @@ def _auth(options: Namespace, loaded: Loaded) -> list[Any] | None:
         if not (options.issuer and options.audience):
             raise SetupError("OAuth takes both --issuer and --audience.")
         methods.append(oauth_for(options.issuer, options.audience, options.resource, tuple(options.scope)))
-    if tokens := Tokens.from_text(",".join(options.token or ()) or os.environ.get("FERRULE_TOKEN", "")):
+    tokens = Tokens.from_text(",".join(options.token or ()) or os.environ.get("FERRULE_TOKEN", ""))
+    if tokens:
         methods.append(tokens)
     return methods or None

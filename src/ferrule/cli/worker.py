@@ -31,10 +31,10 @@ def run(options: Namespace) -> int:
 
 async def _work(runtime: Runtime, store: SqlStore | None) -> None:
     stopping = asyncio.Event()
-    with suppress(NotImplementedError):  # Windows.
+    with suppress(NotImplementedError):  # Windows has no signal handlers on the loop.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     async with open_server(runtime, store=store, drain_tasks=True):
-        skills = {entry.skill.name: None for entry in runtime.catalog.tools.values() if entry.item.task}
+        skills = sorted({entry.skill.name for entry in runtime.catalog.tools.values() if entry.item.task})
         if not skills:
             raise SetupError("These sources have no tool with task=True, so there is nothing to run.")
         print(f"Running the tasks of {', '.join(skills)}", file=sys.stderr, flush=True)

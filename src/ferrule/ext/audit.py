@@ -1,7 +1,6 @@
 """Write the audit trail, which has one line of JSON for each call."""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,11 +9,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from ferrule.core.data import Json, without_surrogates
+from ferrule.core.data import Json, as_table, without_surrogates
 from ferrule.core.errors import Invalid, NotFound, SetupError
-from ferrule.core.masking import MASK, is_credential_name, is_secret_name, log, masker
+from ferrule.core.masking import log, mask, mask_arguments
 from ferrule.core.result import Result
-from ferrule.core.schema.refs import referred
+from ferrule.core.schema.refs import target_of
 from ferrule.core.taint import Taint
 from ferrule.core.tool import Tool
 from ferrule.core.verdict import Caller
@@ -22,14 +21,13 @@ from ferrule.runtime.call import Call, CallNext, CallRecord
 
 FORMAT = 1
 MAX_TEXT = 2000
-_LONGEST_SECRET = 10_000
-_SHORT_NAMES = ("pwd", "auth")
-_RANDOM_TEXT = re.compile(r"(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{16}")
-_NESTING = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
+_SUBSCHEMA_KEYWORDS = "anyOf", "oneOf", "allOf", "items", "prefixItems", "additionalProperties"
 Outcome = Literal["ok", "error", "refused", "invalid", "cancelled", "queued"]
 
 
 class Entry(msgspec.Struct, kw_only=True):
+    """An Entry is one line of the audit file."""
+
     version: int
     time: datetime
     """This is the time at which the call ended."""
@@ -48,7 +46,7 @@ class Entry(msgspec.Struct, kw_only=True):
     grant: str | None = None
     """This describes the grants that covered the call."""
     taint: Taint = msgspec.field(default=(), name="marks")
-    """These are the taint marks that the conversation had when the call was checked."""
+    """This is the taint that the conversation had when the call was checked."""
     untrusted: bool = False
     private: bool = False
     parent: str | None = None
@@ -76,7 +74,8 @@ class AuditFile:
     def _append(self, line: bytes) -> None:
         # A single append keeps the lines of several processes apart. Reopening follows log rotation.
         with open(self.path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            line = b"\n" + line if self._is_mid_line else line
+            if self._is_mid_line:
+                line = b"\n" + line
             self._is_mid_line = file.write(line) < len(line)
         if self._is_mid_line:
             raise OSError("there was room for only part of its line")
@@ -109,23 +108,21 @@ class Audit:
                 caller_name=_caller_name(call.caller),
                 conversation=call.conversation.id,
                 tool=without_surrogates(call.name),
-                arguments=_masked(_by_name(record.arguments), masker(), self._passwords_of(call.tool)),
+                arguments=mask_arguments(_by_name(record.arguments), MAX_TEXT, self._passwords_of(call.tool)),
                 outcome=_outcome(record, result),
                 duration_ms=round(seconds * 1000, 3),
                 verdict=verdict.effect if verdict else None,
                 step=verdict.step if verdict else None,
                 rule=verdict.rule if verdict and verdict.rule else None,
                 approval=record.approval,
-                grant=without_surrogates(masker()(record.grant)) if record.grant else None,
+                grant=without_surrogates(mask(record.grant)) if record.grant else None,
                 taint=record.taint,
                 untrusted=bool(result and result.untrusted),
                 private=bool(result and result.private),
                 parent=call.parent.name if call.parent else None,
                 task=record.notes.get("task"),
                 script=record.notes.get("script"),
-                blocked=_masked(result.meta.get("ferrule/blocked"), masker(), set())
-                if result and result.meta
-                else None,
+                blocked=_blocked(result),
             )
             self._write_entry(entry)
         except (OSError, ValueError, RecursionError) as error:
@@ -142,6 +139,12 @@ def _caller_name(caller: Caller) -> str | None:
     if not caller.claims or caller.name == caller.id:
         return None
     return without_surrogates(caller.name[:200])
+
+
+def _blocked(result: Result | None) -> Any:
+    if result is None or not result.meta:
+        return None
+    return mask_arguments(result.meta.get("ferrule/blocked"), MAX_TEXT)
 
 
 def _outcome(record: CallRecord, result: Result | None) -> Outcome:
@@ -167,44 +170,18 @@ def _password_names(schema: Json) -> set[str]:
     """Return the names of the fields, at any depth, whose format is `password`, as `SecretStr`'s is."""
     names: set[str] = set()
     pending: list[tuple[str, Any]] = [("", schema)]
-    followed: set[tuple[str, str]] = set()
+    visited: set[tuple[str, int]] = set()
     while pending:
         name, node = pending.pop()
+        if (name, id(node)) in visited:  # References may form a cycle.
+            continue
+        visited.add((name, id(node)))
         if isinstance(node, list):
-            pending += [(name, each) for each in node]
+            pending += [(name, item) for item in node]
         elif isinstance(node, dict):
             if node.get("format") == "password":
                 names.add(name)
-            if isinstance(properties := node.get("properties"), dict):
-                pending += properties.items()
-            pending += [(name, node[each]) for each in _NESTING if each in node]
-            if isinstance(reference := node.get("$ref"), str) and (name, reference) not in followed:
-                followed.add((name, reference))
-                pending.append((name, referred(schema, reference)))
+            pending += as_table(node.get("properties")).items()
+            pending += [(name, node[keyword]) for keyword in _SUBSCHEMA_KEYWORDS if keyword in node]
+            pending.append((name, target_of(node, schema)))
     return names
-
-
-def _is_secret(name: str, value: Any) -> bool:
-    if name.lower().endswith("key") and not is_credential_name(name):
-        # An issue's or a note's key says what was changed, so mask a key only if it looks random.
-        return isinstance(value, str) and bool(_RANDOM_TEXT.search(value[:MAX_TEXT]))
-    return name.lower() in _SHORT_NAMES or is_secret_name(name)
-
-
-def _masked(data: Any, mask: Callable[[str], str], passwords: set[str]) -> Any:
-    if isinstance(data, dict):
-        hidden = {key for key, each in data.items() if key in passwords or _is_secret(key, each)}
-        # This is a name and value pair, such as a header.
-        if _is_secret(str(data.get("name"))[:200], data.get("value")):
-            hidden.add("value")
-        return {
-            _masked(key, mask, passwords): MASK if key in hidden else _masked(each, mask, passwords)
-            for key, each in data.items()
-        }
-    if isinstance(data, list | tuple):
-        return [_masked(each, mask, passwords) for each in data]
-    if not isinstance(data, str):
-        return data
-    # The text is masked before it is truncated, or the start of a secret could show.
-    text = without_surrogates(mask(data[: MAX_TEXT + _LONGEST_SECRET]))
-    return text if len(data) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(data):,} characters)"

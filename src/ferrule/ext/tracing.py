@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, as middleware. They hold no arguments, results or error text."""
+"""Make OpenTelemetry spans for requests and calls. Spans hold no arguments, results or error text."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,9 +28,11 @@ async def trace_request(request: Request, method: Method) -> Json:
         attributes["mcp.session.id"] = request.session.id.removeprefix("session:")
     if request.method == "tools/call":
         attributes["gen_ai.operation.name"] = "execute_tool"
-    if isinstance(uri := request.params.get("uri"), str):
+    uri = request.params.get("uri")
+    if isinstance(uri, str):
         attributes["mcp.resource.uri"] = mask(uri[:2000])
-    if request.method in _NAME_ATTRIBUTES and isinstance(target := request.params.get("name"), str):
+    target = request.params.get("name")
+    if request.method in _NAME_ATTRIBUTES and isinstance(target, str):
         attributes[_NAME_ATTRIBUTES[request.method]] = target[:100]
         name += f" {target[:100]}"
     with continue_trace(request.meta), _span(name, trace.SpanKind.SERVER, attributes) as span:
@@ -44,7 +46,7 @@ async def trace_request(request: Request, method: Method) -> Json:
 
 
 async def trace_call(call: Call, call_next: CallNext) -> Result:
-    """Give a call a span. One that is an MCP request has that request's span, and gets no second."""
+    """Give a call a span, unless it comes from an MCP request, whose span it shares."""
     if isinstance(call.client, Request) and call.parent is None:
         return await _run_in_span(trace.get_current_span(), call, call_next)
     attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
@@ -54,7 +56,7 @@ async def trace_call(call: Call, call_next: CallNext) -> Result:
 
 @contextmanager
 def continue_trace(meta: Json) -> Iterator[None]:
-    """Go on with the trace that some `_meta` keys carry."""
+    """Continue the trace that the keys of a `_meta` carry."""
     carrier = {key: value for key, value in meta.items() if isinstance(value, str)}
     token = context.attach(propagate.extract(carrier, context.get_current()))
     try:

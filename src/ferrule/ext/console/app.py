@@ -1,4 +1,4 @@
-"""The console's HTTP routes: one page, its two static files, and a fragment of HTML for each view."""
+"""Serve the console's HTTP routes: one page, its two static files, and a fragment of HTML for each view."""
 
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -22,12 +22,12 @@ from ferrule.runtime.runtime import BaseRuntime
 PATH = "/console"
 _PACKAGE = files("ferrule.ext.console")
 _STATIC_TYPES = {"/console.js": "text/javascript", "/console.css": "text/css"}
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = [
-    (b"content-security-policy", _POLICY.encode()),
+    (b"content-security-policy", _CONTENT_SECURITY_POLICY.encode()),
     (b"x-frame-options", b"DENY"),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"no-referrer"),
@@ -66,18 +66,13 @@ class Console:
         except (HttpError, ToolError) as error:
             status = error.status if isinstance(error, HttpError) else 400
             content_type, body = "text/plain", mask(str(error))
-        data = without_surrogates(body).encode()
-        headers = [
-            (b"content-type", f"{content_type}; charset=utf-8".encode()),
-            (b"content-length", b"%d" % len(data)),
-            *_HEADERS,
-        ]
-        await exchange.transmit({"type": "http.response.start", "status": status, "headers": headers})
-        await exchange.transmit({"type": "http.response.body", "body": data})
+        headers = [(b"content-type", f"{content_type}; charset=utf-8".encode()), *_HEADERS]
+        await exchange.respond_with_bytes(status, without_surrogates(body).encode(), headers)
 
     async def _route(self, scope: Scope, exchange: Exchange, identify: Identify | None) -> tuple[str, str]:
         """Return the content type and the body of the response."""
-        method, base = scope["method"], scope.get("root_path", "") + PATH
+        method = scope["method"]
+        base = scope.get("root_path", "") + PATH
         path = scope["path"].removeprefix(scope.get("root_path", "")).removeprefix(PATH).rstrip("/")
         if method == "GET" and not path:
             return self._render("page.html", {"base": base, "takes_tokens": bool(identify)})
@@ -111,7 +106,7 @@ async def _read_form(scope: Scope, exchange: Exchange) -> Form:
 
 
 def _page_url(scope: Scope, base: str) -> str:
-    """The address is the socket's own. Whoever asks for a link could choose the Host header."""
+    """Return the page's URL at the socket's own address, since the Host header can be forged."""
     host, port = scope.get("server") or ("localhost", None)
     if ":" in host:
         host = f"[{host}]"

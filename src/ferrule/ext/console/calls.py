@@ -1,4 +1,4 @@
-"""The recent calls that the console shows."""
+"""Keep or read the recent calls that the console shows."""
 
 import os
 from collections import deque
@@ -17,7 +17,7 @@ TAIL_BYTES = 1_000_000
 class RecentCalls:
     """RecentCalls come from the end of the audit file, which other processes may share.
 
-    Without one they are kept in memory from the first login on, so an unused console costs calls nothing.
+    With no file, they are kept in memory from the first login on, so an unused console slows no call.
     """
 
     def __init__(self, runtime: BaseRuntime, audit_path: str | None) -> None:

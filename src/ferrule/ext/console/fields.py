@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import Invalid
-from ferrule.core.schema.refs import referred, with_target
+from ferrule.core.schema.refs import target_of, with_target
 
 Widget = Literal["text", "number", "choice", "json"]
 
@@ -23,13 +23,15 @@ class Field(Struct):
     default: str
     choices: list[str]
     """This list holds the JSON text of each value that a `choice` widget offers."""
+    accepts_text: bool
+    """This is true if a string is among its types, so that input which is not JSON can be taken as text."""
 
 
 def fields_of(schema: Json) -> list[Field]:
     fields = []
     for name, declared in as_table(schema.get("properties")).items():
         simple = _simplified(as_table(declared), schema)
-        types = {kind for kind in as_sequence(simple.get("type", ())) if kind != "null"}
+        types = _types_of(simple)
         choices = [True, False] if types == {"boolean"} else simple.get("enum", [])
         fields.append(
             Field(
@@ -39,6 +41,7 @@ def fields_of(schema: Json) -> list[Field]:
                 _widget(types, choices),
                 "" if simple.get("default") is None else to_text(simple["default"]),
                 [msgspec.json.encode(choice).decode() for choice in choices],
+                accepts_text="string" in types,
             )
         )
     return fields
@@ -53,12 +56,18 @@ def arguments_from(fields: list[Field], typed: Mapping[str, str]) -> Json:
             if text or field.is_required:
                 arguments[field.name] = text
         elif text.strip():
-            try:
-                arguments[field.name] = msgspec.json.decode(text)
-            except (msgspec.DecodeError, RecursionError):
-                wanted = "a number" if field.widget == "number" else "valid JSON"
-                raise Invalid(f"{field.name}: this is not {wanted}.") from None
+            arguments[field.name] = _parsed(field, text)
     return arguments
+
+
+def _parsed(field: Field, text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        if field.accepts_text:
+            return text
+        wanted = "a number" if field.widget == "number" else "valid JSON"
+        raise Invalid(f"{field.name}: this is not {wanted}.") from None
 
 
 def _simplified(subschema: Json, root: Json) -> Json:
@@ -66,9 +75,17 @@ def _simplified(subschema: Json, root: Json) -> Json:
     branches = [branch for branch in subschema.get("anyOf", ()) if as_table(branch).get("type") != "null"]
     if len(branches) == 1:
         subschema = as_table(branches[0]) | subschema
-    if isinstance(subschema.get("$ref"), str):
-        subschema = with_target(subschema, as_table(referred(root, subschema["$ref"])))
-    return subschema
+    return with_target(subschema, as_table(target_of(subschema, root)))
+
+
+def _types_of(subschema: Json) -> set[str]:
+    """Return the JSON types, other than null, that a subschema or else its `anyOf` branches name."""
+    if "type" in subschema:
+        return set(as_sequence(subschema["type"])) - {"null"}
+    types: set[str] = set()
+    for branch in subschema.get("anyOf", ()):
+        types.update(as_sequence(as_table(branch).get("type", "object")))  # A `$ref` needs JSON too.
+    return types - {"null"}
 
 
 def _widget(types: set[str], choices: list[Any]) -> Widget:

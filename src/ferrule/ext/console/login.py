@@ -1,4 +1,4 @@
-"""Who is looking at the console.
+"""Identify who is looking at the console.
 
 The page sends its login as a bearer token, and keeps it in the tab's session storage. A cookie would
 also go to every other server on the same host, such as one that a model has started.
@@ -33,9 +33,9 @@ class Viewer(Struct, frozen=True):
 
     caller: Caller
     is_operator: bool
-    """They see every caller's approvals, grants and calls on this server."""
+    """An operator sees every caller's approvals, grants and calls on this server."""
     owns_machine: bool = False
-    """They logged in with a link from the terminal, so they also see this user's other servers."""
+    """This is true after a login by a link from the terminal, which also shows this user's other servers."""
 
     def sees(self, caller_id: str) -> bool:
         if caller_id == self.caller.id or self.owns_machine:
@@ -45,7 +45,7 @@ class Viewer(Struct, frozen=True):
 
 
 class Logins:
-    """Logins turn a link that is good once, or a caller's own token, into a `Viewer`."""
+    """Logins turn a single-use link, or a caller's own token, into a `Viewer`."""
 
     def __init__(self, runtime: BaseRuntime) -> None:
         self._runtime = runtime
@@ -53,7 +53,7 @@ class Logins:
 
     @property
     def _records(self) -> Records:
-        """The store holds only hashes, and lets any worker or replica serve the page."""
+        """Return the hashes of links and logins. They are in the store, so any replica can serve the page."""
         return Records(self._runtime.store, "console", "login")
 
     async def new_link(self, page_url: str) -> str:
@@ -97,7 +97,7 @@ class Logins:
         return float(await self._records.get(key) or 0) > time.time()
 
     def _is_operator(self, caller: Caller) -> bool:
-        """Only a rule that spells out the name counts, so that `--allow '*'` makes nobody an operator."""
+        """Return whether a rule makes a caller an operator. No glob counts, so `--allow '*'` does not."""
         rules = self._runtime.catalog.rules(OPERATOR_RULE, caller)
         kinds = {rule.kind for rule in rules if rule.tool == OPERATOR_RULE}
         return "allow" in kinds and "deny" not in kinds

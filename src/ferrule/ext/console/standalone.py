@@ -1,4 +1,4 @@
-"""The console by itself, on a port of this machine, with no MCP endpoint beside it."""
+"""Serve the console by itself on a local port, with no MCP endpoint beside it."""
 
 import socket
 from collections.abc import Callable

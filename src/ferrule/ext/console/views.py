@@ -1,4 +1,4 @@
-"""What each view of the console shows to one viewer, and what its buttons do."""
+"""Gather what each view of the console shows to one viewer, and do what its buttons ask."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -49,7 +49,7 @@ class Views:
         if answer == "no":
             return {"message": f"Refused {approval.tool}."}
         if answer == "new_conversation":
-            return {"message": "The conversation's marks are cleared at its next call, unless it reads more."}
+            return {"message": "The conversation's taint is cleared at its next call, unless it reads more."}
         return {"message": f"Approved {approval.tool}. It runs when the call is made again."}
 
     async def revoke(self, form: Form) -> Json:
@@ -79,11 +79,13 @@ class Views:
 
     async def try_tool(self, form: Form) -> Json:
         tools = sorted(self._offered_tools(), key=lambda tool: tool.name)
-        chosen = next((tool for tool in tools if tool.name == form.get("tool")), tools[0] if tools else None)
+        if not tools:
+            return {"names": [], "tool": None, "fields": []}
+        chosen = next((tool for tool in tools if tool.name == form.get("tool")), tools[0])
         return {
             "names": [tool.name for tool in tools],
-            "tool": _tool_summary(chosen) if chosen else None,
-            "fields": fields_of(chosen.schema) if chosen else [],
+            "tool": _tool_summary(chosen),
+            "fields": fields_of(chosen.schema),
         }
 
     async def verdict(self, form: Form) -> Json:
@@ -112,7 +114,8 @@ class Views:
         ]
 
     async def _grants(self) -> list[SavedGrant]:
-        viewer, skills = self._viewer, self._runtime.skills
+        viewer = self._viewer
+        skills = self._runtime.skills
         return [
             saved
             for saved in await self._runtime.approvals.grants()
@@ -121,10 +124,12 @@ class Views:
 
     def _source(self, skill: Skill) -> Json:
         tools = [tool for tool in skill.tools.values() if self._is_offered(tool)]
-        state, error = "running", skill.failure
+        state = "running"
+        error = skill.failure
         if skill.upstream:
             status = skill.upstream.status()
-            state, error = status.state, status.error or error
+            state = status.state
+            error = status.error or error
         problems = [mask(problem) for problem in dict.fromkeys([error, *skill.problems]) if problem]
         return {
             "name": skill.name,
@@ -139,7 +144,7 @@ class Views:
         }
 
     async def _tainted_conversations(self, entries: list[Entry]) -> list[Json]:
-        """A conversation's marks are in the store, or in its last audit line if it is another process's."""
+        """Return conversations with their taint: from the store, or for another process, from the audit."""
         latest: dict[tuple[str, str], Entry] = {}
         for entry in entries:
             if entry.taint or entry.untrusted or entry.private:

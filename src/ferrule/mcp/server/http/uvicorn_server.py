@@ -113,10 +113,12 @@ class HttpServer(uvicorn.Server):
 
     async def run_app(self, listener: socket.socket) -> None:
         """Open the skills, serve until a signal, and close them."""
-        # uvicorn raises the signal again once it has stopped, before the skills close.
-        with suppress(ValueError):
-            signal.signal(signal.SIGTERM, lambda *_: None)
-        async with self._app.lifespan(), AsyncExitStack() as stack:
+        async with AsyncExitStack() as stack:
+            # uvicorn handles SIGTERM only while it serves, and raises it again before the skills have closed.
+            with suppress(ValueError):  # Only the main thread can handle signals.
+                earlier_handler = signal.signal(signal.SIGTERM, self._stop_on_signal)
+                stack.callback(signal.signal, signal.SIGTERM, earlier_handler)
+            await stack.enter_async_context(self._app.lifespan())
             if self._reloader:
                 await stack.enter_async_context(self._reloader.running())
             if self._reloader and sys.platform != "win32":
@@ -126,6 +128,9 @@ class HttpServer(uvicorn.Server):
                 stack.callback(signal.signal, signal.SIGHUP, signal.SIG_IGN)
             self._announce()
             await self.serve([listener])
+
+    def _stop_on_signal(self, *_: object) -> None:
+        self.should_exit = True
 
     async def on_tick(self, counter: int) -> bool:
         if counter % TICKS_PER_SWEEP == 0:
