@@ -3,7 +3,7 @@
 import pytest
 from support import program
 
-from ferrule.workspace import survey
+from ferrule.workspace import scan
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ async def test_a_link_follows_the_rules_for_its_hidden_name(connect, put, link):
 
 
 async def test_links_are_found_as_they_come_and_go(client, root, put, link, monkeypatch):
-    monkeypatch.setattr(survey, "SETTLED_NS", 0)
+    monkeypatch.setattr(scan, "SETTLED_NS", 0)
     link("docs/b.txt", original := put("a.txt", "hush"))
     assert not (await client.call("read_file", path="docs/b.txt")).refused
     link(".aws/keys", original)

@@ -9,7 +9,7 @@ import msgspec
 from fuzz.target import Unsuitable, as_json, as_text, target
 
 import ferrule
-from ferrule.builtin.shell.git.forecast import git_commands
+from ferrule.builtin.shell.git.prediction import git_commands
 from ferrule.builtin.shell.syntax import subjects
 from ferrule.core.masking import mask
 from ferrule.policy.grants import Grant, covering, describe_grant, grant_for
@@ -126,4 +126,4 @@ def git_forecasts(data, folder):
     for command in git_commands(line, str(folder)):
         command.worktree()
         command.clones_into(str(folder))
-        shlex.split(command.script())  # This raises if a word was left unquoted and holds a quote.
+        shlex.split(command.prediction_script())  # This raises if a word was left unquoted and holds a quote.

@@ -1,6 +1,7 @@
 """This module defines what Ferrule's server needs from a skill that proxies another MCP server."""
 
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -42,6 +43,9 @@ class Upstream(Protocol):
 
     def expect_hosts(self, *, has_auth: bool) -> None:
         """Declare, before the skill opens, that MCP hosts will call it, so that opening does not wait."""
+
+    def set_workspace(self, root: Path, rules_on: Callable[[str], Sequence[Any]]) -> None:
+        """Pass on, before the skill opens, the workspace and a function that returns the rules on a tool."""
 
     async def started(self) -> None:
         """Wait for the server's first start, but no longer than its `wait` setting."""

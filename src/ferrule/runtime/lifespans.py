@@ -1,7 +1,7 @@
 """This module runs the lifespans of a runtime's skills, and keeps track of which skills are open."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -14,7 +14,8 @@ from ferrule.runtime.scheduler import batches
 class OpenSkills:
     """OpenSkills holds a runtime's skills open. All the views of one skill share one run of its lifespans."""
 
-    def __init__(self) -> None:
+    def __init__(self, before_open: Callable[[Skill], None]) -> None:
+        self._before_open = before_open
         self._runs: dict[Skill, _LifespanRun] = {}
 
     def __contains__(self, skill: Skill) -> bool:
@@ -36,6 +37,7 @@ class OpenSkills:
         try:
             for skill in skills:
                 if skill not in self:
+                    self._before_open(skill)
                     self._runs[skill.base] = _LifespanRun(skill)
                     opened.append(skill)
                     await self._runs[skill.base].open()

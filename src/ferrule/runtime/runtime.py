@@ -57,7 +57,7 @@ class BaseRuntime:
         self._shared_database = getattr(store, "database", None)
         self._early_middleware = tuple(early_middleware)
         self._middleware = tuple(middleware)
-        self._open_skills = OpenSkills()
+        self._open_skills = OpenSkills(self._share_workspace)
         self.tainted_files: TaintedFiles | None = None
         self._dispatcher: Dispatcher | None = None
         self._skill_checks: list[Callable[[Skill], None]] = []
@@ -65,6 +65,11 @@ class BaseRuntime:
         for skill in skills:
             self.catalog.add(skill)
         _check_tools_cannot_write(getattr(store, "file", None), self.root, self.skills.values())
+
+    def _share_workspace(self, skill: Skill) -> None:
+        """Tell a server the rules on the workspace's paths, since it starts before it has any call."""
+        if skill.upstream:
+            skill.upstream.set_workspace(self.root, lambda tool: self.catalog.rules(tool, Caller()))
 
     @property
     def policy(self) -> Policy:

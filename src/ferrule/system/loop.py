@@ -33,11 +33,17 @@ def run(main: Coroutine[Any, Any, T]) -> T:
                 raise
         return task.result()
     finally:
-        if leftover_tasks := asyncio.all_tasks(loop):
-            for leftover in leftover_tasks:
-                leftover.cancel()
-            loop.run_until_complete(asyncio.wait(leftover_tasks, timeout=0.2))
+        loop.run_until_complete(_cancel_other_tasks())
         loop.close()
+
+
+async def _cancel_other_tasks() -> None:
+    """Cancel the tasks that are left on a loop, and give them a moment to clean up."""
+    leftover_tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for leftover in leftover_tasks:
+        leftover.cancel()
+    if leftover_tasks:
+        await asyncio.wait(leftover_tasks, timeout=0.2)
 
 
 class LoopHandle:
@@ -84,6 +90,7 @@ class LoopThread:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def stop(self) -> None:
+        self.run(_cancel_other_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

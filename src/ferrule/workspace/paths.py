@@ -20,8 +20,8 @@ from ferrule.core.verdict import Verdict, allow, ask, deny
 from ferrule.system.disk import replace_file
 from ferrule.workspace import provenance
 from ferrule.workspace.access import Access, on_every_path
+from ferrule.workspace.scan import HardLinks
 from ferrule.workspace.sensitive import is_git_copy, is_secret, protected
-from ferrule.workspace.survey import HardLinks
 
 MAX_BYTES = 50_000_000
 MAX_PATH = 4096

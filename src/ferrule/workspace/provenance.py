@@ -17,7 +17,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from ferrule.workspace import ledger
-from ferrule.workspace.survey import PACKAGE_FOLDERS
+from ferrule.workspace.scan import PACKAGE_FOLDERS
 
 PIECE_BYTES = 12
 MAX_FILE_BYTES = 100_000

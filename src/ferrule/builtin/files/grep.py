@@ -14,8 +14,8 @@ from ferrule.builtin.files.search import Limit, Pattern
 from ferrule.workspace import paths, provenance
 from ferrule.workspace.access import Access
 from ferrule.workspace.paths import Place
+from ferrule.workspace.scan import HardLinks
 from ferrule.workspace.sensitive import is_git_copy
-from ferrule.workspace.survey import HardLinks
 from ferrule.workspace.walk import compile_pattern
 
 DEFAULT_MATCHES = 200

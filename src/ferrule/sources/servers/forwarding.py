@@ -51,6 +51,8 @@ class Forwarder:
             confinement = supervisor.launch.confinement
             if confinement is None:
                 return await self._exchange(supervisor, request, ctx)
+            if confinement.add_rules(ctx.root, ctx.rules):
+                supervisor.start()  # A running process cannot lose a path, so it is replaced.
             tool = request.tool
             is_read_only = tool is None or value_at(tool, ("annotations", "readOnlyHint")) is True
             exchange = partial(self._exchange, supervisor, request, ctx)

@@ -1,10 +1,11 @@
 """This module routes each request to an instance of a server: a common one, or its caller's own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from ferrule.core.data import Json
@@ -16,6 +17,7 @@ from ferrule.core.verdict import Caller
 from ferrule.mcp.client.client import relayed_capabilities
 from ferrule.mcp.client.errors import LoginRequired, Unauthorized
 from ferrule.mcp.client.subscriptions import ResourceSubscriptions
+from ferrule.policy.rules import Rule
 from ferrule.sources.servers.common_instances import CommonInstances
 from ferrule.sources.servers.launch import LocalServer, Options, RemoteServer
 from ferrule.sources.servers.offers import Offers
@@ -53,6 +55,10 @@ class Instances:
     def expect_hosts(self, *, has_auth: bool) -> None:
         self._common.expects_hosts = True
         self._common.has_auth = has_auth
+
+    def set_workspace(self, root: Path, rules_on: Callable[[str], Sequence[Rule]]) -> None:
+        if isinstance(self._server, LocalServer):
+            self._server.workspace = (root, rules_on)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +17,7 @@ from ferrule.core.masking import Credentials
 from ferrule.mcp.client.client import Client
 from ferrule.mcp.client.connection import Connection
 from ferrule.mcp.client.network import network_variables
+from ferrule.policy.rules import Rule
 from ferrule.sources.servers.placeholders import (
     LISTING_CALLER,
     Values,
@@ -79,7 +80,7 @@ class Launch(Struct, frozen=True):
                 folder.rmdir()
 
 
-class LocalServer(Struct, frozen=True):
+class LocalServer(Struct):
     """A LocalServer holds the settings of a server that runs as a child process."""
 
     name: str
@@ -87,6 +88,8 @@ class LocalServer(Struct, frozen=True):
     env: dict[str, str]
     cwd: Path | None
     sandbox: Sandbox | None
+    workspace: tuple[Path, Callable[[str], Sequence[Rule]]] | None = None
+    """This holds the runtime's root, and the function that returns the rules on a tool."""
 
     def placeholders(self) -> list[str]:
         paths = [*self.sandbox.read, *self.sandbox.write] if self.sandbox else []
@@ -118,6 +121,8 @@ class LocalServer(Struct, frozen=True):
         except (OSError, ValueError) as error:
             raise ToolError(f"cannot have a sandbox for this caller: {error}") from None
         confinement = self._confinement(sandbox, user)
+        if self.workspace:
+            confinement.add_rules(*self.workspace)
         program = Program(command, env, self.cwd, confinement)
         scratch_folders = folders if user == LISTING_CALLER else ()
         return Launch(program, credentials, confinement, scratch_folders=scratch_folders)
