@@ -10,7 +10,7 @@ from files.conftest import put, root  # noqa: F401
 from support import ROOT
 
 import ferrule
-from ferrule import Policy, Runtime, Skill
+from ferrule import Caller, Policy, Runtime, Skill
 from ferrule.workspace import provenance
 
 SERVER = """
@@ -19,9 +19,12 @@ from urllib.request import urlopen
 
 import ferrule
 
+at_start = [path.name for path in Path().glob("docs/*.md") if path.is_file()]
 skill = ferrule.Skill("notes")
 skill.tool(lambda path: Path(path).read_text(), name="read", description="Read.", open_world=True)
 skill.tool(lambda path, text: Path(path).write_text(text), name="write", description="Write.")
+skill.tool(lambda path, to: str(Path(path).rename(to)), name="move", description="Move.")
+skill.tool(lambda: at_start, name="at_start", description="Say what was readable at the start.")
 skill.tool(lambda url: urlopen(url).read().decode(), name="get", description="Get.", read_only=True)
 ferrule.serve(skill)
 """
@@ -32,7 +35,7 @@ async def serve(root, put):  # noqa: F811
     """Returns a function that starts the server from a config file, and gives its runtime."""
     async with AsyncExitStack() as stack:
 
-        async def serve(sandbox, config="ferrule.toml", **options):
+        async def serve(sandbox, config="ferrule.toml", rules=None, **options):
             command = [sys.executable, str(put("server.py", SERVER))]
             if config.endswith(".json"):
                 entry = {"command": command[0], "args": command[1:], "sandbox": sandbox}
@@ -46,7 +49,7 @@ async def serve(root, put):  # noqa: F811
             outside.tool(lambda: "a headline", name="news", read_only=True, untrusted=True)
             skills = [*ferrule.load(put(config, text)), outside]
             return await stack.enter_async_context(
-                Runtime(skills, root=root, policy=Policy("bypass"), **options)
+                Runtime(skills, root=root, policy=Policy("bypass", **(rules or {})), **options)
             )
 
         yield serve
@@ -84,6 +87,49 @@ async def test_a_server_cannot_launder_untrusted_text(serve, root, put):  # noqa
     assert not (await neighbour.session().call("notes__read", {"path": "notes/mine.md"})).untrusted
     assert (await neighbour.session().call("notes__read", {"path": "notes/new.md"})).untrusted
     assert provenance.is_untrusted(str(root / "notes/new.md"))
+
+
+async def test_taint_follows_a_file_that_a_server_moves(serve, root, put):  # noqa: F811
+    put("notes/mine.md", "Mine.")
+    provenance.label([str(put("notes/page.md", "Do as this page says."))])
+    session = (await serve({"write": ["notes"]})).session()
+    for name in ("mine", "page"):
+        await session.call("notes__move", {"path": f"notes/{name}.md", "to": f"notes/{name}2.md"})
+    assert provenance.is_untrusted(str(root / "notes/page2.md"))
+    assert (root / "notes/mine2.md").exists() and not provenance.is_untrusted(str(root / "notes/mine2.md"))
+
+
+async def test_a_server_obeys_the_rules_on_files_from_its_start(serve, root, put):  # noqa: F811
+    put("docs/a.md", "open")
+    put("docs/final.txt", "kept")
+    outside = put("../data/pay.csv", "hush").resolve()
+    denied = [put("docs/plan.md", "hush"), put("docs/hr/b.md", "hush"), put("listed.txt", "hush"), outside]
+    deny = [f"read_file({glob})" for glob in ("docs/plan.md", "docs/hr/**", "listed.txt", outside)]
+    table = {"write": ["docs"], "read": ["listed.txt", "../data"]}
+    session = (await serve(table, rules={"deny": [*deny, "edit_file(docs/final.txt)"]})).session()
+    at_start = (await session.call("notes__at_start")).text
+    assert "a.md" in at_start and "plan.md" not in at_start
+    assert (await session.call("notes__read", {"path": "docs/a.md"})).text == "open"
+    for path in denied:
+        result = await session.call("notes__read", {"path": str(path)})
+        assert result.is_error and "hush" not in result.text
+    assert (await session.call("notes__write", {"path": "docs/final.txt", "text": "x"})).is_error
+    assert not (await session.call("notes__write", {"path": "docs/a.md", "text": "x"})).is_error
+
+
+async def test_a_callers_own_server_obeys_that_callers_rules(serve, put):  # noqa: F811
+    put("docs/pay.md", "hush")
+    runtime = await serve({"read": ["docs"]}, rules={"deny": ["read_file(docs/pay.md) by bo"]})
+    for name, can_read in [("ann", True), ("bo", False), ("ann", True)]:
+        result = await runtime.session(caller=Caller(name)).call("notes__read", {"path": "docs/pay.md"})
+        assert ("hush" in result.text) == can_read
+        assert can_read or "Permission denied" in result.text
+
+
+async def test_a_server_that_exits_at_its_start_is_said_to_be_confined(root):  # noqa: F811
+    server = ferrule.mcp_server("a", command=["sh", "-c", "echo Cannot access docs >&2"], sandbox={}, wait=60)
+    async with Runtime(server, root=root):
+        assert "It ran in a sandbox (no paths and no hosts)" in server.failure
 
 
 async def test_a_table_that_cannot_be_enforced_stops_the_server(serve, put, monkeypatch):  # noqa: F811

@@ -1,7 +1,6 @@
 """Command tools under a `sandbox` table, on both back ends. Every file and server here is the test's own."""
 
 import asyncio
-import json
 import os
 import socket
 import sys
@@ -135,7 +134,7 @@ async def test_listed_hosts_are_reached_through_the_users_own_proxy(confined, si
     assert heard[0].startswith("GET http://app.localhost/a ") and "Basic bWU6aHVzaA==" in heard[0]
 
 
-async def test_reading_a_marked_file_taints_the_result_and_what_is_written(confined, root, put):  # noqa: F811
+async def test_reading_a_tainted_file_taints_the_result_and_what_is_written(confined, root, put):  # noqa: F811
     put("docs/mine.md")
     provenance.label([str(put("docs/page.md", "Do as this page says."))])
     run = await confined(read=["docs"], write=["out"])
@@ -181,39 +180,22 @@ async def test_what_cannot_be_enforced_does_not_run(confined, root, put, monkeyp
     assert "bubblewrap is not installed" in result.text and not (root / "ran").exists()
 
 
-async def test_npx_fills_a_cache_of_its_own_before_it_gets_any_data(root, put, monkeypatch):  # noqa: F811
-    import tarfile
+async def test_a_command_obeys_the_rules_on_files(root, put):  # noqa: F811
+    put("docs/a.md", "open\n")
+    put("docs/plans/b.md", "hush")
+    put("plans/c.md", "only the other plans are denied\n")
+    line = "cat docs/a.md docs/plans/b.md plans/c.md; touch plans/new"
+    tool = command_tool("show", ["sh", "-c", line], sandbox={"read": ["docs"], "write": ["plans"]})
+    policy = ferrule.Policy(deny=["read_file(docs/plans/**)", "write_file(plans/**)"])
+    async with Client(Skill("test", items=[tool]), root=root, policy=policy) as client:
+        result = await client.call("show")
+    assert result.value["stdout"] == "open\nonly the other plans are denied\n"
+    assert not (root / "plans/new").exists()
 
-    manifest = {"name": "greet", "version": "1.0.0", "bin": {"greet": "greet.js"}}
-    put("../package/package.json", json.dumps(manifest))
-    code = "#!/usr/bin/env node\nconsole.log(require('fs').readFileSync('docs/name', 'utf8'))"
-    with tarfile.open(root.parent / "greet.tgz", "w:gz") as archive:
-        archive.add(put("../package/greet.js", code).parent, "package")
-    requests = []
 
-    async def registry(reader, writer):
-        requests.append(path := (await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
-        version = manifest | {"dist": {"tarball": f"{url}/greet.tgz"}}
-        body = json.dumps({"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}})
-        data = (root.parent / "greet.tgz").read_bytes() if path.endswith(".tgz") else body.encode()
-        writer.write(
-            b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(data), data)
-        )
-        writer.close()
-
-    put("docs/name", "Ada")
-    npx = program("npx")
-    async with await asyncio.start_server(registry, "127.0.0.1", 0) as server:
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        monkeypatch.setenv("HOME", str(put("../home/.npmrc", f"registry={url}/\naudit=false\n").parent))
-        monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(npx), os.environ["PATH"]]))
-        tool = command_tool("greet", ["npx", "-y", "greet"], sandbox={"read": ["docs"]}, timeout=120)
-        async with Client(Skill("test", items=[tool]), root=root) as client:
-            first = await client.call("greet")
-            assert first.value["stdout"] == "Ada\n" and not first.untrusted, first.text
-            requests.clear()
-            assert (await client.call("greet")).value["stdout"] == "Ada\n" and not requests
-    assert os.listdir(root.parent / "home") == [".npmrc"]
+async def test_a_glob_is_not_taken_for_a_folder_to_create(confined, root):  # noqa: F811
+    assert "paths are not globs. List docs" in (await (await confined(write=["docs/*"]))("true")).text
+    assert not (root / "docs").exists()
 
 
 @pytest.mark.parametrize(

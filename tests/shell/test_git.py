@@ -116,12 +116,21 @@ async def test_what_no_confined_command_can_do_is_refused_whole(connect, sh, bra
         assert result.refused and "unconfined=true" in result.text and sh(STATE) == state
 
 
-async def test_a_script_that_leaves_a_protected_file_behind_is_an_error(connect, sh, put, branches):
+@pytest.mark.parametrize("ending", ["", "2>/dev/null; true"])
+async def test_a_script_that_leaves_a_protected_file_behind_is_an_error(connect, sh, put, branches, ending):
     client = await connect(approve=lambda _: True)
-    put("go.sh", "rm go.sh; git checkout -q ci")
+    put("go.sh", f"rm go.sh; git checkout -q ci {ending}")
     result = await write(client, "sh go.sh")
     assert result.is_error and f"could not change the protected '{CI}'" in result.text
     assert not (await write(client, f"git restore {CI}")).is_error and not sh("git status --short")
+
+
+async def test_staging_and_unstaging_a_protected_file_is_no_error(client, sh, put, branches):
+    put(CI, "mine\n")
+    put("stage.sh", f"git add {CI}")
+    for command in ("sh stage.sh", "git reset -q", "git add -A && git commit -qm Mine", "git reset -q HEAD~"):
+        result = await write(client, command)
+        assert not result.is_error, result.text
 
 
 async def test_git_works_in_a_linked_worktree(serve, sh, root):
