@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import subprocess
 import tempfile
 import uuid
@@ -11,20 +10,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
-import support
 from service.postgres import free_port
-from support import MODERN, ROOT, meta, program
+from support import MODERN, ROOT, is_listening, meta, program, until
 
 TOOLS = Path(__file__).with_name("tools.py")
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
 FORMS = {"elicitation": {}}
 ENDED = ("completed", "failed", "cancelled")
 _TRANSPORT = httpx2.HTTPTransport(limits=httpx2.Limits(max_keepalive_connections=0))
-
-
-def until(condition):
-    """Wait for a condition. Several processes and a database can be slow to meet it on a busy machine."""
-    return support.until(condition, 60)
 
 
 def post(url, body, headers):
@@ -93,11 +86,6 @@ def appended(root, chat, handles):
     """Return the words that some `append` tasks have left."""
     assert {chat.task(handle)["status"] for handle in handles} == {"completed"}
     return (root / chat.id).read_text().split()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager

@@ -15,13 +15,11 @@ from service.clients import (
     Conversation,
     accepted,
     appended,
-    is_listening,
     ledger,
     text,
-    until,
 )
 from service.postgres import free_port
-from support import FERRULE, LEGACY, Wire, ferrule, serving
+from support import FERRULE, LEGACY, Wire, ferrule, is_listening, serving, until
 
 from ferrule import DefinitionError, Skill
 from ferrule.ext.tasks.folder import FolderClaim

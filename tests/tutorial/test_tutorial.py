@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import ferrule, program, until
+from support import ferrule, is_listening, program, until
 
 from ferrule import skill_folders
 from ferrule.builtin import tutorial
@@ -23,11 +23,6 @@ BLOCK = re.compile(r"(?:^Save as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.M | re
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
-
-
-def is_listening(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.mark.parametrize("name", tutorial.LESSONS)

@@ -53,7 +53,7 @@ class Result:
         origin: str = "",
         meta: Json | None = None,
     ) -> None:
-        self.content: list[Part] = list(map(to_part, content))
+        self.content: list[Part] = [to_part(item) for item in content]
         self.value = value
         self.structured = structured
         self.is_error = is_error
