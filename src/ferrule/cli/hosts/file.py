@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -64,20 +63,24 @@ class ConfigFile:
         except SetupError:
             document = None
         expected = _with_value(self.document, keys, value)
-        if _without_empty(document) != _without_empty(expected):
+        if document != expected and _without_empty(document) != _without_empty(expected):
             action = "Remove" if value is None else f"Put {json.dumps(value)} at"
             raise SetupError(f"{self.path} cannot be edited safely. {action} {'.'.join(keys)} by hand.")
-        self.load(edited)
+        self.data = edited
+        self.document = as_table(document)
 
 
-def _with_value(document: Json, keys: Sequence[str], value: Any) -> Json:
-    table = document = deepcopy(document)
-    for key in keys[:-1]:
-        if table.get(key) is None:
-            table[key] = {}
-        table = as_table(table[key])
-    table[keys[-1]] = value
-    return document
+def _with_value(table: Json, keys: Sequence[str], value: Any) -> Json:
+    """Return a copy of a table with a nested value set, or removed if it is None."""
+    key, *inner_keys = keys
+    copy = dict(table)
+    if inner_keys:
+        copy[key] = _with_value(as_table(table.get(key)), inner_keys, value)
+    elif value is None:
+        copy.pop(key, None)
+    else:
+        copy[key] = value
+    return copy
 
 
 def _without_empty(data: Any) -> Any:

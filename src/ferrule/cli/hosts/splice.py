@@ -12,9 +12,11 @@ _SEPARATORS = re.compile(r"[\s,:]*")
 
 
 def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
-    if not without_comments(text).strip():
-        text += "\n{}\n" if text.strip() else "{}\n"
-    plain_json = without_trailing_commas(without_comments(text))
+    _, plain_json = _without_extensions(text)
+    if not plain_json.strip():
+        empty_object = "\n{}\n" if text.strip() else "{}\n"
+        text += empty_object
+        plain_json += empty_object
     first_indented_key = re.search(r'^([ \t]+)"', plain_json, re.MULTILINE)
     step = first_indented_key[1] if first_indented_key else "  "
     start, end = plain_json.index("{"), len(plain_json)
@@ -32,8 +34,7 @@ def set_in_json(text: str, keys: Sequence[str], value: Any) -> str:
 
 def remove_in_json(text: str, keys: Sequence[str]) -> str:
     """Remove a member and its comma, and keep the comments around it."""
-    with_commas = without_comments(text)
-    plain_json = without_trailing_commas(with_commas)
+    with_commas, plain_json = _without_extensions(text)
     parent = plain_json.index("{")
     for key in keys[:-1]:
         parent = _members(plain_json, parent)[key][0]
@@ -52,6 +53,16 @@ def remove_in_json(text: str, keys: Sequence[str]) -> str:
     if before.rstrip(" \t").endswith("\n") and after.lstrip(" \t").startswith("\n"):
         return before.rstrip(" \t") + after.lstrip(" \t")[1:]
     return before + after
+
+
+def _without_extensions(text: str) -> tuple[str, str]:
+    """Return JSON text without its comments, and also without its trailing commas. Positions are kept."""
+    try:
+        json.loads(text)  # Claude Code's file can be megabytes of plain JSON, which needs no search.
+    except ValueError:
+        with_commas = without_comments(text)
+        return with_commas, without_trailing_commas(with_commas)
+    return text, text
 
 
 def _members(plain_json: str, object_start: int) -> dict[str, tuple[int, int]]:
