@@ -136,9 +136,10 @@ def _launch_length(words: list[str]) -> int:
     if not _is_launcher(words[0]):
         return 1
     for position in range(1, len(words)):
-        word = words[position]
-        is_option = word.startswith("-") or words[position - 1] in _LAUNCHER_OPTIONS_WITH_VALUE
-        if not (is_option or word in _LAUNCHER_COMMANDS or _is_launcher(word)):
+        previous, word = words[position - 1], words[position]
+        is_option = word.startswith("--") or _FLAG.fullmatch(word) or previous in _LAUNCHER_OPTIONS_WITH_VALUE
+        is_inner_launcher = previous in _LAUNCHER_COMMANDS and "/" not in word and _is_launcher(word)
+        if not (is_option or is_inner_launcher or word in _LAUNCHER_COMMANDS):
             return position + 1
     return len(words)
 
