@@ -16,17 +16,17 @@ def flag(name, default=True):
 def checked(*words):
     done = ferrule("check", *words, "--json")
     report = json.loads(done.stdout)
-    assert all(each["mend"] for each in report["findings"])
+    assert all(finding["mend"] for finding in report["findings"])
     return (
         done.returncode,
-        {(each["code"], each["where"]): each["what"] for each in report["findings"]},
+        {(finding["code"], finding["where"]): finding["what"] for finding in report["findings"]},
         report,
     )
 
 
 def saved(path, *tools):
     closed = {"description": GOOD, "inputSchema": {"properties": {}}}
-    path.write_text(json.dumps({"tools": [closed | each for each in tools]}))
+    path.write_text(json.dumps({"tools": [closed | tool for tool in tools]}))
     return path
 
 
@@ -70,7 +70,7 @@ def saved(path, *tools):
 )
 def test_advice(name, options, code):
     tool = Tool(name, **{"description": GOOD, "handler": print, **options})
-    assert [each.code for each in tool_findings(tool)] == [code] * bool(code)
+    assert [finding.code for finding in tool_findings(tool)] == [code] * bool(code)
 
 
 def test_a_good_skill_passes_and_its_cost_is_given():
@@ -88,7 +88,9 @@ def test_findings_fail_unless_they_are_notes_or_ignored(tmp_path):
     assert checked(tools)[0] == 0  # Its author chose the name, and the user cannot change it.
     status, findings, report = checked(tools, "--strict")
     assert status == 1 and "'notes.read'" in findings["illegal-name", "notes_read"]
-    assert "$top" in findings["provider-loss", "gemini"] and [*report["losses"]["gemini"]] == ["list_notes"]
+    assert "$top" in findings["provider-loss", "gemini"] and list(report["losses"]["gemini"]) == [
+        "list_notes"
+    ]
     assert checked(tools, "--strict", "--ignore", "illegal-name:other_*")[0] == 1
     done = ferrule("check", tools, "--strict", "--ignore", "illegal-name:notes_*")
     assert (
@@ -108,6 +110,7 @@ def test_the_default_skills_pass():
     assert status == 0 and ("leak-path", "all tools") in findings, findings
 
 
+@pytest.mark.slow
 def test_the_notes_on_an_imported_skills_wording_take_one_line(tmp_path):
     operations = {
         f"/{name}": {"get": {"parameters": [{"name": "q", "in": "query"}]}} for name in ("cats", "dogs")

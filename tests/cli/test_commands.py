@@ -59,7 +59,7 @@ def test_an_imported_tool_can_go_by_its_short_name(tmp_path):
 def test_the_default_skills_get_a_token_and_a_line_to_paste(tmp_path):
     (tmp_path / "hello.txt").touch()
     with serving(cwd=tmp_path) as server:
-        line = until(lambda: next((each for each in server.log if each.startswith("Try: ")), None))
+        line = until(lambda: next((line for line in server.log if line.startswith("Try: ")), None))
         assert "hello.txt" in ferrule(*shlex.split(line)[2:]).stdout
         assert httpx2.post(server.url).status_code == 401
 

@@ -29,12 +29,13 @@ def test_a_format_goes_to_stdout_and_its_losses_to_stderr(vendor):
 
 def test_the_report_names_the_tools_that_are_not_strict(tmp_path):
     done = ferrule("export", "anthropic", saved(tmp_path / "list.json", 21))
-    assert [each["name"] for each in json.loads(done.stdout) if not each.get("strict")] == ["tool_20"]
+    assert [tool["name"] for tool in json.loads(done.stdout) if not tool.get("strict")] == ["tool_20"]
     assert re.fullmatch(r"tool_20: not strict: .* at most 20 tools\n", done.stderr)
     assert "strict" not in ferrule("export", "anthropic", tmp_path / "list.json", "--no-strict").stdout
 
 
 @pytest.mark.parametrize("flag", ["--search", "--code"])
+@pytest.mark.slow
 def test_ferrules_own_tools_are_not_in_the_report(tmp_path, flag):
     done = ferrule("export", "openai", saved(tmp_path / "list.json", 1), flag)
     assert "search_tools" in done.stdout and done.stderr == ""
@@ -63,7 +64,7 @@ def test_an_exported_skill_is_valid_and_its_commands_work_from_anywhere(tmp_path
     assert "  - `times` (integer, required)" in page
     assert "skill-format" not in ferrule("check", folder).stdout
     definitions = map(json.loads, (folder / "references" / "tools.jsonl").read_text().splitlines())
-    assert {"recite", "read_file"} <= {each["name"] for each in definitions}
+    assert {"recite", "read_file"} <= {definition["name"] for definition in definitions}
 
     def shell(command, call):
         env = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
@@ -118,4 +119,4 @@ def test_a_skill_is_replaced_only_when_forced(tmp_path):
 def test_wrong_usage_writes_nothing(words, message, tmp_path):
     done = ferrule("export", *words, cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr
-    assert not [*tmp_path.iterdir()]
+    assert not list(tmp_path.iterdir())

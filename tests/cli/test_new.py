@@ -28,4 +28,4 @@ def test_nothing_is_overwritten(tmp_path):
 def test_a_bad_name_is_refused(tmp_path):
     done = ferrule("new", 'say "hi"', cwd=tmp_path)
     assert done.returncode == 2 and "not a name" in done.stderr
-    assert not [*tmp_path.iterdir()]
+    assert not list(tmp_path.iterdir())

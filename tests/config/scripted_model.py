@@ -22,7 +22,7 @@ def offered(tools, namespace=None):
 
 def reply(request):
     """The next item of the Responses API's output."""
-    results = [each["output"] for each in request["input"] if each.get("type") == "function_call_output"]
+    results = [item["output"] for item in request["input"] if item.get("type") == "function_call_output"]
     tool = next(offered(request.get("tools", [])), None)
     if tool and not results:
         return {"type": "function_call", "call_id": "call_1", "arguments": arguments, **tool}

@@ -104,4 +104,4 @@ def test_writing_keeps_a_link_and_a_mode(tmp_path):
     link.symlink_to(real)
     write_document(link, b"new")
     assert link.is_symlink() and real.read_bytes() == b"new" and real.stat().st_mode & 0o777 == 0o644
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["link", "real"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "real"]

@@ -59,7 +59,7 @@ def test_entries_that_cannot_be_used_are_named_and_the_rest_load(tmp_path):
     "key",
     "alwaysAllow autoApprove trust dev gallery version icon description source note required tools".split(),  # noqa: SIM905
 )
-def test_the_keys_of_hosts_are_passed_over(tmp_path, key):
+def test_the_keys_of_hosts_are_ignored(tmp_path, key):
     [skill] = load(write(tmp_path / "mcp.json", {"mcpServers": {"a": SERVER | {key: []}}}))
     assert skill.failure is None
 
@@ -134,7 +134,7 @@ extensions:
             assert (await session.call("remote__lookup", {"word": "a"})).text == "A"
             seen = json.loads((await session.call("local__started_with", {})).text)
             skills = runtime.skills
-            assert [*skills] == ["files", "shell", "memory", "tutorial", "todo", "local", "remote"]
+            assert list(skills) == ["files", "shell", "memory", "tutorial", "todo", "local", "remote"]
             assert [tool.timeout for tool in skills["local"].tools.values()] == [300]
             assert skills["remote"].tools["remote__lookup"].timeout == 5000
     assert "part of Goose" in skills["todo"].failure

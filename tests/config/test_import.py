@@ -3,14 +3,13 @@ import sys
 
 import pytest
 import tomlkit
-from config.helpers import SERVER, UPSTREAM, write
+from config.helpers import SERVER, UPSTREAM, run, write
 from hypothesis import given
 from hypothesis import strategies as st
 from support import Wire
 
 from ferrule import load
 from ferrule.cli.hosts.secrets import Secrets
-from ferrule.cli.main import main
 from ferrule.sources.config.variables import read_env_file
 from ferrule.sources.documents import read_document
 
@@ -21,12 +20,6 @@ def home(tmp_path, monkeypatch):
     for name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
-
-
-def run(*words):
-    with pytest.raises(SystemExit) as stop:
-        main(list(map(str, words)))
-    return stop.value.code
 
 
 @pytest.fixture
@@ -96,6 +89,8 @@ def test_what_changed_after_the_import_outlasts_uninstall(hosts):
         {"command": "a", "args": ["/hunter2", "hunter2==", "https://hunter2hunter2hunter2.example"]},
         {"command": "a", "args": ["redis://hunter2:12/34@db"], "env": {"PW": "hunter2"}},
         {"command": "npx", "args": ["-y", "notes", "hunter2"]},
+        {"command": "python", "args": ["-mnotes", "hunter2"]},
+        {"command": "docker", "args": ["run", "shop/node", "hunter2"]},
         {"command": "docker", "args": ["run", "-e", "PW=hunter2", "notes", "hunter2"]},
         {"url": "http://ann:hunter2@127.0.0.1:1/mcp"},
         {"url": "http://127.0.0.1:1/mcp?pw=hunter2"},
@@ -129,6 +124,7 @@ def test_what_is_no_secret_stays_readable(tmp_path, command):
     assert Secrets(tmp_path / "a.env", set()).take_from("a", table) == table
 
 
+@pytest.mark.slow
 def test_a_server_gets_the_arguments_that_were_moved(tmp_path):
     words = ["hunter2", "--level=debug", "https://shop.example/hooks/hunter2?a=b", "two words", "$HOME"]
     entry = {"command": sys.executable, "args": [str(UPSTREAM), *words]}

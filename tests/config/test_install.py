@@ -1,11 +1,12 @@
 import json
 import os
 import sys
+from functools import partial
 
 import pytest
 import tomlkit
 import yaml
-from config.helpers import SERVER, UPSTREAM, write
+from config.helpers import SERVER, UPSTREAM, run, write
 from hypothesis import given
 from hypothesis import strategies as st
 from support import Wire, ferrule
@@ -14,7 +15,6 @@ from ferrule import load
 from ferrule.cli.hosts.file import ConfigFile
 from ferrule.cli.hosts.known import HOSTS
 from ferrule.cli.hosts.splice import set_in_json, set_in_toml, set_in_yaml
-from ferrule.cli.main import main
 from ferrule.sources.config.hosts import HostConfig
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.documents import parse_document, read_document
@@ -69,10 +69,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def install(*words):
-    with pytest.raises(SystemExit) as stop:
-        main(["install", *map(str, words)])
-    return stop.value.code
+install = partial(run, "install")
+uninstall = partial(run, "uninstall")
 
 
 def entry(path, host):
@@ -122,7 +120,9 @@ def test_a_dry_run_prints_only_the_entry(tmp_path, capfd):
     path = write(tmp_path / ".cursor/mcp.json", {"mcpServers": {"other": {"env": {"A": "private"}}}})
     before = path.read_bytes()
     assert install("cursor", "memory", "--dry-run") == 0
-    assert [*json.loads(capfd.readouterr().out)["mcpServers"]] == ["ferrule"] and path.read_bytes() == before
+    assert (
+        list(json.loads(capfd.readouterr().out)["mcpServers"]) == ["ferrule"] and path.read_bytes() == before
+    )
 
 
 def test_what_the_user_added_to_the_entry_stays(tmp_path):
@@ -210,8 +210,17 @@ def test_a_second_install_says_what_it_replaces(tmp_path):
 @given(st.dictionaries(KEYS, TREES), st.lists(KEYS, min_size=1, max_size=3))
 def test_one_value_is_removed_and_no_other(tmp_path, name, dump, data, keys):
     file = ConfigFile(write(tmp_path / name, dump(data)))
-    file.set(keys, None)  # This raises unless the new text reads as the old data without that value.
-    assert file.get(keys) is None
+    expected = {path: value for path, value in leaves(file.document) if list(path[: len(keys)]) != keys}
+    file.set(keys, None)
+    assert dict(leaves(parse_document(file.data, name) or {})) == expected
+
+
+def leaves(data, path=()):
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from leaves(value, (*path, key))
+    elif data is not None:
+        yield path, data
 
 
 @pytest.mark.parametrize(
@@ -264,12 +273,6 @@ def test_a_url_becomes_a_remote_entry(host, monkeypatch):
 def test_a_url_that_needs_a_local_ferrule(words):
     assert install(words[0], URL, *words[1:]) == 0
     assert URL in entry(HOSTS[words[0]].file(), words[0])["args"]
-
-
-def uninstall(*words):
-    with pytest.raises(SystemExit) as stop:
-        main(["uninstall", *map(str, words)])
-    return stop.value.code
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the paths are Linux's")

@@ -15,7 +15,7 @@ CONFIG = f"[skills.up]\n{COMMAND}\nenv.LOOKUP_SAYS = '${{SAYS:-Look up a word.}}
 
 async def pin_now(source):
     async with Runtime(load(source)) as runtime:
-        return pin([*runtime.skills.values()])
+        return pin(list(runtime.skills.values()))
 
 
 def saved(path, **descriptions):
@@ -84,6 +84,7 @@ async def test_a_server_that_is_down_keeps_its_pins(tmp_path):
     assert (tmp_path / "ferrule.toml.pins").read_text() == stored
 
 
+@pytest.mark.slow
 async def test_a_reload_restarts_a_server_only_if_its_pins_have_changed(tmp_path):
     path = write(tmp_path / "ferrule.toml", CONFIG)
     cache = SkillCache()

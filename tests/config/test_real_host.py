@@ -46,7 +46,7 @@ def test_codex_calls_a_tool(tmp_path):
     assert settings.read_text().startswith(SETTINGS)
 
     answer = tmp_path / "answer"
-    clean = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
+    bare_environment = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
     model = [
         sys.executable,
         Path(__file__).with_name("scripted_model.py"),
@@ -55,5 +55,5 @@ def test_codex_calls_a_tool(tmp_path):
         '{"word": "hi there"}',
     ]
     host = [codex, "exec", "--skip-git-repo-check", "--cd", project, "--output-last-message", answer, "Go"]
-    assert run_isolated(shlex.join(map(str, [*clean, *model, *host]))).returncode == 0
+    assert run_isolated(shlex.join(map(str, [*bare_environment, *model, *host]))).returncode == 0
     assert "HI THERE" in answer.read_text()

@@ -58,7 +58,7 @@ def test_a_config_in_the_current_folder_is_not_read(tmp_path, monkeypatch):
     assert [skill.name for skill in load()] == ["files", "shell", "memory", "web"]
 
 
-def test_skill_folders_make_one_skill_with_the_usual_homes(tmp_path, monkeypatch):
+def test_skill_folders_make_one_skill_with_the_default_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     skill_folder(tmp_path / ".agents/skills/third")
@@ -120,12 +120,12 @@ def test_a_base_url_goes_to_the_one_api(tmp_path):
             load_all(sources, base_url="http://127.0.0.1:2")
 
 
-def test_the_homes_are_the_workspaces(tmp_path, monkeypatch):
+def test_the_default_folders_are_in_the_workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     for path in ("project/skills/first", "project/.claude/skills/second", "home/skills/not-a-home"):
         skill_folder(tmp_path / path)
     [skill] = load_all(["skills"], root=tmp_path / "project").skills
-    assert [*skill.folders] == ["first", "second"]
+    assert list(skill.folders) == ["first", "second"]
 
 
 def test_a_folder_with_no_skill_is_named(tmp_path):
@@ -181,7 +181,7 @@ def test_a_script_that_never_serves_has_no_policy_to_lose(tmp_path):
     assert ferrule("call", write(tmp_path / "hotel.py", script), "reserve").stdout == "said\n"
 
 
-def test_the_policy_of_a_script_is_never_dropped_unseen(tmp_path):
+def test_the_policy_of_a_script_is_never_dropped_silently(tmp_path):
     script = SAYS.format(name="say", imports="import ferrule\nWORD = 'said'")
     script += "if __name__ == '__main__':\n    ferrule.serve(skill, policy=ferrule.Policy(deny='say'))\n"
     path = write(tmp_path / "guarded.py", script)

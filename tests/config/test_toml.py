@@ -22,6 +22,7 @@ def test_a_variable_in_another_syntax_does_not_become_the_token(toml, monkeypatc
             load_all([toml(f"[auth]\ntokens.ci = {entry}")]).build_auth()
 
 
+@pytest.mark.slow
 def test_a_python_source_gets_its_args(toml, tmp_path):
     program = write(
         tmp_path / "echo_args.py",
@@ -75,7 +76,7 @@ async def test_trust_flags_reach_resources(toml):
 
 
 @pytest.mark.parametrize("source", ["source = 'copy.py'", COMMAND], ids=["python", "server"])
-async def test_a_tool_that_arrives_later_is_tailored_too(toml, tmp_path, source):
+async def test_a_tool_that_arrives_later_is_configured_too(toml, tmp_path, source):
     write(tmp_path / "copy.py", UPSTREAM.read_text())
     path = toml(f"[skills.up]\n{source}\ntools.late_arrival.name = 'late'\ntools.grow.name = 'grow'")
     async with Runtime(load(path)) as runtime, asyncio.timeout(20):

@@ -60,11 +60,16 @@ def application(seen, replies):
         file: UploadFile, note: Annotated[str, Form()] = "", more: list[UploadFile] | None = None
     ):
         files = [file, *(more or [])]
-        return [note, *[[each.filename, each.content_type, (await each.read()).hex()] for each in files]]
+        return [
+            note,
+            *[[upload.filename, upload.content_type, (await upload.read()).hex()] for upload in files],
+        ]
 
     async def record(request: Request):
         query = request.scope["query_string"]
-        target = request.scope["raw_path"] + b"?" * bool(query) + query
+        target = request.scope["raw_path"]
+        if query:
+            target += b"?" + query
         received = {"method": request.method, "headers": request.headers, "port": request.client.port}
         seen.append(SimpleNamespace(target=target.decode(), body=await request.body(), **received))
         return Response(*replies.pop(0)) if replies else Response("ok")

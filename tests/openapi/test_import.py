@@ -53,7 +53,7 @@ def test_names_are_tidy_unique_and_independent_of_order():
         return {tool.description: name for name, tool in load(paths).tools.items()}
 
     found = names(PATHS)
-    assert [*found.values()][:4] == [
+    assert list(found.values())[:4] == [
         "api__list_pets",
         "api__same_post_pets",
         "api__same_delete_pets_id",
@@ -66,7 +66,10 @@ async def test_two_operations_with_one_id_are_both_callable(api, call):
     skill = load(PATHS, base_url=api.url)
     await call(skill, {}, "same_post_pets")
     await call(skill, {"id": "1"}, "same_delete_pets_id")
-    assert [(each.method, each.target) for each in api.seen] == [("POST", "/pets"), ("DELETE", "/pets/1")]
+    assert [(request.method, request.target) for request in api.seen] == [
+        ("POST", "/pets"),
+        ("DELETE", "/pets/1"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ async def test_two_operations_with_one_id_are_both_callable(api, call):
     ],
 )
 def test_filters(options, expected):
-    assert [*load(PATHS, **options).tools] == [f"api__{name}" for name in expected]
+    assert list(load(PATHS, **options).tools) == [f"api__{name}" for name in expected]
 
 
 @pytest.mark.parametrize("options", [{"tags": ["pet"]}, {"methods": ["gett"]}])
@@ -93,10 +96,10 @@ def test_a_glob_that_matches_nothing_is_named():
 
 
 def test_the_method_sets_the_flags():
-    tools = [*load(PATHS).tools.values()][:4]
-    flags = [(each.read_only, bool(each.destructive), each.idempotent) for each in tools]
+    tools = list(load(PATHS).tools.values())[:4]
+    flags = [(tool.read_only, bool(tool.destructive), tool.idempotent) for tool in tools]
     assert flags == [(True, False, True), (False, False, False), (False, True, True), (True, False, True)]
-    assert all(each.imported and each.untrusted and not each.open_world for each in tools)
+    assert all(tool.imported and tool.untrusted and not tool.open_world for tool in tools)
 
 
 def test_a_bad_operation_is_named_and_skipped():
@@ -113,8 +116,8 @@ def test_a_bad_operation_is_named_and_skipped():
         },
     }
     skill = load(paths, schemas={"Broken": {"items": ref("Absent")}, "Loop": ref("Loop")})
-    assert [*skill.tools] == ["api__get_good"]
-    assert {re.search(r"/\w+", each)[0] for each in skill.problems} == paths.keys() - {"/good"}
+    assert list(skill.tools) == ["api__get_good"]
+    assert {re.search(r"/\w+", problem)[0] for problem in skill.problems} == paths.keys() - {"/good"}
 
 
 @pytest.mark.parametrize(
@@ -199,8 +202,8 @@ def test_a_file_at_a_url_reads_its_neighbours_and_nothing_local(tmp_path, api):
     paths = {"/x": {"$ref": "x.yaml"}, "/local": posting({"$ref": (tmp_path / "local.json").as_uri()})}
     api.replies += [("", 401), (json.dumps({"openapi": "3.1.0", "paths": paths}),), ("get: {}",)]
     skill = openapi(f"{api.url}/v1/shop.json", headers={"X-Team": "7"})
-    assert [*skill.tools] == ["shop__get_x"] and len(skill.problems) == 1
-    sent = [(each.target, each.headers.get("x-team")) for each in api.seen]
+    assert list(skill.tools) == ["shop__get_x"] and len(skill.problems) == 1
+    sent = [(request.target, request.headers.get("x-team")) for request in api.seen]
     assert sent == [("/v1/shop.json", None), ("/v1/shop.json", "7"), ("/v1/x.yaml", None)]
 
 
@@ -217,7 +220,7 @@ def test_what_is_no_openapi_file_is_refused(tmp_path, api):
 
 def test_a_method_that_is_written_twice_costs_only_the_repeat():
     skill = load({"/a": {"GET": {}, "get": {}}, "/b": {"GET": {}}})
-    assert [*skill.tools] == ["api__get_a", "api__get_b"]
+    assert list(skill.tools) == ["api__get_a", "api__get_b"]
     assert skill.problems == ["GET /a is skipped: GET repeats get"]
 
 
@@ -239,7 +242,7 @@ def test_a_base_url_that_is_not_one_is_refused(url):
 
 def test_an_optional_body_is_whole_or_absent_and_its_schema_stays_small():
     whole = {f"field{n}": 1 for n in range(200)}
-    operation = posting({"properties": {name: {} for name in [*whole, "note"]}, "required": [*whole]})
+    operation = posting({"properties": {name: {} for name in [*whole, "note"]}, "required": list(whole)})
     operation["post"]["requestBody"]["required"] = False
     (tool,) = load({"/a": operation}).tools.values()
     validator = jsonschema_rs.validator_for(tool.schema)

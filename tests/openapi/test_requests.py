@@ -45,7 +45,7 @@ def app(api):
 
 
 @pytest.mark.parametrize(
-    ("place", "style", "explode", "value", "expected"),
+    ("location", "style", "explode", "value", "expected"),
     [
         ("path", None, None, "a b/c?#%é", "a%20b%2Fc%3F%23%25%C3%A9"),
         ("path", "simple", False, ["a,b", "c"], "a%2Cb,c"),
@@ -81,12 +81,16 @@ def app(api):
         ("cookie", "form", True, MAP, "R=1; G=2"),
     ],
 )
-async def test_styles(api, one, call, place, style, explode, value, expected):
-    written = {key: each for key, each in {"style": style, "explode": explode}.items() if each is not None}
-    skill = one({"parameters": [{"name": "c", "in": place, **written}]}, "/x/" + "{c}" * (place == "path"))
+async def test_styles(api, one, call, location, style, explode, value, expected):
+    parameter = {"name": "c", "in": location}
+    if style is not None:
+        parameter["style"] = style
+    if explode is not None:
+        parameter["explode"] = explode
+    skill = one({"parameters": [parameter]}, "/x/{c}" if location == "path" else "/x/")
     assert (await call(skill, {"c": value})).text == "ok"
     [request] = api.seen
-    header = request.headers.get("cookie" if place == "cookie" else "c")
+    header = request.headers.get("cookie" if location == "cookie" else "c")
     assert (request.target.removeprefix("/x/") or header or "") == expected
 
 
@@ -94,7 +98,7 @@ async def test_styles(api, one, call, place, style, explode, value, expected):
 def test_any_text_arrives_as_it_was(name, values):
     query = "&".join(map("=".join, Style("form", True).pairs(name, values, escaped)))
     assert parse_qs(query, keep_blank_values=True) == {name: values}
-    assert [*map(unquote, Style("simple", False).text(name, values, escaped).split(","))] == values
+    assert list(map(unquote, Style("simple", False).text(name, values, escaped).split(","))) == values
 
 
 @pytest.mark.parametrize(
@@ -185,7 +189,7 @@ async def test_an_optional_body_is_whole_or_absent(api, one, call):
     assert "a: is required" in (await call(skill, {"b": 1})).text
     await call(skill)
     await call(skill, {"a": 1})
-    assert [each.body for each in api.seen] == [b"", b'{"a":1}']
+    assert [request.body for request in api.seen] == [b"", b'{"a":1}']
 
 
 async def test_multipart_fields(api, one, call):
@@ -256,7 +260,7 @@ async def test_a_path_value_cannot_reach_another_operation(api, call):
     assert not api.seen
     await call(skill, {"id": "group/bob"})
     await call(skill, name="me")
-    assert [each.target for each in api.seen] == ["/users/group%2Fbob", "/users/me"]
+    assert [request.target for request in api.seen] == ["/users/group%2Fbob", "/users/me"]
 
 
 async def test_a_template_with_an_ending_is_told_from_one_without(api, call):
@@ -267,14 +271,14 @@ async def test_a_template_with_an_ending_is_told_from_one_without(api, call):
     skill = ferrule.openapi("api.json", document={"openapi": "3.1.0", "paths": paths}, base_url=api.url)
     assert "which is GET /pulls/{id}.{kind}" in (await call(skill, {"id": "1.diff"})).text
     await call(skill, {"id": "1", "kind": "diff"}, name="diff")
-    assert [each.target for each in api.seen] == ["/pulls/1.diff"]
+    assert [request.target for request in api.seen] == ["/pulls/1.diff"]
 
 
 async def test_a_cookie_is_escaped_only_where_it_must_be(one, call, api):
     skill = one({"parameters": [{"name": "c", "in": "cookie", "schema": {"type": "string"}}]})
     for value in ("ann@example.com/a+b==", 'a; admin="1"'):
         await call(skill, {"c": value})
-    cookies = [each.headers["cookie"] for each in api.seen]
+    cookies = [request.headers["cookie"] for request in api.seen]
     assert cookies == ["c=ann@example.com/a+b==", "c=a%3B%20admin=%221%22"]
 
 

@@ -57,7 +57,7 @@ async def test_credentials_come_from_the_environment(
     assert f"FERRULE_AUTH_API_{variable}" in refused.text and not refused.private
     monkeypatch.setenv(f"FERRULE_AUTH_API_{variable}", "me:pass")
     assert (await call(one(operation, root=ROOT))).private
-    assert [each.headers.get(header) for each in api.seen] == [None, expected]
+    assert [request.headers.get(header) for request in api.seen] == [None, expected]
 
 
 async def test_a_public_operation_gets_no_credential(api, one, call):
@@ -126,7 +126,7 @@ async def test_credentials_follow_a_redirect_on_their_host_alone(api, other_api,
 async def test_a_redirect_never_passes_a_read_off_as_a_write(api, one, call, method, status, sent):
     api.replies.append(("", status, {"location": "/x/"}))
     result = await call(one({}, method=method))
-    assert [each.method for each in api.seen] == sent
+    assert [request.method for request in api.seen] == sent
     assert result.is_error == ("location: /x/" in result.text) == (len(sent) == 1)
 
 
@@ -177,8 +177,8 @@ async def test_connections_are_pooled_and_cookies_are_not_kept(api, one):
     async with Client(one({})) as client:
         for _ in range(3):
             await client.call("api__op")
-    assert len({each.port for each in api.seen}) == 1
-    assert [each.headers.get("cookie") for each in api.seen] == [None] * 3
+    assert len({request.port for request in api.seen}) == 1
+    assert [request.headers.get("cookie") for request in api.seen] == [None] * 3
 
 
 async def test_results(api, one, call):
@@ -227,7 +227,7 @@ async def test_servers(api, one, call):
         "schemes": ["http"],
     }
     await call(one({}, root=swagger, base_url=None))
-    assert [each.target for each in api.seen] == ["/v1/x", "/v2/x", "/own/x", "/override/x", "/old/x"]
+    assert [request.target for request in api.seen] == ["/v1/x", "/v2/x", "/own/x", "/override/x", "/old/x"]
     assert "--base-url, or set `base_url`" in (await call(one({}, base_url=None))).text
     with pytest.raises(SetupError, match="Did you mean 'version'"):
         one({}, root=root, variables={"verison": "v2"})

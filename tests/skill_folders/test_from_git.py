@@ -2,10 +2,9 @@ import json
 import subprocess
 
 import pytest
-from config.helpers import write
+from config.helpers import run, write
 
 from ferrule import load
-from ferrule.cli.main import main
 
 
 def page(name, body="Count."):
@@ -20,9 +19,7 @@ def commit(repository):
 
 
 def skills(*words):
-    with pytest.raises(SystemExit) as stop:
-        main(["skills", *map(str, words)])
-    return stop.value.code
+    return run("skills", *words)
 
 
 @pytest.fixture
@@ -94,11 +91,11 @@ def test_the_users_own_work_is_not_lost(repository, home):
 
 def test_nothing_runs_and_no_link_leads_out(repository, home, tmp_path, capfd):
     write(repository / "shared.md", "Shared.")
-    write(repository / ".gitattributes", "* filter=mark")
+    write(repository / ".gitattributes", "* filter=touch")
     (repository / "skills/count/inside.md").symlink_to("../../shared.md")
     (repository / "skills/count/outside.md").symlink_to(write(tmp_path / "private", "hunter2"))
     commit(repository)
-    write(tmp_path / "home/.gitconfig", f'[filter "mark"]\nsmudge = touch {tmp_path}/ran')
+    write(tmp_path / "home/.gitconfig", f'[filter "touch"]\nsmudge = touch {tmp_path}/ran')
     assert skills("add", repository, "count") == 0 and "outside.md" in capfd.readouterr().err
     assert sorted(path.name for path in (home / "count").iterdir()) == ["SKILL.md", "inside.md", "run.sh"]
     assert (home / "count/inside.md").read_text() == "Shared." and not (tmp_path / "ran").exists()

@@ -109,6 +109,7 @@ async def test_only_the_skills_own_files_are_read(notes, path):
         assert isinstance(result.error, NotFound)
         with pytest.raises(NotFound):
             await client.read(f"skill://notes/{path}")
+        assert await client.read("skill://notes/logo.png")
 
 
 async def test_a_rule_covers_every_spelling_and_the_resources(notes):
@@ -121,6 +122,7 @@ async def test_a_rule_covers_every_spelling_and_the_resources(notes):
         for uri in ("skill://notes/SKILL.md", "skill://notes/references/deep/private.txt"):
             with pytest.raises(Refused):
                 await client.read(uri)
+        assert not (await client.call("read_skill_file", name="notes", path="logo.png")).is_error
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
@@ -131,10 +133,10 @@ async def test_the_extension_serves_what_the_policy_permits(notes, mode):
         extension = client.extension(SkillsClientExtension)
         [entry] = (await extension.list_skills()).skills
         assert entry == (await extension.get_skill("skill://notes/SKILL.md")).skill
-        contents = [(await extension.read_file(entry, each.uri)).content for each in entry.resources]
+        contents = [(await extension.read_file(entry, resource.uri)).content for resource in entry.resources]
         assert contents == [NOTES.encode(), b"", b"\x89PNG\xff", b"More.\r\n"]
         children = (await extension.read_directory("skill://notes")).resources
-        assert [each.name for each in children] == ["SKILL.md", "empty.txt", "logo.png", "references"]
+        assert [child.name for child in children] == ["SKILL.md", "empty.txt", "logo.png", "references"]
         [child] = (await extension.read_directory(children[-1].uri)).resources
         assert (child.name, children[-1].mime_type) == ("a b#é%20.md", "inode/directory")
         with pytest.raises(MCPError, match="not permitted"):
@@ -221,7 +223,7 @@ def test_any_front_matter_loads_and_is_served_validly(tmp_path):
     check()
 
 
-def test_the_usual_homes(tmp_path, monkeypatch):
+def test_the_default_folders(tmp_path, monkeypatch):
     project, home = write(tmp_path / "project", {"README": ""}), tmp_path / "home"
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(project)
@@ -275,7 +277,7 @@ async def test_declared_commands_ask_and_prose_makes_none(tmp_path):
         "ferrule.toml": 'tools.a.command = ["pwd"]\nskills.x.tools.b.command = ["pwd"]\npolicy.allow = ["*"]',
     }
     skill = skill_folders(write(tmp_path / "notes", files))
-    assert [*skill.tools] == ["load_skill", "read_skill_file", "shout", "a", "b"]
+    assert list(skill.tools) == ["load_skill", "read_skill_file", "shout", "a", "b"]
     assert "Did you mean 'command'?" in skill.problems[0]
     assert "'load_skill'" in skill.problems[1]
     approver = ScriptedApprover("once", "once")
@@ -293,7 +295,7 @@ async def test_names_that_differ_only_outside_ascii_letters_are_two_skills(tmp_p
     names = ["C++ review", "C# review", "c-review", "pdf 合并", "pdf 拆分"]
     files = {f"{n}/SKILL.md": f'---\nname: "{name}"\n---\n{n}' for n, name in enumerate(names)}
     async with Client(skill_folders(write(tmp_path, files))) as client:
-        assert [(await client.call("load_skill", name=name)).text for name in names] == [*"01234"]
+        assert [(await client.call("load_skill", name=name)).text for name in names] == list("01234")
 
 
 async def test_a_skills_file_is_found_from_any_part_of_a_command(tmp_path):

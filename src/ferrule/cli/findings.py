@@ -58,7 +58,7 @@ class Finding(Struct):
     what: str
     fix: str
     is_third_party: bool = False
-    """Whether the finding is about someone else's wording, which the user cannot change."""
+    """This is true if the finding is about someone else's wording, which the user cannot change."""
 
     @property
     def level(self) -> Level:
@@ -118,7 +118,7 @@ def _description_problems(name: str, description: str, root: Shape) -> Problems:
         yield "no-description", "It has no description.", fix
     elif all(word.rstrip("s") in stems for word in _words(description)):
         yield "thin-description", "The description only repeats the name.", fix
-    if bare := [name for name, slot in root.properties.items() if not slot.description.strip()]:
+    if bare := [name for name, choice in root.properties.items() if not choice.description.strip()]:
         yield (
             "undescribed-parameter",
             f"No description for {', '.join(bare)}.",
@@ -141,8 +141,8 @@ def _safety_problems(name: str, tool: Tool, root: Shape) -> Problems:
     if tool.read_only is True and not change:
         return
     for shape in root.graph():
-        for flag, slot in shape.properties.items():
-            if slot.notes.get("default") is True and _is_destructive_flag(flag):
+        for flag, choice in shape.properties.items():
+            if choice.notes.get("default") is True and _is_destructive_flag(flag):
                 yield (
                     "unsafe-default",
                     f"The destructive flag {flag!r} defaults to true.",

@@ -19,7 +19,7 @@ from ferrule.core.skill import Skill
 from ferrule.core.tool import Tool
 from ferrule.mcp.protocol.objects import tool_object
 from ferrule.policy.rules import RuleKind, flag_for
-from ferrule.providers.shapes import Reader, Slot
+from ferrule.providers.shapes import Choice, Reader
 from ferrule.runtime.session import Session
 from ferrule.sources.load import DEFAULT_SOURCES
 from ferrule.sources.source import Source
@@ -142,7 +142,7 @@ def _in_full(tools: list[Tool]) -> str:
     for tool in tools:
         root = Reader(tool.schema).root()
         lines.append(_in_brief([tool]))
-        lines += [_parameter(name, slot, name in root.required) for name, slot in root.properties.items()]
+        lines += [_parameter(name, choice, name in root.required) for name, choice in root.properties.items()]
     return "\n".join(lines)
 
 
@@ -154,14 +154,14 @@ def _by_name(tools: list[Tool]) -> str:
     return ", ".join(f"`{tool.name}`" for tool in tools)
 
 
-def _parameter(name: str, slot: Slot, is_required: bool) -> str:
+def _parameter(name: str, choice: Choice, is_required: bool) -> str:
     kinds = []
-    for option in slot.options:
+    for option in choice.options:
         if "enum" in option.shape.keywords:
             kinds.append(preview(option.shape.keywords["enum"], 200))
         else:
             kinds.append(option.shape.kind or "any")
     facts = [summary(" or ".join(dict.fromkeys(kinds))), "required" if is_required else "optional"]
-    if slot.notes.get("default") is not None:
-        facts.append(f"default {preview(slot.notes['default'])}")
-    return f"  - `{summary(name)}` ({', '.join(facts)}) {summary(slot.description)}".rstrip()
+    if choice.notes.get("default") is not None:
+        facts.append(f"default {preview(choice.notes['default'])}")
+    return f"  - `{summary(name)}` ({', '.join(facts)}) {summary(choice.description)}".rstrip()

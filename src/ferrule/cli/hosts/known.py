@@ -34,7 +34,7 @@ class Host(Struct, frozen=True):
     forward: Callable[[list[str]], Json] = lambda variables: {}
     """Return the fields that pass these variables on, if the host withholds its environment."""
     starts_in_project: bool = True
-    """Whether the host starts servers in the project's folder.
+    """This is true if the host starts servers in the project's folder.
 
     Otherwise a server may start in `/` or the home folder, which must not become the workspace.
     """
