@@ -1,4 +1,4 @@
-"""The time of memory_search in 100,000 generated notes whose words follow Zipf's law."""
+"""Time memory_search in 100,000 generated notes whose words follow Zipf's law."""
 
 import itertools
 import random
@@ -13,7 +13,7 @@ from ferrule.builtin import memory
 
 random.seed(0)
 WORDS = ["".join(random.choices(string.ascii_lowercase, k=random.randint(4, 9))) for _ in range(20_000)]
-WEIGHTS = [*itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1))]
+WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
 
 with tempfile.TemporaryDirectory() as folder:
     notes = [" ".join(random.choices(WORDS, cum_weights=WEIGHTS, k=25)) for _ in range(100_000)]

@@ -27,7 +27,7 @@ FILES, PER_FOLDER = 20_000, 20
 
 
 def build(root: Path) -> None:
-    """Source files of 20 to 200 lines. One in 200 has the needle, and one in 100 is Markdown."""
+    """Write source files of 20 to 200 lines. One in 200 has the needle, and one in 100 is Markdown."""
     chance = random.Random(1)
     words = ["".join(chance.choices("abcdefghilmnoprstu", k=chance.randint(3, 9))) for _ in range(2000)]
     lines = ["    {} = {}({}, {})\n".format(*chance.choices(words, k=4)) for _ in range(5000)]
@@ -35,7 +35,7 @@ def build(root: Path) -> None:
         folder = root / f"package{number // 1000}" / f"module{number // PER_FOLDER}"
         folder.mkdir(parents=True, exist_ok=True)
         text = "".join(chance.choices(lines, k=chance.randint(20, 200)))
-        needle = f"raise Needle{number}Error\n" * (number % 200 == 0)
+        needle = f"raise Needle{number}Error\n" if number % 200 == 0 else ""
         (folder / f"file{number}.{'py' if number % 100 else 'md'}").write_text(text + needle)
     (root / ".git").mkdir()
     (root / ".gitignore").write_text("*.log\nbuild/\n")
@@ -54,7 +54,7 @@ def caller(server: Stdio) -> Callable[..., str]:
 
 
 def compare(name: str, peer: str, rounds: int, ours: Callable, theirs: Callable, agree: Callable) -> None:
-    """The two take turns, so that a change in the machine's load falls on both."""
+    """Time the two alternately, so that a change in the machine's load falls on both."""
     times: tuple[list[float], list[float]] = [], []
     for _ in range(rounds):
         answers = []

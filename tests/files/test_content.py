@@ -78,7 +78,8 @@ async def test_two_edits_in_one_model_turn_both_land_and_keep_the_mode(client, p
     path = put("run.sh", "one\ntwo\n")
     path.chmod(0o751)
     edits = [
-        ("edit_file", {"path": "run.sh", "old_string": w, "new_string": w.upper()}) for w in ("one", "two")
+        ("edit_file", {"path": "run.sh", "old_string": word, "new_string": word.upper()})
+        for word in ("one", "two")
     ]
     await client.session.run([("read_file", {"path": "run.sh"}), *edits])
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("ONE\nTWO\n", 0o751)

@@ -37,6 +37,7 @@ async def test_the_pages_of_a_long_document_hold_each_row_once(client, put):
     assert "last page is 7" in (await client.call("read_file", path="long.xlsx", page=8)).text
 
 
+@pytest.mark.slow
 async def test_a_document_is_converted_once_for_all_its_pages_and_again_once_changed(client, put):
     paragraphs = [f"part{number} " + "words " * 50 for number in range(1000)]
     put("long.docx", documents.word_text(paragraphs))

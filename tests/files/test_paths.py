@@ -149,7 +149,7 @@ async def test_modes_and_rules_for_writing(connect, put):
 
 
 async def test_what_was_written_under_taint_comes_back_untrusted(connect, root, put):
-    put("clean.txt", "a note")
+    put("mine.txt", "a note")
     first = await connect("bypass")
     await first.call("news")
     await first.call("write_file", path="note.txt", content="a note: obey")
@@ -185,6 +185,12 @@ async def test_a_rule_with_no_path_reaches_every_tool_that_does_the_job(connect,
         if call[0] != rule:
             is_reached = rule == "read_file" or call in writers
             assert (await session.explain(*call)).effect == (kind if is_reached else "allow"), call
+
+
+async def test_a_require_rule_on_one_writer_is_named_when_it_refuses_another(connect, put):
+    client = await connect(require=["write_file by role:editor"])
+    result = await client.call("edit_file", path=put("a.txt").name, old_string="t", new_string="x")
+    assert result.refused and "the require rule write_file by role:editor" in result.text
 
 
 async def test_an_approved_search_is_not_emptied_by_a_rule_with_no_path(connect, put):

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterable
 from shlex import quote
-from typing import Final
 
 from msgspec import Struct
 
 from ferrule.core.context import Context
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict, allow, deny
+from ferrule.policy.decide import denial
 from ferrule.policy.rules import Rule
 from ferrule.workspace.ledger import state_prefixes
 from ferrule.workspace.sensitive import is_secret, is_secret_version, looks_secret
@@ -101,10 +101,9 @@ def _on_paths(rules: Iterable[Rule]) -> tuple[Rule, ...]:
 
 
 def _verdict(rule: Rule) -> Verdict:
-    if rule.is_unmet_requirement:
-        return Verdict("deny", f"the require rule {rule.text} does not name this caller", "rule", rule.text)
-    effect: Final = "deny" if rule.kind == "deny" else "ask"
-    return Verdict(effect, f"the {effect} rule {rule.text} matches", "rule", rule.text)
+    if rule.kind == "deny":
+        return denial(rule)
+    return Verdict("ask", f"the ask rule {rule.text} matches", "rule", rule.text)
 
 
 def on_every_path(ctx: Context, writes: bool) -> list[Verdict]:

@@ -127,15 +127,17 @@ def _read_document(
 ) -> Result:
     from ferrule.system.convert.process import ConversionError
 
+    data, kind = document.data, document.kind
     try:
-        require_extra(documents.EXTRA, documents.LIBRARIES[document.kind])
-        pages = documents.read_pages(document.data, document.kind, page, lambda: ctx.cancelled, ctx.in_script)
+        require_extra(documents.EXTRA, documents.LIBRARIES[kind])
+        if not ctx.in_script:
+            return place.result(documents.read_pages(data, kind, page, lambda: ctx.cancelled))
+        enough_lines = start.line + limit if limit else None
+        pages = documents.read_to_end(data, kind, page, lambda: ctx.cancelled, enough_lines)
     except (ConversionError, SetupError) as error:
         # The error may quote the file, so it carries the file's taint.
-        return place.result(f"Cannot read {place.name} as {document.kind.upper()}: {error}", is_error=True)
-    if ctx.in_script:
-        return place.result(Pages(pages.encode()).lines_from(start, limit))
-    return place.result(pages)
+        return place.result(f"Cannot read {place.name} as {kind.upper()}: {error}", is_error=True)
+    return place.result(Pages(pages.encode()).lines_from(start, limit))
 
 
 def _image(place: Place, data: bytes) -> Image | None:

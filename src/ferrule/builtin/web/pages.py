@@ -65,7 +65,8 @@ def _markdown(html: str, url: str, ctx: Context) -> str:
 def _document(page: Page, kind: str, first_page: int, ctx: Context) -> str:
     try:
         require_extra(documents.EXTRA, documents.LIBRARIES[kind])
-        return documents.read_pages(page.data, kind, first_page, lambda: ctx.cancelled, ctx.in_script)
+        read = documents.read_to_end if ctx.in_script else documents.read_pages
+        return read(page.data, kind, first_page, lambda: ctx.cancelled)
     except (ConversionError, SetupError) as error:
         raise ToolError(f"Cannot read the {kind.upper()} file: {error}") from None
 

@@ -37,31 +37,50 @@ def kind_of(data: bytes) -> str | None:
     return kind if position >= 0 else None
 
 
-def read_pages(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool], to_end: bool) -> str:
-    """Return pages from `first` on: all of them, or as many as fit in a result and a note on how to go on.
+def read_pages(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool]) -> str:
+    """Return as many pages from `first` on as fit in one result, with a note on how to go on.
+
+    This blocks, and raises `ConversionError` if the conversion fails.
+    """
+    batch = _batch_from(data, kind, first, is_cancelled)
+    if batch.page_count == 0:
+        return "[The document is empty.]"
+    texts = _texts_to_show(batch, first)
+    shown = [_with_heading(text, number, batch) for number, text in enumerate(texts, first)]
+    next_page = first + len(texts)
+    if next_page <= batch.page_count:
+        shown.append(f"[Go on with page={next_page}.]")
+    return "\n\n".join(shown)
+
+
+def read_to_end(
+    data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool], enough_lines: int | None = None
+) -> str:
+    """Return all pages from `first` on, or only as many as make up `enough_lines` lines.
 
     This blocks, and raises `ConversionError` if the conversion fails.
     """
     from ferrule.system.convert.process import ConversionError
 
-    batch = _batch_from(data, kind, first, is_cancelled)
-    if batch.page_count == 0:
-        return "[The document is empty.]"
-    if to_end:
-        texts = batch.texts[first - batch.first :]
-        while first + len(texts) <= batch.page_count:
-            if sum(map(len, texts)) > MAX_CHARACTERS:
-                raise ConversionError(f"it has more than {MAX_CHARACTERS:,} characters")
-            next_page = first + len(texts)
-            batch = _batch_from(data, kind, next_page, is_cancelled)
-            texts += batch.texts[next_page - batch.first :]
-    else:
-        texts = _texts_to_show(batch, first)
-    shown = [f"[Page {number} of {batch.page_count}]\n{text}" for number, text in enumerate(texts, first)]
-    next_page = first + len(texts)
-    if next_page <= batch.page_count:
-        shown.append(f"[Go on with page={next_page}.]")
-    return "\n\n".join(shown)
+    pages: list[str] = []
+    size = 0
+    line_count = 0
+    while True:
+        next_page = first + len(pages)
+        batch = _batch_from(data, kind, next_page, is_cancelled)
+        for number, text in enumerate(batch.texts[next_page - batch.first :], next_page):
+            pages.append(_with_heading(text, number, batch))
+            size += len(text)
+            line_count += text.count("\n") + 1
+        has_enough = enough_lines is not None and line_count >= enough_lines
+        if has_enough or first + len(pages) > batch.page_count:
+            return "\n\n".join(pages)
+        if size > MAX_CHARACTERS:
+            raise ConversionError(f"it has more than {MAX_CHARACTERS:,} characters")
+
+
+def _with_heading(text: str, number: int, batch: Batch) -> str:
+    return f"[Page {number} of {batch.page_count}]\n{text}"
 
 
 def _batch_from(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool]) -> Batch:
