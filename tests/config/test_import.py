@@ -135,7 +135,7 @@ def test_a_server_gets_the_arguments_that_were_moved(tmp_path):
     assert seen["args"] == words
 
 
-@given(st.lists(st.text("a\\\"'#$ \né", min_size=1).map("a{}".format), min_size=2, max_size=2))
+@given(st.lists(st.text("a\\\"'#$ \n\r\t\x1b\x85é", min_size=1).map("a{}".format), min_size=2, max_size=2))
 def test_any_secret_is_read_back_as_it_was(tmp_path, values):
     (tmp_path / "a.env").unlink(missing_ok=True)
     secrets, env = Secrets(tmp_path / "a.env", set()), dict(zip(["A_KEY", "B_KEY"], values, strict=True))

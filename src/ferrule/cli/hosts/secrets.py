@@ -4,7 +4,6 @@ A password can be any word, so no pattern finds them all. A value therefore stay
 is known to be public: a flag, a path, the package that a launcher runs, or the host of a URL.
 """
 
-import json
 import os
 import re
 from itertools import count
@@ -30,6 +29,7 @@ _ONLY_A_SCHEME = re.compile(r"(?:Bearer|Basic|Token) |[\s:/]*", re.IGNORECASE)
 _TRIVIAL = re.compile(r".{0,3}|true|false", re.IGNORECASE)
 _RELATIVE_PATH = re.compile(r"(?:~|\.\.?|\$\{workspaceFolder\})[/\\]\S*")
 _URL = re.compile(r"([\w+]+://[\w.-]*(?::\d*)?(?:/|$))([^@]*)")
+_ENV_FILE_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n", "\r": r"\r"})
 _SHORT_STEPS = re.compile(r"(?:\w{0,3}/)*\w{0,3}")
 
 
@@ -71,7 +71,7 @@ class Secrets:
             return
         text = read_text(self.file) if self.file.exists() else ""
         for name in self.new_names:
-            text += f"\n{name}={json.dumps(self.values[name], ensure_ascii=False)}\n"
+            text += f'\n{name}="{self.values[name].translate(_ENV_FILE_ESCAPES)}"\n'
         write_document(self.file, text.encode())
 
     def _public_command(self, server: str, words: list[str], folder: Path) -> list[str]:
