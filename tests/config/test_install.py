@@ -148,6 +148,8 @@ def test_variables_are_passed_on_by_name(tmp_path, monkeypatch, capfd):
     ("text", "words", "message"),
     [
         ('{"a": 1\n"b"}', ["cursor", "memory"], "line 2"),
+        ("[]", ["cursor", "memory"], "a mapping of servers"),
+        ("null", ["cursor", "memory"], "cannot be edited safely"),
         ('{"mcpServers": [1]}', ["cursor", "memory"], "a mapping of servers"),
         ('{"mcpServers": {"ferrule": {"command": "npx"}}}', ["cursor", "memory"], "another server"),
         ("{}", ["cursor", "gone.py"], "no file"),
@@ -158,6 +160,20 @@ def test_variables_are_passed_on_by_name(tmp_path, monkeypatch, capfd):
 def test_nothing_is_written_after_a_fault(tmp_path, capfd, text, words, message):
     path = write(tmp_path / ".cursor/mcp.json", text)
     assert install(*words) == 2 and message in capfd.readouterr().err and path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        ("install", "a: &x 1\nb: &x 2\n"),
+        ("install", "a:\t1\n"),
+        ("uninstall", "extensions:\n  ferrule:\n  ferrule: {cmd: ferrule, args: [serve]}\n"),
+    ],
+)
+def test_yaml_that_cannot_be_edited_stays_as_it_is(tmp_path, capfd, command, text):
+    path = write(tmp_path / "goose.yaml", text)
+    assert run(command, "goose", "--file", path) == 2
+    assert "cannot be edited safely" in capfd.readouterr().err and path.read_text() == text
 
 
 KEYS = st.sampled_from("abc")

@@ -25,7 +25,9 @@ class ConfigFile:
 
     def load(self, data: bytes) -> None:
         """Replace the content that is being edited."""
-        document = parse_document(data, str(self.path)) or {}
+        document = parse_document(data, str(self.path))
+        if document is None:
+            document = {}
         if not isinstance(document, dict):
             raise SetupError(f"{self.path} is not a config with a mapping of servers.")
         self.data = data
@@ -56,18 +58,21 @@ class ConfigFile:
         set_value, remove = _EDITORS.get(
             self.path.suffix.lower(), (splice.set_in_json, splice.remove_in_json)
         )
-        text = remove(text, keys) if value is None else set_value(text, keys, value)
-        edited = text.replace("\n", newline).encode(encoding)
         try:
+            text = remove(text, keys) if value is None else set_value(text, keys, value)
+            edited = text.replace("\n", newline).encode(encoding)
             document = parse_document(edited, str(self.path)) or {}
-        except SetupError:
-            document = None
+        except (SetupError, ValueError):
+            raise self._unsafe_edit(keys, value) from None
         expected = _with_value(self.document, keys, value)
         if document != expected and _without_empty(document) != _without_empty(expected):
-            action = "Remove" if value is None else f"Put {json.dumps(value)} at"
-            raise SetupError(f"{self.path} cannot be edited safely. {action} {'.'.join(keys)} by hand.")
+            raise self._unsafe_edit(keys, value)
         self.data = edited
-        self.document = as_table(document)
+        self.document = document
+
+    def _unsafe_edit(self, keys: Sequence[str], value: Any) -> SetupError:
+        action = "Remove" if value is None else f"Put {json.dumps(value)} at"
+        return SetupError(f"{self.path} cannot be edited safely. {action} {'.'.join(keys)} by hand.")
 
 
 def _with_value(table: Json, keys: Sequence[str], value: Any) -> Json:

@@ -1,4 +1,7 @@
-"""This module sets or removes one value in JSON, YAML or TOML text, and leaves the rest unchanged."""
+"""This module sets or removes one value in JSON, YAML or TOML text, and leaves the rest unchanged.
+
+Each function raises `ValueError` for text that it cannot edit.
+"""
 
 import json
 import re
@@ -94,7 +97,7 @@ def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
     if text and not text.endswith("\n"):
         text += "\n"
     key_node = None
-    node: Any = yaml.compose(text, yaml.SafeLoader)
+    node: Any = _yaml_nodes(text)
     keys = list(keys)
     while keys and isinstance(node, yaml.MappingNode):
         pairs = [pair for pair in node.value if pair[0].value == keys[0]]
@@ -128,19 +131,29 @@ def set_in_yaml(text: str, keys: Sequence[str], value: Any) -> str:
 
 
 def remove_in_yaml(text: str, keys: Sequence[str]) -> str:
-    import yaml
 
-    node: Any = yaml.compose(text, yaml.SafeLoader)
+    node: Any = _yaml_nodes(text)
     for key in keys:
         parent = node
         pairs = [pair for pair in parent.value if pair[0].value == key]
         if not pairs:  # The key comes from a `<<` merge, and cannot be removed here.
             return text
-        key_node, node = pairs[-1]
+        if len(pairs) > 1:
+            raise ValueError(f"{key} is given twice")
+        key_node, node = pairs[0]
     before, after = text[: key_node.start_mark.index], text[_end_of(node) :]
     if parent.flow_style:
         return before + re.sub(r"^\s*,", "", after)
     return before.rstrip(" ") + after.partition("\n")[2]
+
+
+def _yaml_nodes(text: str) -> Any:
+    import yaml
+
+    try:
+        return yaml.compose(text, yaml.SafeLoader)
+    except yaml.YAMLError as error:  # This parser refuses some YAML 1.2, such as an anchor that is reused.
+        raise ValueError(str(error)) from None
 
 
 def _end_of(node: Any) -> int:
