@@ -39,6 +39,7 @@ def test_a_credential_is_masked(setting, sent, shown):
         (("DB_PASSWORD", "password"), 'password authentication failed: {"password": null}'),
         (("DB_PASSWORD", "app_user"), "SELECT * FROM app_user"),
         (("DB_PASSWORD", "abc123"), "commit abc123def"),
+        (("PRIVATE_KEY", "-----BEGIN PRIVATE KEY-----\nMII\n-----END PRIVATE KEY-----"), "PUBLIC KEY-----"),
         (("USE_TOKEN", "true"), '{"has_token": true}'),
     ],
 )

@@ -181,7 +181,9 @@ class Credentials:
                 self._add_masker(spelling, partial(_word_end(spelling).sub, MASK))
             else:
                 self._add_masker(spelling, partial(_word_end(spelling).sub, _mask_if_labelled))
-        self.add(value.partition(" ")[2])  # The first word may be a scheme of the vendor's own.
+        words = value.split(" ")
+        if len(words) == 2 and words[0].isalpha():  # The first may be a scheme of the vendor's own.
+            self.add(words[1])
 
     def mask(self, data: Any) -> Any:
         """Return text or JSON data with the credentials masked, in its keys too."""
