@@ -209,3 +209,18 @@ def test_routes_that_are_not_served_are_named_even_those_of_a_mounted_server(wri
     """
     with Runtime(ferrule.load(write(text))) as runtime:
         assert "routes are not served: /status, /webhook." in runtime.warnings()[-1]
+
+
+@pytest.mark.parametrize(
+    "start", ["mcp.run()", "with open(__file__): mcp.run()"], ids=["in process", "child"]
+)
+def test_a_server_gets_its_command_line_arguments(write, start):
+    text = f"""
+        import sys
+        arguments = sys.argv[1:]
+        mcp.tool(lambda: " ".join(arguments), name="arguments")
+        if __name__ == "__main__":
+            {start}
+    """
+    with Wire(*FERRULE, "serve", write(text), "--", "--folder", "books") as wire:
+        assert wire.call("arguments")["content"][0]["text"] == "--folder books"
