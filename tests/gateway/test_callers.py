@@ -77,6 +77,44 @@ async def test_what_one_callers_instance_lists_is_not_shown_to_another():
         assert (await bo.read("x://of-ann"))[0].text == "bo"
 
 
+async def test_a_new_callers_resources_leave_the_other_items_as_they_are():
+    skill = plain("resources=x://of-${caller.id}", "label=it")
+    async with opened(skill) as session:
+        changed_lists = []
+        session.runtime.catalog.listeners.append(lambda kind, uri: changed_lists.append(kind))
+        before = skill.resources["x://of-local"]
+        await session.runtime.session(caller="ann").call("up__pid")
+        await eventually(lambda: "x://of-ann" in skill.resources)
+        assert changed_lists == ["resources"] and skill.resources["x://of-local"] is before
+
+
+async def test_a_subscription_follows_its_callers_own_instance_and_keeps_it_running(tmp_path):
+    heard = []
+    skill = plain("resources=x://{id}", state=tmp_path, idle=0.1)
+    async with opened(skill) as session:
+        ann, bo, cy = (session.runtime.session(caller=name) for name in ("ann", "bo", "cy"))
+        unsubscribe_ann = await ann.follow("x://1", lambda: heard.append("ann"))
+        await eventually(lambda: heard == ["ann"])
+        unsubscribe_bo = await bo.follow("x://1", lambda: heard.append("bo"))
+        await eventually(lambda: "bo" in heard)
+        idle_pid = await answer_of(cy, "up__pid")
+        await eventually(lambda: lines(tmp_path / "goodbyes") == [str(idle_pid)])
+        assert heard == ["ann", "bo"] and skill.upstream.status().instances == 3
+        unsubscribe_ann()
+        unsubscribe_bo()
+        await eventually(lambda: skill.upstream.status().instances == 1)
+
+
+async def test_an_instance_that_a_subscription_started_learns_the_capabilities_of_its_first_call():
+    heard = []
+    async with opened(plain("resources=x://1")) as session:
+        ann = session.runtime.session(caller="ann", answer=print)
+        await ann.follow("x://1", lambda: heard.append(1))
+        await eventually(lambda: heard)
+        assert await answer_of(ann, "up__offered") == {"elicitation": {}}
+        await eventually(lambda: len(heard) == 2)
+
+
 async def test_claims_stay_text_and_a_missing_one_is_named():
     env = {"TEAM": "${caller.claims.team}", "FOLDER": "/data/${caller.id}/notes", "MAIL": "${caller.email}"}
     verified = {"email": "ann@example.test", "email_verified": True}

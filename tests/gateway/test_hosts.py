@@ -144,6 +144,19 @@ async def test_an_app_has_its_page_and_its_own_tools_which_no_model_is_given(tmp
         assert "only for its server's page" in (await session.call("up__count")).text
 
 
+def test_two_servers_with_the_same_page_uri_each_show_their_own(tmp_path):
+    define(tmp_path, {"name": "pid", "_meta": {"ui": {"resourceUri": "ui://board/page"}}})
+    servers = {name: plain_command("resources=", f"label={name}", state=tmp_path) for name in "ab"}
+    command = [*FERRULE, "serve", config(tmp_path, **servers), "--mode", "bypass"]
+    with Wire(*command, capabilities=APPS) as wire:
+        until(lambda: {"a__pid", "b__pid"} <= set(names(wire)), 60)
+        tools = {tool["name"]: tool for tool in wire.ask("tools/list")["result"]["tools"]}
+        for name in servers:
+            uri = tools[f"{name}__pid"]["_meta"]["ui"]["resourceUri"]
+            (page,) = wire.ask("resources/read", uri=uri)["result"]["contents"]
+            assert uri.startswith("ui://") and page["text"] == name
+
+
 async def test_a_link_to_an_unlisted_resource_can_be_read_and_lifts_no_rule():
     skill = plain("resources=x://listed y://{id}", "label=text")
     async with Runtime(skill, policy=Policy("bypass", deny=["up__it"])) as runtime:

@@ -25,6 +25,13 @@ def sample(request):
         yield mcp_server("up", url=server.url, wait=60)
 
 
+async def test_a_script_gets_the_whole_value_of_an_upstream_tool(sample):
+    script = "[len(await up__numbers(count=30000)), len(await up__repeat(text='line ', count=30000))]"
+    async with Runtime(sample, policy=Policy("bypass"), code=True) as runtime:
+        result = await runtime.session().call("run_code", {"code": script})
+    assert "[30000,150000]" in result.text.replace(" ", "")
+
+
 async def test_questions_logs_changes_and_cancellation(sample, tmp_path, monkeypatch):
     monkeypatch.setattr("ferrule.mcp.client.stdio.PROBE_SECONDS", 60)
     logged = []
@@ -105,6 +112,6 @@ def test_a_url_is_a_source_and_a_header_carries_its_token():
         )
         wrong = ferrule("list", server.url, "--header", "Authorization: Bearer a-wrong-token")
         without = ferrule("list", server.url, env=os.environ | {"BROWSER": "true"})
-    assert len(json.loads(right.stdout)["tools"]) == 4
+    assert len(json.loads(right.stdout)["tools"]) == 6
     assert wrong.returncode == 2 and "HTTP 401" in wrong.stderr and "a-wrong-token" not in wrong.stderr
     assert without.returncode == 2 and "--header" in without.stderr

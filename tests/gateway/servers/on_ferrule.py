@@ -19,6 +19,16 @@ async def grow() -> None:
     skill.add(Tool("grown", "", lambda arguments, ctx: "new"))
 
 
+@skill.tool(read_only=True)
+async def numbers(count: int) -> list[int]:
+    return list(range(count))
+
+
+@skill.tool(read_only=True)
+async def repeat(text: str, count: int) -> str:
+    return text * count
+
+
 @skill.resource("notes://{title}")
 async def note(title: str) -> str:
     """Reading a note counts as a change to it."""

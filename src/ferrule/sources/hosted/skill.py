@@ -211,9 +211,7 @@ class HostedSkill(Skill):
             # The handler waits, so that the call after its own finds the change.
             await asyncio.wait([self._spawn(self._refresh(client))])
 
-    def _follow(
-        self, uri: str, on_update: Callable[[], None], caller: Caller | None = None
-    ) -> Callable[[], Any]:
+    def _follow(self, uri: str, on_update: Callable[[], None], caller: Caller) -> Callable[[], Any]:
         async def listener(method: str, params: Mapping[str, Any]) -> None:
             if method == "notifications/resources/updated":
                 on_update()

@@ -1,13 +1,12 @@
 """This module exposes a server's tools, resources and prompts as a skill that forwards to the server."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from ferrule.core.content import Embedded, Link
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_table
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.names import legal_name
 from ferrule.core.result import Result
 from ferrule.core.skill import Item, Skill
@@ -18,6 +17,7 @@ from ferrule.runtime.addresses import UnlistedResources
 from ferrule.runtime.apps import PAGE_TYPE, is_visible_to, page_of, shows_apps
 from ferrule.sources.servers import objects
 from ferrule.sources.servers.forwarding import Forwarder, Request
+from ferrule.sources.servers.importer import Importer
 from ferrule.sources.servers.instances import Instances
 from ferrule.sources.servers.items import Complete, Links, ServerPrompt, ServerResource
 from ferrule.sources.servers.launch import LocalServer, Options, RemoteServer
@@ -25,7 +25,6 @@ from ferrule.sources.servers.listing import Listing
 from ferrule.sources.servers.login import LOGIN_SCHEMA
 from ferrule.sources.servers.offers import Offer
 
-T = TypeVar("T", bound=Item)
 MAX_INSTRUCTIONS = 20_000
 _URI_SCHEMA = {"properties": {"uri": {"type": "string"}}}
 
@@ -49,6 +48,7 @@ class Gateway(Skill):
         self._listed_uris: set[str] = set()
         self._templates: list[ServerResource] = []
         self._links = Links()
+        self._importer: Importer | None = None
         self.lifespans.append(self._instances.lifespan)
         self.ready = self._instances.ready
         self.upstream = self._instances
@@ -58,36 +58,41 @@ class Gateway(Skill):
         offers = self._instances.offers
         self._features = offers.features()
         self._tool_options["private"] |= self._features.logs_in or offers.needs_login
-        self._forwarder.definitions = {}
+        settings = (self._tool_options["private"], self._features.is_modern, self._features.can_complete)
         problems = [f"{method} failed. {why}" for method, why in offers.common.unlisted.items()]
+        importer = Importer(f"{self.name}__", settings, self._importer, problems)
+        self._importer = importer
 
-        def import_offers(kind: str, listed: list[Offer], build: Callable[[Offer, str], T]) -> list[T]:
-            offer_of = {id(offer.definition): offer for offer in listed}
-
-            def build_item(definition: Json, name: str) -> T:
-                return build(offer_of[id(definition)], name)
-
-            definitions = [offer.definition for offer in listed]
-            return list(objects.import_items(definitions, kind, f"{self.name}__", build_item, problems))
-
-        tools = import_offers("tools", offers.of_kind("tools"), self._tool)
+        tools = importer.items("tools", offers.of_kind("tools"), self._tool)
+        self._forwarder.definitions = importer.definitions_by_name("tools")
         listed_resources = offers.of_kind("resources")
         listed_resources += _unlisted_pages(tools, listed_resources)
-        resources = import_offers("resources", listed_resources, partial(self._resource, "uri"))
-        resources += import_offers(
-            "resourceTemplates", offers.of_kind("resourceTemplates"), partial(self._resource, "uriTemplate")
-        )
+        resources = importer.items("resources", listed_resources, partial(self._resource, "uri"))
+        templates = offers.of_kind("resourceTemplates")
+        resources += importer.items("resourceTemplates", templates, partial(self._resource, "uriTemplate"))
         self._listed_uris = {resource.uri for resource in resources}
         self._templates = [resource for resource in resources if resource.template]
+
         items: list[Item] = [*tools, *resources]
-        items += import_offers("prompts", offers.of_kind("prompts"), self._prompt)
+        items += importer.items("prompts", offers.of_kind("prompts"), self._prompt)
         if offers.needs_login:
             items.append(self._login_tool())
         if self._links:
             items.append(self._linked_resources())
         self.instructions = offers.common.instructions[:MAX_INSTRUCTIONS]
-        objects.replace_items(self, items, problems)
+        self._update_items(items, problems)
         self.problems = problems
+
+    def _update_items(self, items: list[Item], problems: list[str]) -> None:
+        """Make these the skill's items, and tell its watchers only of those that differ."""
+        old_ids = set(map(id, self.items))
+        new_ids = set(map(id, items))
+        removed = [item for item in self.items if id(item) not in new_ids]
+        added = [item for item in items if id(item) not in old_ids]
+        try:
+            self._change(removed, added)
+        except DefinitionError:
+            objects.replace_items(self, items, problems)
 
     def _options_for(self, offer: Offer) -> Json:
         callers = None if offer.callers is None else frozenset(offer.callers)
@@ -112,7 +117,6 @@ class Gateway(Skill):
         is_modern = self._features.is_modern
         mirrored = objects.header_arguments(tool.schema) if self._is_remote and is_modern else []
         must_be_task = not is_modern and value_at(definition, ("execution", "taskSupport")) == "required"
-        self._forwarder.definitions.setdefault(definition["name"], []).append(definition)
         return tool
 
     async def _read(self, arguments: Json, ctx: Context) -> Result:

@@ -133,9 +133,7 @@ class Instances:
         supervisor.has_had_call = True
         return supervisor
 
-    def follow(
-        self, uri: str, on_update: Callable[[], None], caller: Caller = _LOCAL_USER
-    ) -> Callable[[], None]:
+    def follow(self, uri: str, on_update: Callable[[], None], caller: Caller) -> Callable[[], None]:
         """Subscribe to a resource of a caller's instance, and return the function that unsubscribes.
 
         An instance of the caller's own keeps running meanwhile. Raises `ToolError` if it cannot start.
