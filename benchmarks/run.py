@@ -1,4 +1,4 @@
-"""Time Ferrule and its three peers in turn, and print how many times better Ferrule is than each.
+"""Time Ferrule and its three peers one at a time, and print how many times better Ferrule is than each.
 
     python benchmarks/run.py [stdio] [http] [--legacy] [--rounds N] [--json FILE]
 
@@ -31,7 +31,9 @@ def servers() -> dict[str, list[str]]:
 
 
 def measure(transport: str, command: list[str], legacy: bool) -> dict[str, float]:
-    words = [transport, *["--legacy"] * legacy, "--", *command, *["{port}"] * (transport == "http")]
+    flags = ["--legacy"] if legacy else []
+    port = ["{port}"] if transport == "http" else []
+    words = [transport, *flags, "--", *command, *port]
     return json.loads(subprocess.check_output([sys.executable, HERE / "wire.py", *words]))
 
 
@@ -47,18 +49,18 @@ def main() -> None:
     commands = servers()
     samples: dict[str, dict[str, list[float]]] = {}
     for transport in options.transports:
-        for name, command in [*commands.items()] * options.rounds:
+        for name, command in list(commands.items()) * options.rounds:
             for figure, value in measure(transport, command, options.legacy).items():
                 samples.setdefault(figure, {}).setdefault(name, []).append(value)
     medians = {
-        figure: {name: statistics.median(each) for name, each in row.items()}
+        figure: {name: statistics.median(values) for name, values in row.items()}
         for figure, row in samples.items()
     }
     print(f"| figure | {' | '.join(commands)} |\n|---|{'---|' * len(commands)}")
     for figure, row in medians.items():
         ours, *peers = row.values()
-        ratios = [ours / each if figure.endswith("_per_s") else each / ours for each in peers]
-        cells = [f"{show(each)} ({ratio:.1f}x)" for each, ratio in zip(peers, ratios, strict=True)]
+        ratios = [ours / peer if figure.endswith("_per_s") else peer / ours for peer in peers]
+        cells = [f"{show(peer)} ({ratio:.1f}x)" for peer, ratio in zip(peers, ratios, strict=True)]
         print(f"| {figure} | {show(ours)} | {' | '.join(cells)} |")
     if options.json:
         options.json.write_text(json.dumps(medians))

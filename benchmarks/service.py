@@ -30,7 +30,9 @@ def sum_of_squares(count: int) -> int:
 
 def calls_per_second(*command: str) -> float:
     wire.SECONDS = SECONDS
-    return wire.http_figures([*command], False, lambda name: name == "http_calls_per_s")["http_calls_per_s"]
+    return wire.http_figures(list(command), False, lambda name: name == "http_calls_per_s")[
+        "http_calls_per_s"
+    ]
 
 
 def cpu_bound_per_second(port: int) -> float:

@@ -46,7 +46,9 @@ def send_tokens(tokens: list[str]) -> None:
 
 def calls_per_second(*command: str) -> float:
     wire.SECONDS = SECONDS
-    return wire.http_figures([*command], False, lambda name: name == "http_calls_per_s")["http_calls_per_s"]
+    return wire.http_figures(list(command), False, lambda name: name == "http_calls_per_s")[
+        "http_calls_per_s"
+    ]
 
 
 def write_config(path: Path, auth: str, version: int) -> None:

@@ -57,7 +57,7 @@ async def main(url):
         if skill.failure:
             return skill.failure
         session = runtime.session(answer=lambda question: {})
-        calls = [(f"suite__{each['name']}", each["arguments"]) for each in context.get("toolCalls", ())]
+        calls = [(f"suite__{call['name']}", call["arguments"]) for call in context.get("toolCalls", ())]
         every_tool = [(name, sample_arguments(tool, skill)) for name, tool in skill.tools.items()]
         print(await session.run(calls or every_tool))
         try:

@@ -55,7 +55,7 @@ def failures(checks, scenarios):
     found = {}
     for name in scenarios:
         results = checks.get(name, [])
-        wrong = [each for each in results if each["status"] not in ("SUCCESS", "INFO")]
-        if wrong or not any(each["status"] == "SUCCESS" for each in results):
-            found[name] = [f"{each['id']}: {each['status']} {each.get('errorMessage')}" for each in wrong]
+        wrong = [check for check in results if check["status"] not in ("SUCCESS", "INFO")]
+        if wrong or not any(check["status"] == "SUCCESS" for check in results):
+            found[name] = [f"{check['id']}: {check['status']} {check.get('errorMessage')}" for check in wrong]
     return found

@@ -43,7 +43,7 @@ def test_the_official_client_suite(tmp_path, version, scored):
         if "sse-retry" in wanted and failures(checks, ["sse-retry"]):
             options = ["--scenario", "sse-retry", "--spec-version", version]
             checks |= run_client_suite(tmp_path / f"alone{attempt}", ["sse-retry"], *options)
-    checks = {name: [each for each in found if applies(each, version)] for name, found in checks.items()}
+    checks = {name: [check for check in found if applies(check, version)] for name, found in checks.items()}
     assert len(wanted) == scored
     assert failures(checks, wanted + UNSCORED) == {}
     errors = [path for name in wanted for path in tmp_path.glob(f"all/{name}-2*/stderr.txt")]

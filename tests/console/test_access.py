@@ -103,3 +103,9 @@ def test_a_field_that_may_be_text_takes_what_is_not_json_as_text():
     assert [arguments_from(fields, {"zip": typed})["zip"] for typed in ("02134", "7")] == ["02134", 7]
     with pytest.raises(ferrule.ToolError, match="rows: this is not valid JSON"):
         arguments_from(fields, {"rows": "a, b"})
+
+
+@pytest.mark.parametrize("invalid", [{"enum": 0}, {"enum": None}, {"anyOf": 0}, {"type": {}}, {"type": [[]]}])
+def test_a_property_with_an_invalid_schema_gets_a_json_field(invalid):
+    [field] = fields_of({"properties": {"value": invalid}, "required": True})
+    assert (field.widget, field.is_required) == ("json", False)

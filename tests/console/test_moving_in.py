@@ -16,7 +16,7 @@ from support import PATH, ferrule, program
 def run_codex(env, project, tool):
     """Have headless Codex call a tool, and return what its scripted model saw."""
     answer = project / "answer"
-    clean = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
+    bare_environment = ["env", "-i", *(f"{name}={value}" for name, value in env.items())]
     model = [sys.executable, UPSTREAM.with_name("scripted_model.py"), 8124, tool, '{"word": "hi there"}']
     host = [
         program("codex"),
@@ -27,7 +27,7 @@ def run_codex(env, project, tool):
         "--output-last-message",
         answer,
     ]
-    assert run_isolated(shlex.join(map(str, [*clean, *model, *host, "Go"]))).returncode == 0
+    assert run_isolated(shlex.join(map(str, [*bare_environment, *model, *host, "Go"]))).returncode == 0
     return answer.read_text()
 
 

@@ -55,7 +55,7 @@ async def test_tools_progress_logs_and_cancellation(connect):
 
 async def test_resources_prompts_and_completion(connect):
     async with connect() as client:
-        assert [each.uri for each in (await client.list_resources()).resources] == [
+        assert [resource.uri for resource in (await client.list_resources()).resources] == [
             "data://logo",
             "web://page",
         ]
@@ -63,7 +63,7 @@ async def test_resources_prompts_and_completion(connect):
         logo = (await client.read_resource("data://logo")).contents[0]
         assert (base64.b64decode(logo.blob), logo.mime_type) == (b"\x89PNG", "image/png")
         messages = (await client.get_prompt("review", {"tone": "kind", "points": "2"})).messages
-        assert [(each.role, each.content.text) for each in messages] == [
+        assert [(message.role, message.content.text) for message in messages] == [
             ("user", "Be kind: 2 points"),
             ("assistant", "Ready"),
         ]

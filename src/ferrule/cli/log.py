@@ -24,11 +24,11 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="what --audit wrote")
-    parser.add_argument("--tool", metavar="GLOB", default="*")
-    parser.add_argument("--caller", metavar="GLOB", default="*")
-    parser.add_argument("--verdict", choices=get_args(Effect))
-    parser.add_argument("--outcome", choices=get_args(Outcome))
+    parser.add_argument("file", metavar="FILE", help="the file that --audit wrote")
+    parser.add_argument("--tool", metavar="GLOB", default="*", help="only calls of these tools")
+    parser.add_argument("--caller", metavar="GLOB", default="*", help="only these callers, by id or name")
+    parser.add_argument("--verdict", choices=get_args(Effect), help="only calls with this verdict")
+    parser.add_argument("--outcome", choices=get_args(Outcome), help="only calls that ended this way")
     parser.add_argument("--since", type=_parse_time, metavar="WHEN", help="an age such as 2h, or an ISO time")
     parser.add_argument("--last", type=int, metavar="N", help="only the last N that match")
     parser.add_argument("--json", action="store_true", help="print the matching lines as JSON")

@@ -32,12 +32,12 @@ def fields_of(schema: Json) -> list[Field]:
     for name, declared in as_table(schema.get("properties")).items():
         simple = _simplified(as_table(declared), schema)
         types = _types_of(simple)
-        choices = [True, False] if types == {"boolean"} else simple.get("enum", [])
+        choices = [True, False] if types == {"boolean"} else _as_list(simple.get("enum"))
         fields.append(
             Field(
                 name,
                 str(simple.get("description", "")),
-                name in schema.get("required", ()),
+                name in _as_list(schema.get("required")),
                 _widget(types, choices),
                 "" if simple.get("default") is None else to_text(simple["default"]),
                 [msgspec.json.encode(choice).decode() for choice in choices],
@@ -72,7 +72,9 @@ def _parsed(field: Field, text: str) -> Any:
 
 def _simplified(subschema: Json, root: Json) -> Json:
     """Return a subschema merged with its only non-null `anyOf` branch and with the target of its `$ref`."""
-    branches = [branch for branch in subschema.get("anyOf", ()) if as_table(branch).get("type") != "null"]
+    branches = [
+        branch for branch in _as_list(subschema.get("anyOf")) if as_table(branch).get("type") != "null"
+    ]
     if len(branches) == 1:
         subschema = as_table(branches[0]) | subschema
     return with_target(subschema, as_table(target_of(subschema, root)))
@@ -81,11 +83,17 @@ def _simplified(subschema: Json, root: Json) -> Json:
 def _types_of(subschema: Json) -> set[str]:
     """Return the JSON types, other than null, that a subschema or else its `anyOf` branches name."""
     if "type" in subschema:
-        return set(as_sequence(subschema["type"])) - {"null"}
-    types: set[str] = set()
-    for branch in subschema.get("anyOf", ()):
-        types.update(as_sequence(as_table(branch).get("type", "object")))  # A `$ref` needs JSON too.
-    return types - {"null"}
+        types = list(as_sequence(subschema["type"]))
+    else:
+        types = []
+        for branch in _as_list(subschema.get("anyOf")):
+            types += as_sequence(as_table(branch).get("type", "object"))  # A `$ref` is typed in as JSON too.
+    return {name for name in types if isinstance(name, str) and name != "null"}
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Return a keyword's value if it is a list, or else an empty one. An imported schema may be invalid."""
+    return value if isinstance(value, list) else []
 
 
 def _widget(types: set[str], choices: list[Any]) -> Widget:
