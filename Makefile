@@ -1,28 +1,37 @@
 PYTHON ?= python3
 PORT ?= 8000
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install -q --disable-pip-version-check
 
-.PHONY: run test lint
+.PHONY: run test test-slow lint
 
-run: .venv/.base
+run: $(VENV)/.base
 	$(BIN)/ferrule serve --http $(PORT)
 
-test: .venv/.dev
-	$(BIN)/pytest
+test: $(VENV)/.test
+	$(BIN)/pytest -m "not slow" -n 2 --dist loadfile
 
-lint: .venv/.dev
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
+
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[dev]"
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e ".[test]"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e ".[dev]"
 	touch $@

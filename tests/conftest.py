@@ -1,12 +1,43 @@
 import os
+from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# All the tests of these files are slow. Some need packages that `make test` does not install, so it does not
+# import them. Elsewhere, a single test gets `@pytest.mark.slow`.
+SLOW_FILES = """
+    adapters/* conformance/* desktop/* examples/* hosted/* matrix/* releases/* sequences/* service/* shell/*
+    tutorial/*
+    cli/test_approve.py code/test_interfaces.py commands/test_confine*.py
+    config/test_example.py config/test_real_host.py console/test_moving_in.py console/test_page.py
+    core/test_foreign.py gateway/test_modern.py gateway/test_real_servers.py
+    mcp_server/test_login.py mcp_server/test_node_clients.py mcp_server/test_reload.py
+    providers/test_agent_loops.py providers/test_gemini.py providers/test_real_tools.py
+    visualiser/test_charts.py visualiser/test_page.py
+""".split()  # noqa: SIM905
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def is_slow_file(path):
+    relative = Path(os.path.relpath(path, Path(__file__).parent)).as_posix()
+    return any(fnmatch(relative, pattern) for pattern in SLOW_FILES)
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("markexpr") == "not slow" and is_slow_file(collection_path):
+        return True
+    return None
+
+
+def pytest_itemcollected(item):
+    if is_slow_file(item.path):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,12 @@ with asyncio.Runner() as runner:
 """
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCKS[page]], ids=lambda page: page.name)
+def as_parameter(page):
+    needs_dev_extra = page.name == "frameworks.md"
+    return pytest.param(page, id=page.name, marks=pytest.mark.slow if needs_dev_extra else ())
+
+
+@pytest.mark.parametrize("page", [as_parameter(page) for page in PAGES if BLOCKS[page]])
 def test_examples_run(page, tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", RUNNER, *BLOCKS[page]], cwd=tmp_path, input="", capture_output=True, text=True
@@ -32,8 +37,21 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.M | re.S)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [each for each in targets if not (page.parent / each).exists()] == []
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)]+)", prose_of(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    assert broken == []

@@ -141,6 +141,7 @@ extensions:
     assert seen["env"].items() >= {"COUNTRY": "NO", "GOOSE_TEST_TOKEN": "***"}.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "own"), [("autovisualiser", "visualiser"), ("computercontroller", "desktop")]
 )
