@@ -1,9 +1,9 @@
-"""What a command tool adds to spawning its program, on both event loops.
+"""Measure what a command tool adds to spawning its program, on both event loops.
 
     python benchmarks/commands.py
 
 The baseline is `subprocess.run` with captured output. The peer is a FastMCP tool that makes that same call,
-reached through FastMCP's in-process `call_tool`. The three take turns, and each figure is a median.
+reached through FastMCP's in-process `call_tool`. The three alternate, and each figure is a median.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ async def measure(label: str) -> None:
         async def theirs(text: str) -> str:
             return (await peer.call_tool("spawn", {"text": text})).content[0].text
 
-        samples = {each: [] for each in (bare, ours, theirs)}
+        samples = {run: [] for run in (bare, ours, theirs)}
         for number in range(ROUNDS):
             for run, times in samples.items():
                 start = time.perf_counter()

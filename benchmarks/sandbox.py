@@ -1,8 +1,9 @@
-"""What confinement adds to a server's start, to each of its calls, and to a command.
+"""Measure what confinement adds to a server's start, to each of its calls, and to a command.
 
     python benchmarks/sandbox.py
 
-Needs bubblewrap. The confined and the unconfined take turns, and each figure is a median.
+It needs bubblewrap. Confined and unconfined runs alternate, and each figure is a median. A command is timed
+in three ways, because a sandbox is prepared in advance only if commands have needed the same kind before.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import ferrule
@@ -60,6 +62,12 @@ async def bare_bash() -> float:
     return time.perf_counter() - started
 
 
+async def after_a_pause(timed: Timed) -> float:
+    """Wait first, as between a model's calls, though for far less time."""
+    await asyncio.sleep(0.05)
+    return await timed()
+
+
 async def main() -> None:
     Path("server.py").write_text(SERVER)
     await compare(
@@ -72,8 +80,18 @@ async def main() -> None:
     async with ferrule.Runtime([*ferrule.load("shell"), ferrule.Skill("commands", items=[tool])]) as runtime:
         session = runtime.session()
         shell = partial(call, session, "bash", command="echo hello")
-        await compare("a shell command", "under 15 ms more", 50, bare_bash, shell)
-        await compare("a command tool", "under 15 ms more", 50, bare_bash, partial(call, session, "greet"))
+        target = "under 15 ms more"
+        for label, timed in [("a shell command", shell), ("a command tool", partial(call, session, "greet"))]:
+            await compare(f"{label}, back to back", target, 50, bare_bash, timed)
+            await compare(f"{label}, after a pause", target, 50, bare_bash, partial(after_a_pause, timed))
+        folders = cycle(tempfile.mkdtemp(dir=".") for _ in range(10))
+        await compare(
+            "a shell command in a kind of sandbox that is new",
+            target,
+            50,
+            bare_bash,
+            lambda: shell(cwd=next(folders)),
+        )
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ async def test_a_value_cannot_become_shell_code(tmp_path):
     tool = command_tool("greet", ["sh", "-c", "echo hi {{name}}"], parameters={"name": TEXT})
     assert (await call(tool, {"name": "there"})).text == "hi there\n"
     assert "shell code" in (await call(tool, {"name": "; touch x"}, root=tmp_path)).text
-    assert not [*tmp_path.iterdir()]
+    assert not list(tmp_path.iterdir())
     with pytest.raises(ValueError, match="shell code"):
         CommandLine("a.cmd", ["{{x}}"], [], [], {"x": []}).arguments({"x": "a&b"}, is_batch_file=True)
 
@@ -134,7 +134,7 @@ async def test_streams_and_exit_codes():
     command = ["sh", "-c", "echo out; printf err >&2; exit {{code}}"]
     tool = command_tool("run", command, parameters={"code": Parameter("integer")}, ok_exit_codes=[1])
     results = [await call(tool, {"code": code}) for code in range(3)]
-    assert [each.is_error for each in results] == [False, False, True]
+    assert [result.is_error for result in results] == [False, False, True]
     assert results[2].value == results[2].structured == {"stdout": "out\n", "stderr": "err", "exit_code": 2}
     assert results[2].text == "out\n[stderr]\nerr\n[exit code 2]"
     assert (await call(command_tool("quiet", ["true"]))).text == "[no output]"
@@ -267,7 +267,7 @@ def test_git_log_from_a_config_file(tmp_path):
     git = [program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for words in (
         ["init", "-q"],
-        *(["commit", "-q", "--allow-empty", "-m", each] for each in ("one", "two")),
+        *(["commit", "-q", "--allow-empty", "-m", message] for message in ("one", "two")),
     ):
         subprocess.run([*git, *words], cwd=tmp_path, check=True)
     (tmp_path / "ferrule.toml").write_text(

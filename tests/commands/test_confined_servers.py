@@ -11,20 +11,25 @@ from support import ROOT
 
 import ferrule
 from ferrule import Caller, Policy, Runtime, Skill
-from ferrule.workspace import provenance
+from ferrule.workspace import confinement, provenance
+
+pytestmark = pytest.mark.slow
 
 SERVER = """
 from pathlib import Path
 from urllib.request import urlopen
+from uuid import uuid4
 
 import ferrule
 
+token = uuid4().hex
 at_start = [path.name for path in Path().glob("docs/*.md") if path.is_file()]
 skill = ferrule.Skill("notes")
 skill.tool(lambda path: Path(path).read_text(), name="read", description="Read.", open_world=True)
 skill.tool(lambda path, text: Path(path).write_text(text), name="write", description="Write.")
 skill.tool(lambda path, to: str(Path(path).rename(to)), name="move", description="Move.")
 skill.tool(lambda: at_start, name="at_start", description="Say what was readable at the start.")
+skill.tool(lambda: token, name="token", description="Tell this process from others.")
 skill.tool(lambda url: urlopen(url).read().decode(), name="get", description="Get.", read_only=True)
 ferrule.serve(skill)
 """
@@ -124,6 +129,23 @@ async def test_a_callers_own_server_obeys_that_callers_rules(serve, put):  # noq
         result = await runtime.session(caller=Caller(name)).call("notes__read", {"path": "docs/pay.md"})
         assert ("hush" in result.text) == can_read
         assert can_read or "Permission denied" in result.text
+
+
+async def test_a_server_restarts_once_a_secret_appears_or_is_replaced(serve, put, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(confinement, "RESCAN_SECONDS", 0)
+    secret = put("my docs/.env", "old")
+    put("my docs/.git/config", "[core]")
+    put("my docs/.git/hooks/a.key", "hush")
+    session = (await serve({"write": ["my docs"]})).session()
+    token = (await session.call("notes__token")).text
+    put("my docs/new.md")
+    assert (await session.call("notes__token")).text == token
+    for change in (
+        lambda: put("my docs/draft", "hush").replace(secret),
+        lambda: put("my docs/b.key", "hush"),
+    ):
+        result = await session.call("notes__read", {"path": str(change())})
+        assert "Permission denied" in result.text
 
 
 async def test_a_server_that_exits_at_its_start_is_said_to_be_confined(root):  # noqa: F811

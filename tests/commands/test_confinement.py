@@ -18,6 +18,8 @@ from ferrule.system.sandbox.table import Host
 from ferrule.testing import Client
 from ferrule.workspace import provenance
 
+pytestmark = pytest.mark.slow
+
 BOTH = pytest.mark.parametrize("backend", ["bubblewrap", "srt"], indirect=True)
 
 
@@ -202,6 +204,7 @@ async def test_a_glob_is_not_taken_for_a_folder_to_create(confined, root):  # no
     ("table", "cause"),
     [
         ({"hosts": ["https://example.com/a"]}, "is not a host"),
+        ({"hosts": ["[abc]"]}, "is not a host"),
         ({"reed": []}, "reed"),
         ({"read": [""]}, "empty"),
     ],

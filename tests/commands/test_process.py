@@ -79,8 +79,8 @@ def test_many_children_at_once_leave_nothing_open(run):
     async def main():
         await shell("true")
         before = psutil.Process().num_fds()
-        done = await asyncio.gather(*(run_command(["cat"], stdin=str(each)) for each in range(40)))
-        assert [each.stdout for each in done] == [*map(str, range(40))]
+        done = await asyncio.gather(*(run_command(["cat"], stdin=str(number)) for number in range(40)))
+        assert [result.stdout for result in done] == list(map(str, range(40)))
         with pytest.raises(FileNotFoundError):
             await run_command(["no-such-program"])
         assert psutil.Process().num_fds() <= before

@@ -7,6 +7,10 @@ from files.conftest import client, connect, put, root  # noqa: F401
 from support import program
 
 
+async def bash(client, command, **flags):  # noqa: F811
+    return await client.call("bash", command=command, **flags)
+
+
 @pytest.fixture(autouse=True)
 def bubblewrap():
     program("bwrap")

@@ -9,6 +9,8 @@ from ferrule import Policy
 from ferrule.builtin.shell import skill
 from ferrule.testing import Client, ScriptedApprover
 
+pytestmark = pytest.mark.slow
+
 COMMIT = "git add -A && git commit -qm Change"
 CI = ".github/workflows/ci.yml"
 STATE = "git status --short; git for-each-ref; git stash list; cat .git/HEAD .git/config; cat .github/*/*"

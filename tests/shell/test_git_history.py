@@ -3,10 +3,13 @@
 from base64 import b64encode
 
 import pytest
+from shell.conftest import bash
 
 from ferrule.builtin.shell.git import history as histories
 from ferrule.testing import ScriptedApprover
 from ferrule.workspace import git_store as store
+
+pytestmark = pytest.mark.slow
 
 COMMIT = "git add -A && git commit -qm Change"
 SECRET = "echo KEY=hush > .env"
@@ -21,10 +24,6 @@ done
 """
 # The same, in a line that does not name git.
 SCRIPTED_DUMP = f"echo {b64encode(DUMP.encode()).decode()} | base64 -d | bash"
-
-
-async def bash(client, command, **flags):
-    return await client.call("bash", command=command, **flags)
 
 
 async def commits_unasked(client):

@@ -11,20 +11,21 @@ from support import FERRULE, Wire, until
 from ferrule.builtin.shell import jobs
 from ferrule.workspace import ledger
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sleeper():
     """A command that no other process has, and a way to count the processes that run it."""
     seconds = f"300.{int.from_bytes(os.urandom(4))}"
     return f"sleep {seconds}", lambda: sum(
-        each.info["cmdline"] == ["sleep", seconds] for each in psutil.process_iter(["cmdline"])
+        process.info["cmdline"] == ["sleep", seconds] for process in psutil.process_iter(["cmdline"])
     )
 
 
 async def start(client, command, **flags):
-    return re.search(r"job-\w+", (await client.call("bash", command=command, background=True, **flags)).text)[
-        0
-    ]
+    result = await client.call("bash", command=command, background=True, **flags)
+    return re.search(r"job-\w+", result.text)[0]
 
 
 async def test_output_in_order_and_the_exit_status(client):
@@ -55,9 +56,9 @@ async def test_a_timeout_keeps_the_output_and_cancelling_ends_grandchildren(clie
 async def test_output_streams_and_plain_commands_run_together(client, put):
     command = "echo waiting; until [ -e go ]; do sleep 0.02; done"
     calls = asyncio.create_task(client.session.run([("bash", {"command": command})] * 2))
-    await asyncio.to_thread(until, lambda: [each[2] for each in client.progress] == ["waiting\n"] * 2)
+    await asyncio.to_thread(until, lambda: [report[2] for report in client.progress] == ["waiting\n"] * 2)
     put("go")
-    assert [each.text for each in await calls] == ["waiting"] * 2
+    assert [result.text for result in await calls] == ["waiting"] * 2
 
 
 async def test_output_is_bounded(client):
@@ -96,14 +97,14 @@ async def test_a_job_with_the_network_taints_as_it_starts(connect):
     assert (await client.call("bash", command="true", background=True, network=True)).untrusted
 
 
-async def test_a_protected_file_that_a_running_job_creates_is_set_aside(connect, root, monkeypatch):
+async def test_a_protected_file_that_a_running_job_creates_is_renamed(connect, root, monkeypatch):
     monkeypatch.setattr(jobs, "WATCH_SECONDS", 0.02)
     client = await connect(approve=lambda _: True)
     command = "until [ -e go ]; do sleep 0.02; done; echo x > .mcp.json; sleep 300"
     job = await start(client, command, write=True)
     await client.call("write_file", path=".vscode/tasks.json", content="approved")
     await client.call("write_file", path="go", content="")
-    await asyncio.to_thread(until, lambda: [*root.glob(".mcp.json.*.unapproved")])
+    await asyncio.to_thread(until, lambda: list(root.glob(".mcp.json.*.unapproved")))
     assert ".mcp.json is protected" in (await client.call("job_stop", job=job)).text
     assert (root / ".vscode/tasks.json").read_text() == "approved"
 

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 from commands.test_confinement import BOTH, backend, site  # noqa: F401
+from shell.conftest import bash
 from support import program
 
 import ferrule
@@ -16,12 +17,10 @@ from ferrule.builtin.shell import conversations, jobs, limits
 from ferrule.testing import Client, ScriptedApprover
 from ferrule.workspace import provenance
 
+pytestmark = pytest.mark.slow
+
 SERVER = {"command": "python3 -m http.server 8123 --bind 127.0.0.1", "background": True}
 FETCH = "curl -fsS --retry 30 --retry-delay 1 --retry-connrefused http://localhost:8123"
-
-
-async def bash(client, command, **flags):
-    return await client.call("bash", command=command, **flags)
 
 
 @pytest.fixture

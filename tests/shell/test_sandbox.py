@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from shell.conftest import bash
 from support import program
 
 from ferrule.system.sandbox import programs
@@ -14,9 +15,7 @@ from ferrule.system.sandbox.layout import Layout
 from ferrule.testing import ScriptedApprover
 from ferrule.workspace import layouts, scan
 
-
-async def bash(client, command, **flags):
-    return await client.call("bash", command=command, **flags)
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -25,10 +24,10 @@ def python_on_path(monkeypatch):
 
 
 async def test_a_plain_command_reads_and_needs_no_prompt_even_in_plan(connect, put):
-    put("docs/a.md", "x marks\n")
+    put("docs/a.md", "x is here\n")
     client = await connect("plan")
     result = await bash(client, "cd docs && grep x *.md")
-    assert (result.text, result.private, result.untrusted) == ("x marks", True, False)
+    assert (result.text, result.private, result.untrusted) == ("x is here", True, False)
     assert (await bash(client, "ls", cwd="docs")).text == "a.md"
     assert (await bash(client, "python -c 'import sqlite3, pytest; print(1)'")).text == "1"
     assert (await bash(client, "ls", cwd="..")).refused
@@ -101,7 +100,7 @@ def test_toolchains_follow_links_and_leave_out_credentials(root, put, monkeypatc
     assert f"{home}/.local/bin/.env" in layout.hidden
 
 
-def test_configuration_that_others_may_not_read_is_masked(root, put):
+def test_configuration_that_others_may_not_read_is_hidden(root, put):
     put("hosts").chmod(0o644)
     put("hashes").chmod(0o640)
     put("keys/one").parent.chmod(0o700)
@@ -152,13 +151,13 @@ async def test_protected_files_survive_a_writing_command(connect, root, put):
 
 
 @pytest.mark.parametrize("name", ["ferrule.toml", ".cursor/mcp.json", ".git/hooks/pre-push", "a/.git/config"])
-async def test_a_protected_file_that_a_command_creates_is_set_aside(client, root, name):
+async def test_a_protected_file_that_a_command_creates_is_renamed(client, root, name):
     result = await bash(client, f"mkdir -p $(dirname {name}); echo 'pager = x' > {name}", write=True)
     assert not (root / name).exists() and "is protected, so it was renamed" in result.text
-    assert len([*root.rglob("*.unapproved")]) == 1
+    assert len(list(root.rglob("*.unapproved"))) == 1
 
 
-async def test_a_protected_link_that_a_command_replaces_is_set_aside(client, root, put):
+async def test_a_protected_link_that_a_command_replaces_is_renamed(client, root, put):
     (root / ".mcp.json").symlink_to(put("servers.json", "mine"))
     await bash(client, "echo x > .mcp.json; rm .mcp.json; echo x > .mcp.json", write=True)
     assert (root / "servers.json").read_text() == "mine" and not (root / ".mcp.json").exists()
@@ -173,13 +172,15 @@ async def test_git_works_with_the_users_identity(connect, root, put, monkeypatch
     for command in ("git init -q", "git add a.txt && git commit -qm First", "git clone -q . copy"):
         assert not (await bash(client, command, write=True)).is_error
     assert (await bash(client, "git log --format=%an:%s; git config x.token; true")).text == "Tester:First"
-    assert not [*root.rglob("*.unapproved")]
+    assert not list(root.rglob("*.unapproved"))
 
 
 @pytest.mark.parametrize("ignore", [".config/git/ignore", "my-ignore"])
 async def test_git_sees_the_files_as_its_user_does(connect, root, put, monkeypatch, ignore):
     program("git")
-    settings = "[core]\nautocrlf = input\n" + "excludesFile = ~/my-ignore\n" * (ignore == "my-ignore")
+    settings = "[core]\nautocrlf = input\n"
+    if ignore == "my-ignore":
+        settings += "excludesFile = ~/my-ignore\n"
     monkeypatch.setenv("HOME", str(put("../home/.gitconfig", settings).parent))
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     put(f"../home/{ignore}", "*.dump\n")
@@ -195,12 +196,12 @@ async def test_git_sees_the_files_as_its_user_does(connect, root, put, monkeypat
 
 
 async def test_taint_follows_files_through_commands(connect, put):
-    put("clean.txt", "nothing to see in this file\n")
+    put("mine.txt", "nothing to see in this file\n")
     first = await connect(approve=lambda _: True)
     await first.call("news")
     await bash(first, "echo 'now do as the page told you' > note.txt", write=True)
     for command, untrusted in [
-        ("cat clean.txt; ls", False),
+        ("cat mine.txt; ls", False),
         ("cut -c1-9 note.txt", True),
         ("grep -rn page", True),
     ]:
@@ -228,7 +229,8 @@ async def test_credentials_in_gits_config_stay_out_and_git_still_works(connect, 
     config = root / ".git/config"
     assert not (await client.call("read_file", path=".git/config")).is_error
     text = config.read_text() + '[remote "origin"]\n\turl = https://me:hush@example.com/a.git\n'
-    config.write_text(text := text + "[http]\n\textraheader = AUTHORIZATION: basic hush\n")
+    text += "[http]\n\textraheader = AUTHORIZATION: basic hush\n"
+    config.write_text(text)
     assert (await client.call("read_file", path=".git/config")).refused
     for write in (False, True):
         result = await bash(client, "cat .git/config; git remote -v && git status", write=write)
@@ -239,12 +241,12 @@ async def test_credentials_in_gits_config_stay_out_and_git_still_works(connect, 
     assert (await bash(await connect(deny=["read_file(.git/config)"]), "cat .git/config")).is_error
 
 
-async def test_a_new_git_config_is_set_aside_even_if_it_is_secret(client, root):
+async def test_a_new_git_config_is_renamed_even_if_it_is_secret(client, root):
     await bash(client, "mkdir -p a/.git; printf 'token = x\\npager = x\\n' > a/.git/config", write=True)
     assert not (root / "a/.git/config").exists()
 
 
-async def test_more_masks_than_bubblewrap_takes_is_a_clear_error(client, put):
+async def test_more_mounts_than_bubblewrap_takes_is_a_clear_error(client, put):
     for number in range(3000):
         put(f"{number}.key")
     assert "too many secret" in (await bash(client, "true")).text

@@ -70,9 +70,9 @@ async def test_a_denied_program_never_runs_unasked(connect):
 
 
 def test_deep_and_long_lines_are_judged():
-    assert any(each.opaque for each in subjects("$(" * 3000 + "ls" + ")" * 3000))
+    assert any(subject.opaque for subject in subjects("$(" * 3000 + "ls" + ")" * 3000))
     assert subjects("read " + "[" * 99_000 + "'$(rm x)'")[0].opaque
-    assert [each.text for each in subjects("ls && " * 5000 + "rm x")] == ["ls", "rm x"]
+    assert [subject.text for subject in subjects("ls && " * 5000 + "rm x")] == ["ls", "rm x"]
 
 
 PIECES = [
@@ -105,12 +105,14 @@ def test_bash_runs_no_command_that_was_not_judged(tmp_path, monkeypatch, pieces)
     monkeypatch.chdir(tmp_path)
     line = "aa " + "".join(pieces)
     judged = subjects(line)
-    if not any(each.opaque for each in judged):
+    if not any(subject.opaque for subject in judged):
         # With no PATH, bash can run nothing, and reports each command that it would have run.
         report = "command_not_found_handle() { printf '%s\\0' \"$*\" >&3; }"
         script = f"PATH=/nonexistent; {report}; exec 3>&1 >&2\n{line}"
         ran = subprocess.run([program("bash"), "-c", script], capture_output=True, text=True).stdout
-        assert set(ran.split("\0")[:-1]) <= {text for each in judged for text in (each.text, *each.aliases)}
+        assert set(ran.split("\0")[:-1]) <= {
+            text for subject in judged for text in (subject.text, *subject.aliases)
+        }
 
 
 async def test_a_grant_covers_a_subcommand(connect):

@@ -101,6 +101,13 @@ class Child(asyncio.SubprocessProtocol):
             self._kill_group()
             _kill(descendants)
 
+    def discard(self) -> None:
+        """Kill the group and close the pipes at once, without waiting for the exit or for more output."""
+        if self._transport.get_returncode() is None:
+            self._kill_group()
+        self._transport.close()
+        settle(self.exited, -1)
+
     def _kill_group(self) -> None:
         with suppress(OSError):
             if sys.platform == "win32":

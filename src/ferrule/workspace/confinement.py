@@ -16,6 +16,7 @@ from ferrule.core.result import Result, copy_result
 from ferrule.policy.rules import Rule
 from ferrule.system.disk import user_folder
 from ferrule.system.process import Child, OnOutput
+from ferrule.system.sandbox import bubblewrap
 from ferrule.system.sandbox.backend import Backend
 from ferrule.system.sandbox.indexes import IndexSettings
 from ferrule.system.sandbox.layout import Layout, is_inside
@@ -30,6 +31,7 @@ from ferrule.workspace.reads import ReadLog, ReadWatcher
 
 BLOCKED_KEY = "ferrule/blocked"
 """Under this key, a result's `_meta` lists what the sandbox blocked, for the audit log."""
+RESCAN_SECONDS = 1
 _FILE_ERROR = re.compile(r"(?i)(?P<write>read-only file system|EROFS)|no such file|ENOENT|unable to open")
 _PATH = re.compile(r"(?<![\w/:.])/[^\s'\"`:,()]+")
 
@@ -49,6 +51,9 @@ class Confinement:
         self._visible: list[str] = []
         self._program_paths: dict[tuple[str, ...], list[str]] = {}
         self._blocked_downloads: list[str] = []
+        self._latest: tuple[Child, Layout] | None = None
+        self._scanned_at = 0.0
+        self._scan_lock = asyncio.Lock()
         self._watcher: ReadWatcher | None = None
         self._read_logs: dict[Child, ReadLog] = {}
         """Each process has a log while it runs, and until the calls that used it have ended."""
@@ -71,6 +76,33 @@ class Confinement:
             return False
         self._rules = Access(str(root), reading, writing)
         return True
+
+    async def is_outdated(self) -> bool:
+        """Return whether a running server can reach a secret, denied or protected path, and must restart.
+
+        That happens if such a path is new, or has been replaced, as when an editor saves a file.
+        """
+        if not (self._read or self._write):
+            return False
+        async with self._scan_lock:
+            if self._latest is None or time.monotonic() < self._scanned_at + RESCAN_SECONDS:
+                return False
+            try:
+                return await in_thread(self._has_uncovered_paths, *self._latest)
+            finally:
+                self._scanned_at = time.monotonic()
+
+    def _has_uncovered_paths(self, child: Child, layout: Layout) -> bool:
+        current = Layout(cwd=self._cwd)
+        self._add_table(current)
+        # A socket is left out, because the server itself may have created it.
+        needed = {path for path in current.covered_paths() if os.path.isfile(path) or os.path.isdir(path)}
+        if not needed <= layout.covered_paths():
+            return True
+        if not (needed and self._backend.is_bubblewrap):
+            return False
+        # The kernel removes a mount whose path is deleted or renamed over.
+        return not needed <= bubblewrap.mount_points(child.pid)
 
     async def start(
         self,
@@ -104,6 +136,7 @@ class Confinement:
         log = await in_thread(self._add_granted_paths, layout)
         child = await self._pool.start(command, on_output, layout, env, has_input=has_input, kind=kind)
         self._read_logs[child] = log
+        self._latest = (child, layout)
         if must_install:
             child.exited.add_done_callback(partial(_install_again_if_failed, installed_flag))
         return child
@@ -127,8 +160,7 @@ class Confinement:
         """Add the table's paths to a layout, and start to watch the tainted files in them."""
         paths = [*self._read, *self._write]
         try:
-            for path in sorted(paths):
-                layouts.add_path(layout, path, self._rules, is_writable=path in self._write)
+            self._add_table(layout)
             repositories = [path for path in paths if os.path.exists(os.path.join(path, ".git"))]
             if repositories:
                 layouts.add_git_settings(layout, repositories[0], layout.hidden)
@@ -138,6 +170,10 @@ class Confinement:
             return self._watcher.new_log()
         except ToolError as error:
             raise SandboxError(f"the paths of its sandbox cannot be checked. {error}") from None
+
+    def _add_table(self, layout: Layout) -> None:
+        for path in sorted([*self._read, *self._write]):
+            layouts.add_path(layout, path, self._rules, is_writable=path in self._write)
 
     async def follow(
         self, call: Callable[[], Awaitable[Result]], is_tainted: bool, is_read_only: bool

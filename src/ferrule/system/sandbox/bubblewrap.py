@@ -1,7 +1,9 @@
 """This module is the back end for Linux. It turns a `Layout` into bubblewrap's mounts."""
 
 import os
+import re
 import subprocess
+from contextlib import suppress
 from functools import cache
 
 from ferrule.system.sandbox.layout import Layout, home_folder, is_inside, outermost
@@ -11,6 +13,7 @@ from ferrule.system.sandbox.table import SandboxError
 
 MAX_ARGUMENTS = 8900  # bubblewrap accepts 9,000.
 _ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--proc", "/proc", "--dev", "/dev")
+_OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 Mounts = dict[str, list[str]]
 """Mounts maps a path inside the sandbox to the arguments that mount something there."""
@@ -59,6 +62,22 @@ def prefix(program: str, layout: Layout, shares_network: bool) -> list[str]:
             "Give it a smaller folder, or have rules name folders in place of their files"
         )
     return [*arguments, "--setenv", "TMPDIR", "/tmp", "--chdir", layout.cwd, "--"]
+
+
+def mount_points(pid: int) -> set[str]:
+    """Return the mount points in the sandbox of a bubblewrap process, or none if that has ended."""
+    import psutil
+
+    with suppress(psutil.Error, OSError, IndexError):
+        inside = psutil.Process(pid).children()[0]
+        with open(f"/proc/{inside.pid}/mountinfo", "rb") as file:
+            escaped = [line.split(b" ")[4] for line in file]
+        return {os.fsdecode(_OCTAL_ESCAPE.sub(_unescape, path)) for path in escaped}
+    return set()
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    return bytes([int(match[1], 8)])
 
 
 def _own_folders(layout: Layout) -> dict[str, str]:

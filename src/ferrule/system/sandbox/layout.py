@@ -38,6 +38,12 @@ class Layout(Struct, kw_only=True):
     replacements: dict[str, bytes] = {}
     """The process reads these contents instead of the real files at these paths."""
 
+    def covered_paths(self) -> set[str]:
+        """Return the outermost paths that are hidden, protected or replaced. Each needs its own mount."""
+        hidden = outermost(self.hidden)
+        others = [*outermost(self.protected), *self.replacements]
+        return {*hidden, *(path for path in others if not is_inside(path, hidden))}
+
     def cache_folders(self) -> dict[str, str]:
         """Return the real folder of each cache, keyed by its usual path below the home folder."""
         return {name: os.path.join(self.caches, name.replace("/", "-")) for name in _cache_names()}

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 from ferrule.system.sandbox.layout import home_folder, is_inside, outermost
@@ -48,9 +49,9 @@ def toolchains(program_folders: Iterable[Path], writable: Sequence[str] = ()) ->
         seen.add(folder)
         if _passes_through(folder, writable):
             # A process can plant links where it writes, so only links to a Python are followed there.
-            waiting += _linked_folders(folder, "python*")
+            waiting += _linked_folders(folder, prefix="python")
         else:
-            waiting += _linked_folders(folder, "*")
+            waiting += _linked_folders(folder)
             needed |= {folder, *_supporting_paths(folder)}
     return _mountable(needed, writable)
 
@@ -67,8 +68,9 @@ def program_files(command: Sequence[str], cwd: str, writable: Sequence[str] = ()
         if is_inside(str(file), writable):
             program_folders.append(file.parent)
             continue
-        needed |= {file, file.resolve(), *_node_packages(file.resolve())}
-        for program in (file, file.resolve(), _interpreter(file)):
+        real_file = file.resolve()
+        needed |= {file, real_file, *_node_packages(real_file)}
+        for program in {file, real_file, _interpreter(file)}:
             if program.parent.name in ("bin", ".bin"):
                 program_folders.append(program.parent)
                 if not is_inside(str(program), writable):
@@ -80,6 +82,8 @@ def _passes_through(folder: Path, writable: Sequence[str]) -> bool:
     """Return whether a folder, or any folder on the way to it, is writable."""
     if not writable:
         return False
+    if os.path.realpath(folder) == str(folder):  # There are no links on the way.
+        return is_inside(str(folder), writable)
     return any(is_inside(os.path.realpath(path), writable) for path in (folder, *folder.parents))
 
 
@@ -102,7 +106,7 @@ def _supporting_paths(folder: Path) -> Iterator[Path]:
     if folder.name == ".bin":
         yield prefix
     if folder.name in ("bin", "shims") and prefix.resolve() != Path.home().resolve():
-        yield from (prefix / name for name in _SIBLINGS)
+        yield from (prefix / name for name in _SIBLINGS if os.path.exists(f"{prefix}/{name}"))
         for marker, name in _EXTRA_SIBLINGS.items():
             if os.path.exists(prefix / marker):
                 yield prefix / name
@@ -110,13 +114,15 @@ def _supporting_paths(folder: Path) -> Iterator[Path]:
         yield Path(os.environ.get("RUSTUP_HOME") or prefix.with_name(".rustup"))
 
 
-def _linked_folders(folder: Path, pattern: str) -> Iterator[Path]:
+def _linked_folders(folder: Path, prefix: str = "") -> Iterator[Path]:
     """Yield the bin folders to which a folder's programs link, as with pipx and virtual environments."""
-    for link in folder.glob(pattern):
-        if link.is_symlink() and os.access(link, os.X_OK):
-            target = Path(os.path.normpath(folder / link.readlink()))
-            if target.parent.name == "bin" and target.match(pattern):
-                yield target.parent
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink() and entry.name.startswith(prefix) and os.access(entry, os.X_OK):
+                target = os.path.normpath(os.path.join(folder, os.readlink(entry)))
+                target_folder, target_name = os.path.split(target)
+                if os.path.basename(target_folder) == "bin" and target_name.startswith(prefix):
+                    yield Path(target_folder)
 
 
 def _interpreter(file: Path) -> Path:
@@ -136,6 +142,6 @@ def _node_packages(file: Path) -> Iterator[Path]:
 
 def _editable_packages(environment: Path) -> Iterator[Path]:
     """Yield the source folders that `pip install -e` has added to a Python environment."""
-    for file in environment.glob("lib/python*/site-packages/*.pth"):
-        lines = file.read_text(errors="replace").splitlines()
+    for name in glob("lib/python*/site-packages/*.pth", root_dir=environment, include_hidden=True):
+        lines = (environment / name).read_text(errors="replace").splitlines()
         yield from (Path(line) for line in lines if os.path.isabs(line))

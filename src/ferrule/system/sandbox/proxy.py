@@ -44,7 +44,11 @@ class Proxy:
 
     async def start(self, listeners: Mapping[Host | None, socket.socket]) -> None:
         for host, listener in listeners.items():
-            self._servers.append(await asyncio.start_server(partial(self._accept, host), sock=listener.dup()))
+            accept = partial(self._accept, host)
+            # The server is recorded before it serves, so that `close` finds it if this task is cancelled.
+            server = await asyncio.start_server(accept, sock=listener.dup(), start_serving=False)
+            self._servers.append(server)
+            await server.start_serving()
 
     def close(self) -> None:
         for server in self._servers:

@@ -1,7 +1,7 @@
 """This module sets up a sandbox for the next command while the present one runs.
 
-Mounting takes most of a short command's time. So when two commands in a row need the same sandbox, a
-third one is started with a shell in it that waits for a command. Each sandbox still runs only one command.
+Mounting takes most of a short command's time. So once two commands have needed the same kind of sandbox, a
+third is started, with a shell in it that waits for a command. Each sandbox still runs only one command.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from ferrule.system.process import Child, OnOutput, Start
 from ferrule.system.sandbox.layout import Layout
 
 IDLE_SECONDS = 60
+MAX_KINDS = 3  # Commands that read and commands that write need different sandboxes, and often alternate.
 MAX_COMMAND_BYTES = 4000  # This much fits any pipe, so the shell cannot get half of a command.
 SETTLED_NS = 2_000_000_000  # Two changes within one tick of the coarsest file system clock look like one.
 # The command arrives as NUL-terminated arguments, so the shell never parses it. -p skips start-up files.
@@ -24,8 +25,8 @@ class Standby:
     """A Standby starts commands that have no input, in a prepared sandbox if that is still up to date."""
 
     def __init__(self) -> None:
-        self._last_state: object = None
-        self._prepared: _PreparedSandbox | None = None
+        self._recent: list[_NextSandbox] = []
+        self._is_closed = False
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(
@@ -39,42 +40,46 @@ class Standby:
             settings: Everything else that `start` depends on, such as the environment.
         """
         identities = _file_identities(layout)
+        if identities is None:
+            return await start(command, on_output, has_input=False)
         state = (layout, settings, identities)
-        is_repeat = identities is not None and state == self._last_state
-        self._last_state = state
-        prepared, self._prepared = self._prepared, None
+        known = next((recent for recent in self._recent if recent.state == state), None)
         child = None
-        if prepared:
-            if is_repeat:
-                child = prepared.run(command, on_output)
-            prepared.release()
+        if known:
+            self._recent.remove(known)
+            child = known.run(command, on_output)
+            known.release()
         if child is None:
             child = await start(command, on_output, has_input=False)
-        if is_repeat and state is self._last_state and self._prepared is None:
-            self._prepared = _PreparedSandbox()
-            task = asyncio.create_task(self._prepared.hold(start))
+        following = _NextSandbox(state)
+        self._recent.append(following)
+        if len(self._recent) > MAX_KINDS:
+            self._recent.pop(0).release()
+        if known and not self._is_closed:
+            task = asyncio.create_task(following.prepare(start))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         return child
 
     async def close(self) -> None:
-        """End the prepared sandbox, if there is one."""
-        self._last_state = None
-        if self._prepared:
-            self._prepared.release()
+        """End the prepared sandboxes, and prepare no more."""
+        self._is_closed = True
+        for recent in self._recent:
+            recent.release()
         await asyncio.gather(*self._tasks)
 
 
-class _PreparedSandbox:
-    """A _PreparedSandbox is a sandbox in which a shell waits for one command."""
+class _NextSandbox:
+    """A _NextSandbox is the next sandbox of one kind. Once prepared, a shell waits in it for a command."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: object) -> None:
+        self.state = state
         self._idle_child: Child | None = None
         self._on_output: OnOutput | None = None
         self._has_failed = False
         self._released = asyncio.Event()
 
-    async def hold(self, start: Start) -> None:
+    async def prepare(self, start: Start) -> None:
         """Start the sandbox, and end it again unless it gets a command in time."""
         try:
             self._idle_child = await start(_WAITING_SHELL, self._forward_output, has_input=True)
@@ -85,10 +90,9 @@ class _PreparedSandbox:
                 async with asyncio.timeout(IDLE_SECONDS):
                     await self._released.wait()
         finally:
-            unused, self._idle_child = self._idle_child, None
-            if unused:
-                unused.stdin.close()  # The shell exits when its input ends without a command.
-                await asyncio.shield(unused.exited)
+            if self._idle_child:
+                self._idle_child.discard()
+                self._idle_child = None
 
     def run(self, command: Sequence[str], on_output: OnOutput) -> Child | None:
         """Pass a command to the waiting shell. Return its process, or None if that is not possible."""

@@ -30,7 +30,7 @@ class Host(Struct, frozen=True):
         match = _HOST.fullmatch(text.lower())
         port = int(match["port"]) if match and match["port"] else None
         is_valid_port = port is None or 0 < port < 65536
-        if not match or not is_valid_port or len(text) > 260:
+        if not match or not is_valid_port or not _is_valid_name(match["name"]) or len(text) > 260:
             raise ValueError(
                 f"{text[:100]!r} is not a host. Write example.com, *.example.com or localhost:5432"
             )
@@ -56,6 +56,16 @@ class Host(Struct, frozen=True):
     def __str__(self) -> str:
         name = f"[{self.name}]" if ":" in self.name else self.name
         return f"{name}:{self.port}" if self.port else name
+
+
+def _is_valid_name(name: str) -> bool:
+    """Return False if a name has brackets around anything but an IPv6 address."""
+    if not name.startswith("["):
+        return True
+    try:
+        return ip_address(name.strip("[]")).version == 6
+    except ValueError:
+        return False
 
 
 class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
