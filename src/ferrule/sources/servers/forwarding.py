@@ -51,7 +51,8 @@ class Forwarder:
             confinement = supervisor.launch.confinement
             if confinement is None:
                 return await self._exchange(supervisor, request, ctx)
-            if confinement.add_rules(ctx.root, ctx.rules):
+            has_new_rules = confinement.add_rules(ctx.root, ctx.rules)
+            if has_new_rules or (supervisor.live and await confinement.is_outdated()):
                 supervisor.start()  # A running process cannot lose a path, so it is replaced.
             tool = request.tool
             is_read_only = tool is None or value_at(tool, ("annotations", "readOnlyHint")) is True
