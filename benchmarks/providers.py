@@ -37,7 +37,7 @@ async def milliseconds(work, repeats=30):
 
 
 def report(job, ours, peer, theirs):
-    print(f"{job:34} Ferrule {ours:8.2f} ms   {peer:24} {theirs:8.2f} ms   {theirs / ours:7.2f}x")
+    print(f"{job:40} Ferrule {ours:8.2f} ms   {peer:24} {theirs:8.2f} ms   {theirs / ours:7.2f}x")
 
 
 async def compare(count):
@@ -74,24 +74,24 @@ async def compare(count):
 
         async def their_list():
             tools = [
-                {"name": each.name, "description": each.description, "input_schema": each.input_schema}
-                for each in await client.list_tools()
+                {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+                for tool in await client.list_tools()
             ]
             assert len(tools) == count
 
         async def our_turn():
             message = await ferrule.anthropic.respond(session, {"content": blocks})
-            assert [each["content"][0]["text"] for each in message["content"]] == expected
+            assert [block["content"][0]["text"] for block in message["content"]] == expected
 
         async def their_turn():
-            results = [await client.call_tool(each["name"], each["input"]) for each in blocks]
-            assert [each.content[0].text for each in results] == expected
+            results = [await client.call_tool(block["name"], block["input"]) for block in blocks]
+            assert [result.content[0].text for result in results] == expected
 
         for job, ours, peer, theirs, repeats in (
             ("first list", our_first_list, "SDK's transform_schema", their_first_list, 5),
             ("one tool changed", our_changed_list, "SDK's transform_schema", their_first_list, 5),
             ("list again", our_list, "FastMCP", their_list, 10),
-            (f"a turn of {CALLS} calls", our_turn, "FastMCP", their_turn, 30),
+            (f"a model turn of {CALLS} calls", our_turn, "FastMCP", their_turn, 30),
         ):
             report(
                 f"{count} tools, {job}",

@@ -64,9 +64,11 @@ def main():
         for kind, (arguments, mark, encoding) in CHARTS.items():
             call = ["-m", "ferrule", "call", "visualiser", "visualise", "path=sales.csv", f"kind={kind}"]
             ours, output = timed(folder, *call, *arguments, "--json")
-            marks = json.loads(output)["_meta"]["ferrule/chart"]["data"]["values"]
-            assert sum(each["rows"] for each in marks) == ROWS
-            assert kind not in expected or {each["name"]: each["y"] for each in marks} == expected[kind]
+            records = json.loads(output)["_meta"]["ferrule/chart"]["data"]["values"]
+            assert sum(record["rows"] for record in records) == ROWS
+            assert (
+                kind not in expected or {record["name"]: record["y"] for record in records} == expected[kind]
+            )
             theirs, png = timed(folder, "-c", PEER, json.dumps({"mark": mark, "encoding": encoding}))
             assert png.startswith(b"\x89PNG")
             print(f"{kind:<12} {ours:7.2f} s {theirs:21.2f} s {theirs / ours:6.1f}x")

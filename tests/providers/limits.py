@@ -17,7 +17,7 @@ GEMINI = COMMON | {"maxItems", "minimum", "maximum"}
 def children(node):
     inner = [*node.get("properties", {}).values(), *node.get("anyOf", ()), *node.get("$defs", {}).values()]
     inner += [node.get("items"), node.get("additionalProperties")]
-    return [each for each in inner if isinstance(each, dict)]
+    return [child for child in inner if isinstance(child, dict)]
 
 
 def nodes(schema):
@@ -66,7 +66,7 @@ def check_closed(schema, formats):
 
 
 def check_names(functions, limit=None):
-    names = [each["name"] for each in functions]
+    names = [function["name"] for function in functions]
     assert len(set(names)) == len(names) <= (limit or len(names))
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in names), names
 
@@ -81,10 +81,10 @@ def check_responses(tools):
         if tool["strict"]:
             check_closed(schema, FORMATS)
             objects = [node for node in nodes(schema) if node.get("type") == "object"]
-            assert all(node["required"] == [*node["properties"]] for node in objects)
+            assert all(node["required"] == list(node["properties"]) for node in objects)
             assert sum(len(node["properties"]) for node in objects) <= 5000
             values = [value for node in nodes(schema) for value in node.get("enum", ())]
-            assert len(values) <= 1000 and not any(re.search('["\n]', str(each)) for each in values)
+            assert len(values) <= 1000 and not any(re.search('["\n]', str(value)) for value in values)
             assert all(level <= 10 for _, level in expanded(schema, schema))
 
 

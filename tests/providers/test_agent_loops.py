@@ -61,8 +61,8 @@ def test_a_loop_that_edits_a_repository(tmp_path):
         run_example("agent_edit_repository", model, tmp_path, "Mend area().")
     (found, unread), changes, (barred, diff) = model.results
     assert "area.py:1:" in found.text
-    assert unread.is_error and not any(each.is_error for each in changes)
+    assert unread.is_error and not any(change.is_error for change in changes)
     assert code.read_text() == "def area(width, height):\n    return width * height\n"
     assert (tmp_path / "NEWS").read_text() == "Fixed.\n"
-    assert barred.is_error and [*workflow.parent.iterdir()] == [workflow]
+    assert barred.is_error and list(workflow.parent.iterdir()) == [workflow]
     assert "+    return width * height" in diff.text

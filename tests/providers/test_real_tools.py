@@ -23,7 +23,7 @@ def count_legal_tools(path):
 
 def test_every_tool_of_real_servers():
     files = [*data("mcp-tools").glob("*.json")]
-    listed = sum(len(json.loads(each.read_bytes())["tools"]) for each in files)
+    listed = sum(len(json.loads(file.read_bytes())["tools"]) for file in files)
     assert sum(map(count_legal_tools, files)) == listed == 447
 
 

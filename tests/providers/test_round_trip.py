@@ -40,7 +40,7 @@ def compounds(inner):
         records(inner),
         st.builds(lambda items: {"type": "array", "items": items}, inner),
         st.builds(lambda values: {"type": "object", "additionalProperties": values}, inner),
-        st.builds(lambda *branches: {"anyOf": [*branches]}, records(inner), records(inner) | inner),
+        st.builds(lambda *branches: {"anyOf": list(branches)}, records(inner), records(inner) | inner),
         st.builds(lambda only: {"allOf": [only], "description": "Wrapped."}, inner),
         st.builds(lambda only: {"anyOf": [only, {"type": "null"}], "default": None}, inner),
     )
@@ -69,19 +69,19 @@ def written_by_a_model(random, schema, node, depth=0):
     if kind != "object":
         return random.choice(SCALARS[kind])
     chosen = {
-        key: each
-        for key, each in node["properties"].items()
+        key: child
+        for key, child in node["properties"].items()
         if key in node.get("required", ()) or random.choice([False, True])
     }
     if isinstance(node.get("additionalProperties"), dict):
         chosen |= dict.fromkeys(random.sample(KEYS, random.randint(0, 2)), node["additionalProperties"])
-    return {key: written_by_a_model(random, schema, each, depth + 1) for key, each in chosen.items()}
+    return {key: written_by_a_model(random, schema, child, depth + 1) for key, child in chosen.items()}
 
 
 def leaves(value):
     if isinstance(value, dict | list):
         return [
-            leaf for each in (value.values() if isinstance(value, dict) else value) for leaf in leaves(each)
+            leaf for child in (value.values() if isinstance(value, dict) else value) for leaf in leaves(child)
         ]
     return [] if value is None else [value]
 
@@ -115,12 +115,12 @@ def test_on_generated_schemas(vendor, original, seed):
 def without_bounds(node, is_keys=False):
     """A schema's shape alone. The values that the test draws take no notice of bounds."""
     if isinstance(node, list):
-        return [*map(without_bounds, node)]
+        return [without_bounds(item) for item in node]
     if not isinstance(node, dict):
         return node
     return {
-        "anyOf" if key == "oneOf" else key: without_bounds(each, key == "properties" and not is_keys)
-        for key, each in node.items()
+        "anyOf" if key == "oneOf" else key: without_bounds(child, key == "properties" and not is_keys)
+        for key, child in node.items()
         if is_keys or key not in BOUNDS
     }
 

@@ -17,7 +17,7 @@ def record(*required, **properties):
     return {
         "type": "object",
         "properties": properties,
-        "required": [*required],
+        "required": list(required),
         "additionalProperties": False,
     }
 
@@ -95,7 +95,7 @@ async def test_keys_are_renamed_without_clashes_and_only_where_declared(vendor):
     inner = record(*names, **dict.fromkeys(names, INTEGER))
     schema = record(query=inner, labels={"type": "object", "additionalProperties": TEXT})
     written, lost = exported(vendor, schema)
-    keys = [*written["properties"]["query"]["properties"]]
+    keys = list(written["properties"]["query"]["properties"])
     assert keys[1] == "top" and "'page[size]' to page_size" in lost
     arguments = {"query": dict(zip(keys, range(8), strict=True)), "labels": {"page_size": "a"}}
     expected = {"query": dict(zip(names, range(8), strict=True)), "labels": {"page_size": "a"}}
@@ -126,7 +126,7 @@ async def test_subtypes_that_name_their_base():
     kinds = {name: {"allOf": [ref("Pet"), {"properties": {name: INTEGER}}]} for name in ("Cat", "Dog")}
     written, _ = exported(GEMINI, record(pet=ref("Pet")) | {"$defs": {"Pet": pet, **kinds}})
     branches = written["properties"]["pet"]["anyOf"]
-    assert [[*each["properties"]] for each in branches] == [["name", "Cat"], ["name", "Dog"]]
+    assert [list(branch["properties"]) for branch in branches] == [["name", "Cat"], ["name", "Dog"]]
 
 
 def test_a_bound_that_cannot_be_a_keyword_is_described():
@@ -139,7 +139,7 @@ def test_a_bound_that_cannot_be_a_keyword_is_described():
 
 def test_properties_may_be_named_like_keywords():
     schema = record("$ref", "type", **{"$ref": TEXT, "type": TEXT}, properties=TEXT, anyOf=TEXT, default=TEXT)
-    assert [*exported(CHAT, schema)[0]["properties"]] == [*schema["properties"]]
+    assert list(exported(CHAT, schema)[0]["properties"]) == list(schema["properties"])
 
 
 def nested(levels):
@@ -179,8 +179,8 @@ def test_anthropic_gets_as_many_strict_tools_as_it_takes(schema, strict, limit):
     tools = [echo(schema, f"tool_{n}") for n in range(21)]
     written, losses = FORMATS["anthropic"].export(tools), FORMATS["anthropic"].losses(tools)
     ANTHROPIC.check(written)
-    assert ["strict" in each for each in written] == [n < strict for n in range(21)]
-    assert [*losses] == [tool.name for tool in tools[strict:]]
+    assert ["strict" in tool for tool in written] == [n < strict for n in range(21)]
+    assert list(losses) == [tool.name for tool in tools[strict:]]
     assert limit in losses["tool_20"][0]
 
 

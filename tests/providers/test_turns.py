@@ -189,7 +189,7 @@ async def test_what_compatible_servers_send_fails_no_other_call(session):
         {"id": "c", "function": {"name": "add", "arguments": {"a": 2}}},
     ]
     answers = await ferrule.openai.respond(session, {"choices": [{"message": {"tool_calls": calls}}]})
-    nameless, custom, good = (each["content"] for each in answers)
+    nameless, custom, good = (answer["content"] for answer in answers)
     assert "names no tool" in nameless and "not valid JSON" in custom and good == "12"
 
 
@@ -210,8 +210,8 @@ async def test_too_many_tools_point_to_search(vendor, limit):
 
 
 def test_strict_mode_can_be_turned_off(session):
-    assert not any(each["function"]["strict"] for each in CHAT.tools(session.runtime, strict=False))
-    assert not any("strict" in each for each in ANTHROPIC.tools(session.runtime, strict=False))
+    assert not any(tool["function"]["strict"] for tool in CHAT.tools(session.runtime, strict=False))
+    assert not any("strict" in tool for tool in ANTHROPIC.tools(session.runtime, strict=False))
 
 
 def test_no_vendor_sdk_is_imported():

@@ -58,7 +58,7 @@ class Chat(Vendor):
     check = staticmethod(limits.check_chat)
 
     def schemas(self, tools):
-        return {each["function"]["name"]: each["function"]["parameters"] for each in tools}
+        return {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
 
     def reply(self, calls):
         tool_calls = [
@@ -79,11 +79,11 @@ class Chat(Vendor):
                 assert message is messages[-1], "a user message comes between tool messages"
                 for part in message["content"]:
                     if part["type"] == "text":
-                        (owner,) = [each for id, each in found.items() if f" {id} " in part["text"]]
+                        (owner,) = [seen for id, seen in found.items() if f" {id} " in part["text"]]
                     else:
                         url = part["file"]["file_data"] if "file" in part else part["image_url"]["url"]
                         owner.files.append(from_url(url))
-        return [*found.values()]
+        return list(found.values())
 
 
 class Responses(Vendor):
@@ -94,7 +94,7 @@ class Responses(Vendor):
         return self.module.tools(runtime, api="responses", **options)
 
     def schemas(self, tools):
-        return {each["name"]: each["parameters"] for each in tools}
+        return {tool["name"]: tool["parameters"] for tool in tools}
 
     def reply(self, calls):
         items = [
@@ -111,10 +111,10 @@ class Responses(Vendor):
 
     def seen(self, items):
         found = []
-        for item in (each for each in items if each["type"] == "function_call_output"):
+        for item in (entry for entry in items if entry["type"] == "function_call_output"):
             first, *rest = [{"text": item["output"]}] if isinstance(item["output"], str) else item["output"]
             files = [
-                from_url(each["image_url" if each["type"] == "input_image" else "file_data"]) for each in rest
+                from_url(part["image_url" if part["type"] == "input_image" else "file_data"]) for part in rest
             ]
             text = first["text"]
             found.append(
@@ -128,7 +128,7 @@ class Anthropic(Vendor):
     check = staticmethod(limits.check_anthropic)
 
     def schemas(self, tools):
-        return {each["name"]: each["input_schema"] for each in tools}
+        return {tool["name"]: tool["input_schema"] for tool in tools}
 
     def reply(self, calls):
         blocks = [{"type": "tool_use", "id": id, "name": name, "input": input} for id, name, input in calls]
@@ -149,7 +149,7 @@ class Anthropic(Vendor):
             first, *rest = block["content"]
             assert block["type"] == "tool_result" and first["text"].strip()
             assert not (block["is_error"] and rest), "an error result holds more than text"
-            files = [(each["source"]["media_type"], each["source"]["data"]) for each in rest]
+            files = [(part["source"]["media_type"], part["source"]["data"]) for part in rest]
             found.append(Seen(block["tool_use_id"], first["text"], block["is_error"], files))
         return found
 
@@ -168,7 +168,7 @@ class Gemini(Vendor):
         return {camel.get(key, key): value for key, value in fields.items()}
 
     def schemas(self, tools):
-        return {each["name"]: each["parametersJsonSchema"] for each in tools[0]["functionDeclarations"]}
+        return {tool["name"]: tool["parametersJsonSchema"] for tool in tools[0]["functionDeclarations"]}
 
     def reply(self, calls):
         parts = [{"functionCall": {"id": id, "name": name, "args": args}} for id, name, args in calls]
@@ -183,8 +183,8 @@ class Gemini(Vendor):
         found = []
         for answer in (part["functionResponse"] for part in contents[-1]["parts"]):
             ((key, text),) = answer["response"].items()
-            blobs = [each["inlineData"] for each in answer.get("parts", ())]
-            files = [(each["mimeType"], each["data"].translate({45: "+", 95: "/"})) for each in blobs]
+            blobs = [part["inlineData"] for part in answer.get("parts", ())]
+            files = [(blob["mimeType"], blob["data"].translate({45: "+", 95: "/"})) for blob in blobs]
             found.append(Seen(answer["id"], text, {"error": True, "output": False}[key], files))
         return found
 
@@ -239,7 +239,7 @@ def scripted_model(vendor, *turns):
         server.schemas, history = vendor.schemas(request["tools"]), request[vendor.history]
         if server.calls:
             server.results.append(vendor.seen(history[server.length :]))
-            assert [each.id for each in server.results[-1]] == [id for id, _, _ in server.calls]
+            assert [seen.id for seen in server.results[-1]] == [id for id, _, _ in server.calls]
         number, server.length = len(server.results), len(history)
         turn = turns[number] if number < len(turns) else []
         turn = turn(server.results) if callable(turn) else turn

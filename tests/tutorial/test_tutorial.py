@@ -50,14 +50,14 @@ async def test_a_lesson_works_as_written(name, tmp_path, monkeypatch):
                     continue
                 done = subprocess.run(shlex.split(line), input="", capture_output=True, text=True)
                 output = done.stdout + done.stderr
-                assert [each for each in expected if each not in output] == [], f"{line}\n{output}"
+                assert [text for text in expected if text not in output] == [], f"{line}\n{output}"
                 assert "Traceback" not in output
                 assert expected or done.returncode == 0, output
 
 
 async def test_every_lesson_is_listed_and_is_a_prompt():
     folder = Path(tutorial.__file__).with_name("lessons")
-    assert sorted(each.name for each in folder.iterdir()) == sorted(tutorial.LESSONS)
+    assert sorted(lesson.name for lesson in folder.iterdir()) == sorted(tutorial.LESSONS)
     assert strict_findings(skill_folders(folder)) == []
     async with Client(tutorial.skill()) as client:
         [tool] = client.tools().values()

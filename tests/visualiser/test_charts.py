@@ -79,6 +79,7 @@ async def test_every_kind_is_a_picture_and_a_line(client, kind):
         (SALES, "Line chart: sum of sales by month and region"),
         (table(team="abc", score=[1, 2, 3]), "Bar chart: score by team"),
         (table(team="aab", total_price=[1, 2, 3]), "Bar chart: sum of total_price by team"),
+        (table(land="abc", index=[99, 104, 101]), "Bar chart: index by land"),
         (table(id=[1, 2, 3], team="aab"), "Bar chart: count by team"),
         (table(year=[2020, 2021, 2022], a=[1, 2, 3], b=[2, 3, 4]), "Line chart: a and b by year"),
         (table(height=[1.5, 1.8], mass=[50, 80]), "Scatter chart: mass against height"),

@@ -198,6 +198,7 @@ def test_unusual_headers():
     assert list(read("a,a,18-25\nx,1,2\n", header_rows=[1])) == ["a", "a (2)", "18-25"]
     assert list(read("^a$,*\nx,2\n")) == ["^a$ (1)", "* (2)"]
     assert read("a:b\nx:2\n", separator=":") == {"a": ["x"], "b": [2]}
+    assert read("a\tb\n1\t2\n") == {"a": [1], "b": [2]}
     assert read("weight\n1,5\n2\n3,25\n") == {"weight": [1.5, 2, 3.25]}
     assert read('{"a": {"b": {"c": 1}}}', "t.json") == {"name": ["a"], "b.c": [1]}
 
@@ -268,6 +269,7 @@ def test_what_is_ambiguous_needs_an_option():
         ("t.csv", "a,b\n1/15/65,1\n3/15/70,2\n", "'1/15/65' could be in the 1900s or the 2000s"),
         ("t.csv", "a,b\nx,1\nTotal,1\ny,2\nz,3\nw,some\n", "row 6 has 'some'"),
         ("t.csv", "name,team\nAl,red\nBo,red,blue\nCy,red\n", "Row 3 has 3 cells"),
+        ("t.csv", "a;b\nx;3.5\ny;1,5\n", "row 3 has '1,5', which is not a number"),
         ("t.csv", "a,b\nx,$1\ny,€2\n", "mixed units"),
         ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 3 has 3 cells"),
         ("t.csv", 'a,b\nx,1\ny,"2,5\nz,3\n', "Row 3 has 3 cells"),

@@ -109,6 +109,9 @@ def _is_code(column: Column) -> bool:
 def _number_readings(cells: pl.Series) -> dict[str, pl.Series]:
     """Return the numbers under each decimal separator that parses most cells. Text gives no reading."""
     cells = without_placeholders(cells)
+    # A sample spares parsing the whole of a long column of text.
+    if cells.count() > 1000 and not _number_readings(cells.drop_nulls().sample(200, seed=0)):
+        return {}
     bare = cells.str.replace_all(_UNIT, "").str.replace(r"^'|^=\"(.*)\"$", "$1").str.strip_chars()
     bare = bare.str.replace(_NEGATIVE, "-$1$2$3").str.strip_chars()
     readings = {}
@@ -130,7 +133,7 @@ def _set_numbers(column: Column, readings: dict[str, pl.Series], decimal: str | 
     )
     if len(units) > 1:
         column.problem = f"there are mixed units: {', '.join(units)}."
-    elif others and not decimal and not values.equals(others[0]):
+    elif others and not decimal and (values != others[0]).any():
         column.problem = (
             f"{column.cells.filter(values != others[0])[0]!r} could be a fraction or thousands. "
             'Name the decimal separator, with decimal="." or decimal=",".'

@@ -15,7 +15,7 @@ from ferrule.system.convert.process import ConversionError, convert
 from ferrule.system.decoding import Decoded, DecodingError, decode
 
 _NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{3,20}")
-_ONE_COLUMN_OF_DECIMAL_COMMAS = re.compile(r"[^,\n]+\n(\s*-?\d++(,\d+)?)++\s*")
+_ONE_COLUMN_OF_DECIMAL_COMMAS = re.compile(r"[^,\n]+(\n++ *+-?\d++(,\d+)? *+)++\n*")
 _JSON_LINES = re.compile(r"\s*\{[^\n]*\}\s*\n\s*\{")
 
 

@@ -12,7 +12,6 @@ from ferrule.builtin.visualiser.columns import Column
 MAX_SERIES = 10
 TOTAL = "(sub-?)?(totals?|summe|gesamt|insgesamt|totale|totaal|итого|всего|合計|合计)"
 _PERIOD = "^(fiscal )?(year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step)$"
-_IDENTIFIER = "id|zip|code|^(index|no|column 1)$"
 
 
 class Plan(Struct):
@@ -121,9 +120,9 @@ def _is_quantity(column: Column) -> bool:
 def quantities_of(columns: list[Column]) -> list[Column]:
     """Return the columns of numbers that measure something, as opposed to periods and identifiers."""
     numbers = [column for column in columns if _is_quantity(column) and column.name != "#"]
-    measuring = [column for column in numbers if not column.is_named(_IDENTIFIER)]
-    # A table with no header may have its only numbers in the first column.
-    return measuring or [column for column in numbers if column.name == "column 1"]
+    numbers = [column for column in numbers if not column.is_named("id|zip|code")]
+    # An index usually numbers the rows, but it is a measure if the table has no other.
+    return [column for column in numbers if not column.is_named("^(index|no|column 1)$")] or numbers
 
 
 def _labels_of(columns: list[Column]) -> list[Column]:

@@ -264,7 +264,7 @@ def _as_text(values: pl.Series, bin_width: float = 0) -> pl.Series:
         exact = (format for unit, format in _DATE_FORMATS.items() if values.dt.truncate(unit).equals(values))
         values = values.dt.strftime(next(exact, "%Y-%m-%d %H:%M:%S%.f"))
     elif bin_width:
-        values = pl.Series([f"{start:,.12g} to {start + bin_width:,.12g}" for start in values])
+        values = pl.Series([f"{start:.12g} to {start + bin_width:.12g}" for start in values])
     elif values.dtype == pl.Float64:
         values = values.cast(pl.String).str.strip_suffix(".0")
     return values.cast(pl.String).fill_null("(blank)")
