@@ -65,9 +65,6 @@ class Choice(Struct):
         return any(option.shape.takes(kind) for option in self.options)
 
 
-Slot = Choice
-
-
 def _any_of(choices: list[Choice]) -> Choice:
     """Return a choice with the options of all. Where their annotations differ, the first one's hold."""
     if len(choices) == 1:
