@@ -1,11 +1,12 @@
-"""These targets parse what a model or a file supplies: scripts, text in any encoding, and tables."""
+"""These targets parse what a model, file or server supplies: scripts, text, echoed secrets and tables."""
 
 import ast
 
-from fuzz.target import Unsuitable, as_text, target
+from fuzz.target import Unsuitable, as_json, as_text, target
 
 import ferrule
 from ferrule.core.errors import Invalid
+from ferrule.core.masking import Credentials
 from ferrule.ext.code.source import Source
 from ferrule.system.decoding import DecodingError, decode
 
@@ -35,6 +36,15 @@ def decoding(data, folder):
     decoded = decode(data)
     decoded.text.encode()  # This raises for half of a surrogate pair.
     assert decode(data, decoded.encoding).text == decoded.text
+
+
+@target(["postgres://pat:s%40me@db/x?token=abcdef", "password=s@me"], ["Bearer a b", "Bearer a%20b"])
+def credentials(data, folder):
+    """Check that a known token is masked, whatever else was configured and whatever text is around it."""
+    setting, text = as_json(data, tuple[str, str])
+    token = "q7Zx-0123456789-Kp"
+    known = Credentials([("URL", setting), ("PASSWORD", setting), ("API_KEY", token)])
+    assert token not in known.mask(text + token + text)
 
 
 def plan_chart(name, data):

@@ -65,9 +65,9 @@ def callers(data, folder):
 def caller_values(data, folder):
     caller_id, claims = as_json(data, tuple[str, dict[str, Any]])
     values = placeholders.values_of(ferrule.Caller(caller_id, claims=claims), ["id", "claims.team"])
-    path = placeholders.filled("/notes/${caller.claims.team}/${caller.id}", values, is_path=True)
+    path = placeholders.fill_placeholders("/notes/${caller.claims.team}/${caller.id}", values, is_path=True)
     assert os.path.normpath(path) == path and path.count("/") == 3
-    assert not placeholders.filled_argument("${caller.id}", values).startswith("-")
+    assert not placeholders.fill_argument("${caller.id}", values).startswith("-")
 
 
 GRANT = {
@@ -119,7 +119,7 @@ def approvals(data, folder):
     "git commit -am x; git rebase main; git stash pop 1; git restore --source=HEAD~1 a",
     "git worktree add -b x ../y; git clone a .; git branch -D x; git mv a b; git clean -fd",
 )
-def git_forecasts(data, folder):
+def git_predictions(data, folder):
     line = as_text(data)
     if "\0" in line:
         raise Unsuitable  # No command line can hold a NUL.

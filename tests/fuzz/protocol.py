@@ -137,5 +137,5 @@ def sandbox_tables(data, folder):
     sandbox.describe()
     for host in sandbox.listed_hosts():
         assert Host.parse(str(host)) == host
-    suggested = tomllib.loads(sandbox.line_with("hosts", []))
-    assert ferrule.Sandbox.of(suggested["sandbox"]) == sandbox
+    suggested_line = sandbox.blocked_note("hosts", []).partition("the user can write: ")[2]
+    assert ferrule.Sandbox.of(tomllib.loads(suggested_line)["sandbox"]) == sandbox
