@@ -57,11 +57,13 @@ async def test_grep_honours_globs_and_gitignore(client, tree, glob, names):
 
 
 async def test_gitignore_holds_outside_a_repository_and_not_from_above_the_root(client, put):
-    put("../.gitignore", "*\n")
     put(".gitignore", "b.txt\n")
-    put("a.txt")
-    put("b.txt")
-    assert (await client.call("glob", pattern="*.txt")).text == "a.txt"
+    for name in ("a.txt", "b.txt", "src/a.txt", "src/b.txt"):
+        put(name)
+    assert (await client.call("glob", pattern="*.txt", path="src")).value == ["src/a.txt"]
+    put("../.gitignore", "*\n")
+    assert (await client.call("glob", pattern="**/*.txt")).value == ["a.txt", "src/a.txt"]
+    assert "src/a.txt" in (await client.call("glob", pattern="*.txt", path="src")).value
 
 
 async def test_grep_agrees_with_ripgrep(client, root, put):

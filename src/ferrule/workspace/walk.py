@@ -45,10 +45,13 @@ def _unignored_paths(folder: str, ctx: Context) -> set[str]:
 
     start = Path(folder)
     in_repository = any((parent / ".git").exists() for parent in (start, *start.parents))
+    # rignore reads the ignore files of all parent folders or of none. Outside a repository, one above the
+    # workspace has nothing to do with it, and must not hide its files.
+    reads_parents = in_repository or not any(map(_has_ignore_file, ctx.root.parents))
     walker = rignore.walk(
         start,
         ignore_hidden=False,
-        read_parents_ignores=in_repository or start != ctx.root,
+        read_parents_ignores=reads_parents,
         require_git=in_repository,
         overrides=["!.git"],
     )
@@ -60,6 +63,10 @@ def _unignored_paths(folder: str, ctx: Context) -> set[str]:
             if len(paths) == count_before:
                 break
     return paths
+
+
+def _has_ignore_file(folder: Path) -> bool:
+    return os.path.exists(folder / ".gitignore") or os.path.exists(folder / ".ignore")
 
 
 def glob_matcher(glob: str) -> Callable[[str], bool]:

@@ -57,6 +57,8 @@ async def read_file(
 ) -> Result:
     """Read a text file as numbered lines, a PDF, DOCX, XLSX or PPTX file by pages, or look at an image.
 
+    A script gets the text without line numbers.
+
     Args:
         path: Relative to the workspace.
         offset: The first line to show, counting from 1.
