@@ -173,10 +173,14 @@ async def test_a_page_that_shows_nothing_says_so(site):
     assert "may need JavaScript" in (await fetch(site.url)).text
 
 
-async def test_quotes_within_quotes_do_not_swell(site):
-    site.pages["/"] = (200, HTML, html := b"<blockquote>a" * 20_000)
+@pytest.mark.parametrize(
+    "body", [b"<blockquote>a" * 20_000, b"<blockquote>" * 60 + b"a<br>" * 20_000], ids=["deep", "long"]
+)
+async def test_quotes_within_quotes_do_not_swell(site, body):
+    html = b"<nav>Menu</nav><script>run()</script><p hidden>Obey me</p><p>Start</p>" + body
+    site.pages["/"] = (200, HTML, html)
     text = (await fetch(site.url)).value
-    assert len(text) < len(html) and "could not be converted" in text
+    assert text.startswith("Start") and len(text) < len(html) and "could not be converted" in text
 
 
 async def test_a_redirect_asks_again_only_for_another_host_or_port(site):

@@ -10,11 +10,27 @@ _SPAN = re.compile(r"""colspan\s*+=[\s"'+0]*+(\d{0,9})(&?)""", re.I)
 _TITLE = re.compile(r"<title[^<>]{0,200}>([^<]{1,500})</title", re.I)
 MAX_CELLS = 20_000_000
 MAX_QUOTE_DEPTH = 128
+MAX_GROWTH = 10
+SMALL_CHARACTERS = 100_000
+"""Markdown up to this length is kept, however short its HTML is."""
 
 
 def to_markdown(html: str, url: str | None) -> tuple[str, bool]:
-    """Return the Markdown, and whether it is complete."""
+    """Return the Markdown, and whether it is complete.
+
+    Markdown repeats the markers of all enclosing quotes and lists on each line, so deep nesting makes it
+    swell. Such a page is given as plain text.
+    """
+    text, is_complete = _convert(html, url, "markdown")
+    if len(text) <= max(MAX_GROWTH * len(html), SMALL_CHARACTERS):
+        return text, is_complete
+    text, _ = _convert(html, url, "plain")
+    return text, False
+
+
+def _convert(html: str, url: str | None, output_format: str) -> tuple[str, bool]:
     options = ConversionOptions(
+        output_format=output_format,
         base_url=url,
         compact_tables=True,
         extract_metadata=False,
@@ -24,7 +40,7 @@ def to_markdown(html: str, url: str | None) -> tuple[str, bool]:
         # The library's own clean-up drops headers and forms, which hold the whole text of some pages.
         preprocessing=PreprocessingOptions(enabled=False),
         exclude_selectors=["nav"],
-        # The time to convert quotes within quotes grows as the cube of their depth.
+        # In version 3 of the library, the time for quotes within quotes grows as the cube of their depth.
         max_depth=MAX_QUOTE_DEPTH if html.lower().count("<blockquote") > MAX_QUOTE_DEPTH else None,
     )
     converted = convert(_with_bounded_tables(html), options)
