@@ -155,14 +155,8 @@ async def test_idle_instances_stop_and_a_busy_one_does_not(tmp_path):
 async def test_a_full_pool_gives_up_the_longest_idle_instance_and_never_a_busy_one(tmp_path):
     async with opened(plain(state=tmp_path, max_instances=2)) as session:
         ann, bo, cy = (session.runtime.session(caller=name) for name in ("ann", "bo", "cy"))
-        assert [await answer_of(caller, "up__count") for caller in (ann, bo, ann, cy, ann, bo)] == [
-            1,
-            1,
-            2,
-            1,
-            3,
-            1,
-        ]
+        counts = [await answer_of(caller, "up__count") for caller in (ann, bo, ann, cy, ann, bo)]
+        assert counts == [1, 1, 2, 1, 3, 1]
         calls = [asyncio.create_task(caller.call("up__hang")) for caller in (ann, bo)]
         await eventually(lambda: len(lines(tmp_path / "hung")) == 2)
         assert "max_instances" in (await cy.call("up__count")).text
@@ -189,6 +183,7 @@ async def test_each_caller_has_a_sandbox_of_their_own(tmp_path):
         assert (await bo.call("up__read", note)).is_error
 
 
+@pytest.mark.slow
 def test_listing_a_server_leaves_no_folder_among_those_of_its_callers(tmp_path):
     program("bwrap")
     (tmp_path / "plain.py").write_text((SERVERS / "plain.py").read_text())

@@ -144,6 +144,7 @@ async def test_an_app_has_its_page_and_its_own_tools_which_no_model_is_given(tmp
         assert "only for its server's page" in (await session.call("up__count")).text
 
 
+@pytest.mark.slow
 def test_two_servers_with_the_same_page_uri_each_show_their_own(tmp_path):
     define(tmp_path, {"name": "pid", "_meta": {"ui": {"resourceUri": "ui://board/page"}}})
     servers = {name: plain_command("resources=", f"label={name}", state=tmp_path) for name in "ab"}

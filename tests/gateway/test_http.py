@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shlex
 import ssl
 import subprocess
 import threading
@@ -202,24 +203,17 @@ async def test_a_modern_server_can_tell_conversations_apart_but_not_whose_they_a
 )
 async def test_a_certificate_that_the_user_trusts_is_trusted(tmp_path, monkeypatch, variable):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    words = [
-        "req",
-        "-x509",
-        "-newkey",
-        "ed25519",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
+    words = shlex.split("req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1")
     subprocess.run([program("openssl"), *words, "-keyout", key, "-out", certificate], check=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     monkeypatch.setenv(variable, str(certificate))
     with mock(tls=tls) as server:
         async with opened(skill := mcp_server("up", url=f"https://127.0.0.1:{server.server_port}/mcp")):
-            assert "CERTIFICATE_VERIFY_FAILED" in skill.failure if variable == "UNRELATED" else skill.tools
+            if variable == "UNRELATED":
+                assert "CERTIFICATE_VERIFY_FAILED" in skill.failure
+            else:
+                assert skill.failure is None and "up__write" in skill.tools
 
 
 @pytest.mark.parametrize("tool", ["drop", "cut"])
@@ -230,7 +224,7 @@ async def test_a_call_that_is_cut_off_is_not_repeated(server, tool):
     assert methods(server).count(tool) == 1
 
 
-async def test_a_header_is_sent_marks_results_private_and_is_masked(server):
+async def test_a_header_is_sent_and_masked_and_makes_results_private(server):
     async with opened(
         mcp_server("up", url=f"{server.origin}/mcp", headers={"X-Api-Key": "k-1234"})
     ) as session:
@@ -310,7 +304,7 @@ async def test_the_trace_goes_upstream(server, monkeypatch):
     provider = TracerProvider()
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # The public setter works once in a process.
     async with opened(mcp_server("up", url=f"{server.origin}/mcp")) as session:
-        with provider.get_tracer("host").start_as_current_span("turn") as span:
+        with provider.get_tracer("host").start_as_current_span("request") as span:
             await session.call("up__write")
     meta = next(params["_meta"] for name, _, params in server.seen if name == "write")
     assert f"-{span.get_span_context().trace_id:032x}-" in meta["traceparent"]

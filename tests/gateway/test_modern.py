@@ -25,6 +25,7 @@ def sample(request):
         yield mcp_server("up", url=server.url, wait=60)
 
 
+@pytest.mark.slow
 async def test_a_script_gets_the_whole_value_of_an_upstream_tool(sample):
     script = "[len(await up__numbers(count=30000)), len(await up__repeat(text='line ', count=30000))]"
     async with Runtime(sample, policy=Policy("bypass"), code=True) as runtime:

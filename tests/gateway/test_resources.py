@@ -76,7 +76,9 @@ async def test_following_is_shared_survives_a_crash_and_ends_with_the_last_follo
 
 
 async def test_what_may_not_be_read_is_not_followed():
-    async with Runtime(offering("up", "x://1"), policy=Policy(deny=["up__it"])) as runtime:
+    skills = [offering("up", "x://1"), offering("other", "x://2")]
+    async with Runtime(skills, policy=Policy(deny=["up__it"])) as runtime:
+        assert await runtime.session().follow("x://2", print) is not None
         assert await runtime.session().follow("x://1", print) is None
 
 

@@ -1,4 +1,4 @@
-"""Starting the servers that the gateway's tests import."""
+"""These helpers start the servers that the gateway's tests import."""
 
 import asyncio
 import json
@@ -13,7 +13,10 @@ SERVERS = Path(__file__).with_name("servers")
 
 
 def plain_command(*habits, state=None):
-    return [sys.executable, "-IS", str(SERVERS / "plain.py"), *habits, *([f"state={state}"] if state else [])]
+    command = [sys.executable, "-IS", str(SERVERS / "plain.py"), *habits]
+    if state:
+        command.append(f"state={state}")
+    return command
 
 
 def plain(*habits, name="up", state=None, **options):
@@ -28,7 +31,7 @@ def config(folder, **servers):
 
 
 def patient_source(folder, name, **options):
-    """A SOURCE for a server that may need more than the usual wait on a busy machine."""
+    """Return a SOURCE for a server that may need more than the usual wait on a busy machine."""
     text = f"from ferrule import mcp_server\nskill = mcp_server({name!r}, wait=60, **{options!r})\n"
     (folder / "source.py").write_text(text)
     return folder / "source.py"
@@ -36,7 +39,7 @@ def patient_source(folder, name, **options):
 
 @contextmanager
 def listening(*command):
-    """The origin of a server that prints its port."""
+    """Start a server that prints its port, and yield its origin."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}"
@@ -46,7 +49,7 @@ def listening(*command):
 
 @asynccontextmanager
 async def opened(*skills, **host):
-    """A session in which nothing needs approval."""
+    """Yield a session in which nothing needs approval."""
     async with Runtime(skills, policy=Policy("bypass")) as runtime:
         yield runtime.session(**host)
 

@@ -177,6 +177,7 @@ def test_a_low_level_server_that_opens_stdio_itself(write):
         assert wire.call("pid")["content"][0]["text"] == str(wire.process.pid)
 
 
+@pytest.mark.slow
 def test_a_server_that_sets_up_tracing_gets_its_spans(write):
     text = """
         from opentelemetry import trace
@@ -198,6 +199,7 @@ def test_a_server_that_sets_up_tracing_gets_its_spans(write):
 @pytest.mark.parametrize(
     "start", ["mcp.run()", "with open(__file__): mcp.run()"], ids=["in process", "child"]
 )
+@pytest.mark.slow
 def test_routes_that_are_not_served_are_named_even_those_of_a_mounted_server(write, start):
     text = f"""
         inner = FastMCP("inner")
@@ -214,6 +216,7 @@ def test_routes_that_are_not_served_are_named_even_those_of_a_mounted_server(wri
 @pytest.mark.parametrize(
     "start", ["mcp.run()", "with open(__file__): mcp.run()"], ids=["in process", "child"]
 )
+@pytest.mark.slow
 def test_a_server_gets_its_command_line_arguments(write, start):
     text = f"""
         import sys
