@@ -183,5 +183,6 @@ def test_a_langchain_tool_works_outside_a_graph():
     with Runtime(desk) as runtime:
         tools = {tool.name: tool for tool in ferrule.langchain.tools(runtime.session())}
         assert tools["add"].invoke({"a": 1}) == "11"
+        assert tools["add"].invoke({"a": 2}, {"configurable": {"checkpoint_ns": "elsewhere"}}) == "12"
         refused = tools["shred"].invoke({"type": "tool_call", "id": "a", "name": "shred", "args": {}})
     assert refused.status == "error" and "needs approval" in refused.text

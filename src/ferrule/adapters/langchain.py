@@ -62,8 +62,9 @@ class _Calls:
 
         if await self.bridge.knows_run(thread_id):
             return
-        with suppress(GraphInterrupt):
-            interrupt(None)  # This returns only in a node that is being resumed.
+        # `interrupt` returns only in a resumed node. It raises KeyError if a node's config is used elsewhere.
+        with suppress(GraphInterrupt, KeyError):
+            interrupt(None)
             raise wrong_session()
         await self.bridge.note_run(thread_id)
 
