@@ -1,13 +1,14 @@
 """A real MCP server under a `sandbox` table, from each kind of config."""
 
 import json
+import subprocess
 import sys
 from contextlib import AsyncExitStack
 
 import pytest
 from commands.test_confinement import BOTH, backend, site  # noqa: F401
 from files.conftest import put, root  # noqa: F401
-from support import ROOT
+from support import ROOT, program
 
 import ferrule
 from ferrule import Caller, Policy, Runtime, Skill
@@ -146,6 +147,16 @@ async def test_a_server_restarts_once_a_secret_appears_or_is_replaced(serve, put
     ):
         result = await session.call("notes__read", {"path": str(change())})
         assert "Permission denied" in result.text
+
+
+async def test_a_hidden_history_does_not_restart_a_server(serve, root, put, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(confinement, "RESCAN_SECONDS", 0)
+    put("docs/.env", "hush")
+    subprocess.run(f"{program('git')} init -q && git add -f .env", shell=True, cwd=root / "docs", check=True)
+    session = (await serve({"read": ["docs"]})).session()
+    token = (await session.call("notes__token")).text
+    assert "Permission denied" in (await session.call("notes__read", {"path": "docs/.git/objects/info"})).text
+    assert (await session.call("notes__token")).text == token
 
 
 async def test_a_server_that_exits_at_its_start_is_said_to_be_confined(root):  # noqa: F811

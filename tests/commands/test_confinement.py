@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import subprocess
 import sys
 from contextlib import AsyncExitStack
 
@@ -193,6 +194,23 @@ async def test_a_command_obeys_the_rules_on_files(root, put):  # noqa: F811
         result = await client.call("show")
     assert result.value["stdout"] == "open\nonly the other plans are denied\n"
     assert not (root / "plans/new").exists()
+
+
+async def test_a_history_with_a_secret_is_hidden_until_the_table_lists_it(confined, root, put):  # noqa: F811
+    git = f"{program('git')} -C project -c user.name=T -c user.email=t@example.com"
+    commit = f"{git} init -q && {git} add -A && {git} commit -qm Change"
+    put("project/a.txt", "open")
+    subprocess.run(commit, shell=True, cwd=root, check=True)
+    run = await confined(write=["project"])
+    assert (await run(f"{git} show HEAD:a.txt")).text == "open"
+    put("project/.env", "hush")
+    subprocess.run(commit, shell=True, cwd=root, check=True)
+    result = await run(f"{git} show HEAD:.env")
+    assert "hush" not in result.text and "holds the secret or denied .env" in result.text
+    assert f'write = ["project", "{root}/project/.git"]' in result.text
+    run = await confined(write=["project", "project/.git"])
+    assert (await run(f"{git} show HEAD:.env")).text == "hush"
+    assert (await run("touch project/.git/hooks/pre-push")).is_error
 
 
 async def test_a_glob_is_not_taken_for_a_folder_to_create(confined, root):  # noqa: F811

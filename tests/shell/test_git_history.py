@@ -5,8 +5,8 @@ from base64 import b64encode
 import pytest
 from shell.conftest import bash
 
-from ferrule.builtin.shell.git import history as histories
 from ferrule.testing import ScriptedApprover
+from ferrule.workspace import git_history as histories
 from ferrule.workspace import git_store as store
 
 pytestmark = pytest.mark.slow

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from support import FERRULE, Wire, until
 
+import ferrule
 from ferrule.builtin.shell import jobs
 from ferrule.workspace import ledger
 
@@ -65,6 +66,18 @@ async def test_output_is_bounded(client):
     result = await client.call("bash", command="echo first; yes | head -c 30000000; echo last")
     assert result.value.startswith("first") and result.text.endswith("last")
     assert len(result.text) < 50_000 and len(result.value) < 2_100_000
+
+
+@pytest.mark.parametrize("call", ["await bash(command='seq {}')", "(await count(last={}))['stdout']"])
+async def test_a_script_gets_all_the_output_or_an_error(root, call):
+    count = ferrule.command_tool("count", ["seq", "{{last}}"], parameters={"last": {"type": "integer"}})
+    skills = [*ferrule.load("shell"), ferrule.Skill("numbers", items=[count])]
+    async with ferrule.Runtime(skills, root=root, code=True) as runtime:
+        session = runtime.session()
+        whole = await session.call("run_code", {"code": f"len(({call.format(100_000)}).splitlines())"})
+        cut = await session.call("run_code", {"code": f"len(({call.format(2_000_000)}).splitlines())"})
+    assert "100000" in whole.text and not whole.is_error
+    assert cut.is_error and "printed over" in cut.text
 
 
 async def test_a_background_job_is_read_and_stopped_by_its_own_conversation(client, sleeper, put):

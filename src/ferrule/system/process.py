@@ -138,6 +138,10 @@ class Output:
         self._dropped += excess
 
     @property
+    def is_cut(self) -> bool:
+        return self._dropped > 0
+
+    @property
     def text(self) -> str:
         gap = f"\n[{self._dropped:,} bytes of output left out]\n".encode() if self._dropped else b""
         return (self._head + gap + self._tail).decode(errors="replace")
@@ -150,6 +154,8 @@ class Completed(Struct):
     stderr: str
     exit_code: int
     timed_out: bool = False
+    is_cut: bool = False
+    """The middle of stdout was left out, because it was over `MAX_OUTPUT` bytes."""
 
 
 async def run_command(
@@ -185,7 +191,9 @@ async def run_to_end(
     finally:
         child.kill()
         status = await asyncio.shield(child.exited)
-    return Completed(streams[1].text, streams[2].text, status, timed_out=not finished)
+    return Completed(
+        streams[1].text, streams[2].text, status, timed_out=not finished, is_cut=streams[1].is_cut
+    )
 
 
 def kill_descendants(pid: int) -> None:

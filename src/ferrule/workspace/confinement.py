@@ -27,12 +27,14 @@ from ferrule.system.sandbox.table import Sandbox, SandboxError
 from ferrule.system.threads import in_thread
 from ferrule.workspace import layouts, provenance
 from ferrule.workspace.access import Access
+from ferrule.workspace.git_history import hide_history, history_of
 from ferrule.workspace.reads import ReadLog, ReadWatcher
 
 BLOCKED_KEY = "ferrule/blocked"
 """Under this key, a result's `_meta` lists what the sandbox blocked, for the audit log."""
 RESCAN_SECONDS = 1
 _FILE_ERROR = re.compile(r"(?i)(?P<write>read-only file system|EROFS)|no such file|ENOENT|unable to open")
+_GIT_ERROR = re.compile(r"(?i)git ?repository|\.git/")
 _PATH = re.compile(r"(?<![\w/:.])/[^\s'\"`:,()]+")
 
 
@@ -51,6 +53,8 @@ class Confinement:
         self._visible: list[str] = []
         self._program_paths: dict[tuple[str, ...], list[str]] = {}
         self._blocked_downloads: list[str] = []
+        self._hidden_histories: dict[str, str] = {}
+        """This maps each git folder whose history is hidden to the reason."""
         self._latest: tuple[Child, Layout] | None = None
         self._scanned_at = 0.0
         self._scan_lock = asyncio.Lock()
@@ -172,8 +176,22 @@ class Confinement:
             raise SandboxError(f"the paths of its sandbox cannot be checked. {error}") from None
 
     def _add_table(self, layout: Layout) -> None:
-        for path in sorted([*self._read, *self._write]):
-            layouts.add_path(layout, path, self._rules, is_writable=path in self._write)
+        """Add the table's paths, and hide the git histories in them that hold secret or denied files."""
+        paths = sorted([*self._read, *self._write])
+        real_paths = [os.path.realpath(path) for path in paths]
+        hidden_histories = {}
+        for path, real_path in zip(paths, real_paths, strict=True):
+            found = layouts.add_path(layout, path, self._rules, is_writable=path in self._write)
+            for store in found.git_stores:
+                git_folder = os.path.dirname(os.path.join(real_path, store))
+                if git_folder in real_paths:  # As with a secret file, listing a history allows it.
+                    continue
+                history = history_of(layouts.access_to(real_path, self._rules), git_folder)
+                if reason := history.why_restricted(found):
+                    hidden_histories[git_folder] = reason
+                    for mount_point in {path, real_path}.intersection([*layout.read, *layout.write]):
+                        hide_history(layout, mount_point + git_folder.removeprefix(real_path))
+        self._hidden_histories = hidden_histories
 
     async def follow(
         self, call: Callable[[], Awaitable[Result]], is_tainted: bool, is_read_only: bool
@@ -241,7 +259,11 @@ class Confinement:
         return note or f"It ran in a sandbox ({self.sandbox.describe()}), and saw no other paths or hosts."
 
     def _note(self, blocked: dict[str, list[str]]) -> str:
-        return "\n".join(self.sandbox.blocked_note(key, values) for key, values in blocked.items())
+        lines = []
+        for key, values in blocked.items():
+            lines += [f"{reason}." for path, reason in self._hidden_histories.items() if path in values]
+            lines.append(self.sandbox.blocked_note(key, values))
+        return "\n".join(lines)
 
     def _blocked_by_error(self, error_text: str) -> dict[str, list[str]]:
         blocked = self._blocked_paths(error_text)
@@ -264,6 +286,10 @@ class Confinement:
             paths = [path for path in _PATH.findall(line) if not is_inside(path, allowed)]
             if paths:
                 blocked[key] = paths[-1:]
+        if _GIT_ERROR.search(error_text):
+            for git_folder in self._hidden_histories:
+                key = "write" if is_inside(git_folder, self._write) else "read"
+                blocked.setdefault(key, []).append(git_folder)
         return blocked
 
 

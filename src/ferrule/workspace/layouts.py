@@ -18,8 +18,8 @@ from ferrule.workspace.scan import Scan, scan
 from ferrule.workspace.sensitive import is_secret, without_credentials
 
 
-class _FolderAccess(Access, frozen=True):
-    """A _FolderAccess applies the workspace's rules to another root folder, inside the workspace or not."""
+class FolderAccess(Access, frozen=True):
+    """A FolderAccess applies the workspace's rules to another root folder, inside the workspace or not."""
 
     workspace: str
 
@@ -35,7 +35,7 @@ def access_to(folder: str, workspace: Access) -> Access:
     reading, writing = restrictions(workspace.reading), restrictions(workspace.writing)
     if not (reading or writing):
         return Access(folder, (), ())
-    return _FolderAccess(folder, reading, writing, workspace.root)
+    return FolderAccess(folder, reading, writing, workspace.root)
 
 
 def restrictions(rules: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -83,8 +83,8 @@ def add_programs(layout: Layout, paths: Iterable[str]) -> None:
         layout.hidden += _secrets_directly_in(path)
 
 
-def add_path(layout: Layout, path: str, workspace: Access, is_writable: bool) -> None:
-    """Add a file or folder, without its secrets and whatever the workspace's rules deny.
+def add_path(layout: Layout, path: str, workspace: Access, is_writable: bool) -> Scan:
+    """Add a file or folder, without its secrets and whatever the workspace's rules deny. Return its scan.
 
     If the path is a link, its target is added under both names.
     """
@@ -96,7 +96,7 @@ def add_path(layout: Layout, path: str, workspace: Access, is_writable: bool) ->
     if access.reading and access.by_rule(access.reading, ".").effect != "allow":
         layout.read += mount_points
         layout.hidden += mount_points
-        return
+        return Scan()
     if access.writing and access.by_rule(access.writing, ".").effect != "allow":
         is_writable = False
     if is_writable:
@@ -104,6 +104,7 @@ def add_path(layout: Layout, path: str, workspace: Access, is_writable: bool) ->
     found = scan(access) if os.path.isdir(real) else Scan()
     for mount_point in mount_points:
         add_folder(layout, real, found, is_writable, mount_point)
+    return found
 
 
 def add_folder(layout: Layout, folder: str, found: Scan, is_writable: bool, mount_point: str = "") -> None:

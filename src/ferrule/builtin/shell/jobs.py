@@ -104,8 +104,12 @@ class Job:
         self._unreported = b""
         self._reported_at = time.monotonic()
 
-    def read(self) -> Result:
-        """Return the output since the last read, with notes on the command's state."""
+    def read(self, must_be_whole: bool) -> Result:
+        """Return the output since the last read, with notes on the command's state.
+
+        With `must_be_whole`, the result is an error if part of the output has been left out.
+        """
+        is_cut = self._unread.is_cut
         output = self._unread.text
         self._unread = Output(MAX_UNREAD_BYTES)
         notes = []
@@ -125,6 +129,10 @@ class Job:
             has_failed = True
         else:
             notes += self.launch.hints(tail, has_failed)
+        if is_cut and must_be_whole:
+            output = ""
+            notes.append(f"It printed over {MAX_UNREAD_BYTES:,} bytes. Filter that, or write it to a file.")
+            has_failed = True
         lines = [output.removesuffix("\n")] + [f"[{note}]" for note in notes]
         text = "\n".join(line for line in lines if line)
         return Result(text, is_error=has_failed, meta=self.launch.meta())

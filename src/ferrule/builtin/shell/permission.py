@@ -3,10 +3,10 @@
 import os
 
 from ferrule import Context, Verdict, allow, ask, deny
-from ferrule.builtin.shell.git.history import summarize_names
 from ferrule.builtin.shell.launch import Request
 from ferrule.builtin.shell.plan import Plan
 from ferrule.builtin.shell.syntax import subjects
+from ferrule.workspace.git_history import summarize_names
 
 UNCONFINED = "it can read and change any file, and use the network"
 

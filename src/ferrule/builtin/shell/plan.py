@@ -4,7 +4,6 @@ import os
 import subprocess
 
 from ferrule.builtin.shell.git.external import find_external_repository, invisible_worktrees
-from ferrule.builtin.shell.git.history import History, history_of
 from ferrule.builtin.shell.git.prediction import GitCommand, git_commands
 from ferrule.builtin.shell.git.stale import IndexSnapshot
 from ferrule.builtin.shell.syntax import runs_git
@@ -14,9 +13,10 @@ from ferrule.system.sandbox.layout import Layout, is_inside
 from ferrule.system.sandbox.scratch import temporary_folder
 from ferrule.workspace import layouts
 from ferrule.workspace.access import Access
+from ferrule.workspace.git_history import History, hide_history, history_of
 from ferrule.workspace.git_store import GitStore
 from ferrule.workspace.scan import scan
-from ferrule.workspace.sensitive import GIT_COPIES, protected
+from ferrule.workspace.sensitive import protected
 
 PREDICTION_SECONDS = 30
 
@@ -141,13 +141,10 @@ class Plan:
         for path in self.protected_changes:
             layout.replacements.pop(path, None)
         for history in self.restricted_histories:
-            git_folder = history.store.git_folder
             if self.runs_git:
                 self._reveal_unchanged_secrets(layout, history)
             else:
-                layout.hidden += [str(git_folder / name) for name in ("objects", *GIT_COPIES)]
-                # If a command could delete the index or HEAD, the next search would miss something.
-                layout.protected.append(str(git_folder))
+                hide_history(layout, str(history.store.git_folder))
         if self.write or "git" in self.command:
             layouts.add_git_settings(layout, self.root, layout.hidden)
 

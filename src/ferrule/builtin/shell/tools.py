@@ -169,7 +169,7 @@ class Shell:
         finally:
             if not job.has_ended:
                 await job.stop()
-        return await _read_result(job, conversation)
+        return await _read_result(job, conversation, ctx)
 
     async def _run_in_background(self, launch: Launch, conversation: Conversation, ctx: Context) -> Result:
         self.conversations.make_room_for_job(ctx)
@@ -192,7 +192,7 @@ class Shell:
         conversation = await self._conversation_with(job, ctx)
         found = conversation.jobs[job]
         await asyncio.wait([found.ended], timeout=wait)
-        return await _read_result(found, conversation)
+        return await _read_result(found, conversation, ctx)
 
     async def job_stop(self, ctx: Context, job: str) -> Result:
         """End a background job, with all that it started, and read the rest of its output.
@@ -203,7 +203,7 @@ class Shell:
         conversation = await self._conversation_with(job, ctx)
         found = conversation.jobs[job]
         await found.stop()
-        return await _read_result(found, conversation)
+        return await _read_result(found, conversation, ctx)
 
     async def _conversation_with(self, handle: str, ctx: Context) -> Conversation:
         conversation = await self.conversations.current(ctx)
@@ -212,7 +212,8 @@ class Shell:
         return conversation
 
 
-async def _read_result(job: Job, conversation: Conversation) -> Result:
-    result = job.read()
+async def _read_result(job: Job, conversation: Conversation, ctx: Context) -> Result:
+    # A script would compute with part of the output as if it were all.
+    result = job.read(must_be_whole=ctx.in_script)
     origin = job.launch.untrusted_origin or await conversation.untrusted_origin()
     return result.replace(untrusted=bool(origin), origin=origin)

@@ -21,7 +21,7 @@ from ferrule.core.tool import Tool, ToolOptions
 from ferrule.core.verdict import Verdict, allow, deny
 from ferrule.sources.command.line import CommandLine, Piece, Template
 from ferrule.sources.config.variables import Variables
-from ferrule.system.process import Child, Completed, Start, run_to_end
+from ferrule.system.process import MAX_OUTPUT, Child, Completed, Start, run_to_end
 from ferrule.system.sandbox.table import Sandbox
 from ferrule.system.tasks import maybe_await
 
@@ -219,6 +219,8 @@ class Command:
             done = await run_to_end(partial(start, command, env=env), self.stdin.fill(values), self.timeout)
         except (OSError, ValueError) as error:
             raise ToolError(f"{self.program} could not be started: {error}") from None
+        if done.is_cut and ctx.in_script:  # A script would compute with the rest as if it were all.
+            raise ToolError(f"{self.program} ran, but printed over {MAX_OUTPUT:,} bytes. Ask it for less.")
         credentials = Credentials((key, env[key]) for key, template in self.env.items() if not template.names)
         done.stdout = credentials.mask(done.stdout)
         done.stderr = credentials.mask(done.stderr)

@@ -41,7 +41,8 @@ class Layout(Struct, kw_only=True):
     def covered_paths(self) -> set[str]:
         """Return the outermost paths that are hidden, protected or replaced. Each needs its own mount."""
         hidden = outermost(self.hidden)
-        others = [*outermost(self.protected), *self.replacements]
+        protected = outermost(path for path in self.protected if is_inside(path, self.write))
+        others = [*protected, *self.replacements]
         return {*hidden, *(path for path in others if not is_inside(path, hidden))}
 
     def cache_folders(self) -> dict[str, str]:

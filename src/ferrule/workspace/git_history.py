@@ -19,11 +19,13 @@ import msgspec
 from msgspec import Struct, field
 
 from ferrule.system.disk import replace_file
+from ferrule.system.sandbox.layout import Layout
 from ferrule.workspace.access import Access
 from ferrule.workspace.git_store import GitError, GitStore, StagedFile
+from ferrule.workspace.layouts import FolderAccess
 from ferrule.workspace.ledger import state_folder
 from ferrule.workspace.scan import SETTLED_NS, Scan
-from ferrule.workspace.sensitive import MAX_JUDGED_BYTES, may_be_harmless
+from ferrule.workspace.sensitive import GIT_COPIES, MAX_JUDGED_BYTES, may_be_harmless
 
 # A line of `git diff-tree` has a colon for each parent, and ends with the new mode, id and path.
 _CHANGE = re.compile(r":+(?:\d{6} )+?(\d{6}) (?:\w{40,} )+?(\w{40,}) [A-Z]+\0([^\0]*)\0")
@@ -55,6 +57,8 @@ class History:
         self._workspace_path = cache(lambda path: os.path.relpath(os.path.join(work_tree, path), access.root))
         self._may_be_hidden = cache(lambda path: access.hides_version(self._workspace_path(path), None))
         rules = sorted(f"{rule.kind} {rule.text}" for rule in access.reading)
+        if isinstance(access, FolderAccess):
+            rules.append(f"from {access.workspace}")
         key = sha256(os.fsencode(repr((git_folder, work_tree, access.root, rules)))).hexdigest()[:32]
         self._file = Path(state_folder(), "git-histories", key)
         self._lock = threading.Lock()
@@ -188,6 +192,13 @@ class History:
                 if self._access.hides_version(name, text):
                     state.hidden[blob] = os.fsencode(name)
             del state.candidates[blob]
+
+
+def hide_history(layout: Layout, git_folder: str) -> None:
+    """Keep a process from reading a repository's objects, and from changing its git folder."""
+    layout.hidden += [os.path.join(git_folder, name) for name in ("objects", *GIT_COPIES)]
+    # If a process could delete the index or HEAD, the next search would miss something.
+    layout.protected.append(git_folder)
 
 
 @lru_cache(maxsize=4096)
