@@ -24,7 +24,8 @@ def connect(request):
             yield to(server.url)
 
 
-async def test_a_conversation_of_one_call_hands_its_marks_to_the_same_clients_next(connect):
+@pytest.mark.slow
+async def test_a_conversation_of_one_call_hands_its_taint_to_the_same_clients_next(connect):
     async def is_gated(name):
         async with connect(name) as client:
             return (await client.call_tool("join", {"words": []})).is_error

@@ -242,6 +242,7 @@ async def test_the_taint_of_an_ended_legacy_session_passes_to_the_next(monkeypat
         assert await write_in_a_new_session() == "written"
 
 
+@pytest.mark.slow
 async def test_a_legacy_answer_counts_only_if_its_caller_has_the_same_roles():
     skill = Skill("s")
     skill.tool(lambda: "deployed", name="deploy", permission=lambda *_: ask("why"))
@@ -318,6 +319,7 @@ def restarting(port, *words, **options):
             server.kill()
 
 
+@pytest.mark.slow
 def test_a_restart_does_not_forget_the_taint():
     def join(client, conversation):
         return text(call(client, "join", {"words": ["a"]}, meta={"ferrule/conversation": conversation}))
@@ -339,6 +341,7 @@ def test_a_restart_does_not_forget_the_taint():
 
 
 @pytest.mark.parametrize("before", [(), ("--workers", "2")])
+@pytest.mark.slow
 def test_taint_outlasts_a_change_of_sources_and_workers(before):
     with restarting(0, *before) as client:
         port = client.base_url.port
@@ -384,6 +387,7 @@ def test_a_disconnect_cancels_the_call(ann):
     until(lambda: "cancelled" in text(call(ann, "history")))
 
 
+@pytest.mark.slow
 def test_a_stop_finishes_running_calls_and_ends_streams():
     with (
         serving(UNRULY) as server,
@@ -400,6 +404,7 @@ def test_a_stop_finishes_running_calls_and_ends_streams():
         assert server.wait(10) == 0
 
 
+@pytest.mark.slow
 def test_a_sigterm_while_the_skills_open_stops_the_server(tmp_path):
     source = tmp_path / "stopped.py"
     source.write_text(
@@ -460,6 +465,7 @@ async def test_a_caller_has_a_share_of_the_running_requests(monkeypatch):
         assert text(await call(client, "hold", large)) == "done"
 
 
+@pytest.mark.slow
 def test_a_connection_that_sends_no_request_or_reads_no_answer_is_closed(tmp_path):
     source = tmp_path / "impatient.py"
     source.write_text(

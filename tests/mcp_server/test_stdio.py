@@ -147,6 +147,7 @@ def test_fifty_hung_and_cancelled_threads_block_nothing(wire):
     assert wire.notes == []
 
 
+@pytest.mark.slow
 def test_closing_stdin_ends_the_server_and_its_children(wire):
     wire.start("tools/call", name="hang", arguments={"child": True}, _meta={"progressToken": 1})
     child = psutil.Process(wire.read()["params"]["progress"])
@@ -188,6 +189,7 @@ def test_the_tool_list_is_paged(wire):
     assert wire.ask("tools/list", cursor="nonsense")["error"]["code"] == -32602
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_is_not_buffered_for(wire):
     count = 10_000
     requests = [wire.message("tools/call", name="big", arguments={"size": 40_000}) for _ in range(count)]
