@@ -29,11 +29,13 @@ async def test_text_and_tables_come_in_order_and_the_file_cannot_be_replaced(cli
 
 
 async def test_the_pages_of_a_long_document_hold_each_row_once(client, put):
-    put("long.xlsx", documents.workbook(Log=[[f"row{number}", "x" * 50] for number in range(700)]))
+    rows = [[f"row{number}", "x" * 50] for number in range(699)]
+    put("long.xlsx", documents.workbook(Log=[["name", "text"], *rows]))
     first = (await client.call("read_file", path="long.xlsx")).text
     onward = int(re.search(r"Go on with page=(\d+)", first)[1])
     rest = (await client.call("read_file", path="long.xlsx", page=onward)).text
-    assert re.findall(r"row(\d+)", first + rest) == [str(number) for number in range(700)]
+    assert re.findall(r"row(\d+)", first + rest) == [str(number) for number in range(699)]
+    assert re.findall(r"(.*)\n\| ---", first + rest) == ["| name | text |"] * 7
     assert "last page is 7" in (await client.call("read_file", path="long.xlsx", page=8)).text
 
 
@@ -98,6 +100,7 @@ async def test_a_script_gets_every_page_of_a_document(run_script, put):
     put("long.xlsx", documents.workbook(Log=[[f"row{number}", *range(20)] for number in range(3000)]))
     text = (await run_script("await read_file(path='long.xlsx')")).value
     assert re.findall(r"row(\d+)", text) == [str(number) for number in range(3000)] and "Go on" not in text
+    assert len(text.partition("\n\n")[2].splitlines()) == 3001  # It is one table, with its separator line.
     assert (
         await run_script("await read_file(path='long.xlsx', page=9, limit=1)")
     ).value == "[Page 9 of 30]\n"

@@ -13,11 +13,21 @@ CACHE_BYTES = 100_000_000
 _MAIN_PARTS = {"docx": b"word/document", "xlsx": b"xl/workbook", "pptx": b"ppt/presentation"}
 
 
+class PageText(NamedTuple):
+    body: str
+    repeated_header: str
+    """If the page continues a table, this goes before it wherever it is shown on its own."""
+
+    @property
+    def size(self) -> int:
+        return len(self.body) + len(self.repeated_header)
+
+
 class Batch(NamedTuple):
     """A Batch holds the consecutive pages that one conversion gave."""
 
     first: int
-    texts: list[str]
+    texts: list[PageText]
     page_count: int
     """This is the number of pages in the whole document."""
 
@@ -69,18 +79,21 @@ def read_to_end(
         next_page = first + len(pages)
         batch = _batch_from(data, kind, next_page, is_cancelled)
         for number, text in enumerate(batch.texts[next_page - batch.first :], next_page):
-            pages.append(_with_heading(text, number, batch))
-            size += len(text)
-            line_count += text.count("\n") + 1
+            if pages and text.repeated_header:  # The table goes on without a break.
+                pages.append(f"\n{text.body}")
+            else:
+                pages.append(f"\n\n{_with_heading(text, number, batch)}")
+            size += text.size
+            line_count += text.body.count("\n") + 1
         has_enough = enough_lines is not None and line_count >= enough_lines
         if has_enough or first + len(pages) > batch.page_count:
-            return "\n\n".join(pages)
+            return "".join(pages).lstrip()
         if size > MAX_CHARACTERS:
             raise ConversionError(f"it has more than {MAX_CHARACTERS:,} characters")
 
 
-def _with_heading(text: str, number: int, batch: Batch) -> str:
-    return f"[Page {number} of {batch.page_count}]\n{text}"
+def _with_heading(text: PageText, number: int, batch: Batch) -> str:
+    return f"[Page {number} of {batch.page_count}]\n{text.repeated_header}{text.body}"
 
 
 def _batch_from(data: bytes, kind: str, first: int, is_cancelled: Callable[[], bool]) -> Batch:
@@ -90,8 +103,9 @@ def _batch_from(data: bytes, kind: str, first: int, is_cancelled: Callable[[], b
     batch = _latest_batches.get(data)
     if batch is None or not _is_enough(batch, first):
         converter = "ferrule.system.convert.formats:convert_pages"
-        batch = Batch(first, *convert(converter, data, is_cancelled, kind=kind, first=first))
-        _latest_batches.put(data, batch, len(data) + sum(map(len, batch.texts)))
+        texts, page_count = convert(converter, data, is_cancelled, kind=kind, first=first)
+        batch = Batch(first, [PageText(*text) for text in texts], page_count)
+        _latest_batches.put(data, batch, len(data) + sum(text.size for text in batch.texts))
     return batch
 
 
@@ -103,12 +117,12 @@ def _is_enough(batch: Batch, first: int) -> bool:
     return end > batch.page_count or first + len(_texts_to_show(batch, first)) < end
 
 
-def _texts_to_show(batch: Batch, first: int) -> list[str]:
+def _texts_to_show(batch: Batch, first: int) -> list[PageText]:
     """Return as many pages from `first` on as fit in one result, and at least one."""
-    texts: list[str] = []
+    texts: list[PageText] = []
     size = 0
     for text in batch.texts[first - batch.first :]:
-        size += len(text)
+        size += text.size
         if texts and size > CHARACTERS_TO_SHOW:
             break
         texts.append(text)

@@ -5,20 +5,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
-from ferrule.system.convert.documents import CHARACTERS_TO_SHOW, LIBRARIES
+from ferrule.system.convert.documents import CHARACTERS_TO_SHOW, LIBRARIES, PageText
 
 MAX_BATCH_CHARACTERS = 5_000_000
 MAX_BATCH_SECONDS = 5
 CHARACTERS_PER_PAGE = 10_000
 ROWS_PER_PAGE = 100
 
-Page = Callable[[], str]
-"""A Page is a function, so that a page is converted only if it is needed."""
+
+class Page(NamedTuple):
+    convert: Callable[[], str]
+    """This is a function, so that a page is converted only if it is needed."""
+    repeated_header: str = ""
+    """If the page continues a table, this goes before it wherever it is shown on its own."""
 
 
-def convert_pages(data: bytes, kind: str, first: int) -> tuple[list[str], int]:
+def convert_pages(data: bytes, kind: str, first: int) -> tuple[list[PageText], int]:
     """Return the texts of some pages from `first` on, and the number of pages in the document.
 
     Each conversion opens the whole document again. So after the pages for one call, this converts more until
@@ -35,8 +39,9 @@ def convert_pages(data: bytes, kind: str, first: int) -> tuple[list[str], int]:
     texts = []
     size = 0
     for page in pages[first - 1 :]:
-        texts.append(page().strip() or "[It has no text. It may be a picture or a scan.]")
-        size += len(texts[-1])
+        body = page.convert().strip() or "[It has no text. It may be a picture or a scan.]"
+        texts.append(PageText(body, page.repeated_header))
+        size += texts[-1].size
         was_worth_opening = time.process_time() - opened > opened - started
         if size > CHARACTERS_TO_SHOW and was_worth_opening:
             break
@@ -46,8 +51,13 @@ def convert_pages(data: bytes, kind: str, first: int) -> tuple[list[str], int]:
 
 
 def _table(rows: Iterable[Iterable[object]]) -> str:
+    """Return a Markdown table, with the first row as its header."""
+    header, *body = map(list, rows)
+    return _table_rows([header, ["---"] * len(header), *body])
+
+
+def _table_rows(rows: Iterable[Iterable[object]]) -> str:
     cells = [[" ".join(_cell(value).split()).replace("|", r"\|") for value in row] for row in rows]
-    cells.insert(1, ["---"] * len(cells[0]))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
@@ -62,7 +72,7 @@ def _pdf(file: BytesIO) -> list[Page]:
     from pdfminer.pdfdocument import PDFPasswordIncorrect
 
     try:
-        return [partial(_pdf_page, page) for page in pdfplumber.open(file).pages]
+        return [Page(partial(_pdf_page, page)) for page in pdfplumber.open(file).pages]
     except Exception as error:
         if isinstance(error.__context__, PDFPasswordIncorrect):
             raise ValueError("it needs a password") from None
@@ -104,7 +114,7 @@ def _docx(file: BytesIO) -> list[Page]:
         if len(parts[-1]) >= CHARACTERS_PER_PAGE:
             parts.append("")
         parts[-1] += line
-    return [partial(str, part) for part in parts if part]
+    return [Page(partial(str, part)) for part in parts if part]
 
 
 def _xlsx(file: BytesIO) -> list[Page]:
@@ -115,9 +125,17 @@ def _xlsx(file: BytesIO) -> list[Page]:
     for name in workbook.sheet_names:
         sheet = workbook.get_sheet_by_name(name)
         rows = sheet.to_python()
-        top = _empty_top_rows(sheet)
-        for start in range(0, len(rows), ROWS_PER_PAGE):
-            pages.append(partial(_sheet_page, name, top + start + 1, rows[start : start + ROWS_PER_PAGE]))
+        if not rows:
+            continue
+        top = _empty_top_rows(sheet) + 1
+        title = f"Sheet {name!r} has rows {top} to {top + len(rows) - 1}."
+        pages.append(Page(partial(_first_sheet_page, title, rows[:ROWS_PER_PAGE])))
+        header = _table(rows[:1])
+        for start in range(ROWS_PER_PAGE, len(rows), ROWS_PER_PAGE):
+            repeated = (
+                f"{title} Here row {top} is repeated, and then row {top + start} follows.\n\n{header}\n"
+            )
+            pages.append(Page(partial(_table_rows, rows[start : start + ROWS_PER_PAGE]), repeated))
     return pages
 
 
@@ -125,8 +143,8 @@ def _empty_top_rows(sheet: Any) -> int:
     return int(sheet.start[0]) if sheet.start else 0
 
 
-def _sheet_page(name: str, first_row: int, rows: Sequence[Sequence[object]]) -> str:
-    return f"Sheet {name!r}, rows {first_row} to {first_row + len(rows) - 1}:\n\n{_table(rows)}"
+def _first_sheet_page(title: str, rows: Sequence[Sequence[object]]) -> str:
+    return f"{title}\n\n{_table(rows)}"
 
 
 def sheet_rows(data: bytes, sheet: str | None) -> tuple[str, list[str], list[list[object]]]:
@@ -149,7 +167,7 @@ def sheet_rows(data: bytes, sheet: str | None) -> tuple[str, list[str], list[lis
 def _pptx(file: BytesIO) -> list[Page]:
     from pptx import Presentation
 
-    return [partial(_slide, slide) for slide in Presentation(file).slides]
+    return [Page(partial(_slide, slide)) for slide in Presentation(file).slides]
 
 
 def _slide(slide: Any) -> str:
