@@ -6,7 +6,7 @@ import re
 import pytest
 from support import FERRULE, FIXTURES, LEGACY, Wire
 
-from ferrule import Result, Tool
+from ferrule import Result, Runtime, Tool, mcp_server
 from ferrule.mcp.server.schemas import listed_tool
 from ferrule.mcp.server.structured import structured_for_model, with_data_as_text
 from ferrule.runtime.bounds import fenced
@@ -47,6 +47,25 @@ def test_a_program_and_a_page_get_the_whole_data(wire):
     with Wire(*FERRULE, "serve", FIXTURES / "typed.py", version=LEGACY, capabilities=apps) as host:
         assert host.call("plot")["structuredContent"] == {"points": 3}
         assert "structuredContent" not in host.call("inbox")
+
+
+@pytest.mark.slow
+async def test_a_ferrule_in_front_gets_untrusted_values_whole_and_fences_them_once(tmp_path):
+    source = tmp_path / "feeds.py"
+    source.write_text(
+        "import ferrule\n"
+        "skill = ferrule.Skill('feeds')\n"
+        "@skill.tool(read_only=True)\n"
+        "def feed(): return ferrule.Result('a,b', untrusted=True)\n"
+        "@skill.tool(read_only=True, untrusted=True)\n"
+        "def numbers() -> list[int]: return [1200, 34]\n"
+    )
+    upstream = mcp_server("up", command=[*FERRULE, "serve", str(source)])
+    async with Runtime(upstream, code=True) as runtime:
+        feed = await runtime.session().call("up__feed")
+        script = await runtime.session().call("run_code", {"code": "sum(await up__numbers())"})
+    assert (feed.value, feed.text.count("<untrusted-"), feed.meta) == ("a,b", 1, None)
+    assert "1234" in script.whole.text
 
 
 def test_an_imported_tools_data_reaches_the_model_once():

@@ -33,6 +33,8 @@ SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 CONVERSATION_KEY = "ferrule/conversation"
 TASK_LOG_KEY = "ferrule/log"
 STRUCTURED_KEY = "ferrule/structured"
+UNTRUSTED_KEY = "ferrule/untrusted"
+WRAPPED_KEY = "ferrule/wrapped"
 APPS = "io.modelcontextprotocol/ui"
 TASKS = "io.modelcontextprotocol/tasks"
 

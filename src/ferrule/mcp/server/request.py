@@ -28,8 +28,7 @@ from ferrule.mcp.server.batch import Batch
 from ferrule.mcp.server.callbacks import McpCallbacks
 from ferrule.mcp.server.connection import Connection, ResponseStream
 from ferrule.mcp.server.metrics import Counts
-from ferrule.mcp.server.structured import has_app, structured_for_model
-from ferrule.runtime.bounds import fenced
+from ferrule.mcp.server.structured import has_app, result_for_program, structured_for_model
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.session import Session
 
@@ -129,12 +128,14 @@ class Request(McpCallbacks):
         """Return a call's result in the form that this client's revision of the protocol has."""
         if result.is_error and self.missing_capability and self.modern:
             raise ToolError(result.text)  # The modern era has an error code for this.
-        if result.original and self.meta.get(messages.STRUCTURED_KEY) is True:
-            # A program gets the whole text too. If it is a gateway, it shortens the text for its own model.
-            result = fenced(result.whole) if result.untrusted else result.whole
-        structured = result.whole.structured if self.wants_data(tool) else structured_for_model(tool, result)
-        if structured is not result.structured:
-            result = copy_result(result, structured=structured)
+        if self.meta.get(messages.STRUCTURED_KEY) is True:
+            result = result_for_program(tool, result)
+        elif tool.extra and self.wants_data(tool):
+            result = copy_result(result, structured=result.whole.structured)
+        else:
+            structured = structured_for_model(tool, result)
+            if structured is not result.structured:
+                result = copy_result(result, structured=structured)
         if not self.modern:
             result = _for_legacy_version(result, self.connection.version or "")
         return result_object(result)

@@ -12,6 +12,7 @@ from ferrule.core.content import Text, text_of
 from ferrule.core.data import as_table, to_text
 from ferrule.core.result import Result, copy_result
 from ferrule.core.tool import Tool
+from ferrule.mcp.protocol.messages import UNTRUSTED_KEY, WRAPPED_KEY
 from ferrule.mcp.server.schemas import TEXT_KEY, promises_schema
 from ferrule.runtime.bounds import MAX_TEXT
 
@@ -27,6 +28,16 @@ def structured_for_model(tool: Tool, result: Result) -> Any:
     if is_whole and isinstance(data, dict) and _is_short(data):
         return data | {TEXT_KEY: result.text}
     return {TEXT_KEY: result.text}
+
+
+def result_for_program(tool: Tool, result: Result) -> Result:
+    """Return a whole result with no fence, for a program such as a gateway, which parses or fences it."""
+    meta = dict(result.whole.meta or {})
+    if result.untrusted:
+        meta[UNTRUSTED_KEY] = True
+    if tool.wraps_output and not promises_schema(tool):  # Otherwise the output schema shows this.
+        meta[WRAPPED_KEY] = True
+    return copy_result(result.whole, meta=meta)
 
 
 def with_data_as_text(tool: Tool, result: Result) -> Result | None:

@@ -108,7 +108,8 @@ class Gateway(Skill):
             params = {"name": definition["name"], "arguments": arguments}
             if must_be_task:
                 params["task"] = {}
-            request = Request("tools/call", params, read, headers, definition)
+            convert = objects.script_result_from if ctx.in_script and not tool.output_schema else read
+            request = Request("tools/call", params, convert, headers, definition)
             return await self._forward(request, ctx)
 
         tool = objects.tool_from(definition, name, call, **self._options_for(offer))

@@ -15,7 +15,7 @@ from ferrule.core.result import Result
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.protocol.headers import mirrored
-from ferrule.mcp.protocol.messages import SERVER_KEY
+from ferrule.mcp.protocol.messages import SERVER_KEY, UNTRUSTED_KEY, WRAPPED_KEY
 from ferrule.sources.servers.items import ServerTool
 
 ItemT = TypeVar("ItemT", bound=Item)
@@ -107,6 +107,14 @@ def wrapped_result_from(response: Json) -> Result:
     return result
 
 
+def script_result_from(response: Json) -> Result:
+    """Convert, for a script, the response of a tool with no output schema. A Ferrule says if it wraps."""
+    result = result_from(response)
+    if as_table(response.get("_meta")).get(WRAPPED_KEY) is True:
+        result.value = as_table(result.structured).get("result")
+    return result
+
+
 def reader_from(definition: Json, name: str, handler: Handler, schema: Json, **options: Any) -> Tool:
     """Return the read-only tool that reads a resource or gets a prompt.
 
@@ -144,10 +152,13 @@ def header_arguments(schema: Json) -> list[tuple[str, tuple[str, ...]]]:
 
 def result_from(result: Json) -> Result:
     meta = {key: value for key, value in (result.get("_meta") or {}).items() if key != SERVER_KEY}
+    meta.pop(WRAPPED_KEY, None)
+    is_untrusted = meta.pop(UNTRUSTED_KEY, None) is True  # An upstream Ferrule leaves the fence to this one.
     return Result(
         *map(part_from, as_sequence(result.get("content") or ())),
         structured=result.get("structuredContent"),
         is_error=result.get("isError") is True,
+        untrusted=is_untrusted,
         meta=meta or None,
     )
 
