@@ -60,9 +60,9 @@ async def test_gitignore_holds_outside_a_repository_and_not_from_above_the_root(
     put(".gitignore", "b.txt\n")
     for name in ("a.txt", "b.txt", "src/a.txt", "src/b.txt"):
         put(name)
-    assert (await client.call("glob", pattern="*.txt", path="src")).value == ["src/a.txt"]
+    assert (await client.call("glob", pattern="*.txt", path="src")).text == "src/a.txt"
     put("../.gitignore", "*\n")
-    assert (await client.call("glob", pattern="**/*.txt")).value == ["a.txt", "src/a.txt"]
+    assert (await client.call("glob", pattern="**/*.txt")).text == "a.txt\nsrc/a.txt"
     assert "src/a.txt" in (await client.call("glob", pattern="*.txt", path="src")).value
 
 
@@ -117,19 +117,22 @@ async def test_a_dot_matches_a_byte_of_another_encoding(client, put):
     assert (await client.call("grep", pattern="caf.*lait")).text == "a.txt:1:café au lait"
 
 
-async def test_a_program_gets_lists_and_a_model_gets_text(client, put):
+async def test_a_script_gets_lists(run_script, put):
     put("src/a.py", "one\nneedle\nthree\n")
-    assert (await client.call("list_files")).value == ["src/"]
-    assert (await client.call("glob", pattern="**/*.py")).value == ["src/a.py"]
-    assert (await client.call("grep", pattern="needle", files_only=True)).value == ["src/a.py"]
-    found = await client.call("grep", pattern="one", context=1)
-    assert found.text == "src/a.py:1:one\nsrc/a.py-2-needle" and found.structured is None
-    assert found.value == [
+    assert (await run_script("await list_files()")).value == ["src/"]
+    assert (await run_script("await glob(pattern='**/*.py')")).value == ["src/a.py"]
+    assert (await run_script("await grep(pattern='needle', files_only=True)")).value == ["src/a.py"]
+    assert (await run_script("await grep(pattern='one', context=1)")).value == [
         {"path": "src/a.py", "line": 1, "text": "one"},
         {"path": "src/a.py", "line": 2, "text": "needle", "is_context": True},
     ]
     for tool in ("glob", "grep"):
-        assert (await client.call(tool, pattern="absent")).value == []
+        assert (await run_script(f"len(await {tool}(pattern='absent'))")).value == 0
+
+
+async def test_a_python_callers_value_says_where_it_was_cut(client, put):
+    put("a.txt", "x\n" * 201)
+    assert (await client.call("grep", pattern="x")).value.endswith("Narrow the search, or raise limit.]")
 
 
 @pytest.mark.slow

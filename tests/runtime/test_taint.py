@@ -1,4 +1,4 @@
-"""Nothing from an untrusted tool reaches the client before its conversation is marked."""
+"""Nothing from an untrusted tool reaches the client before its conversation is tainted."""
 
 import asyncio
 

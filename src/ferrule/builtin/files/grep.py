@@ -75,7 +75,7 @@ def grep(
     place = paths.locate(path, ctx)
     names = _files_to_search(place, globs or [], include_ignored, ctx)
     if globs and all(map(Access.of(ctx).hides, names)):
-        return Result(f"No files match the glob {' '.join(globs)}", value=[])
+        return Result(f"No files match the glob {' '.join(globs)}", value=[] if ctx.in_script else None)
 
     most = search.effective_limit(limit, DEFAULT_MATCHES, ctx)
     found = _Findings(context, files_only, ctx)
@@ -131,18 +131,20 @@ class _Findings:
         self.notes.append(f"[{problem}]")
 
     def result(self) -> Result:
-        if self._files_only:
-            value, shown = list(map(search.as_unicode, self._names)), self._names
-        else:
-            value, shown = to_builtins(self._lines), self._show_lines()
+        shown = self._names if self._files_only else self._show_lines()
         root = self._ctx.root
         untrusted = [name for name in self._names if provenance.is_untrusted(os.path.normpath(root / name))]
         return Result(
             "\n".join((shown or ["No matches."]) + self.notes),
-            value=value,
+            value=self._script_value() if self._ctx.in_script else None,
             untrusted=bool(untrusted),
             origin=" ".join(untrusted[:3]),
         )
+
+    def _script_value(self) -> object:
+        if self._files_only:
+            return [search.as_unicode(name) for name in self._names]
+        return to_builtins(self._lines)
 
     def _show_lines(self) -> list[str]:
         shown: list[str] = []

@@ -114,7 +114,9 @@ def _listing(names: Iterable[str], limit: int | None, text_if_empty: str, ctx: C
     lines = found[:most]
     if len(found) > most:
         lines.append(note_on_limit(f"{most:,}", limit, ctx))
-    return Result("\n".join(lines) or text_if_empty, value=list(map(as_unicode, found[:most])))
+    # Only a script gets a list. Any other caller's may be cut short, and only the text would say so.
+    value = [as_unicode(name) for name in found[:most]] if ctx.in_script else None
+    return Result("\n".join(lines) or text_if_empty, value=value)
 
 
 def _locate_folder(path: str, ctx: Context) -> Place:
