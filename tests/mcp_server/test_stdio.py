@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -199,6 +200,20 @@ def test_a_client_that_stops_reading_is_not_buffered_for(wire):
     assert psutil.Process(wire.process.pid).memory_info().rss < 200e6  # The answers come to 400 MB.
     assert all(b'"isError":false' in wire.process.stdout.readline() for _ in range(count))
     writer.join()
+
+
+def test_one_socket_as_both_streams(wire):
+    ours, theirs = socket.socketpair()
+    with ours, theirs, subprocess.Popen(SERVE, stdin=theirs, stdout=theirs), ours.makefile("rwb") as stream:
+        ours.settimeout(60)
+        try:
+            for _ in range(2):
+                request = wire.message("tools/list")
+                stream.write(json.dumps(request).encode() + b"\n")
+                stream.flush()
+                assert json.loads(stream.readline())["id"] == request["id"]
+        finally:
+            ours.shutdown(socket.SHUT_WR)
 
 
 def test_files_as_streams(wire, tmp_path):

@@ -32,11 +32,13 @@ async def connect(incoming: asyncio.Protocol, outgoing: asyncio.BaseProtocol) ->
     """Connect one asyncio protocol to stdin, and another to stdout."""
     loop = asyncio.get_running_loop()
     reading, writing = claim()
-    if _is_pollable(writing):
+    # socat and inetd give one socket as both. A write transport would read from it, to notice its closing.
+    is_one_socket = os.path.sameopenfile(reading, writing)
+    if _is_pollable(writing) and not is_one_socket:
         await loop.connect_write_pipe(lambda: outgoing, open(_enlarge_pipe(writing), "wb", 0))  # noqa: SIM115
     else:
         await loop.create_connection(lambda: outgoing, sock=_bridge(writing, is_input=False))
-    if _is_pollable(reading):
+    if _is_pollable(reading) and not is_one_socket:
         await loop.connect_read_pipe(lambda: incoming, open(_enlarge_pipe(reading), "rb", 0))  # noqa: SIM115
     else:
         await loop.create_connection(lambda: incoming, sock=_bridge(reading, is_input=True))
@@ -48,7 +50,7 @@ def _is_pollable(fd: int) -> bool:
 
 
 def _enlarge_pipe(fd: int) -> int:
-    """Enlarge a pipe and return it. At the default 64 KiB, a writer has to wait 16 times a megabyte."""
+    """Enlarge a pipe and return it. At the default 64 KiB, a writer waits 16 times for each megabyte."""
     if sys.platform == "linux":
         import fcntl
 
@@ -58,7 +60,7 @@ def _enlarge_pipe(fd: int) -> int:
 
 
 def _bridge(fd: int, is_input: bool) -> socket.socket:
-    """Return a socket that a thread joins to a file, terminal or Windows pipe, which a loop cannot poll."""
+    """Return a socket to or from which a thread copies a stream that the loop cannot poll, such as a file."""
     loop_end, thread_end = socket.socketpair()
 
     def copy_in() -> None:
