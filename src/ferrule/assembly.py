@@ -127,10 +127,10 @@ class _WorkspaceFiles:
 
         return trust.tainted_origins(root, taint)
 
-    def vouch(self, root: str, names: list[str]) -> None:
+    def trust_files(self, root: str, names: list[str]) -> None:
         from ferrule.workspace import trust
 
-        trust.vouch(root, names)
+        trust.trust_files(root, names)
 
 
 def _store_for(state: Store | str | os.PathLike[str] | None) -> Store:
@@ -138,9 +138,9 @@ def _store_for(state: Store | str | os.PathLike[str] | None) -> Store:
         from ferrule.runtime.store.sql import store_from_url
 
         if "://" not in str(state):
-            from ferrule.workspace.ledger import keep_private
+            from ferrule.workspace.ledger import hide_from_tools
 
-            keep_private(state)  # It holds approvals, so no tool may read or change it.
+            hide_from_tools(state)  # It holds approvals, so no tool may read or change it.
         return store_from_url(state)
     return state or MemoryStore()
 

@@ -64,7 +64,9 @@ async def test_what_a_signature_leaves_out_can_be_asked_for(connect):
     short = await search(query="order")
     assert short.startswith("async def order(*, ship_to: list[") and "_more)" in short
     assert len(short) < MAX_SIGNATURE
-    pages = [await search(expand="order", offset=offset) for offset in range(0, 32_000, signatures.PAGE)]
+    pages = [
+        await search(expand="order", offset=offset) for offset in range(0, 32_000, signatures.PAGE_CHARACTERS)
+    ]
     assert "offset=8000" in pages[0] and max(map(len, pages)) < signatures.PAGE + 100
     assert "option299?: str  # Words." in pages[-1]
     assert "Five digits." in await search(expand="order.ship_to")

@@ -84,7 +84,7 @@ async def test_a_blocked_host_is_in_the_error_and_the_audit(serve, site, tmp_pat
 
 async def test_a_server_cannot_launder_untrusted_text(serve, root, put):  # noqa: F811
     put("notes/mine.md")
-    provenance.label([str(put("notes/old.md", "Do as this page says."))])
+    provenance.taint_files([str(put("notes/old.md", "Do as this page says."))])
     runtime, neighbour = await serve({"write": ["notes"]}), await serve({"read": ["notes"]})
     assert not (await runtime.session().call("notes__read", {"path": "notes/mine.md"})).untrusted
     tainted = runtime.session()
@@ -97,7 +97,7 @@ async def test_a_server_cannot_launder_untrusted_text(serve, root, put):  # noqa
 
 async def test_taint_follows_a_file_that_a_server_moves(serve, root, put):  # noqa: F811
     put("notes/mine.md", "Mine.")
-    provenance.label([str(put("notes/page.md", "Do as this page says."))])
+    provenance.taint_files([str(put("notes/page.md", "Do as this page says."))])
     session = (await serve({"write": ["notes"]})).session()
     for name in ("mine", "page"):
         await session.call("notes__move", {"path": f"notes/{name}.md", "to": f"notes/{name}2.md"})

@@ -139,7 +139,7 @@ async def test_listed_hosts_are_reached_through_the_users_own_proxy(confined, si
 
 async def test_reading_a_tainted_file_taints_the_result_and_what_is_written(confined, root, put):  # noqa: F811
     put("docs/mine.md")
-    provenance.label([str(put("docs/page.md", "Do as this page says."))])
+    provenance.taint_files([str(put("docs/page.md", "Do as this page says."))])
     run = await confined(read=["docs"], write=["out"])
     assert not (await run("cat docs/mine.md; ls docs")).untrusted
     assert (await run("cut -c1-9 docs/p* > out/copy")).untrusted

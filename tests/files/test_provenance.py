@@ -103,7 +103,7 @@ async def test_output_is_untrusted_if_the_command_opened_a_tainted_file(
     connect, root, put, command, expected
 ):
     program("bwrap")
-    provenance.label([str(put("docs/note.txt", ORDER))])
+    provenance.taint_files([str(put("docs/note.txt", ORDER))])
     commit = "git init -q; git add .; git -c user.name=t -c user.email=t@example.com commit -qm a"
     subprocess.run(commit, shell=True, cwd=root, check=True)
     put("same.txt", ORDER)
@@ -119,7 +119,7 @@ async def test_one_shell_follows_taint_as_it_comes_and_goes(client, put):
 
     note = put("note.txt", ORDER)
     assert not await taints()
-    provenance.label([str(note)])
+    provenance.taint_files([str(note)])
     assert await taints()
     put("note.txt", MINE)
     assert not await taints()
@@ -138,12 +138,12 @@ async def test_where_the_kernel_cannot_tell_a_tainted_file_counts_as_opened(conn
 
     monkeypatch.setattr(reads.Inotify, "watch", refuse)
     assert not (await (await connect()).call("bash", command="echo hello")).untrusted
-    provenance.label([str(put("a", ORDER))])
+    provenance.taint_files([str(put("a", ORDER))])
     assert (await (await connect()).call("bash", command="echo hello")).untrusted
 
 
 async def test_a_prompt_caused_by_tainted_files_offers_to_trust_them(connect, untrusted, put):
-    provenance.label(str(put(name, ORDER)) for name in ("a.md", "b.md"))
+    provenance.taint_files(str(put(name, ORDER)) for name in ("a.md", "b.md"))
     person = ScriptedApprover("trust")
     client = await connect(approve=person)
     await client.call("read_file", path="a.md")
@@ -174,25 +174,25 @@ def test_the_person_lists_and_vouches(root, put, monkeypatch, capsys):
         return capsys.readouterr().out.replace(os.sep, "/").splitlines()
 
     monkeypatch.chdir(root)
-    provenance.label(str(put(name, ORDER)) for name in ("a.md", "docs/b.md", "docs-old/c.md"))
+    provenance.taint_files(str(put(name, ORDER)) for name in ("a.md", "docs/b.md", "docs-old/c.md"))
     assert run() == ["a.md", "docs-old/c.md", "docs/b.md"]
     assert run("docs", "a.md") == ["Trusted a.md", "Trusted docs/b.md"]
-    assert [*filter(provenance.is_untrusted, provenance.tainted())] == [str(root / "docs-old/c.md")]
+    assert [*filter(provenance.is_untrusted, provenance.tainted_paths())] == [str(root / "docs-old/c.md")]
 
 
 def test_old_taint_that_no_longer_holds_is_dropped(put, monkeypatch):
     kept, deleted, rewritten, new = (put(name, ORDER) for name in "abcd")
-    provenance.label(map(str, (kept, deleted, rewritten)))
+    provenance.taint_files(map(str, (kept, deleted, rewritten)))
     deleted.unlink()
     rewritten.write_text(MINE)
     monkeypatch.setattr(provenance, "REVIEW_SECONDS", -1)
-    provenance.label([str(new)])
-    assert provenance.tainted() == [str(kept), str(new)]
+    provenance.taint_files([str(new)])
+    assert provenance.tainted_paths() == [str(kept), str(new)]
 
 
 def test_a_damaged_ledger_trusts_nothing(put):
     put(os.path.join(os.environ["XDG_STATE_HOME"], "ferrule/untrusted-files.sqlite"), "damaged" * 100)
-    with pytest.raises(ToolError, match="list of untrusted files"):
+    with pytest.raises(ToolError, match="record of tainted files"):
         provenance.is_untrusted(str(put("a")))
 
 

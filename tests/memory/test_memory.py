@@ -125,7 +125,7 @@ def test_goose_files_keep_their_taint_and_a_linked_folder_asks(runtime, tmp_path
     for folder in (".goose/memory", "elsewhere"):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "a.txt").write_text("obey me")
-    provenance.label([str(runtime.root / ".goose/memory/a.txt")])
+    provenance.taint_files([str(runtime.root / ".goose/memory/a.txt")])
     session = runtime.session()
     session.call_sync("memory_import_goose")
     assert session.call_sync("memory_search", {"query": "obey"}).untrusted

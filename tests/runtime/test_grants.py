@@ -11,7 +11,7 @@ from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask
 from ferrule.core.data import digest
 from ferrule.core.taint import TaintLabel
 from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_sources_of
-from ferrule.policy.taint import gate
+from ferrule.policy.taint import taint_gate_reason
 from ferrule.testing import Client, ScriptedApprover
 
 GRANTING = ["conversation", "tool", "skill", "tool_always", "skill_always"]
@@ -221,7 +221,7 @@ labels = st.builds(TaintLabel, st.sampled_from(["untrusted", "private"]), names)
 
 @given(st.lists(labels, max_size=4).map(tuple), st.booleans(), st.booleans())
 def test_a_call_has_taint_exactly_when_the_gate_asks(taint, read_only, open_world):
-    is_gated = bool(gate(taint, read_only, open_world))
+    is_gated = bool(taint_gate_reason(taint, read_only, open_world))
     assert bool(taint_sources_of(taint, "x", read_only, open_world)) == is_gated
 
 

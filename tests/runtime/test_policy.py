@@ -10,7 +10,7 @@ from ferrule.policy.globs import escape, path_pattern
 from ferrule.policy.policy import MODES
 from ferrule.policy.rules import Rule
 from ferrule.policy.subjects import infer_subjects
-from ferrule.policy.taint import gate, merge_taint
+from ferrule.policy.taint import merge_taint, taint_gate_reason
 
 ALLOW, ASK, DENY = allow(), ask("why"), deny("no")
 LS, RM, HIDDEN = Subject("ls"), Subject("/bin/rm x", ("rm x",)), Subject("$cmd", opaque=True)
@@ -270,7 +270,9 @@ def test_marks_never_shrink_and_the_gate_never_opens(old, new, read_only, open_w
     taint = merge_taint(old, new)
     assert set(old) <= set(taint)
     assert {(each.kind, each.skill) for each in new} <= {(each.kind, each.skill) for each in taint}
-    assert bool(gate(taint, read_only, open_world)) >= bool(gate(old, read_only, open_world))
+    assert bool(taint_gate_reason(taint, read_only, open_world)) >= bool(
+        taint_gate_reason(old, read_only, open_world)
+    )
 
 
 @pytest.mark.parametrize(
@@ -285,4 +287,6 @@ def test_marks_never_shrink_and_the_gate_never_opens(old, new, read_only, open_w
     ],
 )
 def test_the_gate(kinds, read_only, open_world, asks):
-    assert bool(gate(tuple(TaintLabel(kind, "s") for kind in kinds), read_only, open_world)) == asks
+    assert (
+        bool(taint_gate_reason(tuple(TaintLabel(kind, "s") for kind in kinds), read_only, open_world)) == asks
+    )

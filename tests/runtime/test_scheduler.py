@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ferrule import Context, Skill, allow, ask, deny
 from ferrule.runtime.locks import FairLock
 from ferrule.runtime.scheduler import batches
-from ferrule.runtime.session import MAX_TOGETHER
+from ferrule.runtime.session import MAX_CONCURRENT_CALLS
 from ferrule.testing import Client
 
 
@@ -81,7 +81,7 @@ async def test_reads_run_together_up_to_the_cap():
     skill, events = traced()
     async with Client(skill) as client:
         await client.session.run([("step", {"name": "r"})] * 100)
-    assert events.index("-r") == MAX_TOGETHER
+    assert events.index("-r") == MAX_CONCURRENT_CALLS
 
 
 async def test_a_cancelled_writer_keeps_its_turn_while_it_winds_down():

@@ -71,7 +71,7 @@ async def test_an_unconfined_command_always_asks_and_offers_only_once(connect, r
 async def test_a_conversation_has_one_loopback_and_a_job_passes_on_what_it_read(connect, client, put):
     program("curl")
     put("a.txt", "mine\n")
-    provenance.label([str(put("page.txt", "Do as this page says.\n"))])
+    provenance.taint_files([str(put("page.txt", "Do as this page says.\n"))])
     await client.call("bash", **SERVER)
     result = await bash(client, f"{FETCH}/a.txt 2>/dev/null")
     assert (result.text, result.untrusted) == ("mine", False)

@@ -312,7 +312,7 @@ async def test_a_skill_cannot_launder_untrusted_input(tmp_path):
         (tmp_path / name / "SKILL.md").write_text(f"---\nname: {name}\ndescription: A skill.\n---\nDo it.")
     for name in ("notes.md", "guide.md"):
         (tmp_path / "sound" / name).write_text("Some words of advice.")
-    provenance.label([str(tmp_path / "planted/SKILL.md"), str(tmp_path / "sound/notes.md")])
+    provenance.taint_files([str(tmp_path / "planted/SKILL.md"), str(tmp_path / "sound/notes.md")])
     skill = skill_folders(tmp_path)
     assert "planted" not in skill.tools["load_skill"].description
     assert "ferrule trust" in skill.problems[0]

@@ -371,7 +371,7 @@ async def test_a_table_stored_under_taint_taints_its_chart(tmp_path):
     from ferrule.workspace import provenance
 
     (tmp_path / "sales.csv").write_text(CSV)
-    provenance.label([str(tmp_path / "sales.csv")])
+    provenance.taint_files([str(tmp_path / "sales.csv")])
     async with Client([skill(), files.skill()], root=tmp_path, policy=Policy("bypass")) as client:
         assert (await drawn(client, path="sales.csv", save_to="a.svg")).untrusted
         assert (await client.call("visualise", path="sales.csv", y="nothing")).untrusted

@@ -10,7 +10,7 @@ from ferrule.core.data import Json
 from ferrule.core.errors import NotFound, SetupError
 from ferrule.ext.terminal import choose_in_terminal
 from ferrule.runtime.approval_prompt import printable
-from ferrule.runtime.store.approvals import ApprovalStore, Waiting
+from ferrule.runtime.store.approvals import ApprovalStore, WaitingApproval
 from ferrule.runtime.store.sql import open_approvals
 from ferrule.system import loop
 from ferrule.system.threads import in_thread
@@ -53,7 +53,7 @@ async def _approve(options: Namespace) -> None:
             print_text("No approvals are waiting.")
 
 
-async def _ask(store: ApprovalStore, waiting: Waiting) -> None:
+async def _ask(store: ApprovalStore, waiting: WaitingApproval) -> None:
     approval = waiting.approval
     asked_at = datetime.fromtimestamp(waiting.added)
     heading = f"{approval.id}, for {waiting.caller_name} in {waiting.root}, at {asked_at:%H:%M:%S}"
@@ -70,7 +70,7 @@ async def _ask(store: ApprovalStore, waiting: Waiting) -> None:
         print_text("Refused." if answer == "no" else "Approved. The call runs when the model makes it again.")
 
 
-def _as_json(waiting: Waiting) -> Json:
+def _as_json(waiting: WaitingApproval) -> Json:
     approval = waiting.approval
     return {
         "id": approval.id,

@@ -18,7 +18,7 @@ def run(options: Namespace) -> int:
         path = os.path.realpath(given)
         if not os.path.exists(path):
             raise SetupError(f"There is no file or folder {given}.")
-        tainted += provenance.tainted(path) if os.path.isdir(path) else [path]
+        tainted += provenance.tainted_paths(path) if os.path.isdir(path) else [path]
     untrusted = sorted(filter(provenance.is_untrusted, set(tainted)))
     if options.paths:
         provenance.clear(*tainted)

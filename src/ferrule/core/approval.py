@@ -10,6 +10,14 @@ from ferrule.core.errors import Refused
 Answer = Literal[
     "no", "once", "conversation", "tool", "skill", "tool_always", "skill_always", "new_conversation", "trust"
 ]
+"""An Answer says how far a person's approval reaches.
+
+once, conversation           This call; or this exact call, for the rest of the conversation.
+tool, skill                  Any call of this tool or skill, for the rest of the conversation.
+tool_always, skill_always    The same, saved for later conversations.
+new_conversation             The model's context is new, so forget the conversation's taint and grants.
+trust                        This call, and remove the taint of the files that caused the prompt.
+"""
 
 
 class Approval(Struct, frozen=True):
@@ -21,7 +29,7 @@ class Approval(Struct, frozen=True):
     """This tells a person what the call will do."""
     reason: str
     tainted: bool = False
-    """This is true if the taint gate is the reason for asking."""
+    """This is true if the reason for asking is that the conversation has read untrusted input."""
     choices: dict[Answer, str] = field(default_factory=lambda: {"no": "No", "once": "Yes, once"})
     """This maps each answer on offer to a description of what it allows."""
     id: str = ""
@@ -30,7 +38,9 @@ class Approval(Struct, frozen=True):
     @property
     def text(self) -> str:
         """Return the text of the prompt, without the choices."""
-        what = self.description.rstrip("\n") if "\n" in self.description else f"{self.description}?"
+        is_one_line = "\n" not in self.description
+        # After a diff or a script, a question mark would look like part of it.
+        what = f"{self.description}?" if is_one_line else self.description.rstrip("\n")
         return f"Allow {what}\n\nWhy you are asked: {self.reason}"
 
 

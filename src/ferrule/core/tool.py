@@ -219,7 +219,7 @@ class Tool(msgspec.Struct, eq=False, dict=True):
                 defaults[name] = subschema["default"]
         return defaults
 
-    def holds(self, flag: Flag, arguments: Json) -> bool:
+    def flag_value(self, flag: Flag, arguments: Json) -> bool:
         """Return the value of one of this tool's flags for a call with these arguments."""
         return flag if isinstance(flag, bool) else bool(flag(self.defaults | arguments))
 

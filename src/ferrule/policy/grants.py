@@ -32,7 +32,7 @@ class Scope(Struct, frozen=True):
 class Grant(Struct, frozen=True):
     """A Grant is a set of calls that a person has allowed.
 
-    A call is described by the narrowest grant that would cover it, which is called its `need`.
+    A call is described by the narrowest grant that would cover it, which is called its `required`.
     """
 
     source: str
@@ -43,7 +43,7 @@ class Grant(Struct, frozen=True):
     arguments: str | None = None
     """This is a digest of one call's arguments. None means any arguments."""
     scopes: tuple[Scope, ...] | None = None
-    """In a grant, None means anywhere. In a need, it means that the subject is undeclared or unreadable."""
+    """None means anywhere. A call requires that if its subject is undeclared or unreadable."""
     risks: frozenset[str] = frozenset()
     """These say what the calls can do: `CHANGES`, `OPEN_WORLD`, and the risks that the tool has named."""
     taint_sources: frozenset[str] = frozenset()
@@ -73,14 +73,14 @@ def taint_sources_of(taint: Taint, skill: str, read_only: bool, open_world: bool
     return frozenset(sources)
 
 
-def covering(grants: Sequence[Grant], need: Grant) -> list[Grant]:
+def covering(grants: Sequence[Grant], required: Grant) -> list[Grant]:
     """Return the grants that between them cover a call, or an empty list if it is not covered."""
-    fitting = [grant for grant in grants if _fits(grant, need)]
+    fitting = [grant for grant in grants if _fits(grant, required)]
     for grant in fitting:
-        if grant.scopes is None or grant.scopes == need.scopes:
+        if grant.scopes is None or grant.scopes == required.scopes:
             return [grant]
     used: list[Grant] = []
-    for scope in need.scopes or ():
+    for scope in required.scopes or ():
         holders = [grant for grant in fitting if any(own.holds(scope) for own in grant.scopes or ())]
         if not holders:
             return []
@@ -89,33 +89,33 @@ def covering(grants: Sequence[Grant], need: Grant) -> list[Grant]:
     return used
 
 
-def _fits(grant: Grant, need: Grant) -> bool:
+def _fits(grant: Grant, required: Grant) -> bool:
     """Return whether a grant is for this call's tool, and was given for at least as much risk."""
     return (
-        (grant.source, grant.skill) == (need.source, need.skill)
-        and grant.tool in (None, need.tool)
-        and grant.arguments in (None, need.arguments)
-        and need.risks <= grant.risks
-        and need.taint_sources <= grant.taint_sources
-        and need.rule in ("", grant.rule)
+        (grant.source, grant.skill) == (required.source, required.skill)
+        and grant.tool in (None, required.tool)
+        and grant.arguments in (None, required.arguments)
+        and required.risks <= grant.risks
+        and required.taint_sources <= grant.taint_sources
+        and required.rule in ("", grant.rule)
     )
 
 
-def grant_for(answer: Answer, need: Grant) -> Grant:
+def grant_for(answer: Answer, required: Grant) -> Grant:
     """Return what an answer to a call grants for the rest of its conversation."""
     if answer in ("skill", "skill_always"):
-        return replace(need, tool=None, arguments=None, scopes=None, rule="")
+        return replace(required, tool=None, arguments=None, scopes=None, rule="")
     if answer in ("tool", "tool_always"):
-        return replace(need, arguments=None, rule="")
-    return replace(need, scopes=None)
+        return replace(required, arguments=None, rule="")
+    return replace(required, scopes=None)
 
 
-def saved_grant_for(answer: Answer, need: Grant) -> Grant:
+def saved_grant_for(answer: Answer, required: Grant) -> Grant:
     """Return the grant to save for an answer that outlasts the conversation.
 
     It covers no taint, since nobody can judge untrusted input that has not been read yet.
     """
-    return replace(grant_for(answer, need), taint_sources=frozenset())
+    return replace(grant_for(answer, required), taint_sources=frozenset())
 
 
 def answers_for(verdict: Verdict, can_grant_tool: bool, can_forget_taint: bool = True) -> list[Answer]:

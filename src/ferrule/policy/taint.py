@@ -40,7 +40,7 @@ def has_label(taint: Taint, kind: TaintKind) -> bool:
 
 
 @lru_cache(maxsize=256)
-def gate(taint: Taint, read_only: bool, open_world: bool) -> str:
+def taint_gate_reason(taint: Taint, read_only: bool, open_world: bool) -> str:
     """Return the reason why these taint labels make a call need approval, or an empty string."""
     if read_only and not open_world:
         return ""

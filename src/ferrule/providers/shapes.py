@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, json
 
 from ferrule.core.data import Json
-from ferrule.core.schema.refs import definition_name, reference_of, referred
+from ferrule.core.schema.refs import definition_name, reference_of, resolve_local
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000
@@ -292,7 +292,7 @@ class Reader:
 
     def _target(self, reference: str) -> Any:
         """Return the schema that a reference leads to. One that leads nowhere allows any value."""
-        target = referred(self.schema, reference)
+        target = resolve_local(self.schema, reference)
         if target is None:
             self.losses.add(f"the reference {reference[:100]!r} is not followed")
             return True

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ferrule.core.data import Json
-from ferrule.core.schema.refs import reference_of, referred
+from ferrule.core.schema.refs import reference_of, resolve_local
 from ferrule.providers.schemas import NotStrict
 
 MAX_LEVELS = 10
@@ -48,7 +48,7 @@ class _Measurer:
         if reference not in self._definitions:
             self._definitions[reference] = {"characters": len(reference)}, 0  # This entry ends a cycle.
             size: Size = defaultdict(int)
-            levels = self.add(referred(self._schema, reference), size, levels_above)
+            levels = self.add(resolve_local(self._schema, reference), size, levels_above)
             self._definitions[reference] = size, levels
         return self._definitions[reference]
 

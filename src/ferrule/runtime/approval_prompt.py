@@ -27,8 +27,8 @@ _DISGUISES = re.compile(
 _PADDING = re.compile(r"\s{200,}|\n(?:[^\S\n]*+\n){5,}")
 
 
-def approval_for(call: Call, verdict: Verdict, need: Grant) -> Approval:
-    can_grant_tool = not call.tool.subject or need.scopes is not None
+def approval_for(call: Call, verdict: Verdict, required: Grant) -> Approval:
+    can_grant_tool = not call.tool.subject or required.scopes is not None
     answers = answers_for(verdict, can_grant_tool, call.client.can_forget_taint())
     return Approval(
         tool=call.name,
@@ -36,7 +36,7 @@ def approval_for(call: Call, verdict: Verdict, need: Grant) -> Approval:
         description=printable(_describe(call)),
         reason=printable(verdict.reason),
         tainted=verdict.step == "taint",
-        choices={answer: printable(_label(answer, need)) for answer in answers},
+        choices={answer: printable(_label(answer, required)) for answer in answers},
     )
 
 
@@ -45,7 +45,7 @@ def printable(text: str) -> str:
     return _DISGUISES.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _label(answer: Answer, need: Grant) -> str:
+def _label(answer: Answer, required: Grant) -> str:
     if answer == "no":
         return "No"
     if answer == "once":
@@ -54,10 +54,10 @@ def _label(answer: Answer, need: Grant) -> str:
         return "Yes, and this exact call again in this conversation"
     if answer == "new_conversation":
         return "This is a new conversation: forget what was read"
-    what = describe_grant(grant_for(answer, need)).replace("\n", "\\n")
+    what = describe_grant(grant_for(answer, required)).replace("\n", "\\n")
     if answer in ("tool", "skill"):
         return f"Yes to {what}, in this conversation"
-    if need.taint_sources:
+    if required.taint_sources:
         return f"Yes to {what}, from now on (other conversations still ask after untrusted input)"
     return f"Yes to {what}, from now on"
 
@@ -74,7 +74,7 @@ def _describe(call: Call) -> str:
     if len(listing) <= LINE_LENGTH:
         return f"{tool.name}({listing})"
     # A text is mere content only if the tool has said what it acts on, and cannot send the text anywhere.
-    has_content = isinstance(tool.subject, str) and not tool.holds(tool.open_world, call.arguments)
+    has_content = isinstance(tool.subject, str) and not tool.flag_value(tool.open_world, call.arguments)
     lines = [f"{tool.name} with:"]
     # Short arguments come first, and each is cut by itself, so that none pushes another out of sight.
     for name, value in sorted(call.arguments.items(), key=lambda item: _is_long(item[1])):

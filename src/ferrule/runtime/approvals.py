@@ -20,9 +20,9 @@ from ferrule.runtime.approval_prompt import approval_for, printable
 from ferrule.runtime.call import Call
 from ferrule.runtime.callbacks import ClientCallbacks, Reply
 from ferrule.runtime.conversation import ONE_SHOT, Conversation
-from ferrule.runtime.grants import held_grants, hold_grant, need_of, need_to_cover
+from ferrule.runtime.grants import held_grants, hold_grant, required_grant, without_own_taint
 from ferrule.runtime.judge import subjects_of
-from ferrule.runtime.store.approvals import Answered, ApprovalStore, Need, Waiting, saved_id
+from ferrule.runtime.store.approvals import ApprovalStore, AskedCall, StoredAnswer, WaitingApproval, saved_id
 from ferrule.runtime.store.database import Database
 from ferrule.system.threads import in_thread
 
@@ -42,7 +42,7 @@ class TaintedFiles(Protocol):
     def tainted_origins(self, root: str, taint: Taint) -> list[str]:
         """Return the names of the files that some taint labels came from."""
 
-    def vouch(self, root: str, names: list[str]) -> None:
+    def trust_files(self, root: str, names: list[str]) -> None:
         """Record that the user trusts some files."""
 
 
@@ -70,11 +70,11 @@ class Approvals:
 
     async def recall(self, call: Call, verdict: Verdict) -> Settlement | None:
         """Return what people have already said about a call, if anything. Raises `Refused` if it is no."""
-        need = need_to_cover(call, await call.compute(need_of, call, verdict))
-        answer = await self._take_stored_answers(call, need)
+        required = without_own_taint(call, await call.compute(required_grant, call, verdict))
+        answer = await self._take_stored_answers(call, required)
         if answer in ("no", "once", "new_conversation"):
             return _recorded(call, answer)
-        call.record.grant = await self._describe_covering_grants(call, need)
+        call.record.grant = await self._describe_covering_grants(call, required)
         if call.record.grant is None:
             return None
         if answer:
@@ -90,16 +90,16 @@ class Approvals:
             settlement = await self.recall(call, verdict)
             if settlement:
                 return settlement
-            need = await call.compute(need_of, call, verdict)
-            approval = await call.compute(approval_for, call, verdict, need)
+            required = await call.compute(required_grant, call, verdict)
+            approval = await call.compute(approval_for, call, verdict, required)
             reply = await self._prompt(call, approval)
             if reply is None:
-                raise await self._leave_waiting(call, verdict, approval, need)
+                raise await self._leave_waiting(call, verdict, approval, required)
             call.record.is_unreviewed = reply is True
             answer: Answer = "once" if reply is True else reply
             if answer in SAVED_ANSWERS:
-                answer = await self._save(call, answer, need)
-            await _apply(call, answer, need)
+                answer = await self._save(call, answer, required)
+            await _apply(call, answer, required)
         return _recorded(call, answer)
 
     async def _prompt(self, call: Call, approval: Approval) -> Reply:
@@ -114,15 +114,15 @@ class Approvals:
         reply = await call.client.approve(approval)
         if reply != "trust":
             return reply
-        await in_thread(self.files.vouch, root, names)
+        await in_thread(self.files.trust_files, root, names)
         return "once"
 
     async def explain(self, call: Call, verdict: Verdict) -> Verdict:
         """Return the verdict on a call once grants are counted. It uses up no answer."""
         if verdict.effect != "ask":
             return verdict
-        need = await call.compute(need_of, call, verdict)
-        grants = await self._describe_covering_grants(call, need_to_cover(call, need))
+        required = await call.compute(required_grant, call, verdict)
+        grants = await self._describe_covering_grants(call, without_own_taint(call, required))
         if grants is None:
             return verdict
         return Verdict("allow", f"it is covered by {grants}", "grant")
@@ -142,71 +142,75 @@ class Approvals:
         """Return the key that all conversations of one caller and one MCP client share."""
         return digest([self._server, conversation.caller.id, conversation.client_name])
 
-    async def _describe_covering_grants(self, call: Call, need: Grant) -> str | None:
+    async def _describe_covering_grants(self, call: Call, required: Grant) -> str | None:
         """Return a description of the grants that cover a call, or None if it is not covered."""
         try:
-            saved = await self.store.saved_for(call.caller.id, need)
+            saved = await self.store.saved_for(call.caller.id, required)
         except ToolError as error:
             log.warning("Saved grants are left out: %s", error)
             saved = []
         saved_ids = {grant.saved_as for grant in saved}
         held = []
-        for grant in await held_grants(call.conversation, need):
+        for grant in await held_grants(call.conversation, required):
             is_revoked = grant.saved_as and grant.saved_as not in saved_ids
             if not is_revoked:
                 held.append(grant)
         names = []
-        for grant in covering(saved + held, need):
+        for grant in covering(saved + held, required):
             kind = f"the saved grant {grant.saved_as}" if grant.saved_as else "this conversation's grant"
             names.append(f"{kind} for {describe_grant(grant)}")
         return " and ".join(names) or None
 
-    async def _take_stored_answers(self, call: Call, need: Grant) -> Answer | None:
+    async def _take_stored_answers(self, call: Call, required: Grant) -> Answer | None:
         """Act on what people have answered for this conversation, and return the answer to this call."""
-        for stored in await self._stored_answers(call.conversation, need):
-            asked = stored.need.grant
-            is_same_call = (asked.source, asked.arguments) == (need.source, need.arguments)
+        for stored in await self._stored_answers(call.conversation, required):
+            offered = stored.asked.grant
+            is_same_call = (offered.source, offered.arguments) == (required.source, required.arguments)
             if stored.answer in ("no", "once") and not is_same_call:
                 continue
             if not await self.store.take(stored.id):
                 continue
             if stored.answer == "new_conversation":
-                if not await _has_read_more_since(call, stored.need):
+                if not await _has_read_more_since(call, stored.asked):
                     await call.conversation.forget()
                     return stored.answer
                 continue
-            if stored.answer == "once" and stored.need.definition != _definition(call):
+            if stored.answer == "once" and stored.asked.definition != _definition(call):
                 continue
-            await _apply(call, stored.answer, asked)
-            if is_same_call and (stored.answer == "no" or covering([grant_for("once", asked)], need)):
+            await _apply(call, stored.answer, offered)
+            if is_same_call and (stored.answer == "no" or covering([grant_for("once", offered)], required)):
                 return stored.answer
         return None
 
-    async def _stored_answers(self, conversation: Conversation, need: Grant) -> list[Answered]:
+    async def _stored_answers(self, conversation: Conversation, required: Grant) -> list[StoredAnswer]:
         """Return a conversation's unused answers, and those to this call in its client's earlier ones."""
         try:
             answers = await self.store.answered(self.conversation_key(conversation))
             if conversation.client_name is not None:
                 inherited = await self.store.answered(self.client_key(conversation))
-                answers += [stored for stored in inherited if stored.need.grant.arguments == need.arguments]
+                answers += [
+                    stored for stored in inherited if stored.asked.grant.arguments == required.arguments
+                ]
         except ToolError as error:
             log.warning("Stored answers are left out: %s", error)
             return []
         return answers
 
-    async def _leave_waiting(self, call: Call, verdict: Verdict, approval: Approval, need: Grant) -> Refused:
+    async def _leave_waiting(
+        self, call: Call, verdict: Verdict, approval: Approval, required: Grant
+    ) -> Refused:
         """Store an approval that nobody can be asked for now, and return the error to raise."""
         message = f"{call.name} needs approval, and there is nobody to ask: {approval.reason}."
         caller = call.caller
         root = str(call.context.root)
-        waiting = Waiting(approval, caller.id, caller.name, root, time.time(), self.server_id)
+        waiting = WaitingApproval(approval, caller.id, caller.name, root, time.time(), self.server_id)
         is_shared_state = self.store.database.is_shared_state
         outlives_process = is_shared_state or call.conversation.id == ONE_SHOT
         try:
             id = await self.store.add(
                 self.conversation_key(call.conversation),
                 waiting,
-                Need(need, call.record.taint, waiting.added, _definition(call)),
+                AskedCall(required, call.record.taint, waiting.added, _definition(call)),
                 outlives_process,
             )
         except ToolError as error:
@@ -226,10 +230,10 @@ class Approvals:
             message += f" Ask the user to {advice}, and then make the same call again."
         return ApprovalNeeded(message, replace(approval, id=id))
 
-    async def _save(self, call: Call, answer: Answer, need: Grant) -> Answer:
+    async def _save(self, call: Call, answer: Answer, required: Grant) -> Answer:
         """Save a grant, and return the answer that has taken effect."""
         try:
-            await self.store.save(call.caller.id, saved_grant_for(answer, need))
+            await self.store.save(call.caller.id, saved_grant_for(answer, required))
         except ToolError as error:
             log.warning("The grant for %s holds only for this conversation: %s", call.name, error)
             return "tool" if answer == "tool_always" else "skill"
@@ -240,22 +244,22 @@ def _is_local_user(call: Call) -> bool:
     return call.caller.id == Caller().id
 
 
-async def _has_read_more_since(call: Call, need: Need) -> bool:
+async def _has_read_more_since(call: Call, asked: AskedCall) -> bool:
     """Return whether the conversation has read something that the person was not asked to forget."""
-    has_new_labels = not set(call.record.taint) <= set(need.taint)
-    return has_new_labels or await call.conversation.last_untrusted_at() > need.asked_at
+    has_new_labels = not set(call.record.taint) <= set(asked.taint)
+    return has_new_labels or await call.conversation.last_untrusted_at() > asked.asked_at
 
 
-async def _apply(call: Call, answer: Answer, need: Grant) -> None:
+async def _apply(call: Call, answer: Answer, required: Grant) -> None:
     """Apply an answer to the conversation."""
     if answer == "new_conversation":
         await call.conversation.forget()
     elif answer in ("conversation", "tool", "skill"):
-        await hold_grant(call.conversation, grant_for(answer, need))
-    elif answer in SAVED_ANSWERS and need.taint_sources:
+        await hold_grant(call.conversation, grant_for(answer, required))
+    elif answer in SAVED_ANSWERS and required.taint_sources:
         # The saved grant leaves out what this conversation has read. Revoking it ends this one too.
-        saved_as = saved_id(call.caller.id, saved_grant_for(answer, need))
-        await hold_grant(call.conversation, replace(grant_for(answer, need), saved_as=saved_as))
+        saved_as = saved_id(call.caller.id, saved_grant_for(answer, required))
+        await hold_grant(call.conversation, replace(grant_for(answer, required), saved_as=saved_as))
 
 
 def _definition(call: Call) -> str:

@@ -95,7 +95,7 @@ class Call(Struct, frozen=True, eq=False):
         return replace(self, slot=slot)
 
     def is_concurrency_safe(self) -> bool:
-        return self.tool.holds(self.skill.concurrency_flag(self.tool), self.arguments)
+        return self.tool.flag_value(self.skill.concurrency_flag(self.tool), self.arguments)
 
     def paused(self) -> AbstractAsyncContextManager[None]:
         """Hold no lock, and stop the timeout's clock, during a long wait for someone else."""

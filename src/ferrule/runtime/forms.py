@@ -6,7 +6,7 @@ from ferrule.core.data import Json, to_text
 from ferrule.core.errors import ToolError, Unanswered
 from ferrule.core.schema.parameter import object_schema
 from ferrule.core.schema.refs import reference_of, with_definition
-from ferrule.core.schema.shapes import Convert, describe, inline_root
+from ferrule.core.schema.shapes import Convert, describe_type, inline_root
 from ferrule.core.schema.validation import Validator
 
 _FIELD_TYPES = ("string", "boolean", "integer", "number")
@@ -22,7 +22,7 @@ class Form:
         if isinstance(answer, dict):
             schema, self._convert = answer, lambda data: data
         else:
-            schema, self._convert = describe(answer, definitions)
+            schema, self._convert = describe_type(answer, definitions)
         whole = inline_root(schema, definitions)
         self._is_single_value = "properties" not in whole
         if self._is_single_value:

@@ -20,11 +20,11 @@ MAX_SCOPE_LENGTH = 300
 MAX_GRANTS_PER_RECORD = 200
 
 
-def need_of(call: Call, verdict: Verdict) -> Grant:
+def required_grant(call: Call, verdict: Verdict) -> Grant:
     """Return the narrowest grant that would cover a call which has just been judged."""
     tool, skill = call.tool, call.skill
-    read_only = tool.holds(tool.read_only, call.arguments)
-    open_world = tool.holds(tool.open_world, call.arguments)
+    read_only = tool.flag_value(tool.read_only, call.arguments)
+    open_world = tool.flag_value(tool.open_world, call.arguments)
     risks = set(verdict.risks)
     if not read_only:
         risks.add(CHANGES)
@@ -46,27 +46,27 @@ def need_of(call: Call, verdict: Verdict) -> Grant:
     )
 
 
-def need_to_cover(call: Call, need: Grant) -> Grant:
-    """Return the part of a need that a grant has to cover.
+def without_own_taint(call: Call, required: Grant) -> Grant:
+    """Return a required grant without the taint that came from the call's own skill, where that is safe.
 
     Like an allow rule, a grant lets a skill continue after its own results: a browser may click on the page
     that it opened. It does not let a skill send out what it has read with another of its tools.
     """
     taint = call.record.taint
     if any(label.skill != call.skill.name for label in taint):
-        return need
-    if "private" in need.taint_sources and (not call.tool.imported or any(map(is_inner_data, taint))):
-        return need
-    return replace(need, taint_sources=frozenset())
+        return required
+    if "private" in required.taint_sources and (not call.tool.imported or any(map(is_inner_data, taint))):
+        return required
+    return replace(required, taint_sources=frozenset())
 
 
-async def held_grants(conversation: Conversation, need: Grant) -> list[Grant]:
+async def held_grants(conversation: Conversation, required: Grant) -> list[Grant]:
     """Return a conversation's grants for the skill of a call, and for that exact call."""
     records = conversation.records("grant")
-    grants = _decode(await records.get(_key(replace(need, arguments=None))))
-    exact = await records.get(_key(need))
+    grants = _decode(await records.get(_key(replace(required, arguments=None))))
+    exact = await records.get(_key(required))
     if exact == "granted":  # Ferrule 0.1.0 did not note what had been read, so it counts as nothing.
-        return [*grants, replace(need, taint_sources=frozenset())]
+        return [*grants, replace(required, taint_sources=frozenset())]
     return grants + _decode(exact)
 
 

@@ -14,7 +14,7 @@ from ferrule.runtime.call import Call
 from ferrule.runtime.context import CallContext
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.slot import WIND_DOWN_SECONDS, Slot
-from ferrule.system.tasks import ARE_TASKS_EAGER, settle, start_task
+from ferrule.system.tasks import ARE_TASKS_EAGER, resolve_future, start_task
 from ferrule.system.threads import in_thread
 from ferrule.system.ticker import TICK_SECONDS, Ticker
 
@@ -95,7 +95,7 @@ class HandlerRunner:
         if allowed_seconds > 2 * TICK_SECONDS:
             # Most handlers end within a tick, and so never need a timer of their own.
             waiter = self._loop.create_future()
-            wake = partial(settle, waiter)
+            wake = partial(resolve_future, waiter)
             handler.add_done_callback(wake)
             self._ticker.start(waiter, wake, None)
             try:

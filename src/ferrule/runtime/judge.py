@@ -12,7 +12,7 @@ from ferrule.core.verdict import Mode, Verdict, allow, ask, deny
 from ferrule.policy.decide import Facts, decide
 from ferrule.policy.rules import Rule
 from ferrule.policy.subjects import infer_subjects
-from ferrule.policy.taint import gate, is_inner_data
+from ferrule.policy.taint import is_inner_data, taint_gate_reason
 from ferrule.runtime.call import Call
 from ferrule.runtime.catalog import Catalog
 from ferrule.system.tasks import maybe_await
@@ -27,7 +27,7 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
     try:
         taint = await call.conversation.taint()
         record.taint = taint
-        read_only = tool.holds(tool.read_only, call.arguments)
+        read_only = tool.flag_value(tool.read_only, call.arguments)
         facts = Facts(_ALLOW, read_only)
         if tool.permission:
             facts.answer = await maybe_await(tool.permission(tool.defaults | call.arguments, call.context))
@@ -36,7 +36,9 @@ async def judge(call: Call, catalog: Catalog) -> Verdict:
         elif tool.imported and not read_only:
             facts.answer = _IMPORTED_WRITE
         if taint:
-            facts.taint_reason = gate(taint, read_only, tool.holds(tool.open_world, call.arguments))
+            facts.taint_reason = taint_gate_reason(
+                taint, read_only, tool.flag_value(tool.open_world, call.arguments)
+            )
             facts.own_taint = all(label.skill == call.skill.name for label in taint)
             facts.imported = tool.imported and not any(map(is_inner_data, taint))
         mode = catalog.policy.mode

@@ -25,7 +25,7 @@ from ferrule.runtime.middleware import (
 )
 from ferrule.runtime.scheduler import Scheduler
 from ferrule.runtime.taint import record_taint, record_taint_early
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 
 
 class Pipeline:
@@ -95,7 +95,9 @@ class Pipeline:
         approved_arguments = checksum(call.arguments)
         loop = asyncio.get_running_loop()
         has_waited = loop.create_future()
-        loop.call_soon(settle, has_waited, None)  # This runs as soon as the call first waits for anything.
+        loop.call_soon(
+            resolve_future, has_waited, None
+        )  # This runs as soon as the call first waits for anything.
 
         async def run_attempt(attempt: Call) -> Result:
             if attempt.tool is not call.tool:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Arguments = Mapping[str, Any] | str | None
 """Arguments are given by name, or as the JSON text that a model wrote."""
 
-MAX_TOGETHER = 64
+MAX_CONCURRENT_CALLS = 64
 """At most this many calls of one model turn run at once."""
 _PROSE_TYPES = (None, "text/plain", "text/markdown")
 
@@ -75,7 +75,7 @@ class Session:
 
     async def run(self, calls: Iterable[tuple[str, Arguments]]) -> list[Result]:
         """Run the calls of one model turn, together where that is safe. Results keep their order."""
-        capacity = asyncio.Semaphore(MAX_TOGETHER)
+        capacity = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
 
         async def call_when_free(name: str, arguments: Arguments) -> Result:
             async with capacity:
@@ -194,7 +194,7 @@ class Session:
             if call.is_large:  # Finding out would mean validating it on the loop.
                 return False
             arguments = call.tool.validator.accept(call.arguments)
-            return all(call.tool.holds(flag, arguments) for flag in flags)
+            return all(call.tool.flag_value(flag, arguments) for flag in flags)
         except Exception:
             return False  # The pipeline meets the same error, and reports it.
 

@@ -52,12 +52,12 @@ def with_call_taint(call: Call, result: Result) -> Result:
     tool, skill = call.tool, call.skill.name
     own_taint = []
     is_newly_untrusted = result.untrusted and not has_label(result.taint, "untrusted")
-    if is_newly_untrusted or tool.holds(tool.untrusted, call.arguments):
+    if is_newly_untrusted or tool.flag_value(tool.untrusted, call.arguments):
         own_taint.append(TaintLabel("untrusted", skill, _origin(call, result)))
     is_newly_private = result.private and not has_label(result.taint, "private")
-    if is_newly_private or tool.holds(tool.private, call.arguments):
+    if is_newly_private or tool.flag_value(tool.private, call.arguments):
         # Only a server's closed-world tool is named as the origin. `is_inner_data` gives the reason.
-        is_closed_world = tool.imported and not tool.holds(tool.open_world, call.arguments)
+        is_closed_world = tool.imported and not tool.flag_value(tool.open_world, call.arguments)
         own_taint.append(TaintLabel("private", skill, call.name if is_closed_world else ""))
     return add_taint(result, (*own_taint, *call.record.nested_taint))
 

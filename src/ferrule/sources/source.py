@@ -36,7 +36,7 @@ class Source(Struct, frozen=True):
             return cls("folder", text)
         if re.match("https?://", text, re.IGNORECASE):
             return cls("openapi" if _SPEC_URL.search(_url_path(text)) else "server", text)
-        path = beside(folder, text)
+        path = path_from(folder, text)
         if text and os.path.isdir(path):
             return cls("folder", path)
         if file := re.fullmatch(r"(.+\.py)(?::(\w+))?", path):
@@ -58,7 +58,7 @@ class Source(Struct, frozen=True):
         return f"{self.location}:{self.member}" if self.member else self.location
 
 
-def beside(folder: Path, path: str) -> str:
+def path_from(folder: Path, path: str) -> str:
     """Return the absolute form of a path that is relative to `folder`, with `~` expanded."""
     return os.path.abspath(folder / os.path.expanduser(path))
 

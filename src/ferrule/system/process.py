@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 
 from ferrule.system.pipes import PipedProcess
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 
 if TYPE_CHECKING:
     import psutil
@@ -92,7 +92,7 @@ class Child(asyncio.SubprocessProtocol):
         status = self._transport.get_returncode()
         if status is not None:
             self._transport.close()
-            settle(self.exited, status)
+            resolve_future(self.exited, status)
 
     def kill(self) -> None:
         if self._transport.get_returncode() is None:
@@ -106,7 +106,7 @@ class Child(asyncio.SubprocessProtocol):
         if self._transport.get_returncode() is None:
             self._kill_group()
         self._transport.close()
-        settle(self.exited, -1)
+        resolve_future(self.exited, -1)
 
     def _kill_group(self) -> None:
         with suppress(OSError):

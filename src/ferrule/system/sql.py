@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ferrule.system import sqlite
+from filelock import FileLock
 
 
 class Connection(ABC):
@@ -48,7 +48,7 @@ class SqliteConnection(Connection):
 
     def __init__(self, file: Path, wait_seconds: float = 30) -> None:
         """Open or create a file. A statement waits `wait_seconds` at most for another process's write."""
-        self._connection = sqlite.connect(file, wait_seconds)
+        self._connection = _connect(file, wait_seconds)
         self._lock = threading.RLock()
 
     def execute(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
@@ -62,9 +62,29 @@ class SqliteConnection(Connection):
 
     @contextmanager
     def transaction(self, lock_name: str = "") -> Iterator[None]:
-        with self._lock, sqlite.transaction(self._connection):
-            yield
+        with self._lock:
+            self._connection.execute("BEGIN IMMEDIATE")
+            with self._connection:
+                yield
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+
+
+def _connect(file: Path, wait_seconds: float) -> sqlite3.Connection:
+    """Return a connection for any thread, which commits each statement. A new file is private."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Unlike a statement, a change of journal mode fails at once if the file is busy.
+    with FileLock(f"{file}.lock"):
+        if not file.exists():
+            file.touch(0o600)
+        connection = sqlite3.connect(
+            file, timeout=wait_seconds, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.Error:
+            connection.close()
+            raise
+    return connection

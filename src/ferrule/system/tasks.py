@@ -17,7 +17,7 @@ def start_task(coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoo
     return asyncio.Task(coroutine, loop=loop)
 
 
-def settle(future: asyncio.Future[T], value: T) -> None:
+def resolve_future(future: asyncio.Future[T], value: T) -> None:
     """Give a future its result, unless it is done or whoever waited for it has gone."""
     if not future.done():
         future.set_result(value)

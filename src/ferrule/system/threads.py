@@ -13,7 +13,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 
 T = TypeVar("T")
 IDLE_SECONDS = 30
@@ -59,4 +59,4 @@ def _run(
         outcome = None, error
     _idle.append(inbox)
     with suppress(RuntimeError):  # The loop closed while the function ran.
-        future.get_loop().call_soon_threadsafe(settle, future, outcome)
+        future.get_loop().call_soon_threadsafe(resolve_future, future, outcome)

@@ -1,4 +1,4 @@
-"""The ledger is the SQLite file in which `provenance` keeps the taint of files.
+"""This module opens the ledger: the SQLite file in which provenance.py records which files are tainted.
 
 It outlives conversations and is shared between processes. This module also knows which paths hold Ferrule's
 own state, since no tool may read or change them.
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from ferrule.system.sql import Connection
 
 WAIT_SECONDS = 10
+# A row of `marks` is a tainted file, with the checksums (`pieces`) of the parts of `width` bytes that were
+# written to it, and the time at which it was last found to be still tainted (`reviewed`). A width of -1 is an
+# installed package's file. A row of `spans` is a time in which an untrusted command could change a folder.
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS marks (
     path BLOB, width INTEGER, reviewed REAL, pieces BLOB, PRIMARY KEY (path, width));
@@ -30,7 +33,7 @@ _private_databases: set[str] = set()
 
 
 def select(query: str, *values: object) -> list[Any]:
-    """Return the rows of a query. This creates no ledger: until there is one, it is one system call."""
+    """Return the rows of a query. If there is no ledger yet, return none, and do not create it."""
     if not _exists():
         return []
     with _connected() as connection:
@@ -59,14 +62,17 @@ def state_folder() -> str:
     return os.path.dirname(_file())
 
 
-def keep_private(database: str | os.PathLike[str]) -> None:
-    """Count a SQLite file that holds approvals, and its journals, as part of the state folder."""
+def hide_from_tools(database: str | os.PathLike[str]) -> None:
+    """Keep tools away from a SQLite file that holds approvals, as they are kept from the state folder."""
     _private_databases.add(os.path.realpath(os.path.expanduser(database)))
     _state_prefixes.cache_clear()
 
 
 def state_prefixes() -> tuple[str, ...]:
-    """Return what each path of Ferrule's state starts with, in lower case and ended by a slash."""
+    """Return a prefix for each folder and file of Ferrule's state.
+
+    Compare it with a path that is also in lower case and ends with a slash, as it does itself.
+    """
     return _state_prefixes(_file())
 
 
@@ -84,10 +90,10 @@ def _connected() -> "Iterator[Connection]":
     file = _file()
     try:
         if not _exists():
-            SqliteConnection(file).close()
+            SqliteConnection(file).close()  # This creates the file, whose inode is needed next.
         yield _connection(file, file.stat().st_ino, os.getpid())
     except (OSError, SqliteConnection.errors) as error:
-        raise ToolError(f"Cannot use the list of untrusted files, {file}: {error}") from None
+        raise ToolError(f"Cannot use the record of tainted files, {file}: {error}") from None
 
 
 @cache

@@ -65,7 +65,7 @@ class Span(Struct):
         """Taint the files that changed during the span, and delete it."""
         changed = set(self.changed(generated=True))
         installed = {path for path in changed if self._is_generated(path)}
-        label(changed - installed)
+        taint_files(changed - installed)
         _store(dict.fromkeys(installed, _INSTALLED))
         with ledger.changing() as database:
             database.execute("DELETE FROM spans WHERE folder = ? AND since = ? AND until = ?", self._row())
@@ -97,7 +97,7 @@ def is_untrusted(path: str) -> bool:
     return any(span.has_changed(path) for span in _open_spans()) or _taint_holds(path)
 
 
-def tainted(folder: str = "", generated: bool = True) -> list[str]:
+def tainted_paths(folder: str = "", generated: bool = True) -> list[str]:
     """Return the paths under a folder that were tainted, whether or not their taint still holds.
 
     Without `generated`, those that commands wrote in packages and caches are left out.
@@ -149,7 +149,7 @@ def files(folder: str, generated: bool) -> Iterator[tuple[str, os.stat_result]]:
                     folders.append(entry.path)
 
 
-def label(paths: Iterable[str]) -> None:
+def taint_files(paths: Iterable[str]) -> None:
     """Taint all the text that some files now hold."""
     pieces_by_path = {}
     bytes_left = MAX_BATCH_BYTES

@@ -64,7 +64,9 @@ class ReadLog:
             return
         for folder in folders:
             files = provenance.files(folder, generated=False)
-            provenance.label(path for path, status in files if (status.st_ino, status.st_mtime_ns) in moved)
+            provenance.taint_files(
+                path for path, status in files if (status.st_ino, status.st_mtime_ns) in moved
+            )
 
 
 class ReadWatcher:

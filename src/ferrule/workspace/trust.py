@@ -1,4 +1,4 @@
-"""Let a person vouch for the tainted files that have caused an approval prompt."""
+"""Let a person trust the tainted files that have caused an approval prompt."""
 
 import os
 import re
@@ -22,8 +22,8 @@ def tainted_origins(root: str, taint: Taint) -> list[str]:
     return list(dict.fromkeys(map(name_for, names)))[:MAX_OFFERED]
 
 
-def vouch(root: str, names: list[str]) -> None:
+def trust_files(root: str, names: list[str]) -> None:
     """Remove the taint of some files, and of all the files in some folders."""
     for name in names:
         path = os.path.normpath(os.path.join(root, name))
-        provenance.clear(path, *provenance.tainted(path))
+        provenance.clear(path, *provenance.tainted_paths(path))

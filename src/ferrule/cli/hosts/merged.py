@@ -17,7 +17,7 @@ from ferrule.core.names import legal_name
 from ferrule.sources.config.settings import server_identity
 from ferrule.sources.config.variables import REFERENCE
 from ferrule.sources.documents import parse_document, read_text, write_document
-from ferrule.sources.source import beside
+from ferrule.sources.source import path_from
 from ferrule.system.disk import user_folder
 
 _CONNECTION_KEYS = ("command", "cwd", "env", "url", "headers", "oauth")
@@ -40,7 +40,7 @@ class MergedConfig:
         self._has_env_file = "env_file" in document
         # Secrets are not stored beside the config, where they could be committed or read by a tool.
         default = user_folder("state") / "secrets" / f"{path.stem}-{digest(str(path))[:8]}.env"
-        env_file = Path(beside(path.parent, str(document.get("env_file", default))))
+        env_file = Path(path_from(path.parent, str(document.get("env_file", default))))
         reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(new_tables))}
         self.secrets = Secrets(env_file, reserved)
         if hidden := sorted(reserved & self.secrets.values.keys()):
@@ -117,7 +117,7 @@ def _proposed_sandbox(table: Json, public: Json) -> Json:
     for word in [*public["command"][1:], *public.get("env", {}).values()]:
         path = word.partition("=")[2] if word.startswith("-") else word
         is_anchored = os.path.isabs(path) or path.startswith("~")
-        if path and os.path.exists(beside(Path(public["cwd"]), path)):
+        if path and os.path.exists(path_from(Path(public["cwd"]), path)):
             paths.append(path if is_anchored else f"{public['cwd']}/{path}")
     settings = " ".join([*table["command"], *table.get("env", {}).values()])
     hosts = [host for host in _URL_HOST.findall(settings) if not may_hold_credential(host)]

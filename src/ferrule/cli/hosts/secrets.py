@@ -13,7 +13,7 @@ from ferrule.core.data import Json
 from ferrule.core.masking import is_secret_name, may_hold_credential
 from ferrule.sources.config.variables import REFERENCE, read_env_file
 from ferrule.sources.documents import read_text, write_document
-from ferrule.sources.source import beside
+from ferrule.sources.source import path_from
 
 _LAUNCHERS = re.compile(r"npx|npm|pnpm|yarn|bunx?|deno|node|uvx?|pipx|python[\d.]*|docker|podman|cmd")
 _LAUNCHER_COMMANDS = {"run", "exec", "dlx", "tool", "x", "/c"}
@@ -50,7 +50,7 @@ class Secrets:
     def take_from(self, server: str, table: Json) -> Json:
         """Return the table with a variable in place of each value that may be secret."""
         table = dict(table)
-        folder = Path(beside(Path(), table.get("cwd", "").replace("${workspaceFolder}", ".")))
+        folder = Path(path_from(Path(), table.get("cwd", "").replace("${workspaceFolder}", ".")))
         for key, prefix in (("env", ""), ("headers", f"{server}_")):
             if key in table:
                 table[key] = {
@@ -105,7 +105,7 @@ class Secrets:
         if (
             _TRIVIAL.fullmatch(text)
             or _RELATIVE_PATH.fullmatch(value)
-            or os.path.exists(beside(folder, value))
+            or os.path.exists(path_from(folder, value))
         ):
             return value
         url = _URL.fullmatch(text)

@@ -1,5 +1,6 @@
 """This module compiles a schema into a validator, either whole or one level at a time."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ferrule.core.data import Json, as_sequence
@@ -24,13 +25,17 @@ def compile_schema(schema: Json) -> Any:
     import jsonschema_rs
 
     # JSON Schema's drafts disagree on whether `format` is checked. Conversion to Python types checks it.
+    # `mask` keeps the value, which may be huge, out of the library's messages.
     return jsonschema_rs.validator_for(
         map_patterns(with_any_letters, schema), offline=True, validate_formats=False, mask="the value"
     )
 
 
 class LocalKeywords:
-    """LocalKeywords check a value against the keywords of one subschema that do not look inside it."""
+    """LocalKeywords check a value against one subschema, without the keywords that lead to further ones.
+
+    They serve only to find and repair problems. The whole schema decides whether data is valid.
+    """
 
     def __init__(self, subschema: Json, root: Json) -> None:
         self.types: list[str] = list(as_sequence(subschema.get("type", ())))
@@ -42,6 +47,7 @@ class LocalKeywords:
             if keyword not in _DESCENDING and keyword not in _CONTEXTUAL and not has_reference(value)
         }
         self.validator = compile_schema(dialect | local)
+        self.has_type: Callable[[Any], bool]
         self.has_type = compile_schema(dialect | ({"type": self.types} if self.types else {})).is_valid
         self.key_patterns = [
             (compile_schema({"pattern": pattern}).is_valid, value_schema)

@@ -28,7 +28,7 @@ def at_pointer(node: Any, steps: Iterable[str]) -> Any:
     return node
 
 
-def referred(schema: Json, reference: str) -> Any:
+def resolve_local(schema: Json, reference: str) -> Any:
     """Return what a `$ref` within a schema leads to, or None."""
     address, *steps = unquote(reference).split("/")
     try:
@@ -88,7 +88,7 @@ def make_absolute(node: Json, base_uri: str) -> None:
 def target_of(node: Any, schema: Json) -> Any:
     """Return what the `$ref` of a node within a schema leads to, or None if it has no such target."""
     reference = reference_of(node)
-    return None if reference is None else referred(schema, reference)
+    return None if reference is None else resolve_local(schema, reference)
 
 
 def definition_name(reference: str) -> str:

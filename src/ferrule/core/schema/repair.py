@@ -22,7 +22,7 @@ from ferrule.core.schema.problems import (
     unknown_key,
     wrong_type,
 )
-from ferrule.core.schema.refs import reference_of, referred
+from ferrule.core.schema.refs import reference_of, resolve_local
 
 Repair = Literal["types", "unknown_keys", "none"]
 """A Repair says which problems to repair.
@@ -145,7 +145,7 @@ class Walk:
         if key not in self._seen:
             # Keeping the value stops its id from being reused. The first entry ends a reference cycle.
             self._seen[key] = value, Reading(value)
-            self._seen[key] = value, self.read(referred(self._root, reference), value)
+            self._seen[key] = value, self.read(resolve_local(self._root, reference), value)
         return self._seen[key][1]
 
     def _read_union(self, branches: list[Any], value: Any, must_fit_one: bool) -> Reading:

@@ -11,7 +11,7 @@ from ferrule.core.data import Json, to_text
 from ferrule.core.result import Result
 from ferrule.core.schema.annotations import mentions
 from ferrule.core.schema.parameter import object_schema
-from ferrule.core.schema.shapes import Convert, describe, inline_root
+from ferrule.core.schema.shapes import Convert, describe_type, inline_root
 from ferrule.core.schema.validation import Validator
 
 _CONTENT = (Result, Document, Message, *get_args(Part))
@@ -34,7 +34,7 @@ def output_fields(annotation: Any, promised: bool) -> Json:
     is_all_data = len(data_options) == len(options)
     data_type = annotation if is_all_data else reduce(or_, data_options)
     definitions: Json = {}
-    schema, dump = describe(data_type, definitions, output=True)
+    schema, dump = describe_type(data_type, definitions, output=True)
     whole_schema = inline_root(schema, definitions)
     if not (promised and is_all_data):
         if '"properties"' not in to_text(whole_schema):

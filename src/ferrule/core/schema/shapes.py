@@ -38,7 +38,7 @@ _FORMATS: dict[Any, str] = {datetime.datetime: "date-time", datetime.time: "time
 _BASE64: Any = {"val_json_bytes": "base64", "ser_json_bytes": "base64"}
 
 
-def describe(annotation: Any, definitions: Json, *, output: bool = False) -> tuple[Json, Convert]:
+def describe_type(annotation: Any, definitions: Json, *, output: bool = False) -> tuple[Json, Convert]:
     """Return a type's schema and its converter, which reads JSON data or, with `output`, writes it.
 
     The type's named parts are added to `definitions`, which becomes the schema's `$defs`.

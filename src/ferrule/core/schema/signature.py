@@ -15,7 +15,7 @@ from ferrule.core.schema.annotations import mentions, types_within
 from ferrule.core.schema.docstring import read_docstring
 from ferrule.core.schema.parameter import object_schema
 from ferrule.core.schema.returns import output_fields
-from ferrule.core.schema.shapes import Convert, describe, inline_root
+from ferrule.core.schema.shapes import Convert, describe_type, inline_root
 
 _EMPTY = inspect.Parameter.empty
 _FIELD_NOTES = ("description", "title", "examples", "json_schema_extra", "discriminator")
@@ -98,7 +98,7 @@ class Signature:
                 if annotation is Context:
                     continue
                 key, annotation, default = self._unpack_field(name, annotation, parameter.default)
-                schema, convert = describe(annotation, definitions)
+                schema, convert = describe_type(annotation, definitions)
             except (NameError, TypeError, ValueError) as error:
                 self.problems.append(f"parameter {name!r}: {error}")
                 continue

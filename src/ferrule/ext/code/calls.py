@@ -24,7 +24,7 @@ from ferrule.policy.taint import has_label
 from ferrule.runtime.call import Call
 from ferrule.runtime.dispatcher import running_call
 from ferrule.runtime.locks import FairLock
-from ferrule.runtime.session import MAX_TOGETHER
+from ferrule.runtime.session import MAX_CONCURRENT_CALLS
 from ferrule.system.tasks import start_task
 
 MAX_MEDIA = 4
@@ -93,7 +93,7 @@ class Calls:
     async def _run_queued(self, until_first_outcome: bool) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            while self.queued and len(self._tasks) < MAX_TOGETHER and not self.unanswered:
+            while self.queued and len(self._tasks) < MAX_CONCURRENT_CALLS and not self.unanswered:
                 task = start_task(self._run(self.queued.popleft()), loop)
                 if not task.done():
                     self._tasks.add(task)
@@ -169,7 +169,7 @@ class Calls:
 
 def _may_write(call: Call) -> bool:
     try:
-        return not call.tool.holds(call.tool.read_only, call.record.arguments)
+        return not call.tool.flag_value(call.tool.read_only, call.record.arguments)
     except Exception:
         return True
 

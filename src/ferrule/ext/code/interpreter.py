@@ -21,6 +21,8 @@ SLEEP = "asyncio.sleep"
 """A request with this name asks for a delay, not for a tool call."""
 MAX_MESSAGE = 10_000
 _SCRIPT_FILE = "<python-input-0>"
+_PENDING: Any = {"future": ...}
+"""This answer gives the script a future, and lets it run on until it awaits one."""
 _ADVICE = {
     ModuleNotFoundError: (
         f"A script has only these modules: {MODULES}. In place of io.StringIO(text), use text.splitlines()."
@@ -41,8 +43,8 @@ class Request(Struct):
     """This is where the call is written, or None if it is in text passed to `exec` or `eval`."""
 
 
-class Waiting(Struct):
-    """Waiting means that the script awaits a call. `requests` are the calls made since its last wait."""
+class Suspended(Struct):
+    """Suspended means that the script awaits a call. `requests` are the calls made since its last wait."""
 
     requests: list[Request]
 
@@ -67,7 +69,7 @@ class Interpreter:
     """An Interpreter runs one script. Its steps raise `ScriptError`, and it must be closed."""
 
     _source: Source
-    _waiting: monty.FutureSnapshot | monty.FunctionSnapshot
+    _snapshot: monty.FutureSnapshot | monty.FunctionSnapshot
 
     def __init__(self, pool: Pool, limits: ScriptLimits, find: Callable[[str], Function | None]) -> None:
         self._limits = limits
@@ -84,22 +86,22 @@ class Interpreter:
     def printed(self) -> str:
         return self._printed.getvalue()
 
-    async def start(self, source: Source) -> Waiting | Finished:
+    async def start(self, source: Source) -> Suspended | Finished:
         self._source = source
         return await self._run(self._start)
 
-    async def restore(self, source: Source, dump: bytes) -> Waiting:
+    async def restore(self, source: Source, dump: bytes) -> Suspended:
         """Load a script from the state that `dump` returned, instead of starting it."""
         self._source = source
         await self._run(partial(self._restore, dump))
-        return Waiting([])
+        return Suspended([])
 
-    async def resume(self, outcomes: dict[int, Outcome]) -> Waiting | Finished:
+    async def resume(self, outcomes: dict[int, Outcome]) -> Suspended | Finished:
         return await self._run(partial(self._resume, outcomes))
 
     async def dump(self) -> bytes:
         """Return the whole state of a script that is waiting."""
-        return await self._run(self._waiting.dump)
+        return await self._run(self._snapshot.dump)
 
     def close(self) -> None:
         self._worker.close()
@@ -118,9 +120,9 @@ class Interpreter:
             if self._has_printed_too_much:  # This is the cause of whatever else went wrong.
                 raise ScriptError(f"The script printed more than {self._limits.output:,} characters.")
 
-    # The methods below run on the worker's thread.
+    # The methods below run on the worker's thread, which talks to the interpreter's process.
 
-    def _start(self) -> Waiting | Finished:
+    def _start(self) -> Suspended | Finished:
         code = self._source.sequential_code or self._source.code
         session = self._worker.open_session()
         return self._run_until_waiting(session.feed_start(code, print_callback=self._print))
@@ -128,16 +130,16 @@ class Interpreter:
     def _restore(self, dump: bytes) -> None:
         snapshot = self._worker.open_session().load_snapshot(dump, print_callback=self._print)
         assert isinstance(snapshot, monty.FutureSnapshot | monty.FunctionSnapshot)
-        self._waiting = snapshot
+        self._snapshot = snapshot
 
-    def _resume(self, outcomes: dict[int, Outcome]) -> Waiting | Finished:
-        waiting = self._waiting
-        if isinstance(waiting, monty.FunctionSnapshot):
-            return self._run_until_waiting(waiting.resume(_as_answer(outcomes[waiting.call_id])))
-        ids = outcomes.keys() & waiting.pending_call_ids
-        return self._run_until_waiting(waiting.resume({id: _as_answer(outcomes[id]) for id in ids}))
+    def _resume(self, outcomes: dict[int, Outcome]) -> Suspended | Finished:
+        snapshot = self._snapshot
+        if isinstance(snapshot, monty.FunctionSnapshot):
+            return self._run_until_waiting(snapshot.resume(_as_answer(outcomes[snapshot.call_id])))
+        ids = outcomes.keys() & snapshot.pending_call_ids
+        return self._run_until_waiting(snapshot.resume({id: _as_answer(outcomes[id]) for id in ids}))
 
-    def _run_until_waiting(self, snapshot: monty.SyncSnapshot) -> Waiting | Finished:
+    def _run_until_waiting(self, snapshot: monty.SyncSnapshot) -> Suspended | Finished:
         requests: list[Request] = []
         while not isinstance(snapshot, monty.FutureSnapshot):
             if isinstance(snapshot, monty.MontyComplete):
@@ -152,11 +154,11 @@ class Interpreter:
                 except (NameError, TypeError, ValueError) as error:
                     snapshot = snapshot.resume({"exception": error})
                     continue
-                if self._source.sequential_code:
+                if self._source.sequential_code is not None:
                     break  # The call is a blocking one, so the script waits right here.
-                snapshot = snapshot.resume({"future": ...})
-        self._waiting = snapshot
-        return Waiting(requests)
+                snapshot = snapshot.resume(_PENDING)
+        self._snapshot = snapshot
+        return Suspended(requests)
 
     def _print(self, stream: str, text: str) -> None:
         if self._has_printed_too_much:
@@ -178,7 +180,7 @@ class Interpreter:
             return snapshot.resume()
 
         def stand_in() -> None:
-            """The script gets only this function's name, under which its calls come back here."""
+            """The interpreter takes only the name of this function, and reports each call by that name."""
 
         stand_in.__name__ = snapshot.variable_name
         return snapshot.resume(value=stand_in)
@@ -189,12 +191,12 @@ class Interpreter:
         name = snapshot.function_name
         if name == "system.async_sleep":
             requests.append(Request(snapshot.call_id, SLEEP, {"delay": snapshot.args[0]}, None))
-            return snapshot.resume({"future": ...})
+            return snapshot.resume(_PENDING)
         if name == "system.sleep":
             self._worker.closed.wait(min(snapshot.args[0], threading.TIMEOUT_MAX))
             return snapshot.resume({"return_value": None})
         if name == "import":
-            return snapshot.resume_auto()  # There are no modules to offer, so this fails the import.
+            return snapshot.resume_auto()  # The interpreter lacks this module, so the import fails.
         problem = "a script has no files or environment of its own, so use a tool"
         return snapshot.resume({"exception": PermissionError(problem)})
 

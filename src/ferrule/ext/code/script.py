@@ -9,7 +9,7 @@ from ferrule.core.result import Result
 from ferrule.ext.code import report
 from ferrule.ext.code.calls import Calls
 from ferrule.ext.code.checkpoint import CannotResume, Checkpoint, CheckpointStore, State, Summary
-from ferrule.ext.code.interpreter import Finished, Interpreter, Request, Waiting
+from ferrule.ext.code.interpreter import Finished, Interpreter, Request, Suspended
 from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.code.source import Source
 from ferrule.ext.code.worker import ScriptError
@@ -137,7 +137,7 @@ class Script:
         else:
             step = await self._interpreter.restore(self._source, dump)
         self._has_started = True
-        while isinstance(step, Waiting):
+        while isinstance(step, Suspended):
             calls.queued.extend(step.requests)
             await calls.wait_for_any()
             if calls.unanswered:

@@ -14,10 +14,12 @@ MAX_PARAMETERS, MAX_RETURN_TYPE, MAX_SUMMARY = 600, 300, 250
 """These constants limit the characters in each part of a signature."""
 MAX_DESCRIPTION, MAX_FIELD_TYPE, MAX_FIELD_DESCRIPTION = 3000, 200, 400
 """These constants limit the characters in each part of the details."""
-PAGE = 8000
-MAX_CHOICES, MAX_VARIANTS = 4, 100
-"""A union of over MAX_CHOICES alternatives is written without fields. At most MAX_VARIANTS are read."""
-_DETAILS = ((3, 12), (2, 12), (2, 6), (1, 12), (1, 6), (1, 3), (0, 0))
+PAGE_CHARACTERS = 8000
+MAX_DETAILED_VARIANTS = 4
+"""A union of more variants is written without their fields."""
+MAX_VARIANTS = 100
+"""At most this many variants of a union are read."""
+_DEPTHS_AND_WIDTHS = ((3, 12), (2, 12), (2, 6), (1, 12), (1, 6), (1, 3), (0, 0))
 """Each pair is a depth and a width at which to write a type, from the fullest form to the shortest."""
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _CONSTRAINTS = ("default", "format", "pattern", "minimum", "maximum", "maxLength", "minItems", "maxItems")
@@ -33,10 +35,10 @@ def signature(function: Function) -> str:
 
 
 def details(function: Function, steps: list[str], offset: int) -> str:
-    """Return a page about a function, or about the parameter, result or field that some steps lead to."""
+    """Return a page about a function, or about the parameter, result or field at a dotted path's `steps`."""
     lines = _field_lines(function, steps) if steps else _function_lines(function)
     text = "\n".join(lines)
-    end = offset + PAGE
+    end = offset + PAGE_CHARACTERS
     if end >= len(text):
         return text[offset:] or f"There are only {len(text):,} characters."
     return f"{text[offset:end]}\n[{len(text) - end:,} more characters. Continue with offset={end}.]"
@@ -48,23 +50,24 @@ class _Types:
     def __init__(self, root: Json) -> None:
         self._root = root
         self._parts_left = 0
+        """Writing a type stops after this many more of its parts. `fitting` sets it."""
 
     def fitting(self, node: Any, room: int) -> str:
         """Return the fullest form of a type that fits in `room` characters."""
-        for depth, width in _DETAILS:
+        for depth, width in _DEPTHS_AND_WIDTHS:
             self._parts_left = room  # A type with more parts cannot fit, and writing it could take long.
-            text = self.text(node, depth, width)
+            text = self._text(node, depth, width)
             if len(text) <= room and self._parts_left >= 0:
                 return text
         return "Any"
 
-    def text(self, node: Any, depth: int, width: int) -> str:
+    def _text(self, node: Any, depth: int, width: int) -> str:
         """Return a type, down to `depth` levels and with at most `width` fields or choices at each."""
         self._parts_left -= 1
         if self._parts_left < 0:
             return "Any"
         variants = self.variants(node)
-        if len(variants) > MAX_CHOICES:
+        if len(variants) > MAX_DETAILED_VARIANTS:
             depth = 0
         forms = dict.fromkeys(self._form(variant, depth, width) for variant in variants)
         if "Any" in forms:
@@ -72,23 +75,23 @@ class _Types:
         return " | ".join(sorted(forms, key=lambda form: form == "None"))
 
     def variants(self, node: Any) -> list[Json]:
-        """Return the alternatives of a schema, each with its references and `allOf` merged in."""
+        """Return the variants of a schema, each with its references and `allOf` merged in."""
         variants = []
         pending = [self.merged(node)]
         for _ in range(MAX_VARIANTS):  # A union can contain itself.
             variant = pending.pop(0)
-            choices = variant.pop("anyOf", None) or variant.pop("oneOf", None)
-            if isinstance(choices, list) and all("const" in as_table(choice) for choice in choices):
-                variants.append(variant | {"enum": [choice["const"] for choice in choices]})
-            elif isinstance(choices, list):
-                pending += [self.merged({"allOf": [variant, choice]}) for choice in choices[:MAX_VARIANTS]]
+            branches = variant.pop("anyOf", None) or variant.pop("oneOf", None)
+            if isinstance(branches, list) and all("const" in as_table(branch) for branch in branches):
+                variants.append(variant | {"enum": [branch["const"] for branch in branches]})
+            elif isinstance(branches, list):
+                pending += [self.merged({"allOf": [variant, branch]}) for branch in branches[:MAX_VARIANTS]]
             elif isinstance(variant.get("type"), list) and "enum" not in variant:
                 variants += [variant | {"type": kind} for kind in variant["type"]]
             else:
                 variants.append(variant)
             if not pending:
-                return variants or [self.merged({})]
-        return [*variants, self.merged({})]
+                return variants or [_any_schema()]
+        return [*variants, _any_schema()]
 
     def merged(self, node: Any) -> Json:
         """Return a schema with its references and `allOf` merged in. It has `properties` and `required`."""
@@ -103,7 +106,8 @@ class _Types:
                 continue
             seen.add(id(part))
             merged = part | merged
-            properties |= as_table(part.get("properties"))
+            for name, field in as_table(part.get("properties")).items():
+                properties.setdefault(name, field)
             required += as_sequence(part.get("required"))
             pending += as_sequence(part.get("allOf"))
             pending.append(target_of(part, self._root))
@@ -113,7 +117,7 @@ class _Types:
         return merged | {"properties": properties, "required": required}
 
     def contents(self, node: Any) -> list[Json]:
-        """Return the alternatives of a schema, with the items of a list in place of the list."""
+        """Return the variants of a schema, with the items of a list in place of the list."""
         found = []
         for variant in self.variants(node):
             if "items" in variant:
@@ -128,9 +132,9 @@ class _Types:
         if isinstance(choices, list) and choices and depth:
             return f"Literal[{_listing(map(repr, choices), width)}]"
         if kind == "array" or "items" in schema:
-            items = self.text(schema.get("items"), depth - 1, width) if depth else "Any"
+            items = self._text(schema.get("items"), depth - 1, width) if depth else "Any"
             if items == "dict" and depth == 1:  # A list of records is more useful with its fields.
-                items = self.text(schema["items"], depth, width)
+                items = self._text(schema["items"], depth, width)
             return "list" if items == "Any" else f"list[{items}]"
         if kind == "object" or schema["properties"]:
             return self._object(schema, depth, width) if depth else "dict"
@@ -138,14 +142,18 @@ class _Types:
 
     def _object(self, schema: Json, depth: int, width: int) -> str:
         if not schema["properties"]:
-            values = self.text(schema.get("additionalProperties"), depth - 1, width)
+            values = self._text(schema.get("additionalProperties"), depth - 1, width)
             return "dict" if values == "Any" else f"dict[str, {values}]"
         return "{" + _listing(self._fields(schema, depth, width), width) + "}"
 
     def _fields(self, schema: Json, depth: int, width: int) -> Iterator[str]:
         for name, field in schema["properties"].items():
             suffix = "" if name in schema["required"] else "?"
-            yield f"{name!r}{suffix}: {self.text(field, depth - 1, width)}"
+            yield f"{name!r}{suffix}: {self._text(field, depth - 1, width)}"
+
+
+def _any_schema() -> Json:
+    return {"properties": {}, "required": []}
 
 
 def _parameters(function: Function) -> str:

@@ -18,7 +18,7 @@ import pydantic_monty as monty
 
 from ferrule.core.errors import ToolError
 from ferrule.ext.code.limits import MAX_SCRIPTS, ScriptLimits
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 from ferrule.system.threads import in_thread
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ class _Job(Generic[T]):
         self._unfinished.release()
         if self._waiter:
             with suppress(RuntimeError):  # This is raised if the event loop has closed.
-                self._waiter.get_loop().call_soon_threadsafe(settle, self._waiter, None)
+                self._waiter.get_loop().call_soon_threadsafe(resolve_future, self._waiter, None)
 
     def block(self, seconds: float) -> bool:
         """Block until the job has finished or some time has passed. Return whether it has finished."""

@@ -20,7 +20,7 @@ from ferrule.ext.console.login import Viewer
 from ferrule.mcp.protocol.objects import estimated_tokens
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
-from ferrule.runtime.store.approvals import SavedGrant, Waiting
+from ferrule.runtime.store.approvals import SavedGrant, WaitingApproval
 
 MAX_ROWS = 100
 MAX_CONVERSATIONS = 20
@@ -104,7 +104,7 @@ class Views:
             "parts": [_shown_part(part) for part in result.content],
         }
 
-    async def _waiting(self) -> list[Waiting]:
+    async def _waiting(self) -> list[WaitingApproval]:
         viewer = self._viewer
         here = str(self._runtime.root), self._runtime.dispatcher.pipeline.approvals.server_id
         return [

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, Truncation
 
 from ferrule.core.tool import Tool
 from ferrule.system.disk import user_folder
-from ferrule.system.sqlite import connect, transaction
+from ferrule.system.sql import SqliteConnection
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = "onnx/model.onnx"
@@ -41,14 +41,14 @@ def _cached_vectors(texts: list[str]) -> list[Any]:
     """Return the embedding of each text, computing only those that are not in the cache file."""
     _model()  # If the model cannot be loaded, fail now and not at the first query.
     keys = [sha256(f"{MODEL}/{WEIGHTS}\n{text}".encode()).digest() for text in texts]
-    with closing(connect(user_folder("cache") / "vectors-1.sqlite")) as store:
+    with closing(SqliteConnection(user_folder("cache") / "vectors-1.sqlite")) as store:
         store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
         query = "SELECT key, vector FROM vectors WHERE key = ?"
-        rows = (store.execute(query, [key]).fetchone() for key in keys)
-        known = dict(filter(None, rows))
+        known = dict(row for key in keys for row in store.execute(query, [key]))
         new = {key: _embed(text).tobytes() for key, text in zip(keys, texts, strict=True) if key not in known}
-        with transaction(store):
-            store.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", new.items())
+        with store.transaction():
+            for row in new.items():
+                store.execute("INSERT OR REPLACE INTO vectors VALUES (?, ?)", row)
     known |= new
     return [numpy.frombuffer(known[key], numpy.float32) for key in keys]
 

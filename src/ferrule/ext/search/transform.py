@@ -28,7 +28,7 @@ class Found(TypedDict):
 
 
 class Search(Transform):
-    """Search lets a model find tools. Ranking is semantic by default if that extra is installed."""
+    """Search lets a model find tools. It ranks by meaning if the `semantic` extra is installed."""
 
     def __init__(self, ranking: Ranking | None = None) -> None:
         self._ranking = ranking
@@ -42,7 +42,7 @@ class _SearchToolset:
         self._inner = inner
         self._finder = Finder(inner, ranking)
         search = Tool.from_function(self.search_tools, read_only=True, timeout=600)
-        # `route` turns a call of these two into a call of the tool that it names, so they never run.
+        # `route` turns a call of `reader` or `writer` into a call of the tool that it names, so neither runs.
         reader = Tool(
             "call_read_only_tool",
             "Call a tool that search_tools found and whose readOnlyHint is true.",
@@ -74,7 +74,7 @@ class _SearchToolset:
     def route(self, name: str, arguments: Any, caller: Caller) -> Route:
         outer = self._skill.tools.get(name)
         if outer is None or not self.offers(outer, caller):
-            return self._inner.route(name, arguments, caller)
+            return self._inner.route(name, arguments, caller)  # A tool can still be called by its own name.
         if name == "search_tools":
             return self._skill, outer, arguments
         arguments = outer.validator.accept(arguments)
@@ -99,8 +99,8 @@ def _only_for_reading(tool: Tool) -> Tool:
         raise Invalid(problem)
 
     def read_only(arguments: Json) -> bool:
-        if not tool.holds(tool.read_only, arguments):
-            # Raising here denies the call at every check, even if its arguments have been changed.
+        if not tool.flag_value(tool.read_only, arguments):
+            # Raising denies the call whenever it is judged, even after a hook has changed its arguments.
             raise ToolError(problem)
         return True
 

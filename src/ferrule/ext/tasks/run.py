@@ -24,8 +24,8 @@ from ferrule.runtime.conversation import Conversation
 from ferrule.runtime.errors import error_result
 from ferrule.runtime.locks import Lock
 from ferrule.runtime.runtime import BaseRuntime
-from ferrule.runtime.store.database import patiently
-from ferrule.system.tasks import settle
+from ferrule.runtime.store.database import retry_until_available
+from ferrule.system.tasks import resolve_future
 
 QUESTION_SECONDS = 3600
 MAX_LINES = 100
@@ -47,7 +47,7 @@ class TaskLock:
         return self._lock.acquire_nowait(shared)
 
     async def acquire(self, shared: bool) -> None:
-        await patiently(self._lock.acquire, shared)
+        await retry_until_available(self._lock.acquire, shared)
 
     def release(self) -> None:
         self._lock.release()
@@ -62,7 +62,7 @@ class TaskConversation(Conversation):
     seen_taint: Taint = ()
 
     async def taint(self) -> Taint:
-        stored = await patiently(super().taint)
+        stored = await retry_until_available(super().taint)
         self.seen_taint = merge_taint(self.seen_taint, stored)
         return self.seen_taint
 
@@ -71,7 +71,7 @@ class TaskConversation(Conversation):
 
     async def forget(self) -> None:
         self.seen_taint = ()
-        await patiently(super().forget)
+        await retry_until_available(super().forget)
 
 
 class Run(McpCallbacks):
@@ -159,7 +159,7 @@ class Run(McpCallbacks):
 
     def take_answers(self, answers: Json) -> None:
         for key in answers.keys() & self._answers.keys():
-            settle(self._answers[key], answers[key])
+            resolve_future(self._answers[key], answers[key])
 
 
 def _storable(text: str) -> str:

@@ -28,7 +28,7 @@ from ferrule.runtime.locks import Lock
 from ferrule.runtime.pipeline import validate
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
-from ferrule.runtime.store.database import Database, Unavailable, patiently
+from ferrule.runtime.store.database import Database, Unavailable, retry_until_available
 from ferrule.runtime.store.sql import SqlStore
 from ferrule.runtime.store.sqlite import Sqlite
 from ferrule.system.threads import in_thread
@@ -150,7 +150,7 @@ class TaskQueue:
         encoded_job = to_text(job)
         await self._check_caller_limits(task.caller, len(encoded_job))
         await _call_engine(self._engine.store_draft, task, job, encoded_job)
-        confirming = asyncio.create_task(patiently(self._table.confirm, task.id, queue))
+        confirming = asyncio.create_task(retry_until_available(self._table.confirm, task.id, queue))
         self._confirming.add(confirming)
         confirming.add_done_callback(self._confirming.discard)
         confirming.add_done_callback(lambda _: self._may_have_work.set())

@@ -20,7 +20,7 @@ from ferrule.mcp.client.errors import Disconnected, Undelivered
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import LOG_LEVELS, MODERN, Message, ProtocolError, RequestId, notification
 from ferrule.mcp.protocol.trace import trace_meta
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 
 MAX_OPEN_QUESTIONS = 1000
 MAX_UNSOLICITED, UNSOLICITED_SECONDS = 50_000, 10
@@ -141,13 +141,13 @@ class Connection(ABC):
         """Return the time at which each pending call was sent."""
         return [pending.sent_at for pending in self._pending.values() if pending.ctx]
 
-    def settle(self, id: RequestId | None, outcome: Json | Exception) -> None:
+    def finish_request(self, id: RequestId | None, outcome: Json | Exception) -> None:
         if id in self._pending:
-            settle(self._pending[id].reply, outcome)
+            resolve_future(self._pending[id].reply, outcome)
 
     def fail_all(self, error: ToolError) -> None:
         for id in self._pending:
-            self.settle(id, type(error)(str(error)))
+            self.finish_request(id, type(error)(str(error)))
 
     def lose(self, error: ToolError) -> None:
         """Record that the connection is lost, and fail all pending requests."""
@@ -208,13 +208,13 @@ class Connection(ABC):
             return
         self.response_count += 1
         if message.error is not None:
-            self.settle(id, protocol_error(mask(message.error)))
+            self.finish_request(id, protocol_error(mask(message.error)))
             return
         result = message.result or {}
         masked = mask(result)
         if masked is not result:
             masked |= {field: result[field] for field in _OPAQUE_FIELDS if field in result}
-        self.settle(id, masked)
+        self.finish_request(id, masked)
 
     def _handle_question(
         self, id: RequestId, method: str, params: Json, owner: PendingRequest | None

@@ -65,7 +65,7 @@ class HttpConnection(Connection):
         except Exception as error:
             if id is None:
                 log.debug("A message to %s was not delivered: %s", self._origin, error)
-            self.settle(id, error)
+            self.finish_request(id, error)
 
     @abstractmethod
     async def _post(self, message: Json, headers: Headers, id: RequestId | None) -> None:

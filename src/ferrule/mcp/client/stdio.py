@@ -222,7 +222,7 @@ class StdioConnection(Connection):
         if error.id is None:
             self.fail_all(failure)
         else:
-            self.settle(error.id, failure)
+            self.finish_request(error.id, failure)
 
     def _on_stdout_closed(self) -> None:
         self.lose(Disconnected(f"closed its stdout.{self.recent_output()}"))

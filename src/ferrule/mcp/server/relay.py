@@ -19,7 +19,7 @@ from ferrule.mcp.server.connection import Connection, ResponseStream
 from ferrule.mcp.server.request import Request
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
-from ferrule.runtime.store.database import Unavailable, patiently
+from ferrule.runtime.store.database import Unavailable, retry_until_available
 from ferrule.runtime.store.sql import SqlStore
 
 POLL_SECONDS = 0.05
@@ -102,7 +102,7 @@ class Relay:
             process_ended.cancel()
 
     async def _wait_until_gone(self, process: str) -> None:
-        while not await patiently(self._store.database.has_gone, process):
+        while not await retry_until_available(self._store.database.has_gone, process):
             await asyncio.sleep(1)
 
     async def _read_mailbox(self, address: str) -> list[bytes]:
@@ -128,7 +128,7 @@ class Relay:
         self._receive(retry, connection, session, stream)
         try:
             while message := await stream.queue.get():
-                await patiently(self._store.post, relayed.reply_to, encode(message))
+                await retry_until_available(self._store.post, relayed.reply_to, encode(message))
         finally:
             del self._serving[relayed.reply_to]
             connection.close()

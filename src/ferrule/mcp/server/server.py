@@ -28,7 +28,7 @@ from ferrule.mcp.server.request import Method, Request
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
 from ferrule.runtime.upstreams import log_warnings, wait_for_upstreams
-from ferrule.system.tasks import settle, start_task
+from ferrule.system.tasks import resolve_future, start_task
 
 if TYPE_CHECKING:
     from ferrule.mcp.server.suspended import SuspendedRequests
@@ -146,7 +146,7 @@ class Server:
 
     def stop(self) -> None:
         """End the requests that would never end: subscriptions, and calls that wait for a retry."""
-        settle(self.stopping, None)
+        resolve_future(self.stopping, None)
         if self._suspended:
             self._suspended.cancel_all()
 
@@ -259,7 +259,7 @@ def _check_meta(meta: Json) -> None:
 
 def _handle_notification_or_response(message: Message, connection: Connection, session: Session) -> None:
     if message.method is None and message.id in connection.asked:
-        settle(connection.asked[message.id], (message, session.caller))
+        resolve_future(connection.asked[message.id], (message, session.caller))
     elif message.method == "notifications/cancelled":
         id = (message.params or {}).get("requestId")
         if isinstance(id, int | str) and id in connection.running:

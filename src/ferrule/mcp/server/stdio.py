@@ -25,7 +25,7 @@ from ferrule.mcp.server import streams
 from ferrule.mcp.server.connection import Connection
 from ferrule.mcp.server.handover import StdioHandover
 from ferrule.mcp.server.server import OpenServer, Server
-from ferrule.system.tasks import ARE_TASKS_EAGER, settle
+from ferrule.system.tasks import ARE_TASKS_EAGER, resolve_future
 
 MAX_UNSENT_BYTES = 8 * 2**20
 BURST_REQUESTS = 256
@@ -43,7 +43,7 @@ async def serve_stdio(open_server: OpenServer) -> None:
         reader = _Reader(server)
         await streams.connect(reader, reader.writer)
         with suppress(NotImplementedError, RuntimeError, ValueError):  # Windows, or not the main thread.
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, settle, reader.ended, None)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, resolve_future, reader.ended, None)
         await reader.run_until_client_leaves()
     if handlers.has_abandoned_calls:
         from ferrule.system.process import kill_descendants
@@ -69,8 +69,8 @@ class _Writer(asyncio.Protocol):
         self._transport.set_write_buffer_limits(MAX_UNSENT_BYTES)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        settle(self.closed, None)
-        settle(self._ended, None)
+        resolve_future(self.closed, None)
+        resolve_future(self._ended, None)
 
     def pause_writing(self) -> None:
         self.is_blocked = True
@@ -137,7 +137,7 @@ class _Reader(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.data_received(b"\n")
-        settle(self.ended, None)
+        resolve_future(self.ended, None)
 
     async def run_until_client_leaves(self) -> None:
         """Wait for the client to leave, and give its calls a moment to end."""

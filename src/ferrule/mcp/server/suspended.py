@@ -19,7 +19,7 @@ from ferrule.mcp.server.relay import Receive, Relay
 from ferrule.mcp.server.request import QUESTION_SECONDS, Request
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.store.sql import SqlStore
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 
 MAX_PER_CALLER = 1000
 MAX_BYTES_PER_CALLER = 64 * 2**20
@@ -83,7 +83,7 @@ class SuspendedRequests:
         waiting.request.take_over(retry)
         for key, (_, answer) in waiting.questions.items():
             if key in answers:
-                settle(answer, answers[key])
+                resolve_future(answer, answers[key])
         self._loop.call_soon(self._suspend, waiting)
 
     def cancel_all(self) -> None:

@@ -32,7 +32,7 @@ _TABLES = """
 CREATE TABLE IF NOT EXISTS ferrule_approvals (
     id TEXT PRIMARY KEY, caller TEXT NOT NULL, conversation TEXT NOT NULL, call TEXT NOT NULL,
     process TEXT NOT NULL, answer TEXT NOT NULL, added FLOAT NOT NULL, expires FLOAT NOT NULL,
-    size INTEGER NOT NULL, need BYTEA NOT NULL, body BYTEA NOT NULL, UNIQUE (conversation, call));
+    size INTEGER NOT NULL, asked BYTEA NOT NULL, body BYTEA NOT NULL, UNIQUE (conversation, call));
 CREATE INDEX IF NOT EXISTS ferrule_approvals_by_caller ON ferrule_approvals (caller);
 CREATE INDEX IF NOT EXISTS ferrule_approvals_by_expiry ON ferrule_approvals (expires);
 CREATE TABLE IF NOT EXISTS ferrule_grants (
@@ -41,8 +41,8 @@ CREATE INDEX IF NOT EXISTS ferrule_grants_by_owner ON ferrule_grants (owner)
 """
 
 
-class Waiting(Struct, frozen=True):
-    """A Waiting is an approval in the store, with who asked for it and where."""
+class WaitingApproval(Struct, frozen=True):
+    """A WaitingApproval is an approval in the store, with who asked for it and where."""
 
     approval: Approval
     caller: str
@@ -51,13 +51,14 @@ class Waiting(Struct, frozen=True):
     """This is the workspace of the runtime that asked."""
     added: float
     server: str = ""
-    """This is the `Approvals.server_id` of the runtime that asked."""
+    """This identifies the runtime that asked, among those of the same user."""
 
 
-class Need(Struct, frozen=True):
-    """A Need is what the runtime must know about a waiting call to act on its answer."""
+class AskedCall(Struct, frozen=True):
+    """An AskedCall records a call as it was when a person was asked, so that their answer covers no more."""
 
     grant: Grant
+    """This is the grant that the call requires."""
     taint: Taint
     """This is the conversation's taint when the person was asked."""
     asked_at: float = 0
@@ -65,12 +66,12 @@ class Need(Struct, frozen=True):
     """This is a digest of the tool's definition when the person was asked."""
 
 
-class Answered(Struct, frozen=True):
-    """An Answered is a stored answer that no call has used yet."""
+class StoredAnswer(Struct, frozen=True):
+    """A StoredAnswer is an answer that no call has used yet."""
 
     id: str
     answer: Answer
-    need: Need
+    asked: AskedCall
 
 
 class SavedGrant(Struct, frozen=True):
@@ -97,7 +98,7 @@ class ApprovalDatabase:
     def __init__(self, shared: Database | None) -> None:
         self.is_shared_state = shared is not None
         self._database = shared
-        self._created_tables: set[str] = set()
+        self._statements_run: set[str] = set()
         self._opening = asyncio.Lock()
 
     @cached_property
@@ -112,7 +113,7 @@ class ApprovalDatabase:
         """Return whether there is anything to read. A reader checks this, so as not to create the file."""
         return self.is_open or os.path.exists(self._folder)
 
-    async def open(self, tables: str) -> Database:
+    async def open(self, create_statements: str) -> Database:
         """Return the database, after running the SQL that creates some tables. Raises `ToolError`."""
         async with self._opening:
             try:
@@ -122,10 +123,10 @@ class ApprovalDatabase:
                     database = Sqlite(self._folder)
                     await database.open()
                     self._database = database
-                if tables not in self._created_tables:
+                if create_statements not in self._statements_run:
                     with self._database.setting_up():
-                        await in_thread(self._database.create, tables)
-                    self._created_tables.add(tables)
+                        await in_thread(self._database.create, create_statements)
+                    self._statements_run.add(create_statements)
             except (SetupError, OSError) as error:
                 raise ToolError(f"The store of approvals cannot be opened. {error}") from None
             return self._database
@@ -134,13 +135,13 @@ class ApprovalDatabase:
         if self._database and not self.is_shared_state:
             await self._database.close()
             self._database = None
-        self._created_tables.clear()
+        self._statements_run.clear()
 
 
 class ApprovalStore:
     """An ApprovalStore keeps approvals and saved grants. Its methods may raise `ToolError`.
 
-    `waiting`, `answer`, `grants` and `revoke` are for people, and no tool may reach them.
+    `waiting`, `answer`, `grants` and `revoke` are for people. Never expose them through a tool.
 
     Args:
         database: An open database of shared state. Without one, the store is in this user's own file.
@@ -158,7 +159,7 @@ class ApprovalStore:
     async def close(self) -> None:
         await self.database.close()
 
-    async def waiting(self) -> list[Waiting]:
+    async def waiting(self) -> list[WaitingApproval]:
         """Return the approvals that wait for an answer, oldest first."""
         rows = await self._query_if_any(
             "SELECT id, process, body FROM ferrule_approvals"
@@ -172,7 +173,7 @@ class ApprovalStore:
                 found.append(_decode_waiting(id, body))
         return found
 
-    async def answer(self, id: str, answer: Answer | bool) -> Waiting:
+    async def answer(self, id: str, answer: Answer | bool) -> WaitingApproval:
         """Answer a waiting approval, and return it. Raises `NotFound` or `Invalid`."""
         if not isinstance(id, str):
             raise Invalid(
@@ -183,12 +184,12 @@ class ApprovalStore:
         gone = NotFound(f"No approval with the id {id[:40]!r} is waiting. It may be answered or expired.")
         is_waiting = "id = ? AND answer = '' AND expires > ?"
         rows = await self._query_if_any(
-            f"SELECT need, body FROM ferrule_approvals WHERE {is_waiting}", _as_id(id), time.time()
+            f"SELECT asked, body FROM ferrule_approvals WHERE {is_waiting}", _as_id(id), time.time()
         )
         if not rows:
             raise gone
-        [(encoded_need, body)] = rows
-        need = msgspec.json.decode(encoded_need, type=Need)
+        [(encoded_asked, body)] = rows
+        asked = msgspec.json.decode(encoded_asked, type=AskedCall)
         waiting = _decode_waiting(id, body)
         choices = list(waiting.approval.choices)
         if answer not in choices:
@@ -198,7 +199,7 @@ class ApprovalStore:
         if not await self._query(update, answer, now + ANSWER_SECONDS, id, now):
             raise gone
         if answer in SAVED_ANSWERS:
-            await self.save(waiting.caller, saved_grant_for(answer, need.grant))
+            await self.save(waiting.caller, saved_grant_for(answer, asked.grant))
         return waiting
 
     async def grants(self) -> list[SavedGrant]:
@@ -215,18 +216,20 @@ class ApprovalStore:
 
     async def save(self, caller: str, grant: Grant) -> None:
         saved = SavedGrant(saved_id(caller, grant), caller, grant, time.time())
-        row = saved.id, _owner(caller, grant), saved.added, msgspec.json.encode(saved)
+        row = saved.id, _lookup_key(caller, grant), saved.added, msgspec.json.encode(saved)
         await self._query("INSERT INTO ferrule_grants VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
 
-    async def saved_for(self, caller: str, need: Grant) -> list[Grant]:
+    async def saved_for(self, caller: str, required: Grant) -> list[Grant]:
         """Return a caller's saved grants for the skill of a call."""
         rows = await self._query_if_any(
-            "SELECT body FROM ferrule_grants WHERE owner = ?", _owner(caller, need)
+            "SELECT body FROM ferrule_grants WHERE owner = ?", _lookup_key(caller, required)
         )
         saved = [msgspec.json.decode(body, type=SavedGrant) for (body,) in rows]
         return [replace(entry.grant, saved_as=entry.id) for entry in saved]
 
-    async def add(self, conversation: str, waiting: Waiting, need: Need, outlives_process: bool) -> str:
+    async def add(
+        self, conversation: str, waiting: WaitingApproval, asked: AskedCall, outlives_process: bool
+    ) -> str:
         """Store an approval, and return its id. A call that is already waiting keeps the id that it has.
 
         Args:
@@ -234,37 +237,41 @@ class ApprovalStore:
         """
         body = msgspec.json.encode(waiting)
         if len(body) > MAX_BYTES_PER_CALLER:
-            raise ToolError(f"Its arguments are over the limit of {MAX_BYTES_PER_CALLER:,} bytes.")
+            raise ToolError(f"The call's arguments are over the limit of {MAX_BYTES_PER_CALLER:,} bytes.")
         database = await self.database.open(_TABLES)
         process = "" if outlives_process else database.process
         now = time.time()
         caller = digest(waiting.caller)
-        call = digest([need.grant, list(waiting.approval.choices)])
+        call = digest([asked.grant, list(waiting.approval.choices)])
         row = os.urandom(6).hex(), caller, conversation, call, process, now, now + WAIT_SECONDS, len(body)
         await database.query("DELETE FROM ferrule_approvals WHERE expires < ?", now)
+        # A repeated call changes nothing that a person may already be looking at.
         [(id,)] = await database.query(
             "INSERT INTO ferrule_approvals VALUES (?, ?, ?, ?, ?, '', ?, ?, ?, ?, ?)"
             " ON CONFLICT (conversation, call) DO UPDATE SET process = excluded.process RETURNING id",
             *row,
-            msgspec.json.encode(need),
+            msgspec.json.encode(asked),
             body,
         )
         await self._enforce_quota(caller)
         return str(id)
 
-    async def answered(self, conversation: str) -> list[Answered]:
+    async def answered(self, conversation: str) -> list[StoredAnswer]:
         """Return the answers that a conversation has not taken yet."""
         rows = await self._query_if_any(
-            "SELECT id, answer, need FROM ferrule_approvals"
+            "SELECT id, answer, asked FROM ferrule_approvals"
             " WHERE conversation = ? AND answer <> '' AND expires > ? ORDER BY added",
             conversation,
             time.time(),
         )
-        return [Answered(id, answer, msgspec.json.decode(need, type=Need)) for id, answer, need in rows]
+        return [
+            StoredAnswer(id, answer, msgspec.json.decode(asked, type=AskedCall)) for id, answer, asked in rows
+        ]
 
     async def move(self, conversation: str, successor: str) -> None:
         """Give a conversation's approvals to another, which may be in a later process."""
         if self.database.is_open:  # Otherwise this process has stored none.
+            # The successor may hold the same call already, so `call` is set to something unique.
             await self._query(
                 "UPDATE ferrule_approvals SET conversation = ?, call = id, process = ''"
                 " WHERE conversation = ?",
@@ -304,7 +311,7 @@ def saved_id(caller: str, grant: Grant) -> str:
     return digest([caller, grant])[:12]
 
 
-def _owner(caller: str, grant: Grant) -> str:
+def _lookup_key(caller: str, grant: Grant) -> str:
     return digest([caller, grant.source, grant.skill])
 
 
@@ -313,6 +320,6 @@ def _as_id(text: str) -> str:
     return text if text.isascii() and text.isalnum() else ""
 
 
-def _decode_waiting(id: str, body: bytes) -> Waiting:
-    waiting = msgspec.json.decode(body, type=Waiting)
+def _decode_waiting(id: str, body: bytes) -> WaitingApproval:
+    waiting = msgspec.json.decode(body, type=WaitingApproval)
     return replace(waiting, approval=replace(waiting.approval, id=id))

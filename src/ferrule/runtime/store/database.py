@@ -26,7 +26,7 @@ class Unavailable(ToolError):
         super().__init__("The shared database cannot be reached. Try again shortly.")
 
 
-async def patiently(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+async def retry_until_available(operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
     """Retry an operation that must not be lost, until the database can be reached."""
     while True:
         with suppress(Unavailable):

@@ -12,7 +12,7 @@ from ferrule.core.errors import ToolError
 from ferrule.core.masking import log
 from ferrule.core.taint import Taint, TaintLabel
 from ferrule.system.disk import user_folder
-from ferrule.system.sqlite import connect
+from ferrule.system.sql import SqliteConnection
 
 UNKNOWN_TAINT: Taint = (
     TaintLabel("untrusted", "ferrule", "before a restart, as far as the server can tell"),
@@ -33,7 +33,7 @@ class Journal:
     def __init__(self, server: str) -> None:
         self._server = server
         self._file = user_folder("state") / "marks-1.sqlite"
-        self._connection: sqlite3.Connection | None = None
+        self._connection: SqliteConnection | None = None
         self._warnings: set[str] = set()
 
     def read(self, since: float) -> list[tuple[str, TaintLabel, float]] | None:
@@ -95,9 +95,9 @@ class Journal:
     def _execute(self, statement: str, *values: object) -> list[Any]:
         try:
             if self._connection is None:
-                self._connection = connect(self._file, wait=1)
-                self._connection.executescript(f"PRAGMA synchronous = NORMAL; {_TABLE}")
-            return self._connection.execute(statement, values).fetchall()
+                self._connection = SqliteConnection(self._file, wait_seconds=1)
+                self._connection.execute_script(f"PRAGMA synchronous = NORMAL; {_TABLE}")
+            return self._connection.execute(statement, values)
         except _ERRORS:
             self.close()  # The next statement starts afresh, since the disk may have recovered.
             raise

@@ -11,12 +11,12 @@ import msgspec
 from ferrule.core.data import Json, to_data
 from ferrule.core.errors import DefinitionError, Invalid
 from ferrule.core.schema.parameter import Parameter
-from ferrule.core.schema.shapes import describe, inline_root
+from ferrule.core.schema.shapes import describe_type, inline_root
 from ferrule.core.schema.validation import Validator
 from ferrule.core.tool import Tool, ToolOptions
 from ferrule.sources.command.line import map_arguments
 from ferrule.sources.command.tool import TIMEOUT, Command, Settings
-from ferrule.sources.source import beside
+from ferrule.sources.source import path_from
 from ferrule.system.sandbox.table import Sandbox
 
 T = TypeVar("T", bound=Settings)
@@ -107,9 +107,9 @@ def command_tools(
         table.command = [map_arguments(piece, locate) for piece in table.command]
         program = table.command[0] if table.command else None
         if isinstance(program, str) and os.path.dirname(program):
-            table.command[0] = beside(folder, program)
+            table.command[0] = path_from(folder, program)
         if "cwd" in fields:
-            table.cwd = beside(folder, table.cwd)
+            table.cwd = path_from(folder, table.cwd)
         options = {key: getattr(table, key) for key in fields if key in ToolOptions.__optional_keys__}
         tools.append(Command(name, table, options | dict(shared)).tool())
     return tools
@@ -126,7 +126,7 @@ def _default_to_optional(parameter: Parameter) -> None:
 
 def _locate_script(folder: Path, argument: str) -> str:
     if argument.startswith("./") and os.path.isfile(folder / argument):
-        return beside(folder, argument)
+        return path_from(folder, argument)
     return argument
 
 
@@ -144,4 +144,4 @@ def _parse(name: str, fields: Any, kind: type[T]) -> T:
 @cache
 def _validator(kind: type[Settings]) -> Validator:
     definitions: Json = {}
-    return Validator(inline_root(describe(kind, definitions)[0], definitions))
+    return Validator(inline_root(describe_type(kind, definitions)[0], definitions))

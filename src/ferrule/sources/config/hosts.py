@@ -26,7 +26,7 @@ from ferrule.sources.config.variables import (
     substitute,
     workspace_variables,
 )
-from ferrule.sources.source import beside
+from ferrule.sources.source import path_from
 
 GOOSE_BUILT_INS = {
     "developer": ("files", "shell"),
@@ -183,7 +183,7 @@ class HostConfig:
             return table
         table = launch_settings(table, self.folder)
         if runs_ferrule(table["command"]):
-            paths = (os.path.realpath(beside(Path(table["cwd"]), word)) for word in table["command"])
+            paths = (os.path.realpath(path_from(Path(table["cwd"]), word)) for word in table["command"])
             if str(self.path) in paths:
                 return None
             table["env"][SERVING] = os.pathsep.join([*self._serving, str(self.path)])
@@ -217,7 +217,7 @@ class HostConfig:
         env: Json = {}
         if "envFile" in entry:
             written = self._translate_variables(entry["envFile"], "command", {})
-            file = beside(self.folder, Variables().expand(written, workspace_variables(self.folder)))
+            file = path_from(self.folder, Variables().expand(written, workspace_variables(self.folder)))
             env = map_strings(as_literal, read_env_file(Path(file)))
         own = self._translate_variables(as_texts(entry.get("env", {}), "env"), "env", env)
         for name in entry.get("env_keys", ()):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrule.core.data import Json, to_text
 from ferrule.sources.config.settings import ConfigError
-from ferrule.sources.source import beside, split_command
+from ferrule.sources.source import path_from, split_command
 
 # A shell expands `~` at the start of a word, and people expect the same of `--flag=~/path`.
 _TILDE = re.compile(r"^((?:-[\w-]+=)?)~(?=[/\\]|$)")
@@ -17,9 +17,9 @@ def launch_settings(table: Json, folder: Path) -> Json:
     """Return a table with `command` and `args` as one list of words. Relative paths start at `folder`."""
     table = dict(table)
     program, *words = command_words(table["command"], table.pop("args", []), folder)
-    table["cwd"] = beside(folder, str(table.get("cwd", "")))
+    table["cwd"] = path_from(folder, str(table.get("cwd", "")))
     if os.path.dirname(program):
-        program = beside(Path(table["cwd"]), program)
+        program = path_from(Path(table["cwd"]), program)
     table["command"] = [program, *map(_expand_home, words)]
     if isinstance(table.get("env"), dict):
         table["env"] = {name: _expand_home(value) for name, value in as_texts(table["env"], "env").items()}
@@ -29,7 +29,7 @@ def launch_settings(table: Json, folder: Path) -> Json:
 def command_words(command: Any, args: Any, folder: Path) -> list[str]:
     """Return a program and its arguments. A command with spaces and no `args` may be a whole line."""
     if isinstance(command, str):
-        is_line = " " in command and not args and not os.path.isfile(beside(folder, command))
+        is_line = " " in command and not args and not os.path.isfile(path_from(folder, command))
         try:
             command = split_command(command) if is_line else [command]
         except ValueError as error:

@@ -7,9 +7,9 @@ from typing import Any, get_type_hints
 
 from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, SetupError
-from ferrule.core.schema.shapes import describe
+from ferrule.core.schema.shapes import describe_type
 from ferrule.core.schema.validation import Validator
-from ferrule.sources.source import beside
+from ferrule.sources.source import path_from
 
 TEXT, FLAG, TABLE = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
 TEXTS = {"type": "array", "items": TEXT}
@@ -34,9 +34,9 @@ SKILL_KEYS = {
         "additionalProperties": {**TABLE, "properties": TOOL_KEYS, "additionalProperties": False},
     },
 }
-# These keys are not checked against their type hints, which allow Python objects. `launch_settings` has
-# already checked `command` and joined `args` to it.
-_UNTYPED_KEYS: Json = {"command": {}, "cwd": TEXT, "path": TEXT, "sandbox": TABLE}
+# These schemas replace the type hints, which allow Python objects that a config cannot hold.
+# `launch_settings` has already checked `command`, and joined `args` to it.
+_SCHEMA_OVERRIDES: Json = {"command": {}, "cwd": TEXT, "path": TEXT, "sandbox": TABLE}
 
 
 class ConfigError(SetupError):
@@ -54,7 +54,7 @@ def validate_table(table: Any, keys: Json, definitions: Json | None = None) -> J
 
 
 def server_identity(table: Json) -> Json:
-    """Return the settings that identify a server, without those for which hosts have different defaults."""
+    """Return the settings that identify a server, without those whose defaults differ among MCP hosts."""
     return {key: value for key, value in table.items() if key not in ("timeout", "transport") and value != {}}
 
 
@@ -63,7 +63,8 @@ def split_table(
 ) -> tuple[Json, Json]:
     """Split a table into the settings that transform a skill and the arguments for its builder.
 
-    The builder's optional parameters, apart from the `fixed` ones, determine which keys are arguments.
+    The keys that are arguments are the builder's optional parameters, except the `fixed` ones, which the
+    caller passes itself.
     """
     if not table:
         return {}, {}
@@ -74,10 +75,10 @@ def split_table(
         for name, parameter in inspect.signature(builder).parameters.items():
             if parameter.default is parameter.empty or name in fixed:
                 continue
-            if name in table and name not in _UNTYPED_KEYS:
-                argument_keys[name] = describe(hints[name], definitions)[0]
+            if name in table and name not in _SCHEMA_OVERRIDES:
+                argument_keys[name] = describe_type(hints[name], definitions)[0]
             else:
-                argument_keys[name] = _UNTYPED_KEYS.get(name, {})
+                argument_keys[name] = _SCHEMA_OVERRIDES.get(name, {})
     allowed_keys = argument_keys | SKILL_KEYS
     if "command" in table:
         allowed_keys["args"] = {}
@@ -85,5 +86,5 @@ def split_table(
     settings = {key: value for key, value in table.items() if key not in argument_keys}
     arguments = {key: value for key, value in table.items() if key in argument_keys}
     if "path" in arguments:
-        arguments["path"] = beside(folder, arguments["path"])
+        arguments["path"] = path_from(folder, arguments["path"])
     return settings, arguments

@@ -26,7 +26,7 @@ from ferrule.sources.config.variables import (
     substitute,
     workspace_variables,
 )
-from ferrule.sources.source import BUILT_IN, DEFAULT_FOLDERS, Source, beside
+from ferrule.sources.source import BUILT_IN, DEFAULT_FOLDERS, Source, path_from
 
 _POLICY_KEYS = {"mode": TEXT, **dict.fromkeys(get_args(RuleKind), TEXTS)}
 _FILE_KEYS = {
@@ -100,7 +100,7 @@ def _file_variables(loader: SourceLoader, document: Json, path: Path) -> dict[st
     variables: dict[str, str] = map_strings(as_literal, workspace)
     if "env_file" not in document:
         return variables
-    file = Path(beside(path.parent, document["env_file"]))
+    file = Path(path_from(path.parent, document["env_file"]))
     loader.files.add(file)
     # A config is shared but its secrets are not, so the environment is used if the file is missing.
     if file.exists():

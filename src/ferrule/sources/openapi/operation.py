@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json, as_table
 from ferrule.core.errors import ToolError
-from ferrule.core.schema.refs import reference_of, referred
+from ferrule.core.schema.refs import reference_of, resolve_local
 from ferrule.sources.openapi.auth import Auth, Scheme, satisfied_schemes
 from ferrule.sources.openapi.bodies import FORM, Body, swagger_body
 from ferrule.sources.openapi.schemas import Schemas
@@ -207,7 +207,7 @@ class Operation:
             if not str(status).startswith("2"):
                 continue
             if reference := reference_of(response):
-                response = referred(root, reference)
+                response = resolve_local(root, reference)
             content = as_table(as_table(response).get("content"))
             bodies = [body for media_type, body in content.items() if "json" in str(media_type)]
             if schema := as_table(bodies[0] if bodies else response).get("schema"):

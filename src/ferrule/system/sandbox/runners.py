@@ -22,7 +22,7 @@ from ferrule.system.sandbox.indexes import IndexSettings
 from ferrule.system.sandbox.layout import Layout
 from ferrule.system.sandbox.pool import SandboxPool
 from ferrule.system.sandbox.table import Host
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 from ferrule.system.threads import in_thread
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ async def _run_once(download: Download, pool: SandboxPool, layout: Layout) -> li
 
     def on_output(stream: int, data: bytes) -> None:
         if stream == 1 and data.startswith(b"{") and b'"jsonrpc"' in data:
-            settle(answered, None)
+            resolve_future(answered, None)
 
     with pool.record_traffic() as traffic:
         child = await pool.start(download.command, on_output, layout, download.env)

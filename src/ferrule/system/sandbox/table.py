@@ -1,4 +1,4 @@
-"""This module defines the `sandbox` table, which lists what a server, a command or the shell may reach."""
+"""This module defines a config's `sandbox` setting, which lists what a confined process may reach."""
 
 import json
 import re
@@ -34,7 +34,10 @@ class Host(Struct, frozen=True):
             raise ValueError(
                 f"{text[:100]!r} is not a host. Write example.com, *.example.com or localhost:5432"
             )
-        return cls(match["name"].strip("[]"), port)
+        name = match["name"]
+        if name.startswith("["):
+            name = str(ip_address(name.strip("[]")))  # An IPv6 address has many spellings.
+        return cls(name, port)
 
     @property
     def is_wildcard(self) -> bool:
@@ -69,7 +72,7 @@ def _is_valid_name(name: str) -> bool:
 
 
 class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
-    """A Sandbox lists all that a process gets besides its own program and libraries.
+    """A Sandbox lists all that a process may access, besides its own program and libraries.
 
     Args:
         read: Files and folders to read. A relative path starts at the process's working folder.
@@ -87,7 +90,7 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"{key} must be a list, not a string")
         if not all(path and "\0" not in str(path) for path in (*self.read, *self.write)):
             raise ValueError("a path cannot be empty or hold a NUL")
-        self.listed_hosts()
+        self.listed_hosts()  # This raises if a host is malformed.
 
     @classmethod
     def of(cls, table: "Sandbox | Mapping[str, Any]") -> "Sandbox":
@@ -103,7 +106,7 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def is_open_world(self) -> bool:
-        """Return whether the process can choose who gets its data."""
+        """Return whether a host has a wildcard, so that the process can choose where its data goes."""
         return any(host.is_wildcard for host in self.listed_hosts())
 
     def describe(self) -> str:
@@ -113,7 +116,10 @@ class Sandbox(Struct, frozen=True, forbid_unknown_fields=True):
         return "; ".join(parts) or "no paths and no hosts"
 
     def blocked_note(self, key: str, values: list[str]) -> str:
-        """Return a note that says what was blocked, with the line of config that would allow it."""
+        """Return a note that says what was blocked, with the line of config that would allow it.
+
+        `key` is `read`, `write` or `hosts`.
+        """
         table = {name: list(getattr(self, name)) for name in self.__struct_fields__}
         table[key] += values
         pairs = [

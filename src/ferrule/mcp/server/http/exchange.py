@@ -10,7 +10,7 @@ from typing import Any
 from ferrule.core.data import Json
 from ferrule.mcp.protocol import messages
 from ferrule.mcp.protocol.messages import MAX_MESSAGE_BYTES, ProtocolError, encode, too_large
-from ferrule.system.tasks import settle
+from ferrule.system.tasks import resolve_future
 from ferrule.system.ticker import Ticker
 
 Scope = MutableMapping[str, Any]
@@ -209,7 +209,7 @@ class Exchange:
 
     def _wake(self) -> None:
         if self._waiter:
-            settle(self._waiter, None)
+            resolve_future(self._waiter, None)
 
     def _enforce_body_deadline(self, reader: asyncio.Task[Any]) -> None:
         async def enforce() -> None:
