@@ -55,3 +55,9 @@ def test_links_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors_of(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 15
+    assert [path for path in paths if not (ROOT / "src/ferrule" / path).exists()] == []
