@@ -25,8 +25,8 @@ MAX_PER_CALLER = 1000
 MAX_BYTES_PER_CALLER = 64 * 2**20
 
 
-class _Waiting:
-    """A _Waiting is a request together with its open questions."""
+class _Suspension:
+    """A _Suspension is a suspended request, together with its open questions."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -43,8 +43,8 @@ class SuspendedRequests:
     def __init__(self, runtime: BaseRuntime, receive: Receive) -> None:
         self._loop = asyncio.get_running_loop()
         self._signer = URLSafeTimedSerializer(os.urandom(32), salt="request-state")
-        self._by_request: dict[Request, _Waiting] = {}
-        self._by_ticket: dict[str, _Waiting] = {}
+        self._by_request: dict[Request, _Suspension] = {}
+        self._by_ticket: dict[str, _Suspension] = {}
         self._count_by_caller: Counter[str] = Counter()
         self._bytes_by_caller: Counter[str] = Counter()
         self._relay: Relay | None = None
@@ -94,12 +94,12 @@ class SuspendedRequests:
         if self._relay:
             self._relay.close()
 
-    def _admit(self, request: Request) -> _Waiting:
+    def _admit(self, request: Request) -> _Suspension:
         """Start to track a request. Raises `Unanswered` if its caller has too many that wait."""
         caller = request.session.caller.id
         if self._count_by_caller[caller] >= MAX_PER_CALLER:
             raise Unanswered(f"{MAX_PER_CALLER} calls are already waiting for answers.")
-        waiting = _Waiting(request)
+        waiting = _Suspension(request)
         if self._bytes_by_caller[caller] + waiting.size > MAX_BYTES_PER_CALLER:
             raise Unanswered("Calls with too many bytes of arguments are already waiting for answers.")
         self._count_by_caller[caller] += 1
@@ -109,13 +109,13 @@ class SuspendedRequests:
         self._loop.call_soon(self._remove_when_done, waiting)
         return waiting
 
-    def _remove_when_done(self, waiting: _Waiting) -> None:
+    def _remove_when_done(self, waiting: _Suspension) -> None:
         if waiting.request.task:
             waiting.request.task.add_done_callback(lambda _: self._remove(waiting))
         else:
             self._remove(waiting)
 
-    def _remove(self, waiting: _Waiting) -> None:
+    def _remove(self, waiting: _Suspension) -> None:
         del self._by_request[waiting.request]
         self._by_ticket.pop(waiting.ticket, None)
         if waiting.expiry:
@@ -124,7 +124,7 @@ class SuspendedRequests:
         self._count_by_caller -= Counter([caller])
         self._bytes_by_caller -= Counter({caller: waiting.size})
 
-    def _suspend(self, waiting: _Waiting) -> None:
+    def _suspend(self, waiting: _Suspension) -> None:
         """Respond with the questions that are still open, if the client is waiting for a response."""
         request = waiting.request
         questions = {
@@ -138,7 +138,7 @@ class SuspendedRequests:
         state = self._prefix + self._signer.dumps([waiting.ticket, _binding(request)])
         request.respond({"resultType": "input_required", "inputRequests": questions, "requestState": state})
 
-    def _redeem(self, retry: Request, signed_state: str) -> _Waiting:
+    def _redeem(self, retry: Request, signed_state: str) -> _Suspension:
         """Use up the ticket in a retry's state, and return its request. Raises `ProtocolError`."""
         try:
             ticket, binding = self._signer.loads(signed_state, max_age=QUESTION_SECONDS)

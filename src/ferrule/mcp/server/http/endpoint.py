@@ -91,10 +91,8 @@ class McpEndpoint:
             elif headers.get(b"mcp-protocol-version") in _LEGACY_VERSION_HEADERS:
                 connection = legacy_session = await self.legacy.find(exchange, caller)
                 conversation_id = conversation_id or legacy_session.conversation_id
-            elif (
-                message.id is None and SESSION_HEADER not in headers
-            ):  # A modern notification has no `_meta`.
-                return await exchange.respond(202)
+            elif message.id is None and SESSION_HEADER not in headers:
+                return await exchange.respond(202)  # A modern notification has no `_meta`.
             else:
                 raise ProtocolError(
                     INVALID_PARAMS, f"Send {VERSION_KEY} in `_meta`, or speak one of {LEGACY}."
