@@ -52,6 +52,8 @@ class Grant(Struct, frozen=True):
     """This is the text of the ask rule that caused the prompt, if there was one."""
     saved_as: str = ""
     """This is the id of the saved grant that this grant is, or whose removal also ends this grant."""
+    origin: str = ""
+    """This is the command, URL or file behind `source`, for a person to read. It decides nothing."""
 
 
 def taint_sources_of(taint: Taint, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:

@@ -1,11 +1,15 @@
 """Work out the grant that a call needs, and store the grants that its conversation holds."""
 
 import os
+import re
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from ferrule.core.data import digest
+from ferrule.core.masking import mask
+from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
 from ferrule.core.verdict import Verdict
 from ferrule.policy.grants import CHANGES, OPEN_WORLD, Grant, Scope, taint_sources_of
@@ -18,6 +22,9 @@ MAX_SCOPES = 8
 MAX_SCOPE_LENGTH = 300
 """A scope has to fit in the label of an answer."""
 MAX_GRANTS_PER_RECORD = 200
+MAX_ORIGIN_LENGTH = 300
+_URL = re.compile(r"(://)(?:\S*@)?([^\s/?#]+)\S*")
+"""Only a URL's scheme and host are shown, because its login, path or query may be secret."""
 
 
 def required_grant(call: Call, verdict: Verdict) -> Grant:
@@ -32,10 +39,8 @@ def required_grant(call: Call, verdict: Verdict) -> Grant:
         risks.add(OPEN_WORLD)
     if verdict.every_time:
         risks.add("needs a person every time")
-    # What a skill that acts as the user may do in one workspace says nothing about another.
-    workspace = str(call.context.root) if skill.needs_token else ""
     return Grant(
-        source=digest([skill.source, workspace]),
+        source=source_digest(skill, call.context.root),
         skill=skill.name,
         tool=call.name,
         arguments=digest([call.name, call.arguments]),
@@ -43,7 +48,30 @@ def required_grant(call: Call, verdict: Verdict) -> Grant:
         risks=frozenset(risks),
         taint_sources=taint_sources_of(call.record.taint, skill.name, read_only, open_world),
         rule=verdict.rule if verdict.step == "rule" else "",
+        origin=_origin(skill, call.context.root),
     )
+
+
+def source_digest(skill: Skill, root: Path) -> str:
+    """Return the digest that ties a grant to a skill. The grant lapses when this changes."""
+    # What a skill that acts as the user may do in one workspace says nothing about another.
+    workspace = str(root) if skill.needs_token else ""
+    return digest([skill.source, workspace])
+
+
+def _origin(skill: Skill, root: Path) -> str:
+    """Return the workspace, command, URL or file that a skill's grants are for, with no secret in it."""
+    if skill.needs_token:
+        return f"the workspace {root}"
+    text = mask(" ".join(_words_in(skill.source)))
+    return _URL.sub(r"\1\2", text)[:MAX_ORIGIN_LENGTH]
+
+
+def _words_in(source: object) -> list[str]:
+    """Return the text in a skill's source. Its tables, such as a server's environment, are left out."""
+    if isinstance(source, list):
+        return [word for part in source for word in _words_in(part)]
+    return [source] if isinstance(source, str) else []
 
 
 def without_own_taint(call: Call, required: Grant) -> Grant:
