@@ -95,9 +95,8 @@ class Pipeline:
         approved_arguments = checksum(call.arguments)
         loop = asyncio.get_running_loop()
         has_waited = loop.create_future()
-        loop.call_soon(
-            resolve_future, has_waited, None
-        )  # This runs as soon as the call first waits for anything.
+        # This runs as soon as the call first waits for anything.
+        loop.call_soon(resolve_future, has_waited, None)
 
         async def run_attempt(attempt: Call) -> Result:
             if attempt.tool is not call.tool:
