@@ -7,7 +7,7 @@ from ferrule.core.content import Content, Document, Part, to_part
 from ferrule.core.data import as_sequence, to_data, to_text
 from ferrule.core.errors import Invalid, ToolError
 from ferrule.core.foreign import from_mcp
-from ferrule.core.result import Result, copy_result
+from ferrule.core.result import NULL, Result, copy_result
 from ferrule.core.tool import Tool
 
 _WRONG_TYPE = "ran, but what it returned does not fit its return type"
@@ -20,6 +20,8 @@ def to_result(tool: Tool, returned: Any) -> Result:
     if not isinstance(returned, Result):
         content, structured = _render(tool, returned)
         return Result(*content, value=returned, structured=structured)
+    if returned.value is NULL:
+        return copy_result(returned, value=None)
     value = returned.structured if returned.value is None else returned.value
     if value is None and (returned.is_error or tool.output_schema is None):
         return copy_result(returned, value=returned.text)

@@ -12,6 +12,8 @@ _REPLACEABLE = (
     *("text", "content", "value", "structured"),
     *("is_error", "refused", "error", "untrusted", "private", "origin", "meta"),
 )
+NULL = object()
+"""A source gives this as a result's `value` to mean None, because `value=None` means that there is none."""
 
 
 class Result:
