@@ -61,10 +61,15 @@ async def test_a_star_import_is_not_taken_for_an_unknown_tool(connect):
         ("await (get_order(id=1))", False),
         ("def f():\n    return await get_order(id=1)\nf()", False),
         ("from asyncio import gather\nawait get_order(id=1)", False),
+        ("get_order = await get_order(id=1)\nget_order", False),
+        ("def label(ship):\n    return str(ship)\nawait ship(id=1)", False),
+        ("ids = [ship for ship in (1, 2)]\nawait ship(id=ids[0])", False),
+        ("x: await ship(id=1) = 3", False),
     ],
 )
 async def test_blocking_calls_behave_just_as_awaited_ones(connect, code, is_sequential):
-    assert bool(Source(code).sequential_code) == is_sequential
+    is_tool = {"get_order", "ship"}.__contains__
+    assert bool(Source(code).with_blocking_calls(is_tool)) == is_sequential
     client = await connect()
     awaited = await client.run(f"import asyncio\n{code}")
     assert (await client.run(f"import json\n{code}")).text == awaited.text

@@ -67,7 +67,7 @@ async def test_what_a_signature_leaves_out_can_be_asked_for(connect):
     pages = [
         await search(expand="order", offset=offset) for offset in range(0, 32_000, signatures.PAGE_CHARACTERS)
     ]
-    assert "offset=8000" in pages[0] and max(map(len, pages)) < signatures.PAGE + 100
+    assert "offset=8000" in pages[0] and max(map(len, pages)) < signatures.PAGE_CHARACTERS + 100
     assert "option299?: str  # Words." in pages[-1]
     assert "Five digits." in await search(expand="order.ship_to")
     assert str(list(range(100))) in await search(expand="order.ship_to.zip.code")

@@ -78,6 +78,8 @@ class Interpreter:
         self._has_printed_too_much = False
         self._arguments = Exporter(limits.arguments, "the arguments of the script's calls")
         self._call_count = 0
+        self._calls_block = False
+        """This is true if the script runs as `Source.with_blocking_calls` has rewritten it."""
         self.last_span: Span | None = None
         """This is where the script's latest call is written."""
         self._worker = Worker(pool, limits)
@@ -123,13 +125,16 @@ class Interpreter:
     # The methods below run on the worker's thread, which talks to the interpreter's process.
 
     def _start(self) -> Suspended | Finished:
-        code = self._source.sequential_code or self._source.code
+        rewritten = self._source.with_blocking_calls(self._find)
+        self._calls_block = rewritten is not None
+        code = rewritten or self._source.code
         session = self._worker.open_session()
         return self._run_until_waiting(session.feed_start(code, print_callback=self._print))
 
     def _restore(self, dump: bytes) -> None:
         snapshot = self._worker.open_session().load_snapshot(dump, print_callback=self._print)
         assert isinstance(snapshot, monty.FutureSnapshot | monty.FunctionSnapshot)
+        self._calls_block = isinstance(snapshot, monty.FunctionSnapshot)
         self._snapshot = snapshot
 
     def _resume(self, outcomes: dict[int, Outcome]) -> Suspended | Finished:
@@ -154,8 +159,8 @@ class Interpreter:
                 except (NameError, TypeError, ValueError) as error:
                     snapshot = snapshot.resume({"exception": error})
                     continue
-                if self._source.sequential_code is not None:
-                    break  # The call is a blocking one, so the script waits right here.
+                if self._calls_block:
+                    break
                 snapshot = snapshot.resume(_PENDING)
         self._snapshot = snapshot
         return Suspended(requests)

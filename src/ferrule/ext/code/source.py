@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate, chain, islice
 
@@ -34,15 +34,15 @@ class Source:
         self._names_bound = {name for node in self._nodes for name in _names_bound_by(node)}
         lines = code.encode().splitlines(keepends=True)
         self._line_starts = [0, *accumulate(map(len, lines))]
-        self._calls = {self._span(node): node for node in self._nodes if isinstance(node, ast.Call)}
+        self._calls: dict[Span, ast.Call] = {}
+        for node in self._nodes:
+            if isinstance(node, ast.Call):
+                self._calls[self._span(node)] = node
+            elif isinstance(node, ast.Await) and isinstance(node.value, ast.Call):
+                self._calls[self._span(node)] = node.value  # `with_blocking_calls` moves the call to here.
         self.runs_other_code = any(node.id in ("exec", "eval") for node in self._names_used)
         """This is true if the script may run code that is not in its own text."""
         self._has_unseen_names = self.runs_other_code or "*" in self._names_bound  # As in `from x import *`.
-        self.sequential_code = self._rewrite_if_sequential()
-        """If the script makes one call at a time, this is its code with those calls made blocking.
-
-        The interpreter needs two round trips to its process for an awaited call, but one for a blocking call.
-        """
 
     def normalized(self) -> str:
         """Return a form of the script that does not depend on its spacing, comments or style of quotes."""
@@ -87,28 +87,30 @@ class Source:
                     literals[keyword] = keywords[keyword]
         return literals
 
-    def _rewrite_if_sequential(self) -> str | None:
+    def with_blocking_calls(self, find: Callable[[str], Function | None]) -> str | None:
         """Return the code with each `await tool(...)` as `tool      (...)`, which moves nothing else.
 
-        Return None if calls could overlap: if the script imports asyncio, or uses a tool in any other way.
+        The interpreter needs two round trips to its process for an awaited call, but one for a blocking call.
+        Either all of a script's calls block or none does. So this returns None if the script imports asyncio,
+        or if it uses a tool's name in any other way, even for a variable of its own.
         """
         if self._has_unseen_names or any(map(_imports_asyncio, self._nodes)):
             return None
+        tool_names = set(filter(find, {name.id for name in self._names_used}))
+        if tool_names & self._names_bound:
+            return None
         awaits = _awaits_of_calls(self._tree)
         code = bytearray(self.code.encode())
-        moved_calls = {}
         for name in self._names_used:
-            if name.id in BUILTINS or name.id in self._names_bound:
+            if name.id not in tool_names:
                 continue
             if name not in awaits:
                 return None
-            start, end = self._span(awaits[name])
+            start, _ = self._span(awaits[name])
             name_start, name_end = self._span(name)
             if not _AWAIT.fullmatch(code, start, name_start):
                 return None
             code[start:name_end] = code[name_start:name_end].ljust(name_end - start)
-            moved_calls[start, end] = self._calls[name_start, end]
-        self._calls |= moved_calls
         return code.decode()
 
     def _undefined_names(self, functions: Functions, caller: Caller) -> Iterator[tuple[int, str]]:
@@ -132,7 +134,9 @@ class Source:
             if name in self._names_bound:
                 if call in statements and name in own_coroutines:
                     yield call.lineno, f"write `await` before {name}(...)."
-            elif function := functions.get(name, caller):
+                continue
+            function = functions.get(name, caller)
+            if function:
                 if call in statements:
                     yield call.lineno, f"write `await` before {name}(...)."
                 for problem in _argument_problems(call, function):
@@ -172,9 +176,13 @@ def _imports_asyncio(node: ast.AST) -> bool:
 def _awaits_of_calls(tree: ast.Module) -> dict[ast.expr, ast.Await]:
     """Return each `await function(...)` of a script, keyed by the node of its function."""
     awaits = {}
+    annotations: set[ast.AST | None] = set()
     pending: list[ast.AST] = [tree]
     while pending:
         node = pending.pop()
+        if node in annotations:  # An `await` is an error there, which has to stay one.
+            continue
+        annotations.update(getattr(node, field, None) for field in ("annotation", "returns"))
         if isinstance(node, ast.Await) and isinstance(node.value, ast.Call):
             awaits[node.value.func] = node
         if not isinstance(node, _SYNCHRONOUS_NODES):
@@ -210,7 +218,7 @@ def _argument_problems(call: ast.Call, function: Function) -> Iterator[str]:
         for name in unknown:
             hint = suggest(name, parameters) or f" It has {', '.join(parameters)[:300] or 'none'}."
             yield f"{function.name} has no parameter {name[:100]!r}.{hint}"
-    elif len(given) == len(call.keywords):
+    elif len(given) == len(call.keywords):  # Otherwise a `**mapping` may hold the required ones.
         required = as_sequence(schema.get("required"))
         for keyword, name in parameters.items():
             if name in required and keyword not in given and name not in given:
