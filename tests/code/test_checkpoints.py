@@ -10,7 +10,7 @@ from mcp import Client
 from service.postgres import postgres
 from support import FERRULE, LEGACY, Wire, serving, until
 
-from ferrule import Runtime
+from ferrule import Runtime, Skill
 from ferrule.ext.code import checkpoint
 from ferrule.runtime.store.sql import open_approvals
 
@@ -101,14 +101,36 @@ async def test_only_one_of_two_racing_processes_resumes_a_script(till, database)
     with database() as shared:
         state = shared.url if shared else None
         words = ["--state", state] if state else []
+        with till.stdio(*words) as server:
+            await approve(run(server, SLOW_SCRIPT), state)
+            kill(server)
         with till.stdio(*words) as first, till.stdio(*words) as second:
-            await approve(run(first, SLOW_SCRIPT), state)
             racers = [asyncio.to_thread(run, server, SLOW_SCRIPT) for server in (first, second)]
             loser, winner = asyncio.as_completed(racers)
-            assert "Another call has resumed this script" in await loser
+            assert (await loser).startswith("Nothing ran now.")
             (till.root / "go").touch()
             assert "finished" in await winner
     assert till.log() == ["ship 1", "refund 2", "ship 3"]
+
+
+@pytest.mark.slow
+async def test_a_conversation_does_not_take_the_script_of_another_that_is_open(till):
+    with till.stdio() as first, till.stdio() as second:
+        await approve(run(first, SCRIPT))
+        text = run(second, SCRIPT)
+        assert "still open" in text and "Line 1: ship(id=1)" in text
+        assert run(second, f"pass\n{SCRIPT}") == run(first, SCRIPT) == "refunded"
+    assert till.log() == ["ship 1", "ship 1", "refund 2", "refund 2"]
+
+
+@pytest.mark.slow
+async def test_two_open_conversations_each_run_a_script_that_has_changed_nothing(till):
+    code = "import random\nticket = random.random()\nprint(ticket)\nawait refund(id=2)"
+    with till.stdio() as first, till.stdio() as second:
+        stopped = run(first, code)
+        await approve(stopped)
+        assert run(second, code).split()[0] not in stopped
+        assert run(first, code).split()[0] in stopped
 
 
 @pytest.mark.slow
@@ -173,6 +195,50 @@ async def test_a_script_that_cannot_resume_lists_its_writes_and_does_not_repeat_
     assert office.done == [("ship", 1)]
     await client.run(f"pass\n{SCRIPT}")
     assert office.done == [("ship", 1), ("ship", 1)]
+
+
+async def test_clients_that_share_a_conversation_are_told_that_a_script_has_resumed(connect):
+    runtime = (await connect()).runtime
+    first, second = (runtime.session(id="", ordered=False) for _ in range(2))
+    await runtime.answer((await first.call("run_code", {"code": SCRIPT})).approval.id, "once")
+    text = (await second.call("run_code", {"code": SCRIPT})).text
+    assert text.startswith("refunded 2") and "did not run again" in text and "Line 1: ship(id=1)" in text
+
+
+async def test_a_stored_private_result_stays_private_in_the_conversation_that_resumes(connect, office):
+    vault = Skill("vault")
+    vault.tool(lambda: "secret " * 20_000, name="dump", read_only=True, private=True)
+    runtime = (await connect([vault, *office.skills])).runtime
+    first, second = runtime.session(), runtime.session()
+    first.conversation.client_name = second.conversation.client_name = "editor"
+    id = re.search(r'id "(\w+)"', (await first.call("dump")).text)[1]
+    request = {"code": f"text = await read_result(id='{id}')\nawait refund(id=1)\ntext[:6]"}
+    await runtime.answer((await first.call("run_code", request)).approval.id, "tool_always")
+    assert (await second.call("run_code", request)).value == "secret"
+    assert [label.kind for label in await second.taint()] == ["private"]
+
+
+async def test_a_call_that_is_cancelled_as_it_claims_a_script_leaves_it_to_the_next(
+    connect, office, monkeypatch
+):
+    client = await connect()
+    await client.runtime.answer((await client.run(SCRIPT)).approval.id, "once")
+    claim = checkpoint.CheckpointStore.claim
+
+    async def claim_and_be_cancelled(store):
+        found = await claim(store)
+        cancelled.cancel()
+        await asyncio.sleep(0.05)
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint.CheckpointStore, "claim", claim_and_be_cancelled)
+        cancelled = asyncio.create_task(client.run(SCRIPT))
+        await asyncio.wait([cancelled])
+    async with asyncio.timeout(20):
+        while "Another call" in (await client.run(SCRIPT)).text:
+            await asyncio.sleep(0.01)
+    assert office.done == [("ship", 1), ("refund", 2)]
 
 
 async def test_spacing_comments_and_quotes_do_not_make_a_new_script(connect, office):

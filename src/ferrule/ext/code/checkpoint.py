@@ -19,7 +19,7 @@ from ferrule.core.taint import Taint
 from ferrule.ext.code.interpreter import Outcome, Request
 from ferrule.ext.code.report import Write
 from ferrule.runtime.approvals import Approvals
-from ferrule.runtime.conversation import Conversation
+from ferrule.runtime.call import Call
 from ferrule.runtime.store.approvals import (
     ANSWER_SECONDS,
     MAX_BYTES_PER_CALLER,
@@ -34,7 +34,8 @@ STATE_SECONDS = WAIT_SECONDS + ANSWER_SECONDS
 SUMMARY_SECONDS = 7 * DAY
 MAX_SUMMARIES_PER_CALLER = 2000
 
-# `claim` and `process` name the run that is resuming the script. `problem` says why the state is gone.
+# `claim` names the run that is resuming the script, if any. `process` is the last to have claimed or saved
+# the row. `problem` says why the state is gone.
 _TABLES = """
 CREATE TABLE IF NOT EXISTS ferrule_checkpoints (
     id TEXT PRIMARY KEY, caller TEXT NOT NULL, code TEXT NOT NULL, conversation TEXT NOT NULL,
@@ -45,6 +46,7 @@ CREATE INDEX IF NOT EXISTS ferrule_checkpoints_by_age ON ferrule_checkpoints (sa
 """
 _DROP_STATE = "UPDATE ferrule_checkpoints SET problem = ?, state = ?, size = 0, claim = ''"
 _EXPIRED = "its saved state has expired"
+TO_START_AGAIN = "To run all of it again, put `pass` before it."
 
 
 class State(Struct):
@@ -76,7 +78,8 @@ class Summary(Struct):
 class Checkpoint(Struct):
     state: State
     summary: Summary
-    is_from_another_conversation: bool
+    saved_at: float
+    may_be_from_another_conversation: bool
 
 
 class CannotResume(ToolError):
@@ -94,7 +97,8 @@ class CheckpointStore:
     caller and MCP client, since a client may reconnect or restart its server between two calls.
     """
 
-    def __init__(self, approvals: Approvals, conversation: Conversation, code: str) -> None:
+    def __init__(self, approvals: Approvals, call: Call, code: str) -> None:
+        conversation = call.conversation
         self._database = approvals.store.database
         self._caller = digest(conversation.caller.id)
         self._code = digest(code)
@@ -102,6 +106,9 @@ class CheckpointStore:
         self._client = self._conversation
         if conversation.client_name is not None:
             self._client = approvals.client_key(conversation)
+        self._is_shared_by_clients = not conversation.is_ordered
+        self._has_own_process = conversation.client_name is not None and not call.client.headers
+        """This is true over stdio, where another process that is alive has another open conversation."""
         self._claim = os.urandom(8).hex()
         self._id = self._claim
         """This is the id of the row that this run writes: a new one, unless the run has claimed one."""
@@ -116,7 +123,7 @@ class CheckpointStore:
             return None
         database = await self._database.open(_TABLES)
         rows = await database.query(
-            "SELECT id, conversation, summary FROM ferrule_checkpoints"
+            "SELECT id, conversation, process, summary FROM ferrule_checkpoints"
             " WHERE caller = ? AND code = ? AND (conversation = ? OR client = ?) AND saved > ?"
             " ORDER BY conversation <> ?, saved",
             self._caller,
@@ -127,11 +134,17 @@ class CheckpointStore:
             self._conversation,
         )
         errors = []
-        for id, conversation, encoded_summary in rows:
-            checkpoint = await self._claim_row(database, id, conversation != self._conversation)
+        for id, conversation, process, encoded_summary in rows:
+            summary = _decode_summary(encoded_summary)
+            is_foreign = conversation != self._conversation
+            if is_foreign and await self._is_open_elsewhere(database, process):
+                if summary.writes:
+                    errors.append(_open_elsewhere(summary))
+                continue
+            checkpoint = await self._claim_row(database, id, is_foreign)
             if checkpoint:
                 return checkpoint
-            error = await self._why_unavailable(database, id, _decode_summary(encoded_summary))
+            error = await self._why_unavailable(database, id, summary)
             if error:
                 errors.append(error)
         if errors:
@@ -156,11 +169,17 @@ class CheckpointStore:
         """Delete the claimed checkpoint, so that the same code is a new script from now on."""
         await self._change_claimed_row("DELETE FROM ferrule_checkpoints")
 
+    async def _is_open_elsewhere(self, database: Database, process: str) -> bool:
+        if not self._has_own_process or process == database.process:
+            return False
+        return not await database.has_gone(process)
+
     async def _claim_row(self, database: Database, id: str, is_foreign: bool) -> Checkpoint | None:
         # The database may repeat a statement, so this run's own claim has to match too.
         rows = await database.query(
             "UPDATE ferrule_checkpoints SET claim = ?, process = ?"
-            " WHERE id = ? AND claim IN ('', ?) AND problem = '' AND saved > ? RETURNING summary, state",
+            " WHERE id = ? AND claim IN ('', ?) AND problem = '' AND saved > ?"
+            " RETURNING summary, state, saved",
             self._claim,
             database.process,
             id,
@@ -169,7 +188,7 @@ class CheckpointStore:
         )
         if not rows:
             return None
-        [(encoded_summary, encoded_state)] = rows
+        [(encoded_summary, encoded_state, saved)] = rows
         summary = _decode_summary(encoded_summary)
         state = _decode_state(encoded_state, summary)
         if state is None:
@@ -177,39 +196,42 @@ class CheckpointStore:
             await database.query(f"{_DROP_STATE} WHERE id = ?", problem, b"", id)
             return None
         self._id = id
-        return Checkpoint(state, summary, is_foreign)
+        return Checkpoint(state, summary, saved, is_foreign or self._is_shared_by_clients)
 
     async def _why_unavailable(self, database: Database, id: str, summary: Summary) -> CannotResume | None:
         """Return the error for a checkpoint that cannot be claimed, or None if the script can start again."""
         rows = await database.query(
             "SELECT claim, process, problem, saved FROM ferrule_checkpoints WHERE id = ?", id
         )
-        taken = CannotResume("Another call has resumed this script, so this call ran nothing.", summary)
+        taken = CannotResume(
+            f"Nothing ran now. Another call has resumed this script. {TO_START_AGAIN}", summary
+        )
         if not rows:
             return taken
         [(claim, process, problem, saved)] = rows
         if claim and process != database.process and await database.has_gone(process):
             problem = "the server stopped while it ran, so calls after those listed may have run too"
-            return cannot_resume(problem, summary)
+            return _cannot_resume(problem, summary)
         if claim or (not problem and saved > time.time() - STATE_SECONDS):
             return taken
         if not summary.writes:
             await database.query("DELETE FROM ferrule_checkpoints WHERE id = ?", id)
             return None
-        return cannot_resume(problem or _EXPIRED, summary)
+        return _cannot_resume(problem or _EXPIRED, summary)
 
     async def _write(self, summary: Summary, state: bytes, problem: str) -> None:
         database = await self._database.open(_TABLES)
         now = time.time()
         owner = self._caller, self._code, self._conversation, self._client
         await database.query(
-            "INSERT INTO ferrule_checkpoints VALUES (?, ?, ?, ?, ?, ?, '', '', ?, ?, ?, ?)"
+            "INSERT INTO ferrule_checkpoints VALUES (?, ?, ?, ?, ?, ?, '', ?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO UPDATE SET conversation = excluded.conversation, saved = excluded.saved,"
-            " claim = '', problem = excluded.problem, size = excluded.size, summary = excluded.summary,"
-            " state = excluded.state",
+            " claim = '', process = excluded.process, problem = excluded.problem, size = excluded.size,"
+            " summary = excluded.summary, state = excluded.state",
             self._id,
             *owner,
             now,
+            database.process,
             problem,
             len(state),
             msgspec.json.encode(summary),
@@ -237,10 +259,18 @@ class CheckpointStore:
         await database.query(f"{statement} WHERE id = ? AND claim = ?", self._id, self._claim)
 
 
-def cannot_resume(problem: str, summary: Summary) -> CannotResume:
+def _cannot_resume(problem: str, summary: Summary) -> CannotResume:
     return CannotResume(
         f"Nothing ran now. This script has already run in part, and cannot be resumed: {problem}. "
-        "Make the remaining calls in a new script. To run all of it again, put `pass` before it.",
+        f"Make the remaining calls in a new script. {TO_START_AGAIN}",
+        summary,
+    )
+
+
+def _open_elsewhere(summary: Summary) -> CannotResume:
+    return CannotResume(
+        "Nothing ran now. This script has run in part in another conversation, which is still open. "
+        f"Finish it there. {TO_START_AGAIN}",
         summary,
     )
 

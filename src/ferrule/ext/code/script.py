@@ -1,6 +1,9 @@
 """Run one script, alternating between the interpreter and the calls until it ends or has to stop."""
 
 import asyncio
+import time
+from contextlib import suppress
+from datetime import timedelta
 
 from ferrule.core.context import Context
 from ferrule.core.errors import ToolError
@@ -8,17 +11,19 @@ from ferrule.core.masking import log
 from ferrule.core.result import Result
 from ferrule.ext.code import report
 from ferrule.ext.code.calls import Calls
-from ferrule.ext.code.checkpoint import CannotResume, Checkpoint, CheckpointStore, State, Summary
+from ferrule.ext.code.checkpoint import (
+    TO_START_AGAIN,
+    CannotResume,
+    Checkpoint,
+    CheckpointStore,
+    State,
+    Summary,
+)
 from ferrule.ext.code.interpreter import Finished, Interpreter, Request, Suspended
 from ferrule.ext.code.limits import ScriptLimits
 from ferrule.ext.code.source import Source
 from ferrule.ext.code.worker import ScriptError
 from ferrule.runtime.dispatcher import running_call
-
-_RESUMED_ELSEWHERE = (
-    "This script had stopped for an approval in an earlier conversation. "
-    "It resumed there, and did not repeat the calls before that."
-)
 
 
 class Script:
@@ -32,9 +37,7 @@ class Script:
         self._interpreter = interpreter
         self._calls = calls
         self._limits = limits
-        self._checkpoints = CheckpointStore(
-            dispatcher.pipeline.approvals, self._call.conversation, source.normalized()
-        )
+        self._checkpoints = CheckpointStore(dispatcher.pipeline.approvals, self._call, source.normalized())
         self._printed_earlier = ""
         self._has_started = False
         """This is true once the interpreter holds the script, whether new or restored."""
@@ -57,13 +60,24 @@ class Script:
 
     async def _start_or_resume(self) -> Result | None:
         try:
-            checkpoint = await self._checkpoints.claim()
+            checkpoint = await self._claim()
         except CannotResume as error:
             await self._calls.conversation.add_taint(error.summary.taint)
             return Result(f"{error}\n\n{error.summary.writes}".rstrip(), is_error=True)
         if checkpoint is None:
             return await self._run_in_time(dump=None)
         return await self._resume(checkpoint)
+
+    async def _claim(self) -> Checkpoint | None:
+        claiming = asyncio.create_task(self._checkpoints.claim())
+        try:
+            return await asyncio.shield(claiming)
+        except asyncio.CancelledError:
+            # The database makes the claim anyway, and one that nobody releases would block every retry.
+            with suppress(ToolError):
+                if await claiming:
+                    await self._checkpoints.release()
+            raise
 
     async def _resume(self, checkpoint: Checkpoint) -> Result | None:
         state = checkpoint.state
@@ -82,8 +96,8 @@ class Script:
             was_interrupted = False
         finally:
             await self._end_claim(was_interrupted, has_written=len(calls.writes) > len(state.writes))
-        if checkpoint.is_from_another_conversation:
-            return report.with_note(result, _RESUMED_ELSEWHERE)
+        if checkpoint.may_be_from_another_conversation:
+            return report.with_note(result, _resumed_note(checkpoint))
         return result
 
     async def _end_claim(self, was_interrupted: bool, has_written: bool) -> None:
@@ -170,7 +184,8 @@ class Script:
             # The result has no approval, since whoever answers one would repeat this call of `run_code`.
             advice = "Make the remaining calls in a new script."
             raise ScriptError(f"{problem}\nThe script cannot be saved. {error} {advice}") from None
-        advice = "Give run_code the same code again, and the script resumes at this call."
+        advice = "Give run_code the same code again, and the script resumes at this call. A changed script "
+        advice += "starts from its first line."
         result = report.failure(f"{problem}\n{advice}", self._printed, self._calls.writes)
         result.refused = True
         result.error = refusal.error  # This holds the approval.
@@ -202,3 +217,15 @@ class Script:
 
     def _place(self, request: Request) -> str:
         return report.at_line(self._source.line(request.span))
+
+
+def _resumed_note(checkpoint: Checkpoint) -> str:
+    """Tell a model that may not have seen a script stop that this was not a whole run of it."""
+    age = timedelta(seconds=round(max(0, time.time() - checkpoint.saved_at)))
+    note = (
+        f"This script had stopped for an approval {age} ago, perhaps in an earlier conversation. It resumed "
+        f"at that call. The calls before it did not run again, so their values are that old. {TO_START_AGAIN}"
+    )
+    if checkpoint.summary.writes:
+        return f"{note}\nBefore it stopped: {checkpoint.summary.writes}"
+    return note

@@ -149,4 +149,7 @@ class _CodeToolset:
 async def _read_whole_result(ctx: Context, id: str) -> Result:
     """Return the whole text of a result that was too long to show."""
     text, is_untrusted = await load_result(ctx, id)
+    # The script may outlast this conversation, so it keeps the private labels that the text may have.
+    _, call = running_call(ctx)
+    call.record.nested_taint = tuple(label for label in call.record.taint if label.kind == "private")
     return Result(text, untrusted=is_untrusted, origin="a stored result")
