@@ -76,6 +76,28 @@ def test_a_saved_grant_is_listed_explained_audited_and_revoked(notes, tmp_path):
     assert "No saved grant" in ferrule("grants", "--revoke", grant["id"]).stderr
 
 
+def test_a_saved_grant_shows_its_command_and_that_it_has_lapsed(notes, tmp_path):
+    config = tmp_path / "ferrule.toml"
+
+    def configure(*flags):
+        command = [*FERRULE, "serve", str(notes), "--mode", "bypass", *flags]
+        config.write_text(f"[skills.up]\ncommand = {json.dumps(command)}\nenv.LOGIN = 'correct-horse'\n")
+
+    def statuses(*sources):
+        return [grant["status"] for grant in json.loads(ferrule("grants", "--json", *sources).stdout)]
+
+    configure("--deny", "web_fetch(https://ann:battery@example.com/staple)")
+    assert ferrule("call", config, "delete", "title=a").returncode == 3
+    assert at_terminal("approve", waiting()[0]["id"], "tool_always").returncode == 0
+    listed = ferrule("grants").stdout
+    assert f"serve {notes} --mode bypass" in listed
+    assert not any(secret in listed for secret in ("horse", "battery", "staple"))
+    assert (statuses(), statuses(config), statuses("memory")) == ([None], ["holds"], [])
+    configure()
+    assert "lapsed" in ferrule("grants", config).stdout.split()
+    assert ferrule("call", config, "delete", "title=a").returncode == 3
+
+
 def test_a_tainted_http_caller_can_start_a_new_conversation(notes):
     with (
         serving(notes, "--token", "ann:first-token") as server,

@@ -31,9 +31,11 @@ _RULE_HELP: dict[RuleKind, str] = {
 }
 
 
-def add_sources(parser: ArgumentParser, *, one: bool = False) -> None:
+def add_sources(
+    parser: ArgumentParser, *, one: bool = False, default_help: str = " ".join(DEFAULT_SOURCES)
+) -> None:
     """Add the SOURCE argument, and the options that `build_runtime` reads."""
-    source_help = _SOURCE_HELP if one else f"{_SOURCE_HELP} (default: {' '.join(DEFAULT_SOURCES)})"
+    source_help = _SOURCE_HELP if one else f"{_SOURCE_HELP} (default: {default_help})"
     parser.add_argument("sources", nargs=1 if one else "*", default=[], metavar="SOURCE", help=source_help)
     parser.set_defaults(source_args=[])
     sources = parser.add_argument_group("options for the sources")
