@@ -63,10 +63,13 @@ def _ssl_context(settings: tuple[tuple[str, str], ...]) -> "SSLContext":
     name = "SSL_CERT_FILE"
     try:
         context = httpx2.create_ssl_context()
+        # These variables often all name one large bundle, which takes tens of milliseconds to load.
+        loaded = {dict(settings)["SSL_CERT_FILE"]}
         for name, path in settings:
             # A missing bundle is skipped, as it is by Node.
-            if name in _EXTRA_BUNDLES and os.path.isfile(path):
+            if name in _EXTRA_BUNDLES and path not in loaded and os.path.isfile(path):
                 context.load_verify_locations(path)
+                loaded.add(path)
     except OSError as error:
         raise Unreachable(f"cannot be reached: the certificates in {name} cannot be read: {error}") from None
     return context

@@ -1,4 +1,4 @@
-"""This module subscribes to a server's notifications that the contents of a resource have on_update."""
+"""This module subscribes to a server's notifications that the contents of a resource have changed."""
 
 import asyncio
 from collections.abc import Callable
