@@ -1,8 +1,11 @@
 import json
 import sys
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import tomlkit
+import yaml
 from config.helpers import SERVER, UPSTREAM, run, write
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +14,7 @@ from support import Wire
 from ferrule import load
 from ferrule.cli.hosts.secrets import Secrets
 from ferrule.sources.config.variables import read_env_file
-from ferrule.sources.documents import read_document
+from ferrule.sources.documents import parse_document, read_document
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +58,28 @@ def test_three_hosts_move_in_and_out(tmp_path, hosts, capfd):
 
     assert [run("uninstall", host) for host in hosts] == [0, 0, 0]
     assert before == {host: path.read_bytes() for host, path in hosts.items()}
+
+
+@pytest.mark.parametrize(
+    ("host", "file", "section", "dump"),
+    [
+        ("claude-code", ".claude.json", "mcpServers", partial(json.dumps, indent=2)),
+        ("codex", ".codex/config.toml", "mcp_servers", tomlkit.dumps),
+        ("goose", "goose.yaml", "extensions", yaml.safe_dump),
+    ],
+)
+def test_a_config_is_not_parsed_again_for_each_server(tmp_path, monkeypatch, host, file, section, dump):
+    servers = {f"server{number}": {"command": "npx", "args": [f"notes{number}"]} for number in range(30)}
+    path = write(tmp_path / file, dump({section: servers}))
+    parse = Mock(wraps=parse_document)
+    monkeypatch.setattr("ferrule.cli.hosts.file.parse_document", parse)
+    assert run("import", path, "--replace") == 0
+    entries = read_document(path)[section]
+    assert [name for name, entry in entries.items() if entry.get("enabled", True)] == ["ferrule"]
+    write(path, path.read_text() + "\n")  # After an edit, the saved copy cannot simply be put back.
+    assert run("uninstall", host) == 0
+    assert read_document(path) == {section: servers}
+    assert parse.call_count < len(servers) / 2
 
 
 def test_what_changed_after_the_import_outlasts_uninstall(hosts):

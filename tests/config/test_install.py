@@ -198,7 +198,7 @@ def test_one_value_is_set_and_no_other(name, dump, set_value, data, keys, value)
         if not isinstance(table, dict):
             return
     table[keys[-1]] = value
-    assert parse_document(set_value(text, keys, value).encode(), name) == expected
+    assert parse_document(set_value(text, {tuple(keys): value}).encode(), name) == expected
 
 
 def test_a_module_is_looked_for_where_it_was_last_installed_from(tmp_path, monkeypatch):
@@ -229,6 +229,21 @@ def test_one_value_is_removed_and_no_other(tmp_path, name, dump, data, keys):
     expected = {path: value for path, value in leaves(file.document) if list(path[: len(keys)]) != keys}
     file.set(keys, None)
     assert dict(leaves(parse_document(file.data, name) or {})) == expected
+
+
+@pytest.mark.parametrize(("name", "dump"), [style[:2] for style in STYLES])
+@given(st.dictionaries(KEYS, TREES, min_size=1), st.data())
+def test_many_values_change_at_once_as_they_would_one_by_one(tmp_path, name, dump, servers, draws):
+    path = write(tmp_path / name, dump({"servers": servers}))
+    together, separately = ConfigFile(path), ConfigFile(path)
+    names = st.sampled_from(sorted(servers)) | KEYS
+    values = draws.draw(st.dictionaries(names, st.none() | st.integers(0, 9)))
+    together.update({("servers", key): value for key, value in values.items()})
+    for key, value in values.items():
+        separately.set(["servers", key], value)
+    assert dict(leaves(parse_document(together.data, name) or {})) == dict(leaves(separately.document))
+    if name == "a.json":
+        json.loads(together.data)  # A comma that is left over would make the file invalid for its host.
 
 
 def leaves(data, path=()):

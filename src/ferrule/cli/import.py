@@ -127,8 +127,7 @@ def _edits_to_replace(config: HostServers, output: Path, variables: list[str], n
     if starts_ferrule(old) and str(output) in old.get("args", ()):
         entry["args"] = old["args"]  # The old arguments are kept, since they may hold the user's rules.
     add_entry(edits, config.section, name, entry)
-    for server in config.servers:
-        edits.switch_off(server.keys, name)
+    edits.switch_off([server.keys for server in config.servers], name)
     edits.notes += advice_on_variables(host, [name for name in variables if name not in config.inputs])
     return edits
 

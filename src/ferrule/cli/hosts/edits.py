@@ -9,6 +9,7 @@ import msgspec
 
 from ferrule.cli.hosts.file import ConfigFile
 from ferrule.cli.hosts.known import Host
+from ferrule.cli.hosts.splice import KeyPath
 from ferrule.core.data import Json, digest
 from ferrule.core.errors import SetupError
 from ferrule.sources.documents import read_bytes, write_document
@@ -83,24 +84,32 @@ class HostEdits:
         if name in (self.file.get(["mcp", "excluded"]) or ()):
             self.notes.append(f"{self.file.path} lists {name!r} under mcp.excluded, so it will not start.")
 
-    def switch_off(self, keys: list[str], entry_name: str) -> None:
-        """Stop the host from starting a server. If the host has no flag for that, remove the entry."""
+    def switch_off(self, servers: list[list[str]], entry_name: str) -> None:
+        """Stop the host from starting the servers at these key paths.
+
+        If the host has no flag for that, their entries are removed.
+        """
         if self.host.has_enabled_flag:
-            flag = [*keys, "enabled"]
-            self._remember(Change("disabled", entry_name, flag, self.file.get(flag)))
-            self.file.set(flag, False)
-        else:
-            # If the user has added the entry again, the newer version is the one to restore.
-            self._record.changes = [change for change in self._record.changes if change.keys != keys]
-            self._remember(Change("removed", entry_name, keys, self.file.get(keys)))
-            self.file.set(keys, None)
+            flags = [[*keys, "enabled"] for keys in servers]
+            self._remember(*(Change("disabled", entry_name, flag, self.file.get(flag)) for flag in flags))
+            self.file.update({tuple(flag): False for flag in flags})
+            return
+        paths = set(map(tuple, servers))
+        # If the user has added an entry again, the newer version is the one to restore.
+        self._record.changes = [change for change in self._record.changes if tuple(change.keys) not in paths]
+        self._remember(*(Change("removed", entry_name, keys, self.file.get(keys)) for keys in servers))
+        self.file.update(dict.fromkeys(paths, None))
 
     def undo(self, entry_name: str | None) -> None:
         """Undo the changes that were made for one entry, or else all of them."""
-        changes = self._record.changes
-        kept = [change for change in changes if entry_name not in (None, change.entry_name)]
-        self.notes += _revert(self.file, [change for change in changes if change not in kept])
-        if changes and not kept:
+        undone, kept = [], []
+        for change in self._record.changes:
+            if entry_name in (None, change.entry_name):
+                undone.append(change)
+            else:
+                kept.append(change)
+        self.notes += _revert(self.file, undone)
+        if undone and not kept:
             self.file.load(self._record.original or b"")
         self._record.changes = kept
 
@@ -120,28 +129,32 @@ class HostEdits:
         if not record.changes:
             self._record_file.unlink(missing_ok=True)
 
-    def _remember(self, change: Change) -> None:
-        """Record a change, unless the value was changed before: only the first has the user's value."""
-        for earlier in self._record.changes:
-            if (earlier.keys, earlier.entry_name) == (change.keys, change.entry_name):
-                return
-        self._record.changes.append(change)
+    def _remember(self, *changes: Change) -> None:
+        """Record changes, except to values that were changed before: only the first has the user's value."""
+        recorded = {(earlier.entry_name, *earlier.keys) for earlier in self._record.changes}
+        for change in changes:
+            if (change.entry_name, *change.keys) not in recorded:
+                self._record.changes.append(change)
 
 
 def _revert(file: ConfigFile, changes: list[Change]) -> list[str]:
-    """Undo changes one by one in a file that may have been edited since, and return notes for the user."""
+    """Undo changes in a file that may have been edited since, and return notes for the user."""
     notes = []
-    # Entries are restored before Ferrule's is removed, so that their section is never empty.
-    for change in sorted(changes, key=lambda change: change.kind == "added"):
-        current = file.get(change.keys)
+    restored: dict[KeyPath, Any] = {}
+    for change in changes:
+        keys = tuple(change.keys)
+        current = restored.get(keys, file.get(keys))
         if change.kind == "allowed":
             others = [name for name in current or () if name != change.entry_name]
             if others:  # An empty list would allow every server.
-                file.set(change.keys, others)
+                restored[keys] = others
         elif change.kind == "removed" and current not in (None, change.before):
-            notes.append(f"{file.path} has a new {change.keys[-1]!r}, which stays in place of the old one.")
-        elif change.kind != "disabled" or current is False:
-            file.set(change.keys, change.before)
+            notes.append(f"{file.path} has a new {keys[-1]!r}, which stays in place of the old one.")
+        elif change.kind == "removed" or (change.kind == "disabled" and current is False):
+            restored[keys] = change.before
+    file.update(restored)
+    # Ferrule's own entries go last, so that their section is never empty.
+    file.update({tuple(change.keys): change.before for change in changes if change.kind == "added"})
     return notes
 
 

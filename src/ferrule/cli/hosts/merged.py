@@ -37,43 +37,48 @@ class MergedConfig:
             raise SetupError(f"{path} is not a ferrule.toml. Choose another --output.")
         self._tables = dict(as_table(document.get("skills")))
         self._earlier_names = set(self._tables)
+        self._names_by_prefix = {legal_name(name): name for name in self._tables}
+        """Two tables cannot give their tools the same prefix, even if their names differ."""
+        self._new_texts: list[str] = []
         self._has_env_file = "env_file" in document
         # Secrets are not stored beside the config, where they could be committed or read by a tool.
         default = user_folder("state") / "secrets" / f"{path.stem}-{digest(str(path))[:8]}.env"
         env_file = Path(path_from(path.parent, str(document.get("env_file", default))))
-        reserved = {reference[2] for reference in REFERENCE.finditer(json.dumps(new_tables))}
-        self.secrets = Secrets(env_file, reserved)
-        if hidden := sorted(reserved & self.secrets.values.keys()):
+        new_variables = _variables_in(json.dumps(new_tables))
+        self.secrets = Secrets(env_file, new_variables | _variables_in(self._text))
+        if hidden := sorted(new_variables & self.secrets.values.keys()):
             raise SetupError(
                 f"A server reads {hidden[0]} from the environment, and would get another server's secret. "
                 f"Rename that variable in {path} and {env_file}."
             )
-        reserved |= {reference[2] for reference in REFERENCE.finditer(self._text)} - set(self.secrets.values)
 
     def add(self, name: str, table: Json, host_name: str) -> str:
         """Add a server unless it is there already, and return the name of its table."""
         public = self.secrets.take_from(name, table)
         chosen = name
         numbers = count(2)
-        while (taken := self._taken_name(chosen)) is not None:
+        while (taken := self._names_by_prefix.get(legal_name(chosen))) is not None:
             if self._is_same(taken, public):
                 return taken
             chosen = f"{name}_{host_name}" if chosen == name else f"{name}_{next(numbers)}"
         self._tables[chosen] = public
+        self._names_by_prefix[legal_name(chosen)] = chosen
         lines = [f"[skills.{tomlkit.key(chosen).as_string()}]", *_assignments(public)]
         if "command" in table:
             lines.append(f"# sandbox = {_inline(_proposed_sandbox(table, public))}")
-        earlier_text = f"{self._text.rstrip()}\n\n" if self._text.strip() else ""
-        self._text = earlier_text + "\n".join(lines) + "\n"
+        self._new_texts.append("\n".join(lines))
         return chosen
 
     def text(self) -> str:
+        text = self._text
+        if self._new_texts:
+            text = "\n\n".join(filter(None, [text.rstrip(), *self._new_texts])) + "\n"
         if self._has_env_file or not self.secrets.values:
-            return self._text
+            return text
         file = self.secrets.file
         if file.is_relative_to(Path.home()):
             file = "~" / file.relative_to(Path.home())
-        return f"env_file = {_inline(file.as_posix())}\n\n{self._text}"
+        return f"env_file = {_inline(file.as_posix())}\n\n{text}"
 
     def save(self) -> None:
         data = self.text().encode()
@@ -82,15 +87,15 @@ class MergedConfig:
         self.secrets.save()
         write_document(self.path, data)
 
-    def _taken_name(self, name: str) -> str | None:
-        """Return the name of an existing table that gives its tools the same prefix, if any."""
-        return next((taken for taken in self._tables if legal_name(taken) == legal_name(name)), None)
-
     def _is_same(self, name: str, table: Json) -> bool:
         known = as_table(self._tables[name])
         if name in self._earlier_names:  # The user may have given it a sandbox or filters since.
             return all(known.get(key) == table.get(key) for key in _CONNECTION_KEYS)
         return server_identity(known) == server_identity(table)
+
+
+def _variables_in(text: str) -> set[str]:
+    return {reference[2] for reference in REFERENCE.finditer(text)}
 
 
 def _assignments(table: Json) -> list[str]:

@@ -36,11 +36,11 @@ _SHORT_STEPS = re.compile(r"(?:\w{0,3}/)*\w{0,3}")
 class Secrets:
     """Secrets replaces values with variables, and keeps the values in an env file."""
 
-    def __init__(self, file: Path, reserved: set[str]) -> None:
+    def __init__(self, file: Path, referenced: set[str]) -> None:
         self.file = file
         self._saved = read_env_file(file) if file.exists() else {}
         self.values = dict(self._saved)
-        self._reserved = reserved
+        self._reserved = referenced - self._saved.keys()
         """The variables that the configs read from the environment, which the file must not shadow."""
 
     @property

@@ -85,10 +85,12 @@ def servers_in(document: Any, path: Path) -> Json | None:
         servers |= _by_name(section or {}, path)
     # Gemini CLI's settings say under `mcp` which servers to start.
     mcp = as_table(document.get("mcp"))
-    allowed = as_sequence(mcp.get("allowed") or list(servers))
+    allowed = as_sequence(mcp.get("allowed") or ())
     project = as_table(as_table(document.get("projects")).get(_claude_project(document)))
     excluded = [*as_sequence(mcp.get("excluded")), *as_sequence(project.get("disabledMcpServers"))]
-    return {name: entry for name, entry in servers.items() if name in allowed and name not in excluded}
+    if allowed:
+        servers = {name: entry for name, entry in servers.items() if name in allowed}
+    return {name: entry for name, entry in servers.items() if name not in excluded}
 
 
 def server_sections(document: Json, path: Path) -> dict[tuple[str, ...], Any]:
