@@ -63,7 +63,11 @@ async def test_gitignore_holds_outside_a_repository_and_not_from_above_the_root(
     assert (await client.call("glob", pattern="*.txt", path="src")).text == "src/a.txt"
     put("../.gitignore", "*\n")
     assert (await client.call("glob", pattern="**/*.txt")).text == "a.txt\nsrc/a.txt"
-    assert "src/a.txt" in (await client.call("glob", pattern="*.txt", path="src")).value
+    assert (await client.call("glob", pattern="*.txt", path="src")).text == "src/a.txt"
+    put(".gitignore", "/src/a.txt\n/build\n")
+    put("build/c.txt")
+    assert (await client.call("glob", pattern="*.txt", path="src")).text == "src/b.txt"
+    assert (await client.call("glob", pattern="*.txt", path="build")).text == "build/c.txt"
 
 
 async def test_grep_agrees_with_ripgrep(client, root, put):

@@ -41,20 +41,29 @@ def walk(folder: str, include_ignored: bool, ctx: Context, include_links: bool =
 
 def _unignored_paths(folder: str, ctx: Context) -> set[str]:
     """Return the absolute paths under a folder that no `.gitignore` or `.ignore` file leaves out."""
+    start = Path(folder)
+    if any((parent / ".git").exists() for parent in (start, *start.parents)):
+        return _walk_unignored(start, ctx, read_parents_ignores=True, require_git=True)
+    if not any(map(_has_ignore_file, ctx.root.parents)):
+        return _walk_unignored(start, ctx, read_parents_ignores=True, require_git=False)
+
+    # Outside a repository, an ignore file above the workspace has nothing to do with it. rignore reads those
+    # of all parent folders or of none, so it meets the workspace's own by walking down from the root.
+    def is_off_the_way(path: Path) -> bool:
+        return not (path.is_relative_to(start) or start.is_relative_to(path))
+
+    options = {"read_parents_ignores": False, "require_git": False}
+    if start != ctx.root:
+        paths = _walk_unignored(ctx.root, ctx, should_exclude_entry=is_off_the_way, **options)
+        if folder in paths:  # Otherwise the folder is itself ignored, but the call has asked for it.
+            return paths
+    return _walk_unignored(start, ctx, **options)
+
+
+def _walk_unignored(start: Path, ctx: Context, **options: Any) -> set[str]:
     import rignore
 
-    start = Path(folder)
-    in_repository = any((parent / ".git").exists() for parent in (start, *start.parents))
-    # rignore reads the ignore files of all parent folders or of none. Outside a repository, one above the
-    # workspace has nothing to do with it, and must not hide its files.
-    reads_parents = in_repository or not any(map(_has_ignore_file, ctx.root.parents))
-    walker = rignore.walk(
-        start,
-        ignore_hidden=False,
-        read_parents_ignores=reads_parents,
-        require_git=in_repository,
-        overrides=["!.git"],
-    )
+    walker = rignore.walk(start, ignore_hidden=False, overrides=["!.git"], **options)
     paths: set[str] = set()
     while not ctx.cancelled:
         with suppress(OSError, ValueError):  # One bad entry does not end the walk.
