@@ -1,4 +1,4 @@
-"""This module finds the folders for Ferrule's own files, and replaces files atomically."""
+"""This module finds the folders for Ferrule's own files, identifies files, and replaces them atomically."""
 
 import os
 import stat
@@ -11,6 +11,15 @@ def user_folder(kind: Literal["data", "state", "cache"]) -> Path:
     from platformdirs import PlatformDirs
 
     return Path(getattr(PlatformDirs("ferrule", appauthor=False), f"user_{kind}_dir"))
+
+
+def file_identity(path: str) -> tuple[int, int] | None:
+    """Return the device and inode of the file or folder at a path, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def replace_file(path: str, data: bytes, *, new_mode: int = 0o666, durable: bool = False) -> None:

@@ -68,6 +68,8 @@ class Conversation:
         if self.proxy:
             self.proxy.watch(job.launch.traffic)
         job.ended.add_done_callback(lambda _: self._on_job_end(job))
+        if self.has_ended:  # It ended while the job was starting.
+            await job.stop()
 
     def _on_job_end(self, job: Job) -> None:
         self.running.discard(job)

@@ -42,7 +42,7 @@ class Job:
             )
 
         try:
-            if launch.layout:
+            if launch.layout and not launch.request.background:
                 settings = (launch.prefix, launch.env)
                 self._child = await standby.start(
                     start, launch.command, self._collect, launch.layout, settings

@@ -66,14 +66,26 @@ def prefix(program: str, layout: Layout, shares_network: bool) -> list[str]:
 
 def mount_points(pid: int) -> set[str]:
     """Return the mount points in the sandbox of a bubblewrap process, or none if that has ended."""
+    inside = _first_child(pid)
+    if inside is None:
+        return set()
+    try:
+        with open(f"/proc/{inside}/mountinfo", "rb") as file:
+            escaped = [line.split(b" ")[4] for line in file]
+    except OSError:
+        return set()
+    return {os.fsdecode(_OCTAL_ESCAPE.sub(_unescape, path)) for path in escaped}
+
+
+def _first_child(pid: int) -> int | None:
+    # Nearly every kernel lists a process's children. psutil has to read about all processes instead.
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/task/{pid}/children", "rb") as file:
+        return int(file.read().split()[0])
     import psutil
 
-    with suppress(psutil.Error, OSError, IndexError):
-        inside = psutil.Process(pid).children()[0]
-        with open(f"/proc/{inside.pid}/mountinfo", "rb") as file:
-            escaped = [line.split(b" ")[4] for line in file]
-        return {os.fsdecode(_OCTAL_ESCAPE.sub(_unescape, path)) for path in escaped}
-    return set()
+    with suppress(psutil.Error, IndexError):
+        return psutil.Process(pid).children()[0].pid
+    return None
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:
