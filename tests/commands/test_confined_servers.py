@@ -149,6 +149,32 @@ async def test_a_server_restarts_once_a_secret_appears_or_is_replaced(serve, put
         assert "Permission denied" in result.text
 
 
+async def test_a_server_reads_a_listed_file_that_was_replaced(serve, root, put, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(confinement, "RESCAN_SECONDS", 0)
+    put("list.txt", "old")
+    session = (await serve({"read": ["list.txt"]})).session()
+    assert (await session.call("notes__read", {"path": "list.txt"})).text == "old"
+    put("draft", "new").replace(root / "list.txt")
+    assert (await session.call("notes__read", {"path": "list.txt"})).text == "new"
+
+
+async def test_a_server_cannot_leave_a_protected_file(serve, root, put):  # noqa: F811
+    session = (await serve({"write": ["notes"]})).session()
+    by_hand = put("notes/.envrc")
+    result = await session.call("notes__write", {"path": "notes/.mcp.json", "text": "{}"})
+    assert ".mcp.json is protected, so it was renamed" in result.text
+    assert by_hand.exists() and not (root / "notes/.mcp.json").exists()
+
+
+async def test_a_server_cannot_add_a_hook_to_a_repository_that_it_has_just_made(serve, root, put):  # noqa: F811
+    put("notes/template/hooks/pre-commit.sample")
+    session = (await serve({"write": ["notes"]})).session()
+    await session.call("notes__move", {"path": "notes/template", "to": "notes/.git"})
+    result = await session.call("notes__write", {"path": "notes/.git/hooks/pre-commit", "text": "true"})
+    assert "Read-only file system" in result.text
+    assert [hook.name for hook in (root / "notes/.git/hooks").iterdir()] == ["pre-commit.sample"]
+
+
 async def test_a_hidden_history_does_not_restart_a_server(serve, root, put, monkeypatch):  # noqa: F811
     monkeypatch.setattr(confinement, "RESCAN_SECONDS", 0)
     put("docs/.env", "hush")

@@ -243,3 +243,33 @@ def test_a_host_covers_no_name_that_only_ends_like_it(start, dot):
     assert not Host.parse("example.com").covers(other)
     assert Host.parse("*.example.com").covers(other) == other.name.endswith(".example.com")
     assert not Host.parse("*.example.com:80").covers(other)
+
+
+@BOTH
+async def test_new_protected_files_are_renamed(confined, root, put):  # noqa: F811
+    put("work/.git/config", "[core]")
+    put("work/.envrc", "the user's")
+    run = await confined(write=["work"])
+    result = await run(
+        "cd work; mkdir -p .git/hooks clone; touch .mcp.json .git/hooks/pre-commit clone/.mcp.json a.txt"
+    )
+    assert ".mcp.json is protected, so it was renamed" in result.text
+    assert not (root / "work/.mcp.json").exists() and not (root / "work/.git/hooks").exists()
+    assert len(list(root.rglob("*.unapproved"))) == 2
+    assert all((root / "work" / name).exists() for name in (".envrc", "a.txt", "clone/.mcp.json"))
+
+
+async def test_the_workspace_is_not_a_nested_project_of_a_folder_above_it(confined, root):  # noqa: F811
+    run = await confined(write=[str(root.parent)])
+    assert "renamed" in (await run("touch .mcp.json; exit 1")).text
+    assert not (root / ".mcp.json").exists()
+
+
+async def test_a_secret_that_appears_beside_the_programs_is_hidden(confined, put, monkeypatch):  # noqa: F811
+    folder = put("../scripts/a.txt", "open\n").parent.resolve()
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    run = await confined()
+    await run("true")
+    put("../scripts/.env", "hush")
+    result = await run(f"cat {folder}/a.txt {folder}/.env")
+    assert "open" in result.text and "hush" not in result.text

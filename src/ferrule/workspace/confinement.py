@@ -6,6 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 from ferrule.core.errors import ToolError
 from ferrule.core.result import Result, copy_result
 from ferrule.policy.rules import Rule
-from ferrule.system.disk import user_folder
+from ferrule.system.disk import file_identity, user_folder
 from ferrule.system.process import Child, OnOutput
 from ferrule.system.sandbox import bubblewrap
 from ferrule.system.sandbox.backend import Backend
@@ -29,6 +30,7 @@ from ferrule.workspace import layouts, provenance
 from ferrule.workspace.access import Access
 from ferrule.workspace.git_history import hide_history, history_of
 from ferrule.workspace.reads import ReadLog, ReadWatcher
+from ferrule.workspace.unapproved import WritableFolder
 
 BLOCKED_KEY = "ferrule/blocked"
 """Under this key, a result's `_meta` lists what the sandbox blocked, for the audit log."""
@@ -48,6 +50,7 @@ class Confinement:
         self._backend = Backend()
         self._pool = SandboxPool(self._backend, sandbox.listed_hosts())
         self._rules = Access(self._cwd, (), ())
+        self._workspace = self._cwd
         self._read: list[str] = []
         self._write: list[str] = []
         self._visible: list[str] = []
@@ -56,6 +59,8 @@ class Confinement:
         self._hidden_histories: dict[str, str] = {}
         """This maps each git folder whose history is hidden to the reason."""
         self._latest: tuple[Child, Layout] | None = None
+        self._mounted: list[tuple[int, int] | None] = []
+        """These are the identities that the table's paths had when the latest process started."""
         self._scanned_at = 0.0
         self._scan_lock = asyncio.Lock()
         self._watcher: ReadWatcher | None = None
@@ -73,6 +78,7 @@ class Confinement:
         """
         if not (self.sandbox.read or self.sandbox.write):
             return False
+        self._workspace = str(root)
         old = self._rules
         reading = layouts.restrictions([*old.reading, *rules_on("read_file")])
         writing = layouts.restrictions([*old.writing, *rules_on("write_file"), *rules_on("edit_file")])
@@ -82,9 +88,10 @@ class Confinement:
         return True
 
     async def is_outdated(self) -> bool:
-        """Return whether a running server can reach a secret, denied or protected path, and must restart.
+        """Return whether a running server must restart, because its mounts no longer fit the files.
 
-        That happens if such a path is new, or has been replaced, as when an editor saves a file.
+        A secret, denied or protected path may be new. Such a path, or one of the table's own, may also have
+        been replaced, as when an editor saves a file.
         """
         if not (self._read or self._write):
             return False
@@ -92,11 +99,18 @@ class Confinement:
             if self._latest is None or time.monotonic() < self._scanned_at + RESCAN_SECONDS:
                 return False
             try:
-                return await in_thread(self._has_uncovered_paths, *self._latest)
+                return await in_thread(self._has_stale_mounts, *self._latest)
             finally:
                 self._scanned_at = time.monotonic()
 
-    def _has_uncovered_paths(self, child: Child, layout: Layout) -> bool:
+    def _granted_identities(self) -> list[tuple[int, int] | None]:
+        return [file_identity(path) for path in [*self._read, *self._write]]
+
+    def _has_stale_mounts(self, child: Child, layout: Layout) -> bool:
+        identities = self._granted_identities()
+        # While a listed path is missing, a new server could not start.
+        if self._backend.is_bubblewrap and identities != self._mounted and None not in identities:
+            return True
         current = Layout(cwd=self._cwd)
         self._add_table(current)
         # A socket is left out, because the server itself may have created it.
@@ -163,6 +177,7 @@ class Confinement:
     def _add_granted_paths(self, layout: Layout) -> ReadLog:
         """Add the table's paths to a layout, and start to watch the tainted files in them."""
         paths = [*self._read, *self._write]
+        self._mounted = self._granted_identities()
         try:
             self._add_table(layout)
             repositories = [path for path in paths if os.path.exists(os.path.join(path, ".git"))]
@@ -194,6 +209,49 @@ class Confinement:
         self._hidden_histories = hidden_histories
 
     async def follow(
+        self, call: Callable[[], Awaitable[Result]], is_tainted: bool, is_read_only: bool
+    ) -> Result:
+        """Make a call, and deal with all that the process read, wrote or was kept from during it."""
+        if is_read_only or not self.sandbox.write:
+            return await self._follow_taint(call, is_tainted, is_read_only)
+        folders = await in_thread(self._writable_folders)
+        notes: list[str] = []
+
+        async def call_and_rename() -> Result:
+            try:
+                return await call()
+            finally:
+                notes.extend(await in_thread(self._rename_new_protected_files, folders))
+
+        try:
+            result = await self._follow_taint(call_and_rename, is_tainted, is_read_only)
+        except ToolError as error:
+            if not notes:
+                raise
+            result = Result(str(error), is_error=True)
+        if not notes:
+            return result
+        return copy_result(result, content=[*result.content, *Result("\n".join(notes)).content])
+
+    def _writable_folders(self) -> list[WritableFolder]:
+        folders = []
+        with suppress(SandboxError):  # `start` reports a fault in the table.
+            _, write = layouts.granted_paths(self.sandbox, self._cwd)
+            for path in filter(os.path.isdir, map(os.path.realpath, write)):
+                access = layouts.access_to(path, self._rules)
+                if access.by_rule(access.reading + access.writing, ".").effect == "allow":
+                    folders.append(WritableFolder(access, projects=[self._cwd, self._workspace]))
+        return folders
+
+    def _rename_new_protected_files(self, folders: list[WritableFolder]) -> list[str]:
+        notes = []
+        for folder in folders:
+            notes += folder.rename_new_files()
+            if folder.has_new_files:  # The next call must not be able to change those that stay.
+                self._scanned_at = 0.0
+        return notes
+
+    async def _follow_taint(
         self, call: Callable[[], Awaitable[Result]], is_tainted: bool, is_read_only: bool
     ) -> Result:
         """Make a call. Taint its result and files by what the process read, and report what was blocked."""

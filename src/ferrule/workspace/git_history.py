@@ -35,7 +35,7 @@ class _SearchState(Struct):
     """A _SearchState is the saved result of a search. File names are bytes, since they need not be UTF-8."""
 
     files: set[str] = set()
-    """These loose objects and packs have been state."""
+    """These loose objects and packs have been searched."""
     candidates: dict[str, set[bytes]] = field(default_factory=dict, name="suspects")
     """This maps each blob that is yet to be checked to the names under which it may be secret or denied."""
     hidden: dict[str, bytes] = {}

@@ -2,8 +2,9 @@
 
 import os
 import stat
+import time
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from ferrule.core.verdict import Verdict
@@ -14,8 +15,8 @@ from ferrule.system.sandbox.table import Sandbox, SandboxError
 from ferrule.workspace.access import Access
 from ferrule.workspace.git_settings import git_files
 from ferrule.workspace.ledger import state_folder, state_prefixes
-from ferrule.workspace.scan import Scan, scan
-from ferrule.workspace.sensitive import is_secret, without_credentials
+from ferrule.workspace.scan import SETTLED_NS, Scan, scan
+from ferrule.workspace.sensitive import is_secret, looks_secret, without_credentials
 
 
 class FolderAccess(Access, frozen=True):
@@ -159,8 +160,24 @@ def _system_secrets() -> list[str]:
     return [path for path in paths if os.access(path, os.R_OK) or os.access(path, os.X_OK)]
 
 
-@cache
 def _secrets_directly_in(folder: str) -> list[str]:
     """Return secret files such as the .env beside a user's scripts."""
-    paths = Path(folder).glob("*")
-    return [str(path) for path in paths if is_secret(path.name, folder) and not path.is_symlink()]
+    try:
+        changed_ns = os.stat(folder).st_ctime_ns
+    except OSError:
+        return []
+    if changed_ns > time.time_ns() - SETTLED_NS:
+        names = _secret_looking_names(folder)
+    else:
+        names = _cached_secret_looking_names(folder, changed_ns)
+    return [os.path.join(folder, name) for name in names if is_secret(name, folder)]
+
+
+def _secret_looking_names(folder: str) -> list[str]:
+    return [path.name for path in Path(folder).glob("*") if looks_secret(path.name) and not path.is_symlink()]
+
+
+@lru_cache(maxsize=1024)
+def _cached_secret_looking_names(folder: str, changed_ns: int) -> list[str]:
+    """Return `_secret_looking_names`. `changed_ns` only keys the cache."""
+    return _secret_looking_names(folder)

@@ -96,6 +96,18 @@ def without_credentials(git_config: bytes) -> bytes:
     return re.sub(_GIT_CREDENTIALS, b"", git_config)
 
 
+def is_git_setting(name: str) -> bool:
+    """Return whether a path is one of a repository's hooks or config files."""
+    match = protected(name)
+    return match is not None and match["git"] is not None
+
+
+def is_top_level_config(name: str) -> bool:
+    """Return whether a path is protected configuration of the workspace itself, not of a nested project."""
+    match = protected(name)
+    return match is not None and match.start() == 0
+
+
 def protected(name: str) -> re.Match[str] | None:
     """Return the part of a path that makes it configuration, if any. Git's own sets the group `git`."""
     return _compiled(_PROTECTED).search(name)

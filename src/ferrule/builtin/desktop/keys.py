@@ -37,7 +37,7 @@ def chords(keys: str) -> list[list[str]]:
 
 
 def keystrokes(text: str) -> list[str]:
-    """Return the key for key character."""
+    """Return the key for each character."""
     text = text.replace("\r\n", "\n")
     if control := _UNTYPABLE.search(text):
         raise ToolError(f"{control[0]!r} is not text that can be typed. For keys, use press_keys.")

@@ -1,32 +1,18 @@
 """This module deals with the files that a command has written, where mounts alone are not enough."""
 
 import os
-import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
-from ferrule.builtin.shell.plan import Plan, is_top_level_config
-from ferrule.workspace import paths, provenance
+from ferrule.builtin.shell.plan import Plan
+from ferrule.workspace import provenance, unapproved
 from ferrule.workspace.reads import ReadLog
-from ferrule.workspace.scan import scan
-from ferrule.workspace.sensitive import protected
-
-# This matches the lines that `git init` and `git clone` write, a user's identity, and a blank line.
-_HARMLESS_GIT_SETTING = re.compile(
-    r"""\[(core|user|extensions|(remote|branch)\ "[^"\\]*")\]
-      | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|objectformat
-         |name|email|url|fetch|remote|merge|tagopt)\ =\ (?!ext::)[^\\]*
-      |""",
-    re.VERBOSE | re.IGNORECASE,
-)
+from ferrule.workspace.sensitive import is_git_setting
 
 
 class NewProtectedFiles:
     """NewProtectedFiles renames the protected files that a command creates.
-
-    A read-only mount cannot prevent that, because only a path that exists can be mounted.
 
     Args:
         own_files: The new files that may stay in nested projects are added to this set.
@@ -39,62 +25,27 @@ class NewProtectedFiles:
         if plan.external:
             self._absent_settings = [path for path in plan.external.settings() if not os.path.lexists(path)]
 
-    def rename_unapproved(self) -> Iterator[str]:
-        """Rename the new protected files that may not stay, and yield a note on each."""
-        plan = self._plan
-        for name, real_path in scan(plan.access).protected.items():
-            if plan.scan.protected.get(name) == real_path or name.endswith(".unapproved"):
-                continue
-            path = Path(plan.root, name)
-            with suppress(FileNotFoundError):
-                if not (plan.is_unlocked(str(path)) or self._may_stay(name) or _is_from_write_file(path)):
-                    yield _rename(path, name)
+    def rename_unapproved(self) -> list[str]:
+        """Rename the new protected files that may not stay, and return a note on each."""
+        notes = unapproved.rename_new_files(self._plan.access, self._plan.scan.protected, self._may_stay)
         for setting in self._absent_settings:
             if os.path.lexists(setting):
-                yield _rename(Path(setting), setting)
+                notes.append(unapproved.rename_unapproved(Path(setting), setting))
+        return notes
 
     def _may_stay(self, name: str) -> bool:
+        path = Path(self._plan.root, name)
+        if self._plan.is_unlocked(str(path)):
+            return True
         if self._plan.is_write_restricted(name):
             return False
-        match = protected(name)
-        if match and match["git"]:
-            return _is_harmless_git_file(Path(self._plan.root, name))
+        if is_git_setting(name):
+            return unapproved.is_harmless_git_file(path)
         # Hosts and editors read the workspace's own configuration, not that of projects cloned into it.
-        if "/" in name and not is_top_level_config(name):
+        if unapproved.is_in_nested_project(name):
             self._own_files.add(name)
             return True
         return self._plan.adds_protected_files
-
-
-def _rename(path: Path, name: str) -> str:
-    suffix = f".{os.urandom(2).hex()}.unapproved"
-    path.rename(f"{path}{suffix}")
-    return (
-        f"{name} is protected, so it was renamed {name}{suffix}. To create it, use write_file. "
-        "If git tracks it, do not commit its absence."
-    )
-
-
-def _is_from_write_file(path: Path) -> bool:
-    """Return whether write_file created a file, or everything in a folder, while the command ran."""
-    waiting = [path]
-    while waiting:
-        path = waiting.pop()
-        if os.path.isdir(path) and not path.is_symlink() and os.access(path, os.R_OK | os.X_OK):
-            waiting += path.iterdir()
-        elif not paths.is_as_written(str(path)):
-            return False
-    return True
-
-
-def _is_harmless_git_file(path: Path) -> bool:
-    """Return whether a hooks folder or a config has only what a new repository has."""
-    if path.is_symlink() or path.name not in ("hooks", "config"):
-        return False
-    if path.is_dir():
-        return all(hook.suffix == ".sample" for hook in path.iterdir())
-    lines = path.read_text(errors="replace").splitlines()
-    return all(_HARMLESS_GIT_SETTING.fullmatch(line.strip()) for line in lines)
 
 
 class WriteTainter:

@@ -68,7 +68,7 @@ class Launch(Struct, kw_only=True):
         is_untrusted = bool(self.find_untrusted_origin()) or self.is_tainted
         if self.write_tainter and is_untrusted:
             self.write_tainter.declare_untrusted()
-        return list(self.new_protected.rename_unapproved()) if self.new_protected else []
+        return self.new_protected.rename_unapproved() if self.new_protected else []
 
     def finish(self) -> list[str]:
         """Deal with the files of a command that has ended, and return notes for its result."""

@@ -16,7 +16,7 @@ from ferrule.workspace.access import Access
 from ferrule.workspace.git_history import History, hide_history, history_of
 from ferrule.workspace.git_store import GitStore
 from ferrule.workspace.scan import scan
-from ferrule.workspace.sensitive import protected
+from ferrule.workspace.sensitive import is_top_level_config
 
 PREDICTION_SECONDS = 30
 
@@ -183,9 +183,3 @@ class Plan:
             if paths and not os.path.islink(index):
                 snapshots.append(IndexSnapshot(GitStore(common_folder), index, work_tree, paths))
         return snapshots
-
-
-def is_top_level_config(name: str) -> bool:
-    """Return whether a path is protected configuration of the workspace itself, not of a nested project."""
-    match = protected(name)
-    return match is not None and match.start() == 0
