@@ -82,6 +82,33 @@ def test_a_config_is_not_parsed_again_for_each_server(tmp_path, monkeypatch, hos
     assert parse.call_count < len(servers) / 2
 
 
+def test_claude_codes_limits_on_a_server_outlast_the_import(tmp_path, monkeypatch, capfd):
+    servers = dict.fromkeys(["my.db", "my", "open", "rejected"], SERVER)
+    config = write(tmp_path / "project/.mcp.json", {"mcpServers": servers})
+    monkeypatch.chdir(config.parent)
+    write(tmp_path / ".claude/settings.json", {"permissions": {"ask": ["mcp__my", "Bash(rm *)"]}})
+    own_settings = {
+        "permissions": {"deny": ["mcp__my_db__lookup", "mcp__m*__started_*", "mcp__elsewhere"]},
+        "hooks": {"PreToolUse": [{"matcher": "mcp__open__.*"}]},
+        "disabledMcpjsonServers": ["rejected"],
+    }
+    write(config.parent / ".claude/settings.local.json", own_settings)
+    assert run("import", config, "--replace") == 0
+    assert "names a tool of open, and will stop matching" in capfd.readouterr().err
+    entries = read_document(config)["mcpServers"]
+    assert entries.keys() == {"ferrule", "rejected"}
+    source, *flags = entries["ferrule"]["args"][4:]
+    assert set(flags) == {
+        "--ask=my__*",
+        "--deny=my_db__lookup",
+        "--deny=my_db__started_*",
+        "--deny=my__started_*",
+    }
+    assert run("call", source, "open__lookup", "word=a", *flags) == 0
+    assert run("call", source, "my__lookup", "word=a", *flags) == 3
+    assert run("call", source, "my_db__lookup", "word=a", *flags) == 3
+
+
 def test_what_changed_after_the_import_outlasts_uninstall(hosts):
     expected = {host: read_document(path) for host, path in hosts.items()}
     assert run("import", "--replace") == 0

@@ -106,9 +106,11 @@ def _offered_configs() -> list[HostServers]:
 def _merge(config: HostServers, merged: MergedConfig) -> None:
     for server in config.servers:
         name = server.keys[-1]
-        table_name = merged.add(name, server.table, config.host.name)
-        renamed = "" if table_name == name else f", as {table_name}, since another server has its name"
-        _say(f"{config.path}: {name}{renamed}")
+        server.table_name = merged.add(name, server.table, config.host.name)
+        if server.table_name == name:
+            _say(f"{config.path}: {name}")
+        else:
+            _say(f"{config.path}: {name}, as {server.table_name}, since another server has its name")
     for line in config.left_out:
         _say(f"{config.path}: left out {line}")
 
@@ -126,10 +128,35 @@ def _edits_to_replace(config: HostServers, output: Path, variables: list[str], n
     old = as_table(edits.file.get([*config.section, name]))
     if starts_ferrule(old) and str(output) in old.get("args", ()):
         entry["args"] = old["args"]  # The old arguments are kept, since they may hold the user's rules.
+    entry["args"] = _with_hosts_rules(entry["args"], config, edits.notes)
     add_entry(edits, config.section, name, entry)
     edits.switch_off([server.keys for server in config.servers], name)
     edits.notes += advice_on_variables(host, [name for name in variables if name not in config.inputs])
     return edits
+
+
+def _with_hosts_rules(words: list[str], config: HostServers, notes: list[str]) -> list[str]:
+    """Return the arguments of `ferrule serve` with the host's deny and ask rules, which would stop matching.
+
+    They are flags and not part of the config, because other hosts may share the config.
+    """
+    settings = config.claude_settings
+    if settings is None:
+        return words
+    words = list(words)
+    table_names = {server.keys[-1]: server.table_name for server in config.servers}
+    for kind, rule, path in settings.rules(table_names):
+        flag = f"--{kind}={rule}"
+        if flag not in words:
+            words.append(flag)
+            notes.append(f"Its entry has {flag}, in place of a rule in {path}.")
+    for name, table_name in table_names.items():
+        for path in settings.files_with_hooks_on(name):
+            notes.append(
+                f"A hook in {path} names a tool of {name}, and will stop matching. "
+                f"Those tools' names now end in {table_name}__TOOL."
+            )
+    return words
 
 
 def _free_name(edits: HostEdits, config: HostServers, output: Path) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ferrule.cli.hosts.claude_rules import ClaudeSettings
 from ferrule.cli.hosts.entries import starts_ferrule
 from ferrule.cli.hosts.known import host_of
 from ferrule.core.data import Json, as_table, map_strings, to_text
@@ -29,6 +30,8 @@ class Server(Struct):
     keys: list[str]
     """The key path of the server's entry in the host's config. The last key is its name."""
     table: Json
+    table_name: str = ""
+    """The name of its table in ferrule.toml, once it has been merged into that."""
 
 
 class HostServers:
@@ -46,6 +49,12 @@ class HostServers:
         self.inputs: dict[str, str] = {}
         """VS Code's `${input:...}` references, keyed by the environment variable that replaces each."""
         self._config = HostConfig(document, path)
+        self.claude_settings: ClaudeSettings | None = None
+        rejected: set[str] = set()
+        if self.host.name == "claude-code":
+            self.claude_settings = ClaudeSettings(document, self._config.project)
+            if path.name == self.host.project_file:
+                rejected = self.claude_settings.rejected_servers()
         started = servers_in(document, path) or {}
         sections = server_sections(document, path) if started else {}
         self.section = next((keys for keys in sections if keys[0] != "projects"), (self.host.section,))
@@ -53,7 +62,9 @@ class HostServers:
             if not isinstance(entries or {}, dict):
                 raise SetupError(f"The servers of {path} must be a mapping from each name to its entry.")
             for name, entry in as_table(entries).items():
-                if name in started:
+                if name in rejected:
+                    self.left_out.append(f"{name}: Claude Code's disabledMcpjsonServers lists it.")
+                elif name in started:
                     self._add([*keys, name], entry)
                 elif "projects" in document:
                     self.left_out.append(f"{name}: it is switched off for this project only.")
