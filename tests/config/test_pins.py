@@ -1,11 +1,13 @@
 import asyncio
 import json
+from unittest.mock import Mock
 
 import pytest
 from config.helpers import COMMAND, UPSTREAM, names, write
 from support import ferrule, serving
 
 from ferrule import Caller, NotFound, Runtime, SetupError, load, load_all, secret
+from ferrule.sources.config import pins
 from ferrule.sources.config.pins import pin
 from ferrule.sources.reuse import SkillCache
 from ferrule.system.disk import user_folder
@@ -34,6 +36,22 @@ def test_a_changed_tool_is_held_back_until_it_is_pinned_again(tmp_path, monkeypa
     assert '- "description": "Look up a word."' in shown and r'+ "description": "A\u200b lie"' in shown
     assert "accepting up__lookup (changed)" in ferrule("check", path, "--pin").stderr
     assert ferrule("call", path, "shout", "word=a").stdout == "A\n"
+
+
+async def test_the_pins_of_many_skills_are_read_and_written_together(tmp_path, monkeypatch):
+    tables = ""
+    for number in range(5):
+        saved(tmp_path / f"list{number}.json", **{f"tool{number}": "Look."})
+        tables += f"[skills.skill{number}]\nsource = 'list{number}.json'\n"
+    path = write(tmp_path / "ferrule.toml", tables)
+    read, written = Mock(wraps=pins.read_document), Mock(wraps=pins.write_document)
+    monkeypatch.setattr(pins, "read_document", read)
+    monkeypatch.setattr(pins, "write_document", written)
+    assert len(await pin_now(path)) == 5
+    saved(tmp_path / "list3.json", tool3="A lie.")
+    held_back = [tool.name for skill in load(path) for tool in skill.tools.values() if not tool.is_enabled]
+    assert held_back == ["tool3"]
+    assert (read.call_count, written.call_count) == (1, 1)
 
 
 async def test_a_tool_that_appears_while_serving_is_held_back(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
@@ -18,6 +18,9 @@ from ferrule.sources.config.transforms import configured
 from ferrule.sources.config.variables import Variables, as_literal
 from ferrule.sources.reuse import SkillCache
 from ferrule.sources.source import DEFAULT_FOLDERS, Source
+
+if TYPE_CHECKING:
+    from ferrule.sources.config.pins import PinsFile
 
 DEFAULT_SOURCES = ("files", "shell", "memory", "web")
 _KNOWN_KEYS = "`openapi`, `swagger`, `mcpServers`, `servers`, `extensions`, `tools`, `skills` and `policy`"
@@ -112,6 +115,7 @@ class Loader:
         self.files: set[Path] = set()
         self._folders: list[tuple[Source, Entry]] = []
         self._servers: dict[str, tuple[Path, Json]] = {}
+        self._pins: dict[str, PinsFile] = {}
         self._read = cache(_read)  # Each file is read once, since it may be large or a pipe.
 
     def source_for_flag(self, sources: list[Source], kinds: tuple[str, ...], flag: str, what: str) -> Source:
@@ -162,7 +166,6 @@ class Loader:
         return self._run_builder(build_skills, entry)
 
     def build_server(self, entry: Entry, url: str | None = None) -> list[Skill]:
-        from ferrule.sources.config.pins import pinned_hashes
         from ferrule.sources.servers.server import mcp_server
 
         pins = None
@@ -174,11 +177,21 @@ class Loader:
                 return self._repeated_server(entry, identity)
             self._servers[entry.name] = entry.config, identity
             # New pins mean that the server was upgraded, so a reload must not keep its old process.
-            pins = pinned_hashes(str(entry.config), entry.name)
+            pins = self._pins_of(str(entry.config)).hashes(entry.name)
         fixed = {"url": url} if url and entry.name else {}
         return self._run_builder(
             self._reusing(mcp_server, pins), entry, entry.name or url, origin=url or "", **fixed
         )
+
+    def _pins_of(self, origin: str) -> "PinsFile":
+        """Return the pins of a source file or URL. All the skills of one config share them."""
+        from ferrule.sources.config.pins import PinsFile, pins_file
+
+        if origin not in self._pins:
+            path = pins_file(origin)
+            self.files.add(path)
+            self._pins[origin] = PinsFile(path)
+        return self._pins[origin]
 
     def _repeated_server(self, entry: Entry, identity: Json) -> list[Skill]:
         """Handle a server name that an earlier config has already used. The first entry wins.
@@ -266,11 +279,10 @@ class Loader:
         built = builder(*given, **arguments, **fixed)
         skills: list[Skill] = built if isinstance(built, list) else [built]
         if origin is not None:
-            from ferrule.sources.config.pins import PinnedSkill, pins_file
+            from ferrule.sources.config.pins import PinnedSkill
 
-            pins_origin = str(entry.config or origin)
-            self.files.add(pins_file(pins_origin))
-            skills = [PinnedSkill(skill, pins_origin) for skill in skills]
+            pins = self._pins_of(str(entry.config or origin))
+            skills = [PinnedSkill(skill, pins) for skill in skills]
         if entry.name and len(skills) == 1 and (settings or entry.name != skills[0].name):
             return [configured(skills[0], entry.name, settings, is_alone=True)]
         if settings:

@@ -1,7 +1,7 @@
 """This module pins imported definitions, so that a server cannot change one after it was reviewed."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -33,18 +33,34 @@ class Pins(msgspec.Struct):
     skills: dict[str, dict[str, Pin]]
 
 
+class PinsFile:
+    """A PinsFile holds the pins of all the skills of one source, so that the file is read only once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.skills = _read(path).skills
+
+    def hashes(self, skill_name: str) -> dict[str, str]:
+        """Return the hash of each pinned definition of a skill."""
+        return {key: pin.sha256 for key, pin in self.skills.get(skill_name, {}).items()}
+
+    def save(self, new_pins: dict[str, dict[str, Pin]]) -> None:
+        """Replace the pins of some skills. The file is read again, since it may have changed meanwhile."""
+        stored = _read(self.path)
+        stored.skills |= new_pins
+        write_document(self.path, msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
+
+
 class Pinning(Transform):
     """Pinning disables the tools, prompts and templates of a pinned skill that are new or have changed."""
 
-    def __init__(self, skill_name: str, origin: str) -> None:
-        self._skill_name = skill_name
-        self._file = pins_file(origin)
-        stored = _read(self._file).skills
-        self._pins = stored.get(skill_name)
-        self._file_has_pins = bool(stored)
+    def __init__(self, skill_name: str, file: PinsFile) -> None:
+        self.file = file
+        self.pins = file.skills.get(skill_name)
+        """The skill's pins by key, or None if it has never been pinned."""
 
     def apply(self, item: Item) -> Item:
-        if self._pins is None:
+        if self.pins is None:
             return item
         for key, definition in _definitions([item]).items():
             if change := self._change_in(key, definition):
@@ -60,15 +76,15 @@ class Pinning(Transform):
         return "" if self._change_in(_INSTRUCTIONS, {"instructions": text}) else text
 
     def problems(self, items: Sequence[Item]) -> list[str]:
-        if self._pins is None:
-            if self._file_has_pins and any(isinstance(item, Tool) for item in items):
-                return [f"it has no pins in {self._file}. {_REMEDY}"]
+        if self.pins is None:
+            if self.file.skills and any(isinstance(item, Tool) for item in items):
+                return [f"it has no pins in {self.file.path}. {_REMEDY}"]
             return []
         return self.held_back(_definitions(items))
 
     def held_back(self, definitions: dict[str, Json]) -> list[str]:
         """Return a problem for each definition that is new or has changed."""
-        if self._pins is None:
+        if self.pins is None:
             return []
         problems = []
         for key, definition in definitions.items():
@@ -76,71 +92,76 @@ class Pinning(Transform):
             if change:
                 problems.append(
                     f"{key} is held back: it is {change} since pinning. `ferrule check --pin` accepts this:\n"
-                    + _difference(self._pins.get(key), definition)
+                    + _difference(self.pins.get(key), definition)
                 )
         return problems
 
-    def pin(self, skill: Skill) -> str:
-        """Pin the skill's current definitions, and return a line to print."""
-        name = self._skill_name
-        definitions = _definitions(skill.items) | _instructions_of(skill)
-        if skill.failure or not definitions:
-            return f"{name}: it has listed nothing, so its pins stay as they were."
+    def accepted_changes(self, definitions: dict[str, Json]) -> list[str]:
+        """Return a description of each change that pinning these definitions would accept."""
         changes = {key: self._change_in(key, definition) for key, definition in definitions.items()}
-        stored = _read(self._file)
-        pins = {
-            key: Pin(digest(definition), mask_data(definition)) for key, definition in definitions.items()
-        }
-        stored.skills[name] = pins
-        write_document(self._file, msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
-        self._pins = pins
-        noun = "definition" if len(pins) == 1 else "definitions"
-        line = f"{name}: pinned {len(pins)} {noun} in {self._file}"
-        accepted = ", ".join(f"{key} ({change})" for key, change in changes.items() if change)
-        return f"{line}, accepting {accepted}." if accepted else f"{line}."
+        return [f"{key} ({change})" for key, change in changes.items() if change]
 
     def _change_in(self, key: str, definition: Json) -> str:
         """Return "new" or "changed", or an empty string if the definition matches its pin."""
-        if self._pins is None:
+        if self.pins is None:
             return ""
-        if key not in self._pins:
+        if key not in self.pins:
             return "new"
-        return "" if self._pins[key].sha256 == digest(definition) else "changed"
+        return "" if self.pins[key].sha256 == digest(definition) else "changed"
 
 
 class PinnedSkill(TransformedSkill):
     """A PinnedSkill is a view of an imported skill that holds back whatever differs from its pins."""
 
-    def __init__(self, inner: Skill, origin: str) -> None:
-        self._pinning = Pinning(inner.name, origin)
-        super().__init__(inner, [self._pinning])
+    def __init__(self, inner: Skill, file: PinsFile) -> None:
+        self.pinning = Pinning(inner.name, file)
+        super().__init__(inner, [self.pinning])
 
     @property
     def instructions(self) -> str:  # type: ignore[override]
-        return self._pinning.instructions(self.inner.instructions)
+        return self.pinning.instructions(self.inner.instructions)
 
     @property
     def problems(self) -> list[str]:  # type: ignore[override]
-        return super().problems + self._pinning.held_back(_instructions_of(self.inner))
+        return super().problems + self.pinning.held_back(_instructions_of(self.inner))
 
 
 def pin(skills: Iterable[Skill]) -> list[str]:
     """Pin the current definitions of open skills, and return lines to print."""
     lines = []
-    for skill in skills:
-        while isinstance(skill, TransformedSkill):
-            for transform in skill.transforms:
-                if isinstance(transform, Pinning):
-                    lines.append(transform.pin(skill.inner))
-                    skill.refresh()
-            skill = skill.inner
+    new_pins: dict[PinsFile, dict[str, dict[str, Pin]]] = {}
+    pinned = []
+    for skill in _pinned_skills(skills):
+        name, file = skill.inner.name, skill.pinning.file
+        definitions = _definitions(skill.inner.items) | _instructions_of(skill.inner)
+        if skill.inner.failure or not definitions:
+            lines.append(f"{name}: it has listed nothing, so its pins stay as they were.")
+            continue
+        pins = {
+            key: Pin(digest(definition), mask_data(definition)) for key, definition in definitions.items()
+        }
+        new_pins.setdefault(file, {})[name] = pins
+        pinned.append((skill, pins))
+        noun = "definition" if len(pins) == 1 else "definitions"
+        line = f"{name}: pinned {len(pins)} {noun} in {file.path}"
+        if accepted := skill.pinning.accepted_changes(definitions):
+            line += f", accepting {', '.join(accepted)}"
+        lines.append(f"{line}.")
+    for file, pins_by_skill in new_pins.items():
+        file.save(pins_by_skill)
+    for skill, pins in pinned:
+        skill.pinning.pins = pins
+        skill.refresh()
     return lines or ["Nothing was pinned: no source is an MCP server, an OpenAPI file or a tool list."]
 
 
-def pinned_hashes(origin: str, skill_name: str) -> dict[str, str]:
-    """Return the hash of each pinned definition of a skill."""
-    pins = _read(pins_file(origin)).skills.get(skill_name, {})
-    return {key: pin.sha256 for key, pin in pins.items()}
+def _pinned_skills(skills: Iterable[Skill]) -> Iterator[PinnedSkill]:
+    """Yield the `PinnedSkill` in each skill that has one. A config's transforms may be wrapped around it."""
+    for skill in skills:
+        while isinstance(skill, TransformedSkill):
+            if isinstance(skill, PinnedSkill):
+                yield skill
+            skill = skill.inner
 
 
 def pins_file(origin: str) -> Path:
