@@ -131,6 +131,14 @@ def test_a_server_that_starts_inside_a_with_runs_as_a_child(write):
         assert "runs as a child process" in runtime.warnings()[0]
 
 
+def test_a_childs_grants_do_not_lapse_with_a_change_of_the_environment(write, monkeypatch):
+    path = write("if __name__ == '__main__':\n    with open(__file__):\n        mcp.run()")
+    [first] = ferrule.load(path)
+    monkeypatch.setenv("OLDPWD", "/another/folder")
+    [second] = ferrule.load(path)
+    assert first is not second and first.source == second.source
+
+
 @pytest.mark.parametrize(
     "ending",
     [

@@ -90,6 +90,8 @@ def _child_skill(server: Any, where: str | Path, name: str, reason: str) -> Skil
     # While a source loads, `sys.argv` holds the arguments that are meant for it.
     command = [sys.executable, "-m", "ferrule.sources.hosted.child", kind, str(where), name, *sys.argv[1:]]
     child = mcp_server(server.name, command=command, env=dict(os.environ), wait=START_SECONDS, shared=True)
+    # The child gets the whole environment, which must not be part of what a grant is tied to.
+    child.source = [os.path.abspath(where), name, *sys.argv[1:]]
     child.concurrency_safe = True
     child.description = server.instructions or ""
     # FastMCP's checks on single tools cannot be seen from here, and it skips them on stdio.
