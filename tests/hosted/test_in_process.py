@@ -34,6 +34,18 @@ async def test_tools_keep_their_names_and_count_as_the_users_own(runtime):
     assert flags["price"] and not flags["orders"]
 
 
+async def test_none_is_a_value_like_any_other():
+    server = FastMCP("lookup")
+
+    @server.tool
+    def find(name: str) -> str | None:
+        return {"ann": "found"}.get(name)
+
+    async with Runtime(server) as runtime:
+        assert (await runtime.session().call("find", {"name": "ann"})).value == "found"
+        assert (await runtime.session().call("find", {"name": "bo"})).value is None
+
+
 async def test_ferrules_rules_apply():
     async with Runtime(shop.mcp, policy=Policy(deny=["orders"])) as runtime:
         assert (await runtime.session().call("orders")).refused

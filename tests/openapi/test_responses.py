@@ -200,6 +200,12 @@ async def test_results(api, one, call):
     )
 
 
+async def test_a_json_null_is_none(api, one, call):
+    api.replies.append(("null", 200, JSON))
+    result = await call(one({}))
+    assert (result.value, result.text) == (None, "null")
+
+
 async def test_a_huge_response_is_cut_off(api, one, call, monkeypatch):
     monkeypatch.setattr(http, "MAX_BYTES", 1000)
     api.replies.append((gzip.compress(bytes(5000)), 200, {"content-encoding": "gzip"}))

@@ -38,8 +38,7 @@ def _tool(send: SendRequest, definition: Json, name: str) -> Tool:
         if not tool.wraps_output:
             return objects.result_from(response)
         result = objects.wrapped_result_from(response)
-        if result.structured is not None and not result.is_error:
-            result.value = result.structured["result"]
+        result.value = objects.unwrapped_value(result)
         return result
 
     tool = objects.tool_from(definition, name, call)

@@ -15,7 +15,7 @@ from ferrule import __version__
 from ferrule.core.content import Audio, Document, Image
 from ferrule.core.errors import ToolError
 from ferrule.core.masking import MASK, Credentials, log
-from ferrule.core.result import Result
+from ferrule.core.result import NULL, Result
 from ferrule.mcp.client.errors import Unreachable
 from ferrule.mcp.client.network import http_client
 from ferrule.sources.openapi.app import MAX_BYTES, Asgi
@@ -186,7 +186,8 @@ def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
     paging = [f"[{name}: {value}]" for name, value in response.headers.items() if _PAGING.fullmatch(name)]
     if "json" in media_type:
         with suppress(msgspec.DecodeError, RecursionError):
-            return Result(text, *paging, value=msgspec.json.decode(text))
+            value = msgspec.json.decode(text)
+            return Result(text, *paging, value=NULL if value is None else value)
     if media_type.startswith("image/") and not media_type.endswith("xml"):
         return Result(Image(data, media_type), value=data)
     if media_type.startswith("audio/") and not media_type.endswith("xml"):

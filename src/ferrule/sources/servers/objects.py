@@ -11,7 +11,7 @@ from ferrule.core.content import Document, Message, Part, Text
 from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import distinct_name, legal_name
-from ferrule.core.result import Result
+from ferrule.core.result import NULL, Result
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
 from ferrule.mcp.protocol.headers import mirrored
@@ -108,11 +108,22 @@ def wrapped_result_from(response: Json) -> Result:
 
 
 def script_result_from(response: Json) -> Result:
-    """Convert, for a script, the response of a tool with no output schema. A Ferrule says if it wraps."""
+    """Convert the response of a tool with no output schema for a script, which gets the bare value.
+
+    An upstream Ferrule says in `_meta` that it has wrapped the value as `{"result": value}`.
+    """
     result = result_from(response)
     if as_table(response.get("_meta")).get(WRAPPED_KEY) is True:
-        result.value = as_table(result.structured).get("result")
+        result.value = unwrapped_value(result)
     return result
+
+
+def unwrapped_value(result: Result) -> Any:
+    """Return the `value` for a result whose structured content, if it has any, is `{"result": value}`."""
+    if result.is_error or "result" not in as_table(result.structured):
+        return None
+    value = result.structured["result"]
+    return NULL if value is None else value
 
 
 def reader_from(definition: Json, name: str, handler: Handler, schema: Json, **options: Any) -> Tool:
