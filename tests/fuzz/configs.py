@@ -123,7 +123,7 @@ def imported_secrets(data, folder):
         raise Unsuitable  # A server has a program, and no argument or variable can hold a NUL.
     file = folder / "secrets.env"
     file.unlink(missing_ok=True)
-    secrets = Secrets(file, reserved=set())
+    secrets = Secrets(file, set())
     secrets.take_from("server", {"command": command, "env": env})
     secrets.save()
     if secrets.values:
