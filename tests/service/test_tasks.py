@@ -223,8 +223,8 @@ def test_servers_that_run_side_by_side_keep_their_own_tasks_and_delete_expired_o
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     source = tmp_path / "quick.py"
     source.write_text(
-        "import ferrule, ferrule.ext.tasks.service as service\n"
-        "service.EXPIRE_SECONDS = 0.1\n"
+        "import ferrule, ferrule.ext.tasks.worker as worker\n"
+        "worker.EXPIRE_SECONDS = 0.1\n"
         "skill = ferrule.Skill('quick')\n"
         "skill.tool(lambda: 1, name='one', task='required', task_ttl=1)\n"
     )
@@ -327,8 +327,8 @@ def test_a_task_that_was_refused_does_not_run_when_the_database_recovers(tmp_pat
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     settings = tmp_path / "impatient.py"
     settings.write_text(
-        "import ferrule, ferrule.ext.tasks.service as service\n"
-        "service.ENGINE_SECONDS = 2\n"
+        "import ferrule, ferrule.ext.tasks.engine as engine\n"
+        "engine.ENGINE_SECONDS = 2\n"
         "skill = ferrule.Skill('impatient')\n"
     )
     with Wire(*FERRULE, "serve", TOOLS, settings, "--root", tmp_path, capabilities=TASKS) as wire:

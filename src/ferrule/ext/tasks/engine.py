@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, WorkflowStatus
@@ -22,8 +22,11 @@ from ferrule.core.taint import Taint
 from ferrule.ext.tasks.stored import VERSION, Job, Outcome, Status, Task
 from ferrule.ext.tasks.table import PROCESS_PREFIX, SCHEMA, draft_queue, process_queue, roles_of
 from ferrule.mcp.protocol.messages import LogLine
-from ferrule.runtime.store.database import Database
+from ferrule.runtime.store.database import Database, Unavailable
+from ferrule.system.threads import in_thread
 
+T = TypeVar("T")
+ENGINE_SECONDS = 10
 ERRORS = SQLAlchemyError, dbos_errors.DBOSException
 MAX_RESTARTS = 5
 POLL_SECONDS = 1
@@ -173,6 +176,15 @@ class Engine:
     def _set_attributes(self, id: str, fields: Json) -> None:
         with suppress(dbos_errors.DBOSNonExistentWorkflowError):  # The task has been deleted.
             self._client.update_workflow_attributes(id, _encoded(fields), merge=True)
+
+
+async def call_engine(method: Callable[..., T], *arguments: Any) -> T:
+    """Call one of the engine's blocking methods. Raises `Unavailable` if the database fails or is slow."""
+    try:
+        async with asyncio.timeout(ENGINE_SECONDS):
+            return await in_thread(method, *arguments)
+    except (*ERRORS, TimeoutError) as error:
+        raise Unavailable from error
 
 
 class _MaskingHandler(logging.Handler):

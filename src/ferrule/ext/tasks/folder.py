@@ -21,9 +21,8 @@ class FolderClaim:
         skill_names = list(skill_names)
         if address:
             first_folder = local_folder(root, skill_names)
-            for address_file in sorted(
-                first_folder.parent.glob(f"{first_folder.name.removesuffix('0')}*/address")
-            ):
+            prefix = first_folder.name.removesuffix("0")  # The folders' names differ only in their numbers.
+            for address_file in sorted(first_folder.parent.glob(f"{prefix}*/address")):
                 if address_file.read_text() == address and self._try_to_lock(address_file.parent):
                     return
         for number in count():

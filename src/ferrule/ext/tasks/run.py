@@ -78,7 +78,7 @@ class Run(McpCallbacks):
     """A Run is one attempt to run a task.
 
     It also serves as its call's client callbacks. It holds the tool's progress, log and questions, which the
-    `TaskQueue` stores for the client to poll.
+    `TaskWorker` stores for the client to poll.
     """
 
     def __init__(self, runtime: BaseRuntime, id: str, job: Job, is_repeat: bool, lock: Lock | None) -> None:

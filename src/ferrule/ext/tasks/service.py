@@ -1,30 +1,24 @@
-"""Define `TaskQueue`, which queues a runtime's tasks, reads them, and runs them in this process."""
+"""Define `TaskQueue`, which queues a runtime's tasks and reads them for their callers."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
-from contextvars import Context
 from functools import partial
-from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict
 
 from ferrule.core.data import LARGE_BYTES, Json, digest, to_text
 from ferrule.core.errors import NotFound, Refused, ToolError
-from ferrule.core.masking import log
 from ferrule.core.result import Result
-from ferrule.ext.tasks.engine import ERRORS, Engine
+from ferrule.ext.tasks.engine import Engine, call_engine
 from ferrule.ext.tasks.folder import FolderClaim
-from ferrule.ext.tasks.run import Run, TaskLock
-from ferrule.ext.tasks.shares import RUNNING_PER_CALLER, choose
-from ferrule.ext.tasks.stored import ID, Job, Outcome, Task, identities_digest, new_id
+from ferrule.ext.tasks.stored import ID, Job, Task, identities_digest, new_id
 from ferrule.ext.tasks.table import TaskTable, waiting_queue
+from ferrule.ext.tasks.worker import TaskWorker, repeat
 from ferrule.mcp.protocol.trace import trace_meta
 from ferrule.runtime.bounds import for_model
 from ferrule.runtime.call import Call
 from ferrule.runtime.errors import HIDES_EXCEPTIONS
-from ferrule.runtime.locks import Lock
 from ferrule.runtime.pipeline import validate
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
@@ -33,12 +27,7 @@ from ferrule.runtime.store.sql import SqlStore
 from ferrule.runtime.store.sqlite import Sqlite
 from ferrule.system.threads import in_thread
 
-T = TypeVar("T")
-ENGINE_SECONDS = 10
-SYNC_SECONDS = 0.1
-CLAIM_SECONDS = 0.25
-RECOVER_SECONDS = 1
-EXPIRE_SECONDS = 60
+FORGET_POLLS_SECONDS = 60
 DRAIN_SECONDS = 10
 CONFIRM_SECONDS = 5
 MAX_UNFINISHED = 10_000
@@ -46,27 +35,22 @@ MAX_UNFINISHED_CHARACTERS = 256_000_000
 
 
 class TaskQueue:
-    """A TaskQueue stores the approved calls of an open runtime. With `run_tasks`, it also runs them."""
+    """A TaskQueue stores the approved calls of an open runtime. With `run_tasks`, its worker runs them."""
 
     def __init__(self, runtime: BaseRuntime, run_tasks: bool, address: str = "") -> None:
         self._run_tasks = run_tasks
         self._address = address
         self._claim: FolderClaim | None = None
-        self._may_have_work = asyncio.Event()
         self._confirming: set[asyncio.Task[None]] = set()
         self._runtime = runtime
-        self._runs: dict[Run, asyncio.Task[Any]] = {}
-        self._locks: WeakValueDictionary[str, TaskLock] = WeakValueDictionary()
         self._admission_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._stack = AsyncExitStack()
-        self._loops: list[asyncio.Task[None]] = []
         self._drain_seconds = 0
         self._last_shown: dict[tuple[str, str], str] = {}
         """This maps a conversation and a running task to a digest of what the last poll showed."""
 
     async def open(self) -> None:
         runtime = self._runtime
-        self._loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             database: Database
             if isinstance(runtime.store, SqlStore):
@@ -79,26 +63,24 @@ class TaskQueue:
                 stack.push_async_callback(database.close)
             self._database = database
             self._table = TaskTable(database)
-            self._engine = await in_thread(Engine, database, self._from_engine, self._on_finish)
+            self._worker = TaskWorker(runtime, database, self._run_tasks)
+            self._engine = await in_thread(Engine, database, self._worker.run_job, self._worker.wake)
             stack.push_async_callback(self._close_engine)
-            self._loops = [
-                asyncio.create_task(_repeat(self._sync_running_tasks, SYNC_SECONDS)),
-                asyncio.create_task(_repeat(self._recover, RECOVER_SECONDS)),
-                asyncio.create_task(_repeat(self._expire, EXPIRE_SECONDS)),
-                asyncio.create_task(_repeat(self._claim_tasks, 0)),
-            ]
+            self._worker.start(self._engine)
+            forgetting = asyncio.create_task(repeat(self._forget_polls, FORGET_POLLS_SECONDS))
+            stack.callback(forgetting.cancel)
             self._stack = stack.pop_all()
 
     def stop(self) -> None:
         """Start no more tasks, and let the next server take over while this one finishes."""
-        self._run_tasks = False
+        self._worker.take_no_more()
         if self._claim:
             self._claim.release()
 
     async def close(self, drain: bool = False) -> None:
         """Interrupt the tasks that are still running. With `drain`, first give them a moment to finish."""
         self.stop()
-        self._drain_seconds = DRAIN_SECONDS if drain and self._runs else 0
+        self._drain_seconds = DRAIN_SECONDS if drain and self._worker.is_busy else 0
         await self._stack.aclose()
 
     async def _close_engine(self) -> None:
@@ -108,7 +90,8 @@ class TaskQueue:
             if not closing.done():
                 await self._database.query("SELECT 1")
             await closing
-        for task in (closing, *self._loops, *self._confirming, *self._runs.values()):
+        self._worker.cancel()
+        for task in (closing, *self._confirming):
             task.cancel()
 
     async def submit(self, call: Call, capabilities: Json) -> Result:
@@ -149,11 +132,11 @@ class TaskQueue:
         """
         encoded_job = to_text(job)
         await self._check_caller_limits(task.caller, len(encoded_job))
-        await _call_engine(self._engine.store_draft, task, job, encoded_job)
+        await call_engine(self._engine.store_draft, task, job, encoded_job)
         confirming = asyncio.create_task(retry_until_available(self._table.confirm, task.id, queue))
         self._confirming.add(confirming)
         confirming.add_done_callback(self._confirming.discard)
-        confirming.add_done_callback(lambda _: self._may_have_work.set())
+        confirming.add_done_callback(lambda _: self._worker.wake())
         await asyncio.wait([confirming], timeout=CONFIRM_SECONDS)
 
     async def _check_caller_limits(self, caller: str, size: int) -> None:
@@ -166,7 +149,7 @@ class TaskQueue:
     async def find(self, session: Session, id: str, with_outcome: bool = False) -> Task:
         """Return a caller's task. Raises the same `NotFound` for another caller's as for an unknown one."""
         if ID.fullmatch(id):
-            for task in await _call_engine(self._engine.read, [id], with_outcome):
+            for task in await call_engine(self._engine.read, [id], with_outcome):
                 if task.caller == session.caller.id and not task.has_expired:
                     return task
         raise NotFound(f"There is no task {id[:100]!r}, or it has expired.")
@@ -201,118 +184,11 @@ class TaskQueue:
             raise Refused("The task was queued with other roles or scopes. Cancel it, and call again.")
         awaited_answers = {key: answer for key, answer in answers.items() if key in task.questions}
         if awaited_answers:
-            await _call_engine(self._engine.answer, task.id, awaited_answers)
+            await call_engine(self._engine.answer, task.id, awaited_answers)
 
     async def cancel(self, task: Task) -> None:
         if task.status in ("working", "input_required"):
-            await _call_engine(self._engine.cancel, task.id)
+            await call_engine(self._engine.cancel, task.id)
 
-    async def _claim_tasks(self) -> None:
-        """Wait a moment, or for a task to arrive or end, and then start those that there is room for."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CLAIM_SECONDS):
-                await self._may_have_work.wait()
-        self._may_have_work.clear()
-        if not self._run_tasks:
-            return
-        tools: set[str] = set()
-        queues: set[str] = set()
-        for entry in self._runtime.catalog.tools.values():
-            if entry.item.task and entry.item.is_enabled:
-                tools.add(entry.item.name)
-                queues.update(waiting_queue(entry.skill, is_ordered) for is_ordered in (False, True))
-        if not tools:
-            return
-        ready = await self._table.ready(queues, tools, RUNNING_PER_CALLER)
-        if not ready:
-            return
-        asking = {run.id for run in self._runs if run.questions}
-        chosen = choose(ready, await self._table.claimed(), asking)
-        if chosen and self._run_tasks:
-            await self._table.claim(chosen)
-            self._engine.wake()
-
-    def _on_finish(self) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._may_have_work.set)
-
-    def _from_engine(self, id: str, job: Job, is_repeat: bool) -> Awaitable[Outcome]:
-        """Run a job on the runtime's loop, in an empty context. The engine calls this from its own loop."""
-        running = self._run(id, job, is_repeat)
-        return asyncio.wrap_future(Context().run(asyncio.run_coroutine_threadsafe, running, self._loop))
-
-    async def _run(self, id: str, job: Job, is_repeat: bool) -> Outcome:
-        HIDES_EXCEPTIONS.set(job.hides_exceptions)
-        run = Run(self._runtime, id, job, is_repeat, self._lock(job.order_key))
-        self._runs[run] = asyncio.create_task(run.outcome())
-        try:
-            return await self._runs[run]  # type: ignore[no-any-return]
-        finally:
-            del self._runs[run]
-
-    def _lock(self, order_key: str | None) -> Lock | None:
-        if order_key is None:
-            return None
-        return self._locks.setdefault(order_key, TaskLock(self._database.new_lock(order_key, "tasks")))
-
-    async def _sync_running_tasks(self) -> None:
-        """Store what the running tasks have reported, pass them their answers, and stop those that ended."""
-        runs = dict(self._runs)
-        if not runs:
-            return
-        tasks = {task.id: task for task in await _call_engine(self._engine.read, [run.id for run in runs])}
-        for run, running in runs.items():
-            task = tasks.get(run.id)
-            if task is None or task.process != self._database.process:
-                running.cancel()
-            elif task.has_expired:
-                await self.cancel(task)  # That frees its place in the queue, and the next round stops it.
-            else:
-                await self._sync_run(run, task)
-
-    async def _sync_run(self, run: Run, task: Task) -> None:
-        run.take_answers(task.answers)
-        unanswered = run.questions.keys() - task.answers
-        lines = list(run.lines)
-        if run.progress_text != task.progress or lines != task.log or unanswered != task.questions.keys():
-            taint = run.conversation.seen_taint
-            await _call_engine(
-                self._engine.report, run.id, run.progress_text, lines, dict(run.questions), taint
-            )
-        if unanswered and run.holds_up_queue:  # No task waits while a person decides on another.
-            await self._table.let_others_pass(run.id)
-            run.holds_up_queue = False
-
-    async def _recover(self) -> None:
-        """Queue again the tasks of every process that has ended."""
-        for process in await _call_engine(self._engine.processes):
-            if process != self._database.process and await self._database.has_gone(process):
-                await _call_engine(self._engine.recover, process)
-                await self._table.release(process)
-                await _call_engine(self._engine.forget, process)
-
-    async def _expire(self) -> None:
+    async def _forget_polls(self) -> None:
         self._last_shown.clear()
-        for tool in [entry.item for entry in self._runtime.catalog.tools.values() if entry.item.task]:
-            await _call_engine(self._engine.delete_expired, tool.name, tool.task_ttl)
-        await _call_engine(self._engine.delete_stranded)
-
-
-async def _call_engine(method: Callable[..., T], *arguments: Any) -> T:
-    """Call one of the engine's blocking methods. Raises `Unavailable` if the database fails or is slow."""
-    try:
-        async with asyncio.timeout(ENGINE_SECONDS):
-            return await in_thread(method, *arguments)
-    except (*ERRORS, TimeoutError) as error:
-        raise Unavailable from error
-
-
-async def _repeat(step: Callable[[], Awaitable[None]], seconds: float) -> None:
-    while True:
-        try:
-            await step()
-        except Unavailable:
-            pass
-        except Exception:
-            log.exception("The task queue met an unexpected error")
-        await asyncio.sleep(seconds)
