@@ -28,6 +28,13 @@ def processes(site):
     return {int(text(Conversation(site.url).call("process"))) for _ in range(4)}
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_taint_and_questions_hold_across_workers(site):
     assert len(processes(site)) == 2
     chat = Conversation(site.url)
@@ -86,9 +93,7 @@ def test_workers_end_when_their_parent_is_killed():
         workers = psutil.Process(server.pid).children()
         server.kill()
     assert len(workers) == 2
-    until(
-        lambda: not any(worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE for worker in workers)
-    )
+    until(lambda: all(map(has_ended, workers)))
 
 
 @pytest.mark.parametrize(
