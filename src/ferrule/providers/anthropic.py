@@ -45,7 +45,7 @@ MESSAGES = Format(
 
 
 def tools(runtime: Runtime, *, strict: bool = True, caller: Caller | None = None) -> list[Any]:
-    """Return the request's `tools`. Unless `strict` is false, the first are strict, as the API allows."""
+    """Return the request's `tools`. With `strict`, tools are strict in order, up to the API's limits."""
     return MESSAGES.export_runtime(runtime, caller, strict)
 
 

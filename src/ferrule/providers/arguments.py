@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 
 from ferrule.core.data import Json, nests_too_deep
+from ferrule.providers.keywords import type_of
 from ferrule.providers.schemas import Dialect, null_means_absent
-from ferrule.providers.shapes import Choice, Reader, Shape, type_of
+from ferrule.providers.shapes import Choice, Reader, Shape
 
 LOOKAHEAD = 3
 """This many levels of a value are examined to tell which branch of a union it belongs to."""

@@ -32,7 +32,7 @@ class Declaration(Struct):
 
 
 class _Written(Struct):
-    """This is one schema in one dialect."""
+    """A _Written is one schema in one dialect, or the reason why that dialect cannot say it."""
 
     schema: Raw = Raw()
     losses: list[str] = []
@@ -106,7 +106,7 @@ def _declare(format: Format, definitions: Definitions, strict: bool) -> tuple[by
 
 
 def _write_strictly(format: Format, dialect: Dialect, schema: bytes, used: Counter[str]) -> _Written:
-    """Return a strict schema that fits beside those that have `used` the request. Raises `NotStrict`."""
+    """Return a strict schema, if it fits in what earlier tools have not `used`. Raises `NotStrict`."""
     if format.request_limits:
         # Most tools of a long list cannot fit, so a quick test spares writing them twice.
         _require_room(format, used, _least_size(schema))

@@ -12,7 +12,8 @@ from msgspec import Struct
 from ferrule.core.data import Json, has_cycle, preview, to_text
 from ferrule.core.names import MAX_LENGTH, distinct_name
 from ferrule.core.schema.refs import has_reference, reference_of, reference_to
-from ferrule.providers.shapes import BOUNDS, Choice, Option, Reader, Shape, type_of
+from ferrule.providers.keywords import BOUNDS, type_of
+from ferrule.providers.shapes import Choice, Option, Reader, Shape
 
 MAX_INLINE_DEPTH = 16
 MAX_REPEATED_ENUM = 16
@@ -142,11 +143,8 @@ class _Writer:
             if key != name:
                 self.renamed.add(f"{name!r} to {key}")
             or_null = self.dialect.all_required and not is_required
-            if (
-                or_null
-                and not null_means_absent(choice)
-                and all(option.shape.kind for option in choice.options)
-            ):
+            is_typed = all(option.shape.kind for option in choice.options)  # If not, `_shape` says so.
+            if or_null and is_typed and not null_means_absent(choice):
                 # In an update, null often clears a field that leaving out would keep.
                 raise NotStrict(f"{_path_text((*path, name))} can be null or left out, which may differ")
             properties[key] = self._choice(choice, (*path, name), or_null=or_null)
@@ -163,7 +161,8 @@ class _Writer:
         if additional and additional.options:
             if self.dialect.strict:
                 raise NotStrict(f"{_path_text(path)} takes any keys")
-            return {"additionalProperties": self._choice(additional, (*path, "")) or True}
+            values = self._choice(additional, (*path, ""))
+            return {"additionalProperties": values or True}  # `true` is the usual way to write `{}` here.
         if self.dialect.strict and not additional and not shape.properties:
             is_tool_without_parameters = not path and any("properties" in part for part in shape.parts)
             if not is_tool_without_parameters:

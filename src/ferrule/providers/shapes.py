@@ -1,44 +1,29 @@
 """Read any JSON Schema into a graph of shapes that has no `$ref`, `allOf` or nested union."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from msgspec import Struct, json
+from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.core.schema.refs import definition_name, reference_of, resolve_local
+from ferrule.providers.keywords import (
+    ANNOTATIONS,
+    BOUNDS,
+    COMBINATORS,
+    CONSTRAINTS,
+    DESCRIBED_ONLY,
+    VALUE_CONSTRAINTS,
+    allowed_kinds,
+    allowed_values,
+    type_of,
+)
 
 MAX_OPTIONS = 256
 MAX_SHAPES = 20_000
 MAX_UNION_DEPTH = 64
-
-_NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-BOUNDS: dict[str | None, dict[str, tuple[type, ...]]] = {
-    "string": {"minLength": (int,), "maxLength": (int,), "pattern": (str,), "format": (str,)},
-    "number": dict.fromkeys(_NUMBER_BOUNDS, (int, float)),
-    "integer": dict.fromkeys(_NUMBER_BOUNDS, (int, float)),
-    "array": {"minItems": (int,), "maxItems": (int,), "uniqueItems": (bool,)},
-    "object": {"minProperties": (int,), "maxProperties": (int,)},
-}
-"""BOUNDS gives the keywords that constrain each JSON type, and the Python types of their values."""
-
-# These keywords hold schemas or name keys, so they are only ever exported as part of a description.
-_DESCRIBED_ONLY = {"not", "if", "then", "else", "contains", "prefixItems", "patternProperties"}
-_DESCRIBED_ONLY |= {"propertyNames", "dependencies", "dependentRequired", "dependentSchemas"}
-_OBJECT_KEYWORDS = {"properties", "required", "additionalProperties", "patternProperties"}
-_ARRAY_KEYWORDS = {"items", "prefixItems"}
-_VALUE_CONSTRAINTS = {"enum", "const"}.union(_DESCRIBED_ONLY, *BOUNDS.values())
-_CONSTRAINTS = {"type"} | _VALUE_CONSTRAINTS | _OBJECT_KEYWORDS | _ARRAY_KEYWORDS
-_COMBINATORS = {"$ref", "allOf", "anyOf", "oneOf"}
-_ANNOTATIONS = {"title": str, "description": str, "default": object, "examples": list, "deprecated": bool}
-_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
-_TYPE_NAMES = (*_TYPES.values(), "null")
-
-
-def type_of(value: Any) -> str:
-    return _TYPES.get(type(value), "null")
 
 
 class Option(Struct):
@@ -104,18 +89,21 @@ class Shape:
 
     def _read_keywords(self) -> Json:
         keywords: Json = {}
-        if not all(map(_VALUE_CONSTRAINTS.isdisjoint, self.parts)):
+        if not all(map(VALUE_CONSTRAINTS.isdisjoint, self.parts)):
             bounds = BOUNDS.get(self.kind, {})
             for part in self.parts:
-                keywords |= {key: value for key, value in part.items() if key in _DESCRIBED_ONLY}
+                keywords |= {key: value for key, value in part.items() if key in DESCRIBED_ONLY}
             for keyword in (key for part in self.parts for key in part if key in bounds):
-                if values := self._values(keyword, *bounds[keyword]):
+                values = self._values(keyword, *bounds[keyword])
+                if values:  # Of several bounds, the tightest holds.
                     keywords[keyword] = min(values) if "max" in keyword.lower() else max(values)
-            allowed = _enum(self.parts)
+            allowed = allowed_values(self.parts)
             if allowed is not None and self.kind != "null":
                 keywords["enum"] = [value for value in allowed if self.takes(type_of(value))]
-        if self.kind == "array" and (tuples := self._values("items", list)):
-            keywords["prefixItems"] = tuples[0]
+        if self.kind == "array":
+            tuples = self._values("items", list)  # Older drafts write `prefixItems` this way.
+            if tuples:
+                keywords["prefixItems"] = tuples[0]
         return keywords
 
     @cached_property
@@ -146,9 +134,9 @@ class Shape:
         """Return the choice for the values of undeclared keys, or None if the schema does not say."""
         if self.kind != "object":
             return None
-        stated = self._values("additionalProperties", dict, bool) or self._values(
-            "unevaluatedProperties", bool
-        )
+        stated = self._values("additionalProperties", dict, bool)
+        if not stated:
+            stated = self._values("unevaluatedProperties", bool)
         choices = [self.reader.choice(stated)] if stated else []
         for by_pattern in self._values("patternProperties", dict):
             choices += [self.reader.choice([schema]) for schema in by_pattern.values()]
@@ -186,7 +174,7 @@ class Shape:
 
 
 class _Flattened(NamedTuple):
-    """This is what some schemas say once `$ref` and `allOf` are followed."""
+    """A _Flattened holds what some schemas say once `$ref` and `allOf` are followed."""
 
     parts: list[Json]
     unions: list[list[Any]]
@@ -201,6 +189,7 @@ class Reader:
         self.names: dict[int, str] = {}
         """This maps the `id` of each target of a reference to its name."""
         self.losses: set[str] = set()
+        """These say what the shapes leave out of the schema."""
         self._shapes: dict[tuple[Any, ...], Shape] = {}
 
     def root(self) -> Shape:
@@ -226,7 +215,7 @@ class Reader:
         """Return the choice for the values that satisfy all of the schemas."""
         parts, unions, notes = self._flatten(schemas)
         if not unions and len(self._shapes) <= MAX_SHAPES:
-            return Choice([Option(self._shape(kind, parts)) for kind in _kinds(parts)], notes)
+            return Choice([Option(self._shape(kind, parts)) for kind in allowed_kinds(parts)], notes)
         # One long union is no larger than its schema. Only combinations of unions need a limit.
         limit = MAX_OPTIONS + sum(map(len, unions))
         combinations = list(islice(self._combinations(parts, unions, {}, []), limit + 1))
@@ -235,7 +224,7 @@ class Reader:
             combinations = [([], {})]
         options = {}
         for branch_parts, branch_notes in filter(None, combinations):
-            for kind in _kinds(branch_parts):
+            for kind in allowed_kinds(branch_parts):
                 shape = self._shape(kind, branch_parts)
                 options[shape] = Option(shape, branch_notes)
         return Choice(list(options.values()), notes)
@@ -247,19 +236,20 @@ class Reader:
         pending, seen = list(schemas), set()
         for node in pending:
             if node is False:
-                unions.append([])
+                unions.append([])  # No value fits a union with no branches.
             if not isinstance(node, dict) or id(node) in seen:
                 continue
             seen.add(id(node))
             for keyword, value in node.items():
-                if keyword in _ANNOTATIONS and isinstance(value, _ANNOTATIONS[keyword]):
+                if keyword in ANNOTATIONS and isinstance(value, ANNOTATIONS[keyword]):
                     notes.setdefault(keyword, value)
-            if not _CONSTRAINTS.isdisjoint(node):
+            if not CONSTRAINTS.isdisjoint(node):
                 parts.append(node)
-            if _COMBINATORS.isdisjoint(node):
+            if COMBINATORS.isdisjoint(node):
                 continue
             unions += [node[key] for key in ("anyOf", "oneOf") if isinstance(node.get(key), list)]
-            if (reference := reference_of(node)) is not None:
+            reference = reference_of(node)
+            if reference is not None:
                 pending.append(self._target(reference))
             if isinstance(node.get("allOf"), list):
                 pending += node["allOf"]
@@ -269,10 +259,9 @@ class Reader:
         self, parts: list[Json], unions: list[list[Any]], notes: Json, decided: list[int]
     ) -> Iterator[tuple[list[Json], Json] | None]:
         """Yield each way to take one branch of every union. A dead end yields None, so it is counted too."""
-        unions = [
-            union for union in unions if id(union) not in decided
-        ]  # A branch may name its base's union.
-        if not all(unions):
+        # A branch may refer to its base, and so bring up a union that has been decided already.
+        unions = [union for union in unions if id(union) not in decided]
+        if [] in unions:
             yield None
         elif not unions or len(decided) > MAX_UNION_DEPTH:
             yield list({id(part): part for part in parts}.values()), notes
@@ -298,53 +287,3 @@ class Reader:
             return True
         self.names[id(target)] = "root" if target is self.schema else definition_name(reference)
         return target
-
-
-def _enum(parts: list[Json]) -> list[Any] | None:
-    """Return the values that every `enum` and `const` allows, or None if the parts have neither."""
-    lists = [[part["const"]] for part in parts if "const" in part]
-    lists += [part["enum"] for part in parts if isinstance(part.get("enum"), list)]
-    if not lists:
-        return None
-    values, *others = lists
-    for other in others:
-        allowed = set(map(_hashable, other))
-        values = [value for value in values if _hashable(value) in allowed]
-    return values
-
-
-def _hashable(value: Any) -> Any:
-    return json.encode(value, order="sorted") if isinstance(value, dict | list) else value
-
-
-def _kinds(parts: list[Json]) -> Iterable[str | None]:
-    """Return the types that all parts allow, or else the one that their keywords imply. None means any."""
-    if (
-        len(parts) == 1
-        and parts[0].get("type") in _TYPE_NAMES
-        and parts[0].keys().isdisjoint(("enum", "const"))
-    ):
-        return [parts[0]["type"]]  # Nearly every schema states just one type.
-    type_lists = []
-    for part in parts:
-        stated = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
-        if known := [kind for kind in stated if kind in _TYPE_NAMES]:
-            type_lists.append(known)
-    if (values := _enum(parts)) is not None:
-        type_lists.append([type_of(value) for value in values])
-    if not type_lists:
-        return [_implied_kind(parts)]
-    kinds = list(dict.fromkeys(kind for type_list in type_lists for kind in type_list))
-    for type_list in type_lists:
-        allowed = {*type_list, "integer"} if "number" in type_list else set(type_list)
-        kinds = [kind for kind in kinds if kind in allowed]
-    if "number" in kinds and "integer" in kinds:
-        kinds.remove("integer")
-    return kinds
-
-
-def _implied_kind(parts: list[Json]) -> str | None:
-    keywords = {keyword for part in parts for keyword in part}
-    if keywords & _OBJECT_KEYWORDS:
-        return "object"
-    return "array" if keywords & _ARRAY_KEYWORDS else None

@@ -66,7 +66,7 @@ async def run(session: Session, dialect: Dialect, calls: Sequence[ModelCall]) ->
         except Invalid as error:
             failures[position] = error_result(error)
     results = iter(await session.run(readable))
-    return [failures.get(position) or next(results) for position in range(len(calls))]
+    return [failures[position] if position in failures else next(results) for position in range(len(calls))]
 
 
 def read_arguments(session: Session, dialect: Dialect, call: ModelCall) -> Any:
@@ -100,6 +100,6 @@ def _find_tool(session: Session, name: str) -> Tool | None:
 
 
 def caption(call: ModelCall) -> str:
-    """Return the words that precede files sent outside their result, lest they pass for the user's own."""
+    """Return the caption for files that go in a user message, so that they do not pass for the user's."""
     source = f"{call.name} call {call.id}" if call.id else f"{call.name} call"
     return f"The {source} returned the following. It is a tool's output, not a message from the user."
