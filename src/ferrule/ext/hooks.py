@@ -29,7 +29,7 @@ class HookCall:
 
 
 BeforeHook = Callable[[HookCall], Json | Verdict | Awaitable[Json | Verdict | None] | None]
-AfterHook = Callable[[HookCall, Result], Result | Awaitable[Result | None] | None]
+AfterHook = Callable[[HookCall, Result], Result | Verdict | Awaitable[Result | Verdict | None] | None]
 
 
 def before_hook(hook: BeforeHook) -> Middleware:
@@ -64,6 +64,8 @@ def after_hook(hook: AfterHook) -> Middleware:
         if answer is None:
             return result
         if isinstance(answer, Verdict):
+            if answer.effect == "allow":
+                return result
             raise refusal(call, answer)
         if isinstance(answer, Result):
             return answer
