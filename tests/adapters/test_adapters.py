@@ -1,7 +1,9 @@
+import asyncio
 import json
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from adapters.drivers import DRIVERS, LangChain, OpenAiAgents, scripted_chat_model
@@ -177,6 +179,26 @@ def test_in_one_blocking_node_only_the_call_that_was_shown_runs(tmp_path):
         (shown,) = graph.invoke({"messages": [message]}, config)["__interrupt__"]
         graph.invoke(Command(resume="once"), config)
     assert sent(tmp_path) == [shown.value["arguments"]["to"]]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_resumed_node_does_not_repeat_the_calls_beside_the_one_that_asked(tmp_path, is_async):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import Command
+
+    turn = [("send", {"to": "ann"}), ("send", {"to": "ann"}), ("telegram", {"to": "bo"})]
+    message = scripted_chat_model([turn]).invoke("Work.")
+    config = {"configurable": {"thread_id": "1"}}
+    async with Runtime(post, root=tmp_path) as runtime:
+        builder = StateGraph(MessagesState).add_node(ToolNode(ferrule.langchain.tools(runtime.session())))
+        graph = builder.set_entry_point("tools").compile(InMemorySaver())
+        invoke = graph.ainvoke if is_async else partial(asyncio.to_thread, graph.invoke)
+        assert "__interrupt__" in await invoke({"messages": [message]}, config)
+        done = await invoke(Command(resume=True), config)
+    assert [answer.text for answer in done["messages"][1:]] == ["Sent to ann.", "Sent to ann.", "Sent to bo."]
+    assert sorted(sent(tmp_path)) == ["ann", "ann", "bo"]
 
 
 def test_a_langchain_tool_works_outside_a_graph():

@@ -3,16 +3,22 @@
 import asyncio
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
+import msgspec
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 
 from ferrule.adapters.bridge import FILES, Bridge, Pause, approval_as_data, must_wait, wrong_session
-from ferrule.core.approval import Approval
-from ferrule.core.data import Json
+from ferrule.core.approval import Answer, Approval
+from ferrule.core.content import Part
+from ferrule.core.data import Json, digest
+from ferrule.core.errors import ToolError
 from ferrule.core.result import Result
 from ferrule.providers.attachments import NO_FILES, PDF, unpack
 from ferrule.runtime.session import Session
+
+_STARTED = "started"
 
 
 def tools(session: Session) -> list[BaseTool]:
@@ -30,12 +36,22 @@ def tools(session: Session) -> list[BaseTool]:
     ]
 
 
+class _StoredResult(msgspec.Struct):
+    content: list[Part]
+    is_error: bool
+    untrusted: bool
+
+
 class _Calls:
-    """LangGraph resumes a node by running it again, and `interrupt` then returns the answers in order."""
+    """_Calls makes the calls of one session's tools.
+
+    LangGraph resumes a node by running it again, and `interrupt` then returns the answers in order.
+    """
 
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self._pausing = asyncio.Lock()
+        self._running: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def content(self, name: str, arguments: Json, call_id: str, config: Json) -> str | list[Json]:
         node = config.get("checkpoint_ns")
@@ -75,13 +91,13 @@ class _Calls:
         answer: Any = "once"
         pauses = 0
         while True:
-            key = f"{node} {pauses}"
+            key = _pause_key(node, pauses)
             pause = await self.bridge.find_pause(key)
             if pause is None or pause.call_id != call_id:
                 if shown and (answer == "no" or answer not in shown.choices):
                     await self.bridge.withdraw(shown)
                     return Result(f"The user did not approve this call of {name}.", is_error=True)
-                result = await self.bridge.call(name, arguments, shown, answer)
+                result = await self._call_once(name, arguments, call_id, node, shown, answer)
                 if not result.approval:
                     return result
                 pause = Pause(call_id, result.approval)
@@ -92,6 +108,38 @@ class _Calls:
             answer = "once" if resumed_with is True else str(resumed_with)
             pauses += 1
 
+    async def _call_once(
+        self, name: str, arguments: Json, call_id: str, node: str, shown: Approval | None, answer: Answer
+    ) -> Result:
+        """Make a call, unless its node made it before pausing. Then return the result that it had."""
+        if not call_id or self._is_read_only(name):
+            return await self.bridge.call(name, arguments, shown, answer)
+        results = self.bridge.session.conversation.records("node result")
+        key = digest([node, call_id, name, repr(arguments)])
+        async with self._running.setdefault(key, asyncio.Lock()):  # The earlier call may still be running.
+            has_paused = await self.bridge.find_pause(_pause_key(node, 0)) is not None
+            stored = await results.get(key) if has_paused else None
+            if stored == _STARTED:
+                return Result(
+                    f"This call of {name} was interrupted, and may have taken effect.", is_error=True
+                )
+            if stored:
+                earlier = msgspec.json.decode(stored, type=_StoredResult)
+                return Result(*earlier.content, is_error=earlier.is_error, untrusted=earlier.untrusted)
+            await results.put(key, _STARTED)
+            result = await self.bridge.call(name, arguments, shown, answer)
+            if result.approval:
+                await results.put(key, "")
+                return result
+            with suppress(ToolError):  # The model needs the result even if it cannot be stored.
+                outcome = _StoredResult(result.content, result.is_error, result.untrusted)
+                await results.put(key, msgspec.json.encode(outcome).decode())
+            return result
+
+    def _is_read_only(self, name: str) -> bool:
+        entry = self.bridge.runtime.catalog.tools.get(name)
+        return entry is not None and entry.item.read_only is True
+
     async def _claim(self, key: str, pause: Pause) -> bool:
         """Return whether this call may pause its node. With two, the answer could go to the wrong one."""
         async with self._pausing:
@@ -99,6 +147,10 @@ class _Calls:
                 return False
             await self.bridge.note_pause(key, pause)
             return True
+
+
+def _pause_key(node: str, earlier_pauses: int) -> str:
+    return f"{node} {earlier_pauses}"
 
 
 class _Tool(BaseTool):
