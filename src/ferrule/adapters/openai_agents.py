@@ -27,7 +27,10 @@ def tools(session: Session, *, strict: bool = True) -> list[FunctionTool]:
 
 
 class _Calls:
-    """The SDK asks whether a call needs approval before it makes the call, and cannot pause after that."""
+    """_Calls makes the SDK's calls of one tool.
+
+    The SDK asks whether a call needs approval before it makes the call, and cannot pause after that.
+    """
 
     def __init__(self, bridge: Bridge, name: str) -> None:
         self._bridge = bridge
@@ -99,6 +102,7 @@ class _Calls:
             return result  # This call is riskier than the one that was approved with `always_approve`.
         if pause.approval != question:
             return must_wait(self._name)
+        # Only `always_approve` also covers a call id that the SDK has never seen.
         is_for_every_call = context.is_tool_approved(self._name, f"{call_id}-next")
         answer: Answer = "tool" if is_for_every_call else "once"
         return await self._bridge.call(self._name, arguments, result.approval, answer)

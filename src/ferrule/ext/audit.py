@@ -87,6 +87,7 @@ class Audit:
     def __init__(self, write: Callable[[Entry], None]) -> None:
         self._write_entry = write
         self._passwords: dict[str, tuple[Tool, set[str]]] = {}
+        """This caches, by its name, each tool and the names of its password fields."""
 
     async def __call__(self, call: Call, call_next: CallNext) -> Result:
         started = monotonic()
@@ -131,8 +132,9 @@ class Audit:
     def _passwords_of(self, tool: Tool) -> set[str]:
         known = self._passwords.get(tool.name)
         if known is None or known[0] is not tool:
-            known = self._passwords[tool.name] = tool, _password_names(tool.schema)
-        return known[1]
+            self._passwords[tool.name] = tool, _password_names(tool.schema)
+        _, names = self._passwords[tool.name]
+        return names
 
 
 def _caller_name(caller: Caller) -> str | None:

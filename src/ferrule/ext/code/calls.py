@@ -46,7 +46,8 @@ class Calls:
         route: Callable[[str, object], Route],
     ) -> None:
         self._dispatcher, self._parent = running_call(ctx)
-        self._parent.record.notes["script"] = self._id = os.urandom(8).hex()
+        self._id = os.urandom(8).hex()
+        self._parent.record.notes["script"] = self._id
         self.source = source
         self._find = find
         self._route = route
@@ -155,8 +156,8 @@ class Calls:
         if call.lock is None:  # A script's calls share locks even if the conversation's calls do not.
             call = replace(call, lock=self._locks[call.skill.lock])
         seen = self.conversation.seen
-        needs_proof = self.predates_untrusted_input and has_label(seen, "untrusted")
-        if not needs_proof or self.source.runs_other_code:
+        literals_may_help = self.predates_untrusted_input and has_label(seen, "untrusted")
+        if not literals_may_help or self.source.runs_other_code:
             return call
         literals = self.source.literals(request.span, request.name, request.keywords)
         if literals is None:

@@ -44,7 +44,9 @@ def _cached_vectors(texts: list[str]) -> list[Any]:
     with closing(SqliteConnection(user_folder("cache") / "vectors-1.sqlite")) as store:
         store.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
         query = "SELECT key, vector FROM vectors WHERE key = ?"
-        known = dict(row for key in keys for row in store.execute(query, [key]))
+        known: dict[bytes, bytes] = {}
+        for key in keys:
+            known.update(store.execute(query, [key]))
         new = {key: _embed(text).tobytes() for key, text in zip(keys, texts, strict=True) if key not in known}
         with store.transaction():
             for row in new.items():
