@@ -166,3 +166,13 @@ async def test_a_script_survives_a_name_that_is_not_utf8(run_script, put):
     put(os.fsdecode(b"caf\xe9.txt"), "needle")
     result = await run_script("[len(await glob(pattern='*')), len(await grep(pattern='needle'))]")
     assert result.value == [1, 1], result.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+async def test_grep_searches_utf16_without_a_bom_and_still_skips_binary_files(client, put, encoding):
+    put("log.txt", "first line\r\nthe needle is here, in a caf\xe9\r\n".encode(encoding))
+    put("a.bin", b"\x7fELF\0\0\0\0needle\n")
+    put("b.bin", b"needle\0\1\2\3\4\5")
+    for path in (".", "log.txt"):
+        result = await client.call("grep", pattern="needle", path=path)
+        assert result.text == "log.txt:2:the needle is here, in a caf\xe9"

@@ -11,6 +11,7 @@ from ferrule import Context, Result, ToolError
 from ferrule.builtin.files import invisible, search, text
 from ferrule.builtin.files.encoded import TextFile
 from ferrule.builtin.files.search import Limit, Pattern
+from ferrule.system.decoding import DecodingError, decode
 from ferrule.workspace import paths, provenance
 from ferrule.workspace.access import Access
 from ferrule.workspace.paths import Place
@@ -170,7 +171,8 @@ def _files_to_search(place: Place, globs: list[str], include_ignored: bool, ctx:
     invisible.require_exact_name(place, ctx)
     if os.path.isdir(place.path):
         return search.files_under(place, globs, include_ignored, ctx)
-    if text.is_binary(paths.read(place)):
+    data = paths.read(place)
+    if text.is_binary(data) and not _utf16_as_utf8(data):
         raise ToolError(f"{place.name} is not text: it is binary.")
     return [place.name]
 
@@ -205,7 +207,8 @@ def _searchable_text(path: str) -> bytes | None:
         descriptor = os.open(path, paths.READ_FLAGS)
         try:
             data = os.read(descriptor, FIRST_READ_BYTES)
-            if text.is_binary(data):
+            looks_binary = text.is_binary(data)
+            if looks_binary and not text.may_be_utf16(data):
                 return b""
             if len(data) == FIRST_READ_BYTES:
                 size = os.fstat(descriptor).st_size
@@ -218,10 +221,23 @@ def _searchable_text(path: str) -> bytes | None:
             os.close(descriptor)
     except OSError:
         return None
-    if not data.isascii() and not _is_utf8(data):
+    if looks_binary:
+        data = _utf16_as_utf8(data)
+    elif not data.isascii() and not _is_utf8(data):
         # Bytes that stay invalid are replaced, since no pattern would match them, not even a dot.
         data = TextFile.of(path, data).utf8.decode(errors="replace").encode()
     return text.plain_text(data)
+
+
+def _utf16_as_utf8(data: bytes) -> bytes:
+    """Return the text of UTF-16 without a BOM, as `read_file` shows it, or empty bytes for other data."""
+    if not text.may_be_utf16(data):
+        return b""
+    try:
+        decoded = decode(data)
+    except DecodingError:
+        return b""
+    return decoded.text.encode() if decoded.encoding.startswith("utf-16") else b""
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -2,9 +2,10 @@
 
 import re
 from bisect import bisect_left
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, getincrementaldecoder
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from ferrule import ToolError
@@ -18,6 +19,18 @@ NEAREST_LINES = 40
 def is_binary(data: bytes) -> bool:
     """Return whether data looks binary. The test is cheap, since a search applies it to every file."""
     return data.find(0, 0, 8192) >= 0 and not data.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+
+
+def may_be_utf16(data: bytes) -> bool:
+    """Return whether data that looks binary starts like UTF-16 without a BOM. Few binary files do."""
+    start = data[:8192]
+    if b"\0\0\0" in start:
+        return False
+    for encoding in ("utf-16-le", "utf-16-be"):
+        with suppress(UnicodeDecodeError):
+            getincrementaldecoder(encoding)().decode(start)
+            return True
+    return False
 
 
 def plain_text(data: bytes) -> bytes:
