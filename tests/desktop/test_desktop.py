@@ -234,12 +234,12 @@ async def test_cancelling_releases_everything(desktop, screen, tool, arguments):
 
 
 async def test_a_failure_releases_everything(desktop, screen, monkeypatch):
-    from ferrule.builtin.desktop.x11 import Layout
+    from ferrule.builtin.desktop.x11 import KeyboardLayout
 
     def fail(*_):
         raise OSError(f"held: {held(screen)}")
 
-    monkeypatch.setattr(Layout, "pressed", fail)
+    monkeypatch.setattr(KeyboardLayout, "pressed", fail)
     assert "held: True" in (await desktop.call("press_keys", keys="ctrl+shift+t")).text
     assert not held(screen)
 

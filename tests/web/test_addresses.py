@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import Policy, Refused, ToolError
-from ferrule.builtin.web.addresses import check, is_public, parse, subject
+from ferrule.builtin.web.addresses import is_public, parse, require_public, subject
 
 INNER = """127.0.0.1 127.9.9.9 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.100.100.200
 224.0.0.1 255.255.255.255 168.63.129.16 192.0.0.192
@@ -38,10 +38,10 @@ def test_wrapping_an_address_in_ipv6_changes_nothing(address):
 )
 def test_only_a_rule_that_names_the_host_opens_an_inner_address(policy):
     url, found = parse("http://Wiki.Test.:8080/"), ["93.184.216.34", "10.0.0.1"]
-    check(url, found[:1], policy.rules)
-    check(url, found, Policy(allow="web_fetch(wiki.test)").rules)
+    require_public(url, found[:1], policy.rules)
+    require_public(url, found, Policy(allow="web_fetch(wiki.test)").rules)
     with pytest.raises(Refused, match=r"--allow 'web_fetch\(wiki.test\)'"):
-        check(url, found, policy.rules)
+        require_public(url, found, policy.rules)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ class Index:
         self, documents: Sequence[TermCounts], rarity: Mapping[str, float], saturation: float
     ) -> None:
         lengths = [sum(counts.values()) for counts in documents]
-        average = sum(lengths) / max(len(documents), 1) or 1
+        average = sum(lengths) / len(lengths) if any(lengths) else 1
         self._size = len(documents)
         self._weights: dict[str, list[tuple[int, float]]] = {term: [] for term in rarity}
         for position, (counts, length) in enumerate(zip(documents, lengths, strict=True)):

@@ -143,7 +143,9 @@ class Output:
 
     @property
     def text(self) -> str:
-        gap = f"\n[{self._dropped:,} bytes of output left out]\n".encode() if self._dropped else b""
+        gap = b""
+        if self._dropped:
+            gap = f"\n[{self._dropped:,} bytes of output left out]\n".encode()
         return (self._head + gap + self._tail).decode(errors="replace")
 
 

@@ -47,7 +47,8 @@ def _work(inbox: SimpleQueue[Any]) -> None:
             _run(inbox, *inbox.get(timeout=IDLE_SECONDS))
         except Empty:
             with suppress(ValueError):  # If the inbox is not idle any more, work is on its way.
-                return _idle.remove(inbox)
+                _idle.remove(inbox)
+                return
 
 
 def _run(

@@ -43,7 +43,7 @@ class Access(Struct, frozen=True):
         if verdict.effect == "deny":
             return verdict
         for name in names:
-            if is_secret(name, self.root) and not self._is_opened(names[0]):
+            if is_secret(name, self.root) and not self._is_allowed_secret(names[0]):
                 flag = f"--allow {quote(f'read_file({names[0]})')}"
                 return deny(f"{name} is a secret file. To allow it, the user can pass {flag}")
         return verdict
@@ -61,7 +61,7 @@ class Access(Struct, frozen=True):
         """Return whether an earlier version of a file is hidden. `data` is None if it is not known."""
         if self.reading and self.by_rule(self.reading, name).effect != "allow":
             return True
-        return is_secret_version(name, data) and not self._is_opened(name)
+        return is_secret_version(name, data) and not self._is_allowed_secret(name)
 
     def by_rule(self, rules: tuple[Rule, ...], *names: str) -> Verdict:
         """Return the verdict of the deny and ask rules that match a path, or a folder above it."""
@@ -78,7 +78,7 @@ class Access(Struct, frozen=True):
         absolute_paths = [root + relative for relative in (*folders, name)]
         return Subject(name, (*folders, *absolute_paths), is_path=True, root=root)
 
-    def _is_opened(self, name: str) -> bool:
+    def _is_allowed_secret(self, name: str) -> bool:
         """Return whether an allow rule names a secret file. A glob such as `**` or `*.json` does not."""
         return any(
             _names_secrets(rule.subject or "") and rule.matches(Subject(name, is_path=True))

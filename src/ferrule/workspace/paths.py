@@ -42,10 +42,12 @@ def new_skill(name: str, description: str) -> Skill:
 
 def strictest(*verdicts: Verdict) -> Verdict:
     """Return the first of the strictest verdicts, with the risks of them all."""
-    first = min(
-        verdicts, key=lambda verdict: (_STRICTEST_FIRST.index(verdict.effect), not verdict.every_time)
-    )
+    first = min(verdicts, key=_leniency)
     return replace(first, risks=frozenset().union(*(verdict.risks for verdict in verdicts)))
+
+
+def _leniency(verdict: Verdict) -> tuple[int, bool]:
+    return _STRICTEST_FIRST.index(verdict.effect), not verdict.every_time
 
 
 class Place(Struct, frozen=True):
@@ -107,7 +109,7 @@ def _locate_without_links(path: str, root: str) -> Place | None:
 
 def may_read(path: str, ctx: Context) -> Verdict:
     """Return the verdict on reading a path."""
-    verdict = _to_read(locate(path, ctx), Access.of(ctx))
+    verdict = _verdict_on_reading(locate(path, ctx), Access.of(ctx))
     general_verdicts = on_every_path(ctx, writes=False)
     return strictest(*general_verdicts, verdict) if general_verdicts else verdict
 
@@ -120,7 +122,7 @@ def may_write(path: str, ctx: Context) -> Verdict:
     # A file that cannot be read cannot be changed, since an edit's error would show its text.
     verdicts.append(access.by_rule(access.writing + access.reading, *place.names))
     if os.path.lexists(place.path) or access.is_state(place.name):
-        verdicts.append(_to_read(place, access))
+        verdicts.append(_verdict_on_reading(place, access))
     for name in place.names:
         if protected(name) or ".git" in name.lower().split("/") or is_secret(name, ctx.root):
             verdicts.append(ask(f"{name} configures programs that run later", risks=["configuration"]))
@@ -128,7 +130,7 @@ def may_write(path: str, ctx: Context) -> Verdict:
     return strictest(*verdicts)
 
 
-def _to_read(place: Place, access: Access) -> Verdict:
+def _verdict_on_reading(place: Place, access: Access) -> Verdict:
     if is_git_copy(place.name):
         return deny(f"{place.name} may be git's copy of a secret or denied file")
     verdict = access.to_read(*place.names)

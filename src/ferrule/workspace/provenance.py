@@ -111,17 +111,17 @@ def tainted_paths(folder: str = "", generated: bool = True) -> list[str]:
     return sorted(paths)
 
 
-def stamps(folder: str) -> tuple[dict[str, float], dict[str, float]]:
+def taint_times(folder: str) -> tuple[dict[str, float], dict[str, float]]:
     """Return when each path at or under a folder was last tainted: those written, and those installed."""
     query = """SELECT path, min(width), max(reviewed) FROM marks
         WHERE path BETWEEN ? AND ? OR path = ? GROUP BY path"""
     written = {}
     installed = {}
-    for path, width, stamp in ledger.select(query, *_path_range(folder), os.fsencode(folder)):
+    for path, width, tainted_at in ledger.select(query, *_path_range(folder), os.fsencode(folder)):
         if width == _INSTALLED.width:
-            installed[os.fsdecode(path)] = stamp
+            installed[os.fsdecode(path)] = tainted_at
         else:
-            written[os.fsdecode(path)] = stamp
+            written[os.fsdecode(path)] = tainted_at
     return written, installed
 
 
@@ -175,10 +175,10 @@ def has_entry(path: str) -> bool:
 
 def clear(*paths: str) -> None:
     """Remove the taint of some files."""
-    tainted_paths = [path for path in paths if has_entry(path)]
-    if tainted_paths:
+    recorded = [path for path in paths if has_entry(path)]
+    if recorded:
         with ledger.changing() as database:
-            for path in tainted_paths:
+            for path in recorded:
                 database.execute("DELETE FROM marks WHERE path = ?", [os.fsencode(path)])
 
 

@@ -146,7 +146,7 @@ class ReadWatcher:
         self._written, self._installed, self._spans = {}, {}, []
         for folder in self._folders:
             self._spans += provenance.spans_in(folder)
-            written, installed = provenance.stamps(folder)
+            written, installed = provenance.taint_times(folder)
             self._written |= written
             self._installed |= installed
         # Installed files are too many to check for every command, so they stay tainted whatever they contain.

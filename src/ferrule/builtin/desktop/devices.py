@@ -30,9 +30,9 @@ class Devices:
         devices = cls()
         async with AsyncExitStack() as stack:
             if sys.platform not in ("darwin", "win32"):
-                from ferrule.builtin.desktop.x11 import Layout
+                from ferrule.builtin.desktop.x11 import KeyboardLayout
 
-                devices._layout = await stack.enter_async_context(Layout())
+                devices._layout = await stack.enter_async_context(KeyboardLayout())
             yield devices
 
     async def move(self, point: Point) -> None:

@@ -16,11 +16,11 @@ from ferrule import ToolError
 
 CATCH_UP_SECONDS = 0.3
 """A borrowed key keeps its meaning this long, since a program looks it up only when it reads the event."""
-_OTHER_LAYOUT = X.Mod5Mask | 0x6000
+_OTHER_LAYOUT = X.Mod5Mask | 0x6000  # These state bits mean AltGr, or a layout other than the first.
 
 
-class Layout:
-    """A Layout finds each character's key, or borrows an unused key code for it until the layout closes."""
+class KeyboardLayout:
+    """A KeyboardLayout finds each character's key, or borrows an unused key code until it closes."""
 
     def __init__(self) -> None:
         self._display = display = Display()

@@ -1,4 +1,4 @@
-"""This module defines a note and whose it is, and reads the notes that Goose has saved."""
+"""This module defines a note and its namespace, and reads the notes that Goose has saved."""
 
 import os
 import re

@@ -145,6 +145,7 @@ class Launcher:
 
     def _watcher(self, paths: list[str]) -> ReadWatcher:
         folders = tuple(dict.fromkeys(os.path.realpath(path) for path in paths))
+        # `setdefault` gives threads that arrive together the same watcher.
         return self._watchers.setdefault(folders, ReadWatcher(folders))
 
     def _proxy_variables(self, conversation: Conversation) -> dict[str, str]:

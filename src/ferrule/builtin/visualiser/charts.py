@@ -103,11 +103,13 @@ def heatmap(summary: Summary) -> Spec:
     scale = {"scheme": "redblue", "domainMid": 0} if has_both_signs else {"scheme": "blues"}
     colour = {"field": "y", "type": "quantitative", "title": summary.titles["y"], "scale": scale}
     cells = {"mark": {"type": "rect", "stroke": "white"}, "encoding": {"color": colour, **_TOOLTIP}}
-    encoding = {"x": _label_axis(summary, "x", True), "y": _label_axis(summary, "series", False)}
+    encoding = {
+        "x": _label_axis(summary, "x", is_upright=True),
+        "y": _label_axis(summary, "series", is_upright=False),
+    }
     chart = _chart(summary, encoding, [cells])
-    if row_count <= 25 and _fit_side_by_side(
-        [cell["value"] for cell in chart["data"]["values"]], column_count
-    ):
+    values = [cell["value"] for cell in chart["data"]["values"]]
+    if row_count <= 25 and _fit_side_by_side(values, column_count):
         ink = {"expr": "luminance(scale('color', datum.y)) < 0.25 ? 'white' : 'black'"}
         chart["layer"].append(_text_layer("value", color=ink))
     return chart | {"height": min(44 * row_count, max(HEIGHT, 18 * row_count))}

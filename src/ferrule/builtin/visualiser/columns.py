@@ -37,7 +37,7 @@ class Column(Struct, eq=False):
         return self.name if self.unit in self.name else f"{self.name} ({self.unit})"
 
     @property
-    def distinct(self) -> int:
+    def distinct_count(self) -> int:
         return self.values.n_unique()
 
     def is_named(self, words: str) -> bool:
@@ -126,11 +126,9 @@ def _number_readings(cells: pl.Series) -> dict[str, pl.Series]:
 def _set_numbers(column: Column, readings: dict[str, pl.Series], decimal: str | None) -> None:
     values, *others = readings.values()
     units = column.cells.str.extract(f"({_UNIT})").str.strip_chars().drop_nulls().unique(maintain_order=True)
-    column.kind, column.values, column.unit = (
-        "number",
-        readings.get(decimal or ".", values),
-        "".join(units[:1]),
-    )
+    column.kind = "number"
+    column.values = readings.get(decimal or ".", values)
+    column.unit = units[0] if len(units) else ""
     if len(units) > 1:
         column.problem = f"there are mixed units: {', '.join(units)}."
     elif others and not decimal and (values != others[0]).any():

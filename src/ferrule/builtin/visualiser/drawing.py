@@ -1,4 +1,4 @@
-"""Draw a planned chart, and write the line of text that says what it shows."""
+"""Draw a planned chart, and write the caption that says what it shows."""
 
 from msgspec import Struct
 
@@ -19,7 +19,8 @@ class Drawing(Struct):
     spec: Spec
     svg: str
     png: bytes
-    line: str
+    caption: str
+    """This says in words what the chart shows."""
 
     def file(self, suffix: str) -> bytes:
         if suffix == ".png":
@@ -38,7 +39,8 @@ def draw(plan: Plan, title: str | None) -> Drawing:
     svg = renderer.call(converter, spec, allowed_base_urls=[])
     if "role-mark" not in svg:  # Vega logs its failures, and gives an empty picture.
         raise RuntimeError(f"Vega could not draw this {plan.kind} chart")
-    return Drawing(spec, svg, renderer.call("svg_to_png", svg, scale=PIXEL_RATIO), _line(summary, subject))
+    png = renderer.call("svg_to_png", svg, scale=PIXEL_RATIO)
+    return Drawing(spec, svg, png, _caption(summary, subject))
 
 
 def _subject(summary: Summary) -> str:
@@ -56,7 +58,7 @@ def _subject(summary: Summary) -> str:
     return f"{y} by {x} and {series}" if series else f"{y} by {x}"
 
 
-def _line(summary: Summary, subject: str) -> str:
+def _caption(summary: Summary, subject: str) -> str:
     kind, row_count = summary.plan.kind, len(summary.plan.x.values)
     name = kind if kind in ("histogram", "heatmap", "treemap") else f"{kind} chart"
     noun = "row" if row_count == 1 else "rows"

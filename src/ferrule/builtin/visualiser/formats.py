@@ -20,7 +20,7 @@ _JSON_LINES = re.compile(r"\s*\{[^\n]*\}\s*\n\s*\{")
 
 
 def read_table(
-    name: str, data: bytes, options: ReadOptions, is_cancelled: Callable[[], bool] = bool
+    name: str, data: bytes, options: ReadOptions, is_cancelled: Callable[[], bool] = lambda: False
 ) -> Table:
     try:
         if documents.kind_of(data) == "xlsx":
@@ -31,9 +31,8 @@ def read_table(
         if not name.lower().endswith((".json", ".jsonl", ".ndjson")):
             table = _from_csv(decoded.text, options)
         elif _JSON_LINES.match(decoded.text):
-            table = from_json(
-                [json.loads(line) for line in decoded.text.split("\n") if line.strip()], options
-            )
+            records = [json.loads(line) for line in decoded.text.split("\n") if line.strip()]
+            table = from_json(records, options)
         else:
             table = from_json(json.loads(decoded.text), options)
     except DecodingError as error:
@@ -47,8 +46,9 @@ def read_table(
 
 def _require_clear_encoding(data: bytes, decoded: Decoded) -> None:
     """Refuse a file whose writing system is in doubt. A lone accent is not worth asking about."""
-    word = _NON_LATIN_WORD.search(data) if decoded.rivals or decoded.encoding == "cp1252" else None
-    if word:
+    if not decoded.rivals and decoded.encoding != "cp1252":  # cp1252 fits any bytes, so it proves nothing.
+        return
+    if word := _NON_LATIN_WORD.search(data):
         encodings = (decoded.encoding, *decoded.rivals)
         choices = " or ".join(f"{name} ({word[0].decode(name, 'ignore')!r})" for name in encodings)
         raise ToolError(
@@ -95,7 +95,15 @@ def _with_standard_quotes(text: str, separator: str) -> str:
     quoted_cell = r' *+("(?:[^"]++|"")*+") *+'
     cell_with_bare_quote = f'(?={in_cell}*")({in_cell}+)'
     pattern = f"(?<!{in_cell})(?:{quoted_cell}|{cell_with_bare_quote})(?!{in_cell})"
-    return re.sub(pattern, lambda cell: cell[1] or '"' + cell[2].replace('"', '""') + '"', text)
+    return re.sub(pattern, _quoted_cell, text)
+
+
+def _quoted_cell(match: re.Match[str]) -> str:
+    already_quoted, with_bare_quote = match.groups()
+    if already_quoted:
+        return already_quoted
+    escaped = with_bare_quote.replace('"', '""')
+    return f'"{escaped}"'
 
 
 def _row_widths(text: str, separator: str) -> pl.Series:
@@ -121,9 +129,8 @@ def _from_rows(rows: list[list[Any]], options: ReadOptions) -> Table:
     grid = pl.DataFrame([list(map(_text, row)) for row in rows], schema, orient="row")
     table = tables.from_grid(grid, widths, options)
     for position, column in enumerate(table.columns):
-        table.columns[position] = _series(
-            column.name, [rows[number - 1][position] for number in table.row_numbers]
-        )
+        stored_cells = [rows[number - 1][position] for number in table.row_numbers]
+        table.columns[position] = _series(column.name, stored_cells)
     return table
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ferrule import ToolError
 from ferrule.builtin.visualiser.charts import series_layer
 from ferrule.builtin.visualiser.style import GRID, MUTED, Spec
-from ferrule.builtin.visualiser.summary import Summary, figure, round_step
+from ferrule.builtin.visualiser.summary import Summary, format_number, round_step
 
 
 def treemap(summary: Summary) -> Spec:
@@ -75,7 +75,7 @@ def radar(summary: Summary) -> Spec:
 
     rings = [position(spoke, level) | {"level": level} for level in levels for spoke in spokes]
     ends = [position(spoke, levels[-1] * 1.06) | {"text": spoke} for spoke in spokes]
-    ticks = [position(spokes[0], level) | {"text": figure(level)} for level in levels]
+    ticks = [position(spokes[0], level) | {"text": format_number(level)} for level in levels]
     align = {"expr": "abs(datum.across) < 0.01 ? 'center' : datum.across > 0 ? 'left' : 'right'"}
     outline = {"type": "line", "interpolate": "linear-closed"}
     shapes = series_layer(summary, **outline)
@@ -159,7 +159,7 @@ def _place_nodes(flows: list[Flow]) -> list[Spec]:
         for node in stack:
             size = max(node.inflow, node.outflow)
             box = {"x": column, "top": top, "middle": top + size / 2, "bottom": top + size}
-            boxes.append(box | {"name": node.name, "tip": f"{node.name[:40]}: {figure(size)}"})
+            boxes.append(box | {"name": node.name, "tip": f"{node.name[:40]}: {format_number(size)}"})
             node.top = top
             top += size + gap
     return boxes
@@ -178,7 +178,7 @@ def _ribbons(flows: list[Flow]) -> list[Spec]:
         ribbon = {
             "flow": number,
             "name": source.name,
-            "tip": f"{source.name} → {target.name}: {figure(amount)}",
+            "tip": f"{source.name} → {target.name}: {format_number(amount)}",
         }
         xs = (source.column, target.column - 0.55, target.column - 0.45, target.column)
         tops = (outlets[source], outlets[source], inlets[target], inlets[target])

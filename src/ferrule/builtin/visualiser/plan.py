@@ -92,9 +92,8 @@ def _fault(plan: Plan) -> str | None:
 
 
 def _find(columns: list[Column], name: str) -> Column:
-    by_name = {column.name.casefold(): column for column in columns} | {
-        column.name: column for column in columns
-    }
+    by_name = {column.name.casefold(): column for column in columns}
+    by_name |= {column.name: column for column in columns}  # An exact name wins.
     if column := by_name.get(name) or by_name.get(name.strip().casefold()):
         return column
     nearest = get_close_matches(name, [column.name for column in columns], 1)
@@ -103,7 +102,8 @@ def _find(columns: list[Column], name: str) -> Column:
 
 
 def _listing(columns: list[Column]) -> str:
-    return f"The columns are {', '.join(f'{column.name[:60]} ({column.kind})' for column in columns[:40])}."
+    descriptions = [f"{column.name[:60]} ({column.kind})" for column in columns[:40]]
+    return f"The columns are {', '.join(descriptions)}."
 
 
 def is_period(column: Column) -> bool:
@@ -128,8 +128,8 @@ def quantities_of(columns: list[Column]) -> list[Column]:
 def _labels_of(columns: list[Column]) -> list[Column]:
     """Return the text columns that tell rows apart. Those with many values, like order ids, come last."""
     texts = [column for column in columns if column.kind == "text"]
-    varied = [column for column in texts if column.distinct > 1 or len(column.values) == 1]
-    return sorted(varied, key=lambda column: column.distinct > 50)
+    varied = [column for column in texts if column.distinct_count > 1 or len(column.values) == 1]
+    return sorted(varied, key=lambda column: column.distinct_count > 50)
 
 
 def _are_years(kind: str, columns: list[Column]) -> bool:
@@ -149,11 +149,11 @@ def _default_kind(
     labels, periods = _labels_of(unused), list(filter(is_period, unused))
     if len(labels) > 1 and labels[0].is_named("^(source|from)$") and labels[1].is_named("^(target|to)$"):
         return "sankey"
-    if any(column.distinct > 2 for column in periods):
+    if any(column.distinct_count > 2 for column in periods):
         return "line"
     if len(quantities_of(unused)) > 1 and not measures and (len(unused[0].values) > 30 or not labels):
         return "scatter"
-    if len(labels) > 1 and not series and all(6 < column.distinct <= 50 for column in labels[:2]):
+    if len(labels) > 1 and not series and all(6 < column.distinct_count <= 50 for column in labels[:2]):
         return "heatmap"
     return "bar" if labels or periods else "histogram"
 
@@ -161,9 +161,9 @@ def _default_kind(
 def _default_x(kind: str, unused: list[Column]) -> Column:
     if not unused:
         raise ToolError(f"A {kind} chart needs a column for x, and the table has no other.")
-    periods = sorted(
-        filter(is_period, unused), key=lambda column: (column.distinct < 2, column.kind != "date")
-    )
+    periods = [column for column in unused if is_period(column)]
+    # Periods that vary come first, and among those, dates come before numbers.
+    periods.sort(key=lambda column: (column.distinct_count < 2, column.kind != "date"))
     quantities = quantities_of(unused)
     if kind == "histogram" or (kind == "scatter" and len(quantities) > 1):
         candidates = quantities
@@ -182,16 +182,18 @@ def _default_measures(kind: str, unused: list[Column]) -> list[Column]:
     is_matrix = kind == "heatmap" and not labels and not any(map(is_period, unused))
     if kind == "radar" or is_matrix or _are_years(kind, quantities):
         return quantities
-    if kind not in ("bar", "line", "area") or any(column.distinct <= MAX_SERIES for column in labels):
+    if kind not in ("bar", "line", "area") or any(column.distinct_count <= MAX_SERIES for column in labels):
         return quantities[:1]
     return [column for column in quantities if _can_share_axis(quantities[0], column)][:MAX_SERIES]
 
 
 def _can_share_axis(first: Column, second: Column) -> bool:
-    small, large = sorted(
-        float(column.values.abs().sum()) / column.values.count() for column in (first, second)
-    )
+    small, large = sorted([_mean_size(first), _mean_size(second)])
     return first.unit == second.unit and large <= small * 8
+
+
+def _mean_size(column: Column) -> float:
+    return float(column.values.abs().sum()) / column.values.count()
 
 
 def _default_series(kind: str, x: Column, unused: list[Column]) -> Column | None:
@@ -201,7 +203,7 @@ def _default_series(kind: str, x: Column, unused: list[Column]) -> Column | None
     if kind in ("heatmap", "sankey"):
         return groups[0] if groups else None
     # Where x already tells the rows apart, another column would only split one line into pieces.
-    x_repeats = x.distinct < len(x.values)
+    x_repeats = x.distinct_count < len(x.values)
     if kind in ("scatter", "treemap") or (x_repeats and kind not in ("histogram", "donut")):
-        return next((column for column in groups if 1 < column.distinct <= MAX_SERIES), None)
+        return next((column for column in groups if 1 < column.distinct_count <= MAX_SERIES), None)
     return None

@@ -12,18 +12,22 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-_starting, _drawing = threading.Lock(), threading.Lock()
+_starting = threading.Lock()
+_drawing = threading.Lock()
 _process: subprocess.Popen[bytes] | None = None
 
 
 def start() -> subprocess.Popen[bytes]:
+    """Return the rendering process, which is started unless it is running."""
     global _process
     with _starting:
         if _process is None or _process.poll() is not None:
             _stop()
             # -P keeps this folder off the import path, and a new session keeps Ctrl-C for the server.
-            command, pipe = [sys.executable, "-P", __file__], subprocess.PIPE
-            _process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+            command = [sys.executable, "-P", __file__]
+            _process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
         return _process
 
 

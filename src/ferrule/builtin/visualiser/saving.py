@@ -13,6 +13,7 @@ def suffix(place: paths.Place) -> str:
 
 
 def target(save_to: str, overwrite: bool, ctx: Context) -> paths.Place:
+    """Return where to save the chart. Raise `ToolError` if the name is unsuitable or taken."""
     place = paths.locate(save_to, ctx)
     if suffix(place) not in SUFFIXES:
         raise ToolError(f"Cannot save as {place.name}. The name must end in {' or '.join(SUFFIXES)}.")
@@ -42,5 +43,6 @@ def subjects(arguments: paths.Arguments, ctx: Context) -> list[Subject]:
 def describe(arguments: paths.Arguments) -> str:
     line = f"draw a chart of {arguments.get('path') or 'some rows'}"
     if save_to := arguments.get("save_to"):
-        return f"{line} and save it {'over' if arguments['overwrite'] else 'as'} {save_to}"
+        preposition = "over" if arguments["overwrite"] else "as"
+        return f"{line} and save it {preposition} {save_to}"
     return line

@@ -68,7 +68,7 @@ class Summary(Struct):
         for record in records:
             if record["series"]:
                 record["name"] += f", {record['series']}"
-            record["value"] = figure(record["y"])
+            record["value"] = format_number(record["y"])
             record["tip"] = f"{record['name']}: {record['value']}"
         return records
 
@@ -91,7 +91,8 @@ def summarise(plan: Plan) -> Summary:
     if kind == "histogram":
         _bin_histogram(summary)
     elif kind not in ("line", "area"):
-        _set_labels(summary, "x", _MAX_LABELS[kind], rows_are_distinct and kind not in ("donut", "treemap"))
+        keep_order = rows_are_distinct and kind not in ("donut", "treemap")
+        _set_labels(summary, "x", _MAX_LABELS[kind], keep_order)
     elif plan.x.kind == "text":
         if x.n_unique() > MAX_STEPS:
             raise ToolError(
@@ -126,9 +127,10 @@ def _long_form(plan: Plan) -> Summary:
         units = {column.unit for column in plan.measures}
         titles["y"] = f"value {units.pop()}".strip() if len(units) == 1 else "value"
     rows = rows.with_columns(pl.col(pl.String).fill_null("(blank)"))
-    summary = Summary(
-        plan, rows.drop_nulls(), titles, plan.aggregate or ("sum" if plan.measures else "count")
-    )
+    aggregate = plan.aggregate
+    if aggregate is None:
+        aggregate = "sum" if plan.measures else "count"
+    summary = Summary(plan, rows.drop_nulls(), titles, aggregate)
     blanks = rows.filter(pl.any_horizontal(pl.all().is_null()))
     if summary.data.is_empty():
         raise ToolError(f"No row has a value for both {titles['x']} and {titles['y']}.")
@@ -214,11 +216,12 @@ def _coarsen(summary: Summary, field: str, limit: int) -> float:
     values = summary.data[field]
     if values.dtype != pl.Datetime:
         bin_width = _bin(summary, field, limit)
-        summary.notes.append(f"{summary.titles[field]} is grouped in steps of {figure(bin_width)}.")
+        summary.notes.append(f"{summary.titles[field]} is grouped in steps of {format_number(bin_width)}.")
         return bin_width
     span = _span(values.dt.epoch("s"))
     unit = next((unit for unit, seconds in _SECONDS.items() if span / seconds < limit), "year")
-    summary.data = summary.data.with_columns(values.dt.truncate("1mo" if unit == "month" else f"1{unit[0]}"))
+    interval = "1mo" if unit == "month" else f"1{unit[0]}"
+    summary.data = summary.data.with_columns(values.dt.truncate(interval))
     summary.titles[field] += f" ({unit})"
     return 0
 
@@ -270,10 +273,12 @@ def _as_text(values: pl.Series, bin_width: float = 0) -> pl.Series:
     return values.cast(pl.String).fill_null("(blank)")
 
 
-def figure(value: float) -> str:
+def format_number(value: float) -> str:
     """Format a number for people to read."""
     if abs(value) >= 1e15 or abs(value) < 1:
         return f"{value:.3g}"
     if abs(value) < 10:
         return f"{value:.4g}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:,.2f}".rstrip("0").removesuffix(".")
+    if abs(value) < 1000:
+        return f"{value:,.2f}".rstrip("0").removesuffix(".")
+    return f"{value:,.0f}"

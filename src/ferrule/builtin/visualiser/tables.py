@@ -58,9 +58,8 @@ def grid_schema(widths: pl.Series) -> pl.Schema:
 def from_grid(grid: pl.DataFrame, widths: pl.Series, options: ReadOptions) -> Table:
     """Return the table in a grid. `widths` gives the number of cells that the file has in each row."""
     rows = grid.select(_CELLS.fill_null("").str.strip_chars()).with_row_index("number", offset=1)
-    rows = rows.with_columns(width=widths, filled=pl.sum_horizontal(_CELLS != "")).filter(
-        pl.col("filled") > 0
-    )
+    rows = rows.with_columns(width=widths, filled=pl.sum_horizontal(_CELLS != ""))
+    rows = rows.filter(pl.col("filled") > 0)
     if rows.is_empty():
         raise ToolError("The table has no rows.")
     # A block is a run of rows with no empty row between them.
@@ -126,10 +125,11 @@ def _require_clear_header(names: list[str], cells: pl.DataFrame, header: int, be
     """Refuse a header that could be data, a title, or the first of two header rows."""
     first_row = cells.row(0)
     used = [name for name, cell in zip(names[1:], first_row[1:], strict=True) if cell]
+    has_repeated_name = len({names[0], *used}) < len(used) + 1
     unlabelled = cells["column_0"] == ""
     if any(_DATA_CELL.fullmatch(name) for name in names):
         doubt = "has figures where names would be"
-    elif "" in used or len({names[0], *used}) <= len(used):
+    elif "" in used or has_repeated_name:
         doubt = "does not give each column a name of its own"
     elif unlabelled[0] and unlabelled.sum() == 1 and cells.height > 1:
         doubt = "is followed by the only row that has no label"

@@ -67,7 +67,7 @@ def visualise(
         raise ToolError("Give either path or rows.")
     target = saving.target(save_to, overwrite, ctx) if save_to else None
     source = paths.locate(path, ctx) if path is not None else None
-    answer = source.result if source else Result
+    make_result = source.result if source else Result
     options = tables.ReadOptions(
         encoding=encoding,
         separator=separator,
@@ -88,13 +88,15 @@ def visualise(
             table = table.without(dropped, f"Left out {dropped.sum():,} of the rows, as asked.")
         parsed = columns.parse(table, options)
         table = totals.without_totals(table, parsed, keep_totals)
-        if len(table.row_numbers) < len(parsed[0].values):
+        if len(table.row_numbers) < len(
+            parsed[0].values
+        ):  # Without its totals, a column may read differently.
             parsed = columns.parse(table, options)
         chart = drawing.draw(plan.choose(parsed, kind, x, _names(y), series, aggregate), title)
     except ToolError as error:
         # The error may quote the file, so it carries the file's taint.
-        return answer(str(error), is_error=True)
-    lines = [chart.line, *table.notes]
+        return make_result(str(error), is_error=True)
+    lines = [chart.caption, *table.notes]
     if target and not ctx.cancelled:
         data = chart.file(saving.suffix(target))
         is_untrusted = bool(source and source.untrusted)
@@ -103,7 +105,8 @@ def visualise(
             provenance.taint_changed_file(target.path, data)
         paths.write(target, data, ctx, is_edit=is_untrusted)
         lines.append(f"Saved as {target.name}.")
-    return answer(" ".join(lines), Image(chart.png, "image/png")).replace(meta={page.SPEC_KEY: chart.spec})
+    result = make_result(" ".join(lines), Image(chart.png, "image/png"))
+    return result.replace(meta={page.SPEC_KEY: chart.spec})
 
 
 def _names(y: str | list[str] | None) -> list[str]:

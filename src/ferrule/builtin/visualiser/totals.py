@@ -10,6 +10,7 @@ from ferrule.builtin.visualiser.tables import Table, quoted
 _TOTAL_LABEL = rf"(?i)^\W*(all|overall|sum)\W*$|\b{TOTAL}\W*$|\bsub-?total\b"
 # "Total Care" and "All Blacks" are names, so such a row counts only if its figure could be a total too.
 _TOTAL_PREFIX = rf"(?i)^\W*(all|{TOTAL})\b"
+MAX_LABEL_COLUMNS = 4
 _ROUNDING = 0.02
 
 
@@ -18,13 +19,15 @@ def without_totals(table: Table, columns: list[Column], keep: bool | None) -> Ta
     labels = [
         column.cells for column in columns if column.kind == "text" or column.problem or is_period(column)
     ]
+    labels = labels[:MAX_LABEL_COLUMNS]
     if keep or not labels:
         return table
-    totals = _find_totals(labels[:4], quantities_of(columns))
+    totals = _find_totals(labels, quantities_of(columns))
     if not totals.any():
         return table
-    joined = pl.select(pl.concat_str(labels[:4], separator=", ", ignore_nulls=True).replace("", "(blank)"))
-    names, numbers = quoted(joined.to_series().filter(totals)), table.row_numbers.filter(totals).to_list()
+    joined = pl.select(pl.concat_str(labels, separator=", ", ignore_nulls=True).replace("", "(blank)"))
+    names = quoted(joined.to_series().filter(totals))
+    numbers = table.row_numbers.filter(totals).to_list()
     if keep is None:
         raise ToolError(
             f"Some rows may be totals of others: {names}, at {numbers[:20]}. Pass keep_totals=false to leave "

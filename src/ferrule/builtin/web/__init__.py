@@ -66,8 +66,10 @@ async def web_fetch(
     if ctx.in_script:  # A script gets more of a document than a model does.
         key += " script"
     cached = await unfinished_pages.get(key)
+    is_from_cache = False
     if cached and offset:
         origin, content = json.decode(cached)
+        is_from_cache = True
     else:
         fetched = await _follow(url, ctx)
         origin = addresses.parse(fetched.url).host
@@ -81,7 +83,7 @@ async def web_fetch(
     end = len(content) if limit is None else offset + limit
     if end >= len(content) and cached:
         await unfinished_pages.put(key, "")
-    elif end < len(content) and not (cached and offset):
+    elif end < len(content) and not is_from_cache:
         await unfinished_pages.put(key, json.encode([origin, content]).decode())
     value = content[offset:end] if ctx.in_script else content
     return Result(pages.window(content, offset, end), value=value, origin=origin)
@@ -138,5 +140,5 @@ def _permission(arguments: dict[str, Any], ctx: Context) -> Verdict:
 
     # A DNS lookup already leaks data to the domain's owner, so it waits until the call is approved.
     url = addresses.parse(arguments["url"])
-    addresses.check(url, addresses.literal(url), ctx.rules())
+    addresses.require_public(url, addresses.literal_addresses(url), ctx.rules())
     return ask(f"no rule allows the host {addresses.subject(url).text}")

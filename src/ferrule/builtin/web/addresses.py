@@ -42,7 +42,7 @@ def subject(url: URL) -> Subject:
     return Subject(host, tuple(aliases))
 
 
-def literal(url: URL) -> list[str]:
+def literal_addresses(url: URL) -> list[str]:
     """Return a list with the URL's host if that is an IP address, or else an empty list."""
     try:
         return [str(ip_address(url.host))]
@@ -50,7 +50,7 @@ def literal(url: URL) -> list[str]:
         return []
 
 
-def check(url: URL, addresses: Iterable[str], rules: Iterable[Rule]) -> None:
+def require_public(url: URL, addresses: Iterable[str], rules: Iterable[Rule]) -> None:
     """Raise `Refused` if any address is not public, unless a rule names the host."""
     if not is_named(url, rules) and not all(map(is_public, addresses)):
         raise refusal(url, "is a private, loopback or link-local address")

@@ -62,7 +62,7 @@ async def _destinations(url: httpx2.URL, rules: Sequence[Rule], has_proxy: bool)
     A proxy is given the host name only if a rule lets the host have any address.
     """
     host = url.raw_host.decode()
-    found = addresses.literal(url)
+    found = addresses.literal_addresses(url)
     if not found and has_proxy:
         if addresses.is_named(url, rules):
             return [host]
@@ -75,7 +75,7 @@ async def _destinations(url: httpx2.URL, rules: Sequence[Rule], has_proxy: bool)
         if has_proxy:
             raise addresses.refusal(url, "has no address that can be checked from behind the proxy") from None
         raise
-    addresses.check(url, found, rules)
+    addresses.require_public(url, found, rules)
     return found
 
 

@@ -164,7 +164,8 @@ class GitCommand(Struct):
 
 def git_commands(line: str, cwd: str) -> Iterator[GitCommand]:
     """Yield the git commands of a line, with the folder in which each one will apparently run."""
-    has_fetched = has_committed = False
+    has_fetched = False
+    has_committed = False
     for subject in subjects(line):
         for alias in subject.aliases:
             program, *words = alias.split(" ")
