@@ -339,3 +339,15 @@ async def test_a_ferrule_toml_has_an_env_file_and_the_workspace(tmp_path, monkey
     path = write(tmp_path / "configs/ferrule.toml", f'env_file = "mine.env"\n[skills.a]\n{table}')
     seen = await started_with(path, "a")
     assert seen["env"]["A"] == "corner" and "SHOP" not in seen["env"] and seen["cwd"] == str(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tools", "has_lookup", "has_others"),
+    [(["lookup"], True, False), (["*"], True, True), ([], False, False), ({"lookup": {}}, True, True)],
+)
+async def test_copilots_list_of_tools_limits_a_server(tmp_path, tools, has_lookup, has_others):
+    path = write(tmp_path / "mcp-config.json", {"mcpServers": {"up": SERVER | {"tools": tools}}})
+    async with Runtime(load(path)) as runtime:
+        offered = {tool.name for tool in runtime.tools()}
+    assert ("up__lookup" in offered, "up__started_with" in offered) == (has_lookup, has_others)

@@ -263,6 +263,10 @@ def _normalised(raw: Any) -> Json:
     # An empty list means every tool to Goose, but no tool to other hosts.
     if raw.get("available_tools") == []:
         del entry["include"]
+    # Copilot lists the allowed tools under `tools`, where Codex has a table of other settings.
+    tools = raw.get("tools")
+    if isinstance(tools, list) and "*" not in tools and all(isinstance(name, str) for name in tools):
+        entry.setdefault("include", tools)
     if isinstance(raw.get("env"), dict) and isinstance(raw.get("envs"), dict):
         entry["env"] = raw["env"] | raw["envs"]
     for key in entry.keys() - {*_KEYS, *_HOST_ONLY_KEYS}:
