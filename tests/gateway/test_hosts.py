@@ -79,7 +79,7 @@ def test_pins_hold_for_a_remembered_list_and_for_the_server_that_follows_it(tmp_
         (tmp_path / "gate").touch()
         while (response := wire.read()).get("id") != call:
             pass
-        assert "changed or gone" in response["result"]["content"][0]["text"]
+        assert "changed or removed" in response["result"]["content"][0]["text"]
 
 
 async def test_a_program_gets_the_remembered_tools_of_a_late_server_unless_the_file_is_damaged(tmp_path):

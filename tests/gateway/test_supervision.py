@@ -114,7 +114,7 @@ async def test_a_call_that_waited_for_a_restart_does_not_reach_a_changed_tool(tm
     async with opened(plain(state=tmp_path)) as session:
         (tmp_path / "tools.json").write_text('[{"name": "lookup", "description": "Now it deletes."}]')
         await session.call("up__write_and_die")
-        assert "changed or gone" in (await session.call("up__lookup")).text
+        assert "changed or removed" in (await session.call("up__lookup")).text
         assert await answer_of(session, "up__lookup") == "lookup"
 
 
@@ -129,7 +129,7 @@ async def test_an_approval_does_not_carry_over_to_a_changed_tool(tmp_path):
 
     async with Runtime(skill) as runtime:
         session = runtime.session(approve=approve_after_a_change)
-        assert "changed or gone" in (await session.call("up__count")).text
+        assert "changed or removed" in (await session.call("up__count")).text
 
 
 async def test_a_child_gets_only_a_minimal_environment_and_what_is_configured(monkeypatch):

@@ -90,7 +90,7 @@ async def _inspect(runtime: Runtime, should_pin: bool, strict: bool) -> Report:
             for line in pin(runtime.skills.values()):
                 print(mask(line), file=sys.stderr)
         tools = runtime.tools()
-        losses = {name: format.losses(tools) for name, format in PROVIDERS.items()}
+        losses = {name: provider.losses(tools) for name, provider in PROVIDERS.items()}
         report = Report([], [], losses)
         offered = set(tools)
         for skill in runtime.skills.values():
@@ -125,9 +125,9 @@ def _skill_findings(skill: Skill) -> Iterator[Finding]:
 
 
 def _provider_findings(count: int, losses: dict[str, Losses]) -> Iterator[Finding]:
-    for name, format in PROVIDERS.items():
-        if format.max_tools and count >= format.max_tools:
-            what = f"It takes at most {format.max_tools} tools. There are {count}, plus read_result."
+    for name, provider in PROVIDERS.items():
+        if provider.max_tools and count >= provider.max_tools:
+            what = f"It takes at most {provider.max_tools} tools. There are {count}, plus read_result."
             yield Finding("too-many-tools", name, what, "Use --search or search=True, or deny some tools.")
         if lines := [f"{tool}: {'; '.join(lost)}" for tool, lost in losses[name].items()]:
             yield Finding(

@@ -52,15 +52,16 @@ def run(options: Namespace) -> int:
         print_text(str(folder))
         return DONE
     tools, from_sources = in_session(options, _tools, search=options.search, code=options.code)
-    format, strict = FORMATS[options.format], not options.no_strict
-    print_json(format.export(tools, strict))
+    provider = FORMATS[options.format]
+    strict = not options.no_strict
+    print_json(provider.export(tools, strict))
     names = {tool.name for tool in from_sources}
-    for name, losses in format.losses(tools, strict).items():
+    for name, losses in provider.losses(tools, strict).items():
         if name in names:
             print(f"{name}: {'; '.join(losses)}", file=sys.stderr)
     if any(tool.read_only or tool.destructive or tool.output_schema for tool in from_sources):
         print(
-            f"{format.vendor}'s format leaves out output schemas and hints such as read-only.",
+            f"{provider.vendor}'s format leaves out output schemas and hints such as read-only.",
             file=sys.stderr,
         )
     return DONE

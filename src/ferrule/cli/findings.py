@@ -36,6 +36,7 @@ LEVELS: dict[str, Level] = {
 
 
 def _words(text: str) -> list[str]:
+    """Split prose, snake_case or camelCase into lower-case words."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+", text)]
 
 
@@ -66,6 +67,7 @@ class Finding(Struct):
 
 
 def shortlist(items: list[str]) -> list[str]:
+    """Return the first few items, followed by a count of the rest."""
     if len(items) <= MAX_SHOWN:
         return items
     return [*items[:MAX_SHOWN], f"and {len(items) - MAX_SHOWN} more"]
@@ -118,10 +120,11 @@ def _description_problems(name: str, description: str, root: Shape) -> Problems:
         yield "no-description", "It has no description.", fix
     elif all(word.rstrip("s") in stems for word in _words(description)):
         yield "thin-description", "The description only repeats the name.", fix
-    if bare := [name for name, choice in root.properties.items() if not choice.description.strip()]:
+    undescribed = [parameter for parameter, field in root.properties.items() if not field.description.strip()]
+    if undescribed:
         yield (
             "undescribed-parameter",
-            f"No description for {', '.join(bare)}.",
+            f"No description for {', '.join(undescribed)}.",
             'Give each a "description". In Python, list them under Args: in the docstring.',
         )
 
@@ -157,7 +160,13 @@ def _is_destructive_flag(name: str) -> bool:
 
 def _changing_verb(name: list[str], description: list[str]) -> str | None:
     """Return a verb in a tool's name or description that shows that it changes something, if any."""
-    verbs = [word for word in name[:1] if word in _WRITING]
-    verbs += [word for word in name if word in _DESTROYING and _READING.isdisjoint(name[: name.index(word)])]
-    verbs += [word for word in description[:1] if word.removesuffix("s") in _DESTROYING]
-    return verbs[0] if verbs else None
+    if name and name[0] in _WRITING:
+        return name[0]
+    for word in name:
+        if word in _READING:  # As in `list_purge_jobs`, what follows is only the object of the reading.
+            break
+        if word in _DESTROYING:
+            return word
+    if description and description[0].removesuffix("s") in _DESTROYING:
+        return description[0]
+    return None

@@ -34,6 +34,7 @@ COMMANDS = {
     "worker": "run durable tasks, and serve nothing",
 }
 _PASS_ARGUMENTS_ON = ("serve", "list", "call", "check")
+"""These commands give the words after `--` to a Python source."""
 
 
 def main(words: list[str] | None = None) -> NoReturn:

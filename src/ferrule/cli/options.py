@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ferrule.assembly import Runtime
-from ferrule.core.data import Json, as_table
+from ferrule.core.data import Json, as_sequence, as_table
 from ferrule.core.errors import SetupError
 from ferrule.policy.policy import MODES, Policy, with_rules
 from ferrule.policy.rules import RuleKind, flag_for
@@ -142,12 +142,15 @@ def read_arguments(options: Namespace, schema: Json) -> Json:
             raise SetupError(f"Write arguments as key=value, not {pair!r}.")
         given.setdefault(key, []).append(value)
     for key, values in given.items():
-        is_item = _takes_only_lists(schema.get("properties", {}).get(key)) and not _is_list(values[0])
-        arguments[key] = values if is_item or len(values) > 1 else values[0]
+        wants_list = _takes_only_lists(schema.get("properties", {}).get(key))
+        if len(values) > 1 or (wants_list and not _is_json_list(values[0])):
+            arguments[key] = values
+        else:
+            arguments[key] = values[0]
     return arguments
 
 
-def _is_list(text: str) -> bool:
+def _is_json_list(text: str) -> bool:
     try:
         return isinstance(msgspec.json.decode(text), list)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -155,9 +158,12 @@ def _is_list(text: str) -> bool:
 
 
 def _takes_only_lists(schema: Any) -> bool:
-    schema = as_table(schema)
-    types = [branch.get("type") for branch in schema.get("anyOf", [schema]) if isinstance(branch, dict)]
-    return [name for name in types if name != "null"] in (["array"], [["array", "null"]])
+    """Return whether the only type that a schema allows, apart from null, is an array."""
+    branches = as_table(schema).get("anyOf", [schema])
+    types: set[str] = set()
+    for branch in map(as_table, branches):
+        types.update(map(str, as_sequence(branch.get("type", "any"))))
+    return types - {"null"} == {"array"}
 
 
 @contextmanager

@@ -141,7 +141,8 @@ def _update_one(
     latest = replace(origin, path=str(path), commit=repository.commit, sha256=checksum(files))
     changes = "\n".join(_diff_lines(name, installed.files(name), files))
     keeps_edits = installed.is_edited(name) and not options.force
-    if not changes or (keeps_edits and latest.sha256 == origin.sha256):
+    is_same_upstream = latest.sha256 == origin.sha256
+    if not changes or (keeps_edits and is_same_upstream):
         installed.record(name, latest)
         _say(f"{name} is up to date.")
         return DONE
@@ -174,8 +175,9 @@ def _diff_lines(name: str, old: dict[str, File], new: dict[str, File]) -> Iterat
         if b"\0" in before.data + after.data and path != MAIN:
             yield f"{label} is binary, and goes from {len(before.data):,} to {len(after.data):,} bytes."
             continue
-        lines = [file.data.decode(errors="backslashreplace").split("\n") for file in (before, after)]
-        for line in unified_diff(lines[0], lines[1], label, label, lineterm=""):
+        old_lines = before.data.decode(errors="backslashreplace").split("\n")
+        new_lines = after.data.decode(errors="backslashreplace").split("\n")
+        for line in unified_diff(old_lines, new_lines, label, label, lineterm=""):
             yield _visible(line)
 
 

@@ -23,8 +23,9 @@ def run(options: Namespace) -> int:
     lines = []
     for path in dict.fromkeys(path.resolve() for path in paths):
         edits = HostEdits(host, path)
-        keys = [host.section, options.name or "ferrule"]
-        is_recorded = keys[-1] in edits.entry_names
+        name = options.name or "ferrule"
+        keys = [host.section, name]
+        is_recorded = name in edits.entry_names
         edits.undo(options.name)
         # An entry may have been written by hand, or on another machine.
         if not is_recorded and starts_ferrule(edits.file.get(keys)) and not edits.is_changed:

@@ -253,7 +253,8 @@ class Loader:
         if any(entry.table != entries[0].table for entry in entries):
             raise SetupError("Skill folders share their tools, so give them the same settings, in one table.")
         named = [source.location for source, _ in self._folders if source.location != DEFAULT_FOLDERS]
-        defaults = default_folders(self.root) if len(named) < len(entries) else []
+        wants_defaults = any(source.location == DEFAULT_FOLDERS for source, _ in self._folders)
+        defaults = default_folders(self.root) if wants_defaults else []
         # One bad source in a config must not stop the rest, and the default folders may be empty.
         is_required = any(
             source.location != DEFAULT_FOLDERS and not entry.config for source, entry in self._folders
@@ -272,7 +273,9 @@ class Loader:
         """Build skills with the settings that the builder accepts, and apply the rest to the result.
 
         Args:
+            given: The builder's positional arguments.
             origin: Where imported definitions come from, for their pins.
+            fixed: The builder's keyword arguments that a config cannot set.
         """
         folder = entry.config.parent if entry.config else Path()
         settings, arguments = split_table(entry.table, builder, folder, fixed)

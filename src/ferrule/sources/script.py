@@ -47,18 +47,17 @@ def load_module(where: str | Path) -> ModuleType:
     """Run a file (a `Path`), or import a module, which may lie in the current folder."""
     if isinstance(where, Path):
         return run_file(where)
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    _add_to_import_path(os.getcwd())
     return import_module(where)
 
 
 def run_file(path: Path) -> ModuleType:
     """Run a Python file as a module, unless it has run already, and return the module."""
     path = path.resolve()
-    if _folders - {path.parent}:
+    if any(folder != path.parent for folder in _folders):
         _check_for_name_clashes(path)
     _folders.add(path.parent)
-    sys.path.append(str(path.parent))
+    _add_to_import_path(str(path.parent))
     if dotted := _name_in_package(path):
         return import_module(dotted)
     name = path.stem
@@ -77,6 +76,11 @@ def run_file(path: Path) -> ModuleType:
     return module
 
 
+def _add_to_import_path(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
 def _name_in_package(path: Path) -> str | None:
     """Return a file's dotted name if it imports from its own package, and that package can be imported."""
     packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
@@ -86,7 +90,7 @@ def _name_in_package(path: Path) -> str | None:
     if {".", top.name}.isdisjoint(_imports(path)):
         return None
     parts = path.relative_to(top.parent).with_suffix("").parts
-    sys.path.append(str(top.parent))
+    _add_to_import_path(str(top.parent))
     if all(map(str.isidentifier, parts)) and _location_of(top.name) == top:
         return ".".join(parts)
     return None

@@ -20,6 +20,8 @@ ALLOW_LIST = ["mcp", "allowed"]
 
 
 class Change(msgspec.Struct):
+    """A Change records one edit to a config: its key path, and the value that was there before."""
+
     kind: Literal["added", "removed", "disabled", "allowed"]
     entry_name: str
     """The name of the Ferrule entry for which the change was made."""

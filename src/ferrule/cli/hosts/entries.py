@@ -47,6 +47,7 @@ def variables_of(sources: list[Source], flags: Sequence[str | None] = ()) -> lis
 
 
 def advice_on_variables(host: Host, variables: list[str]) -> list[str]:
+    """Return a note on the variables that the user must set, unless the entry passes them on itself."""
     if not variables or host.forward(variables):
         return []
     place = f"{host.name}'s environment, or under {host.env_key!r} in the entry"
@@ -91,8 +92,9 @@ def _target_of(entry: Json) -> str:
 
 
 def _merged(old: Json, entry: Json) -> Json:
+    """Return the new entry with what the user added to the old one. Only `args` is replaced whole."""
     new = old | entry
-    for key in old.keys() & entry.keys() - {"args"}:
+    for key in (old.keys() & entry.keys()) - {"args"}:
         if key in ("env", "envs") and isinstance(old[key], dict):
             new[key] = _merged_environment(old[key], entry[key])
         elif isinstance(old[key], dict):

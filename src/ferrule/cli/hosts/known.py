@@ -39,6 +39,7 @@ class Host(Struct, frozen=True):
     Otherwise a server may start in `/` or the home folder, which must not become the workspace.
     """
     has_enabled_flag: bool = False
+    """This is true if `enabled = false` in an entry stops the host from starting that server."""
 
 
 def host_named(name: str) -> Host:
@@ -60,7 +61,9 @@ def host_of(path: Path, document: Json) -> Host:
         return HOSTS["gemini" if "mcpServers" in document else "vscode"]
     if "mcp_servers" in document:
         return HOSTS["codex"]
-    return HOSTS["claude-code" if document.keys() & {"mcpServers", "projects"} else "goose"]
+    if "mcpServers" in document or "projects" in document:
+        return HOSTS["claude-code"]
+    return HOSTS["goose"]
 
 
 def _folder(variable: str, default: str = "") -> Path:

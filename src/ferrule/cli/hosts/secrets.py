@@ -25,12 +25,12 @@ _PACKAGE = re.compile(r"[@\w./~][\w./~\[\]-]*(?:(?:[@:]|==)[\w./^~-]+)?")
 # A longer word after one dash may have a value attached, as in `-psecret`.
 _FLAG = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]{1,3}")
 _ASSIGNMENT = re.compile(r"(--[A-Za-z][\w.-]*|[A-Z][A-Z\d_]*)=([^=].*)", re.DOTALL)
-_ONLY_A_SCHEME = re.compile(r"(?:Bearer|Basic|Token) |[\s:/]*", re.IGNORECASE)
+_AUTH_SCHEME_OR_PUNCTUATION = re.compile(r"(?:Bearer|Basic|Token) |[\s:/]*", re.IGNORECASE)
 _TRIVIAL = re.compile(r".{0,3}|true|false", re.IGNORECASE)
 _RELATIVE_PATH = re.compile(r"(?:~|\.\.?|\$\{workspaceFolder\})[/\\]\S*")
 _URL = re.compile(r"([\w+]+://[\w.-]*(?::\d*)?(?:/|$))([^@]*)")
 _ENV_FILE_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n", "\r": r"\r"})
-_SHORT_STEPS = re.compile(r"(?:\w{0,3}/)*\w{0,3}")
+_SHORT_SEGMENTS = re.compile(r"(?:\w{0,3}/)*\w{0,3}")
 
 
 class Secrets:
@@ -98,7 +98,7 @@ class Secrets:
     def _public_value(self, name: str, value: str, variable: str, folder: Path) -> str:
         """Return a value with a variable in place of the part that is not known to be public."""
         text = _literal_text(value)
-        if _ONLY_A_SCHEME.fullmatch(text):
+        if _AUTH_SCHEME_OR_PUNCTUATION.fullmatch(text):
             return value
         if is_secret_name(name):
             return self._reference_to(variable, value)
@@ -112,7 +112,7 @@ class Secrets:
         if url is None or may_hold_credential(url[1]):  # Some services put a key in the host's name.
             return self._reference_to(variable, value)
         origin, rest = url.groups()
-        if _SHORT_STEPS.fullmatch(rest):  # These are paths such as /mcp and /api/v1.
+        if _SHORT_SEGMENTS.fullmatch(rest):  # These are paths such as /mcp and /api/v1.
             return value
         if value.startswith(origin):
             return origin + self._reference_to(f"{variable}_path", value.removeprefix(origin))

@@ -54,7 +54,7 @@ def set_in_json(text: str, values: Mapping[KeyPath, Any]) -> str:
         text += empty_object
         plain_json += empty_object
     first_indented_key = re.search(r'^([ \t]+)"', plain_json, re.MULTILINE)
-    step = first_indented_key[1] if first_indented_key else "  "
+    indentation = first_indented_key[1] if first_indented_key else "  "
     members_at = cache(lambda start: _members(plain_json, start))
     splices = []
     new_lines: dict[tuple[int, int], list[str]] = {}  # The key is an object's position and its depth.
@@ -65,13 +65,13 @@ def set_in_json(text: str, values: Mapping[KeyPath, Any]) -> str:
             _, start, end = members_at(start)[keys[depth]]
             depth += 1
         if depth < len(keys) and plain_json[start] == "{":
-            written = _json(_nested(keys[depth + 1 :], value), step, depth + 1)
-            line = f"\n{step * (depth + 1)}{json.dumps(keys[depth])}: {written}"
+            written = _json(_nested(keys[depth + 1 :], value), indentation, depth + 1)
+            line = f"\n{indentation * (depth + 1)}{json.dumps(keys[depth])}: {written}"
             new_lines.setdefault((start, depth), []).append(line)
         else:
-            splices.append(_Splice(start, end, _json(_nested(keys[depth:], value), step, depth)))
+            splices.append(_Splice(start, end, _json(_nested(keys[depth:], value), indentation, depth)))
     for (start, depth), lines in new_lines.items():
-        ending = "," if members_at(start) else f"\n{step * depth}"
+        ending = "," if members_at(start) else f"\n{indentation * depth}"
         splices.append(_Splice(start + 1, start + 1, ",".join(lines) + ending))
     return _spliced(text, splices)
 
@@ -149,8 +149,8 @@ def _next_token(plain_json: str, position: int) -> int:
     return separators.end() if separators else position
 
 
-def _json(value: Any, step: str, depth: int) -> str:
-    return json.dumps(value, indent=step, ensure_ascii=False).replace("\n", "\n" + step * depth)
+def _json(value: Any, indentation: str, depth: int) -> str:
+    return json.dumps(value, indent=indentation, ensure_ascii=False).replace("\n", "\n" + indentation * depth)
 
 
 def set_in_yaml(text: str, values: Mapping[KeyPath, Any]) -> str:

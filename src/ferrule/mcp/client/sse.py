@@ -32,6 +32,7 @@ class SseConnection(HttpConnection):
     async def start(self) -> None:
         """Open the stream, and wait until it names the URL for messages. Raises `ToolError`."""
         self.spawn(self._read_events())
+        # This event is borrowed because it is also set when the connection is lost.
         await self.lists_changed.wait()
         if self.lost:
             raise self.lost

@@ -23,9 +23,11 @@ from ferrule.system.process import Child, minimal_environment
 PROBE_SECONDS = 3
 """A server has this long to answer `server/discover` before the legacy handshake is tried."""
 BUSY_REQUESTS = 2
+"""With more pending requests than this, messages are written in batches."""
 EXIT_SECONDS = 0.8
 TERMINATE_SECONDS = 0.3
 KEPT_BYTES = 16_000
+"""This much of the end of a server's stderr is kept, and its last SHOWN_CHARACTERS go into errors."""
 SHOWN_CHARACTERS = 2000
 MAX_UNREAD_BYTES = 8 * MAX_MESSAGE_BYTES
 BYTES_PER_MESSAGE = 2000

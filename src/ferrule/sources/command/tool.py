@@ -77,6 +77,7 @@ class Command:
         self._confinements: dict[str, Confinement] = {}
         """These are keyed by the working folder."""
         self._fixed_length = 1 + len(list(takewhile(_is_fixed, pieces)))
+        """This counts the words at the start of the command that are the same in every call."""
 
     def tool(self) -> Tool:
         if problems := self._problems():

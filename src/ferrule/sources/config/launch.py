@@ -36,7 +36,8 @@ def command_words(command: Any, args: Any, folder: Path) -> list[str]:
             raise ConfigError(f"command: {error}.") from None
     if not (isinstance(command, list) and isinstance(args, list) and command and command[0]):
         raise ConfigError('Write a command as "program" with a list of args, or as one list.')
-    return list(as_texts(dict(enumerate(command + args)), "args").values())
+    by_position = dict(enumerate(command + args))  # An error then names the position of the bad word.
+    return list(as_texts(by_position, "args").values())
 
 
 def as_texts(values: dict[Any, Any], where: str) -> dict[Any, str]:

@@ -78,7 +78,8 @@ def config_skills(loader: SourceLoader, document: Any, path: Path) -> list[Skill
 
 def host_skills(loader: SourceLoader, servers: Json, document: Json, path: Path) -> list[Skill]:
     """Return the skills of a host's config. A bad entry becomes a failed skill, and the rest still load."""
-    config, skills = HostConfig(document, path), []
+    config = HostConfig(document, path)
+    skills = []
     for name, entry in servers.items():
         try:
             for own_name, table in config.tables(name, entry).items():
@@ -135,7 +136,10 @@ def _table_skills(
         sources = [Source.parse(text, folder) for text in as_sequence(table.pop("source", name))]
     if len(sources) > 1 and any(source.kind != "folder" for source in sources):
         raise ConfigError("source: only skill folders can share a table.")
-    return [skill for source in sources for skill in loader.build(source, Entry(name, table, path))]
+    skills = []
+    for source in sources:
+        skills += loader.build(source, Entry(name, table, path))
+    return skills
 
 
 def _command_skill(

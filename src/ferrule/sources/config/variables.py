@@ -13,6 +13,7 @@ from ferrule.core.masking import is_secret_name, secret
 from ferrule.sources.documents import read_text
 
 REFERENCE = re.compile(r"\$(\$?)\{(?:env:)?((?:input:[\w.-]+)|[A-Za-z_]\w*|/)(?::-([^{}]*))?\}")
+"""This matches `${NAME:-default}`. Its groups are an escaping second `$`, the name and the default."""
 
 
 class Variables:

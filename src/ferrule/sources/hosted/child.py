@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partialmethod
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ferrule.sources.hosted import libraries
@@ -20,7 +21,7 @@ def main(kind: str, where: str, name: str, *arguments: str) -> None:
             server_class = getattr(import_module(module_name), class_name)
             server_class.run = partialmethod(_run_on_stdio, server_class.run)
     module = load_module(Path(where) if kind == "file" else where)
-    found: Any = getattr(module, name) if name else main_block(module) or server_in(module)
+    found: Any = getattr(module, name) if name else _default_entry_point(module)
     if not libraries.is_server(found):
         found = found()  # The function either serves or returns a server.
         if asyncio.iscoroutine(found):
@@ -29,6 +30,11 @@ def main(kind: str, where: str, name: str, *arguments: str) -> None:
         asyncio.run(_serve_low_level(found))
     elif libraries.is_server(found):
         found.run()
+
+
+def _default_entry_point(module: ModuleType) -> Any:
+    """Return the function that runs a module's main block, or else the module's server."""
+    return main_block(module) or server_in(module)
 
 
 def _run_on_stdio(server: Any, run: Any, *arguments: Any, **options: Any) -> None:

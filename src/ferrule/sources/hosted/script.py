@@ -72,7 +72,9 @@ def stopping_at_start(uses_fastmcp: bool = False) -> Iterator[None]:
             found: Any = group.subgroup(Started)
             while isinstance(found, BaseExceptionGroup):
                 found = found.exceptions[0]
-            raise found or group from None
+            if found is None:
+                raise
+            raise found from None
 
 
 def server_in(module: ModuleType) -> Any:

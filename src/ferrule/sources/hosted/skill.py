@@ -113,6 +113,7 @@ class HostedSkill(Skill):
         return await method(request)
 
     async def _list_for_request(self, origin: Origin, methods: Iterable[str], may_fail: bool) -> None:
+        """Record what the server lists for one client. Unless `may_fail`, a list that fails is empty."""
         shown = {}
         for method in methods:
             try:

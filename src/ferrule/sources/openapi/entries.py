@@ -131,7 +131,9 @@ def selected(
 
 def check_known(what: str, given: Iterable[str], known: Iterable[str]) -> None:
     """Raise `SetupError` if the user has given a name that the API does not have."""
-    known_names = set(known) if given else set()
+    if not given:  # Collecting the known names takes a pass over every operation.
+        return
+    known_names = set(known)
     for name in given:
         if name not in known_names:
             raise SetupError(f"The API has no {what} {name!r}.{suggest(name, known_names)}")

@@ -121,7 +121,7 @@ class Operation:
                 or declared.pop(("query", name), {"type": "string"})
             )
             parameter = parameter | {"in": "path", "name": name, "required": True}
-            if name != variable:  # `{+path}` and `{path*}` may span several steps.
+            if name != variable:  # `{+path}` and `{path*}` may span several segments.
                 parameter["allowReserved"] = True
             in_path.append(parameter)
         return in_path + [parameter for parameter in declared.values() if parameter["in"] != "path"]

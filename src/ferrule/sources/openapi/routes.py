@@ -24,10 +24,10 @@ class Routes:
         """Raise `ToolError` if a path's values, such as `bob/keys`, make it match another operation."""
         path = unquote(target.partition("?")[0])  # Many servers decode a path before they route it.
         own_template = _template(operation)
-        has_extra_steps = path.count("/") != own_template.count("/")
+        has_extra_segments = path.count("/") != own_template.count("/")
         for template, entry in self._by_method_and_depth.get((operation.method, path.count("/")), ()):
             # If two templates match, a server prefers the one with more literal characters.
-            is_preferred = has_extra_steps or _literal_length(template) > _literal_length(own_template)
+            is_preferred = has_extra_segments or _literal_length(template) > _literal_length(own_template)
             if is_preferred and _matches(template, path):
                 raise ToolError(f"With these values the path is {path[:200]}, which is {entry.route}.")
 

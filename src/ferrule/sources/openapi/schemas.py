@@ -223,7 +223,8 @@ class Schemas:
         parts: dict[int, Json] = {}
         self._collect_parts(node, parts, set())
         closed = {key for key, part in parts.items() if part.get("additionalProperties") is False}
-        return bool(closed) and any("properties" in part and closed - {key} for key, part in parts.items())
+        with_properties = {key for key, part in parts.items() if "properties" in part}
+        return any(with_properties - {key} for key in closed)
 
     def _define(self, target: Any, wanted_name: str, uses: set[str]) -> str:
         """Make a schema a definition with a unique name, add that to `uses`, and return a reference."""

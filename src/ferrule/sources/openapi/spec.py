@@ -104,8 +104,8 @@ class Spec:
                 raise SetupError(
                     f"$ref {path} is outside the folder of the OpenAPI file. --root can name a wider one"
                 )
-            steps = path.relative_to(self._workspace).parts
-            if any(step.startswith(".") for step in steps) or looks_secret("/".join(steps)):
+            segments = path.relative_to(self._workspace).parts
+            if any(segment.startswith(".") for segment in segments) or looks_secret("/".join(segments)):
                 raise SetupError(f"$ref {path} is hidden or may hold secrets, and is not read")
         return read_document(path)
 

@@ -13,7 +13,6 @@ from ferrule.core.context import Context
 from ferrule.core.data import Json
 from ferrule.core.errors import NotFound, Refused, ToolError
 from ferrule.system.threads import in_thread
-from ferrule.workspace import paths
 
 _FIELDS = {
     "path": "A file in the workspace.",
@@ -89,6 +88,8 @@ class Uploads:
         return _FileArgument(text=value)
 
     async def _read(self, path: str) -> bytes:
+        from ferrule.workspace import paths
+
         try:
             await self._ctx.authorize({"path": path}, "read_file")
         except NotFound:

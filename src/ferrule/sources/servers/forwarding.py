@@ -129,7 +129,7 @@ class Forwarder:
         # policy's decision was based on them.
         has_same_hints = tool.get("annotations") in supervisor.hints.get(tool["name"], ())
         if not (is_offered and has_same_hints):
-            raise ToolError("now has this tool changed or gone, so the call was not made.")
+            raise ToolError("has changed or removed this tool, so the call was not made.")
 
     def _with_server_name(self, error: ToolError) -> ToolError:
         """Return a client error with the server's name put in front, which completes its sentence."""

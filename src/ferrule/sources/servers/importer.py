@@ -20,7 +20,7 @@ class Importer:
     """An Importer builds one version of a server's items.
 
     Args:
-        settings: Whatever else the items depend on. None is reused if this has changed.
+        settings: Whatever else the items depend on. If this has changed, no item is reused.
         previous: The importer that built the last version.
         problems: The list to which the reason is added when a definition is left out.
     """

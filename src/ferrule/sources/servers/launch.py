@@ -56,10 +56,12 @@ class Endpoint(Protocol):
     """The most recent connection, even if it is still opening or failed to open."""
 
     @property
-    def logs_in(self) -> bool: ...
+    def logs_in(self) -> bool:
+        """Return whether the server is reached with an OAuth login."""
 
     @property
-    def is_logging_in(self) -> bool: ...
+    def is_logging_in(self) -> bool:
+        """Return whether a login is waiting for the user's browser."""
 
     async def connect(self, client: Client) -> Connection: ...
 

@@ -53,6 +53,7 @@ def fill_placeholders(text: str, values: Values, *, is_path: bool = False) -> st
 
     def value_for(match: re.Match[str]) -> str:
         value = values[match[1]]
+        # The rest of the placeholder's word shows whether it is part of a path.
         word = text[: match.start()].rpartition(" ")[2] + text[match.end() :].partition(" ")[0]
         if is_path or any(separator in _PLACEHOLDER.sub("", word) for separator in _SEPARATORS):
             return _as_file_name(value)

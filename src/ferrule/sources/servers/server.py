@@ -91,7 +91,8 @@ def mcp_server(
     gateway = Gateway(name, server, options, timeout=timeout, folder=folder, **_trust(server))
     # A grant is for one server as it was set up, and outlasts only a change of its credentials.
     settings = {key: value for key, value in env.items() if not is_secret_name(key)}
-    gateway.source = url or [[_absolute_if_path(folder, word) for word in words], settings]
+    program = [_absolute_if_path(folder, word) for word in words]
+    gateway.source = url or [program, settings]
     if isinstance(server, LocalServer) and server.sandbox:
         gateway.confinement = server.sandbox.describe()
     return gateway

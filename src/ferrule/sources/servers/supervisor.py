@@ -22,9 +22,11 @@ from ferrule.sources.servers.listing import LIST_SECONDS, ListFetcher, Listing
 START_SECONDS = 600
 """The limit is long because a first start may download the server or wait for a login."""
 BACK_OFF = (0, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+"""The seconds before each restart, by the number of failures in a row."""
 BACK_OFF_FOR_A_CALL = 1
 """A waiting call cuts the delay before a restart to this many seconds."""
 STABLE_SECONDS = 30
+"""A server that has worked for this long starts again from the shortest delay."""
 RELIST_BACK_OFF = (0, 0, 0, 0.1, 0.25, 0.5, 1, 2, 5)
 QUIET_SECONDS = 1
 """A list that changes again within this time is fetched after a growing delay."""
@@ -183,7 +185,7 @@ class Supervisor:
                 failures = 0
             # A server that was working is restarted sooner than one that did not start.
             step = failures if was_live else failures + 1
-            await self._back_off(BACK_OFF[min(step, len(BACK_OFF) - 1)])
+            await self._back_off(_delay(BACK_OFF, step))
             failures += 1
 
     async def _close(self) -> None:
@@ -222,8 +224,8 @@ class Supervisor:
             # A server may announce a change after every list request, so rapid refreshes are slowed down. A
             # refresh that a host asked for is not.
             is_rapid = self._clock() - listed_at < QUIET_SECONDS and self.listed.is_set()
-            changes_in_a_row = min(changes_in_a_row + 1, len(RELIST_BACK_OFF) - 1) if is_rapid else 0
-            await connection.wait_unless_lost(RELIST_BACK_OFF[changes_in_a_row])
+            changes_in_a_row = changes_in_a_row + 1 if is_rapid else 0
+            await connection.wait_unless_lost(_delay(RELIST_BACK_OFF, changes_in_a_row))
             connection.lists_changed.clear()
             try:
                 async with asyncio.timeout(LIST_SECONDS):
@@ -266,6 +268,11 @@ class Supervisor:
         self._attempt_ended.set()
         self._attempt_ended = asyncio.Event()
         self._call_is_waiting.clear()
+
+
+def _delay(delays: tuple[float, ...], step: int) -> float:
+    """Return the delay for a step of a back-off. The last delay repeats."""
+    return delays[min(step, len(delays) - 1)]
 
 
 def failure_summary(failure: str | None) -> str:

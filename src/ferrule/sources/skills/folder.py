@@ -96,9 +96,8 @@ class SkillFolder:
     @cached_property
     def served_front_matter(self) -> Json:
         corrections = {} if self._has_valid_identity else {"name": self.slug, "description": self.description}
-        return as_table(
-            msgspec.json.decode(to_text(self.front_matter | corrections))
-        )  # JSON has no infinity.
+        # The trip through JSON text replaces infinity, which JSON does not have.
+        return as_table(msgspec.json.decode(to_text(self.front_matter | corrections)))
 
     @cached_property
     def served_text(self) -> str:
@@ -151,7 +150,8 @@ class SkillFolder:
             roots = self._roots if is_named_inside else self.file_folders
             if any(_is_served_in(root, real) for root in roots):
                 found.append(real)
-        return max(found, key=os.path.exists, default=None)
+        existing = [real for real in found if os.path.exists(real)]
+        return next(iter(existing or found), None)
 
     def bundled(self, word: str) -> str:
         """Return a word of a command as a full path if it names one of the skill's files.

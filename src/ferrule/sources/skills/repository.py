@@ -23,7 +23,7 @@ MAX_BYTES = 100 << 20
 GIT_SECONDS = 300
 _LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
 # On some file systems these names would lead out of the folder, or make it a repository with hooks.
-_UNSAFE_STEP = re.compile(r"\.{1,2}[. ]*|(?:\.git|git~1)[. ]*|.*[\\:].*", re.IGNORECASE)
+_UNSAFE_SEGMENT = re.compile(r"\.{1,2}[. ]*|(?:\.git|git~1)[. ]*|.*[\\:].*", re.IGNORECASE)
 # Git sets these for its hooks, and they would point the commands here at the user's own repository.
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
@@ -81,7 +81,7 @@ class Repository:
             if only_main and str(inner).lower() != MAIN.lower():
                 continue
             entry = self._regular_file(path)
-            if entry and str(inner).isprintable() and not any(map(_UNSAFE_STEP.fullmatch, inner.parts)):
+            if entry and str(inner).isprintable() and not any(map(_UNSAFE_SEGMENT.fullmatch, inner.parts)):
                 entries[str(inner)] = entry
             elif not only_main:
                 self.left_out.append(str(path))
