@@ -189,3 +189,15 @@ def test_a_definition_that_changes_after_pinning_is_reported(tmp_path):
     status, findings, _ = checked(tools)
     assert status == 1 and "list_notes" in findings["source-problem", "list"]
     assert checked(tools, "--pin")[:2] == (0, {})
+
+
+@pytest.mark.slow
+def test_tools_that_are_kept_for_other_callers_are_checked_and_named(tmp_path):
+    tools = [{"name": name, "description": ""} for name in ("read_note", "deploy_site", "wipe_disk")]
+    words = saved(tmp_path / "site.json", *tools), "--require", "*i* by role:admin", "--deny", "wipe_disk"
+    _, findings, report = checked(*words, "--strict")
+    assert {where for code, where in findings if code == "no-description"} == {"read_note", "deploy_site"}
+    assert report["skills"][0]["tools"] == 2
+    listed = ferrule("list", *words)
+    assert "read_note" in listed.stdout and "deploy_site" not in listed.stdout
+    assert listed.stderr.strip().endswith("not listed: deploy_site")

@@ -15,6 +15,7 @@ from ferrule.cli.findings import LEVELS, Finding, Level, shortlist, tool_finding
 from ferrule.cli.leaks import leak_findings
 from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text
+from ferrule.cli.visibility import tools_for_other_callers
 from ferrule.core.data import to_data
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask, mask_data
@@ -89,7 +90,7 @@ async def _inspect(runtime: Runtime, should_pin: bool, strict: bool) -> Report:
         if should_pin:
             for line in pin(runtime.skills.values()):
                 print(mask(line), file=sys.stderr)
-        tools = runtime.tools()
+        tools = runtime.tools() + tools_for_other_callers(runtime.catalog)
         losses = {name: provider.losses(tools) for name, provider in PROVIDERS.items()}
         report = Report([], [], losses)
         offered = set(tools)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ferrule.cli.findings import Finding, shortlist
+from ferrule.cli.visibility import is_denied_to_all
 from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.policy.policy import Policy
@@ -39,9 +40,7 @@ def leak_findings(skills: Iterable[Skill], policy: Policy) -> Iterator[Finding]:
 def _usable_tools(skill: Skill, policy: Policy) -> list[Tool]:
     usable = []
     for tool in map(tool_of, skill.items):
-        rules = policy.rules_on(tool.name, tool.former_name)
-        is_denied = any(rule.kind == "deny" and not rule.subject and not rule.caller for rule in rules)
-        if tool.is_enabled and not is_denied:
+        if tool.is_enabled and not is_denied_to_all(tool, policy):
             usable.append(tool)
     return usable
 

@@ -1,10 +1,12 @@
 """Show the tools, resources and prompts of some sources."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 
 from ferrule.cli.options import DONE, add_sources
 from ferrule.cli.output import print_json, print_table, print_text, summary
 from ferrule.cli.terminal import in_session
+from ferrule.cli.visibility import tools_for_other_callers
 from ferrule.core.data import Json
 from ferrule.core.resource import Prompt, Resource
 from ferrule.core.tool import Tool
@@ -53,6 +55,9 @@ def _as_json(tools: list[Tool], resources: list[Resource], prompts: list[Prompt]
 
 async def _offered(session: Session) -> tuple[list[Tool], list[Resource], list[Prompt]]:
     catalog, caller = session.runtime.catalog, session.caller
+    if hidden := tools_for_other_callers(catalog):
+        names = summary(", ".join(tool.name for tool in hidden))
+        print(f"Rules keep these tools for other callers, so they are not listed: {names}", file=sys.stderr)
     return catalog.list_tools(caller), catalog.list_resources(caller), catalog.list_prompts(caller)
 
 
