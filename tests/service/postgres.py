@@ -1,11 +1,12 @@
 """A real PostgreSQL server of a test's own, on loopback."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from support import program
@@ -15,8 +16,11 @@ _OWNER = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Return a port below those of outgoing connections, which could take it before its server listens."""
+    while True:
+        port = random.SystemRandom().randrange(15_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def _program(name):

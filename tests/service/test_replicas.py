@@ -218,9 +218,11 @@ def test_killing_a_replica_under_load_loses_no_task_and_repeats_none_that_must_n
         with load(submit, limit=60):
             until(lambda: on_victim("once") and on_victim("again"))
             victim.kill()
+            victim.wait()
             count = len(handles)
             until(lambda: len(handles) >= min(count + 6, 55))
-        assert "has stopped" in chat.retry(asked, {}, "pay", site.a.url, name="orphaned")["message"]
+        # The database takes a moment to notice that a process has gone.
+        until(lambda: "has stopped" in chat.retry(asked, {}, "pay", site.a.url, name="orphaned")["message"])
 
     with serving(*site.words) as restarted, nginx(site.a, restarted) as chat.url:
         (site.root / "killed").touch()

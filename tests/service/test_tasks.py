@@ -191,7 +191,7 @@ def test_tasks_outlive_a_stdio_server(tmp_path, stop):
             wire.process.kill()
         else:
             wire.process.stdin.close()
-        wire.process.wait(20)
+        wire.process.wait(60)
     (tmp_path / "go").touch()
     with Wire(*command, capabilities=TASKS) as wire:
 

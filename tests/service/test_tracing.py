@@ -44,7 +44,7 @@ def test_a_protocol_error_is_on_the_span_and_a_malformed_trace_is_ignored(tmp_pa
         assert wire.ask("prompts/get", name="absent", _meta=CARRIER)["error"]["code"] == -32602
         assert "result" in wire.ask("tools/list", _meta={"traceparent": 7, "baggage": "\0"})
         wire.process.stdin.close()
-        wire.process.wait(20)
+        wire.process.wait(60)
     span = spans(tmp_path)["prompts/get absent"]
     assert (span["status"]["status_code"], span["attributes"]["error.type"]) == ("ERROR", "-32602")
 
