@@ -201,6 +201,24 @@ async def test_a_resumed_node_does_not_repeat_the_calls_beside_the_one_that_aske
     assert sorted(sent(tmp_path)) == ["ann", "ann", "bo"]
 
 
+async def test_no_answer_makes_a_paused_graph_forget_its_conversation(tmp_path):
+    from langchain.agents import create_agent
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command
+
+    model = scripted_chat_model([[("inbox", {})], [("send", {"to": "ann"}), ("send", {"to": "bo"})]])
+    config = {"configurable": {"thread_id": "1"}}
+    async with Runtime(post, root=tmp_path) as runtime:
+        session = runtime.session()
+        agent = create_agent(model, ferrule.langchain.tools(session), checkpointer=InMemorySaver())
+        first, second = (await agent.ainvoke({"messages": ["Work."]}, config))["__interrupt__"]
+        assert "new_conversation" not in first.value["choices"]
+        await agent.ainvoke(Command(resume={first.id: "new_conversation"}), config)
+        await agent.ainvoke(Command(resume={second.id: True}), config)
+        assert await session.taint()
+    assert sent(tmp_path) == [second.value["arguments"]["to"]]
+
+
 def test_a_langchain_tool_works_outside_a_graph():
     with Runtime(desk) as runtime:
         tools = {tool.name: tool for tool in ferrule.langchain.tools(runtime.session())}

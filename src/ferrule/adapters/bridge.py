@@ -68,7 +68,7 @@ class Bridge:
         if shown is None or asked is None or _question(asked) != _question(shown):
             return result
         with suppress(NotFound):  # Someone else has just answered it, and their answer stands.
-            await self.runtime.answer(asked.id, answer if answer in asked.choices else "once")
+            await self.runtime.answer(asked.id, answer if answer in choices_of(asked) else "once")
         return await self.session.call(name, arguments)
 
     async def note_pause(self, key: str, pause: Pause) -> None:
@@ -99,10 +99,18 @@ def wrong_session() -> SetupError:
     )
 
 
+def choices_of(approval: Approval) -> dict[Answer, str]:
+    """Return the answers that a framework offers.
+
+    `new_conversation` is left out. A paused run goes on with its history, and needs its stored pauses.
+    """
+    return {answer: label for answer, label in approval.choices.items() if answer != "new_conversation"}
+
+
 def approval_as_data(approval: Approval) -> Json:
     """Return an approval as the plain data that a framework stores and shows."""
     data: Json = msgspec.to_builtins(approval)
-    return data | {"text": approval.text}
+    return data | {"text": approval.text, "choices": choices_of(approval)}
 
 
 def must_wait(name: str) -> Result:

@@ -9,7 +9,15 @@ import msgspec
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 
-from ferrule.adapters.bridge import FILES, Bridge, Pause, approval_as_data, must_wait, wrong_session
+from ferrule.adapters.bridge import (
+    FILES,
+    Bridge,
+    Pause,
+    approval_as_data,
+    choices_of,
+    must_wait,
+    wrong_session,
+)
 from ferrule.core.approval import Answer, Approval
 from ferrule.core.content import Part
 from ferrule.core.data import Json, digest
@@ -94,7 +102,7 @@ class _Calls:
             key = _pause_key(node, pauses)
             pause = await self.bridge.find_pause(key)
             if pause is None or pause.call_id != call_id:
-                if shown and (answer == "no" or answer not in shown.choices):
+                if shown and (answer == "no" or answer not in choices_of(shown)):
                     await self.bridge.withdraw(shown)
                     return Result(f"The user did not approve this call of {name}.", is_error=True)
                 result = await self._call_once(name, arguments, call_id, node, shown, answer)
