@@ -52,24 +52,26 @@ class Standby:
             return await start(command, on_output, has_input=False)
         conditions = (layout, settings, minimal_environment(), identities)
         known = next((recent for recent in self._recent if recent.conditions == conditions), None)
-        child = None
         if known:
             self._recent.remove(known)
-            try:
-                child = await known.run(command, on_output)
-            finally:
-                known.release()
-        if child is None:
-            child = await start(command, on_output, has_input=False)
         following = _NextSandbox(conditions, layout, identities)
         self._recent.append(following)
         if len(self._recent) > MAX_KINDS:
             self._recent.pop(0).release()
-        if known and not self._is_closed:
-            task = asyncio.create_task(following.prepare(start))
+        if known:
+            self._prepare(following, start)  # Its set-up overlaps with what remains of the known one's.
+            try:
+                if child := await known.run(command, on_output):
+                    return child
+            finally:
+                known.release()
+        return await start(command, on_output, has_input=False)
+
+    def _prepare(self, sandbox: "_NextSandbox", start: Start) -> None:
+        if not self._is_closed:
+            task = asyncio.create_task(sandbox.prepare(start))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        return child
 
     async def close(self) -> None:
         """End the prepared sandboxes, and prepare no more."""
