@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 import jsonschema_rs
+import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -54,6 +55,13 @@ def until(condition, seconds=60):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def meta(capabilities=None, **more):

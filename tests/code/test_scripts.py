@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -11,8 +12,12 @@ from ferrule.ext.code.source import Source
 
 
 def workers():
-    children = psutil.Process().children()
-    return [child for child in children if child.name() == "monty" and child.status() != "zombie"]
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            if child.name() == "monty" and child.status() != psutil.STATUS_ZOMBIE:
+                found.append(child)
+    return found
 
 
 async def test_three_tools_are_listed_and_hosts_are_told_that_a_script_may_do_anything(connect):

@@ -3,14 +3,13 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
 import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
-from support import until
+from support import is_gone, until
 
 from ferrule import Child, Output, run_command
 
@@ -24,12 +23,6 @@ def run(request):
 
 def shell(script, **options):
     return run_command(["sh", "-c", script], **options)
-
-
-def is_gone(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_streams_status_and_folder(run, tmp_path):

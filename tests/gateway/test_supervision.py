@@ -3,19 +3,11 @@ import os
 import signal
 import sys
 
-import psutil
 import pytest
 from gateway.upstream import answer_of, config, eventually, lines, opened, plain, plain_command
-from support import FERRULE, LEGACY, Wire, ferrule, until
+from support import FERRULE, LEGACY, Wire, ferrule, is_gone, until
 
 from ferrule import DefinitionError, Runtime, Skill, mcp_server
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_each_server_is_one_lasting_process(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from support import FERRULE, FIXTURES, LEGACY, MODERN, Wire, spec, until
+from support import FERRULE, FIXTURES, LEGACY, MODERN, Wire, is_gone, spec, until
 
 UNRULY = FIXTURES / "unruly.py"
 SERVE = [*FERRULE, "serve", str(UNRULY)]
@@ -154,7 +154,7 @@ def test_closing_stdin_ends_the_server_and_its_children(wire):
     child = psutil.Process(wire.read()["params"]["progress"])
     wire.process.stdin.close()
     assert wire.process.wait(10) == 0
-    until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    until(lambda: is_gone(child.pid))
 
 
 def test_simultaneous_changes_to_one_file_all_land(wire, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from mcp import Client
 from mcp.types import ElicitResult
 from service.clients import FORMS, TASKS, TOOLS, Conversation, appended, ledger, text, until
-from support import ROOT, ferrule, serving
+from support import ROOT, ferrule, is_gone, serving
 
 PLAIN = ROOT / "examples" / "wordcount.py"
 
@@ -26,13 +26,6 @@ def site(tmp_path_factory):
 
 def processes(site):
     return {int(text(Conversation(site.url).call("process"))) for _ in range(4)}
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_taint_and_questions_hold_across_workers(site):
@@ -93,7 +86,7 @@ def test_workers_end_when_their_parent_is_killed():
         workers = psutil.Process(server.pid).children()
         server.kill()
     assert len(workers) == 2
-    until(lambda: all(map(has_ended, workers)))
+    until(lambda: all(is_gone(worker.pid) for worker in workers))
 
 
 @pytest.mark.parametrize(
