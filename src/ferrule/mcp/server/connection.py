@@ -35,6 +35,8 @@ class Connection:
     """This is the protocol version that `initialize` agreed on. A modern client has none."""
     log_level: str | None = "info"
     subscription: Subscription | None = None
+    listen_count = 0
+    """This many of the running requests are `subscriptions/listen`, which stays open indefinitely."""
     client_name = ""
     """This is the name that the client gave in `initialize`."""
 
@@ -50,6 +52,11 @@ class Connection:
         """This counts the client's tool calls, resource reads and prompt requests. See handover.py."""
         self.inheriting_taint: asyncio.Task[None] | None = None
         """This task adds the taint that an earlier conversation handed over. Requests wait for it."""
+
+    @property
+    def is_working(self) -> bool:
+        """Return whether a request is running whose response may come soon."""
+        return len(self.running) > self.listen_count
 
     def close(self) -> None:
         for request in list(self.running.values()):

@@ -169,6 +169,7 @@ async def listen(request: Request) -> Json:
         request.notify(method, params | meta)
 
     subscription = Subscription(request.session, notify, kinds)
+    request.connection.listen_count += 1
     try:
         await subscription.watch(uris if isinstance(uris, list) else [uris])
         agreed: Json = {f"{kind}ListChanged": True for kind in kinds}
@@ -177,6 +178,7 @@ async def listen(request: Request) -> Json:
         notify("notifications/subscriptions/acknowledged", {"notifications": agreed})
         await asyncio.shield(request.server.stopping)
     finally:
+        request.connection.listen_count -= 1
         subscription.close()
     return dict(meta)
 

@@ -58,7 +58,7 @@ class Request(McpCallbacks):
     """
 
     task: asyncio.Task[None] | None = None
-    """This task works on the request. It is None for a request that ended without waiting."""
+    """This task works on the request. It is None if the request ended without waiting, or was cancelled."""
     _last_progress = float("-inf")
 
     def __init__(
@@ -156,6 +156,8 @@ class Request(McpCallbacks):
         self.finish(None)
         if self.task:
             self.task.cancel()
+            # The task's traceback will refer to this request, and a cycle would wait long for the collector.
+            self.task = None
 
     def finish(self, response: Json | None) -> None:
         """Send the response, unless the client has had one."""

@@ -229,7 +229,7 @@ class _Reader(asyncio.Protocol):
         """Flush at once if no other request is running. Otherwise wait briefly, for more responses."""
         if self._is_in_burst:
             return
-        if not self._connection.running and not self._is_paused:
+        if not self._connection.is_working and not self._is_paused:
             self.writer.flush()
         elif self._next_flush is None:
             self._next_flush = self._loop.call_later(FLUSH_SECONDS, self._flush_and_read_on)
