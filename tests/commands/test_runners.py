@@ -135,7 +135,12 @@ async def test_uvx_follows_an_index_to_the_host_of_its_files(runner, sites):
     [
         ("npx -y bridge https://api.example.com/mcp", {"*:443"}),
         ("npx --registry=http://npm.example.com x", {"npm.example.com:80"}),
-        ("uvx --from git+https://git.example.com/a@v1 a", {"git.example.com:443", "uv.example.com:8443"}),
+        ("npx --@corp:registry=https://npm.example.com x", {"npm.example.com:443", "*:443"}),
+        ("uvx -i https://py.example.com/s a", {"py.example.com:443", "uv.example.com:8443"}),
+        (
+            "uvx --extra-index-url https://py.example.com/s --from git+https://git.example.com/a@v1 a",
+            {"py.example.com:443", "git.example.com:443", "uv.example.com:8443", "*:443"},
+        ),
     ],
 )
 def test_a_download_starts_with_only_its_own_runners_indexes(command, hosts):

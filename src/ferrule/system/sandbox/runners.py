@@ -2,8 +2,7 @@
 
 That sandbox reaches the configured indexes, and the hosts to which they link or redirect. The proxy cannot
 see links and redirects inside TLS, so to learn of them, Ferrule requests the package from the index itself.
-With no index configured, the runner uses its built-in one, and the sandbox reaches any public HTTPS host. It
-then holds no login either, so it has nothing to leak.
+Unless the settings replace the runner's built-in index, the sandbox reaches any public HTTPS host instead.
 """
 
 import asyncio
@@ -42,6 +41,8 @@ class Runner(Struct, frozen=True):
 
     offline_variables: dict[str, str]
     """These variables make the runner use only its cache."""
+    default_index_setting: re.Pattern[str]
+    """This matches an option, a variable's name or a line of config that replaces the built-in index."""
     variable_prefix: str
     config_file: str
     package_options: list[str]
@@ -57,6 +58,7 @@ class Runner(Struct, frozen=True):
 _RUNNERS = {
     "npx": Runner(
         offline_variables={"npm_config_offline": "true"},
+        default_index_setting=re.compile(r"(?im)(?:^\s*|^--|^npm_config_)registry\b"),
         variable_prefix="npm_config_",
         config_file=".npmrc",
         package_options=["--package", "-p"],
@@ -66,6 +68,9 @@ _RUNNERS = {
     ),
     "uvx": Runner(
         offline_variables={"UV_OFFLINE": "1"},
+        default_index_setting=re.compile(
+            r"(?im)^\s*(?:--|uv_)?(?:default[-_]index|index[-_]url)\b|^\s*default\s*=\s*true|^-i$"
+        ),
         variable_prefix="uv_",
         config_file="uv.toml",
         package_options=["--from"],
@@ -87,15 +92,21 @@ class Download:
         self.command = command
         self.env = settings.variables
         self._package, options = _find_package(runner, command[1:])
-        texts = [
-            value
+        variables = {
+            name: value
             for name, value in settings.variables.items()
             if name.lower().startswith(runner.variable_prefix)
+        }
+        config_texts = [
+            _COMMENT.sub("", text)
+            for path, text in settings.files.items()
+            if os.path.basename(path) == runner.config_file
         ]
-        for path, text in settings.files.items():
-            if os.path.basename(path) == runner.config_file:
-                texts.append(_COMMENT.sub("", text))
-        self._indexes = list(dict.fromkeys(_URL.findall("\n".join([*options, *texts]))))
+        urls = _URL.findall("\n".join([*options, *variables.values(), *config_texts]))
+        self._indexes = list(dict.fromkeys(urls))
+        self._index_hosts = _hosts_of(self._indexes)
+        if not runner.default_index_setting.search("\n".join([*command, *variables, *config_texts])):
+            self._index_hosts.append(_ANY_PUBLIC_HOST)
 
     @classmethod
     def of(cls, command: Sequence[str], settings: IndexSettings) -> "Download | None":
@@ -105,14 +116,11 @@ class Download:
 
     def index_hosts(self) -> list[Host]:
         """Return the hosts of the indexes, and of the package itself if it is given as a URL."""
-        return self._configured_hosts() + _hosts_of(_URL.findall(self._package))
+        return self._index_hosts + _hosts_of(_URL.findall(self._package))
 
     def can_reach_index(self, hosts: Sequence[Host]) -> bool:
         """Return whether a sandbox's hosts include an index, so that the runner need not stay offline."""
-        return any(host.covers(index) for host in hosts for index in self._configured_hosts())
-
-    def _configured_hosts(self) -> list[Host]:
-        return _hosts_of(self._indexes) or [_ANY_PUBLIC_HOST]
+        return any(host.covers(index) for host in hosts for index in self._index_hosts)
 
     def find_file_hosts(self) -> list[Host]:
         """Return the hosts to which the indexes link or redirect for the package. This method blocks."""
