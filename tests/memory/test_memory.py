@@ -22,7 +22,7 @@ def database():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def runtime(request, tmp_path):
     state, web = MemoryStore(), Skill("web")
     state.url = request.getfixturevalue("database").url if request.param == "postgres" else None
@@ -49,6 +49,7 @@ def test_a_key_finds_its_own_note_first(runtime):
     assert [keys(session, key)[0] for key in languages] == languages
 
 
+@pytest.mark.slow
 def test_a_restart_of_the_database_costs_no_call(runtime, database):
     session = runtime.session()
     save(session, "before", "kept")

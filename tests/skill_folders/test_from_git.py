@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 from config.helpers import run, write
+from support import program
 
 from ferrule import load
 
@@ -12,7 +13,7 @@ def page(name, body="Count."):
 
 
 def commit(repository):
-    git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@localhost"]
+    git = [program("git"), "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@localhost"]
     for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Change"]):
         subprocess.run([*git, *words], check=True)
     return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()

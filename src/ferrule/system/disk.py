@@ -10,7 +10,11 @@ from typing import Literal
 def user_folder(kind: Literal["data", "state", "cache"]) -> Path:
     from platformdirs import PlatformDirs
 
-    return Path(getattr(PlatformDirs("ferrule", appauthor=False), f"user_{kind}_dir"))
+    try:
+        return Path(getattr(PlatformDirs("ferrule", appauthor=False), f"user_{kind}_dir"))
+    except RuntimeError:
+        # A container's user may have no home. Then nothing is stored, and a write fails with `OSError`.
+        return Path("/nonexistent", "ferrule", kind)
 
 
 def file_identity(path: str) -> tuple[int, int] | None:

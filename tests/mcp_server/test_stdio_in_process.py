@@ -1,4 +1,4 @@
-"""What a request that stays open, or is cancelled, costs the others."""
+"""The stdio transport, driven in this process."""
 
 import asyncio
 import gc
@@ -52,6 +52,15 @@ async def test_an_open_subscription_does_not_hold_back_a_response(reader, monkey
     send(reader, 2, "tools/call", name="nap", arguments={"seconds": 0.01})
     await wait_until(lambda: b"rested" in reader.transport.write.call_args.args[0])
     assert list(reader._connection.running) == [1]
+
+
+async def test_a_user_with_no_home_folder_is_served(reader, monkeypatch):
+    for name in ("HOME", "XDG_STATE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", Mock(side_effect=KeyError))
+    send(reader, 1, "tools/call", name="nap", arguments={"seconds": 0})
+    await wait_until(lambda: reader.transport.write.called)
+    assert b"rested" in reader.transport.write.call_args.args[0]
 
 
 async def test_a_cancelled_request_is_freed_without_the_collector(reader):
