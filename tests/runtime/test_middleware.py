@@ -20,7 +20,7 @@ def skill():
     skill.tool(lambda: Result("injected", untrusted=True, origin="a page"), name="fetch", read_only=True)
     skill.tool(lambda: "salary", name="secret", read_only=True, private=True)
     skill.tool(lambda: "sent", name="send")
-    skill.tool(lambda: {"number": "4111"}, name="card", read_only=True)
+    skill.tool(lambda: {"number": "4111-1111"}, name="card", read_only=True)
 
     @skill.tool(read_only=True)
     async def relay(ctx: Context, tool: str) -> str:
@@ -183,9 +183,9 @@ def redact_text_in_place(result):
 async def test_a_redaction_reaches_every_form_of_a_result_also_from_a_cache(skill, redact):
     async with Client(skill, after=[lambda _, result: redact(result)], middleware=[new_cache()]) as client:
         result = await client.call("card")
-        assert "***" in result.text and "4111" not in str(vars(result))
+        assert "***" in result.text and "4111-1111" not in str(vars(result))
         result = await client.call("card")
-        assert "***" in result.text and "4111" not in str(vars(result))
+        assert "***" in result.text and "4111-1111" not in str(vars(result))
 
 
 async def test_a_redaction_that_finds_nothing_leaves_a_typed_result_whole():
@@ -196,7 +196,7 @@ async def test_a_redaction_that_finds_nothing_leaves_a_typed_result_whole():
         return Card("none")
 
     def redact(call, result):
-        return result.replace(text=result.text.replace("4111", "***"))
+        return result.replace(text=result.text.replace("4111-1111", "***"))
 
     async with Client(skill, after=[redact]) as client:
         result = await client.call("card")

@@ -338,11 +338,11 @@ async def test_hooks_watch_block_and_rewrite(skill):
 
 
 async def test_a_redaction_leaves_nothing_behind(skill):
-    skill.tool(lambda: {"number": "123"}, name="lookup")
+    skill.tool(lambda: {"number": "no-123"}, name="lookup")
     async with Client(
         skill, after=[lambda _, result: result.replace(content=[ferrule.Text("hidden")])]
     ) as client:
-        assert "123" not in str(vars(await client.call("lookup")))
+        assert "no-123" not in str(vars(await client.call("lookup")))
 
 
 async def test_a_rule_follows_a_renamed_tool_and_a_misspelt_one_is_reported(skill):
