@@ -63,7 +63,10 @@ class Conversation:
 
         def reached():
             task = self.ask("tasks/get", taskId=handle["taskId"])
-            return task.get("status") in (statuses or ENDED) and task
+            if task.get("status") in (statuses or ENDED):
+                return task
+            assert task.get("status") not in ENDED, f"the task has ended: {task}"
+            return None
 
         return until(reached)
 

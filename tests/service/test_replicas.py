@@ -246,13 +246,11 @@ def test_the_database_is_stopped_and_started_under_load(site, mode):
         Conversation(site.url, TASKS),
     )
     tainted.call("fetch")
-    ends_meanwhile = patient.call("crawl", release=f"down-{mode}")
+    # The write starts first. Reading the crawl's progress taints the conversation, which would refuse it.
     outlasts = patient.call("once", name=f"outlasts-{mode}", release=f"up-{mode}")
-    until(
-        lambda: all(
-            patient.task(handle, "working").get("statusMessage") for handle in (ends_meanwhile, outlasts)
-        )
-    )
+    until(lambda: patient.task(outlasts, "working").get("statusMessage"))
+    ends_meanwhile = patient.call("crawl", release=f"down-{mode}")
+    until(lambda: patient.task(ends_meanwhile, "working").get("statusMessage"))
     replies = []
 
     def has_recovered(replica):
