@@ -19,7 +19,9 @@ def to_result(tool: Tool, returned: Any) -> Result:
     returned = from_mcp(returned)
     if not isinstance(returned, Result):
         content, structured = _render(tool, returned)
-        return Result(*content, value=returned, structured=structured)
+        result = Result(*content, value=returned, structured=structured)
+        result.text_is_data = structured is not None and tool.render is None
+        return result
     if returned.value is NULL:
         return copy_result(returned, value=None)
     value = returned.structured if returned.value is None else returned.value

@@ -44,6 +44,9 @@ class Result:
     original: "Result | None" = None
     """If this result is a truncated or fenced copy, this is the result that it was made from."""
 
+    text_is_data = False
+    """This is true if the runtime has just written the text from the structured content. No copy keeps it."""
+
     def __init__(
         self,
         *content: Content,
@@ -115,4 +118,5 @@ def copy_result(result: Result, **fields: Any) -> Result:
     """
     copy = object.__new__(Result)
     copy.__dict__ = result.__dict__ | fields
+    copy.text_is_data = False
     return copy

@@ -20,6 +20,8 @@ from ferrule.runtime.bounds import MAX_TEXT
 def structured_for_model(tool: Tool, result: Result) -> Any:
     """Return the structured content for a client that may show it to a model, or None."""
     data = result.structured
+    if result.text_is_data:
+        return data
     is_whole = data is not None and result.original is None
     if is_whole and not result.is_error and _loses_nothing(tool, result):
         return data
