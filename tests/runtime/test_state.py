@@ -1,3 +1,4 @@
+import random
 import time
 
 import pytest
@@ -22,7 +23,7 @@ async def after_a_restart(conversation, forget=False):
     return taint
 
 
-async def test_kept_marks_last_while_they_are_in_use_and_until_they_are_forgotten(monkeypatch):
+async def test_kept_taint_lasts_while_it_is_in_use_and_until_it_is_forgotten(monkeypatch):
     state, start = MemoryStore(), time.time()
     state.keep_taint_across_restarts("server")
     for conversation in ("busy", "idle", "reset"):
@@ -33,10 +34,10 @@ async def test_kept_marks_last_while_they_are_in_use_and_until_they_are_forgotte
     await state.taint("busy")
     await state.close()
     monkeypatch.setattr(time, "time", lambda: start + 40 * DAY)
-    assert [await after_a_restart(each) for each in ("busy", "idle")] == [TAINTS, ()]
+    assert [await after_a_restart(name) for name in ("busy", "idle")] == [TAINTS, ()]
 
 
-async def test_marks_are_read_from_a_folder_that_cannot_be_written_and_new_ones_are_refused():
+async def test_taint_is_read_from_a_folder_that_cannot_be_written_and_new_taint_is_refused():
     state = MemoryStore()
     state.keep_taint_across_restarts("server")
     await state.add_taint("old", TAINTS)
@@ -52,7 +53,7 @@ async def test_marks_are_read_from_a_folder_that_cannot_be_written_and_new_ones_
             await state.add_taint("new", TAINTS)
 
 
-async def test_marks_that_cannot_be_read_mark_every_conversation_until_it_starts_anew():
+async def test_taint_that_cannot_be_read_taints_every_conversation_until_it_starts_anew():
     user_folder("state").mkdir(parents=True, exist_ok=True)
     (user_folder("state") / "marks-1.sqlite").write_bytes(b"not a database" * 100)
     state = MemoryStore()
@@ -60,6 +61,27 @@ async def test_marks_that_cannot_be_read_mark_every_conversation_until_it_starts
     await state.forget("reset")
     assert {label.kind for label in await state.taint("any")} == {"untrusted", "private"}
     assert [await state.taint("reset"), await state.taint("reset")] == [(), ()]
+
+
+async def test_conversations_beyond_the_limit_leave_memory_and_keep_their_taint(monkeypatch):
+    monkeypatch.setattr(memory, "MAX_CONVERSATIONS", 3)
+    choices, state, reference = random.Random(1), MemoryStore(), MemoryStore()
+    state.keep_taint_across_restarts("server")
+    for _ in range(400):
+        conversation, label = f"chat-{choices.randrange(12)}", choices.choice(TAINTS)
+        action = choices.choices(["add", "read", "forget", "restart"], [8, 8, 2, 1])[0]
+        for store in (state, reference):
+            if action == "add":
+                await store.add_taint(conversation, (label,))
+            elif action == "forget":
+                await store.forget(conversation)
+        if action == "restart":
+            await state.close()
+            state = MemoryStore()
+            state.keep_taint_across_restarts("server")
+        assert set(await state.taint(conversation)) == set(await reference.taint(conversation))
+        assert len(state._taint) <= 3
+    await state.close()
 
 
 async def test_a_caller_who_fills_the_store_loses_only_their_own_records(monkeypatch):

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from ferrule.runtime.store.journal import Journal
 
 MAX_RECORD_CHARACTERS = 64_000_000
+MAX_CONVERSATIONS = 20_000
+"""With a journal, memory holds the taint of this many conversations. The others' is read back when needed."""
+_JOURNAL_SECONDS = IDLE_SECONDS + DAY  # The journal's times lag by up to a day.
 _RECORD_OVERHEAD = 500
 
 
@@ -37,6 +40,8 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._taint: OrderedDict[str, tuple[Taint, float]] = OrderedDict()
+        self._has_overflowed = False
+        """This is true once the taint of some conversation is only in the journal."""
         self._shares: dict[str, _Share] = {}
         self._size = 0
         self._locks: WeakValueDictionary[tuple[str, str], Lock] = WeakValueDictionary()
@@ -52,20 +57,20 @@ class MemoryStore:
         from ferrule.runtime.store.journal import UNKNOWN_TAINT, Journal
 
         self._journal = Journal(server)
-        # The journal's times lag by up to a day.
-        rows = self._journal.read(time.time() - IDLE_SECONDS - DAY)
+        rows = self._journal.read(time.time() - _JOURNAL_SECONDS)
         if rows is None:
             self._assumed_taint = UNKNOWN_TAINT
             return
         for conversation, label, used in rows:
             earlier, _ = self._taint.pop(conversation, ((), used))
             self._taint[conversation] = merge_taint(earlier, (label,)), min(used + DAY, time.time())
+        self._make_room()
 
     def lock(self, conversation: str, name: str) -> Lock:
         return self._locks.setdefault((conversation, name), FairLock())
 
     async def taint(self, conversation: str) -> Taint:
-        if conversation not in self._taint:
+        if conversation not in self._taint and not self._has_overflowed:
             return self._assumed_taint
         return self._touch(conversation, ())
 
@@ -93,7 +98,8 @@ class MemoryStore:
         self._size += size
 
     async def forget(self, conversation: str) -> None:
-        if self._taint.pop(conversation, None) and self._journal:
+        was_in_memory = self._taint.pop(conversation, None) is not None
+        if self._journal and (was_in_memory or self._has_overflowed):
             self._journal.forget(conversation)
         if self._assumed_taint:
             self._taint[conversation] = (), time.time()
@@ -106,7 +112,7 @@ class MemoryStore:
         """Add labels to a conversation's taint, note that it is in use, and return all of its taint."""
         now = time.time()
         self._expire(now - IDLE_SECONDS)
-        earlier, used = self._taint.get(conversation, (self._assumed_taint, now))
+        earlier, used = self._taint.get(conversation) or self._read_back(conversation, now)
         taint = merge_taint(earlier, new)
         if self._journal and len(taint) > len(earlier):
             self._journal.write(conversation, taint)
@@ -116,7 +122,21 @@ class MemoryStore:
         if taint:
             self._taint[conversation] = taint, now
             self._taint.move_to_end(conversation)
+            self._make_room()
         return taint
+
+    def _read_back(self, conversation: str, now: float) -> tuple[Taint, float]:
+        """Return the taint of a conversation that is not in memory, and the time of its last use."""
+        if not (self._journal and self._has_overflowed):
+            return self._assumed_taint, now
+        stored = self._journal.taint_of(conversation, now - _JOURNAL_SECONDS)
+        return merge_taint(self._assumed_taint, stored), 0  # With this time, the journal's is renewed.
+
+    def _make_room(self) -> None:
+        """Leave to the journal the taint of the conversations that have been idle for longest."""
+        while self._journal and len(self._taint) > MAX_CONVERSATIONS:
+            self._taint.popitem(last=False)
+            self._has_overflowed = True
 
     def _expire(self, cutoff: float) -> None:
         """Drop the taint of the conversations that were last used before a time."""
