@@ -9,7 +9,7 @@ from ferrule.runtime.catalog import Catalog
 
 def is_denied_to_all(tool: Tool, policy: Policy) -> bool:
     rules = policy.rules_on(tool.name, tool.former_name)
-    return any(rule.kind == "deny" and not rule.subject and not rule.caller for rule in rules)
+    return any(rule.denies_outright and not rule.caller for rule in rules)
 
 
 def tools_for_other_callers(catalog: Catalog) -> list[Tool]:

@@ -58,7 +58,7 @@ def decide(mode: Mode, rules: Sequence[Rule], facts: Facts) -> Verdict:
 def outright_denial(rules: Sequence[Rule]) -> Verdict | None:
     """Return the verdict of a rule that denies a tool whatever its arguments, or None if there is none."""
     for rule in rules:
-        if rule.kind == "deny" and not rule.subject:
+        if rule.denies_outright:
             return denial(rule)
     return None
 

@@ -52,7 +52,7 @@ class Policy:
         self._hiding_by_glob: dict[str, list[Rule]] = {}
         for rule in self.rules:
             self._by_glob.setdefault(rule.tool, []).append(rule)
-            if rule.kind in ("deny", "require") and not rule.subject:
+            if rule.denies_outright or rule.kind == "require":
                 self._hiding_by_glob.setdefault(rule.tool, []).append(rule)
         self._globs = GlobIndex(self._by_glob)
 

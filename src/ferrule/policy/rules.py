@@ -63,6 +63,11 @@ class Rule(Struct, frozen=True):
     def restricts(self) -> bool:
         return self.kind in ("deny", "ask", "require")
 
+    @property
+    def denies_outright(self) -> bool:
+        """Return whether the rule denies a tool whatever its arguments."""
+        return self.kind == "deny" and not self.subject
+
     def names(self, caller: Caller) -> bool:
         """Return whether the rule applies to a caller.
 
