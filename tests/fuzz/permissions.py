@@ -35,7 +35,7 @@ def rules(data, folder):
     text, _, subject = as_text(data).partition("\n")
     mask(subject)
     policy = ferrule.Policy(allow=[text], deny=[text])
-    list(rule_problems(policy, skill.tools.values(), (), str(folder)))
+    list(rule_problems(policy, skill.tools.values(), (), (), str(folder)))
     candidates = [ferrule.Subject(subject), ferrule.Subject(subject, is_path=True), *subjects(subject)]
     for rule in policy.rules:
         rule.names(ferrule.Caller(subject))

@@ -126,6 +126,15 @@ def test_a_rule_that_does_not_do_what_it_seems_to_is_reported(policy, report):
     assert line.endswith(report)
 
 
+def test_a_source_that_failed_hides_no_mistake_in_the_other_rules():
+    broken = Skill("crm")
+    broken.failure = "It did not start."
+    policy = Policy(deny=["crm__delete"], require=["synk by role:admin"])
+    assert Runtime([tools(), broken], policy=policy).rule_problems() == [
+        "The require rule synk by role:admin names no tool that is loaded. Did you mean 'sync'?"
+    ]
+
+
 def test_sound_rules_are_not_reported():
     policy = Policy(allow=["copy(path=docs/**)", "write(docs/**)", "copy by pat"], deny=["*(secrets/**)"])
     assert Runtime(tools(), policy=policy).warnings() == []

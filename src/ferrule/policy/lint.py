@@ -54,12 +54,17 @@ class _NamedTools:
 
 
 def rule_problems(
-    policy: Policy, tools: Iterable[Tool], other_names: Collection[str], root: str
+    policy: Policy,
+    tools: Iterable[Tool],
+    other_names: Collection[str],
+    failed_prefixes: tuple[str, ...],
+    root: str,
 ) -> Iterator[str]:
     """Yield a line for each rule that can never match, or that covers less than it seems to.
 
     Args:
         other_names: Names that rules can use though no tool has them.
+        failed_prefixes: How the tools' names start in the sources that failed, whose tools are not known.
     """
     named: defaultdict[str, _NamedTools] = defaultdict(_NamedTools)
     other_names = {*other_names, *RESERVED_NAMES}
@@ -76,7 +81,7 @@ def rule_problems(
         if rule.tool in named:
             for problem in _problems(rule, named[rule.tool], root):
                 yield f"{start} {problem}"
-        elif rule.tool not in other_globs:
+        elif rule.tool not in other_globs and not rule.tool.startswith(failed_prefixes):
             unmatched_count += 1
             hint = suggest(rule.tool, names) if unmatched_count <= MAX_SUGGESTIONS else ""
             yield f"{start} names no tool that is loaded.{hint}"

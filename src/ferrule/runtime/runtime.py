@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from ferrule.core.approval import Answer
 from ferrule.core.context import LogLevel
 from ferrule.core.errors import SetupError
+from ferrule.core.names import legal_name
 from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
 from ferrule.core.transform import Transform
@@ -149,14 +150,14 @@ class BaseRuntime:
     def rule_problems(self) -> list[str]:
         """Return a line for each rule that can never match, or that covers less than it seems to."""
         skills = self.skills.values()
-        # The tools of a skill that failed are not known.
-        if not self.policy.rules or any(skill.failure for skill in skills):
+        if not self.policy.rules:
             return []
         from ferrule.policy.lint import rule_problems
 
         tools = [tool_of(item) for skill in skills for item in skill.items]
         other_names = {name for skill in skills for name in skill.follows_rules_of}
-        return list(rule_problems(self.policy, tools, other_names, str(self.root)))
+        failed_prefixes = tuple(legal_name(f"{skill.name}__") for skill in skills if skill.failure)
+        return list(rule_problems(self.policy, tools, other_names, failed_prefixes, str(self.root)))
 
     def check_added_skills(self, check: Callable[[Skill], None]) -> None:
         """Have a function check each skill that `add` is given. It raises to refuse the skill."""
@@ -199,7 +200,7 @@ class BaseRuntime:
         """
         opened = await self._open_skills.open(skills)
         try:
-            await asyncio.gather(*(self._check_replacement(skill) for skill in opened))
+            await asyncio.gather(*(self._check_once_started(skill) for skill in opened))
             self.catalog.replace(skills, policy)
         except BaseException:
             await self._open_skills.close(opened)
@@ -210,14 +211,16 @@ class BaseRuntime:
         unused = [skill for skill in self._open_skills.skills if not self.catalog.has_view_of(skill)]
         await asyncio.gather(*(self._close_when_idle(skill) for skill in unused))
 
-    async def _check_replacement(self, skill: Skill) -> None:
-        """Raise `SetupError` if a server that fails to start would replace one that works."""
-        if skill.upstream is None:
-            return
-        await skill.upstream.started()
+    def check_replacement(self, skill: Skill) -> None:
+        """Raise `SetupError` if a source that has failed would replace one that works."""
         present = self.skills.get(skill.name)
         if skill.failure and present and not present.failure:
             raise SetupError(f"{skill.name}: {skill.failure}")
+
+    async def _check_once_started(self, skill: Skill) -> None:
+        if skill.upstream:
+            await skill.upstream.started()
+        self.check_replacement(skill)
 
     async def _close_when_idle(self, skill: Skill) -> None:
         await self.dispatcher.pipeline.handlers.wait_until_idle(skill, DRAIN_SECONDS)

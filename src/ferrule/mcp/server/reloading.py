@@ -103,10 +103,7 @@ class Reloader:
             log.warning("%s", line)
 
     def _check(self, config: Config) -> Callable[[], None]:
-        current_skills = self._runtime.skills
         for skill in config.skills:
-            # At start-up, a source that fails to load is only reported. Here it would replace a working one.
-            was_working = skill.name in current_skills and not current_skills[skill.name].failure
-            if skill.failure and not skill.upstream and was_working:
-                raise SetupError(f"{skill.name}: {skill.failure}")
+            if not skill.upstream:  # A server is checked once it has started.
+                self._runtime.check_replacement(skill)
         return self._prepare(config)
