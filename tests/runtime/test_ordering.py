@@ -93,14 +93,20 @@ async def test_http_requests_take_turns_in_a_conversation_or_under_a_named_lock(
     assert peak == [1]
 
 
-async def test_a_long_wait_is_logged_once(caplog, monkeypatch):
+async def test_a_long_wait_is_logged_once_while_it_lasts(caplog, monkeypatch):
     monkeypatch.setattr(scheduler, "SLOW_WAIT_SECONDS", 0.005)
     skill = Skill("s")
-    gauge(skill)
+
+    @skill.tool(timeout=30)
+    async def work() -> None:
+        while not caplog.records:
+            await asyncio.sleep(0.005)
+
     async with Client(skill) as client:
-        await asyncio.gather(*(client.call("work") for _ in range(4)))
+        results = await asyncio.gather(*(client.call("work") for _ in range(4)))
+    assert not any(result.is_error for result in results)
     [record] = caplog.records
-    assert "A call of work waited" in record.message and "concurrency_safe=True" in record.message
+    assert "A call of work has waited" in record.message and "concurrency_safe=True" in record.message
 
 
 @pytest.mark.parametrize(("answers", "is_sent"), [(["once"], False), (["once", "once"], True)])

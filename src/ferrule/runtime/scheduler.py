@@ -1,6 +1,6 @@
 """This module decides which calls run together, and which run one at a time."""
 
-import time
+import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import groupby
@@ -33,25 +33,27 @@ class Scheduler:
             return await call_next(call.in_slot(slot))
 
     async def _wait(self, call: Call, slot: Slot) -> None:
-        started = time.monotonic()
+        timer = asyncio.get_running_loop().call_later(SLOW_WAIT_SECONDS, self._report_slow_wait, call)
         try:
             if slot.parent:
                 await slot.acquire_nested(call.conversation.lock(_NESTED_WAIT_LOCK))
             else:
                 await slot.acquire()
         finally:
-            seconds = time.monotonic() - started
-            if seconds > SLOW_WAIT_SECONDS and call.skill.name not in self._reported_skills:
-                self._reported_skills.add(call.skill.name)
-                log.warning("%s", _slow_wait_advice(call, seconds))
+            timer.cancel()
+
+    def _report_slow_wait(self, call: Call) -> None:
+        if call.skill.name not in self._reported_skills:
+            self._reported_skills.add(call.skill.name)
+            log.warning("%s", _slow_wait_advice(call))
 
 
-def _slow_wait_advice(call: Call, seconds: float) -> str:
+def _slow_wait_advice(call: Call) -> str:
     skill = call.skill.name
     return (
-        f"A call of {call.name} waited {seconds:.1f} s to start, because one conversation's calls to the "
-        f"skill {skill!r} run one at a time. To let a tool's calls overlap, give it read_only=True if it "
-        "only reads, or concurrency_safe=True. For the whole skill, write "
+        f"A call of {call.name} has waited {SLOW_WAIT_SECONDS} s to start, because one conversation's calls "
+        f"to the skill {skill!r} run one at a time. To let a tool's calls overlap, give it read_only=True if "
+        "it only reads, or concurrency_safe=True. For the whole skill, write "
         f"Skill(..., concurrency_safe=True), or concurrency_safe = true under [skills.{skill}] in the config."
     )
 
