@@ -14,6 +14,7 @@ from ferrule.cli.hosts.entries import (
 )
 from ferrule.cli.hosts.known import HOSTS
 from ferrule.cli.hosts.merged import MergedConfig
+from ferrule.cli.hosts.rules.flags import CarriedRules
 from ferrule.cli.hosts.servers import HostServers
 from ferrule.cli.options import DONE
 from ferrule.cli.output import print_text
@@ -45,12 +46,15 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     named = dict.fromkeys(path.expanduser().absolute() for path in options.files)
     configs = list(map(HostServers, named)) or _offered_configs()
-    tables = [server.table for config in configs for server in config.servers]
-    merged = MergedConfig(options.output.expanduser().absolute(), tables)
+    servers = [server for config in configs for server in config.servers]
+    merged = MergedConfig(options.output.expanduser().absolute(), [server.table for server in servers])
     for config in configs:
         _merge(config, merged)
-    if not tables:
+    if not servers:
         raise SetupError("There is no server to import. Name the config files that have some.")
+    # The rules are read first, so that a malformed file of them stops the import before anything is written.
+    replaced = [config for config in configs if options.replace and config.servers]
+    rules = {config: CarriedRules(config, servers, merged.tables) for config in replaced}
     if options.dry_run:
         print_text(merged.text())
         return DONE
@@ -64,9 +68,7 @@ def run(options: Namespace) -> int:
         return DONE
     # Every edit is worked out before any is saved, so that a file which cannot be edited stops them all.
     edited = [
-        _edits_to_replace(config, merged.path, variables, options.name)
-        for config in configs
-        if config.servers
+        _edits_to_replace(config, rules[config], merged.path, variables, options.name) for config in replaced
     ]
     for edits in edited:
         edits.save()
@@ -115,7 +117,9 @@ def _merge(config: HostServers, merged: MergedConfig) -> None:
         _say(f"{config.path}: left out {line}")
 
 
-def _edits_to_replace(config: HostServers, output: Path, variables: list[str], name: str | None) -> HostEdits:
+def _edits_to_replace(
+    config: HostServers, rules: CarriedRules, output: Path, variables: list[str], name: str | None
+) -> HostEdits:
     host = config.host
     edits = HostEdits(host, config.path)
     name = name or _free_name(edits, config, output)
@@ -128,35 +132,13 @@ def _edits_to_replace(config: HostServers, output: Path, variables: list[str], n
     old = as_table(edits.file.get([*config.section, name]))
     if starts_ferrule(old) and str(output) in old.get("args", ()):
         entry["args"] = old["args"]  # The old arguments are kept, since they may hold the user's rules.
-    entry["args"] = _with_hosts_rules(entry["args"], config, edits.notes)
+    new_flags = [flag for flag in rules.flags if flag not in entry["args"]]
+    entry["args"] = [*entry["args"], *new_flags]
+    edits.notes += [rules.flags[flag] for flag in new_flags] + rules.warnings
     add_entry(edits, config.section, name, entry)
     edits.switch_off([server.keys for server in config.servers], name)
     edits.notes += advice_on_variables(host, [name for name in variables if name not in config.inputs])
     return edits
-
-
-def _with_hosts_rules(words: list[str], config: HostServers, notes: list[str]) -> list[str]:
-    """Return the arguments of `ferrule serve` with the host's deny and ask rules, which would stop matching.
-
-    They are flags and not part of the config, because other hosts may share the config.
-    """
-    settings = config.claude_settings
-    if settings is None:
-        return words
-    words = list(words)
-    table_names = {server.keys[-1]: server.table_name for server in config.servers}
-    for kind, rule, path in settings.rules(table_names):
-        flag = f"--{kind}={rule}"
-        if flag not in words:
-            words.append(flag)
-            notes.append(f"Its entry has {flag}, in place of a rule in {path}.")
-    for name, table_name in table_names.items():
-        for path in settings.files_with_hooks_on(name):
-            notes.append(
-                f"A hook in {path} names a tool of {name}, and will stop matching. "
-                f"Those tools' names now end in {table_name}__TOOL."
-            )
-    return words
 
 
 def _free_name(edits: HostEdits, config: HostServers, output: Path) -> str:

@@ -35,9 +35,9 @@ class MergedConfig:
         document = parse_document(self._text.encode(), str(path))
         if document.keys() - {"skills", "policy", "auth", "env_file"}:
             raise SetupError(f"{path} is not a ferrule.toml. Choose another --output.")
-        self._tables = dict(as_table(document.get("skills")))
-        self._earlier_names = set(self._tables)
-        self._names_by_prefix = {legal_name(name): name for name in self._tables}
+        self.tables = dict(as_table(document.get("skills")))
+        self._earlier_names = set(self.tables)
+        self._names_by_prefix = {legal_name(name): name for name in self.tables}
         """Two tables cannot give their tools the same prefix, even if their names differ."""
         self._new_texts: list[str] = []
         self._has_env_file = "env_file" in document
@@ -61,7 +61,7 @@ class MergedConfig:
             if self._is_same(taken, public):
                 return taken
             chosen = f"{name}_{host_name}" if chosen == name else f"{name}_{next(numbers)}"
-        self._tables[chosen] = public
+        self.tables[chosen] = public
         self._names_by_prefix[legal_name(chosen)] = chosen
         lines = [f"[skills.{tomlkit.key(chosen).as_string()}]", *_assignments(public)]
         if "command" in table:
@@ -88,7 +88,7 @@ class MergedConfig:
         write_document(self.path, data)
 
     def _is_same(self, name: str, table: Json) -> bool:
-        known = as_table(self._tables[name])
+        known = as_table(self.tables[name])
         if name in self._earlier_names:  # The user may have given it a sandbox or filters since.
             return all(known.get(key) == table.get(key) for key in _CONNECTION_KEYS)
         return server_identity(known) == server_identity(table)

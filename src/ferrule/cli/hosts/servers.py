@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from ferrule.cli.hosts.claude_rules import ClaudeSettings
 from ferrule.cli.hosts.entries import starts_ferrule
 from ferrule.cli.hosts.known import host_of
+from ferrule.cli.hosts.rules.claude import rejected_servers
 from ferrule.core.data import Json, as_table, map_strings, to_text
 from ferrule.core.errors import SetupError
 from ferrule.sources.config.hosts import HostConfig, server_sections, servers_in
@@ -42,6 +42,7 @@ class HostServers:
         document = read_document(path) or {}
         if not isinstance(document, dict):
             raise SetupError(f"{path} is not a host's config.")
+        self.document: Json = document
         self.host = host_of(path, document)
         self.servers: list[Server] = []
         self.left_out: list[str] = []
@@ -49,12 +50,13 @@ class HostServers:
         self.inputs: dict[str, str] = {}
         """VS Code's `${input:...}` references, keyed by the environment variable that replaces each."""
         self._config = HostConfig(document, path)
-        self.claude_settings: ClaudeSettings | None = None
+        self.projects = [Path.cwd(), *map(Path, as_table(document.get("projects")))]
+        """The projects whose settings apply. The user's own config serves this one, and any that it lists."""
+        if self._config.project:
+            self.projects = [self._config.project]
         rejected: set[str] = set()
-        if self.host.name == "claude-code":
-            self.claude_settings = ClaudeSettings(document, self._config.project)
-            if path.name == self.host.project_file:
-                rejected = self.claude_settings.rejected_servers()
+        if self.host.name == "claude-code" and path.name == self.host.project_file:
+            rejected = rejected_servers(self.projects)
         started = servers_in(document, path) or {}
         sections = server_sections(document, path) if started else {}
         self.section = next((keys for keys in sections if keys[0] != "projects"), (self.host.section,))
