@@ -14,9 +14,10 @@ import support
 import trustme
 from files import documents
 
-from ferrule import Image, Policy, Runtime, Skill, load
+from ferrule import Caller, Image, Policy, Runtime, Skill, load
 from ferrule.builtin import web
 from ferrule.builtin.web import addresses, network, transfer
+from ferrule.system.convert import documents as conversion
 from ferrule.system.convert import process
 from ferrule.testing import Client, ScriptedApprover
 
@@ -388,6 +389,54 @@ async def test_a_document_comes_by_pages_whatever_its_server_calls_it(site):
     site.pages["/"] = (200, {"Content-Type": "text/plain"}, documents.pdf("First", "Second"))
     result = await fetch(site.url, page=2)
     assert result.text == "[Page 2 of 2]\nSecond" and result.untrusted
+
+
+@pytest.fixture
+def read_page(site, monkeypatch):
+    """Return a function that puts a version of a PDF of four pages on the site, and then reads one page."""
+    monkeypatch.setattr(conversion, "CHARACTERS_TO_SHOW", 1)
+
+    async def read_page(session, page, version, **arguments):
+        site.pages["/"] = (200, {}, documents.pdf(*[version] * 4))
+        result = await session.call("web_fetch", {"url": site.url, "page": page, **arguments})
+        assert (result.untrusted, result.origin) == (True, "127.0.0.1")
+        heading, text, *_ = result.value.split("\n")
+        assert heading == f"[Page {page} of 4]"
+        return text
+
+    return read_page
+
+
+@pytest.mark.parametrize("state", [None, "state.sqlite"])
+async def test_the_pages_of_a_document_come_from_one_download(site, read_page, tmp_path, state):
+    async with Runtime(web.skill(), policy=Policy(allow=LOCAL), state=state and tmp_path / state) as runtime:
+        session = runtime.session()
+        assert await read_page(session, 1, "old", limit=5) == "old"
+        assert await read_page(session, 1, "new", offset=5) == "old"
+        assert (await session.call("web_fetch", {"url": site.url, "page": 9})).is_error
+        assert [await read_page(session, page, "new") for page in (3, 2, 4)] == ["old"] * 3
+        assert len(site.seen) == 1
+        assert await read_page(session, 2, "new") == "new"
+
+
+async def test_starting_a_document_again_downloads_it_afresh(site, read_page):
+    async with Runtime(web.skill(), policy=Policy(allow=LOCAL)) as runtime:
+        session = runtime.session()
+        for page, version in [(2, "a"), (2, "b"), (1, "c"), (1, "d")]:
+            assert await read_page(session, page, version) == version
+        assert await read_page(session, 2, "e") == "d"
+        del site.pages["/"]
+        for page in (1, 2):
+            assert "404" in (await session.call("web_fetch", {"url": site.url, "page": page})).text
+
+
+async def test_a_kept_document_is_its_conversations_alone(read_page):
+    async with Runtime(web.skill(), policy=Policy(allow=LOCAL)) as runtime:
+        first = runtime.session(id="one")
+        assert await read_page(first, 1, "a") == "a"
+        assert await read_page(runtime.session(id="two"), 2, "b") == "b"
+        assert await read_page(runtime.session(id="one", caller=Caller("other")), 2, "c") == "c"
+        assert await read_page(first, 2, "d") == "a"
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta, json
 
-from ferrule import Context, Result, Skill, Subject, Tool, ToolError, Verdict, ask
+from ferrule import Context, Image, Result, Skill, Subject, Tool, ToolError, Verdict, ask
 from ferrule.system.threads import in_thread
 
 if TYPE_CHECKING:
@@ -71,9 +71,8 @@ async def web_fetch(
         origin, content = json.decode(cached)
         is_from_cache = True
     else:
-        fetched = await _follow(url, ctx)
+        fetched, content = await _read(url, raw, page, encoding, ctx)
         origin = addresses.parse(fetched.url).host
-        content = await in_thread(pages.readable, fetched, raw, page, encoding, ctx)
         if not isinstance(content, str):
             return Result(content, value=fetched.data, is_error=fetched.failed, origin=origin)
         if fetched.failed or not content:
@@ -87,6 +86,33 @@ async def web_fetch(
         await unfinished_pages.put(key, json.encode([origin, content]).decode())
     value = content[offset:end] if ctx.in_script else content
     return Result(pages.window(content, offset, end), value=value, origin=origin)
+
+
+async def _read(
+    url: str, raw: bool, page: int, encoding: str | None, ctx: Context
+) -> tuple["Page", str | Image]:
+    """Return a response and its readable form. A document is kept until its last page has been shown.
+
+    Only a page after the one that the document was fetched for comes from the kept copy.
+    """
+    from ferrule.builtin.web import pages, transfer
+
+    unfinished_documents = ctx.records("document")
+    key = f"{ctx.in_script} {url}"  # A script's fetch must not end the model's reading.
+    kept = None
+    if record := await unfinished_documents.get(key):
+        fetched_for, kept = json.decode(record, type=tuple[int, transfer.Page])
+        if page <= fetched_for:
+            kept = None
+            await unfinished_documents.put(key, "")
+    fetched = kept or await _follow(url, ctx)
+    content = await in_thread(pages.readable, fetched, raw, page, encoding, ctx)
+    has_more = pages.has_more_pages(fetched, content)
+    if has_more and not kept:
+        await unfinished_documents.put(key, json.encode([page, fetched]).decode())
+    elif kept and not has_more:
+        await unfinished_documents.put(key, "")
+    return fetched, content
 
 
 async def _download(url: str, path: str, overwrite: bool, ctx: Context) -> Result:

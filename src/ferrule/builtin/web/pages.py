@@ -11,6 +11,7 @@ from ferrule.system.convert.process import ConversionError, convert
 from ferrule.system.decoding import DecodingError, decode
 
 _TEXT = re.compile(r"text/.*|.*(json|xml|yaml|toml|javascript)")
+_NEXT_PAGE = re.compile(r"\[Go on with page=\d+\.]")
 
 
 def readable(page: Page, raw: bool, first_page: int, encoding: str | None, ctx: Context) -> str | Image:
@@ -26,6 +27,13 @@ def readable(page: Page, raw: bool, first_page: int, encoding: str | None, ctx: 
     if note and not ctx.in_script:  # A script would take the note for the first line of the data.
         return f"[{note}]\n{text}"
     return text
+
+
+def has_more_pages(page: Page, content: str | Image) -> bool:
+    """Return whether a response is a document that goes on after the content that `readable` gave."""
+    if page.failed or not isinstance(content, str) or not documents.kind_of(page.data):
+        return False
+    return _NEXT_PAGE.fullmatch(content.rpartition("\n")[2]) is not None
 
 
 def _text(page: Page, media_type: str, encoding: str | None) -> tuple[str, str]:
