@@ -33,6 +33,8 @@ with tempfile.TemporaryDirectory() as folder:
                 result = session.call_sync("memory_search", {"query": query})
                 times.append((time.perf_counter() - start) * 1e3)
                 found += note in result.text
+            median, slowest = statistics.median(times), max(times)
             print(
-                f"{length} words: median {statistics.median(times):.1f} ms; its note in the top ten: {found}%"
+                f"{length} words: median {median:.1f} ms, slowest {slowest:.0f} ms;"
+                f" its note in the top ten: {found}%"
             )

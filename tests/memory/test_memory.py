@@ -1,6 +1,8 @@
 import json
 import os
+import random
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -9,10 +11,12 @@ from hypothesis import strategies as st
 from service.postgres import postgres
 from support import FERRULE, Wire, ferrule
 
-from ferrule import Caller, Policy, Runtime, Skill
+from ferrule import Caller, Policy, Runtime, Skill, search_terms
 from ferrule.builtin import memory
-from ferrule.builtin.memory import ranking
+from ferrule.builtin.memory import index
+from ferrule.builtin.memory.notes import Note
 from ferrule.runtime.store.memory import MemoryStore
+from ferrule.system import bm25
 from ferrule.workspace import provenance
 
 
@@ -105,13 +109,77 @@ def test_any_query_is_safe(runtime):
     check()
 
 
-def test_an_old_note_is_found_among_many_with_its_words(runtime, monkeypatch):
-    monkeypatch.setattr(ranking, "NOTES_PER_TERM", 5)
+def test_the_best_note_is_found_behind_thousands_of_newer_ones(runtime, tmp_path):
     session = runtime.session()
-    save(session, "old", "alpha beta")
-    for number in range(20):
-        save(session, f"n{number}", ["alpha", "beta"][number % 2])
-    assert keys(session, "alpha beta")[0] == "old"
+    save(session, "old", "alpha alpha beta beta")
+    (tmp_path / ".goose/memory").mkdir(parents=True)
+    newer = [f"alpha and beta came up in meeting {number}" for number in range(2000)]
+    (tmp_path / ".goose/memory/log.txt").write_text("\n\n".join(newer))
+    assert "Imported 2000" in session.call_sync("memory_import_goose").text
+    for query in ("alpha", "alpha beta", "alpha beta gamma"):
+        assert keys(session, query, limit=1) == ["old"]
+
+
+def plain_ranking(notes, query):
+    """Score every note, and return those that match, best first. The notes are given oldest first."""
+    documents = [Counter(note.terms()) for note in notes]
+    scores = bm25.Index(documents, bm25.term_rarity(documents), index.SATURATION).scores(search_terms(query))
+    ranked = sorted((round(score, 9), age) for age, score in enumerate(scores) if score)
+    return [notes[age] for _, age in reversed(ranked)]
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_search_agrees_with_scoring_every_note(runtime, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(index, "ROWS_PER_STATEMENT", 7)
+    chance = random.Random(seed)
+    vocabulary = [f"{first}{second}x" for first in "bcdfg" for second in "hklmnpqr"]
+
+    def words(count):
+        return " ".join(chance.choices(vocabulary, [1 / rank**1.5 for rank in range(1, 41)], k=count))
+
+    session, other = (runtime.session(caller=Caller(f"{name} {tmp_path}")) for name in ("one", "other"))
+    stored = {}
+    for step in range(400):
+        key, scope = str(chance.randrange(120)), chance.choice(["project", "global"])
+        if stored.pop((key, scope), None) and chance.random() < 0.5:
+            session.call_sync("memory_forget", {"key": key, "scope": scope})
+            continue
+        tags = tuple(words(chance.randrange(3)).split())
+        note = Note(key, words(chance.choice([0, 1, 3, 8, 40])), chance.choice("xy"), tags, scope, False)
+        save(session, key, note.content, category=note.category, tags=list(tags), scope=scope)
+        stored[key, scope] = note
+        if step % 10 == 0:
+            save(other, key, words(20), scope=scope)
+    for _ in range(150):
+        query = " ".join([words(chance.randrange(1, 6)), *chance.sample(vocabulary, chance.randrange(3))])
+        scope, limit = chance.choice(["all", "project", "global"]), chance.choice([1, 3, 10, 1000])
+        category, tag = chance.choice([None, None, "x"]), chance.choice([None, None, words(1)])
+        in_scope = [note for note in stored.values() if scope in ("all", note.scope)]
+        expected = [
+            (note.key, note.scope)
+            for note in plain_ranking(in_scope, query)
+            if category in (None, note.category) and tag in (None, *note.tags)
+        ]
+        arguments = {"query": query, "scope": scope, "limit": limit, "category": category, "tag": tag}
+        found = session.call_sync("memory_search", arguments).value["notes"]
+        assert [(note["key"], note["scope"]) for note in found] == expected[:limit], arguments
+
+
+def test_every_word_of_a_long_query_counts(runtime):
+    session = runtime.session()
+    save(session, "x", "needle")
+    assert keys(session, " ".join(map(str, range(1500))) + " needle") == ["x"]
+
+
+def test_forgetting_every_note_leaves_nothing_in_the_index(tmp_path):
+    with Runtime(memory.skill(tmp_path / "notes")) as runtime:
+        session = runtime.session()
+        for content in ("first words", "other words"):
+            save(session, "x", content, tags=["a", "a"])
+        session.call_sync("memory_forget", {"key": "x"})
+    with closing(sqlite3.connect(tmp_path / "notes")) as connection:
+        for table in ("postings", "totals", "entries"):
+            assert connection.execute(f"SELECT * FROM ferrule_memory_{table}").fetchall() == []
 
 
 def test_a_note_is_found_by_its_key_behind_many_that_mention_it(runtime):
@@ -197,7 +265,7 @@ def test_notes_do_not_depend_on_the_locale(tmp_path):
 def test_a_newer_format_is_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / "notes")) as connection, connection:
         connection.executescript(
-            "CREATE TABLE ferrule_notes_version (version); INSERT INTO ferrule_notes_version VALUES (2)"
+            "CREATE TABLE ferrule_notes_version (version); INSERT INTO ferrule_notes_version VALUES (3)"
         )
     with Runtime(memory.skill(tmp_path / "notes")) as runtime:
         assert "needs a newer Ferrule" in runtime.session().call_sync("memory_list").text

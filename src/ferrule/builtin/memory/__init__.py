@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from msgspec import Meta, to_builtins
 
 from ferrule import Context, Result, Skill, ToolError, Verdict, allow, ask
-from ferrule.builtin.memory.notes import Note, Scope, goose_folder, read_goose_notes, space_of
+from ferrule.builtin.memory.notes import Filter, Note, Scope, goose_folder, read_goose_notes, space_of
 
 if TYPE_CHECKING:
-    from ferrule.builtin.memory.store import Filter, Store
+    from ferrule.builtin.memory.store import Store
 
 _NO_NUL = r"^[^\x00]*$"
 Key = Annotated[str, Meta(min_length=1, max_length=500, pattern=_NO_NUL)]
@@ -179,9 +179,7 @@ class _Tools:
         return f"Imported {len(notes)} notes into {scope} memory."
 
 
-def _filter(scope: ScopeOrAll, ctx: Context, category: str | None = None, tag: str | None = None) -> "Filter":
-    from ferrule.builtin.memory.store import Filter
-
+def _filter(scope: ScopeOrAll, ctx: Context, category: str | None = None, tag: str | None = None) -> Filter:
     scopes: list[Scope] = ["project", "global"] if scope == "all" else [scope]
     return Filter([space_of(scope, ctx) for scope in scopes], category, tag)
 

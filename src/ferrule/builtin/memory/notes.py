@@ -1,11 +1,11 @@
-"""This module defines a note and its namespace, and reads the notes that Goose has saved."""
+"""This module defines a note, its namespace and a filter, and reads the notes that Goose has saved."""
 
 import os
 import re
 import sys
 from hashlib import sha256
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -24,18 +24,18 @@ class Note(Struct):
     untrusted: bool
     """This is true if the note was saved after untrusted input, which may have dictated it."""
 
-    def heading(self) -> list[str]:
-        """Return the search terms of the key and the tags."""
-        return search_terms(" ".join([self.key, *self.tags]), stop_words=True)
-
     def terms(self) -> list[str]:
-        """Return all the note's search terms. Those of the heading are repeated, to count twice."""
-        return 2 * self.heading() + search_terms(f"{self.content} {self.category}", stop_words=True)
+        """Return the note's search terms. Those of the key and the tags are repeated, to count twice."""
+        heading = search_terms(" ".join([self.key, *self.tags]), stop_words=True)
+        return 2 * heading + search_terms(f"{self.content} {self.category}", stop_words=True)
 
 
-def heading_term(term: str) -> str:
-    """Return the index entry for a term of a key or a tag. Its prefix occurs in no word."""
-    return f"§{term}"
+class Filter(NamedTuple):
+    """A Filter says which notes a request is about. Only a search looks at the tag."""
+
+    spaces: list[str]
+    category: str | None = None
+    tag: str | None = None
 
 
 def space_of(scope: Scope, ctx: Context) -> str:

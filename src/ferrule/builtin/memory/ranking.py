@@ -1,56 +1,60 @@
-"""This module finds the best notes for a query, in a time that does not grow with the number of notes.
+"""This module finds the notes with the highest BM25 scores, exactly, without scoring every note.
 
-The database's own ranking scores every note that has a common word. Here the candidates are only the newest
-notes that have each word, and the newest that have all the words. BM25 scores the most promising of them.
+The method is known as MaxScore. A term adds less than its rarity to a score, so the terms are taken rarest
+first. Once the rest together cannot lift a new note among the best, they are looked up only in the notes that
+can still get there. That spares reading the long lists of common words.
 """
 
+import heapq
 import math
-from collections import Counter, defaultdict
+from itertools import accumulate
 
 from ferrule import search_terms
-from ferrule.builtin.memory.notes import Note, heading_term
-from ferrule.builtin.memory.store import Filter, Store
-from ferrule.system import bm25
-
-NOTES_PER_TERM = 1000
-MAX_TERMS = 32
-EXTRA_CANDIDATES = 40
-SATURATION = 1.2
+from ferrule.builtin.memory.index import Reader
+from ferrule.builtin.memory.notes import Filter, Note
+from ferrule.builtin.memory.store import Store
 
 
 def search(store: Store, query: str, filter: Filter, limit: int) -> list[Note]:
-    """Return the notes that best match a query, best first."""
+    """Return the notes that best match a query, best first. The newest note wins a tie."""
     terms = search_terms(query) or search_terms(query, stop_words=True)
-    ids_by_term = {}
-    for term in list(dict.fromkeys(terms))[:MAX_TERMS]:
-        if ids := store.ids_with([term], filter, NOTES_PER_TERM):
-            ids_by_term[term] = ids
-    rarity = {term: math.log(1 + NOTES_PER_TERM / len(ids)) for term, ids in ids_by_term.items()}
-    notes = store.fetch(_candidates(store, filter, ids_by_term, rarity, limit + EXTRA_CANDIDATES))
-    scores = bm25.Index([Counter(note.terms()) for note in notes], rarity, SATURATION).scores(rarity)
-    for position, note in enumerate(notes):
-        if note.key.casefold() == query.strip().casefold():  # Words alone cannot tell C++ from C#.
-            scores[position] = math.inf
-    best_first = sorted(range(len(notes)), key=scores.__getitem__, reverse=True)
-    return [notes[position] for position in best_first[:limit]]
+    index = Reader(store.connection, filter, terms)
+    scores = _best_scores(index, limit)
+    for id in index.ids_with_key(query.strip()):  # Words alone cannot tell C++ from C#.
+        scores[id] = math.inf
+    best_first = sorted(scores, key=lambda id: (scores[id], id), reverse=True)
+    return store.fetch(best_first[:limit], filter)
 
 
-def _candidates(
-    store: Store, filter: Filter, ids_by_term: dict[str, list[int]], rarity: dict[str, float], count: int
-) -> list[int]:
-    """Return the ids of the notes that have the most and the rarest of the terms."""
-    estimates: defaultdict[int, float] = defaultdict(float)
-    for term, ids in ids_by_term.items():
-        for id in ids:
-            estimates[id] += rarity[term]
-    if len(estimates) > count:
-        # Not all notes can be scored, so those with a term in their key or tags go first.
-        for term in ids_by_term:
-            for id in store.ids_with([heading_term(term)], filter, EXTRA_CANDIDATES):
-                estimates[id] += rarity[term]
-    has_common_term = any(len(ids) == NOTES_PER_TERM for ids in ids_by_term.values())
-    if has_common_term and len(ids_by_term) > 1:
-        # An old note with all the terms may be missing from the newest notes of each one.
-        for id in store.ids_with(list(ids_by_term), filter, count):
-            estimates[id] = max(estimates[id], sum(rarity.values()))
-    return sorted(estimates, key=estimates.__getitem__, reverse=True)[:count]
+def _best_scores(index: Reader, limit: int) -> dict[int, float]:
+    """Return the scores, by id, of the `limit` best notes and of any that tie with them."""
+    terms = sorted(index.frequencies, key=lambda term: (index.frequencies[term], term))
+    if len(terms) == 1:
+        return dict(index.highest_weights(terms[0], limit))
+    rarities = [_rarity(index.frequencies[term], index.note_count) for term in terms]
+    # The most that a note can still gain, from each term on.
+    possible_gains = reversed(list(accumulate(reversed(rarities))))
+    scores: dict[int, float] = {}
+    leaders: list[int] = []
+    to_beat = 0.0
+    for term, rarity, possible_gain in zip(terms, rarities, possible_gains, strict=True):
+        if possible_gain > to_beat:
+            weights = index.weights(term)
+        else:
+            scores = _at_least(to_beat - possible_gain, scores)
+            weights = index.weights_among(term, list(scores))
+        for id, weight in weights:
+            scores[id] = scores.get(id, 0.0) + rarity * weight
+        challengers = [id for id, _ in weights if scores[id] > to_beat]
+        leaders = heapq.nlargest(limit, {*leaders, *challengers}, key=scores.__getitem__)
+        if len(leaders) == limit:
+            to_beat = scores[leaders[-1]]
+    return _at_least(to_beat, scores)
+
+
+def _at_least(minimum: float, scores: dict[int, float]) -> dict[int, float]:
+    return {id: score for id, score in scores.items() if score >= minimum}
+
+
+def _rarity(frequency: int, note_count: int) -> float:
+    return math.log(1 + (note_count - frequency + 0.5) / (frequency + 0.5))
