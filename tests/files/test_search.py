@@ -134,6 +134,17 @@ async def test_a_script_gets_lists(run_script, put):
         assert (await run_script(f"len(await {tool}(pattern='absent'))")).value == 0
 
 
+async def test_a_script_gets_a_name_that_is_not_utf8_escaped(run_script, put):
+    put(os.fsdecode(b"caf\xe9.txt"), "needle")
+    script = """[
+        await list_files(),
+        await glob(pattern='*'),
+        await grep(pattern='needle', files_only=True),
+        [line['path'] for line in await grep(pattern='needle')],
+    ]"""
+    assert (await run_script(script)).value == [[r"caf\udce9.txt"]] * 4
+
+
 async def test_a_python_callers_value_says_where_it_was_cut(client, put):
     put("a.txt", "x\n" * 201)
     assert (await client.call("grep", pattern="x")).value.endswith("Narrow the search, or raise limit.]")

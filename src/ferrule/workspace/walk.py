@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.core.context import Context
+from ferrule.core.data import without_surrogates
 from ferrule.core.errors import ToolError
 from ferrule.policy.globs import path_pattern
+
+# A name that is not UTF-8 has surrogates, which a built-in skill must escape to give the name as data.
+__all__ = ["compile_pattern", "glob_matcher", "walk", "without_surrogates"]
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _ENTRIES_BETWEEN_CHECKS = 1000

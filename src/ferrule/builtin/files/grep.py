@@ -17,7 +17,7 @@ from ferrule.workspace.access import Access
 from ferrule.workspace.paths import Place
 from ferrule.workspace.scan import HardLinks
 from ferrule.workspace.sensitive import is_git_copy
-from ferrule.workspace.walk import compile_pattern
+from ferrule.workspace.walk import compile_pattern, without_surrogates
 
 DEFAULT_MATCHES = 200
 MAX_LINE_BYTES = 500
@@ -114,7 +114,7 @@ class _Findings:
         self._names.append(name)
         if self._files_only:
             return
-        path = search.as_unicode(name)
+        path = without_surrogates(name)
         lines = data.removesuffix(b"\n").split(b"\n", max(matches) + self._context + 1)
         for index in _with_context(list(matches), self._context, len(lines)):
             content = lines[index]
@@ -144,7 +144,7 @@ class _Findings:
 
     def _script_value(self) -> object:
         if self._files_only:
-            return [search.as_unicode(name) for name in self._names]
+            return [without_surrogates(name) for name in self._names]
         return to_builtins(self._lines)
 
     def _show_lines(self) -> list[str]:

@@ -15,7 +15,7 @@ from ferrule.builtin.files import invisible
 from ferrule.workspace import paths
 from ferrule.workspace.access import Access
 from ferrule.workspace.paths import Place
-from ferrule.workspace.walk import glob_matcher, walk
+from ferrule.workspace.walk import glob_matcher, walk, without_surrogates
 
 MAX_LIMIT = 100_000
 DEFAULT_NAMES = 1000
@@ -103,11 +103,6 @@ def note_on_limit(count: str, limit: int | None, ctx: Context) -> str:
     return f"[Stopped at {count}. Narrow the search, or raise limit.]"
 
 
-def as_unicode(name: str) -> str:
-    """Return a file name with any bytes that are not UTF-8 escaped, since JSON cannot hold them."""
-    return name.encode(errors="backslashreplace").decode()
-
-
 def _listing(names: Iterable[str], limit: int | None, text_if_empty: str, ctx: Context) -> Result:
     most = effective_limit(limit, DEFAULT_NAMES, ctx)
     found = list(islice(names, most + 1))
@@ -115,7 +110,7 @@ def _listing(names: Iterable[str], limit: int | None, text_if_empty: str, ctx: C
     if len(found) > most:
         lines.append(note_on_limit(f"{most:,}", limit, ctx))
     # Only a script gets a list. Any other caller's may be cut short, and only the text would say so.
-    value = [as_unicode(name) for name in found[:most]] if ctx.in_script else None
+    value = [without_surrogates(name) for name in found[:most]] if ctx.in_script else None
     return Result("\n".join(lines) or text_if_empty, value=value)
 
 
