@@ -13,6 +13,7 @@ from support import FERRULE, LEGACY, MODERN, Wire, serving
 
 import ferrule
 from ferrule import Runtime, SetupError
+from ferrule.mcp.protocol.messages import CLIENT_KEY
 
 SHOP = Path(__file__).with_name("shop.py")
 HEAD = """
@@ -58,6 +59,24 @@ def test_stdio_answers_are_the_originals(version):
             assert hosted.hello["result"]["serverInfo"] == {"name": "shop", "version": "7.1"}
     assert found.pop("results") == expected.pop("results")
     assert found == expected
+
+
+def test_each_modern_request_has_its_own_description_of_the_client(write):
+    text = """
+        from fastmcp import Context
+
+        @mcp.tool
+        def client(ctx: Context) -> str:
+            params = ctx.session.client_params
+            can_elicit = ctx.session.client_capabilities.elicitation is not None
+            return f"{params.client_info.name if params else 'unnamed'} {can_elicit}"
+    """
+    with Wire(*FERRULE, "serve", write(text)) as wire:
+        for name, can_elicit in [("a", False), ("a", False), ("b", False), ("b", True), (None, True)]:
+            wire.capabilities = {"elicitation": {}} if can_elicit else {}
+            meta = {CLIENT_KEY: {"name": name, "version": "1"}} if name else {}
+            result = wire.ask("tools/call", name="client", _meta=meta)["result"]
+            assert result["content"][0]["text"] == f"{name or 'unnamed'} {can_elicit}"
 
 
 async def test_over_http_a_tool_gets_its_headers_and_keeps_its_auth():

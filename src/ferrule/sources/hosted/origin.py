@@ -41,7 +41,7 @@ def origin_of_request(request: Request) -> Origin:
     if isinstance(request.stream, Exchange):
         origin.transport = "streamable-http"
         origin.http = HttpRequest(dict(request.stream.scope))
-        origin.user = _http_user(caller, origin.http)
+        origin.user = _http_user(caller, request.stream)
         origin.http.scope["user"] = origin.user
     elif request.stream is None or caller.id != _ANONYMOUS:
         # The server skips its auth checks on stdio, which is right only for the local user.
@@ -60,11 +60,12 @@ def origin_of_call(ctx: Context) -> Origin:
     return Origin(conversation, None, {"progressToken": 1}, capabilities, _user(ctx.caller, ""))
 
 
-def _http_user(caller: Caller, http: HttpRequest) -> AuthenticatedUser | None:
-    verified: Any = http.scope.get("access_token")
+def _http_user(caller: Caller, exchange: Exchange) -> AuthenticatedUser | None:
+    verified: Any = exchange.scope.get("access_token")
     if verified:
         return AuthenticatedUser(verified)
-    return _user(caller, http.headers.get("authorization", "").partition(" ")[2].strip())
+    authorization = exchange.headers.get(b"authorization", b"").decode("latin-1")
+    return _user(caller, authorization.partition(" ")[2].strip())
 
 
 def _user(caller: Caller, token: str) -> AuthenticatedUser | None:

@@ -101,6 +101,8 @@ class InProcessTransport:
         self._runners: OrderedDict[tuple[str, str], ServerRunner[Any]] = OrderedDict()
         """Each legacy conversation has a runner, since a server keeps state for a legacy client."""
         self._connecting = asyncio.Lock()
+        self._last_client: tuple[object, Connection] | None = None
+        """This is how the latest modern request described its client, and the SDK's reading of that."""
 
     async def request(
         self, origin: Origin, ctx: Context | None, method: str, params: Json, listener: Listener | None = None
@@ -110,8 +112,7 @@ class InProcessTransport:
         params = params | {"_meta": origin.meta}
         if messages.VERSION_KEY not in origin.meta:
             return await self._send(await self._runner_for(origin), origin, channel, method, params)
-        client, capabilities = origin.meta.get(messages.CLIENT_KEY), origin.capabilities
-        connection = Connection.from_envelope(MODERN, client, capabilities, outbound=self._outbound)
+        connection = self._modern_connection(origin)
         try:
             runner = ServerRunner(self._server, connection, self._lifespan_state)
             return await self._send(runner, origin, channel, method, params)
@@ -140,6 +141,18 @@ class InProcessTransport:
     async def close(self) -> None:
         for conversation in list(self._runners):
             await self.disconnect(conversation)
+
+    def _modern_connection(self, origin: Origin) -> Connection:
+        """Return a new connection for one request. A client that describes itself as before is not reread."""
+        client = origin.meta.get(messages.CLIENT_KEY)
+        description = origin.conversation, client, origin.capabilities
+        if self._last_client is None or self._last_client[0] != description:
+            self._last_client = description, Connection.from_envelope(MODERN, client, origin.capabilities)
+        _, parsed = self._last_client
+        connection = Connection(self._outbound, protocol_version=MODERN, client_params=parsed.client_params)
+        connection.client_capabilities = parsed.client_capabilities
+        connection.initialized.set()
+        return connection
 
     async def _runner_for(self, origin: Origin) -> ServerRunner[Any]:
         if origin.conversation not in self._runners:
