@@ -61,6 +61,7 @@ class Client:
 
     async def __aenter__(self) -> Self:
         await self.runtime.open()
+        await self.runtime.refresh_tools(self.session.caller)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -44,6 +44,11 @@ class Bridge:
         """Return each tool's `name`, `description` and `input_schema`, with no key that a vendor refuses."""
         return anthropic.tools(self.runtime, strict=False, caller=self.session.caller)
 
+    async def refresh_tools(self) -> None:
+        """Ask hosted servers what they show the caller. On another loop, `definitions` does that itself."""
+        if self.runtime.dispatcher.loop.is_current():
+            await self.runtime.refresh_tools(self.session.caller)
+
     async def on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         """Await on the runtime's loop, which under `with Runtime(...)` is not the framework's."""
         handle = self.session.runtime.dispatcher.loop

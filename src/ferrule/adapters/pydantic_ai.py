@@ -57,6 +57,7 @@ class _Toolset(AbstractToolset[Any]):
             if part.outcome == "denied":
                 await self._bridge.on_loop(self._withdraw(part.tool_call_id))
         session = self._bridge.session
+        await self._bridge.refresh_tools()
         writers = {tool.name for tool in session.runtime.tools(session.caller) if tool.read_only is not True}
         tools = {}
         for definition in self._bridge.definitions():

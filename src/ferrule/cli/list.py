@@ -57,7 +57,7 @@ async def _offered(session: Session) -> tuple[list[Tool], list[Resource], list[P
     catalog, caller = session.runtime.catalog, session.caller
     if hidden := tools_for_other_callers(catalog):
         names = summary(", ".join(tool.name for tool in hidden))
-        print(f"Rules keep these tools for other callers, so they are not listed: {names}", file=sys.stderr)
+        print(f"These tools are kept for other callers, so they are not listed: {names}", file=sys.stderr)
     return catalog.list_tools(caller), catalog.list_resources(caller), catalog.list_prompts(caller)
 
 

@@ -13,12 +13,13 @@ def is_denied_to_all(tool: Tool, policy: Policy) -> bool:
 
 
 def tools_for_other_callers(catalog: Catalog) -> list[Tool]:
-    """Return the tools that the local user is not shown only because of a rule that names callers."""
+    """Return the tools that the local user is not shown because a rule or a server keeps them for others."""
     policy = catalog.policy
     tools = []
     for entry in catalog.tools.values():
         tool = entry.item
         is_for_models = tool.is_enabled and is_visible_to("model", tool)
-        if is_for_models and policy.hides(tool, Caller()) and not is_denied_to_all(tool, policy):
+        is_hidden = policy.hides(tool, Caller()) or not tool.is_shown_to(Caller())
+        if is_for_models and is_hidden and not is_denied_to_all(tool, policy):
             tools.append(tool)
     return tools

@@ -42,6 +42,16 @@ class Extension(Protocol):
     """Each method takes the server's `Request`, and returns its result."""
 
 
+class ToolLister(Protocol):
+    """A ToolLister is a source that has to be asked which of its tools a caller is shown."""
+
+    async def refresh_tools(self, caller: Caller) -> None:
+        """Ask the source, so that each tool's `shown_to` gives its present answer for this caller."""
+
+    def may_show_more(self, caller: Caller) -> bool:
+        """Return whether tools are hidden from a caller only because the source has not been asked."""
+
+
 class Skill:
     """A Skill is a named set of tools, resources and prompts.
 
@@ -102,6 +112,7 @@ class Skill:
         """This is the MCP server behind the skill, if there is one."""
         self.instructions = ""
         """These are that server's instructions to a model."""
+        self.tool_lister: ToolLister | None = None
         self.on_conversation_end: list[Callable[[Caller, str], None]] = []
         """These functions get the caller and id of each conversation that ends while the skill is open."""
         self.confinement = ""

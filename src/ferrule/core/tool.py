@@ -18,7 +18,7 @@ from ferrule.core.schema.patterns import compiles, map_patterns
 from ferrule.core.schema.signature import Signature, underlying
 from ferrule.core.schema.validation import Validator
 from ferrule.core.subject import Subject
-from ferrule.core.verdict import Verdict
+from ferrule.core.verdict import Caller, Verdict
 
 Flag = bool | Callable[[Json], bool]
 Handler = Callable[[Json, Context], Any]
@@ -107,6 +107,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     why_disabled: str = ""
     callers: frozenset[str] | None = None
     """If this is set, the tool exists only for these caller ids, whose own instances of a server offer it."""
+    shown_to: Callable[[Caller], bool] | None = None
+    """This says whether the tool's source lists it for a caller. The source checks its calls itself."""
     permission: Permission | None = None
     subject: Subjects | None = None
     """This parameter or function gives what a call acts on, which a rule's part in parentheses matches."""
@@ -200,6 +202,9 @@ class Tool(msgspec.Struct, eq=False, dict=True):
 
     def exists_for(self, caller_id: str) -> bool:
         return self.callers is None or caller_id in self.callers
+
+    def is_shown_to(self, caller: Caller) -> bool:
+        return self.shown_to is None or self.shown_to(caller)
 
     @cached_property
     def validator(self) -> Validator:

@@ -163,10 +163,16 @@ class Catalog:
         return tool.is_enabled and not is_removed
 
     def offers(self, tool: Tool, caller: Caller) -> bool:
-        """Return whether a caller is shown a tool: it is enabled, and not denied outright."""
-        if not tool.exists_for(caller.id):
+        """Return whether a caller is shown a tool: it is enabled, and neither hidden nor denied outright."""
+        if not (tool.exists_for(caller.id) and tool.is_shown_to(caller)):
             return False
         return tool.is_enabled and not (self.policy.rules and self.policy.hides(tool, caller))
+
+    async def refresh_tools(self, caller: Caller) -> None:
+        """Ask the sources that decide it for themselves which tools a caller is shown."""
+        for skill in list(self.skills.values()):
+            if skill.tool_lister:
+                await skill.tool_lister.refresh_tools(caller)
 
     def list_tools(self, caller: Caller) -> list[Tool]:
         return [tool for tool in self.toolset.tools if self.toolset.offers(tool, caller)]

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from ferrule.core.approval import Answer
 from ferrule.core.context import LogLevel
 from ferrule.core.errors import SetupError
+from ferrule.core.masking import log
 from ferrule.core.names import legal_name
 from ferrule.core.skill import Skill, tool_of
 from ferrule.core.tool import Tool
@@ -30,6 +31,7 @@ T = TypeVar("T")
 REMOVE_SECONDS = 10
 DRAIN_SECONDS = 120
 WIND_DOWN_SECONDS = 0.5
+_NOT_REFRESHED = "%s may have more tools for %r. To list them, `await runtime.refresh_tools(caller)` first."
 
 
 class BaseRuntime:
@@ -61,6 +63,7 @@ class BaseRuntime:
         self._open_skills = OpenSkills(self._share_workspace)
         self.tainted_files: TaintedFiles | None = None
         self._dispatcher: Dispatcher | None = None
+        self._loop_thread: LoopThread | None = None
         self._skill_checks: list[Callable[[Skill], None]] = []
         self._skill_listeners: list[Callable[[], None]] = []
         for skill in skills:
@@ -104,8 +107,31 @@ class BaseRuntime:
         return []
 
     def tools(self, caller: Caller | None = None) -> list[Tool]:
-        """Return the tools to show a model: those that are enabled and not denied outright."""
-        return self.catalog.list_tools(caller or Caller())
+        """Return the tools to show a model: those that are enabled, and neither hidden nor denied outright.
+
+        In async code this cannot wait for a hosted server to say what it hides. See `refresh_tools`.
+        """
+        caller = caller or Caller()
+        listers = {name: skill.tool_lister for name, skill in self.skills.items() if skill.tool_lister}
+        if listers and self._can_block():
+            self.wait(self.refresh_tools(caller))
+        for name, lister in listers.items():
+            if lister.may_show_more(caller):
+                log.warning(_NOT_REFRESHED, name, caller.id)
+        return self.catalog.list_tools(caller)
+
+    async def refresh_tools(self, caller: Caller | None = None) -> None:
+        """Ask each hosted server which tools it shows a caller.
+
+        Until then, `tools` in async code gives only those that the server shows without a login.
+        """
+        if not self.dispatcher.loop.is_current():
+            raise RuntimeError("The runtime runs on another loop. Under `with`, tools() refreshes by itself.")
+        await self.catalog.refresh_tools(caller or Caller())
+
+    def _can_block(self) -> bool:
+        """Return whether the runtime is open on a thread of its own, and this is another thread."""
+        return bool(self._loop_thread and self._dispatcher and not self._dispatcher.loop.is_current())
 
     def session(
         self,
@@ -284,19 +310,23 @@ class BaseRuntime:
         await self.close()
 
     def __enter__(self) -> Self:
-        self._loop_thread = LoopThread()
+        loop_thread = LoopThread()
         try:
-            self._loop_thread.run(self.open())
+            loop_thread.run(self.open())
         except BaseException:
-            self._loop_thread.stop()
+            loop_thread.stop()
             raise
+        self._loop_thread = loop_thread
         return self
 
     def __exit__(self, *_: object) -> None:
+        loop_thread = self._loop_thread
+        assert loop_thread
+        self._loop_thread = None
         try:
-            self._loop_thread.run(self.close())
+            loop_thread.run(self.close())
         finally:
-            self._loop_thread.stop()
+            loop_thread.stop()
 
 
 def _check_tools_cannot_write(state_file: Path | None, root: Path, skills: Iterable[Skill]) -> None:

@@ -60,6 +60,7 @@ class Views:
         return {"message": f"Revoked the grant for {revoked.description}."}
 
     async def sources(self, form: Form) -> Json:
+        await self._runtime.refresh_tools(self._viewer.caller)
         sources = [self._source(skill) for skill in self._runtime.skills.values()]
         return {"sources": [source for source in sources if source["tools"] or self._viewer.is_operator]}
 
@@ -78,6 +79,7 @@ class Views:
         }
 
     async def try_tool(self, form: Form) -> Json:
+        await self._runtime.refresh_tools(self._viewer.caller)
         tools = sorted(self._offered_tools(), key=lambda tool: tool.name)
         if not tools:
             return {"names": [], "tool": None, "fields": []}
@@ -89,12 +91,14 @@ class Views:
         }
 
     async def verdict(self, form: Form) -> Json:
+        await self._runtime.refresh_tools(self._viewer.caller)
         try:
             return {"verdict": await self._session().explain(*self._call_from(form))}
         except ToolError as error:
             return {"problem": mask(str(error))}
 
     async def run(self, form: Form) -> Json:
+        await self._runtime.refresh_tools(self._viewer.caller)
         result = (await self._session().call(*self._call_from(form))).whole
         return {
             "is_error": result.is_error,

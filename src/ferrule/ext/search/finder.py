@@ -51,8 +51,12 @@ class Finder:
 
 
 async def wait_for_servers(ctx: Context) -> None:
-    """Wait for MCP servers that are still starting, for as long as a call of an unknown tool would."""
+    """Wait until each server has said which tools it has for the caller.
+
+    One that is still starting gets as long as a call of an unknown tool would give it.
+    """
     dispatcher, _ = running_call(ctx)
+    await dispatcher.catalog.refresh_tools(ctx.caller)
     if dispatcher.catalog.upstreams:
         await wait_for_upstreams(dispatcher.catalog, "tools/call", {"name": ""}, ctx.caller, ctx.capabilities)
 

@@ -60,6 +60,11 @@ def origin_of_call(ctx: Context) -> Origin:
     return Origin(conversation, None, {"progressToken": 1}, capabilities, _user(ctx.caller, ""))
 
 
+def origin_of_listing(caller: Caller) -> Origin:
+    """Return the origin of a list that Python code wants for a caller, outside any conversation."""
+    return Origin((caller.id, "ferrule:listing"), user=_user(caller, ""))
+
+
 def _http_user(caller: Caller, exchange: Exchange) -> AuthenticatedUser | None:
     verified: Any = exchange.scope.get("access_token")
     if verified:

@@ -15,6 +15,7 @@ from ferrule.core.data import Json
 from ferrule.core.errors import Invalid, NotFound, SetupError, ToolError
 from ferrule.core.resource import Resource
 from ferrule.core.skill import Item, Skill
+from ferrule.core.tool import Tool
 from ferrule.core.transform import with_options
 from ferrule.core.verdict import Caller
 from ferrule.mcp.client.results import MAX_PAGES, final_result
@@ -23,7 +24,14 @@ from ferrule.mcp.protocol.messages import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FO
 from ferrule.mcp.server.request import Method, Request
 from ferrule.sources.hosted import libraries
 from ferrule.sources.hosted.items import build_item
-from ferrule.sources.hosted.origin import CURRENT_ORIGIN, Origin, origin_of_call, origin_of_request
+from ferrule.sources.hosted.origin import (
+    CURRENT_ORIGIN,
+    Origin,
+    origin_of_call,
+    origin_of_listing,
+    origin_of_request,
+)
+from ferrule.sources.hosted.shown import ShownTools
 from ferrule.sources.hosted.transport import InProcessTransport, Listener
 from ferrule.sources.servers import objects
 
@@ -59,6 +67,7 @@ class HostedSkill(Skill):
         if libraries.has_sdk_auth(server):
             self.stdio_only = "it has auth settings of its own, which Ferrule cannot apply"
         self.request_middleware = self._request_middleware
+        self.tool_lister = self
         self.lifespans.append(self._lifespan)
         self.on_conversation_end.append(self._disconnect)
         self._transport: InProcessTransport | None = None
@@ -69,6 +78,7 @@ class HostedSkill(Skill):
         """These were listed only for some client, such as a tool that one conversation has enabled."""
         self._listed_for_request: ContextVar[Mapping[str, Iterable[str]]] = ContextVar("shown")
         """This holds the names that the server has listed for the current request, by kind."""
+        self._shown_tools = ShownTools()
 
     @property
     def transport(self) -> InProcessTransport:
@@ -93,6 +103,7 @@ class HostedSkill(Skill):
                     task.cancel()
                 await asyncio.gather(*self._tasks, return_exceptions=True)
                 self._transport = None
+                self._shown_tools = ShownTools()
                 await transport.close()
 
     async def _request_middleware(self, request: Request, method: Method) -> Json:
@@ -137,16 +148,54 @@ class HostedSkill(Skill):
         self._client_definitions[kind] |= new
         return bool(new)
 
-    async def _refresh(self, client: Origin | None = None) -> None:
+    async def refresh_tools(self, caller: Caller) -> None:
+        if self._transport and not self._request_decides(caller):
+            # A request sets the server's context variables, which must not stay in the caller's task.
+            await asyncio.wait([self._spawn(self._refresh_tools(caller))])
+
+    def may_show_more(self, caller: Caller) -> bool:
+        if caller == Caller() or self._shown_tools.knows(caller) or self._request_decides(caller):
+            return False
+        return any(name not in self._shown_tools.public for name in self._definitions["tools"])
+
+    async def _refresh_tools(self, caller: Caller) -> None:
+        """Record a caller's list. A tool that one of its conversations has enabled stays shown."""
+        listed = await self._tools_for(caller)
+        self._shown_tools.record(caller, shown=listed, hidden=self._definitions["tools"].keys() - listed)
+        if self._add_client_definitions("tools", listed):
+            self._publish([])
+
+    async def _tools_for(self, caller: Caller) -> dict[str, Json]:
+        try:
+            return await self._list(origin_of_listing(caller), "tools/list")
+        except ProtocolError:  # This is how a server's middleware turns a caller away.
+            return {}
+
+    def _request_decides(self, caller: Caller) -> bool:
+        """Return whether this is the caller's own MCP request, and what it is shown is already settled."""
+        origin = CURRENT_ORIGIN.get()
+        if origin is None or origin.conversation[0] != caller.id:
+            return False
+        return origin.transport == "stdio" or "tools" in self._listed_for_request.get({})
+
+    def _is_shown_to(self, name: str, caller: Caller) -> bool:
+        return self._request_decides(caller) or self._shown_tools.includes(name, caller)
+
+    async def _refresh(self, client: Origin | None = None, caller: Caller | None = None) -> None:
         """List everything again, with what a client has been given for itself."""
         problems = []
         for method, kind in LISTS.items():
             try:
                 self._definitions[kind] = await self._list(_OWNER, method)
                 if client:
-                    self._add_client_definitions(kind, await self._list(client, method))
+                    listed = await self._list(client, method)
+                    self._add_client_definitions(kind, listed)
+                    # What an MCP client is shown may depend on its headers, so it is not kept for its caller.
+                    if kind == "tools" and caller and client.transport is None:
+                        self._shown_tools.record(caller, shown=listed)
             except ProtocolError as error:
                 problems.append(f"{method} is left for each client to ask, since it failed here: {error}")
+        self._shown_tools.public = set(await self._tools_for(Caller()))
         self._publish(problems)
 
     async def _list(self, origin: Origin, method: str) -> dict[str, Json]:
@@ -182,6 +231,8 @@ class HostedSkill(Skill):
             return kind not in shown or key in shown[kind]
 
         item = with_options(build_item(self._send, kind, definition, name), enabled=is_shown)
+        if isinstance(item, Tool):
+            item.shown_to = partial(self._is_shown_to, key)
         if isinstance(item, Resource):
             item.follow = self._follow
         return item
@@ -192,9 +243,8 @@ class HostedSkill(Skill):
         origin = origin_of_call(ctx) if ctx else CURRENT_ORIGIN.get()
         if origin is None:
             origin = Origin(("", ""))
-        request = partial(
-            self.transport.request, origin, ctx, listener=partial(self._on_notification, client=origin)
-        )
+        listener = partial(self._on_notification, client=origin, ctx=ctx)
+        request = partial(self.transport.request, origin, ctx, listener=listener)
         try:
             return await final_result(request, method, params, ctx)
         except ProtocolError as error:
@@ -204,13 +254,13 @@ class HostedSkill(Skill):
             raise kind(str(error)) from None
 
     async def _on_notification(
-        self, method: str, params: Mapping[str, Any], client: Origin | None = None
+        self, method: str, params: Mapping[str, Any], client: Origin | None = None, ctx: Context | None = None
     ) -> None:
         if method == "notifications/resources/updated":
             self.updated(params["uri"])
         elif method.endswith("/list_changed"):
             # The handler waits, so that the call after its own finds the change.
-            await asyncio.wait([self._spawn(self._refresh(client))])
+            await asyncio.wait([self._spawn(self._refresh(client, ctx.caller if ctx else None))])
 
     def _follow(self, uri: str, on_update: Callable[[], None], caller: Caller) -> Callable[[], Any]:
         async def listener(method: str, params: Mapping[str, Any]) -> None:

@@ -59,6 +59,7 @@ class OperatorRoutes:
         if caller is None:
             report = {"status": report["status"]}
         else:
+            await self._refresh_tools(caller)
             report = report | {"sources": _without(report["sources"], self._hidden_sources(caller))}
         await exchange.respond(503 if report["status"] == "unready" else 200, report)
 
@@ -69,7 +70,9 @@ class OperatorRoutes:
         await exchange.respond(200, headers=[(b"ferrule-caller", key.encode())])
 
     async def _send_metrics(self, path: str, exchange: Exchange) -> None:
-        counts = self._counts_for(await self._admit(exchange))
+        caller = await self._admit(exchange)
+        await self._refresh_tools(caller)
+        counts = self._counts_for(caller)
         if path == _WORKER_COUNTS_PATH:
             await exchange.respond(200, msgspec.to_builtins(counts))
             return
@@ -82,6 +85,12 @@ class OperatorRoutes:
         except SetupError as error:
             raise HttpError(404, str(error)) from None
         await exchange.respond_with_bytes(200, text, [(b"content-type", CONTENT_TYPE)])
+
+    async def _refresh_tools(self, caller: Caller) -> None:
+        """Ask hosted servers what a caller can see, but only once, since their middleware sees each list."""
+        for skill in list(self._server.runtime.skills.values()):
+            if skill.tool_lister and skill.tool_lister.may_show_more(caller):
+                await skill.tool_lister.refresh_tools(caller)
 
     def _counts_for(self, caller: Caller) -> Counts:
         """Return this process's counts, without the tools and sources that a caller cannot see."""
