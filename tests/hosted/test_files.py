@@ -223,18 +223,16 @@ def test_a_server_that_sets_up_tracing_gets_its_spans(write):
         assert wire.call("span")["content"][0]["text"] == "fastmcp"
 
 
-@pytest.mark.parametrize(
-    "start", ["mcp.run()", "with open(__file__): mcp.run()"], ids=["in process", "child"]
-)
 @pytest.mark.slow
-def test_routes_that_are_not_served_are_named_even_those_of_a_mounted_server(write, start):
-    text = f"""
+def test_a_childs_routes_are_named_as_not_served_even_those_of_a_mounted_server(write):
+    text = """
         inner = FastMCP("inner")
         inner.custom_route("/webhook", ["POST"])(print)
         mcp.custom_route("/status", ["GET"])(print)
         mcp.mount(inner)
         if __name__ == "__main__":
-            {start}
+            with open(__file__):
+                mcp.run()
     """
     with Runtime(ferrule.load(write(text))) as runtime:
         assert "routes are not served: /status, /webhook." in runtime.warnings()[-1]

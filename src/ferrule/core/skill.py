@@ -125,6 +125,8 @@ class Skill:
         self.extensions: list[Extension] = []
         self.request_middleware: Callable[[Any, Any], Awaitable[Json]] | None = None
         """This function wraps each request to an MCP server. It takes the `Request` and its `Method`."""
+        self.find_page: Callable[[Any], Callable[..., Awaitable[None]] | None] | None = None
+        """This function takes an ASGI scope, and returns the skill's `Page` for it if there is one."""
         self.watchers: WeakSet[Watcher] = WeakSet()
         self.add(*items)
 

@@ -1,7 +1,7 @@
 """This module hides the differences between FastMCP and the official SDK, without importing either.
 
-Both run every request through the SDK's low-level server. They have no public way to that server or to
-FastMCP's lifespan, so this module takes the attributes that their own in-memory clients take.
+Both run every request through the SDK's low-level server. They have no public way to that server, to
+FastMCP's lifespan or to a list of custom routes, so this module takes their own attributes for those.
 """
 
 import sys
@@ -46,16 +46,15 @@ def has_sdk_auth(server: Any) -> bool:
     return is_a(server, SDK, OLD_SDK) and getattr(server.settings, "auth", None) is not None
 
 
-def route_warnings(server: Any) -> list[str]:
-    """Return a warning if a server, or one that is mounted in it, has HTTP routes of its own."""
+def custom_routes(server: Any) -> list[Any]:
+    """Return the Starlette routes that a server, or one that is mounted in it, has added."""
     if hasattr(server, "_get_additional_http_routes"):
-        routes = server._get_additional_http_routes()
-    else:
-        routes = getattr(server, "_custom_starlette_routes", [])
-    if not routes:
-        return []
-    paths = ", ".join(getattr(route, "path", repr(route)) for route in routes)
-    return [f"Its own HTTP routes are not served: {paths}."]
+        return list(server._get_additional_http_routes())
+    return list(getattr(server, "_custom_starlette_routes", []))
+
+
+def custom_paths(server: Any) -> list[str]:
+    return [getattr(route, "path", repr(route)) for route in custom_routes(server)]
 
 
 @asynccontextmanager

@@ -99,5 +99,7 @@ def _child_skill(server: Any, where: str | Path, name: str, reason: str) -> Skil
         child.stdio_only = (
             f"it runs as a child process on stdio, without any auth of its own, because {reason}"
         )
-    warnings = [f"It runs as a child process, because {reason}.", *libraries.route_warnings(server)]
+    warnings = [f"It runs as a child process, because {reason}."]
+    if paths := libraries.custom_paths(server):
+        warnings.append(f"Its own HTTP routes are not served: {', '.join(paths)}.")
     return TransformedSkill(child, [_AsUsersOwn(warnings)])

@@ -31,6 +31,7 @@ from ferrule.sources.hosted.origin import (
     origin_of_listing,
     origin_of_request,
 )
+from ferrule.sources.hosted.routes import CustomRoutes
 from ferrule.sources.hosted.shown import ShownTools
 from ferrule.sources.hosted.transport import InProcessTransport, Listener
 from ferrule.sources.servers import objects
@@ -68,6 +69,8 @@ class HostedSkill(Skill):
             self.stdio_only = "it has auth settings of its own, which Ferrule cannot apply"
         self.request_middleware = self._request_middleware
         self.tool_lister = self
+        self._routes = CustomRoutes(server)
+        self.find_page = self._routes.find_page
         self.lifespans.append(self._lifespan)
         self.on_conversation_end.append(self._disconnect)
         self._transport: InProcessTransport | None = None
@@ -213,7 +216,7 @@ class HostedSkill(Skill):
         return definitions
 
     def _publish(self, problems: list[str]) -> None:
-        problems += libraries.route_warnings(self._server)
+        problems += self._routes.warnings()
         items: list[Item] = []
         for kind in LISTS.values():
             definitions = self._client_definitions[kind] | self._definitions[kind]

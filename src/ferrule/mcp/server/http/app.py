@@ -13,6 +13,7 @@ from ferrule.mcp.server.http.endpoint import McpEndpoint
 from ferrule.mcp.server.http.exchange import Exchange, HttpError, Receive, Scope, Transmit
 from ferrule.mcp.server.http.host_check import HostCheck
 from ferrule.mcp.server.http.login import Login, check_late_skill
+from ferrule.mcp.server.http.paths import OPERATOR_PATHS, is_reserved_path
 from ferrule.mcp.server.http.routes import OperatorRoutes
 from ferrule.mcp.server.http.siblings import Siblings
 from ferrule.mcp.server.metrics import Counts
@@ -137,7 +138,7 @@ class App:
         return bool(headers)
 
     async def _serve_page(self, page: Page, exchange: Exchange) -> None:
-        """Serve a page such as the console, which has a login of its own and gets no CORS headers."""
+        """Serve a page such as the console, which decides for itself who needs a token."""
         address, _ = exchange.server_address
         self._host_check.check(exchange.headers.get(b"host", b""), None, address)
         identify = partial(self._admission.identify, exchange=exchange) if self.has_login else None
@@ -149,10 +150,22 @@ class App:
             query = exchange.scope["query_string"].decode("latin-1")
             status, text = await login_page(self.runtime.catalog, path, query)
             await exchange.respond_with_text(status, text)
-        elif path in OperatorRoutes.PATHS:
+        elif path in OPERATOR_PATHS:
             await self._routes.serve(path, exchange)
+        elif page := self._page_of_a_skill(path, exchange.scope):
+            await self._serve_page(page, exchange)
         elif login is None or not await login.serve(exchange):
             raise HttpError(404, "The MCP endpoint is /mcp.")
+
+    def _page_of_a_skill(self, path: str, scope: Scope) -> Page | None:
+        """Return the first skill's page for a request, unless the server or its login has that path."""
+        login = self._admission.login
+        if is_reserved_path(path) or (login and login.has_route(scope)):
+            return None
+        for skill in self.runtime.skills.values():
+            if skill.find_page and (page := skill.find_page(scope)):
+                return page
+        return None
 
     def _count(self) -> Counts:
         """Return this process's counts, with the gauges brought up to date."""

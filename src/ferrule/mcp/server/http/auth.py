@@ -5,7 +5,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
@@ -15,10 +15,11 @@ from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, secret
 from ferrule.core.verdict import Caller
-from ferrule.mcp.server.http.exchange import HttpError, Receive, Scope, Transmit, is_loopback
+from ferrule.mcp.server.http.exchange import HttpError, Scope, is_loopback
 
 if TYPE_CHECKING:
     import httpx2
+    from starlette.applications import Starlette
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 KEYS_FRESH_SECONDS = 600
@@ -55,7 +56,7 @@ class Auth(ABC):
     """A client should ask for these scopes when it logs in."""
     namespace = ""
     """This prefix sets the ids of its callers apart from those of another issuer."""
-    app: Callable[[Scope, Receive, Transmit], Awaitable[None]] | None = None
+    app: "Starlette | None" = None
     """This ASGI app serves the login's own routes, if it has any."""
     metadata_url: str | None = None
     resource: str | None = None

@@ -52,6 +52,17 @@ class Login:
         assert rejection
         raise self._with_challenge(rejection, exchange)
 
+    def has_route(self, scope: Scope) -> bool:
+        """Return whether a request is for one of the login's routes."""
+        method = self._advertised
+        if isinstance(method, OAuth) and scope["path"].startswith(METADATA_PATH):
+            return True
+        if not (method and method.app):
+            return False
+        from starlette.routing import Match
+
+        return any(route.matches(_at_root(scope))[0] is not Match.NONE for route in method.app.routes)
+
     async def serve(self, exchange: Exchange) -> bool:
         """Answer a request for one of the login's routes, such as its metadata. Return whether it did."""
         method, scope = self._advertised, exchange.scope

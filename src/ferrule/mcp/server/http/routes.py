@@ -10,12 +10,11 @@ from ferrule.core.data import digest
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
 from ferrule.mcp.server.http.exchange import Exchange, HttpError
+from ferrule.mcp.server.http.paths import WORKER_COUNTS_PATH
 from ferrule.mcp.server.http.readiness import Readiness
 from ferrule.mcp.server.http.siblings import Siblings
 from ferrule.mcp.server.metrics import CONTENT_TYPE, Counts, exposition
 from ferrule.mcp.server.server import Server
-
-_WORKER_COUNTS_PATH = "/metrics/worker"
 
 
 class OperatorRoutes:
@@ -25,8 +24,6 @@ class OperatorRoutes:
         admit: Returns the caller of a request, as the MCP endpoint would. It raises `HttpError`.
         count: Returns this process's figures.
     """
-
-    PATHS = ("/health", "/ready", "/caller", "/metrics", _WORKER_COUNTS_PATH)
 
     def __init__(
         self,
@@ -73,12 +70,12 @@ class OperatorRoutes:
         caller = await self._admit(exchange)
         await self._refresh_tools(caller)
         counts = self._counts_for(caller)
-        if path == _WORKER_COUNTS_PATH:
+        if path == WORKER_COUNTS_PATH:
             await exchange.respond(200, msgspec.to_builtins(counts))
             return
         processes = [counts]
         if self._siblings:
-            bodies = await self._siblings.ask_all(_WORKER_COUNTS_PATH, exchange)
+            bodies = await self._siblings.ask_all(WORKER_COUNTS_PATH, exchange)
             processes += [msgspec.json.decode(body, type=Counts) for body in bodies]
         try:
             text = exposition(processes)
