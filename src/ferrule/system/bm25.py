@@ -43,7 +43,9 @@ class Index:
 def term_rarity(documents: Sequence[TermCounts]) -> dict[str, float]:
     """Return the inverse document frequency of every term in the documents."""
     frequencies = Counter(term for counts in documents for term in counts)
-    return {
-        term: math.log(1 + (len(documents) - frequency + 0.5) / (frequency + 0.5))
-        for term, frequency in frequencies.items()
-    }
+    return {term: rarity_of(frequency, len(documents)) for term, frequency in frequencies.items()}
+
+
+def rarity_of(frequency: int, document_count: int) -> float:
+    """Return the inverse document frequency of a term that `frequency` of the documents have."""
+    return math.log(1 + (document_count - frequency + 0.5) / (frequency + 0.5))

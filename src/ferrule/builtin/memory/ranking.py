@@ -13,6 +13,7 @@ from ferrule import search_terms
 from ferrule.builtin.memory.index import Reader
 from ferrule.builtin.memory.notes import Filter, Note
 from ferrule.builtin.memory.store import Store
+from ferrule.system.bm25 import rarity_of
 
 
 def search(store: Store, query: str, filter: Filter, limit: int) -> list[Note]:
@@ -31,7 +32,7 @@ def _best_scores(index: Reader, limit: int) -> dict[int, float]:
     terms = sorted(index.frequencies, key=lambda term: (index.frequencies[term], term))
     if len(terms) == 1:
         return dict(index.highest_weights(terms[0], limit))
-    rarities = [_rarity(index.frequencies[term], index.note_count) for term in terms]
+    rarities = [rarity_of(index.frequencies[term], index.note_count) for term in terms]
     # The most that a note can still gain, from each term on.
     possible_gains = reversed(list(accumulate(reversed(rarities))))
     scores: dict[int, float] = {}
@@ -54,7 +55,3 @@ def _best_scores(index: Reader, limit: int) -> dict[int, float]:
 
 def _at_least(minimum: float, scores: dict[int, float]) -> dict[int, float]:
     return {id: score for id, score in scores.items() if score >= minimum}
-
-
-def _rarity(frequency: int, note_count: int) -> float:
-    return math.log(1 + (note_count - frequency + 0.5) / (frequency + 0.5))
