@@ -3,8 +3,11 @@ import json
 from dataclasses import dataclass
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ferrule import Context, DefinitionError, Policy, Result, Runtime, Skill, Tool, ToolError, Transform, ask
+from ferrule.core.content import Image, Message, Text
 from ferrule.testing import Client, ScriptedApprover
 
 
@@ -201,6 +204,50 @@ async def test_a_redaction_that_finds_nothing_leaves_a_typed_result_whole():
     async with Client(skill, after=[redact]) as client:
         result = await client.call("card")
     assert (result.is_error, result.value, result.structured) == (False, Card("none"), {"number": "none"})
+
+
+async def test_a_redaction_keeps_the_messages_of_a_prompt_and_the_types_of_resources():
+    skill = Skill("s")
+
+    @skill.prompt
+    def chat():
+        return [
+            "My card is\n4111-1111.",
+            Message(Image(b"png", "image/png")),
+            Message("4111-1111?", "assistant"),
+        ]
+
+    @skill.resource("data://card")
+    def card():
+        return {"number": "4111-1111"}
+
+    @skill.resource("data://logo")
+    def logo():
+        return b"\0"
+
+    def redact(call, result):
+        return result.replace(text=result.text.replace("4111-1111", "***"))
+
+    async with Client(skill, after=[redact]) as client:
+        assert await client.session.prompt("chat") == [
+            Message(Text("My card is\n***.")),
+            Message(Image(b"png", "image/png")),
+            Message(Text("***?"), "assistant"),
+        ]
+        [as_json], [as_bytes] = (
+            await client.session.read("data://card"),
+            await client.session.read("data://logo"),
+        )
+    assert (as_json.text, as_json.mime_type) == ('{"number":"***"}', "application/json")
+    assert (as_bytes.blob, as_bytes.text) == (b"\0", None)
+
+
+@given(st.lists(st.text("a\n") | st.just(Image(b"png", "image/png")), max_size=4), st.text("b\n"))
+def test_a_result_has_exactly_the_text_that_replaced_its_own(content, text):
+    replaced = Result(*content).replace(text=text)
+    assert replaced.text == text
+    images = [part for part in replaced.content if isinstance(part, Image)]
+    assert images == [item for item in content if isinstance(item, Image)]
 
 
 def test_replace_refuses_a_key_that_it_does_not_know():

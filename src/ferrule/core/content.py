@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ferrule.core.data import Json, without_surrogates
 
@@ -75,6 +76,14 @@ def to_part(content: Content) -> Part:
     if isinstance(content, _Part):
         return content
     raise TypeError(f"{type(content).__name__} is not content. For data, write Result(value=...).")
+
+
+def with_text(part: Part, text: str) -> Part:
+    """Return a copy of a part that holds text, with other text in it."""
+    text = without_surrogates(text)
+    if isinstance(part, Embedded):
+        return replace(part, resource=replace(part.resource, text=text))
+    return replace(part, text=text)
 
 
 def text_of(part: Part) -> str | None:

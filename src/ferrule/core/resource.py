@@ -1,8 +1,10 @@
 """This module defines resources and prompts. Each wraps a read-only tool, to get the same checks."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Self, Unpack
+
+from msgspec.structs import replace
 
 from ferrule.core.content import Content, Document, Embedded, Message, Part, text_of, to_part
 from ferrule.core.context import Context
@@ -18,6 +20,7 @@ Completer = Iterable[str] | Callable[[str, Json], Iterable[str] | Awaitable[Iter
 """A Completer lists an argument's choices, or computes them from the typed text and other arguments."""
 
 _TRUST_FLAGS = ("untrusted", "private", "open_world", "imported")
+_ROLE_KEY = "ferrule/role"
 
 
 class _Completable:
@@ -145,13 +148,11 @@ class Prompt(_Completable):
         return cls(_as_read_only(Tool.from_function(function, structured=False, **options)), complete)
 
     def __init__(self, tool: Tool, complete: Mapping[str, Completer] | None = None) -> None:
-        super().__init__(tool.replace(render=_message_content), complete)
+        super().__init__(tool.replace(render=message_content), complete)
 
     def messages(self, result: Result) -> list[Message]:
-        # The content comes from the result, since a hook may have rewritten it. Only the roles come from the
-        # value.
-        roles: Iterator[Any] = (message.role for message in _messages(result.value))
-        return [Message(part, next(roles, "user")) for part in result.content]
+        """Return the messages in a result's content, which middleware may have rewritten."""
+        return [_message_from(part) for part in result.content]
 
 
 def _as_read_only(tool: Tool) -> Tool:
@@ -167,8 +168,21 @@ def _file_content(dump: Callable[[Any], Any], value: Any) -> list[Content]:
     return [Document("", to_text(dump(value)), mime_type="application/json")]
 
 
-def _message_content(value: Any) -> list[Part]:
-    return [to_part(message.content) for message in _messages(value)]
+def message_content(value: Any) -> list[Part]:
+    """Return a part for each message. It carries the role, which so survives what middleware changes."""
+    parts = []
+    for message in _messages(value):
+        part = to_part(message.content)
+        if message.role != "user":
+            part = replace(part, meta=(part.meta or {}) | {_ROLE_KEY: message.role})
+        parts.append(part)
+    return parts
+
+
+def _message_from(part: Part) -> Message:
+    meta = dict(part.meta or {})
+    role = meta.pop(_ROLE_KEY, "user")
+    return Message(replace(part, meta=meta or None), role)
 
 
 def _messages(value: Any) -> list[Message]:

@@ -1,9 +1,10 @@
 """This module defines `Result`, which every call returns."""
 
+from itertools import islice
 from typing import Any
 
 from ferrule.core.approval import Approval, ApprovalNeeded
-from ferrule.core.content import Content, Part, text_of, to_part
+from ferrule.core.content import Content, Part, text_of, to_part, with_text
 from ferrule.core.data import Json, as_sequence
 from ferrule.core.names import suggest
 from ferrule.core.taint import Taint
@@ -94,8 +95,7 @@ class Result:
         if "text" in changes:
             if "content" in changes:
                 raise TypeError("Result.replace() takes either text or content.")
-            other_parts = [part for part in self.content if text_of(part) is None]
-            changes["content"] = [changes.pop("text"), *other_parts]
+            changes["content"] = _with_new_text(self.content, changes.pop("text"))
         if "content" in changes:
             changes["content"] = [to_part(part) for part in as_sequence(changes["content"])]
             if changes["content"] == self.content:  # A redaction that found nothing changes nothing.
@@ -109,6 +109,29 @@ class Result:
     def __repr__(self) -> str:
         flags = [f", {flag}=True" for flag in ("is_error", "untrusted", "private") if getattr(self, flag)]
         return f"Result({self.text[:200]!r}{''.join(flags)})"
+
+
+def _with_new_text(content: list[Part], text: str) -> list[Part]:
+    """Return content that has this text in place of its own.
+
+    If the number of lines is the same, each part gets its own lines, so a prompt's messages stay apart.
+    Otherwise the first part that has text gets all of it.
+    """
+    old_texts = {index: old for index, old in enumerate(map(text_of, content)) if old is not None}
+    if not old_texts:
+        return [to_part(text), *content] if text else content
+    lines = text.split("\n")
+    line_counts = {index: old.count("\n") + 1 for index, old in old_texts.items()}
+    if sum(line_counts.values()) != len(lines):
+        line_counts = {min(old_texts): len(lines)}
+    remaining_lines = iter(lines)
+    parts = []
+    for index, part in enumerate(content):
+        if index in line_counts:
+            parts.append(with_text(part, "\n".join(islice(remaining_lines, line_counts[index]))))
+        elif index not in old_texts:
+            parts.append(part)
+    return parts
 
 
 def copy_result(result: Result, **fields: Any) -> Result:

@@ -11,6 +11,7 @@ from ferrule.core.content import Document, Message, Part, Text
 from ferrule.core.data import Json, as_sequence, as_table, to_text
 from ferrule.core.errors import DefinitionError
 from ferrule.core.names import distinct_name, legal_name
+from ferrule.core.resource import message_content
 from ferrule.core.result import NULL, Result
 from ferrule.core.skill import Item, Skill, key_of
 from ferrule.core.tool import Handler, Tool
@@ -179,9 +180,8 @@ def contents_from(result: Json) -> Result:
 
 
 def messages_from(result: Json) -> Result:
-    parts = [part_from(message["content"]) for message in result["messages"]]
-    roles = [message["role"] for message in result["messages"]]
-    return Result(*parts, value=list(map(Message, parts, roles)))
+    messages = [Message(part_from(message["content"]), message["role"]) for message in result["messages"]]
+    return Result(*message_content(messages), value=messages)
 
 
 def completions_from(result: Json) -> list[str]:
