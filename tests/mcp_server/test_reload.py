@@ -92,6 +92,16 @@ def test_a_file_that_no_longer_loads_leaves_the_old_tools(folder, source):
         assert said(wire) == "hello 1"
 
 
+@pytest.mark.parametrize("file", ["later.py", "later/__init__.py"])
+def test_a_module_that_is_written_after_its_import_is_loaded(folder, file):
+    with editing(folder, "tools.py") as (wire, save):
+        assert said(wire) == "hello 1"
+        save("tools.py", TOOLS + "import later as helper\n", "ModuleNotFoundError")
+        (folder / file).parent.mkdir(exist_ok=True)
+        save(file, "WORD = 'howdy'")
+        assert said(wire) == "howdy 1"
+
+
 def test_a_changed_config_brings_its_policy_and_keeps_the_code_running(folder):
     config = (folder / "ferrule.toml").read_text()
     with editing(folder, "ferrule.toml") as (wire, save):

@@ -12,6 +12,7 @@ from ferrule.sources.load import Loaded
 Stamp = tuple[int, int, int] | None
 """A Stamp is a file's modification time, size and inode, or None if the file is missing."""
 _INSTALLED = {"site-packages", "dist-packages"}
+_MODULE_GLOBS = ("*.py", "*/__init__.py")
 
 
 class SourceWatcher:
@@ -24,10 +25,13 @@ class SourceWatcher:
         self._own_modules: set[str] = set()
         self._stamps: dict[Path, Stamp] = {}
         self._is_code_stale = False
+        self._has_failed = False
 
     def has_changed(self) -> bool:
         """Return whether any file has changed since the last load."""
         self._watch_new_modules()  # A tool may import one at its first call.
+        if self._has_failed:  # The module that was missing may have been written since.
+            self._stamps = dict.fromkeys(self._nearby_files()) | self._stamps
         return bool(self._changed_files())
 
     def load(self, load_sources: Callable[[], Loaded]) -> Loaded:
@@ -41,6 +45,7 @@ class SourceWatcher:
             earlier = {name: sys.modules.pop(name) for name in self._own_modules & sys.modules.keys()}
         importlib.invalidate_caches()
         linecache.checkcache()
+        self._has_failed = False
         try:
             loaded = load_sources()
         except Exception:
@@ -61,8 +66,13 @@ class SourceWatcher:
 
     def _watch_nearby_files(self) -> None:
         """Watch all nearby Python files, since a failure may lie in one that never became a module."""
+        self._watch(self._nearby_files())
+        self._has_failed = True
+
+    def _nearby_files(self) -> list[Path]:
+        """Return the modules and packages that are beside a watched file."""
         folders = {file.parent for file in self._stamps}
-        self._watch(file for folder in folders for file in folder.glob("*.py"))
+        return [file for folder in folders for glob in _MODULE_GLOBS for file in folder.glob(glob)]
 
     def _watch(self, files: Iterable[Path]) -> None:
         self._stamps |= {file: _stamp(file) for file in files if file not in self._stamps}
