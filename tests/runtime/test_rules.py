@@ -115,6 +115,8 @@ def test_the_order_of_flags_never_matters(words, is_merged):
             "also in target. If any value will do there, write copy(path=docs/**).",
         ),
         (Policy(allow=["copy(paht=docs/**)"]), "is not a parameter. Did you mean 'path'?"),
+        (Policy(deny=["copy(paht=docs/**)"]), "is not a parameter. Did you mean 'path'?"),
+        (Policy(ask=["copy(options.mode=fast)"]), "names options.mode, which is not a parameter."),
         (Policy(allow=["write(git push:*)"]), "Write write(git push *)."),
         (Policy(allow=["write(/usr/docs/**) by pat"]), "Write write(docs/**) by pat."),
         (Policy(deny=["sync(prod)"]), "takes no arguments. Write sync."),
@@ -124,6 +126,14 @@ def test_the_order_of_flags_never_matters(words, is_merged):
 def test_a_rule_that_does_not_do_what_it_seems_to_is_reported(policy, report):
     [line] = Runtime(tools(), policy=policy, root="/usr").warnings()
     assert line.endswith(report)
+
+
+async def test_a_deny_rule_on_a_nested_field_holds():
+    skill = Skill("site")
+    skill.tool(lambda request: "deployed", name="deploy")
+    async with Client(skill, policy=Policy(deny=["deploy(request.env=prod)"])) as client:
+        assert (await client.call("deploy", {"request": {"env": "prod"}})).refused
+        assert (await client.call("deploy", {"request": {"env": "test"}})).text == "deployed"
 
 
 def test_a_source_that_failed_hides_no_mistake_in_the_other_rules():

@@ -98,13 +98,11 @@ def _problems(rule: Rule, named: _NamedTools, root: str) -> Iterator[str]:
     if named.take_nothing:
         yield f"can never match, since that tool takes no arguments. Write {rule.tool}."
     elif rule.restricts:
-        return
+        yield from _unknown_parameter(rule, named)
     elif rewrite := _exact_spelling(rule.subject, named, root):
         yield f"can never match as it is spelt. Write {_with_subject(rule, rule.tool, rewrite)}."
     elif rule.arguments:
-        unknown = [name for name, _ in rule.arguments if name not in named.parameters]
-        if unknown and not named.have_own_subjects:
-            yield f"names {unknown[0]}, which is not a parameter.{suggest(unknown[0], named.parameters)}"
+        yield from _unknown_parameter(rule, named)
     else:
         for tool, places, others in named.with_mixed_strings:
             rewrite = _with_subject(rule, tool.name, ", ".join(f"{name}={rule.subject}" for name in places))
@@ -112,6 +110,12 @@ def _problems(rule: Rule, named: _NamedTools, root: str) -> Iterator[str]:
                 f"has to cover every string that {tool.name} gets, also in {', '.join(others)}."
                 f" If any value will do there, write {rewrite}."
             )
+
+
+def _unknown_parameter(rule: Rule, named: _NamedTools) -> Iterator[str]:
+    unknown = [name for name, _ in rule.arguments if name not in named.parameters]
+    if unknown and not named.have_own_subjects:
+        yield f"names {unknown[0]}, which is not a parameter.{suggest(unknown[0], named.parameters)}"
 
 
 def _exact_spelling(glob: str, named: _NamedTools, root: str) -> str:

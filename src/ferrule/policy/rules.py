@@ -20,7 +20,7 @@ RuleKind = Literal["allow", "ask", "deny", "allow_tainted", "require"]
 Matcher = Callable[[str], bool]
 _SYNTAX = re.compile(r"([\w*?-]+)(?:\(([^\0]+)\))?(?: +by +(\S+(?:(?<=,) +\S+)*))?")
 _GLOB_PREFIX = re.compile(r"^(?:[A-Za-z_][\w-]*=|domain:)")
-_ARGUMENT = re.compile(r"(?:^|, *)([A-Za-z_][\w-]*)=")
+_ARGUMENT = re.compile(r"(?:^|, *)([A-Za-z_][\w.-]*)=")
 _LISTING_COMMA = re.compile(r",(?![^{]*\})")
 _WILDCARD = re.compile(r"[*?[{]")
 _SLASHES = re.compile(r"[/\\]")
