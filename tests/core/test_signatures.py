@@ -570,3 +570,17 @@ async def test_a_prompt_can_give_messages_as_dicts():
             ("user", "a"),
             ("assistant", "b"),
         ]
+
+
+def test_one_numpy_entry_describes_several_parameters():
+    def move(x: int, y: int) -> None:
+        """Move the cursor.
+
+        Parameters
+        ----------
+        x, y : int
+            The position.
+        """
+
+    properties = Tool.from_function(move).schema["properties"]
+    assert [properties[name]["description"] for name in "xy"] == ["The position.", "The position."]

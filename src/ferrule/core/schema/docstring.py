@@ -21,5 +21,6 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
 
     notes = {}
     for parameter in docstring_parser.parse(text).params:
-        notes[parameter.arg_name] = " ".join((parameter.description or "").split())
+        for name in parameter.arg_name.split(","):  # NumPy's style can describe several at once.
+            notes[name.strip()] = " ".join((parameter.description or "").split())
     return re.sub(r"\n{3,}", "\n\n", _SIGNATURE_SECTION.sub("", text)).strip(), notes
