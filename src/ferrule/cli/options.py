@@ -126,7 +126,7 @@ def read_call(options: Namespace, catalog: Catalog) -> tuple[str, Json]:
 def read_arguments(options: Namespace, schema: Json) -> Json:
     """Return the arguments from `--args` and the `key=value` pairs.
 
-    The values of pairs stay text here. The runtime turns "7" into 7 where the schema wants a number.
+    Most values stay text here, since the runtime turns "7" into 7 where the schema wants a number.
     """
     try:
         text = options.args or "{}"
@@ -142,19 +142,35 @@ def read_arguments(options: Namespace, schema: Json) -> Json:
             raise SetupError(f"Write arguments as key=value, not {pair!r}.")
         given.setdefault(key, []).append(value)
     for key, values in given.items():
-        wants_list = _takes_only_lists(schema.get("properties", {}).get(key))
-        if len(values) > 1 or (wants_list and not _is_json_list(values[0])):
-            arguments[key] = values
-        else:
-            arguments[key] = values[0]
+        arguments[key] = _argument(values, as_table(schema.get("properties", {}).get(key)))
     return arguments
 
 
-def _is_json_list(text: str) -> bool:
+def _argument(values: list[str], schema: Json) -> Any:
+    """Return the argument for the values that were given with one key."""
+    if len(values) > 1:
+        return values
+    [text] = values
+    parsed = _as_json(text)
+    if _takes_only_lists(schema) and not isinstance(parsed, list):
+        return values if text else []
+    # A parameter with no annotation takes any value, so only its default shows that `false` is not a word.
+    has_no_type = schema.keys() <= {"default", "description"}
+    if has_no_type and _is_boolean_or_number(schema.get("default")) and _is_boolean_or_number(parsed):
+        return parsed
+    return text
+
+
+def _is_boolean_or_number(value: Any) -> bool:
+    return isinstance(value, bool | int | float)
+
+
+def _as_json(text: str) -> Any:
+    """Return the value that some text stands for in JSON, or None if it is not JSON."""
     try:
-        return isinstance(msgspec.json.decode(text), list)
+        return msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return False
+        return None
 
 
 def _takes_only_lists(schema: Any) -> bool:
