@@ -307,6 +307,21 @@ async def test_the_ripgrep_example(tmp_path):
         assert (await search("eedle", path=path)).refused
 
 
+async def test_a_path_is_refused_where_the_file_tools_would_refuse_to_read_it(tmp_path):
+    show = command_tool("show", ["cat", "{{path}}"], parameters={"path": TEXT}, paths=["path"])
+    for name in (".env", "salaries.csv", "open.txt"):
+        (tmp_path / name).write_text("KEY=value")
+    (tmp_path / "link").symlink_to(".env")
+
+    async def is_refused(path, **rules):
+        return (await call(show, {"path": path}, root=tmp_path, policy=Policy(**rules))).refused
+
+    assert [await is_refused(path) for path in (".env", "link", "open.txt")] == [True, True, False]
+    assert await is_refused("salaries.csv", deny=["read_file(salaries.csv)"])
+    assert not await is_refused(".env", allow=["show(.env)"])
+    assert not await is_refused(".env", allow=["read_file(.env)"])
+
+
 async def test_in_a_table_only_what_says_so_is_required(tmp_path):
     tables = tomllib.loads("""
         [log]

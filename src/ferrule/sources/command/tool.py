@@ -188,13 +188,20 @@ class Command:
         return [Subject.path(os.path.join(self._folder(ctx), to_text(path)), ctx.root) for path in paths]
 
     async def permission(self, values: Json, ctx: Context) -> Verdict:
+        """Judge each path as the file tools would for reading it, since the program may print the file."""
+        from ferrule.workspace.access import Access
+        from ferrule.workspace.paths import strictest
+
+        verdicts = []
+        access = Access.of(ctx)
         for subject in self.subjects(values, ctx):
             if os.path.isabs(subject.text):
                 return deny(f"{subject.text} is outside the workspace")
+            names = [name for name in (subject.text, *subject.aliases) if not os.path.isabs(name)]
+            verdicts.append(access.to_read(*names))
         if permission := self.options.get("permission"):
-            verdict: Verdict = await maybe_await(permission(values, ctx))
-            return verdict
-        return allow()
+            verdicts.insert(0, await maybe_await(permission(values, ctx)))
+        return strictest(*verdicts, allow())
 
     async def run(self, values: Json, ctx: Context) -> Result:
         if self.settings.sandbox is None:
