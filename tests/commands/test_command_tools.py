@@ -322,6 +322,26 @@ async def test_a_path_is_refused_where_the_file_tools_would_refuse_to_read_it(tm
     assert not await is_refused(".env", allow=["read_file(.env)"])
 
 
+@pytest.mark.parametrize("argument", ["docs/{{path}}.md", "--file=docs/{{path}}.md", "-Idocs/{{path}}.md"])
+async def test_a_path_is_checked_as_the_program_gets_it(tmp_path, argument):
+    show = echo(argument, parameters={"path": TEXT}, paths=["path"])
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/link.md").symlink_to(tmp_path.parent / "outside")
+    policy = Policy(deny=["read_file(docs/private/**)", "echo(docs/pay.md)"])
+    async with Client(Skill("test", items=[show]), root=tmp_path, policy=policy) as client:
+        refusals = [
+            (await client.call("echo", path=path)).refused for path in ("link", "private/a", "pay", "a")
+        ]
+        assert refusals == [True, True, True, False]
+        assert client.runtime.warnings() == []
+
+
+async def test_a_path_may_follow_a_folder_that_its_author_chose_outside_the_workspace():
+    show = echo("/var/log/{{path}}", parameters={"path": TEXT}, paths=["path"])
+    assert await received(show, path="app.log") == ["/var/log/app.log"]
+    assert (await call(show, {"path": "../../etc/passwd"})).refused
+
+
 async def test_in_a_table_only_what_says_so_is_required(tmp_path):
     tables = tomllib.loads("""
         [log]

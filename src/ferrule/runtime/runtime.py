@@ -182,6 +182,7 @@ class BaseRuntime:
 
         tools = [tool_of(item) for skill in skills for item in skill.items]
         other_names = {name for skill in skills for name in skill.follows_rules_of}
+        other_names |= {name for tool in tools for name in tool.follows_rules_of}
         failed_prefixes = tuple(legal_name(f"{skill.name}__") for skill in skills if skill.failure)
         return list(rule_problems(self.policy, tools, other_names, failed_prefixes, str(self.root)))
 

@@ -16,6 +16,8 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 # This matches `-c`, alone or in a cluster, followed only by more options, some of which take a name.
 _BEFORE_SCRIPT = re.compile(r"\0(?=-[a-zA-Z]*c)(?:[-+][a-zA-Z]*[oO][a-zA-Z]*\0\w+\0|[-+][\w-]*\0)++$")
 _FILE_REFERENCE = re.compile(r"(?:[\w.[\]-]+=?)?@([^;\n]+)")
+# This matches what is not part of the path in `--file=PATH`, `-IPATH` and `@PATH`.
+_BEFORE_PATH = re.compile(r"^(?:[\w.-]+=|-[A-Za-z])?@?")
 _BATCH_SYNTAX = re.compile(r'[&|<>^%!"\r\n]')
 
 
@@ -161,6 +163,13 @@ class CommandLine:
                 absent = name
             elif absent and is_passed and name not in paths:
                 raise Invalid(f"Invalid arguments: {absent}: is required, or {name} would take its place.")
+
+    def built_paths(self, values: Json, paths: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Yield the fixed start and the whole of each path that a value is part of."""
+        for template, filled_values in self._templates(values):
+            if any(name in paths for name in template.names):
+                start = _BEFORE_PATH.sub("", template.literals[0])
+                yield start, start + template.fill(filled_values).removeprefix(template.literals[0])
 
     def _templates(self, values: Json) -> Iterator[tuple[Template, Json]]:
         for group in self._groups:

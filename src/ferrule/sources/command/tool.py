@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule.core.context import Context
 from ferrule.core.data import Json, as_sequence, preview, to_text
@@ -88,6 +89,7 @@ class Command:
         fields: Json = {"description": f"Run {os.path.basename(self.program)}.", "describe": self.describe}
         if self.settings.paths:
             fields["subject"] = self.subjects
+            fields["follows_rules_of"] = ("read_file",)
         if self.settings.sandbox:
             from ferrule.workspace.confinement import trust_flags
 
@@ -185,7 +187,16 @@ class Command:
 
     def subjects(self, values: Json, ctx: Context) -> list[Subject]:
         paths = [path for name in self.settings.paths for path in as_sequence(values.get(name, ()))]
-        return [Subject.path(os.path.join(self._folder(ctx), to_text(path)), ctx.root) for path in paths]
+        subjects = [self._subject(to_text(path), ctx) for path in paths]
+        for start, path in self.line.built_paths(values, self.settings.paths):
+            # An author may choose a folder outside the workspace. The value's own check keeps it below that.
+            starts_outside = os.path.isabs(self._subject(start or ".", ctx).text)
+            if path not in paths and not starts_outside:
+                subjects.append(replace(self._subject(path, ctx), incidental=True))
+        return subjects
+
+    def _subject(self, path: str, ctx: Context) -> Subject:
+        return Subject.path(os.path.join(self._folder(ctx), path), ctx.root)
 
     async def permission(self, values: Json, ctx: Context) -> Verdict:
         """Judge each path as the file tools would for reading it, since the program may print the file."""
