@@ -132,3 +132,18 @@ def test_the_command_serves_a_route_that_streams(tmp_path):
     )
     with serving(path) as process:
         assert httpx2.get(process.url.replace("/mcp", "/menu")).text == "green black"
+
+
+async def test_a_route_refuses_a_web_page_whose_origin_is_not_listed():
+    server = with_routes(FastMCP("shop"), "/reset")
+    origins = ["https://elsewhere.example", "https://shop.example", "http://localhost:3000"]
+    async with hosting(server, origins=["https://shop.example"]) as hosted:
+        responses = [await hosted.post("/reset", headers={"Origin": origin}) for origin in origins]
+    assert [response.status_code for response in responses] == [403, 201, 201]
+
+
+@pytest.mark.parametrize(("route", "path"), [("/hours", "/hours/"), ("/hours/", "/hours")])
+async def test_a_path_is_redirected_to_the_spelling_of_its_route(route, path):
+    async with hosting(with_routes(FastMCP("shop"), route)) as hosted:
+        response = await hosted.get(path)
+    assert (response.status_code, response.headers["location"]) == (307, f"http://localhost{route}")

@@ -27,11 +27,16 @@ class CustomRoutes:
         return [f"Ferrule uses these paths itself, so their routes are not served: {', '.join(paths)}."]
 
     def find_page(self, scope: Scope) -> Page | None:
-        """Return the page for a request whose path has a route. The app refuses a wrong method itself."""
+        """Return the page for a request whose path has a route, with or without a slash at its end.
+
+        The app itself refuses a wrong method, and redirects to the route's own spelling.
+        """
+        path = scope["path"].rstrip("/")
         for route in libraries.custom_routes(self._server):
-            match, _ = route.matches(scope)
-            if match is not Match.NONE:
-                return self._serve
+            for spelling in (path, f"{path}/"):
+                match, _ = route.matches({**scope, "path": spelling})
+                if match is not Match.NONE:
+                    return self._serve
         return None
 
     async def _serve(self, scope: Scope, exchange: Exchange, identify: Identify | None) -> None:

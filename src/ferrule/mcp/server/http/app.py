@@ -137,10 +137,10 @@ class App:
             exchange.always_send(headers)
         return bool(headers)
 
-    async def _serve_page(self, page: Page, exchange: Exchange) -> None:
-        """Serve a page such as the console, which decides for itself who needs a token."""
+    async def _serve_page(self, page: Page, exchange: Exchange, origin: bytes | None = None) -> None:
+        """Serve a page, which decides for itself who needs a token. The console checks its own origin."""
         address, _ = exchange.server_address
-        self._host_check.check(exchange.headers.get(b"host", b""), None, address)
+        self._host_check.check(exchange.headers.get(b"host", b""), origin, address)
         identify = partial(self._admission.identify, exchange=exchange) if self.has_login else None
         await page(exchange.scope, exchange, identify)
 
@@ -153,7 +153,7 @@ class App:
         elif path in OPERATOR_PATHS:
             await self._routes.serve(path, exchange)
         elif page := self._page_of_a_skill(path, exchange.scope):
-            await self._serve_page(page, exchange)
+            await self._serve_page(page, exchange, exchange.headers.get(b"origin"))
         elif login is None or not await login.serve(exchange):
             raise HttpError(404, "The MCP endpoint is /mcp.")
 
