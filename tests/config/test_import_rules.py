@@ -231,3 +231,13 @@ def test_malformed_rules_stop_the_import_before_anything_is_written(
     output = capfd.readouterr().err
     assert f"{rules_file} cannot be read" in output and cause in output
     assert config.read_bytes() == before and not (tmp_path / "project/ferrule.toml").exists()
+
+
+def test_a_rule_holds_for_the_same_server_under_another_hosts_name(tmp_path):
+    other = SERVER | {"env": {"DATABASE": "staging"}}
+    write(HOSTS["cursor"].file(), {"mcpServers": {"Postgres": SERVER, "staging": other}})
+    write(tmp_path / ".claude/settings.json", {"permissions": {"deny": ["mcp__db__grow"]}})
+    config_for("claude-code")
+    run("import", "--replace")
+    flags = [word for word in arguments_of("claude-code") if word.startswith("--deny")]
+    assert flags == ["--deny=db__grow", "--deny=Postgres__grow"]

@@ -76,7 +76,10 @@ class HostServers:
                     self.left_out.append(f"{name}: it belongs to {folder}. Import it from there.")
 
     def _add(self, keys: list[str], entry: Any) -> None:
-        if starts_ferrule(entry) or as_table(entry).get("type") in ("builtin", "platform"):
+        if as_table(entry).get("type") in ("builtin", "platform"):
+            return
+        if starts_ferrule(entry):
+            self.left_out.append(f"{keys[-1]}: it starts Ferrule already.")
             return
         project = Path(keys[1]) if keys[0] == "projects" else self._config.project
         self._config.optional_variables.clear()

@@ -5,6 +5,7 @@ They are flags and not part of the ferrule.toml, because other hosts may share t
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
 from ferrule.cli.hosts.known import HOSTS
 from ferrule.cli.hosts.rules import claude, codex, cursor, gemini, goose, vscode
@@ -21,6 +22,8 @@ _READERS: dict[str, Callable[[Scope], Iterable[HostRule]]] = {
     "goose": goose.rules,
     "vscode": vscode.rules,
 }
+_SAME_SERVER_KEYS = ("command", "env", "url", "headers")
+"""Entries that agree in these keys are one server, whatever their hosts call it."""
 _UNREAD = {
     "claude-code": "managed settings",
     "claude-desktop": "tool permissions",
@@ -34,8 +37,8 @@ _UNREAD = {
 class CarriedRules:
     """CarriedRules holds the flags that take the place of the rules on one config's servers.
 
-    Ferrule's entry serves every table, so a rule on a server holds for each server of that name, whichever
-    config it came from.
+    Ferrule's entry serves every table, so a rule on a server holds for each server of that name or with
+    the same settings, whichever config it came from.
 
     Args:
         imported: The servers of all the configs that are being imported.
@@ -48,7 +51,7 @@ class CarriedRules:
         self.warnings: list[str] = []
         """A note on each guard that no flag replaces."""
         self._tables = tables
-        self._table_names = _table_names(imported, tables)
+        self._table_names = _table_names(config, imported, tables)
         host = config.host
         scope = Scope(config.path, config.document, host.file(), config.projects, list(self._table_names))
         for server in config.servers:
@@ -107,9 +110,14 @@ class CarriedRules:
                 yield legal_name(f"{table_name}__{rule.tool}")
 
 
-def _table_names(imported: list[Server], tables: Json) -> dict[str, list[str]]:
+def _table_names(config: HostServers, imported: list[Server], tables: Json) -> dict[str, list[str]]:
     """Return the names of the tables, keyed by each name that a host may have for their servers."""
     pairs = [(server.keys[-1], server.table_name) for server in imported]
+    own_tables = {server.table_name for server in config.servers}
+    for server, other in product(config.servers, imported):
+        is_same = all(server.table.get(key) == other.table.get(key) for key in _SAME_SERVER_KEYS)
+        if is_same and other.table_name not in own_tables:  # A host's own entries keep their own rules.
+            pairs.append((server.keys[-1], other.table_name))
     for table_name in tables:
         pairs.append((table_name, table_name))
         name, _, suffix = table_name.rpartition("_")
