@@ -194,3 +194,12 @@ async def test_credentials_are_known_in_the_shapes_that_they_come_in(skill, tmp_
         await runtime.session().call("anything", arguments)
     line = (tmp_path / "audit").read_text()
     assert (line.count("hush"), line.count("seen")) == (0, 4)
+
+
+async def test_a_line_that_an_earlier_process_left_unfinished_does_not_spoil_the_next(skill, tmp_path):
+    (tmp_path / "audit").write_text('{"tool": "cut sh')
+    for _ in range(2):
+        async with Runtime(skill, audit=tmp_path / "audit") as runtime:
+            await runtime.session().call("fetch")
+    _, *lines = (tmp_path / "audit").read_text().splitlines()
+    assert [json.loads(line)["tool"] for line in lines] == ["fetch", "fetch"]

@@ -62,7 +62,7 @@ class AuditFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
-        self._is_mid_line = False
+        self._is_mid_line = _ends_mid_line(self.path)
         try:
             self._append(b"")
         except OSError as error:
@@ -79,6 +79,18 @@ class AuditFile:
             self._is_mid_line = file.write(line) < len(line)
         if self._is_mid_line:
             raise OSError("there was room for only part of its line")
+
+
+def _ends_mid_line(path: str) -> bool:
+    """Return whether an earlier process left half a line, which would spoil the next one too."""
+    if not os.path.isfile(path):  # Opening a pipe to read it would wait.
+        return False
+    try:
+        with open(path, "rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read(1) != b"\n"
+    except OSError:  # The file is empty, or can only be written.
+        return False
 
 
 class Audit:
