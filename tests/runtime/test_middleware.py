@@ -1,6 +1,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
+from typing import Literal
 
 import pytest
 from hypothesis import given
@@ -248,6 +249,21 @@ def test_a_result_has_exactly_the_text_that_replaced_its_own(content, text):
     assert replaced.text == text
     images = [part for part in replaced.content if isinstance(part, Image)]
     assert images == [item for item in content if isinstance(item, Image)]
+
+
+async def test_new_text_is_the_new_value_of_a_tool_that_promises_a_string():
+    skill = Skill("s")
+
+    @skill.tool
+    def card() -> Literal["4111-1111", "***"]:
+        return "4111-1111"
+
+    schema = {"type": "object", "properties": {"result": {"type": "string"}}}
+    skill.add(Tool("imported", "", lambda arguments, ctx: {"result": "4111-1111"}, output_schema=schema))
+    async with Client(skill, after=[lambda call, result: result.replace(text="***")]) as client:
+        result, imported = await client.call("card"), await client.call("imported")
+    assert (result.is_error, result.value, result.structured) == (False, "***", {"result": "***"})
+    assert (imported.is_error, imported.structured) == (False, {"result": "***"})
 
 
 def test_replace_refuses_a_key_that_it_does_not_know():

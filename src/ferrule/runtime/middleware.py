@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ferrule.core.data import Json, to_data
+from ferrule.core.data import Json, as_table, to_data
 from ferrule.core.render import to_result
 from ferrule.core.result import Result, copy_result
 from ferrule.core.taint import Taint
@@ -78,6 +78,12 @@ def _reconcile(tool: Tool, result: Result, inner_checksums: dict[str, int] | Non
             stale = {form: copy(empty) for form, empty in _EMPTY_FORMS.items() if form not in changed}
             result = copy_result(result, **stale)
     if result.value is None and result.structured is None:
+        wrapped = {"result": result.text}  # This is how MCP's libraries give a string as structured content.
+        is_one_value = as_table(as_table(tool.output_schema).get("properties")).keys() == wrapped.keys()
+        if is_one_value and not result.is_error and tool.output_validator.is_valid(wrapped):
+            return copy_result(
+                result, value=result.text if tool.wraps_output else wrapped, structured=wrapped
+            )
         # A client accepts only an error without the structured content that the tool has promised.
         is_error = result.is_error or bool(tool.output_schema)
         return copy_result(result, value=result.text, is_error=is_error)
