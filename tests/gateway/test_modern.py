@@ -1,12 +1,13 @@
 import asyncio
 import json
 import os
+import sys
 
 import pytest
 from gateway.upstream import SERVERS, eventually, opened
 from support import FERRULE, Wire, ferrule, serving, until
 
-from ferrule import Policy, Runtime, mcp_server
+from ferrule import Policy, Runtime, load, mcp_server
 
 SAMPLE = f"{SERVERS / 'on_ferrule.py'}:skill"
 JOBS = f"{SERVERS / 'on_ferrule.py'}:jobs"
@@ -116,3 +117,20 @@ def test_a_url_is_a_source_and_a_header_carries_its_token():
     assert len(json.loads(right.stdout)["tools"]) == 6
     assert wrong.returncode == 2 and "HTTP 401" in wrong.stderr and "a-wrong-token" not in wrong.stderr
     assert without.returncode == 2 and "--header" in without.stderr
+
+
+async def test_a_server_whose_questions_need_the_legacy_era_can_be_given_it(tmp_path):
+    (tmp_path / "server.py").write_text(
+        "from mcp.server.mcpserver import Context, MCPServer\n"
+        "from pydantic import BaseModel\n"
+        "class Answer(BaseModel):\n    value: str\n"
+        "server = MCPServer('up')\n"
+        "@server.tool()\n"
+        "async def greet(ctx: Context) -> str:\n"
+        "    return (await ctx.elicit('Name?', Answer)).data.value\n"
+        "server.run()\n"
+    )
+    command = json.dumps([sys.executable, "server.py"])
+    (tmp_path / "ferrule.toml").write_text(f"[skills.up]\ncommand = {command}\nlegacy = true\nwait = 60\n")
+    async with Runtime(load(tmp_path / "ferrule.toml"), policy=Policy("bypass")) as runtime:
+        assert (await runtime.session(answer=fill_in).call("up__greet")).whole.text == "the cat"

@@ -35,6 +35,8 @@ class Client(Struct):
     capabilities: Json
     """The capabilities sent to a legacy server when its session opens. A modern server gets them per call."""
     credentials: Credentials
+    legacy: bool = False
+    """If this is true, the modern era is not tried, even if the server has it."""
 
 
 def relayed_capabilities(capabilities: Json) -> Json:

@@ -25,6 +25,9 @@ async def negotiate(connection: Connection, discover_seconds: float | None = Non
 
     Some legacy servers ignore `server/discover`, so it is given only `discover_seconds` seconds.
     """
+    if connection.client.legacy:
+        await initialize(connection)
+        return
     with suppress(TimeoutError):
         async with asyncio.timeout(discover_seconds):
             if await _discover(connection):

@@ -82,6 +82,8 @@ class CommonInstances:
         self._logs_changes = False
         self._skill.failure = None
         suffix = "-callers" if self.is_only_for_listing else ""
+        if self._options.legacy:  # A server's lists may differ between the eras.
+            suffix += "-legacy"
         self._cache = ListingCache(self._server.identity()[:32] + suffix)
         self._cached = self._cache.load()
         try:
@@ -161,9 +163,8 @@ class CommonInstances:
             launch = self._server.launch(dict.fromkeys(self._placeholders, LISTING_CALLER), LISTING_CALLER)
         else:
             launch = self._server.launch(values_of(Caller(), self._placeholders), None)
-        timeout = self._options.timeout
         return Supervisor(
-            self._skill.name, launch, capabilities, timeout, self.subscriptions, self._on_change
+            self._skill.name, launch, capabilities, self._options, self.subscriptions, self._on_change
         )
 
     def _offer_cached_listing(self, main: Supervisor) -> None:

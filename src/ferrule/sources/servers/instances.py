@@ -169,7 +169,7 @@ class Instances:
                 self._skill.name,
                 self._server.launch(values, caller.id),
                 relayed_capabilities(capabilities),
-                self._options.timeout,
+                self._options,
                 ResourceSubscriptions(),  # One caller's updates must not reach another.
                 partial(self._on_callers_change, caller.id),
             )

@@ -43,6 +43,7 @@ class Options(Struct, frozen=True):
     shared: bool
     idle: float
     max_instances: int
+    legacy: bool
 
     @property
     def start_seconds(self) -> float:

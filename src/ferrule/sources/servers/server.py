@@ -36,6 +36,7 @@ def mcp_server(
     shared: bool = False,
     idle: float = 900,
     max_instances: int = 256,
+    legacy: bool = False,
 ) -> Skill:
     """Return a skill with a server's tools, resources and prompts. It starts when a runtime opens it.
 
@@ -52,6 +53,7 @@ def mcp_server(
         shared: All callers use one process or session. Otherwise each caller with a name has their own.
         idle: Seconds without a call after which a caller's own instance stops.
         max_instances: How many callers can have an instance at once.
+        legacy: Speak the legacy era, even if the server also has the modern one.
     """
     if url is None and command is None and "://" in name:
         name, url = "", name
@@ -68,7 +70,7 @@ def mcp_server(
         problems.append("it needs either a command or a url")
     elif (words and has_remote_settings) or (url is not None and has_local_settings):
         problems.append("env, cwd and sandbox are for a command; headers, transport and oauth are for a url")
-    options = Options(timeout, wait, shared, idle, max_instances)
+    options = Options(timeout, wait, shared, idle, max_instances, legacy)
     server: LocalServer | RemoteServer
     if url is None:
         table = None if sandbox is None else _sandbox(label, sandbox)
@@ -177,8 +179,9 @@ def _option_problems(options: Options) -> list[str]:
             problems.append(f"{name} must be a positive number")
     if options.wait is not None and not (isinstance(options.wait, int | float) and options.wait >= 0):
         problems.append("wait must be a number of seconds that is not negative")
-    if not isinstance(options.shared, bool):
-        problems.append("shared must be True or False")
+    for name in ("shared", "legacy"):
+        if not isinstance(getattr(options, name), bool):
+            problems.append(f"{name} must be True or False")
     return problems
 
 

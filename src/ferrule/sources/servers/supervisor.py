@@ -16,7 +16,7 @@ from ferrule.mcp.client.connection import Connection, Headers
 from ferrule.mcp.client.errors import Disconnected, Unauthorized, Unreachable, describe_failure
 from ferrule.mcp.client.subscriptions import ResourceSubscriptions
 from ferrule.mcp.protocol.messages import ProtocolError
-from ferrule.sources.servers.launch import Launch
+from ferrule.sources.servers.launch import Launch, Options
 from ferrule.sources.servers.listing import LIST_SECONDS, ListFetcher, Listing
 
 START_SECONDS = 600
@@ -37,7 +37,7 @@ class Supervisor:
     """A Supervisor runs one instance of a server: one process, or one session with a remote one.
 
     Args:
-        timeout: Seconds for one call. A server that is silent for longer than that may have hung.
+        options: The server's options. One that is silent for longer than their timeout may have hung.
         on_change: Called when the listing or the failure has changed.
     """
 
@@ -46,13 +46,13 @@ class Supervisor:
         name: str,
         launch: Launch,
         capabilities: Json,
-        timeout: float,
+        options: Options,
         subscriptions: ResourceSubscriptions,
         on_change: Callable[["Supervisor"], None],
     ) -> None:
         self.launch = launch
         self.endpoint = launch.endpoint
-        self.client = Client(capabilities, launch.credentials)
+        self.client = Client(capabilities, launch.credentials, options.legacy)
         self.subscriptions = subscriptions
         self.has_had_call = False
         self.listing = Listing()
@@ -65,7 +65,7 @@ class Supervisor:
         self.listed = asyncio.Event()
         """This event is set once the lists are up to date, or the attempt to fetch them has failed."""
         self._name = name
-        self._timeout = timeout
+        self._timeout = options.timeout
         self._on_change = on_change
         self._clock = asyncio.get_running_loop().time
         self._listing_since = self._clock()
