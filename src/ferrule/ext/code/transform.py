@@ -52,7 +52,7 @@ class CodeMode(Transform):
 
     async def close(self) -> None:
         """End the interpreter's processes. A later script starts them again."""
-        await in_thread(self._pool.close)
+        await self._pool.close()
 
 
 class _CodeToolset:

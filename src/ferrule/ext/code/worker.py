@@ -40,6 +40,14 @@ class Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._monty: monty.Monty | None = None
+        self._threads: set[asyncio.Task[None]] = set()
+
+    def start_thread(self, function: Callable[[], None]) -> asyncio.Task[None]:
+        """Run a function that checks out a process, in a thread that `close` waits for."""
+        thread = asyncio.create_task(in_thread(function))
+        self._threads.add(thread)
+        thread.add_done_callback(self._threads.discard)
+        return thread
 
     def checkout(self, limits: ScriptLimits) -> monty.MontySession:
         with self._lock:
@@ -54,7 +62,13 @@ class Pool:
                 }
             )
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """End the processes. One that a stopped script has not given back yet would outlive the pool."""
+        if self._threads:
+            await asyncio.wait(self._threads, timeout=WAIT_FOR_PROCESS_SECONDS)
+        await in_thread(self._end_processes)
+
+    def _end_processes(self) -> None:
         with self._lock:
             if self._monty:
                 self._monty.__exit__(None, None, None)
@@ -125,7 +139,7 @@ class Worker:
         wake the event loop. So while the steps are quick, the loop blocks briefly for each.
         """
         if self._thread is None:
-            self._thread = asyncio.create_task(in_thread(self._run_jobs))
+            self._thread = self._pool.start_thread(self._run_jobs)
         job = _Job(function)
         self._jobs.put(job)
         if not (self._was_last_job_quick and job.block(QUICK_JOB_SECONDS)):
