@@ -58,11 +58,14 @@ class Devices:
             self._mouse.scroll(right, up)
             await asyncio.sleep(STEP_SECONDS)
 
-    async def press(self, chord: Sequence[str]) -> None:
-        if self._layout:
-            await self._layout.ensure_keys([key for key in chord if len(key) == 1])
-        with self._holding(chord):
-            await asyncio.sleep(KEY_SECONDS)
+    async def press(self, chords: Sequence[Sequence[str]]) -> None:
+        """Press some chords in order. A chord is the keys that are held down together."""
+        while chords:
+            count = await self._layout.prepare(chords) if self._layout else len(chords)
+            for chord in chords[:count]:
+                with self._holding(chord):
+                    await asyncio.sleep(KEY_SECONDS)
+            chords = chords[count:]
 
     @contextmanager
     def _holding(self, keys: Sequence[str]) -> Iterator[None]:

@@ -125,8 +125,7 @@ class InputTools:
         """
         keys = keystrokes(text)
         async with self._devices() as devices:
-            for key in keys:
-                await devices.press([key])
+            await devices.press([[key] for key in keys])
         noun = "character" if len(keys) == 1 else "characters"
         return Result(f"Typed {len(keys)} {noun}.")
 
@@ -138,8 +137,7 @@ class InputTools:
         """
         pressed = chords(keys)
         async with self._devices() as devices:
-            for chord in pressed:
-                await devices.press(chord)
+            await devices.press(pressed)
         shortcuts = ["+".join(chord) for chord in pressed]
         return Result(f"Pressed {' '.join(shortcuts)}.")
 

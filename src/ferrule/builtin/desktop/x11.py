@@ -49,19 +49,30 @@ class KeyboardLayout:
         finally:
             self._display.close()
 
-    async def ensure_keys(self, characters: Sequence[str]) -> None:
-        """Make sure that each character has a key."""
-        if characters and self._caps_lock and not self._caps_lock_off:
-            self._toggle_caps_lock()
-        needed = {_keysym(character) for character in characters} - self._codes_by_symbol.keys()
-        if len(needed) > len(self._unused_codes):
-            raise ToolError(f"The keyboard has no key, and no unused key code, for {''.join(characters)!r}.")
-        if len(needed | self._borrowed.keys()) > len(self._unused_codes):
-            await self._give_back()
-        for symbol in needed - self._borrowed.keys():
-            code = self._unused_codes[len(self._borrowed)]
+    async def prepare(self, chords: Sequence[Sequence[str]]) -> int:
+        """Find keys for the characters of as many chords as possible, and return how many chords that is.
+
+        The keys are all borrowed before any is pressed. A busy program can miss a change to the mapping that
+        comes while it is reading keys.
+        """
+        symbols: set[int] = set()
+        count = 0
+        for chord in chords:
+            with_chord = symbols | {_keysym(key) for key in chord if len(key) == 1}
+            if len(with_chord - self._codes_by_symbol.keys()) > len(self._unused_codes):
+                break
+            symbols = with_chord
+            count += 1
+        if not count:
+            characters = "".join(key for key in chords[0] if len(key) == 1)
+            raise ToolError(f"The keyboard has no key, and no unused key code, for {characters!r}.")
+        await self._give_back()
+        for symbol, code in zip(symbols - self._codes_by_symbol.keys(), self._unused_codes, strict=False):
             self._borrowed[symbol] = [code]
             self._bind(code, symbol)
+        if symbols and self._caps_lock and not self._caps_lock_off:
+            self._toggle_caps_lock()
+        return count
 
     @contextmanager
     def pressed(self, character: str) -> Iterator[None]:
