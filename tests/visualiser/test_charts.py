@@ -117,6 +117,16 @@ async def test_what_is_left_out_is_said(client):
     assert "Left out 2 blank values, at '2024-01-06, a', '(blank), b'." in result.text
 
 
+async def test_numbers_that_are_read_as_text_are_not_replaced_by_a_count_unseen(client):
+    rows = table(firm="abc", revenue=["1.2M", "800K", "3B"])
+    refused = await client.call("visualise", rows=rows)
+    assert refused.is_error and "needs numbers for y" in refused.text and "revenue (text)" in refused.text
+    assert values(await drawn(client, rows=rows, aggregate="count")) == {"a": 1, "b": 1, "c": 1}
+    rows = table(firm="ab" * 6, revenue=[f"{number}M" for number in range(12)])
+    result = await drawn(client, rows=rows)
+    assert values(result) == {"a": 6, "b": 6} and "Not drawn: revenue." in result.text
+
+
 async def test_the_caller_can_overrule_the_reading(client):
     rows = table(film=["Alien", "Heat", "Total Recall"], takings=[10, 16, 26])
     assert "keep_totals=true" in (await client.call("visualise", rows=rows)).text

@@ -22,7 +22,7 @@ class Plan(Struct):
     series: Column | None
     aggregate: str | None
     passed_over: list[Column]
-    """These other columns could have been chosen for y."""
+    """These other columns could have been meant for y."""
 
     @property
     def has_year_columns(self) -> bool:
@@ -64,6 +64,9 @@ def choose(
         passed_over = [column for column in quantities_of(unused) if column not in measures]
     if may_add_series and not series and len(measures) < 2:
         series = _default_series(kind, x, unused)
+    if not measures and aggregate is None and kind != "histogram":
+        # Rows are counted for want of numbers, which may only have been read as text, as 1.2M is.
+        passed_over = [column for column in unused if column.kind == "text" and column is not series]
     plan = Plan(kind, x, measures, series, aggregate, passed_over)
     for column in filter(None, (x, *measures, series)):
         column.require_no_problem()
@@ -78,6 +81,8 @@ def _fault(plan: Plan) -> str | None:
     has_several = len(plan.measures) > 1
     if any(column.kind != "number" for column in plan.measures) or (needs_measure and not plan.measures):
         return "needs numbers for y"
+    if plan.passed_over and not plan.measures and plan.x.distinct_count == len(plan.x.values):
+        return 'needs numbers for y, or aggregate="count", which would give 1 for every label'
     if plan.kind == "histogram" and plan.x.kind != "number":
         return "needs numbers for x"
     if plan.kind == "scatter" and plan.x.kind == "text":
