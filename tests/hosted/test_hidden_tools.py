@@ -152,6 +152,27 @@ async def test_a_misspelt_name_suggests_only_what_is_shown(caller):
         assert ("'safe'" in (await client.call("safes")).text) == (caller is STAFF)
 
 
+async def test_invalid_arguments_get_the_answer_that_valid_ones_get():
+    server = vault()
+    server.tool(lambda combination: "gold", name="safe", auth=require_scopes("staff"))
+    async with Runtime(server) as runtime:
+        staff, guest = runtime.session(caller=STAFF), runtime.session(caller=GUEST)
+        assert "combination" in (await staff.call("safe", {})).text
+        valid = await guest.call("safe", {"combination": 7})
+        assert valid.is_error and (await guest.call("safe", {})).text == valid.text
+        assert get_access_token() is None
+
+
+@pytest.mark.slow
+async def test_invalid_arguments_are_explained_only_to_a_client_that_is_shown_the_tool():
+    with serving(shop.__file__) as process:
+        async with Client(process.url, mode="legacy") as client:
+            await client.call_tool("open_cellar")
+            for name, message in [("wine", "year: unknown key"), ("till", "Unknown tool")]:
+                with pytest.raises(ToolError, match=message):
+                    await client.call_tool(name, {"year": 1990})
+
+
 @pytest.mark.slow
 async def test_search_over_mcp_follows_the_transport():
     with Wire(*FERRULE, "serve", shop.__file__, "--search") as wire:

@@ -109,6 +109,8 @@ class Tool(msgspec.Struct, eq=False, dict=True):
     """If this is set, the tool exists only for these caller ids, whose own instances of a server offer it."""
     shown_to: Callable[[Caller], bool] | None = None
     """This says whether the tool's source lists it for a caller. The source checks its calls itself."""
+    shown_now: Callable[[Context], Awaitable[bool]] | None = None
+    """This asks the tool's source whether it lists the tool for the client of a call."""
     follows_rules_of: tuple[str, ...] = ()
     """This tool also obeys the rules on these tools, even if they are not loaded."""
     permission: Permission | None = None

@@ -135,6 +135,8 @@ async def validate(call: Call) -> Call:
         if verdict := outright_denial(call.context.rules()):
             call.record.verdict = verdict
             raise refusal(call, verdict) from None
+        if tool.shown_now and not await tool.shown_now(call.context):
+            raise ToolError(f"Unknown tool: {call.name!r}") from None
         raise
     if tool.parameters:  # A function fills in its own defaults, but a bare handler does not.
         arguments = to_data(tool.defaults) | arguments

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context as ContextVariables
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ferrule.core.context import Context
 from ferrule.core.data import Json
@@ -35,6 +35,8 @@ from ferrule.sources.hosted.routes import CustomRoutes
 from ferrule.sources.hosted.shown import ShownTools
 from ferrule.sources.hosted.transport import InProcessTransport, Listener
 from ferrule.sources.servers import objects
+
+T = TypeVar("T")
 
 LISTS = {
     "tools/list": "tools",
@@ -74,7 +76,7 @@ class HostedSkill(Skill):
         self.lifespans.append(self._lifespan)
         self.on_conversation_end.append(self._disconnect)
         self._transport: InProcessTransport | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._definitions: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
         """These are the definitions that the server lists for its owner, by kind."""
         self._client_definitions: dict[str, dict[str, Json]] = {kind: {} for kind in LISTS.values()}
@@ -163,14 +165,14 @@ class HostedSkill(Skill):
 
     async def _refresh_tools(self, caller: Caller) -> None:
         """Record a caller's list. A tool that one of its conversations has enabled stays shown."""
-        listed = await self._tools_for(caller)
+        listed = await self._tools_for(origin_of_listing(caller))
         self._shown_tools.record(caller, shown=listed, hidden=self._definitions["tools"].keys() - listed)
         if self._add_client_definitions("tools", listed):
             self._publish([])
 
-    async def _tools_for(self, caller: Caller) -> dict[str, Json]:
+    async def _tools_for(self, origin: Origin) -> dict[str, Json]:
         try:
-            return await self._list(origin_of_listing(caller), "tools/list")
+            return await self._list(origin, "tools/list")
         except ProtocolError:  # This is how a server's middleware turns a caller away.
             return {}
 
@@ -183,6 +185,9 @@ class HostedSkill(Skill):
 
     def _is_shown_to(self, name: str, caller: Caller) -> bool:
         return self._request_decides(caller) or self._shown_tools.includes(name, caller)
+
+    async def _is_shown_now(self, name: str, ctx: Context) -> bool:
+        return name in await self._spawn(self._tools_for(origin_of_call(ctx)))
 
     async def _refresh(self, client: Origin | None = None, caller: Caller | None = None) -> None:
         """List everything again, with what a client has been given for itself."""
@@ -198,7 +203,7 @@ class HostedSkill(Skill):
                         self._shown_tools.record(caller, shown=listed)
             except ProtocolError as error:
                 problems.append(f"{method} is left for each client to ask, since it failed here: {error}")
-        self._shown_tools.public = set(await self._tools_for(Caller()))
+        self._shown_tools.public = set(await self._tools_for(origin_of_listing(Caller())))
         self._publish(problems)
 
     async def _list(self, origin: Origin, method: str) -> dict[str, Json]:
@@ -236,6 +241,7 @@ class HostedSkill(Skill):
         item = with_options(build_item(self._send, kind, definition, name), enabled=is_shown)
         if isinstance(item, Tool):
             item.shown_to = partial(self._is_shown_to, key)
+            item.shown_now = partial(self._is_shown_now, key)
         if isinstance(item, Resource):
             item.follow = self._follow
         return item
@@ -282,7 +288,7 @@ class HostedSkill(Skill):
         if self._transport:
             self._spawn(self._transport.disconnect((caller.id, conversation)))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run a task until the skill closes, without the context variables of the current request."""
         task = asyncio.create_task(work, context=ContextVariables())
         self._tasks.add(task)
