@@ -76,6 +76,25 @@ def workbook(**sheets):
     return file.getvalue()
 
 
+def formatted_workbook(rows, merged=(), corner=(0, 0)):
+    """A cell may be a pair of a number and its format, or an error. `merged` lists ranges such as A2:A3."""
+    file = BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        book.add_worksheet("Empty")
+        sheet = book.add_worksheet("Data")
+        for cells in merged:
+            sheet.merge_range(cells, None)
+        for y, row in enumerate(rows, corner[0]):
+            for x, cell in enumerate(row, corner[1]):
+                if isinstance(cell, tuple):
+                    sheet.write(y, x, cell[0], book.add_format({"num_format": cell[1]}))
+                elif str(cell).startswith("#"):
+                    sheet.write_formula(y, x, "=1/0", None, cell)
+                else:
+                    sheet.write(y, x, cell)
+    return file.getvalue()
+
+
 def _fill(table, rows):
     for y, row in enumerate(rows):
         for x, cell in enumerate(row):

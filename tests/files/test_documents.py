@@ -28,6 +28,23 @@ async def test_text_and_tables_come_in_order_and_the_file_cannot_be_replaced(cli
     assert file.read_bytes() == data
 
 
+@pytest.fixture
+def text_of(client, put):
+    async def text_of(data):
+        put("document", data)
+        result = await client.call("read_file", path="document")
+        assert not result.is_error, result.text
+        return result.text.partition("\n")[2]
+
+    return text_of
+
+
+async def test_a_sheet_shows_its_errors_and_percentages(text_of):
+    row = ["#DIV/0!", "#N/A", (0.07, "0%"), (0.256, "[Red]0.0 %"), (25, '0"%"'), (3, r"0\%"), (None, "0%")]
+    text = await text_of(documents.formatted_workbook([row] * 101, corner=(2, 25)))
+    assert text.count("| #DIV/0! | #N/A | 7% | 25.6% | 25 | 3 |") == 102
+
+
 async def test_the_pages_of_a_long_document_hold_each_row_once(client, put):
     rows = [[f"row{number}", "x" * 50] for number in range(699)]
     put("long.xlsx", documents.workbook(Log=[["name", "text"], *rows]))

@@ -271,6 +271,7 @@ def test_what_is_ambiguous_needs_an_option():
         ("t.csv", "name,team\nAl,red\nBo,red,blue\nCy,red\n", "Row 3 has 3 cells"),
         ("t.csv", "a;b\nx;3.5\ny;1,5\n", "row 3 has '1,5', which is not a number"),
         ("t.csv", "a,b\nx,$1\ny,€2\n", "mixed units"),
+        ("t.csv", "a,b\nx,25%\ny,0.35\n", "mixed units: %, none"),
         ("t.csv", "a,b\nx,1\ny,2,5\nz,3\n", "Row 3 has 3 cells"),
         ("t.csv", 'a,b\nx,1\ny,"2,5\nz,3\n', "Row 3 has 3 cells"),
         ("t.csv", ",".join(["a"] * 501) + "\n" + ",".join(["1"] * 501), "limits are 500 columns"),

@@ -27,6 +27,7 @@ class Column(Struct, eq=False):
     name: str
     cells: pl.Series
     values: pl.Series
+    is_repeat: pl.Series
     kind: Literal["number", "date", "text"] = "text"
     unit: str = ""
     problem: str = ""
@@ -35,6 +36,11 @@ class Column(Struct, eq=False):
     @property
     def title(self) -> str:
         return self.name if self.unit in self.name else f"{self.name} ({self.unit})"
+
+    @property
+    def amounts(self) -> pl.Series:
+        """Return the values to add up. A merged cell labels each of its rows, but counts only once."""
+        return self.values.set(self.is_repeat, None)
 
     @property
     def distinct_count(self) -> int:
@@ -56,7 +62,7 @@ def parse(table: Table, options: ReadOptions) -> list[Column]:
     for name in options.labels:
         if name not in names:
             raise ToolError(f"There is no column {name!r} for labels. The columns are {quoted(names)}.")
-    columns = [_column(cells, cells.name in options.labels) for cells in table.columns]
+    columns = [_column(cells, table, cells.name in options.labels) for cells in table.columns]
     columns = [column for column in columns if column.values.count()]
     if not columns:
         raise ToolError("The table has no rows with values.")
@@ -86,14 +92,15 @@ def without_placeholders(cells: pl.Series) -> pl.Series:
     return cells.set(cells.str.contains(_MISSING).fill_null(False), None)
 
 
-def _column(cells: pl.Series, is_label: bool) -> Column:
+def _column(cells: pl.Series, table: Table, is_label: bool) -> Column:
+    is_repeat = table.row_numbers.is_in(table.repeats.get(cells.name, []))
     if cells.dtype == pl.Float64 and not is_label:
         values = cells.set(~cells.is_finite().fill_null(True), None)
-        return Column(cells.name, values.cast(pl.String), values, "number")
+        return Column(cells.name, values.cast(pl.String), values, is_repeat, "number")
     # Control characters cannot be put in an SVG.
     cells = cells.cast(pl.String).str.replace_all(r"[\s\p{Cc}\x{200b}\x{feff}\x{fffe}\x{ffff}]+", " ")
     cells = cells.str.strip_chars().replace("", None)
-    return Column(cells.name, cells, cells)
+    return Column(cells.name, cells, cells, is_repeat)
 
 
 def _is_code(column: Column) -> bool:
@@ -129,6 +136,8 @@ def _set_numbers(column: Column, readings: dict[str, pl.Series], decimal: str | 
     column.kind = "number"
     column.values = readings.get(decimal or ".", values)
     column.unit = units[0] if len(units) else ""
+    if column.unit == "%" and column.values.filter(~column.cells.str.contains("%")).abs().sum():
+        units.append(pl.Series(["none"]))  # Beside 25%, 0.35 could be 35% or 0.35%.
     if len(units) > 1:
         column.problem = f"there are mixed units: {', '.join(units)}."
     elif others and not decimal and (values != others[0]).any():

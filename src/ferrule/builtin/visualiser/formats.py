@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
@@ -114,22 +114,24 @@ def _row_widths(text: str, separator: str) -> pl.Series:
 
 
 def _from_workbook(data: bytes, options: ReadOptions, is_cancelled: Callable[[], bool]) -> Table:
-    converter = "ferrule.system.convert.formats:sheet_rows"
-    sheet, sheets, rows = convert(converter, data, is_cancelled, sheet=options.sheet)
-    table = _from_rows(rows, options)
+    converter = "ferrule.system.convert.xlsx:sheet_rows"
+    sheet, sheets, rows, merged_rows = convert(converter, data, is_cancelled, sheet=options.sheet)
+    table = _from_rows(rows, options, merged_rows)
     if len(sheets) > 1 and not options.sheet:
         table.notes.append(f"Read {sheet!r}, the largest of {quoted(sheets)}. For another, pass sheet.")
     return table
 
 
-def _from_rows(rows: list[list[Any]], options: ReadOptions) -> Table:
+def _from_rows(rows: list[list[Any]], options: ReadOptions, merged_rows: Sequence[Any] = ()) -> Table:
     widths = pl.Series([len(row) for row in rows], dtype=pl.Int64)
     schema = tables.grid_schema(widths)
     rows = [row + [None] * (len(schema) - len(row)) for row in rows]
     grid = pl.DataFrame([list(map(_text, row)) for row in rows], schema, orient="row")
     table = tables.from_grid(grid, widths, options)
     for position, column in enumerate(table.columns):
-        stored_cells = [rows[number - 1][position] for number in table.row_numbers]
+        first_rows = dict(merged_rows[position]) if merged_rows else {}
+        stored_cells = [rows[first_rows.get(number, number) - 1][position] for number in table.row_numbers]
+        table.repeats[column.name] = list(first_rows)
         table.columns[position] = _series(column.name, stored_cells)
     return table
 

@@ -115,14 +115,15 @@ def summarise(plan: Plan) -> Summary:
 def _long_form(plan: Plan) -> Summary:
     """Return a summary with one row for each value of each measure."""
     series = plan.series.values if plan.series else pl.lit("")
-    rows = pl.DataFrame({"x": plan.x.values}).with_columns(series=series, y=1.0)
+    x = plan.x.amounts if plan.kind == "histogram" else plan.x.values
+    rows = pl.DataFrame({"x": x}).with_columns(series=series, y=1.0)
     titles = {"x": plan.x.title, "y": "count", "series": plan.series.title if plan.series else ""}
     if len(plan.measures) == 1:
-        rows = rows.with_columns(y=plan.measures[0].values)
+        rows = rows.with_columns(y=plan.measures[0].amounts)
         titles["y"] = plan.measures[0].title
     elif plan.measures:
         rows = pl.concat(
-            rows.with_columns(series=pl.lit(column.name), y=column.values) for column in plan.measures
+            rows.with_columns(series=pl.lit(column.name), y=column.amounts) for column in plan.measures
         )
         units = {column.unit for column in plan.measures}
         titles["y"] = f"value {units.pop()}".strip() if len(units) == 1 else "value"

@@ -35,10 +35,12 @@ class Table(Struct):
     columns: list[pl.Series]
     row_numbers: pl.Series
     notes: list[str] = []
+    repeats: dict[str, list[int]] = {}
+    """This gives each column's rows that repeat a merged cell above them."""
 
     def without(self, rows: pl.Series, note: str) -> "Table":
         columns = [column.filter(~rows) for column in self.columns]
-        return Table(columns, self.row_numbers.filter(~rows), [*self.notes, note])
+        return Table(columns, self.row_numbers.filter(~rows), [*self.notes, note], self.repeats)
 
 
 def require_size(rows: int, columns: int) -> None:

@@ -49,7 +49,7 @@ def _find_totals(labels: list[pl.Series], quantities: list[Column]) -> pl.Series
     plain = ~(totals | prefixed | blank)
     if not quantities or plain.sum() < 2:
         return totals
-    figures = quantities[0].values
+    figures = quantities[0].amounts
     for suspects in (prefixed & ~totals, blank & ~totals):
         # Totals add up to at least the plain rows, and no total exceeds all the other rows together.
         least = abs(float(figures.filter(plain).sum())) * (1 - _ROUNDING)
