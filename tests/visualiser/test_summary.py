@@ -40,3 +40,23 @@ def test_a_workbooks_percentages_are_not_added_up_unasked():
     with pytest.raises(ToolError, match=r"a sum of won \(%\) may mean nothing"):
         values(formatted_workbook(rows))
     assert values(formatted_workbook(rows), aggregate="mean") == {"A": 30, "B": 1.125}
+
+
+@pytest.mark.parametrize("kind", ["donut", "treemap", "sankey"])
+def test_parts_of_a_whole_are_sums_or_counts(kind):
+    data = b"from,to,n\na,x,1\na,x,3\nb,x,4\nb,y,0\n"
+    assert sum(values(data, kind).values()) == 8
+    assert sum(values(data, kind, aggregate="count").values()) == 4
+    for aggregate in ("mean", "median", "min", "max"):
+        with pytest.raises(ToolError, match="parts of a whole"):
+            values(data, kind, aggregate=aggregate)
+
+
+@pytest.mark.parametrize("kind", ["bar", "line"])
+def test_numbers_that_are_labels_are_named_as_written(kind):
+    padded = b"month,n\n2024.10,2\n2024.09,1\n"
+    assert list(values(padded, kind, "month", ["n"]).items()) == [("2024.09", 1), ("2024.10", 2)]
+    unpadded = b"month,n\n2024.1,1\n2024.10,2\n"
+    with pytest.raises(ToolError, match=r"equal as numbers\. Put 'month' in labels"):
+        values(unpadded, kind, "month", ["n"])
+    assert values(unpadded, kind, "month", ["n"], labels=["month"]) == {"2024.1": 1, "2024.10": 2}

@@ -55,6 +55,14 @@ class Column(Struct, eq=False):
         if self.problem:
             raise ToolError(f"In column {self.name!r}, {self.problem}")
 
+    def require_one_spelling(self) -> None:
+        """Refuse labels that differ as text but not as numbers, such as the months 2024.1 and 2024.10."""
+        if self.kind == "number":
+            spellings = self.values.is_not_null() & self.cells.is_first_distinct()
+            same = self.cells.filter(spellings).filter(self.values.filter(spellings).is_duplicated())
+            if len(same):
+                raise ToolError(f"Some of {quoted(same)} are equal as numbers. Put {self.name!r} in labels.")
+
 
 def parse(table: Table, options: ReadOptions) -> list[Column]:
     """Return the columns that are not empty, each parsed as numbers, dates or text."""
@@ -96,7 +104,7 @@ def _column(cells: pl.Series, table: Table, is_label: bool) -> Column:
     is_repeat = table.row_numbers.is_in(table.repeats.get(cells.name, []))
     if cells.dtype == pl.Float64 and not is_label:
         values = cells.set(~cells.is_finite().fill_null(True), None)
-        return Column(cells.name, values.cast(pl.String), values, is_repeat, "number")
+        return Column(cells.name, values.cast(pl.String).str.strip_suffix(".0"), values, is_repeat, "number")
     # Control characters cannot be put in an SVG.
     cells = cells.cast(pl.String).str.replace_all(r"[\s\p{Cc}\x{200b}\x{feff}\x{fffe}\x{ffff}]+", " ")
     cells = cells.str.strip_chars().replace("", None)
@@ -120,7 +128,8 @@ def _number_readings(cells: pl.Series) -> dict[str, pl.Series]:
     if cells.count() > 1000 and not _number_readings(cells.drop_nulls().sample(200, seed=0)):
         return {}
     bare = cells.str.replace_all(_UNIT, "").str.replace(r"^'|^=\"(.*)\"$", "$1").str.strip_chars()
-    bare = bare.str.replace(_NEGATIVE, "-$1$2$3").str.strip_chars()
+    # A dash that is left had a unit, as the accounting zero `$-` has.
+    bare = bare.str.replace(r"^\p{Pd}+$", "0").str.replace(_NEGATIVE, "-$1$2$3").str.strip_chars()
     readings = {}
     for decimal, thousands in _THOUSANDS_BY_DECIMAL.items():
         fits = bare.str.contains(_NUMBER.replace("G", thousands).replace("D", f"[{decimal}]"))

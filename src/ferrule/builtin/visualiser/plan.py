@@ -10,6 +10,7 @@ from ferrule import ToolError
 from ferrule.builtin.visualiser.columns import Column
 
 MAX_SERIES = 10
+SHARE_KINDS = ("donut", "treemap", "sankey")
 TOTAL = "(sub-?)?(totals?|summe|gesamt|insgesamt|totale|totaal|итого|всего|合計|合计)"
 _PERIOD = "^(fiscal )?(year|yr|jahr|année|año|month|week|day|hour|quarter|epoch|step)$"
 
@@ -70,6 +71,8 @@ def choose(
     plan = Plan(kind, x, measures, series, aggregate, passed_over)
     for column in filter(None, (x, *measures, series)):
         column.require_no_problem()
+    for column in filter(None, (series,) if kind in ("scatter", "histogram") else (x, series)):
+        column.require_one_spelling()
     if fault := _fault(plan):
         raise ToolError(f"This {kind} chart {fault}. {_listing(columns)}")
     return plan
@@ -89,6 +92,8 @@ def _fault(plan: Plan) -> str | None:
         return "needs numbers or dates for x"
     if plan.kind in ("heatmap", "sankey") and not plan.series and not has_several:
         return "needs a second column of labels, as series"
+    if plan.kind in SHARE_KINDS and plan.aggregate not in (None, "sum", "count"):
+        return f"shows parts of a whole, so it takes a sum or a count. For a {plan.aggregate}, use bars"
     if plan.kind == "donut" and (has_several or plan.series):
         return "takes one column for y, and no series"
     if has_several and plan.series:

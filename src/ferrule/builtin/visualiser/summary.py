@@ -13,14 +13,14 @@ import polars as pl
 from msgspec import Struct
 
 from ferrule import ToolError
-from ferrule.builtin.visualiser.plan import MAX_SERIES, TOTAL, Plan
+from ferrule.builtin.visualiser.columns import Column
+from ferrule.builtin.visualiser.plan import MAX_SERIES, SHARE_KINDS, TOTAL, Plan
 from ferrule.builtin.visualiser.tables import quoted
 
 MAX_POINTS = 3000
 MAX_STEPS = 800
 MAX_DAYS = 120
 _MAX_LABELS = {"bar": 30, "donut": 8, "radar": 16, "heatmap": 40, "treemap": 60, "sankey": 20}
-_SHARE_KINDS = ("donut", "treemap", "sankey")
 _NOT_ADDITIVE = (
     "avg|average|mean|median|rate|ratio|percent|pct|price|score|rating|age|temp|temperature|humidity|speed"
     "|latency|ms|height|length|width|loss|accuracy"
@@ -61,7 +61,7 @@ class Summary(Struct):
         """Return the data as JSON, with each value's name, text and tooltip. Dates become milliseconds."""
         data = self.data.with_columns(
             pl.col(pl.Datetime).dt.epoch("ms"),
-            name=_as_text(self.data["x"], self.bin_width),
+            name=_as_text(self.data["x"], self.plan.x, self.bin_width),
             slot=pl.col("series").to_physical(),
         )
         records = data.to_dicts()
@@ -76,7 +76,7 @@ class Summary(Struct):
 def summarise(plan: Plan) -> Summary:
     summary = _long_form(plan)
     kind, x = plan.kind, summary.data["x"]
-    if kind in (*_SHARE_KINDS, "radar") and (summary.data["y"] < 0).any():
+    if kind in (*SHARE_KINDS, "radar") and (summary.data["y"] < 0).any():
         raise ToolError(f"A {kind} chart cannot show negative values. Use a bar chart.")
     max_series = _MAX_LABELS[kind] if kind in ("heatmap", "sankey") else MAX_SERIES
     if len(plan.measures) > max_series and not plan.has_year_columns:
@@ -136,9 +136,11 @@ def _long_form(plan: Plan) -> Summary:
     if summary.data.is_empty():
         raise ToolError(f"No row has a value for both {titles['x']} and {titles['y']}.")
     if blanks.height:
-        places = (_as_text(blanks["x"]) + ", " + _as_text(blanks["series"])).str.strip_suffix(", ")
+        places = _as_text(blanks["x"], plan.x) + ", " + _as_text(blanks["series"], plan.series)
         noun = "value" if blanks.height == 1 else "values"
-        summary.notes.append(f"Left out {blanks.height:,} blank {noun}, at {quoted(places)}.")
+        summary.notes.append(
+            f"Left out {blanks.height:,} blank {noun}, at {quoted(places.str.strip_suffix(', '))}."
+        )
     if plan.has_year_columns:
         summary.data = summary.data.with_columns(x="series", series="x").sort("x", maintain_order=True)
         titles.update(x="year", series=titles["x"])
@@ -149,11 +151,11 @@ def _aggregate(summary: Summary) -> None:
     plan = summary.plan
     data = summary.data.group_by("x", "series").agg(getattr(pl.col("y"), summary.aggregate)(), rows=pl.len())
     summary.data = data.with_columns(pl.col("y").cast(pl.Float64).round_sig_figs(14)).sort("x", "series")
-    if plan.kind in (*_SHARE_KINDS, "radar") and not data["y"].sum():
+    if plan.kind in (*SHARE_KINDS, "radar") and not data["y"].sum():
         raise ToolError(f"Every value of {summary.titles['y']} is zero, so there is nothing to draw.")
     if summary.aggregate == "count" or (data["rows"] == 1).all():
         return
-    if summary.aggregate == "sum" and not plan.aggregate and plan.kind not in _SHARE_KINDS:
+    if summary.aggregate == "sum" and not plan.aggregate and plan.kind not in SHARE_KINDS:
         for column in plan.measures:
             if (column.unit == "%" or column.is_named(_NOT_ADDITIVE)) and not column.is_named(TOTAL):
                 raise ToolError(
@@ -185,7 +187,7 @@ def _set_labels(summary: Summary, field: str, limit: int, keep_order: bool) -> N
     if summary.data[field].dtype != pl.String:
         bin_width = _coarsen(summary, field, limit) if summary.data[field].n_unique() > limit else 0
         steps = summary.data[field].unique().sort()
-        order = _as_text(steps, bin_width).to_list()
+        order = _as_text(steps, getattr(summary.plan, field), bin_width).to_list()
         labels = summary.data[field].replace_strict(steps, order, return_dtype=pl.String)
     else:
         # Rank by the aggregate that is drawn, since a label with many rows has a large sum whatever its mean.
@@ -262,15 +264,16 @@ def are_whole_days(values: pl.Series) -> bool:
     return values.dtype == pl.Datetime and values.dt.truncate("1d").equals(values)
 
 
-def _as_text(values: pl.Series, bin_width: float = 0) -> pl.Series:
-    """Return values as labels. Dates get the shortest form that loses nothing."""
+def _as_text(values: pl.Series, column: Column | None, bin_width: float = 0) -> pl.Series:
+    """Return values as labels. Numbers are as written, and dates in the shortest form that loses nothing."""
     if values.dtype == pl.Datetime:
         exact = (format for unit, format in _DATE_FORMATS.items() if values.dt.truncate(unit).equals(values))
         values = values.dt.strftime(next(exact, "%Y-%m-%d %H:%M:%S%.f"))
     elif bin_width:
         values = pl.Series([f"{start:.12g} to {start + bin_width:.12g}" for start in values])
-    elif values.dtype == pl.Float64:
-        values = values.cast(pl.String).str.strip_suffix(".0")
+    elif column and values.dtype == pl.Float64:
+        first, plain = column.values.arg_unique(), values.cast(pl.String).str.strip_suffix(".0")
+        values = values.replace_strict(column.values[first], column.cells[first], default=plain)
     return values.cast(pl.String).fill_null("(blank)")
 
 
