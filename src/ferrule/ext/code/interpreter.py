@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.ext.code.functions import Function
+from ferrule.ext.code.imports import importable_files
 from ferrule.ext.code.limits import MODULES, ScriptLimits
 from ferrule.ext.code.source import Source, Span, keywords_only
 from ferrule.ext.code.values import Exporter
@@ -129,10 +130,12 @@ class Interpreter:
         self._calls_block = rewritten is not None
         code = rewritten or self._source.code
         session = self._worker.open_session()
-        return self._run_until_waiting(session.feed_start(code, print_callback=self._print))
+        snapshot = session.feed_start(code, print_callback=self._print, os=importable_files())
+        return self._run_until_waiting(snapshot)
 
     def _restore(self, dump: bytes) -> None:
-        snapshot = self._worker.open_session().load_snapshot(dump, print_callback=self._print)
+        session = self._worker.open_session()
+        snapshot = session.load_snapshot(dump, print_callback=self._print, os=importable_files())
         assert isinstance(snapshot, monty.FutureSnapshot | monty.FunctionSnapshot)
         self._calls_block = isinstance(snapshot, monty.FunctionSnapshot)
         self._snapshot = snapshot
@@ -201,7 +204,7 @@ class Interpreter:
             self._worker.closed.wait(min(snapshot.args[0], threading.TIMEOUT_MAX))
             return snapshot.resume({"return_value": None})
         if name == "import":
-            return snapshot.resume_auto()  # The interpreter lacks this module, so the import fails.
+            return snapshot.resume_auto()  # This fails, unless the module is one of `importable_files`.
         problem = "a script has no files or environment of its own, so use a tool"
         return snapshot.resume({"exception": PermissionError(problem)})
 

@@ -12,6 +12,7 @@ from ferrule.core.errors import Invalid
 from ferrule.core.names import suggest
 from ferrule.core.verdict import Caller
 from ferrule.ext.code.functions import BUILTINS, Function, Functions
+from ferrule.ext.code.imports import with_script_re
 
 Span = tuple[int, int]
 """A Span is the start and end of an expression, as offsets into a script's UTF-8 bytes."""
@@ -27,12 +28,15 @@ class Source:
     """A Source is a parsed script. The constructor raises `Invalid` for a syntax error."""
 
     def __init__(self, code: str) -> None:
-        self.code = code
         self._tree = _parse(code)
         self._nodes = list(ast.walk(self._tree))
+        self.code = with_script_re(code, self._nodes)
+        if self.code != code:
+            self._tree = _parse(self.code)
+            self._nodes = list(ast.walk(self._tree))
         self._names_used = [node for node in self._nodes if isinstance(node, ast.Name)]
         self._names_bound = {name for node in self._nodes for name in _names_bound_by(node)}
-        lines = code.encode().splitlines(keepends=True)
+        lines = self.code.encode().splitlines(keepends=True)
         self._line_starts = [0, *accumulate(map(len, lines))]
         self._calls: dict[Span, ast.Call] = {}
         for node in self._nodes:
