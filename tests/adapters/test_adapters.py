@@ -6,7 +6,7 @@ import sys
 from functools import partial
 
 import pytest
-from adapters.drivers import DRIVERS, LangChain, OpenAiAgents, scripted_chat_model
+from adapters.drivers import DRIVERS, LangChain, OpenAiAgents, PydanticAi, scripted_chat_model
 from adapters.post import post
 from providers.desk import PICTURE, desk
 from support import ROOT
@@ -106,6 +106,23 @@ async def test_one_approval_is_for_one_call(driver, tmp_path):
         run = driver(runtime.session(), [[("telegram", {"to": "ann"})]] * 2, tmp_path)
         again = await run.resume(await run.start(), True)
     assert again.waiting and sent(tmp_path) == ["ann"]
+
+
+@each_framework
+async def test_two_equal_calls_that_are_both_approved_both_run(driver, tmp_path):
+    async with Runtime(post, root=tmp_path) as runtime:
+        run = driver(runtime.session(), [[("telegram", {"to": "ann"})] * 2], tmp_path)
+        outcome = await run.resume(await run.start(), True)
+    assert not outcome.waiting and sent(tmp_path) == ["ann", "ann"]
+
+
+@pytest.mark.parametrize("driver", [PydanticAi, LangChain])
+async def test_a_denied_script_tells_the_model_what_had_already_run(driver, tmp_path):
+    script = "await send(to='ann')\nawait telegram(to='bo')"
+    async with Runtime(post, root=tmp_path, code=True, search="lexical") as runtime:
+        run = driver(runtime.session(), [[("run_code", {"code": script})]], tmp_path)
+        done = await run.resume(await run.start(), False)
+    assert done.texts["c0_0"].count('send(to="ann")') == 1 and sent(tmp_path) == ["ann"]
 
 
 @each_framework

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -28,6 +29,21 @@ class Pause(msgspec.Struct):
 
     call_id: str
     approval: Approval
+    denial_note: str = ""
+    """If the call had begun before it paused, this tells the model so, in case the person says no."""
+
+    @classmethod
+    def of(cls, call_id: str, name: str, result: Result) -> Self:
+        """Return the pause for a call whose result waits for an approval."""
+        approval = result.approval
+        assert approval
+        if approval.tool == name:
+            return cls(call_id, approval)
+        note = (
+            f"It had run as far as its call of {approval.tool}, and ends there. Do not repeat it. "
+            f"This was its result when it paused:\n{result.text}"
+        )
+        return cls(call_id, approval, note)
 
 
 class Bridge:
@@ -39,6 +55,7 @@ class Bridge:
         self.session = session
         self.runtime: Any = session.runtime
         self._dialect = dialect
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def definitions(self) -> list[Json]:
         """Return each tool's `name`, `description` and `input_schema`, with no key that a vendor refuses."""
@@ -59,6 +76,13 @@ class Bridge:
     def arguments(self, name: str, written: Any) -> Any:
         """Return what a model wrote as the tool's own arguments. Raises `Invalid`."""
         return read_arguments(self.session, self._dialect, ModelCall(None, name, written))
+
+    def lock_for(self, name: str, written: Any) -> asyncio.Lock:
+        """Return the lock to hold while an approved call is made.
+
+        Equal calls share one waiting approval, so each has to answer and use it before the next one asks.
+        """
+        return self._locks.setdefault(f"{name} {written!r}", asyncio.Lock())
 
     async def call(
         self, name: str, written: Any, shown: Approval | None = None, answer: Answer = "once"

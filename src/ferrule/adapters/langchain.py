@@ -1,7 +1,7 @@
 """Give a session's tools to LangChain and LangGraph."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -96,6 +96,7 @@ class _Calls:
         from langgraph.types import interrupt
 
         shown: Approval | None = None
+        denial_note = ""
         answer: Any = "once"
         pauses = 0
         while True:
@@ -104,14 +105,16 @@ class _Calls:
             if pause is None or pause.call_id != call_id:
                 if shown and (answer == "no" or answer not in choices_of(shown)):
                     await self.bridge.withdraw(shown)
-                    return Result(f"The user did not approve this call of {name}.", is_error=True)
-                result = await self._call_once(name, arguments, call_id, node, shown, answer)
+                    denial = f"The user did not approve this call of {name}. {denial_note}"
+                    return Result(denial.rstrip(), is_error=True)
+                async with self.bridge.lock_for(name, arguments) if shown else nullcontext():
+                    result = await self._call_once(name, arguments, call_id, node, shown, answer)
                 if not result.approval:
                     return result
-                pause = Pause(call_id, result.approval)
+                pause = Pause.of(call_id, name, result)
                 if not await self._claim(key, pause):
                     return must_wait(name)
-            shown = pause.approval
+            shown, denial_note = pause.approval, pause.denial_note
             resumed_with = interrupt(approval_as_data(shown))
             answer = "once" if resumed_with is True else str(resumed_with)
             pauses += 1

@@ -85,10 +85,15 @@ class _Calls:
         return output
 
     async def _call(self, context: ToolContext[Any], arguments: str) -> Result:
-        call_id = context.tool_call_id
-        is_approved = context.is_tool_approved(self._name, call_id)
-        if is_approved and not await self._bridge.knows_run(self._name):
+        if not context.is_tool_approved(self._name, context.tool_call_id):
+            return await self._call_and_answer(context, arguments, is_approved=False)
+        if not await self._bridge.knows_run(self._name):
             raise wrong_session()
+        async with self._bridge.lock_for(self._name, arguments):
+            return await self._call_and_answer(context, arguments, is_approved=True)
+
+    async def _call_and_answer(self, context: ToolContext[Any], arguments: str, is_approved: bool) -> Result:
+        call_id = context.tool_call_id
         result = await self._bridge.call(self._name, arguments)
         if not result.approval:
             return result

@@ -45,17 +45,21 @@ class _Toolset(AbstractToolset[Any]):
                 raise wrong_session()
         await self._bridge.note_run(str(ctx.run_id))
 
-    async def _withdraw(self, call_id: str) -> None:
-        pause = await self._bridge.find_pause(call_id)
-        if pause:
-            await self._bridge.withdraw(pause.approval)
+    async def _on_denial(self, part: ToolReturnPart) -> None:
+        """Withdraw a denied call's approval, and tell the model if part of the call had already run."""
+        pause = await self._bridge.find_pause(part.tool_call_id)
+        if pause is None:
+            return
+        await self._bridge.withdraw(pause.approval)
+        if pause.denial_note not in str(part.content):
+            part.content = f"{part.content} {pause.denial_note}"
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         # A toolset is not told of a denial, which shows only in the messages of the next step.
         _, returns = _last_model_turn(ctx.messages)
         for part in returns:
             if part.outcome == "denied":
-                await self._bridge.on_loop(self._withdraw(part.tool_call_id))
+                await self._bridge.on_loop(self._on_denial(part))
         session = self._bridge.session
         await self._bridge.refresh_tools()
         writers = {tool.name for tool in session.runtime.tools(session.caller) if tool.read_only is not True}
@@ -91,11 +95,12 @@ class _Toolset(AbstractToolset[Any]):
         pause = await self._bridge.find_pause(call_id) if ctx.tool_call_approved else None
         if pause:
             answer = (ctx.tool_call_metadata or {}).get("answer", "once")
-            result = await self._bridge.call(name, arguments, pause.approval, answer)
+            async with self._bridge.lock_for(name, arguments):
+                result = await self._bridge.call(name, arguments, pause.approval, answer)
         else:
             result = await self._bridge.call(name, arguments)
         if result.approval:
-            await self._bridge.note_pause(call_id, Pause(call_id, result.approval))
+            await self._bridge.note_pause(call_id, Pause.of(call_id, name, result))
         return result
 
 
