@@ -110,6 +110,15 @@ async def test_other_changes_need_no_prompt(client, sh, put, branches):
     assert sh("git status --short; git log -1 --format= --name-only") == " M c\n?? .env\nc\n"
 
 
+async def test_a_rebase_goes_on_after_a_conflict_with_no_editor(client, sh):
+    sh(f"git checkout -qb topic; echo ours > a.txt; {COMMIT}")
+    sh(f"git checkout -q main; echo theirs > a.txt; {COMMIT}; git checkout -q topic")
+    assert (await write(client, "git rebase main")).is_error
+    result = await write(client, "echo both > a.txt && git add a.txt && git rebase --continue")
+    assert not result.is_error, result.text
+    assert sh("git branch --show-current; git show HEAD:a.txt") == "topic\nboth\n"
+
+
 async def test_what_no_confined_command_can_do_is_refused_whole(connect, sh, branches):
     state = sh(STATE)
     client = await connect(approve=lambda _: True, deny=["edit_file(b)"])

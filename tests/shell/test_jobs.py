@@ -80,6 +80,14 @@ async def test_a_script_gets_all_the_output_or_an_error(root, call):
     assert cut.is_error and "printed over" in cut.text
 
 
+async def test_a_script_gets_the_output_alone(root):
+    commands = ["true", "echo 'Could not resolve host'", "echo 'Read-only file system'"]
+    async with ferrule.Runtime(ferrule.load("shell"), root=root, code=True) as runtime:
+        script = f"[await bash(command=command) for command in {commands}]"
+        result = await runtime.session().call("run_code", {"code": script})
+    assert result.value == ["", "Could not resolve host", "Read-only file system"]
+
+
 async def test_a_background_job_is_read_and_stopped_by_its_own_conversation(client, sleeper, put):
     command, count = sleeper
     job = await start(client, f"echo up; {command}")

@@ -104,10 +104,11 @@ class Job:
         self._unreported = b""
         self._reported_at = time.monotonic()
 
-    def read(self, must_be_whole: bool) -> Result:
+    def read(self, for_script: bool) -> Result:
         """Return the output since the last read, with notes on the command's state.
 
-        With `must_be_whole`, the result is an error if part of the output has been left out.
+        A script would take notes for data, and part of the output for all of it. So it gets the bare output
+        of a foreground command that has succeeded, and an error if there is more to say.
         """
         is_cut = self._unread.is_cut
         output = self._unread.text
@@ -129,10 +130,14 @@ class Job:
             has_failed = True
         else:
             notes += self.launch.hints(tail, has_failed)
-        if is_cut and must_be_whole:
+        if is_cut and for_script:
             output = ""
             notes.append(f"It printed over {MAX_UNREAD_BYTES:,} bytes. Filter that, or write it to a file.")
             has_failed = True
+        if for_script and not self.launch.request.background:
+            has_failed = has_failed or bool(self._notes)
+            if not has_failed:
+                notes = []
         lines = [output.removesuffix("\n")] + [f"[{note}]" for note in notes]
         text = "\n".join(line for line in lines if line)
         return Result(text, is_error=has_failed, meta=self.launch.meta())

@@ -23,6 +23,7 @@ _NON_INTERACTIVE = {
     "TERM": "dumb",
     "NO_COLOR": "1",
     "PAGER": "cat",
+    "GIT_EDITOR": "true",  # git keeps the message that it proposes, as `rebase --continue` needs.
     "GIT_TERMINAL_PROMPT": "0",
     "PYTHONUNBUFFERED": "1",
 }

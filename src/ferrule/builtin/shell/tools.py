@@ -213,7 +213,6 @@ class Shell:
 
 
 async def _read_result(job: Job, conversation: Conversation, ctx: Context) -> Result:
-    # A script would compute with part of the output as if it were all.
-    result = job.read(must_be_whole=ctx.in_script)
+    result = job.read(for_script=ctx.in_script)
     origin = job.launch.untrusted_origin or await conversation.untrusted_origin()
     return result.replace(untrusted=bool(origin), origin=origin)
