@@ -12,7 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import FERRULE, ferrule
 
-from ferrule import Policy, Skill, load
+from ferrule import Policy, Runtime, Skill, load
 from ferrule.builtin.files import pages, reading, text
 from ferrule.testing import Client, ScriptedApprover
 from ferrule.workspace import paths
@@ -355,3 +355,28 @@ async def test_only_a_script_may_replace_a_file_that_only_a_script_has_read(scri
     direct = await script_session.call("write_file", {"path": "a.txt", "content": "lost"})
     assert "Read on at offset 1" in direct.text
     assert file.read_text() == "LINE\n" * 5000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("middle", ["pass", "await edit_file(path='a.txt', old_string='o', new_string='o!')"])
+async def test_a_resumed_script_does_not_replace_what_changed_while_it_waited(root, put, middle):
+    file = put("a.txt", "one\n")
+    gate = Skill("gate")
+    gate.tool(lambda: None, name="pause")
+    script = f"text = await read_file(path='a.txt')\nawait pause()\n{middle}\n"
+    request = {"code": f"{script}await write_file(path='a.txt', content=text.upper())"}
+    policy = Policy("accept_edits", ask=["pause"])
+    async with Runtime([*load("files"), gate], root=root, policy=policy, code=True) as runtime:
+        session = runtime.session()
+
+        async def run_with_pause(content):
+            stopped = await session.call("run_code", request)
+            put("a.txt", content)
+            await session.call("read_file", {"path": "a.txt"})
+            await runtime.answer(stopped.approval.id, "once")
+            return await session.call("run_code", request)
+
+        assert "has changed since this script read it" in (await run_with_pause("one\nmine\n")).text
+        assert file.read_text().endswith("mine\n")
+        assert not (await run_with_pause(file.read_text())).is_error
+        assert file.read_text().endswith("MINE\n")

@@ -61,6 +61,10 @@ class Context(Protocol):
         """Return whether a script made this call in code mode. A script gets the value and not the text."""
 
     @property
+    def script_state(self) -> dict[str, str]:
+        """Return a dict that lasts as long as the script that made this call, also across an approval."""
+
+    @property
     def tainted(self) -> bool:
         """Return whether the conversation has received untrusted input."""
 

@@ -86,6 +86,10 @@ class CallContext(Context):
         return "script" in self._call.record.notes
 
     @property
+    def script_state(self) -> dict[str, str]:
+        return self._call.conversation.script_state()
+
+    @property
     def tainted(self) -> bool:
         record = self._call.record
         return has_label(record.taint + record.nested_taint, "untrusted")

@@ -62,6 +62,10 @@ class Conversation:
         """Return the conversation in which to judge what a tool passes to `ctx.authorize`."""
         return self.for_nested_calls()
 
+    def script_state(self) -> dict[str, str]:
+        """Return what tools keep about the running script. Code mode overrides this."""
+        return {}
+
     def records(self, kind: str) -> "Records":
         return Records(self.store, self.key, kind)
 

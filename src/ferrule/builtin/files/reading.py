@@ -11,7 +11,7 @@ from ferrule import Context, Image, Result, SetupError, ToolError, require_extra
 from ferrule.builtin.files import invisible, text
 from ferrule.builtin.files.encoded import TextFile
 from ferrule.builtin.files.pages import START, Pages, Position
-from ferrule.builtin.files.seen import Seen, fingerprint_of
+from ferrule.builtin.files.seen import Seen, fingerprint_of, set_version_in_script
 from ferrule.builtin.files.work import SMALL_BYTES, run_sized
 from ferrule.system.cache import SizedCache
 from ferrule.system.convert import documents
@@ -85,6 +85,8 @@ async def read_file(
         is_whole = value == loaded.content.whole_text
         seen = loaded.seen._replace(unread_from=START, is_known_to_script=is_whole)
         await seen.merge(await Seen.load(place, ctx), START).save(place, ctx)
+        if is_whole:
+            set_version_in_script(place, seen.fingerprint, ctx)
         return place.result(value)
     shown, next_start = loaded.content.page(start, limit or text.PAGE_LINES)
     seen = loaded.seen

@@ -13,6 +13,18 @@ def fingerprint_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def version_in_script(place: Place, ctx: Context) -> str | None:
+    """Return the fingerprint of a file's text as the running script has it, if it has the whole text.
+
+    The conversation's record may be newer, since other calls go on while a script waits for an approval.
+    """
+    return ctx.script_state.get(f"file {place.path}")
+
+
+def set_version_in_script(place: Place, fingerprint: str, ctx: Context) -> None:
+    ctx.script_state[f"file {place.path}"] = fingerprint
+
+
 class Seen(NamedTuple):
     """A Seen record says which version of a file a conversation has read, and how far."""
 

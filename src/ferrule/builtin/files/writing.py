@@ -12,7 +12,7 @@ from ferrule import Context, Result, ToolError
 from ferrule.builtin.files import invisible, text
 from ferrule.builtin.files.encoded import TextFile
 from ferrule.builtin.files.pages import START
-from ferrule.builtin.files.seen import Seen, fingerprint_of
+from ferrule.builtin.files.seen import Seen, fingerprint_of, set_version_in_script, version_in_script
 from ferrule.builtin.files.work import locked, run_sized
 from ferrule.system.convert import documents
 from ferrule.workspace import paths
@@ -47,6 +47,7 @@ async def write_file(ctx: Context, path: str, content: str, encoding: Literal["u
         seen = Seen(fingerprint_of(new), None, encoding or old.encoding)
         if ctx.in_script:  # The model has not read what a script computes.
             seen = seen._replace(unread_from=START, is_known_to_script=True)
+            set_version_in_script(place, seen.fingerprint, ctx)
         return seen, len(new)
 
     async with locked(place):
@@ -97,6 +98,8 @@ async def edit_file(
         except ToolError as error:
             return place.result(str(error), is_error=True)
         await seen.save(place, ctx)
+        if known and version_in_script(place, ctx) == known.fingerprint:
+            set_version_in_script(place, seen.fingerprint, ctx)
     replacements = "1 replacement" if count == 1 else f"{count:,} replacements"
     return Result(f"Edited {place.name}{_in_encoding(seen)}: {replacements}.")
 
@@ -142,6 +145,8 @@ def _replaceable(place: Place, known: Seen | None, ctx: Context) -> TextFile:
         raise ToolError(f"{place.name} exists, and one call cannot have read it. Use edit_file.")
     known = _require_known(place, raw, known)
     if ctx.in_script:
+        if version_in_script(place, ctx) not in (None, known.fingerprint):
+            raise ToolError(f"{place.name} has changed since this script read it. Read it again.")
         if known.unread_from and not known.is_known_to_script:
             raise ToolError(f"Read all of {place.name}, with no offset or limit, before you replace it.")
     elif known.unread_from:

@@ -63,6 +63,8 @@ class State(Struct):
     writes: list[Write]
     printed: str
     media: list[Part]
+    script_state: dict[str, str]
+    """This is what tools have kept in `ctx.script_state`."""
 
 
 class Summary(Struct):

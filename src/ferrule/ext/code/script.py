@@ -89,6 +89,7 @@ class Script:
         calls.outcomes = state.outcomes
         calls.writes = list(state.writes)
         calls.media.extend(state.media)
+        calls.conversation.script_state().update(state.script_state)
         self._printed_earlier = state.printed
         was_interrupted = True
         try:
@@ -209,6 +210,7 @@ class Script:
             writes=calls.writes,
             printed=self._printed,
             media=list(calls.media),
+            script_state=calls.conversation.script_state(),
         )
 
     def _summary(self) -> Summary:

@@ -5,14 +5,8 @@ a script would delete text with no error. It also leaves `\n` as two characters,
 """
 
 import re
-from re import ASCII, DOTALL, IGNORECASE, MULTILINE, NOFLAG, A, I, M, Match, S, error, escape
+from re import ASCII, DOTALL, IGNORECASE, MULTILINE, NOFLAG, A, I, M, Match, S, error, escape  # noqa: F401
 from typing import Any
-
-__all__ = [
-    *("A", "ASCII", "DOTALL", "I", "IGNORECASE", "M", "MULTILINE", "Match", "NOFLAG", "Pattern", "S"),
-    *("compile", "error", "escape", "findall", "finditer", "fullmatch", "match", "search", "split"),
-    *("sub", "subn"),
-]
 
 _PIECE = re.compile(r"(\\g<(\w+)>|\\([1-9]\d?)|\\.?|[^\\]+)", DOTALL)
 _ESCAPES = {r"\a": "\a", r"\b": "\b", r"\f": "\f", r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\v": "\v"}

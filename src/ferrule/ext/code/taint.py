@@ -43,7 +43,13 @@ class ScriptConversation(_View):
     since the script still holds what it has read.
     """
 
-    seen: Taint = ()
+    def __init__(self, outer: Conversation) -> None:
+        super().__init__(outer)
+        self.seen: Taint = ()
+        self._state: dict[str, str] = {}
+
+    def script_state(self) -> dict[str, str]:
+        return self._state
 
     async def taint(self) -> Taint:
         return merge_taint(await self.outer.taint(), self.seen)
@@ -82,6 +88,9 @@ class LiteralCallConversation(_View):
 
     async def add_taint(self, taint: Taint) -> None:
         await self._script.add_taint(taint)
+
+    def script_state(self) -> dict[str, str]:
+        return self._script.script_state()
 
     def for_nested_calls(self) -> Conversation:
         # Literal arguments do not fix where a redirect leads, or what the tool itself calls.
