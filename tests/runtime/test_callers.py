@@ -53,6 +53,14 @@ async def test_require_hides_and_denies_a_tool_for_everyone_else(by, claims, is_
         assert not (await client.runtime.session(caller="root").call("deploy")).refused
 
 
+@pytest.mark.parametrize("roles", [[], ["staff"], ["admin"], ["staff", "admin"]])
+async def test_a_wide_require_rule_does_not_undo_a_narrow_one(roles):
+    policy = Policy(require=["* by role:staff", "deploy by role:admin"])
+    async with Client(site, caller=Caller("pat", claims={"roles": roles}), policy=policy) as client:
+        assert ("deploy" in client.tools()) == (len(roles) == 2)
+        assert (await client.call("deploy")).refused == (len(roles) < 2)
+
+
 async def test_a_role_counts_only_while_the_token_has_it():
     async with Runtime(site, policy=Policy(require=["deploy by role:admin"])) as runtime:
         callers = [Caller("pat", claims={"roles": roles}) for roles in (["admin"], [], ["admin"])]
@@ -84,7 +92,7 @@ def test_explain_takes_a_caller_and_a_config_takes_require(tmp_path):
     words = ["explain", tmp_path / "ferrule.toml", "read_file", "path=a", "--root", tmp_path]
     assert support.ferrule(*words).stdout.startswith("deny")
     assert support.ferrule(*words, "--caller", "pat", "--role", "admin").stdout.startswith("allow")
-    assert support.ferrule(*words, "--require", "read_* by local").stdout.startswith("allow")
+    assert support.ferrule(*words, "--require", "read_file by local").stdout.startswith("allow")
 
 
 @pytest.mark.parametrize(

@@ -121,11 +121,20 @@ def test_the_order_of_flags_never_matters(words, is_merged):
         (Policy(allow=["write(/usr/docs/**) by pat"]), "Write write(docs/**) by pat."),
         (Policy(deny=["sync(prod)"]), "takes no arguments. Write sync."),
         (Policy(allow=["sync by scope:admin"]), "require sync by scope:admin."),
+        (Policy(require=["console_operator by role:admin"]), "Make it an allow rule."),
     ],
 )
 def test_a_rule_that_does_not_do_what_it_seems_to_is_reported(policy, report):
     [line] = Runtime(tools(), policy=policy, root="/usr").warnings()
     assert line.endswith(report)
+
+
+async def test_a_deny_rule_on_one_number_ignores_the_others():
+    skill = Skill("site")
+    skill.tool(lambda replicas, delay=0: "scaled", name="scale")
+    async with Client(skill, policy=Policy(deny=["scale(replicas=0)"])) as client:
+        assert (await client.call("scale", replicas=0, delay=5)).refused
+        assert (await client.call("scale", replicas=3)).text == "scaled"
 
 
 async def test_a_deny_rule_on_a_nested_field_holds():

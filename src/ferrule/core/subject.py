@@ -36,6 +36,8 @@ class Subject(Struct, frozen=True):
     """If the subject is a string of no known kind, this is the same string interpreted as a path."""
     url: str = ""
     """This is the URL that a host was taken from."""
+    is_number: bool = False
+    """If this is true, a rule that names another argument does not match the subject."""
 
     @classmethod
     def path(cls, path: str | os.PathLike[str], root: str | os.PathLike[str]) -> Self:

@@ -86,6 +86,9 @@ def _matching_rule(kind: RuleKind, rules: Sequence[Rule], facts: Facts) -> Rule 
         if rule.kind != kind:
             continue
         subjects = list(facts.subjects or [Subject("")])
+        if _names_arguments(rule, facts):
+            # A path may be given in another argument too, but an equal number there is a coincidence.
+            subjects = [subject for subject in subjects if not subject.is_number]
         for name, _ in rule.arguments:
             subjects += (facts.arguments or {}).get(name, ())
         if any(map(rule.matches, subjects)):

@@ -81,6 +81,8 @@ def rule_problems(
         if rule.tool in named:
             for problem in _problems(rule, named[rule.tool], root):
                 yield f"{start} {problem}"
+        elif rule.tool in RESERVED_NAMES and rule.kind == "require":
+            yield f"{start} gives nobody that permission. Make it an allow rule."
         elif rule.tool not in other_globs and not rule.tool.startswith(failed_prefixes):
             unmatched_count += 1
             hint = suggest(rule.tool, names) if unmatched_count <= MAX_SUGGESTIONS else ""

@@ -20,8 +20,8 @@ class Policy:
 
     Args:
         allow_tainted: Allow these calls even where the taint gate would ask.
-        require: Rules such as `deploy by role:admin`. A tool that any of them names is hidden from, and
-            denied to, every caller whom none of its require rules names.
+        require: Rules such as `deploy by role:admin`. A tool that one names is hidden from, and denied
+            to, every other caller. Rules with the same tool or glob are alternatives.
     """
 
     def __init__(
@@ -91,8 +91,11 @@ class Policy:
 def _for_caller(rules: list[Rule], caller: Caller) -> tuple[Rule, ...]:
     own = [rule for rule in rules if rule.kind != "require" and rule.names(caller)]
     required = [rule for rule in rules if rule.kind == "require"]
-    if required and not any(rule.names(caller) for rule in required):
-        own.append(replace(required[0], kind="deny", is_unmet_requirement=True))
+    # Each glob has to be met by itself, or `* by role:staff` would undo `deploy by role:admin`.
+    met_globs = {rule.tool for rule in required if rule.names(caller)}
+    unmet = [rule for rule in required if rule.tool not in met_globs]
+    if unmet:
+        own.append(replace(unmet[0], kind="deny", is_unmet_requirement=True))
     return tuple(own)
 
 

@@ -41,7 +41,7 @@ def infer_subjects(arguments: Json, schema: Json, root: os.PathLike[str], folder
         if isinstance(value, str):
             strings.append(_string(kind, value, root, folder))
         else:
-            numbers.append(Subject(to_text(value).removesuffix(".0")))
+            numbers.append(Subject(to_text(value).removesuffix(".0"), is_number=True))
     return strings + [replace(number, incidental=bool(strings)) for number in numbers]
 
 
