@@ -116,6 +116,12 @@ async def test_grep_is_capped_and_takes_any_pattern(client, put):
     assert "glob '{a' is not valid" in (await client.call("glob", pattern="{a")).text
 
 
+@pytest.mark.parametrize("pattern", ["a\nb", r"a\nb"])
+async def test_grep_says_why_a_pattern_of_two_lines_finds_nothing(client, put, pattern):
+    put("a.txt", "a\nb\n")
+    assert "one line at a time" in (await client.call("grep", pattern=pattern)).text
+
+
 async def test_a_dot_matches_a_byte_of_another_encoding(client, put):
     put("a.txt", b"caf\xe9 au lait\n")
     assert (await client.call("grep", pattern="caf.*lait")).text == "a.txt:1:café au lait"

@@ -90,6 +90,8 @@ def grep(
         if len(matches) > room:
             found.notes.append(search.note_on_limit(f"{most:,} matches", limit, ctx))
             break
+    if not found.match_count and ("\n" in pattern or (not literal and "\\n" in pattern)):
+        found.notes.append("[A pattern is matched against one line at a time.]")
     return found.result()
 
 

@@ -2,7 +2,9 @@
 
 import re
 
-_READ_ONLY = re.compile(r"read-?only (file system|database)|EROFS|Device or resource busy", re.IGNORECASE)
+_READ_ONLY = re.compile(
+    r"read-?only (file system|database)|EROFS|EBUSY|Device or resource busy", re.IGNORECASE
+)
 _FROM_GIT = re.compile(r"\bgit\b|^fatal: ", re.MULTILINE)
 _GIT_CANNOT_WRITE = re.compile(
     r"unable to (?:unlink(?: old)?|create file) (.+): (?:Read-only|Device or resource busy)"
@@ -39,8 +41,8 @@ def from_output(
     elif _READ_ONLY.search(output):
         if write:
             notes.append(
-                "Protected files, and all outside the workspace and /tmp, are read-only. "
-                "Try write_file, or unconfined=true."
+                "Protected and secret files, and all outside the workspace and /tmp, cannot be changed or "
+                "deleted. Try write_file, or unconfined=true."
             )
         else:
             notes.append("The workspace is read-only. To change it, set write=true.")
