@@ -27,7 +27,7 @@ def convert_pages(data: bytes, kind: str, first: int) -> tuple[list[PageText], i
     texts = []
     size = 0
     for page in pages[first - 1 :]:
-        body = page.convert().strip() or "[It has no text. It may be a picture or a scan.]"
+        body = page.convert().rstrip().lstrip("\n") or "[It has no text. It may be a picture or a scan.]"
         texts.append(PageText(body, page.repeated_header))
         size += texts[-1].size
         was_worth_opening = time.process_time() - opened > opened - started

@@ -1,5 +1,6 @@
-"""Read a PDF as pages. This runs in the worker process."""
+"""Read a PDF as pages of text and tables. This runs in the worker process."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from io import BytesIO
@@ -7,38 +8,67 @@ from typing import Any
 
 import pdfplumber
 from pdfminer.pdfdocument import PDFPasswordIncorrect
+from pdfplumber.page import Page as PdfPage
 
-from ferrule.system.convert import pages
+from ferrule.system.convert import pages, pdf_forms, pdf_tables, pdf_text
 from ferrule.system.convert.pages import Page
+from ferrule.system.convert.pdf_text import Char
 
 
 def read(data: bytes) -> list[Page]:
     try:
-        return [Page(partial(_pdf_page, page)) for page in pdfplumber.open(BytesIO(data)).pages]
+        return [Page(partial(_page, page)) for page in pdfplumber.open(BytesIO(data)).pages]
     except Exception as error:
         if isinstance(error.__context__, PDFPasswordIncorrect):
             raise ValueError("it needs a password") from None
         raise
 
 
-def _pdf_page(page: Any) -> str:
-    # A frame round a paragraph is found as a table too.
-    tables = [table for table in page.find_tables() if len(table.rows) > 1 and len(table.columns) > 1]
-    prose = page.filter(lambda item: not any(_is_inside(item, table.bbox) for table in tables))
-    # The order in which the file draws its text keeps the columns of a page apart.
-    lines = prose.extract_text_lines(use_text_flow=True, x_tolerance_ratio=0.15, return_chars=False)
+def _page(page: PdfPage) -> str:
+    page = _upright(page)
+    chars = pdf_forms.with_fields(page)
+    tables = [(table.bbox[1], _table(table, chars)) for table in pdf_tables.find(page)]
     parts = []
-    for line in lines:
-        while tables and tables[0].bbox[1] < line["top"]:
-            parts.append(f"\n{pages.table(tables.pop(0).extract())}\n")
-        parts.append(line["text"])
-    parts += [f"\n{pages.table(table.extract())}\n" for table in tables]
+    for top, line in pdf_text.lines([char for char in chars if "in_table" not in char]):
+        while tables and tables[0][0] < top:
+            parts.append(tables.pop(0)[1])
+        parts.append(line)
+    parts += [text for _, text in tables]
     page.close()
     return "\n".join(parts)
 
 
-def _is_inside(item: dict[str, float], box: Sequence[float]) -> bool:
+def _upright(page: PdfPage) -> PdfPage:
+    """Return the page, turned so that most of its text runs from left to right."""
+    angles = Counter(map(pdf_text.angle, page.chars))
+    angle = max(angles, key=angles.__getitem__, default=0)
+    if angle not in (90, 180, 270):
+        return page
+    page.close()
+    source = page.page_obj
+    source.rotate = source.attrs["Rotate"] = (page.rotation + angle) % 360
+    return PdfPage(page.pdf, source, page.page_number)
+
+
+def _table(table: Any, chars: list[Char]) -> str:
+    """Return a table as Markdown, and mark the characters that are in its cells."""
+    rows = []
+    chars = _inside(table.bbox, chars)
+    for row in table.rows:
+        in_row = _inside(row.bbox, chars)
+        cells = [_inside(box, in_row) if box else [] for box in row.cells]
+        for cell in cells:
+            for char in cell:
+                char["in_table"] = True
+        rows.append(list(map(pdf_text.cell, cells)))
+    return f"\n{pages.table(rows)}\n"
+
+
+def _inside(box: Sequence[float], chars: list[Char]) -> list[Char]:
     left, top, right, bottom = box
-    centre_x = (item["x0"] + item["x1"]) / 2
-    centre_y = (item["top"] + item["bottom"]) / 2
-    return left <= centre_x < right and top <= centre_y < bottom
+    return [
+        char
+        for char in chars
+        if top <= (char["top"] + char["bottom"]) / 2 < bottom
+        and left <= (char["x0"] + char["x1"]) / 2 < right
+    ]
