@@ -5,10 +5,12 @@ from io import BytesIO
 import docx
 import pptx
 import xlsxwriter
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 
 
-def pdf(*texts, drawing=""):
-    """A page for each text, with more drawing operators on each."""
+def pdf(*texts, drawing="", entries=""):
+    """A page for each text, with more drawing operators and more entries in its dictionary."""
     kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(texts)))
     objects = [
         "<< /Type /Catalog /Pages 2 0 R >>",
@@ -18,7 +20,7 @@ def pdf(*texts, drawing=""):
     for text in texts:
         stream = f"{written(text, 50, 750)} {drawing}"
         fonts = "/Resources << /Font << /F 3 0 R >> >>"
-        objects.append(f"<< /Type /Page /Parent 2 0 R {fonts} /Contents {len(objects) + 2} 0 R >>")
+        objects.append(f"<< /Type /Page /Parent 2 0 R {fonts} {entries} /Contents {len(objects) + 2} 0 R >>")
         objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
     file, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, body in enumerate(objects, 1):
@@ -54,6 +56,26 @@ def word_text(paragraphs):
     for paragraph in paragraphs:
         document.add_paragraph(paragraph)
     return _saved(document)
+
+
+def word_xml(body, numbering=None):
+    """A document whose body, and the content of whose numbering part, are given as XML."""
+    document = docx.Document()
+    document.element.body[:] = parse_xml(f"<w:body {nsdecls('w', 'm', 'w14')}>{body}</w:body>")
+    if numbering:
+        root = parse_xml(f"<w:numbering {nsdecls('w')}>{numbering}</w:numbering>")
+        document.part.numbering_part.element[:] = root
+    return _saved(document)
+
+
+def slide_xml(shapes):
+    """A slide whose shapes are given as XML."""
+    deck = pptx.Presentation()
+    compatibility = 'xmlns:mc="http://schemas.openxmlformats.org/markup-compatibility/2006"'
+    namespaces = f"{pptx.oxml.ns.nsdecls('p', 'a', 'm')} {compatibility}"
+    tree = pptx.oxml.parse_xml(f"<p:spTree {namespaces}>{shapes}</p:spTree>")
+    deck.slides.add_slide(deck.slide_layouts[6]).shapes.element.extend(tree)
+    return _saved(deck)
 
 
 def slide_report(rows):

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 from files import documents
+from files.documents import written
 
 from ferrule.system.convert import process
 
@@ -43,6 +44,154 @@ async def test_a_sheet_shows_its_errors_and_percentages(text_of):
     row = ["#DIV/0!", "#N/A", (0.07, "0%"), (0.256, "[Red]0.0 %"), (25, '0"%"'), (3, r"0\%"), (None, "0%")]
     text = await text_of(documents.formatted_workbook([row] * 101, corner=(2, 25)))
     assert text.count("| #DIV/0! | #N/A | 7% | 25.6% | 25 | 3 |") == 102
+
+
+def cells(*rows):
+    return " ".join(
+        written(cell, 55 + 100 * x, 686 - 20 * y) for y, row in enumerate(rows) for x, cell in enumerate(row)
+    )
+
+
+def rules(xs, ys):
+    return " ".join([f"{x} 700 m {x} 640 l S" for x in xs] + [f"50 {y} m 350 {y} l S" for y in ys])
+
+
+LEDGER = cells(["Item", "Debit", "Credit"], ["Rent", "500", ""], ["Salary", "", "900"])
+LEDGER_TABLE = "| Item | Debit | Credit |\n| --- | --- | --- |\n| Rent | 500 |  |\n| Salary |  | 900 |"
+
+
+@pytest.mark.parametrize("xs", [(150, 250), (50, 150, 250), (50, 150, 250, 350)])
+@pytest.mark.parametrize("ys", [(680, 660), (700, 680, 660, 640)])
+async def test_a_pdf_table_needs_no_outer_sides(text_of, xs, ys):
+    assert await text_of(documents.pdf("", drawing=f"{rules(xs, ys)} {LEDGER}")) == LEDGER_TABLE
+
+
+async def test_a_pdf_table_without_lines_between_columns_keeps_them_aligned(text_of):
+    drawing = rules([], [700, 680, 660, 640]) + " " + cells(["", "In", "Out"], ["a", "5"], ["b", "", "9"])
+    header, first, second = (await text_of(documents.pdf("", drawing=drawing))).splitlines()
+    assert (first.index("5"), second.index("9")) == (header.index("In"), header.index("Out"))
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+@pytest.mark.parametrize("matrix", ["1 0 0 1 0 0", "0 1 -1 0 800 0"])
+async def test_a_turned_pdf_page_reads_as_an_upright_one(text_of, rotation, matrix):
+    drawing = f"{matrix} cm {written('Costs were 987', 50, 720)} {rules([150, 250], [680, 660])} {LEDGER}"
+    text = await text_of(documents.pdf("", drawing=drawing, entries=f"/Rotate {rotation}"))
+    assert text == f"Costs were 987\n\n{LEDGER_TABLE}"
+
+
+@pytest.mark.parametrize("matrix", ["0 1 -1 0", "0 -1 1 0", "-1 0 0 -1", ".7 .7 -.7 .7"])
+async def test_slanted_text_on_a_pdf_page_stays_whole(text_of, matrix):
+    drawing = f"BT /F 12 Tf {matrix} 300 300 Tm (Draft 12) Tj 0 -14 Td (of May) Tj ET"
+    text = await text_of(documents.pdf("The level text is the longer", drawing=drawing))
+    assert text == "The level text is the longer\nDraft 12\nof May"
+
+
+@pytest.mark.parametrize(
+    ("operators", "expected"),
+    [
+        ("(10) Tj /F 7 Tf 3.5 Ts (6) Tj /F 10 Tf 0 Ts ( cells) Tj", "10^6^ cells"),
+        ("(10) Tj /F 7 Tf 11.2 5 Td (-12) Tj", "10^-12^"),
+        ("/F 7 Tf 3.5 Ts (1) Tj /F 10 Tf 0 Ts (20 people) Tj", "^1^20 people"),
+        ("(H) Tj /F 7 Tf -2 Ts (2) Tj /F 10 Tf 0 Ts (O) Tj", "H~2~O"),
+        ("(S) Tj /F 7 Tf (MALL) Tj", "SMALL"),
+    ],
+)
+async def test_raised_and_lowered_text_in_a_pdf_is_marked(text_of, operators, expected):
+    assert await text_of(documents.pdf("", drawing=f"BT /F 10 Tf 50 700 Td {operators} ET")) == expected
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+async def test_what_was_entered_in_a_pdf_form_is_shown_in_its_place(text_of, rotation):
+    fields = {
+        "70 745 130 762": "/Parent << /FT /Tx /T (sum) /V (4200) >>",
+        "38 718 48 730": "/FT /Btn /V /Yes /AS /Yes",
+        "88 718 98 730": "/FT /Btn /V /Yes /AS /Off",
+        "252 662 348 678": "/FT /Ch /T (to) /V (n) /Opt [[(n) <FEFF00C5>]]",
+        "50 300 90 320": "/FT /Tx /T (alone) /V (7)",
+        "50 200 90 220": "/FT /Tx /T (empty)",
+        "50 100 90 120": "/FT /Tx /T (hidden) /V (8) /F 2",
+    }
+    widgets = " ".join(f"<< /Subtype /Widget /Rect [{box}] {field} >>" for box, field in fields.items())
+    drawing = f"{written('Yes', 50, 720)} {written('No', 100, 720)} {rules([150, 250], [680, 660])} {LEDGER}"
+    text = await text_of(
+        documents.pdf("Amount:", drawing=drawing, entries=f"/Rotate {rotation} /Annots [{widgets}]")
+    )
+    table = LEDGER_TABLE.replace("500 |  |", "500 | [to: Å] |")
+    assert text.split() == f"Amount: [sum: 4200] ☒ Yes ☐ No {table} [alone: 7]".split()
+
+
+def run(text, prefix="w"):
+    return f"<{prefix}:r><{prefix}:t>{text}</{prefix}:t></{prefix}:r>"
+
+
+def math(name, **parts):
+    return f"<m:{name}>{''.join(f'<m:{part}>{xml}</m:{part}>' for part, xml in parts.items())}</m:{name}>"
+
+
+SQUARE = math("sSup", e=run("b", "m"), sup=run("2", "m"))
+ROOT = math("rad", deg="", e=SQUARE + run("-4ac", "m"))
+EQUATION = f"<m:oMath>{run('x=', 'm')}{math('f', num=run('-b+', 'm') + ROOT, den=run('2a', 'm'))}</m:oMath>"
+EQUATION_TEXT = "x=((-b+√(b^2 -4ac))/(2a))"
+
+
+async def test_word_shows_checkboxes_fields_and_equations(text_of):
+    box = '<w:sdt><w:sdtPr><w14:checkbox><w14:checked w14:val="{}"/></w14:checkbox></w:sdtPr></w:sdt>'
+    entries = '<w:result w:val="1"/><w:listEntry w:val="Oslo"/><w:listEntry w:val="Lima"/>'
+    paragraphs = {
+        "☒Yes☐No": box.format(1) + run("Yes") + box.format(0) + run("No"),
+        "Table4": f'{run("Table")}<w:fldSimple w:instr="SEQ">{run(4)}</w:fldSimple>',
+        "Lima": f"<w:r><w:fldChar><w:ffData><w:ddList>{entries}</w:ddList></w:ffData></w:fldChar></w:r>",
+        EQUATION_TEXT: EQUATION,
+    }
+    text = await text_of(documents.word_xml("".join(f"<w:p>{xml}</w:p>" for xml in paragraphs.values())))
+    assert text.split("\n\n") == list(paragraphs)
+
+
+async def test_a_word_row_that_skips_a_column_keeps_the_others(text_of):
+    a, b, figure = (f"<w:tc><w:p>{run(text)}</w:p></w:tc>" for text in "ab5")
+    rows = f'<w:tr>{a}{b}</w:tr><w:tr><w:trPr><w:gridBefore w:val="1"/></w:trPr>{figure}</w:tr>'
+    assert (await text_of(documents.word_xml(f"<w:tbl>{rows}</w:tbl>"))).endswith("|  | 5 |")
+
+
+async def test_word_paragraphs_have_the_numbers_that_word_shows(text_of):
+    levels = "".join(
+        f'<w:lvl w:ilvl="{depth}"><w:start w:val="1"/><w:numFmt w:val="{style}"/>'
+        f'<w:lvlText w:val="{text}"/></w:lvl>'
+        for depth, (style, text) in enumerate(
+            [("decimal", "%1."), ("lowerLetter", "%1(%2)"), ("upperRoman", "%3")]
+        )
+    )
+    numbering = f"""<w:abstractNum w:abstractNumId="0">{levels}</w:abstractNum>
+        <w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>
+        <w:num w:numId="2"><w:abstractNumId w:val="0"/>
+        <w:lvlOverride w:ilvl="0"><w:startOverride w:val="7"/></w:lvlOverride></w:num>"""
+    items = [(1, 0), (1, 1), (1, 1), (0, 0), (1, 0), (1, 1), (1, 2), (1, 2), (2, 0), (2, 0)]
+    body = "".join(
+        f'<w:p><w:pPr><w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{list_id}"/></w:numPr></w:pPr>'
+        f"{run('x')}</w:p>"
+        for list_id, depth in items
+    )
+    text = await text_of(documents.word_xml(body, numbering))
+    assert " ".join(text.split()) == "1. x 1(a) x 1(b) x x 2. x 2(a) x I x II x 7. x 8. x"
+
+
+async def test_a_word_list_that_a_style_numbers_goes_on_after_a_paragraph(text_of):
+    item = f'<w:p><w:pPr><w:pStyle w:val="ListNumber"/></w:pPr>{run("x")}</w:p>'
+    text = await text_of(documents.word_xml(f"{item}{item}<w:p>{run('Pause')}</w:p>{item}"))
+    assert text == "1. x\n2. x\n\nPause\n\n3. x"
+
+
+async def test_a_slide_shows_superscripts_equations_and_one_of_its_alternatives(text_of):
+    shape = "<p:sp><p:txBody><a:p>{}</a:p></p:txBody></p:sp>".format
+    power = shape(run(10, "a") + '<a:r><a:rPr baseline="30000"/><a:t>6</a:t></a:r>')
+    choices = f"<mc:Choice>{shape(EQUATION)}</mc:Choice><mc:Fallback>{shape(run('x', 'a'))}</mc:Fallback>"
+    diagram = '<a:graphicData uri="http://schemas.openxmlformats.org/drawingml/2006/diagram"/>'
+    shapes = f"{power}<mc:AlternateContent>{choices}</mc:AlternateContent>"
+    shapes += f"<p:graphicFrame>{diagram}</p:graphicFrame>"
+    assert (
+        await text_of(documents.slide_xml(shapes)) == f"10^6^\n\n{EQUATION_TEXT}\n\n[A diagram is not shown.]"
+    )
 
 
 async def test_the_pages_of_a_long_document_hold_each_row_once(client, put):
