@@ -96,6 +96,12 @@ def test_a_rule_is_exported_as_it_was_written(tmp_path):
     assert "'--deny=web_fetch(*?key=*)'" in (tmp_path / "web" / "SKILL.md").read_text()
 
 
+@pytest.mark.parametrize("flags", [[], ["--root", "."], ["--deny", "read_file(src/private/**)"]])
+def test_the_workspace_is_fixed_if_it_is_named_or_a_rule_depends_on_it(flags, tmp_path):
+    ferrule("export", "skill", "files", *flags, cwd=tmp_path)
+    assert (f"--root={tmp_path.resolve()}" in (tmp_path / "files/SKILL.md").read_text()) == bool(flags)
+
+
 def test_a_skill_is_replaced_only_when_forced(tmp_path):
     page = tmp_path / "desk" / "SKILL.md"
     page.parent.mkdir()

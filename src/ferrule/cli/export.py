@@ -25,6 +25,7 @@ _SKILL_FLAGS = ("output", "name", "force")
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("format", metavar="FORMAT", choices=[*FORMATS, "skill"], help="%(choices)s")
     add_sources(parser)
+    parser.set_defaults(root="")  # This tells `--root .` from no option.
     provider = parser.add_argument_group("for a provider")
     provider.add_argument("--search", action="store_true", help="export a search tool in place of the tools")
     provider.add_argument("--code", action="store_true", help="export a script runner in place of the tools")
@@ -36,7 +37,7 @@ def configure(parser: ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="DIR", help="where its folder goes (default: here)"
     )
     skill.add_argument("--name", help="its name (default: from the sources)")
-    skill.add_argument("--force", action="store_true", help="replace an earlier export")
+    skill.add_argument("--force", action="store_true", help="replace a skill of that name")
 
 
 def run(options: Namespace) -> int:

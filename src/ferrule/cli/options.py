@@ -95,7 +95,7 @@ def build_runtime(options: Namespace, loaded: Loaded | None = None, **settings: 
     loaded = loaded or load_sources(options)
     policy = build_policy(options, loaded)
     settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
-    return Runtime(loaded.skills, policy=policy, root=options.root, **settings)
+    return Runtime(loaded.skills, policy=policy, root=options.root or ".", **settings)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

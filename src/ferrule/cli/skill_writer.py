@@ -82,8 +82,8 @@ def _flags(options: Namespace) -> list[str]:
     """Return the flags that give each call the same policy and workspace as this command."""
     mode = options.mode
     rules = {kind: getattr(options, kind) for kind in get_args(RuleKind)}
+    policy = build_runtime(options).policy
     if len(options.sources) > 1:  # A config's policy also covers the sources that are named beside it.
-        policy = build_runtime(options).policy
         rules = {kind: policy.texts(kind) for kind in rules}
         if policy.mode != "default":
             mode = policy.mode
@@ -92,7 +92,8 @@ def _flags(options: Namespace) -> list[str]:
         flags.append(f"--mode={mode}")
     if options.base_url:
         flags.append(f"--base-url={options.base_url}")
-    if options.root != ".":
+    # A rule's path is relative to the workspace, so it would name another place after a `cd`.
+    if options.root or any(rule.subject for rule in policy.rules):
         flags.append(f"--root={Path(options.root).expanduser().resolve()}")
     return flags
 
