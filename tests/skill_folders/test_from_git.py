@@ -114,3 +114,17 @@ def test_mistakes_are_named(repository, home, tmp_path, capfd):
     origin = dict.fromkeys(("url", "ref", "path", "commit", "sha256"), "")
     write(home / ".sources.json", {"../..": origin})
     assert skills("remove", "../..", "--force") == 2 and "is damaged" in capfd.readouterr().err
+
+
+def test_an_update_shows_no_file_of_the_users_and_keeps_their_packages(repository, home, capfd):
+    assert skills("add", repository.as_uri(), "count") == 0
+    package = write(home / "count/node_modules/left/index.js", "installed")
+    secret = write(home / "count/.env", "KEY=hush")
+    write(repository / "skills/count/SKILL.md", page("count", "Second."))
+    commit(repository)
+    assert skills("update", "--yes") == 3
+    shown = capfd.readouterr().out
+    assert "count/.env is removed." in shown and "hush" not in shown
+    secret.unlink()
+    assert skills("update", "--yes") == 0
+    assert "Second." in (home / "count/SKILL.md").read_text() and package.read_text() == "installed"

@@ -168,6 +168,7 @@ def _diff_lines(name: str, old: dict[str, File], new: dict[str, File]) -> Iterat
             yield f"{label} is new."
         elif path not in new:
             yield f"{label} is removed."
+            continue  # It may be the user's own file, such as .env, so its content is not shown.
         if after.is_executable and not before.is_executable and os.name != "nt":
             yield f"{label} becomes executable."
         if before.data == after.data:

@@ -82,6 +82,7 @@ class InstalledSkills:
                 if os.path.lexists(self.folder / name):
                     (self.folder / name).rename(Path(scratch, "old"))
                 draft.rename(self.folder / name)
+                _keep_packages(Path(scratch, "old"), self.folder / name)
         except OSError as error:
             raise SetupError(f"{self.folder / name} cannot be written: {error.strerror}.") from None
         self.record(name, origin)
@@ -111,3 +112,14 @@ class InstalledSkills:
                 (self.folder / RECORD).unlink()
         except OSError as error:
             raise SetupError(f"{self.folder / RECORD} cannot be written: {error.strerror}.") from None
+
+
+def _keep_packages(old: Path, new: Path) -> None:
+    """Move the packages that the user has installed in a skill to its new version."""
+    if old.is_symlink():  # What it leads to is not replaced, so that keeps its packages.
+        return
+    for parent, folders, _ in os.walk(old):
+        target = new / Path(parent).relative_to(old) / "node_modules"
+        if target.name in folders and target.parent.is_dir():
+            folders.remove(target.name)
+            Path(parent, target.name).rename(target)
