@@ -42,6 +42,11 @@ async def test_a_script_gives_its_last_expression_and_what_it_prints(connect):
     assert (await client.run("x")).is_error  # No variable outlasts its script.
 
 
+async def test_keys_that_are_the_same_as_text_are_an_error(connect):
+    result = await (await connect()).run("{1: 'a', '1': 'b'}")
+    assert result.is_error and "two keys of a dict" in result.text
+
+
 async def test_a_result_shows_a_value_that_has_no_json_form(connect):
     result = await (await connect()).run("order = await get_order(id=1)\n[type(order), len(order)]")
     assert result.value == ["<class 'dict'>", 2]

@@ -103,6 +103,19 @@ async def test_a_key_that_a_header_echoes_is_masked_too(api, keyed, call):
     assert (await call(keyed)).text == "[]\n[x-next-cursor: 2:***]"
 
 
+async def test_the_location_of_an_accepted_job_is_shown(api, one, call):
+    api.replies += [("null", 202, JSON | {"location": "/jobs/7"})]
+    assert (await call(one({}))).text == "null\n[location: /jobs/7]"
+
+
+@pytest.mark.parametrize(("charset", "name"), [("", "José"), ("; charset=utf-8", "Jos\ufffd")])
+async def test_a_script_gets_text_that_is_not_utf8_as_text(api, one, charset, name):
+    table = "name,town\n{},Paris, in the north of France\n"
+    api.replies += [(table.format("José").encode("cp1252"), 200, {"content-type": f"text/csv{charset}"})]
+    async with Client(one({}), code=True, search="lexical") as client:
+        assert (await client.call("run_code", code="await api__op()")).value == table.format(name)
+
+
 async def test_credentials_follow_a_redirect_on_their_host_alone(api, other_api, keyed, call):
     api.replies += [("", 307, {"location": "/y"}), ("", 302, {"location": f"{other_api.url}/z"})]
     result = await call(keyed)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_monty import MontyClassProxy
 
+from ferrule.core.content import Text
 from ferrule.core.data import MAX_NESTING, to_data, without_surrogates
 from ferrule.core.result import Result
 from ferrule.core.tool import Tool
@@ -48,6 +49,8 @@ class Exporter:
             table = {}
             for key, item in value.items():
                 table[str(self.export(key, depth + 1))] = self.export(item, depth + 1)
+            if len(table) < len(value):
+                raise ValueError("two keys of a dict are the same as text, such as 1 and '1'")
             return table
         if isinstance(value, MontyClassProxy):
             return self.export(value.attributes, depth + 1)
@@ -79,6 +82,8 @@ def value_of(result: Result, tool: Tool) -> Any:
         return result.structured["result"] if tool.wraps_output else result.structured
     if isinstance(result.value, str):
         return without_surrogates(result.value)
+    if isinstance(result.value, bytes) and result.content and isinstance(result.content[0], Text):
+        return result.content[0].text  # The model writes its script for the text that it is shown.
     try:
         return to_data(result.value)
     except (TypeError, ValueError):

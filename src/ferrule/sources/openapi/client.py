@@ -23,12 +23,15 @@ from ferrule.sources.openapi.auth import Scheme, satisfied_schemes, unauthorized
 from ferrule.sources.openapi.operation import Request
 from ferrule.sources.openapi.styles import escaped
 from ferrule.sources.openapi.tokens import Tokens
+from ferrule.system.decoding import DecodingError, decode
 from ferrule.system.downloads import read_at_most
+from ferrule.system.threads import in_thread
 
 MAX_REDIRECTS = 5
 BACKOFF_SECONDS = (0.25, 1.0)
 _TRANSIENT = (429, 502, 503, 504)
-_PAGING = re.compile(r"link|content-range|.*\b(next|total|cursor|continuation)\b.*")
+_TEXT_TYPE = re.compile(r"text/.*|.*[/+]xml")
+_SHOWN = re.compile(r"location|link|content-range|.*\b(next|total|cursor|continuation)\b.*")
 _CONTROLS = re.compile(r"[\0-\b\n-\x1f\x7f]")
 
 # httpx2 logs each URL, and a URL can hold a key.
@@ -78,7 +81,7 @@ class Client:
 
         response.headers = httpx2.Headers([(name, masked(value)) for name, value in response.headers.raw])
         hint = unauthorized_hint(security) if response.status_code in (401, 403) else ""
-        return _result(response, masked(data), hint)
+        return await _result(response, masked(data), hint)
 
     async def _send(
         self,
@@ -177,24 +180,27 @@ def _retry_after(response: httpx2.Response) -> float:
         return 0
 
 
-def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
+async def _result(response: httpx2.Response, data: bytes, hint: str) -> Result:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     text = data.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    is_garbled = text.count("\ufffd") > data.count("\ufffd".encode())
+    if is_garbled and not response.charset_encoding and _TEXT_TYPE.fullmatch(media_type):
+        with suppress(DecodingError):
+            text = (await in_thread(decode, data)).text
     if not response.is_success or not data:
         return _status_result(response, text, hint)
-    # Without these headers, one page would be mistaken for the whole list.
-    paging = [f"[{name}: {value}]" for name, value in response.headers.items() if _PAGING.fullmatch(name)]
+    # These headers say where a new thing is, or that one page is not the whole list.
+    notes = [f"[{name}: {value}]" for name, value in response.headers.items() if _SHOWN.fullmatch(name)]
     if "json" in media_type:
         with suppress(msgspec.DecodeError, RecursionError):
             value = msgspec.json.decode(text)
-            return Result(text, *paging, value=NULL if value is None else value)
+            return Result(text, *notes, value=NULL if value is None else value)
     if media_type.startswith("image/") and not media_type.endswith("xml"):
         return Result(Image(data, media_type), value=data)
     if media_type.startswith("audio/") and not media_type.endswith("xml"):
         return Result(Audio(data, media_type), value=data)
     if media_type.startswith("text/") or not ("\ufffd" in text or "\0" in text):
-        is_garbled = text.count("\ufffd") > data.count("\ufffd".encode())
-        return Result(text, *paging, value=data if is_garbled else text)
+        return Result(text, *notes, value=data if is_garbled else text)
     uri = str(response.url.copy_with(query=None, userinfo=b""))
     return Result(Document(uri, blob=data, mime_type=media_type or None), value=data)
 
