@@ -26,7 +26,8 @@ _PENDING: Any = {"future": ...}
 """This answer gives the script a future, and lets it run on until it awaits one."""
 _ADVICE = {
     ModuleNotFoundError: (
-        f"A script has only these modules: {MODULES}. In place of io.StringIO(text), use text.splitlines()."
+        f"A script has only these modules: {MODULES}. "
+        "In place of io.StringIO(text), use text.splitlines(keepends=True)."
     ),
     NotImplementedError: "A script has only a subset of Python, so write this in a plainer way.",
     MemoryError: "Keep less data at a time.",

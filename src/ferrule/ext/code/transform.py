@@ -34,9 +34,9 @@ _RUN_CODE = (
     "expression and what the script prints, so filter data in the script. `asyncio.gather` overlaps calls. "
     "A failed call raises an exception that you can catch. `await read_result(id=...)` loads the whole of a "
     "long result. Write recipients, URLs and paths as literals in the call, which spares the user prompts.\n"
-    "It is a subset of Python, without `yield` or `del`. A generator expression gives a list, and `$` in a "
-    "regex does not match before a final newline. It has no files or network but through tools, and "
-    f"no variable outlasts it. Its modules are {MODULES}."
+    "It is a subset of Python, without `yield` or `del`. Generator expressions, `enumerate` and `zip` "
+    "give lists at once. `$` in a regex does not match before a final newline. It has no files "
+    f"or network but through tools, and no variable outlasts it. Its modules are {MODULES}."
 )
 
 
