@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
@@ -14,6 +14,7 @@ from ferrule.core.errors import SetupError, require_extra
 from ferrule.core.skill import Extension, Skill
 from ferrule.mcp.protocol.trace import is_tracing_on
 from ferrule.mcp.server.server import OpenServer, Page, RequestMiddleware, Server
+from ferrule.mcp.server.sighup import hold_sighup
 from ferrule.runtime.store.memory import MemoryStore
 from ferrule.runtime.store.protocol import Store
 from ferrule.runtime.upstreams import expect_hosts
@@ -68,24 +69,33 @@ def serve(
     runtime = _runtime(skills, options)
     _collect_garbage_less_often()
     _reuse_large_buffers()
+    sources = reload.names if reload else ()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if http is None:
             from ferrule.mcp.server.stdio import serve_stdio
 
             expect_hosts(runtime.skills.values(), has_auth=False)
-            opener = partial(open_server, runtime, run_tasks=run_tasks)
+            opener = partial(open_server, runtime, run_tasks=run_tasks, sources=sources)
             if reload and reload.has_changed:
                 opener = partial(_reloading, opener, reload)
             run(serve_stdio(opener))
             return
         from ferrule.mcp.server.http.listener import listening
 
+        if reload:
+            hold_sighup()
         address = _fixed_address(http)
         store = None
         if workers > 1 and isinstance(runtime.store, MemoryStore):
-            store = _store_for_workers(runtime, address, stack)
+            store = _store_for_workers(runtime, address, sources, stack)
         opener = partial(
-            open_server, runtime, store=store, run_tasks=run_tasks, drain_tasks=True, address=address
+            open_server,
+            runtime,
+            store=store,
+            run_tasks=run_tasks,
+            drain_tasks=True,
+            address=address,
+            sources=sources,
         )
         with listening(runtime, opener, str(http), auth, hosts, origins, reload) as listener:
             listener.serve(workers, on_stop=stack.close)
@@ -146,6 +156,7 @@ async def open_server(
     run_tasks: bool = True,
     drain_tasks: bool = False,
     address: str = "",
+    sources: Sequence[str] = (),
 ) -> AsyncIterator[Server]:
     """Open a runtime, and a task queue if it has tools for one, and yield the MCP server over them."""
     async with AsyncExitStack() as stack:
@@ -158,7 +169,7 @@ async def open_server(
             from ferrule.ext.tasks.extension import TasksExtension
             from ferrule.ext.tasks.service import TaskQueue
 
-            queue = TaskQueue(runtime, run_tasks, address)
+            queue = TaskQueue(runtime, run_tasks, address, sources)
             await queue.open()
             stack.push_async_callback(queue.close, drain=drain_tasks)
             extensions.append(TasksExtension(queue))
@@ -232,13 +243,13 @@ def _reuse_large_buffers() -> None:
     bytes(REUSED_BUFFER_BYTES)
 
 
-def _store_for_workers(runtime: Runtime, address: str, stack: ExitStack) -> Store:
+def _store_for_workers(runtime: Runtime, address: str, sources: Sequence[str], stack: ExitStack) -> Store:
     """Return a SQLite store through which workers share conversations. No other running server has it."""
     from ferrule.ext.tasks.folder import FolderClaim
     from ferrule.runtime.store.sql import SqlStore
     from ferrule.runtime.store.sqlite import Sqlite
 
-    claim = FolderClaim(runtime.root, runtime.skills, address)
+    claim = FolderClaim(runtime.root, runtime.skills, address, sources)
     stack.callback(claim.release)
     return SqlStore(Sqlite(claim.folder))
 

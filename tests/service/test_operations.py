@@ -204,3 +204,72 @@ def test_a_callers_calls_reach_their_own_instance(configure, behind):
         assert post(url, {}, {}).status_code == 401
     assert len(pids[0]) == len(pids[1]) == 1
     assert pids[0] != pids[1]
+
+
+def replace_a_worker(server):
+    """Kill a worker, and wait until two workers answer again."""
+    psutil.Process(server.pid).children()[0].kill()
+    until(lambda: "another is starting" in "".join(server.log))
+    until(lambda: len({text(Conversation(server.url, token="bos-token").call("pid")) for _ in range(2)}) == 2)
+
+
+PID = "[skills.pid]\nsource = 'pid.py'\n"
+ONLY_ONCE = """
+import os, ferrule
+skill = ferrule.Skill("once")
+
+@skill.lifespan
+def claim():
+    yield os.mkdir(__file__ + ".claimed")
+"""
+
+
+@pytest.fixture
+def pid_source(tmp_path):
+    source = "import os, ferrule\ns = ferrule.Skill('pid')\ns.tool(lambda: os.getpid(), name='pid')\n"
+    (tmp_path / "pid.py").write_text(source)
+
+
+@pytest.mark.parametrize("fault", ["in every worker", "in one worker"])
+def test_a_config_that_a_worker_rejects_reaches_no_worker(configure, tmp_path, pid_source, fault):
+    (tmp_path / "once.py").write_text(ONLY_ONCE)
+    wrong = {
+        "in every worker": f"[skills.up]\ncommand = {json.dumps([sys.executable, 'typo.py'])}\n",
+        "in one worker": "[skills.once]\nsource = 'once.py'\n",
+    }
+    works = server_table("up") if fault == "in every worker" else ""
+    with serving(configure(PID, works, "[policy]\ndeny = ['nap']\n"), "--workers", 2) as server:
+        configure(PID, wrong[fault], token="new-token")
+        reload(server, "the old config stays", workers=2)
+        for worker in psutil.Process(server.pid).children():
+            worker.kill()
+        until(lambda: "".join(server.log).count("another is starting") == 2)
+        old, new = (Conversation(server.url, token=token) for token in ("first-token", "new-token"))
+        assert "not valid" in new.call("pid")["message"]
+        assert "deny rule" in text(old.call("nap"))
+
+
+def test_a_new_worker_has_the_last_good_edit(configure, pid_source):
+    with serving(configure(PID), "--workers", 2, "--reload") as server:
+        configure(PID, token="new-token")
+        until(lambda: "".join(server.log).count("is reloaded") >= 2)
+        configure("[skills")
+        until(lambda: "".join(server.log).count("Expected ']'") >= 2)
+        replace_a_worker(server)
+        old, new = (Conversation(server.url, token=token) for token in ("first-token", "new-token"))
+        assert ["content" in chat.call("pid") for chat in (old, old, new, new)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_sighup_during_the_start_leads_to_a_reload(configure, tmp_path, workers):
+    (tmp_path / "early.py").write_text(
+        "import pathlib, signal, ferrule\n"
+        "skill = ferrule.Skill('early')\n"
+        "config = pathlib.Path(__file__).with_name('ferrule.toml')\n"
+        "if 'first-token' in config.read_text():\n"
+        "    config.write_text(config.read_text().replace('first-token', 'new-token'))\n"
+        "    signal.raise_signal(signal.SIGHUP)\n"
+    )
+    with serving(configure("[skills.early]\nsource = 'early.py'\n"), "--workers", workers) as server:
+        until(lambda: "".join(server.log).count("is reloaded") == workers)
+        assert text(Conversation(server.url, token="new-token").call("nap")) == str(tmp_path)

@@ -1,9 +1,10 @@
 """Tasks on one machine, with no set-up."""
 
 import json
+import signal
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from types import SimpleNamespace
 
@@ -384,3 +385,57 @@ def test_a_worker_leaves_alone_the_tasks_of_a_tool_that_it_lacks(tmp_path):
         assert status_with_worker(old, Conversation(server.url, TASKS).call("old")) == "completed"
         assert chat.ask("tasks/get", taskId=stranded["taskId"])["status"] == "working"
         assert status_with_worker(new, stranded) == "completed"
+
+
+@contextmanager
+def working(config, log):
+    """Run `ferrule worker` in a config's folder."""
+    command = [*FERRULE, "worker", config.name]
+    with log.open("w") as file, subprocess.Popen(command, cwd=config.parent, stderr=file) as worker:
+        try:
+            yield worker
+        finally:
+            worker.terminate()
+
+
+@pytest.mark.parametrize("then", ["restart", "restart with workers", "worker"])
+def test_tasks_outlast_a_change_to_the_skills_of_a_config(tmp_path, then):
+    config, port = tmp_path / "ferrule.toml", free_port()
+    config.write_text(f"[skills.jobs]\nsource = '{TOOLS}:jobs'\n")
+    with serving(config, "--root", tmp_path, "--queue-only", port=port) as server:
+        config.write_text(config.read_text() + "[skills.memory]\n")
+        server.send_signal(signal.SIGHUP)
+        until(lambda: "is reloaded" in "".join(server.log))
+        chat = Conversation(server.url, TASKS)
+        handle = chat.call("once", name="kept")
+        if then == "worker":
+            with working(config, tmp_path / "log"):
+                assert chat.task(handle)["status"] == "completed"
+    with serving(config, "--root", tmp_path, "--workers", 2 if "workers" in then else 1, port=port):
+        assert [text(chat.task(handle)["result"])] == ledger(tmp_path, "kept")
+
+
+def test_a_folder_is_found_by_its_sources_or_by_the_skills_that_they_last_had(tmp_path):
+    def folder(skills, sources):
+        claim = FolderClaim(tmp_path, skills, sources=sources)
+        claim.release()
+        return claim.folder
+
+    first = folder(["jobs"], ["a.toml"])
+    assert folder(["jobs", "more"], ["a.toml"]) == folder(["jobs", "more"], ["renamed.toml"]) == first
+    assert folder(["other"], ["b.toml"]) != first
+
+
+def test_a_worker_reloads_on_sighup_and_finishes_its_task(tmp_path):
+    config, log = tmp_path / "ferrule.toml", tmp_path / "log"
+    config.write_text(f"[skills.jobs]\nsource = '{TOOLS}:jobs'\n")
+    with serving(config, "--root", tmp_path, "--queue-only") as server, working(config, log) as worker:
+        chat = Conversation(server.url, TASKS)
+        running = chat.call("once", name="running", release="go")
+        until(lambda: ledger(tmp_path, "running"))
+        config.write_text(config.read_text() + "[policy]\ndeny = ['again']\n")
+        worker.send_signal(signal.SIGHUP)
+        until(lambda: "is reloaded" in log.read_text())
+        (tmp_path / "go").touch()
+        assert text(chat.task(running)["result"]) == str(worker.pid)
+        assert "deny rule" in text(chat.task(chat.call("again", name="denied"))["result"])

@@ -2,19 +2,17 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ferrule.assembly import Runtime
-from ferrule.cli.options import DONE, add_service, add_sources, build_policy, build_runtime, load_sources
+from ferrule.cli.options import DONE, add_service, add_sources, build_runtime
+from ferrule.cli.reloading import ReloadableSources
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log
 from ferrule.mcp.server import streams
-from ferrule.mcp.server.reloading import Config, ConfigSource
+from ferrule.mcp.server.sighup import hold_sighup
 from ferrule.serving import serve
 from ferrule.sources.load import Loaded
-from ferrule.sources.reuse import SkillCache
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -47,16 +45,10 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     if options.http is None:
         streams.claim()  # This comes before any source is imported, since a source may print.
-    cache = SkillCache()
-    load = partial(load_sources, options, cache)
-    has_changed = None
-    if options.reload:
-        from ferrule.sources.watching import SourceWatcher
-
-        watcher = SourceWatcher()
-        load = partial(watcher.load, load)
-        has_changed = watcher.has_changed
-    loaded = load()
+    else:
+        hold_sighup()
+    sources = ReloadableSources(options, watch=options.reload)
+    loaded = sources.load()
     runtime = build_runtime(options, loaded, search=options.ranking or options.search, code=options.code)
     auth = _auth(options, loaded) if options.http else None
     has_login = options.http and (auth or any(skill.auth for skill in loaded.skills))
@@ -70,16 +62,9 @@ def run(options: Namespace) -> int:
         hosts=options.host,
         origins=options.origin,
         workers=options.workers,
-        reload=ConfigSource(partial(_reload, options, runtime, cache, load), has_changed),
+        reload=sources.for_runtime(runtime, partial(_auth, options) if options.http else None),
     )
     return DONE
-
-
-def _reload(options: Namespace, runtime: Runtime, cache: SkillCache, load: Callable[[], Loaded]) -> Config:
-    cache.start_again(in_use=list(runtime.skills.values()))
-    loaded = load()
-    auth = _auth(options, loaded) if options.http else None
-    return Config(loaded.skills, build_policy(options, loaded), auth)
 
 
 def _auth(options: Namespace, loaded: Loaded) -> list[Any] | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -219,15 +219,19 @@ class BaseRuntime:
         if not self.catalog.has_view_of(removed):
             await self._open_skills.close([removed])
 
-    async def replace_skills(self, skills: list[Skill], policy: Policy) -> None:
+    async def replace_skills(
+        self, skills: list[Skill], policy: Policy, before_swap: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         """Offer other skills under another policy, without failing a call. On an error nothing changes.
 
         A skill that is already open is not opened again. The skills that are no longer offered stay open
-        for their calls, until `close_unused_skills`.
+        for their calls, until `close_unused_skills`. `before_swap` runs once the new ones have started.
         """
         opened = await self._open_skills.open(skills)
         try:
             await asyncio.gather(*(self._check_once_started(skill) for skill in opened))
+            if before_swap:
+                await before_swap()
             self.catalog.replace(skills, policy)
         except BaseException:
             await self._open_skills.close(opened)

@@ -1,13 +1,60 @@
-"""Choose the folder in which a server without `--state` keeps its tasks, and finds them after a restart."""
+"""Choose the folder in which a server without `--state` keeps its tasks, and finds them after a restart.
 
-from collections.abc import Iterable
+A folder is named for the root and the skills of the server that made it. A config's skills can change, so
+each process also leaves labels in its folder, which are empty files named for its sources and its skills.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ferrule.runtime.store.sqlite import local_folder
+from ferrule.core.data import digest
+from ferrule.core.errors import SetupError
+from ferrule.system.disk import user_folder
+
+
+class ServerFolders:
+    """ServerFolders are the folders that servers with one root, and these sources or skills, may use."""
+
+    def __init__(self, root: Path, skill_names: Iterable[str], sources: Sequence[str] = ()) -> None:
+        self._parent = user_folder("state") / "servers"
+        self._prefix = digest([str(root), sorted(skill_names)])[:16]
+        self._skills_label = f"skills-{self._prefix}"
+        self._sources_label = f"sources-{digest([str(root), list(sources)])[:16]}" if sources else None
+
+    def used(self) -> list[Path]:
+        """Return the folders that exist: first those of the same sources, then those of the same skills."""
+        folders = self._with_label(self._sources_label) if self._sources_label else []
+        folders += sorted(self._parent.glob(f"{self._prefix}-*"))
+        return folders + self._with_label(self._skills_label)
+
+    def numbered(self) -> Iterator[Path]:
+        """Yield the folders that are named for the skills, and create each that is missing."""
+        for number in count():
+            folder = self._parent / f"{self._prefix}-{number}"
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            except OSError as error:
+                raise SetupError(f"Cannot make the folder {folder}: {error.strerror}") from None
+            yield folder
+
+    def join_first(self) -> Path:
+        """Return the folder of the first server, whether or not it is running."""
+        folder = next(chain(self.used(), self.numbered()))
+        self.label(folder)
+        return folder
+
+    def label(self, folder: Path) -> None:
+        for name in filter(None, (self._sources_label, self._skills_label)):
+            with suppress(FileExistsError):  # A label keeps the time at which it was first left.
+                (folder / name).touch(exist_ok=False)
+
+    def _with_label(self, name: str) -> list[Path]:
+        labels = sorted(self._parent.glob(f"*/{name}"), key=lambda file: (file.stat().st_mtime_ns, file))
+        return [file.parent for file in labels]
 
 
 class FolderClaim:
@@ -17,17 +64,16 @@ class FolderClaim:
     it as soon as the server starts to stop, since the next server may start before this one has finished.
     """
 
-    def __init__(self, root: Path, skill_names: Iterable[str], address: str = "") -> None:
-        skill_names = list(skill_names)
-        if address:
-            first_folder = local_folder(root, skill_names)
-            prefix = first_folder.name.removesuffix("0")  # The folders' names differ only in their numbers.
-            for address_file in sorted(first_folder.parent.glob(f"{prefix}*/address")):
-                if address_file.read_text() == address and self._try_to_lock(address_file.parent):
-                    return
-        for number in count():
-            if self._try_to_lock(local_folder(root, skill_names, number)):
+    def __init__(
+        self, root: Path, skill_names: Iterable[str], address: str = "", sources: Sequence[str] = ()
+    ) -> None:
+        folders = ServerFolders(root, skill_names, sources)
+        used = folders.used()
+        at_address = [folder for folder in used if _address_of(folder) == address]
+        for folder in chain(at_address, used, folders.numbered()):
+            if self._try_to_lock(folder):
                 break
+        folders.label(self.folder)
         if address:
             (self.folder / "address").write_text(address)
 
@@ -40,3 +86,8 @@ class FolderClaim:
         with suppress(Timeout):
             self._lock.acquire()
         return self._lock.is_locked
+
+
+def _address_of(folder: Path) -> str | None:
+    file = folder / "address"
+    return file.read_text() if file.exists() else None

@@ -1,6 +1,7 @@
 """Define `TaskQueue`, which queues a runtime's tasks and reads them for their callers."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -37,9 +38,12 @@ MAX_UNFINISHED_CHARACTERS = 256_000_000
 class TaskQueue:
     """A TaskQueue stores the approved calls of an open runtime. With `run_tasks`, its worker runs them."""
 
-    def __init__(self, runtime: BaseRuntime, run_tasks: bool, address: str = "") -> None:
+    def __init__(
+        self, runtime: BaseRuntime, run_tasks: bool, address: str = "", sources: Sequence[str] = ()
+    ) -> None:
         self._run_tasks = run_tasks
         self._address = address
+        self._sources = sources
         self._claim: FolderClaim | None = None
         self._confirming: set[asyncio.Task[None]] = set()
         self._runtime = runtime
@@ -56,7 +60,7 @@ class TaskQueue:
             if isinstance(runtime.store, SqlStore):
                 database = runtime.store.database
             else:
-                self._claim = FolderClaim(runtime.root, runtime.skills, self._address)
+                self._claim = FolderClaim(runtime.root, runtime.skills, self._address, self._sources)
                 stack.callback(self._claim.release)
                 database = Sqlite(self._claim.folder)
                 await database.open()

@@ -1,18 +1,14 @@
 """This module implements `Database` on SQLite, for the processes of one machine."""
 
 import sys
-from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ferrule.core.data import digest
-from ferrule.core.errors import SetupError
 from ferrule.runtime.locks import FairLock, Lock
 from ferrule.runtime.store.database import QUERY_SECONDS, Database, lock_number
-from ferrule.system.disk import user_folder
 from ferrule.system.sql import SqliteConnection
 from ferrule.system.threads import in_thread
 
@@ -70,14 +66,3 @@ class Sqlite(Database):
 
     def _connect(self) -> SqliteConnection:
         return SqliteConnection(self._file, QUERY_SECONDS)
-
-
-def local_folder(root: Path, skill_names: Iterable[str], number: int = 0) -> Path:
-    """Create and return the folder in which a server with this root and these skills keeps its database."""
-    name = digest([str(root), sorted(skill_names)])[:16]
-    folder = user_folder("state") / "servers" / f"{name}-{number}"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise SetupError(f"Cannot make the folder {folder}: {error.strerror}") from None
-    return folder

@@ -38,20 +38,24 @@ class Listener(NamedTuple):
     def serve(self, workers: int, on_stop: Callable[[], None]) -> None:
         """Serve until a signal, in this process or in several workers."""
         if workers == 1:
-            return run(HttpServer(self.app, self.announce, self.reloader).run_app(self.port))
+            return run(self._server().run_app(self.port))
         from ferrule.mcp.server.http.workers import serve_workers
 
         return serve_workers(self.app, self.port, self.announce, on_stop, self.reloader, workers)
 
     async def serve_on_this_loop(self) -> None:
         """Serve until a signal, or until the task is cancelled. Either lets the running calls finish."""
-        server = HttpServer(self.app, self.announce, self.reloader)
+        server = self._server()
         serving = asyncio.create_task(server.run_app(self.port))
         try:
             await asyncio.shield(serving)
         finally:
             server.should_exit = True
             await asyncio.wait([serving])
+
+    def _server(self) -> HttpServer:
+        reloading = self.reloader.running_with_sighup if self.reloader else None
+        return HttpServer(self.app, self.announce, reloading)
 
 
 @contextmanager

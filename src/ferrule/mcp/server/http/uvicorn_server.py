@@ -3,23 +3,22 @@
 import asyncio
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ferrule.mcp.server.http.app import App
-from ferrule.mcp.server.reloading import Reloader
 
 STOP_SECONDS = 120
 REQUEST_SECONDS = 10
 UNREAD_SECONDS = 20
 TICKS_PER_SWEEP = 5
 """uvicorn ticks ten times a second. A sweep looks for stalled connections."""
+Reloading = Callable[[], AbstractAsyncContextManager[None]]
 
 
 class _BufferedTransport:
@@ -90,9 +89,9 @@ class HttpProtocol(HttpToolsProtocol):
 
 
 class HttpServer(uvicorn.Server):
-    """An HttpServer runs an `App` in this process, and reloads its config on SIGHUP."""
+    """An HttpServer runs an `App` in this process, and is inside `reloading` while it serves."""
 
-    def __init__(self, app: App, announce: Callable[[], None], reloader: Reloader | None) -> None:
+    def __init__(self, app: App, announce: Callable[[], None], reloading: Reloading | None) -> None:
         config = uvicorn.Config(
             app,
             http=HttpProtocol,
@@ -109,7 +108,7 @@ class HttpServer(uvicorn.Server):
         super().__init__(config)
         self._app = app
         self._announce = announce
-        self._reloader = reloader
+        self._reloading = reloading
 
     async def run_app(self, listener: socket.socket) -> None:
         """Open the skills, serve until a signal, and close them."""
@@ -119,13 +118,8 @@ class HttpServer(uvicorn.Server):
                 earlier_handler = signal.signal(signal.SIGTERM, self._stop_on_signal)
                 stack.callback(signal.signal, signal.SIGTERM, earlier_handler)
             await stack.enter_async_context(self._app.lifespan())
-            if self._reloader:
-                await stack.enter_async_context(self._reloader.running())
-            if self._reloader and sys.platform != "win32":
-                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._reloader.request)
-                # A worker starts with the signal blocked.
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
-                stack.callback(signal.signal, signal.SIGHUP, signal.SIG_IGN)
+            if self._reloading:
+                await stack.enter_async_context(self._reloading())
             self._announce()
             await self.serve([listener])
 

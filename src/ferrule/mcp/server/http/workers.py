@@ -6,26 +6,29 @@ themselves, one of them would often get all.
 
 import asyncio
 import multiprocessing
-import os
 import signal
 import socket
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log, mask
 from ferrule.mcp.server.http.app import App
 from ferrule.mcp.server.http.siblings import Siblings
-from ferrule.mcp.server.http.uvicorn_server import HttpProtocol, HttpServer
+from ferrule.mcp.server.http.uvicorn_server import HttpProtocol, HttpServer, Reloading
+from ferrule.mcp.server.http.worker_reloads import Coordinator, Voter
 from ferrule.mcp.server.reloading import Reloader
+from ferrule.mcp.server.sighup import on_sighup
 from ferrule.system import loop
 
 RESTART_SECONDS = 1
+DECIDING_POLL_SECONDS = 1
 _READY = b"\0"
 
 
@@ -51,6 +54,12 @@ def serve_workers(
         pool.distribute_connections()
 
 
+class _Member(NamedTuple):
+    siblings: Siblings
+    process: multiprocessing.process.BaseProcess
+    reload_pipe: Connection
+
+
 class _Pool:
     """A _Pool starts the workers, passes connections to them, and replaces any that ends.
 
@@ -66,18 +75,21 @@ class _Pool:
         reloader: Reloader | None,
     ) -> None:
         self._reloader = reloader
+        self._reloads = Coordinator(reloader)
         self._sighup_pair: list[socket.socket] = []
         self._app = app
         self._listener = listener
         self._siblings_of_workers = siblings_of_workers
-        self._workers: dict[socket.socket, tuple[Siblings, multiprocessing.process.BaseProcess]] = {}
+        self._workers: dict[socket.socket, _Member] = {}
+        self._vacancies: list[Siblings] = []
         self._ready: deque[socket.socket] = deque()
 
     def start(self) -> None:
         if self._reloader:
             # The handler only wakes the main loop, since a signal can arrive in the middle of any step.
+            # The workers inherit it, so a signal to one of them also leads to a reload of all.
             self._sighup_pair = list(socket.socketpair())
-            signal.signal(signal.SIGHUP, lambda *_: self._sighup_pair[1].send(b"."))
+            on_sighup(lambda: self._sighup_pair[1].send(b"."))
         channels = [self._fork(siblings) for siblings in self._siblings_of_workers]
         for channel in channels:
             report = channel.recv(4096)
@@ -88,35 +100,36 @@ class _Pool:
     def distribute_connections(self) -> None:
         self._listener.setblocking(False)
         while True:
-            watched = [*self._workers, *self._sighup_pair[:1]]
+            watched: list[socket.socket | Connection] = [*self._reloads.pipes, *self._workers]
+            watched += self._sighup_pair[:1]
             if self._ready:
                 watched.append(self._listener)
-            for readable in wait(watched):
+            for readable in wait(watched, DECIDING_POLL_SECONDS if self._reloads.is_deciding else None):
                 if readable is self._listener:
                     self._pass_connection()
+                elif isinstance(readable, Connection):
+                    self._reloads.read(readable)
                 elif readable in self._sighup_pair:
-                    self._reload()
+                    self._sighup_pair[0].recv(4096)
+                    self._reloads.is_wanted = True
                 elif isinstance(readable, socket.socket):
                     self._read_report(readable)
+            self._reloads.end_round_if_due()
+            if not self._reloads.is_deciding:  # Until then, it is not known which config a new worker needs.
+                while self._vacancies:
+                    self._fork(self._vacancies.pop(), RESTART_SECONDS)
+                self._reloads.begin_round_if_wanted()
 
     def stop(self) -> None:
         self._close_sockets()
-        for _, process in self._workers.values():
-            process.join()
-
-    def _reload(self) -> None:
-        """Have each worker reload, and reload here too, for the workers that start later."""
-        assert self._reloader
-        self._sighup_pair[0].recv(4096)
-        for _, process in self._workers.values():
-            if process.pid and process.is_alive():
-                os.kill(process.pid, signal.SIGHUP)
-        self._reloader.reload_closed()
+        for member in self._workers.values():
+            member.process.join()
 
     def _close_sockets(self) -> None:
         self._listener.close()
-        for channel in self._workers:
+        for channel, member in self._workers.items():
             channel.close()
+            member.reload_pipe.close()
 
     def _add_ready_worker(self, channel: socket.socket) -> None:
         channel.setblocking(False)
@@ -138,32 +151,33 @@ class _Pool:
             self._add_ready_worker(channel)
             return
         log.warning("A worker has ended, and another is starting. %s", report.decode(errors="replace"))
-        siblings, _ = self._workers.pop(channel)
+        member = self._workers.pop(channel)
+        self._reloads.remove(member.reload_pipe, was_serving=channel in self._ready)
         if channel in self._ready:
             self._ready.remove(channel)
         channel.close()
-        self._fork(siblings, RESTART_SECONDS)
+        self._vacancies.append(member.siblings)
 
     def _fork(self, siblings: Siblings, delay: float = 0) -> socket.socket:
         parent_end, worker_end = socket.socketpair()
+        parent_pipe, worker_pipe = multiprocessing.Pipe()
         process = multiprocessing.get_context("fork").Process(
-            target=self._run_worker, args=(siblings, worker_end, delay)
+            target=self._run_worker, args=(siblings, worker_end, worker_pipe, delay)
         )
-        self._workers[parent_end] = siblings, process
-        # The worker unblocks SIGHUP once it is able to reload.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP] if self._reloader else [])
-        with worker_end:
+        self._workers[parent_end] = _Member(siblings, process, parent_pipe)
+        self._reloads.pipes.append(parent_pipe)
+        with worker_end, worker_pipe:
             process.start()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         return parent_end
 
-    def _run_worker(self, siblings: Siblings, channel: socket.socket, delay: float) -> None:
+    def _run_worker(self, siblings: Siblings, channel: socket.socket, pipe: Connection, delay: float) -> None:
         self._close_sockets()  # Otherwise a channel would stay open when the parent closes it.
         self._app.siblings = siblings
+        reloading = Voter(self._reloader, pipe).running if self._reloader else None
         with suppress(KeyboardInterrupt, BrokenPipeError):
             time.sleep(delay)
             try:
-                loop.run(_Worker(self._app, channel, self._reloader).run_app(siblings.listen()))
+                loop.run(_Worker(self._app, channel, reloading).run_app(siblings.listen()))
             except SetupError as error:
                 channel.sendall(mask(str(error)).encode()[:4096])
 
@@ -171,8 +185,8 @@ class _Pool:
 class _Worker(HttpServer):
     """A _Worker is a server that gets its connections from the parent process."""
 
-    def __init__(self, app: App, channel: socket.socket, reloader: Reloader | None) -> None:
-        super().__init__(app, lambda: None, reloader)
+    def __init__(self, app: App, channel: socket.socket, reloading: Reloading | None) -> None:
+        super().__init__(app, lambda: None, reloading)
         self._channel = channel
         self._connecting: set[asyncio.Task[object]] = set()
 
