@@ -180,3 +180,27 @@ async def test_a_renamed_tool_does_not_escape_a_deny_rule(toml):
     async with Runtime(config.skills, policy=config.policy) as runtime:
         assert "shout" in runtime.skills["up"].tools and names(runtime) == []
         assert (await runtime.session().call("shout", {"word": "a"})).is_error
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("auth = 'sesame'", "auth: expected object, got a string"),
+        ("[auth]\ntokens = 'cy:sesame'", "auth.tokens: expected object, got a string"),
+        ("[auth]\ntokens = ['sesame']", "auth.tokens: expected object, got an array"),
+        ("[auth]\ntokens.cy = ['sesame']", "auth.tokens.cy: expected string or object"),
+        ("[[auth.tokens]]\ntoken = 'sesame'", "auth.tokens: expected object"),
+        ("[[skills]]\nenv.KEY = 'sesame'", "skills: expected object"),
+        ("[skills.a]\ncommand = ['x']\nenv = ['KEY=sesame']", "env: expected object"),
+        ("[skills.a]\nurl = 'http://127.0.0.1:1'\nheaders = 'X: sesame'", "headers: expected object"),
+        ("[skills.a]\nurl = 'http://127.0.0.1:1'\noauth = 'sesame'", "oauth: expected"),
+        ("[skills.a]\nurl = 'http://127.0.0.1:1'\ntransport = 'sesame'", "transport: expected one of"),
+        ("[skills.a.tools.b]\ndescription = 'B'\ncommand = ['x']\nenv = 'KEY=sesame'", "env: expected"),
+        ("[skills.memory.tools.memory_list]\nname = 'open sesame'", "name: it must satisfy pattern"),
+        ("[skills.memory]\ntimeout = 0", "timeout: it must satisfy exclusiveMinimum 0"),
+    ],
+)
+def test_an_error_quotes_no_value(toml, text, message):
+    with pytest.raises(SetupError, match=message) as caught:
+        load_all([toml(text)])
+    assert "sesame" not in str(caught.value)

@@ -92,7 +92,7 @@ def _provider(text: str, folder: Path) -> Any:
 
     source = Source.parse(text, folder)
     if source.kind != "python" or not source.member:
-        raise SetupError(f"A provider is written file.py:name, not {text!r}.")
+        raise SetupError("A provider is written file.py:name.")
     try:
         return getattr(run_file(Path(source.location)), source.member)
     except Exception as error:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 MAX_PROBLEMS = 10
 Path = tuple[str | int, ...]
 Message = tuple[Path, str]
+_KINDS = {str: "a string", dict: "an object", list: "an array", int: "a number", float: "a number"}
 
 
 class Problem(Struct):
@@ -23,29 +24,33 @@ class Problem(Struct):
     Its message is made only on demand, because most problems belong to a branch of a union that is not taken.
     """
 
-    describe: Callable[[], Iterable[Message]]
+    describe: Callable[[bool], Iterable[Message]]
+    """Its argument says whether the messages may quote the data."""
     path: Path = ()
 
     def inside(self, step: str | int) -> "Problem":
         return Problem(self.describe, (step, *self.path))
 
 
-def explain(problems: Iterable[Problem]) -> str:
+def explain(problems: Iterable[Problem], may_quote: bool = True) -> str:
     """Return a line for each of the first few problems."""
     lines: dict[str, None] = {}
     for problem in problems:
-        for path, message in problem.describe():
+        for path, message in problem.describe(may_quote):
             place = _format_path((*problem.path, *path))
             lines[f"{place}: {message}" if place else message] = None
     return "\n".join(list(lines)[:MAX_PROBLEMS])
 
 
 def wrong_type(types: Iterable[str], value: Any) -> Problem:
-    return Problem(lambda: [((), f"expected {' or '.join(dict.fromkeys(types))}, got {preview(value)}.")])
+    def describe(may_quote: bool) -> list[Message]:
+        return [((), f"expected {' or '.join(dict.fromkeys(types))}, got {_shown(value, may_quote)}.")]
+
+    return Problem(describe)
 
 
 def unknown_key(key: str, known_keys: Iterable[str]) -> Problem:
-    def describe() -> list[Message]:
+    def describe(may_quote: bool) -> list[Message]:
         known = list(known_keys)
         listing = f" Known keys: {', '.join(known[:30])}." if known else ""
         return [((), f"unknown key.{suggest(key, known) or listing}")]
@@ -54,14 +59,23 @@ def unknown_key(key: str, known_keys: Iterable[str]) -> Problem:
 
 
 def plain_problem(message: str) -> Problem:
-    return Problem(lambda: [((), message)])
+    return Problem(lambda _: [((), message)])
 
 
 def library_problem(find_errors: "Callable[[], Iterable[ValidationError]]") -> Problem:
-    return Problem(lambda: [message for error in find_errors() for message in _messages(error)])
+    def describe(may_quote: bool) -> list[Message]:
+        return [message for error in find_errors() for message in _messages(error, may_quote)]
+
+    return Problem(describe)
 
 
-def _messages(error: "ValidationError") -> list[Message]:
+def _shown(value: Any, may_quote: bool) -> str:
+    if may_quote or value is None or isinstance(value, bool):
+        return preview(value)
+    return _KINDS.get(type(value), "another value")
+
+
+def _messages(error: "ValidationError", may_quote: bool) -> list[Message]:
     path = tuple(error.instance_path)
     details = error.kind.as_dict()
     if error.kind.name == "required":
@@ -69,11 +83,15 @@ def _messages(error: "ValidationError") -> list[Message]:
     if error.kind.name == "unevaluatedProperties":
         return [((*path, key), "unknown key.") for key in details["unexpected"][:MAX_PROBLEMS]]
     if "options" in details:
-        message = f"expected one of {preview(details['options'], 500)}, got {preview(error.instance)}."
+        got = f", got {preview(error.instance)}" if may_quote else ""
+        message = f"expected one of {preview(details['options'], 500)}{got}."
         if isinstance(error.instance, str):
             names = [option for option in details["options"] if isinstance(option, str)]
             message += suggest(error.instance, names)
         return [(path, message)]
+    if not may_quote:  # The library's own message quotes the value.
+        bound = "".join(f" {details[key]}" for key in ("limit", "pattern") if key in details)
+        return [(path, f"it must satisfy {error.kind.name}{as_written(bound)}.")]
     return [(path, f"{as_written(error.message)[:500]} (got {preview(error.instance)}).")]
 
 

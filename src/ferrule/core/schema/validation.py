@@ -12,12 +12,17 @@ if TYPE_CHECKING:
 
 
 class Validator:
-    """A Validator checks data against a JSON Schema. Valid data never pays for repair or explanation."""
+    """A Validator checks data against a JSON Schema. Valid data never pays for repair or explanation.
 
-    def __init__(self, schema: Json) -> None:
+    Args:
+        may_quote: False keeps the data's values out of the errors, for data that may hold secrets.
+    """
+
+    def __init__(self, schema: Json, *, may_quote: bool = True) -> None:
         import jsonschema_rs
 
         self.schema = schema
+        self._may_quote = may_quote
         try:
             self._compiled = compile_schema(schema)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -41,7 +46,8 @@ class Validator:
         else:
             if reading.repairs and not reading.problems and self.is_valid(reading.value):
                 return reading.value
-            explanation = explain(reading.problems) or self._explain_first_error(reading.value)
+            explanation = explain(reading.problems, self._may_quote)
+            explanation = explanation or self._explain_first_error(reading.value)
         raise Invalid(f"{what}: {explanation}" if what else explanation)
 
     def _local_keywords(self, subschema: Json) -> LocalKeywords:
@@ -59,5 +65,5 @@ class Validator:
             if not has_recursive_union(self.schema):  # The library's error would take exponential time.
                 self._compiled.validate(data)
         except jsonschema_rs.ValidationError as error:
-            return explain([library_problem([error].copy)])
+            return explain([library_problem([error].copy)], self._may_quote)
         return "a value does not fit the schema."

@@ -144,4 +144,4 @@ def _parse(name: str, fields: Any, kind: type[T]) -> T:
 @cache
 def _validator(kind: type[Settings]) -> Validator:
     definitions: Json = {}
-    return Validator(inline_root(describe_type(kind, definitions)[0], definitions))
+    return Validator(inline_root(describe_type(kind, definitions)[0], definitions), may_quote=False)

@@ -46,8 +46,8 @@ class ConfigError(SetupError):
 def validate_table(table: Any, keys: Json, definitions: Json | None = None) -> Json:
     """Return a table after validating it against the schema for each allowed key. Raises `ConfigError`."""
     schema = {**TABLE, "properties": keys, "additionalProperties": False, "$defs": definitions or {}}
-    try:
-        accepted: Json = Validator(schema).accept(table, "")
+    try:  # A mistake can put a secret under any key, so no error quotes a value.
+        accepted: Json = Validator(schema, may_quote=False).accept(table, "")
     except Invalid as error:
         raise ConfigError(str(error)) from None
     return accepted
