@@ -13,7 +13,7 @@ from ferrule.assembly import Runtime
 from ferrule.cli.export import FORMATS
 from ferrule.cli.findings import LEVELS, Finding, Level, shortlist, tool_findings
 from ferrule.cli.leaks import leak_findings
-from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, stdout_reserved
+from ferrule.cli.options import DONE, FAILED, USAGE, add_sources, build_runtime, load_sources, stdout_reserved
 from ferrule.cli.output import print_json, print_table, print_text
 from ferrule.cli.visibility import tools_for_other_callers
 from ferrule.core.data import to_data
@@ -24,6 +24,7 @@ from ferrule.core.skill import Skill
 from ferrule.mcp.protocol.objects import estimated_tokens
 from ferrule.providers.formats import Losses
 from ferrule.sources.config.pins import pin
+from ferrule.sources.load import Loaded
 from ferrule.sources.skills.library import strict_findings
 from ferrule.system import loop
 
@@ -57,7 +58,9 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     ignored = _read_ignored(options.ignore)
     with stdout_reserved():
-        report = loop.run(_inspect(build_runtime(options), options.pin, options.strict))
+        loaded = load_sources(options)
+        report = loop.run(_inspect(build_runtime(options, loaded), options.pin, options.strict))
+        report.findings += _auth_findings(loaded)
     failed_sources = sum(finding.code == "failed-source" for finding in report.findings)
     report.findings = [finding for finding in report.findings if not _is_ignored(finding, ignored)]
     if options.json:
@@ -109,6 +112,19 @@ async def _inspect(runtime: Runtime, should_pin: bool, strict: bool) -> Report:
         report.findings += leak_findings(runtime.skills.values(), runtime.policy)
         report.findings += _provider_findings(len(tools), losses)
         return report
+
+
+def _auth_findings(loaded: Loaded) -> Iterator[Finding]:
+    """Build the config's login as an HTTP server would."""
+    if not (loaded.build_auth or loaded.token_lists):
+        return
+    from ferrule.cli.logins import login_methods
+    from ferrule.mcp.server.http.login import Login
+
+    try:
+        Login(login_methods(loaded))
+    except SetupError as error:
+        yield Finding("invalid-auth", "auth", str(error), "Correct it, or `serve --http` will not start.")
 
 
 def _skill_findings(skill: Skill) -> Iterator[Finding]:

@@ -2,13 +2,14 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ferrule.cli.options import DONE, add_call, read_call
+from ferrule.cli.options import DONE, add_call, load_sources, read_call, stdout_reserved
 from ferrule.cli.output import print_json, print_text
 from ferrule.cli.terminal import in_session
 from ferrule.core.data import Json
 from ferrule.core.verdict import Caller, Verdict
 from ferrule.runtime.approval_prompt import printable
 from ferrule.runtime.session import Session
+from ferrule.sources.load import Loaded
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,13 +24,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    claims = {"roles": options.role, "groups": options.group, "email": options.email, "email_verified": True}
-    caller = Caller(options.caller, frozenset(options.scope), claims)
+    with stdout_reserved():
+        loaded = load_sources(options)
 
     async def explain(session: Session) -> Verdict:
         return await session.explain(*read_call(options, session.runtime.catalog))
 
-    verdict = in_session(options, explain, caller=caller)
+    verdict = in_session(options, explain, caller=_caller(options, loaded), loaded=loaded)
     if options.json:
         print_json(_as_json(verdict))
         return DONE
@@ -40,6 +41,19 @@ def run(options: Namespace) -> int:
     for part in verdict.uncovered:
         print_text(f"  no allow rule covers: {printable(part)}")
     return DONE
+
+
+def _caller(options: Namespace, loaded: Loaded) -> Caller:
+    """Return the caller, with what the config's `[auth]` gives them and what the flags add."""
+    known = loaded.find_caller(options.caller) if loaded.find_caller else None
+    known = known or Caller(options.caller)
+    claims = {
+        "roles": [*known.claims.get("roles", ()), *options.role],
+        "groups": [*known.claims.get("groups", ()), *options.group],
+        "email": options.email or known.claims.get("email"),
+        "email_verified": True,
+    }
+    return Caller(known.id, known.scopes.union(options.scope), claims)
 
 
 def _as_json(verdict: Verdict) -> Json:

@@ -15,6 +15,7 @@ MAX_SHOWN = 8
 Level = Literal["error", "warning", "note"]
 LEVELS: dict[str, Level] = {
     "failed-source": "error",
+    "invalid-auth": "error",
     "invalid-schema": "error",
     "illegal-name": "error",
     "no-description": "error",

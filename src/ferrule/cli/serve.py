@@ -1,6 +1,5 @@
 """Serve sources over MCP: on stdio, or with --http on Streamable HTTP."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any
@@ -69,15 +68,14 @@ def run(options: Namespace) -> int:
 
 def _auth(options: Namespace, loaded: Loaded) -> list[Any] | None:
     """Return the login methods that the config and the flags give. A caller may use any of them."""
-    from ferrule.mcp.server.http.auth import Tokens
+    from ferrule.cli.logins import login_methods
     from ferrule.sources.auth_table import oauth_for
 
-    methods = loaded.build_auth() if loaded.build_auth else []
-    if options.issuer or options.audience or options.scope or options.resource:
+    methods = login_methods(loaded, options.token or ())
+    if options.scope or any(
+        flag is not None for flag in (options.issuer, options.audience, options.resource)
+    ):
         if not (options.issuer and options.audience):
             raise SetupError("OAuth takes both --issuer and --audience.")
         methods.append(oauth_for(options.issuer, options.audience, options.resource, tuple(options.scope)))
-    tokens = Tokens.from_text(",".join(options.token or ()) or os.environ.get("FERRULE_TOKEN", ""))
-    if tokens:
-        methods.append(tokens)
     return methods or None

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.verdict import Caller
 from ferrule.sources.config.settings import TABLE, TEXT, TEXTS
-from ferrule.sources.config.variables import REFERENCE, Variables
+from ferrule.sources.config.variables import REFERENCE, Variables, substitute
 from ferrule.sources.source import Source
 
 _OTHER_VARIABLE_SYNTAX = re.compile(r"\$(?!\{\w+\})|%\w+%|\{|<.*>|env:")
@@ -37,7 +37,7 @@ def auth_from_table(table: Json, path: Path, variables: Mapping[str, str]) -> li
 
     try:
         _check_for_unexpanded_variables(table.get("tokens", {}))
-        table = Variables().expand(table, variables)
+        table = Variables().expand(substitute(table, variables))
         methods: list[Any] = []
         if "tokens" in table:
             methods.append(Tokens(_callers_by_token(table["tokens"])))
@@ -54,6 +54,14 @@ def auth_from_table(table: Json, path: Path, variables: Mapping[str, str]) -> li
     except SetupError as error:
         raise SetupError(f"{path}: [auth] {error}") from None
     return methods
+
+
+def caller_from_table(table: Json, variables: Mapping[str, str], name: str) -> Caller | None:
+    """Return the caller of a name, if a validated table has one. This needs none of the table's secrets."""
+    if name not in table.get("tokens", {}):
+        return None
+    claims = Variables().expand(substitute(_claims(table["tokens"][name]), variables))
+    return _caller(name, claims)
 
 
 @cache
@@ -77,14 +85,21 @@ def _check_for_unexpanded_variables(tokens: Json) -> None:
 def _callers_by_token(table: Json) -> dict[str, Caller]:
     callers: dict[str, Caller] = {}
     for name, entry in table.items():
-        claims = {"token": entry} if isinstance(entry, str) else dict(entry)
-        token = claims.pop("token")
+        token = (entry if isinstance(entry, str) else entry["token"]).strip()
         if token in callers:
             raise SetupError(f"{callers[token].id} and {name} have the same token.")
-        if "email" in claims:  # Whoever wrote the config vouches for the address.
-            claims["email_verified"] = True
-        callers[token] = Caller(name, frozenset(claims.pop("scopes", ())), claims)
+        callers[token] = _caller(name, _claims(entry))
     return callers
+
+
+def _claims(entry: str | Json) -> Json:
+    return {key: value for key, value in as_table(entry).items() if key != "token"}
+
+
+def _caller(name: str, claims: Json) -> Caller:
+    if "email" in claims:  # Whoever wrote the config vouches for the address.
+        claims["email_verified"] = True
+    return Caller(name, frozenset(claims.pop("scopes", ())), claims)
 
 
 def _provider(text: str, folder: Path) -> Any:

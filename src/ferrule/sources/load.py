@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
+from ferrule.core.verdict import Caller
 from ferrule.policy.policy import Policy
 from ferrule.sources.config.loader import Entry
 from ferrule.sources.config.settings import ConfigError, server_identity, split_table
@@ -36,6 +37,10 @@ class Loaded(Struct):
     """A function that builds the value for `auth=` from a config file's `[auth]` table."""
     files: set[Path] = field(default_factory=set)
     """The files that were named as sources, with their `env_file` and their pins."""
+    find_caller: Callable[[str], Caller | None] | None = None
+    """A function that returns the caller to whom the `[auth]` table gives a token, by their name."""
+    token_lists: list[str] = field(default_factory=list)
+    """The value of FERRULE_TOKEN in each `env_file` that sets it. Its variables are not yet expanded."""
 
 
 def load(*sources: str | Path) -> list[Skill]:
@@ -108,6 +113,8 @@ class Loader:
     def __init__(self, root: str | Path = ".", skill_cache: SkillCache | None = None) -> None:
         self.root = root
         self.build_auth: Callable[[], list[Any]] | None = None
+        self.find_caller: Callable[[str], Caller | None] | None = None
+        self.token_lists: list[str] = []
         self._reusing = (skill_cache or SkillCache()).reusing
         self.skills: list[Skill] = []
         self.policy: Policy | None = None
@@ -137,7 +144,7 @@ class Loader:
         skills = list(self.skills)
         if self._folders:
             skills += self._build_folders()
-        return Loaded(skills, self.policy, self.build_auth, self.files)
+        return Loaded(skills, self.policy, self.build_auth, self.files, self.find_caller, self.token_lists)
 
     def build(self, source: Source, entry: Entry) -> list[Skill]:
         if source.kind == "built-in":

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ferrule.core.data import Json
 from ferrule.core.skill import Skill
+from ferrule.core.verdict import Caller
 from ferrule.policy.policy import Policy
 from ferrule.sources.config.variables import Variables
 from ferrule.sources.source import Source
@@ -30,6 +31,8 @@ class SourceLoader(Protocol):
     root: str | Path
     policy: Policy | None
     build_auth: Callable[[], list[Any]] | None
+    find_caller: Callable[[str], Caller | None] | None
+    token_lists: list[str]
     variables: Variables
     files: set[Path]
 

@@ -13,7 +13,7 @@ from ferrule.core.skill import Skill
 from ferrule.policy.globs import escape
 from ferrule.policy.policy import Policy, with_rules
 from ferrule.policy.rules import Rule, RuleKind
-from ferrule.sources.auth_table import AUTH_TABLE, auth_from_table
+from ferrule.sources.auth_table import AUTH_TABLE, auth_from_table, caller_from_table
 from ferrule.sources.config.hosts import HostConfig
 from ferrule.sources.config.launch import launch_settings
 from ferrule.sources.config.loader import Entry, SourceLoader
@@ -55,6 +55,9 @@ def config_skills(loader: SourceLoader, document: Any, path: Path) -> list[Skill
             if loader.build_auth:
                 raise SetupError("Another config has an [auth] too.")
             loader.build_auth = partial(auth_from_table, document["auth"], path, variables)
+            loader.find_caller = partial(caller_from_table, document["auth"], variables)
+        if "FERRULE_TOKEN" in variables:
+            loader.token_lists.append(variables["FERRULE_TOKEN"])
         if "policy" in document:
             table = loader.variables.expand(substitute(document["policy"], variables))
             if path.parent.resolve() != Path(loader.root).expanduser().resolve():

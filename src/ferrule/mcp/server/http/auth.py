@@ -90,22 +90,29 @@ class Tokens(Auth):
         for token, caller in tokens.items():
             if not token.strip():
                 raise SetupError("A token cannot be empty.")
+            if token.lower().split()[:-1] == ["bearer"]:
+                raise SetupError("Write a token without `Bearer`, which belongs only in the client's header.")
             # The time that it takes to look up a hash reveals nothing about the token.
-            hashed = sha256(secret(token).encode()).digest()
+            hashed = sha256(secret(token.strip()).encode()).digest()
             name = caller or f"token-{sha256(hashed).hexdigest()[:8]}"
             self._callers[hashed] = Caller(name) if isinstance(name, str) else name
 
     @classmethod
     def from_text(cls, text: str) -> Self | None:
         """Return the tokens in a list such as `ann:TOKEN1,TOKEN2`, or None if it is empty."""
-        callers = {}
+        callers: dict[str, str | None] = {}
         for entry in re.split(r"[,\n]", text):
             if not entry.strip():
                 continue
-            caller, _, token = entry.rpartition(":")
+            caller, _, token = (part.strip() for part in entry.rpartition(":"))
             if ":" in caller or len(token.split()) > 1:
                 raise SetupError("Write tokens as CALLER:TOKEN, with commas between them.")
-            callers[token.strip()] = caller.strip() or None
+            if not caller and re.match(
+                r"[\w.@-]+=+[^=]", token
+            ):  # RFC 6750 allows `=` only at a token's end.
+                raise SetupError("Write tokens as CALLER:TOKEN, with a colon in place of the `=`.")
+            if callers.setdefault(token, caller or None) != (caller or None):
+                raise SetupError("Two callers have the same token.")
         return cls(callers) if callers else None
 
     async def identify(self, token: str, scope: Scope | None = None) -> Caller:

@@ -74,6 +74,8 @@ def listening(
     if auth is None:
         auth = Tokens.from_text(os.environ.get("FERRULE_TOKEN", ""))
     has_auth = auth is not None or any(skill.auth is not None for skill in skills)
+    if not has_auth and "FERRULE_TOKEN" in os.environ:
+        raise SetupError("FERRULE_TOKEN is set, but holds no token. To serve with no login, unset it.")
     if not has_auth and not is_loopback(host):
         raise SetupError(f"Serving on {host} needs auth: set FERRULE_TOKEN, or use --issuer and --audience.")
     token = None
