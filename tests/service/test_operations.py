@@ -273,3 +273,14 @@ def test_a_sighup_during_the_start_leads_to_a_reload(configure, tmp_path, worker
     with serving(configure("[skills.early]\nsource = 'early.py'\n"), "--workers", workers) as server:
         until(lambda: "".join(server.log).count("is reloaded") == workers)
         assert text(Conversation(server.url, token="new-token").call("nap")) == str(tmp_path)
+
+
+def test_the_console_reaches_a_callers_own_instance_through_any_worker(configure):
+    with serving(configure(server_table("own", shared=False)), "--workers", 2) as server:
+        pid = text(Conversation(server.url, token="bos-token").call("own__pid"))
+        console = server.url.removesuffix("/mcp") + "/console"
+        headers = {"Authorization": "Bearer bos-token", "x-ferrule-console": "1"}
+        for _ in range(2):
+            assert pid in httpx2.post(f"{console}/run", headers=headers, data={"tool": "own__pid"}).text
+        for _ in range(2):
+            assert "Wait for a file" in httpx2.get(f"{console}/try?tool=own__pid", headers=headers).text

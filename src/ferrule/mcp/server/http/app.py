@@ -1,12 +1,15 @@
 """Define the Streamable HTTP transport's ASGI app, which opens the server and routes each request."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
+from urllib.parse import quote
 
 from ferrule.core.errors import SetupError
 from ferrule.core.upstream import LOGIN_PATH
+from ferrule.core.verdict import Caller
 from ferrule.mcp.protocol.messages import ProtocolError
 from ferrule.mcp.server.http.admission import Admission
 from ferrule.mcp.server.http.endpoint import McpEndpoint
@@ -22,6 +25,15 @@ from ferrule.runtime.errors import HIDES_EXCEPTIONS
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.upstreams import login_page
 from ferrule.system.ticker import Ticker
+
+_Identify = Callable[..., Awaitable[Caller]]
+
+
+class _Elsewhere(Exception):
+    """_Elsewhere ends a page's work on a request, once its caller is known to belong to another worker."""
+
+    def __init__(self, worker: Path) -> None:
+        self.worker = worker
 
 
 class App:
@@ -122,7 +134,7 @@ class App:
         if not path.startswith("/.well-known/"):  # Those start at the root, wherever the app is mounted.
             path = path.removeprefix(scope.get("root_path", "")).rstrip("/")
         if path != "/mcp" and (page := server.pages.get(path[1:].partition("/")[0])):
-            await self._serve_page(page, exchange)
+            await self._serve_console(page, exchange)
         elif b"origin" in exchange.headers and self._allow_origin(exchange) and scope["method"] == "OPTIONS":
             await exchange.respond(200)
         elif path in ("/mcp", ""):
@@ -137,12 +149,37 @@ class App:
             exchange.always_send(headers)
         return bool(headers)
 
-    async def _serve_page(self, page: Page, exchange: Exchange, origin: bytes | None = None) -> None:
+    async def _serve_console(self, page: Page, exchange: Exchange) -> None:
+        """Serve one of the server's own pages, in the worker that has its caller's upstream servers."""
+        siblings = self.siblings
+
+        async def identify(token: str | None, exchange: Exchange) -> Caller:
+            caller = await self._admission.identify(token, exchange)
+            if (
+                siblings
+                and self.runtime.catalog.upstreams
+                and (worker := siblings.worker_of_caller(caller.id))
+            ):
+                raise _Elsewhere(worker)
+            return caller
+
+        try:
+            await self._serve_page(page, exchange, identify)
+        except _Elsewhere as elsewhere:
+            assert siblings
+            scope = exchange.scope
+            path = f"{quote(scope['path'])}?{quote(scope['query_string'], safe='%&=+')}"
+            await siblings.forward(
+                elsewhere.worker, scope["method"], exchange, await exchange.read_body(), path
+            )
+
+    async def _serve_page(
+        self, page: Page, exchange: Exchange, identify: _Identify, origin: bytes | None = None
+    ) -> None:
         """Serve a page, which decides for itself who needs a token. The console checks its own origin."""
         address, _ = exchange.server_address
         self._host_check.check(exchange.headers.get(b"host", b""), origin, address)
-        identify = partial(self._admission.identify, exchange=exchange) if self.has_login else None
-        await page(exchange.scope, exchange, identify)
+        await page(exchange.scope, exchange, partial(identify, exchange=exchange) if self.has_login else None)
 
     async def _serve_other_path(self, path: str, exchange: Exchange) -> None:
         login = self._admission.login
@@ -153,7 +190,7 @@ class App:
         elif path in OPERATOR_PATHS:
             await self._routes.serve(path, exchange)
         elif page := self._page_of_a_skill(path, exchange.scope):
-            await self._serve_page(page, exchange, exchange.headers.get(b"origin"))
+            await self._serve_page(page, exchange, self._admission.identify, exchange.headers.get(b"origin"))
         elif login is None or not await login.serve(exchange):
             raise HttpError(404, "The MCP endpoint is /mcp.")
 

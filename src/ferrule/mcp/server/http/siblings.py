@@ -56,9 +56,11 @@ class Siblings:
                 raise HttpError(502, "Another worker refused the request.")
         return bodies
 
-    async def forward(self, worker: Path, method: str, exchange: Exchange, body: bytes) -> None:
+    async def forward(
+        self, worker: Path, method: str, exchange: Exchange, body: bytes, path: str = "/mcp"
+    ) -> None:
         """Have another worker answer a request, and stop if the client disconnects."""
-        forwarding = asyncio.ensure_future(self._proxy(worker, method, exchange, body))
+        forwarding = asyncio.ensure_future(self._proxy(worker, method, path, exchange, body))
         disconnect = asyncio.ensure_future(exchange.receive())
         try:
             await asyncio.wait([forwarding, disconnect], return_when=asyncio.FIRST_COMPLETED)
@@ -89,10 +91,10 @@ class Siblings:
         except httpx2.TransportError:
             raise HttpError(502, "The worker that this request needs has stopped.") from None
 
-    async def _proxy(self, worker: Path, method: str, exchange: Exchange, body: bytes) -> None:
+    async def _proxy(self, worker: Path, method: str, path: str, exchange: Exchange, body: bytes) -> None:
         import httpx2
 
-        response = await self._send(worker, method, "/mcp", exchange, body)
+        response = await self._send(worker, method, path, exchange, body)
         try:
             headers = _end_to_end(response.headers.raw)
             await exchange.transmit(
