@@ -50,7 +50,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
     [
         ("a.yaml", BOMB, "line 8: its aliases expand"),
         ("a.yaml", CHAIN, "nests more than 128"),
-        ("a.yaml", "a: &a [*a]", r"line 1: the alias \*a"),
+        ("a.yaml", "a: &a [*a]", r"line 1: an alias has no"),
         ("a.yaml", "[" * 100_000, "line 1: .*nest"),
         ("a.yaml", "- " * 200, "nests more than 128"),
         ("a.yaml", "a: 1\nb: c: d", "line 2"),

@@ -249,6 +249,14 @@ def test_a_config_that_a_worker_rejects_reaches_no_worker(configure, tmp_path, p
         assert "deny rule" in text(old.call("nap"))
 
 
+def test_a_config_that_kills_the_workers_is_rejected(configure, tmp_path):
+    (tmp_path / "fatal.py").write_text(ONLY_ONCE.replace('os.mkdir(__file__ + ".claimed")', "os._exit(1)"))
+    with serving(configure(), "--workers", 2) as server:
+        configure("[skills.fatal]\nsource = 'fatal.py'\n", token="new-token")
+        reload(server, "another is starting", workers=2)
+        assert text(Conversation(server.url, token="first-token").call("nap")) == str(tmp_path)
+
+
 def test_a_new_worker_has_the_last_good_edit(configure, pid_source):
     with serving(configure(PID), "--workers", 2, "--reload") as server:
         configure(PID, token="new-token")

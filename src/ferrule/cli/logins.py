@@ -13,6 +13,7 @@ from ferrule.sources.load import Loaded
 def login_methods(loaded: Loaded, token_flags: Sequence[str] = ()) -> list[Any]:
     """Return the `[auth]` table's methods, and the tokens of the flags, an `env_file` or the environment."""
     methods = loaded.build_auth() if loaded.build_auth else []
+    tokens: Tokens | None
     if token_flags:
         tokens = _tokens("--token", token_flags)
     elif loaded.token_lists:

@@ -105,9 +105,9 @@ def _caller(name: str, claims: Json) -> Caller:
 def _provider(text: str, folder: Path) -> Any:
     from ferrule.sources.script import run_file
 
-    source = Source.parse(text, folder)
-    if source.kind != "python" or not source.member:
+    if not re.fullmatch(r".+\.py:\w+", text):
         raise SetupError("A provider is written file.py:name.")
+    source = Source.parse(text, folder)
     try:
         return getattr(run_file(Path(source.location)), source.member)
     except Exception as error:

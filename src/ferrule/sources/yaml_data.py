@@ -87,7 +87,9 @@ class _Reader:
     def _read_alias(self, event: Any, depth: int) -> Any:
         anchor = self._anchors.get(event.anchor)
         if anchor is None:
-            raise _error_at(event, f"the alias *{event.anchor} has no finished anchor before it")
+            raise _error_at(
+                event, "an alias has no finished anchor before it. Put text that starts with * in quotes"
+            )
         self._size += anchor.size
         self._aliased_size += anchor.size
         if self._aliased_size > MAX_ALIASED_SIZE:
