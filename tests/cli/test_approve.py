@@ -5,7 +5,7 @@ import os
 import pty
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import httpx2
 import pytest
@@ -170,3 +170,48 @@ def test_a_client_that_starts_afresh_for_each_call_can_be_answered(notes, transp
         assert at_terminal("approve", waiting()[0]["id"], "once").returncode == 0
         assert call_once("add") == "added"
         assert "needs approval" in call_once("add")
+
+
+def gateway_config(path, notes, extra=""):
+    command = [*FERRULE, "serve", str(notes), "--mode", "bypass"]
+    path.parent.mkdir(exist_ok=True)
+    policy = '[policy]\nallow = ["console_operator by bo"]\n'
+    path.write_text(f"{policy}[skills.up]\ncommand = {json.dumps(command)}\nwait = 60\n{extra}")
+    return path
+
+
+@contextmanager
+def bo_at(config, root):
+    with (
+        serving(config, "--root", root, "--token", "bo:first-token") as server,
+        httpx2.Client(
+            base_url=server.url.removesuffix("/mcp"),
+            headers={"Authorization": "Bearer first-token"},
+            timeout=60,
+        ) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize(("other_config", "other_root"), [("prod.toml", "."), ("staging.toml", "prod")])
+def test_a_logged_in_callers_saved_grant_stays_on_its_server(notes, tmp_path, other_config, other_root):
+    (tmp_path / "prod").mkdir()
+    staging = gateway_config(tmp_path / "staging.toml", notes), tmp_path
+    prod = gateway_config(tmp_path / other_config, notes), tmp_path / other_root
+    page = {"x-ferrule-console": "1"}
+    with bo_at(*staging) as at_staging, bo_at(*prod) as at_prod:
+        assert "needs approval" in text(call(at_staging, "up__add"))
+        [approval] = waiting()
+        assert approval["id"] not in at_prod.get("/console/approvals", headers=page).text
+        assert at_terminal("approve", approval["id"], "tool_always").returncode == 0
+        [grant] = json.loads(ferrule("grants", "--json").stdout)
+        assert "needs approval" in text(call(at_prod, "up__add"))
+        assert grant["id"] in at_staging.get("/console/approvals", headers=page).text
+        assert grant["id"] not in at_prod.get("/console/approvals", headers=page).text
+        assert at_prod.post("/console/revoke", headers=page, data={"id": grant["id"]}).status_code == 400
+        assert text(call(at_staging, "up__add")) == "added"
+    for (config, root), status in ((staging, "holds"), (prod, "elsewhere")):
+        assert status in ferrule("grants", config, "--root", root).stdout.split()
+    gateway_config(staging[0], notes, "[skills.memory]\n")
+    with bo_at(*staging) as restarted:
+        assert text(call(restarted, "up__add")) == "added"

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask
+from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask, load_all
 from ferrule.core.data import digest
 from ferrule.core.taint import TaintLabel
 from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_sources_of
 from ferrule.policy.taint import taint_gate_reason
+from ferrule.runtime.grants import source_digest
 from ferrule.testing import Client, ScriptedApprover
 
 GRANTING = ["conversation", "tool", "skill", "tool_always", "skill_always"]
@@ -247,3 +248,41 @@ async def test_the_taint_gate_does_not_hide_the_risk_that_a_tool_names():
         await client.call("run", as_root=True)
     assert person.asked[0].reason.endswith("after untrusted input from web (fetch); it runs")
     assert person.asked[0].choices["tool"] == "Yes to run (root), in this conversation"
+
+
+@pytest.mark.parametrize(
+    ("caller", "has_state", "holds"), [("bo", False, False), ("bo", True, True), ("local", False, True)]
+)
+async def test_whose_saved_grant_holds_under_another_root(caller, has_state, holds, tmp_path):
+    state = tmp_path / "state.db" if has_state else None
+
+    async def erases(folder, approve=None):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        async with Runtime(world(), root=tmp_path / folder, state=state) as runtime:
+            return await ran(runtime.session(caller=caller, approve=approve), "erase")
+
+    assert await erases("staging", ScriptedApprover("tool_always"))
+    assert await erases("staging")
+    assert await erases("prod") == holds
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "holds"),
+    [
+        ("", "", True),
+        ("cwd = '${workspaceFolder}'", "cwd = '${workspaceFolder}'", True),
+        ("cwd = '/srv/a'\nenv.TOKEN = 'first-token'", "cwd = '/srv/a'\nenv.TOKEN = 'second-token'", True),
+        ("cwd = '/srv/a'", "cwd = '/srv/b'", False),
+        ("cwd = '${workspaceFolder}/a'", "cwd = '${workspaceFolder}/b'", False),
+        ("cwd = '.'", "cwd = '.'", False),
+        ("", "cwd = '/srv/a'", False),
+    ],
+)
+def test_a_grant_holds_in_another_project_unless_its_table_gives_another_cwd(first, second, holds, tmp_path):
+    def source(project, lines):
+        project.mkdir()
+        (project / "ferrule.toml").write_text(f"[skills.db]\ncommand = ['mcp-server-db']\n{lines}")
+        [skill] = load_all([project / "ferrule.toml"], root=project).skills
+        return source_digest(skill, project)
+
+    assert (source(tmp_path / "one", first) == source(tmp_path / "two", second)) == holds

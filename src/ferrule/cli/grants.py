@@ -9,7 +9,7 @@ from ferrule.cli.terminal import report_problems
 from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.runtime.approval_prompt import printable
-from ferrule.runtime.grants import source_digest
+from ferrule.runtime.grants import server_for, source_digest
 from ferrule.runtime.store.approvals import SavedGrant
 from ferrule.runtime.store.sql import open_approvals
 from ferrule.system import loop
@@ -54,16 +54,21 @@ async def _saved_grants(state: str | None) -> list[SavedGrant]:
 
 
 def _statuses(grants: list[SavedGrant], options: Namespace) -> dict[str, str]:
-    """Return `holds` or `lapsed` for each grant that names a skill of the sources, by the grant's id."""
+    """Return `holds`, `lapsed` or `elsewhere` for each grant that names a skill of the sources, by its id."""
     with stdout_reserved():
         runtime = build_runtime(options)
         report_problems(runtime)
     statuses = {}
     for saved in grants:
         skill = runtime.skills.get(saved.grant.skill)
-        if skill is not None and not skill.failure:
-            holds = saved.grant.source == source_digest(skill, runtime.root)
-            statuses[saved.id] = "holds" if holds else "lapsed"
+        if skill is None or skill.failure:
+            continue
+        if saved.grant.server != server_for(saved.caller, runtime.grant_server):
+            statuses[saved.id] = "elsewhere"
+        elif saved.grant.source != source_digest(skill, runtime.root):
+            statuses[saved.id] = "lapsed"
+        else:
+            statuses[saved.id] = "holds"
     return statuses
 
 

@@ -95,7 +95,9 @@ def build_runtime(options: Namespace, loaded: Loaded | None = None, **settings: 
     loaded = loaded or load_sources(options)
     policy = build_policy(options, loaded)
     settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
-    return Runtime(loaded.skills, policy=policy, root=options.root or ".", **settings)
+    runtime = Runtime(loaded.skills, policy=policy, root=options.root or ".", **settings)
+    runtime.config_files = loaded.configs
+    return runtime
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -54,6 +54,11 @@ class Grant(Struct, frozen=True):
     """This is the id of the saved grant that this grant is, or whose removal also ends this grant."""
     origin: str = ""
     """This is the command, URL or file behind `source`, for a person to read. It decides nothing."""
+    server: str = ""
+    """This identifies the server that checked the caller's login, since their id means nothing to another.
+
+    It is empty for the local user, and in shared state, which belongs to one server.
+    """
 
 
 def taint_sources_of(taint: Taint, skill: str, read_only: bool, open_world: bool) -> frozenset[str]:
@@ -94,7 +99,7 @@ def covering(grants: Sequence[Grant], required: Grant) -> list[Grant]:
 def _fits(grant: Grant, required: Grant) -> bool:
     """Return whether a grant is for this call's tool, and was given for at least as much risk."""
     return (
-        (grant.source, grant.skill) == (required.source, required.skill)
+        (grant.server, grant.source, grant.skill) == (required.server, required.source, required.skill)
         and grant.tool in (None, required.tool)
         and grant.arguments in (None, required.arguments)
         and required.risks <= grant.risks

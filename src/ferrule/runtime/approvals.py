@@ -53,15 +53,19 @@ class Approvals:
         self.store = ApprovalStore()
         self.files: TaintedFiles | None = None
         self._server: object = None
+        self._grant_server = ""
         self._prompt_locks: WeakKeyDictionary[ClientCallbacks, asyncio.Lock] = WeakKeyDictionary()
 
-    def open(self, database: Database | None, server: object, files: TaintedFiles | None = None) -> None:
+    def open(
+        self, database: Database | None, grant_server: str, sources: object, files: TaintedFiles | None = None
+    ) -> None:
         """Keep approvals in the shared state, or else in the user's store, apart from other servers'."""
         self.files = files
+        self._grant_server = grant_server
         if database:
             self.store = ApprovalStore(database)
         else:
-            self._server = server
+            self._server = [grant_server, sources]
 
     @property
     def server_id(self) -> str:
@@ -70,7 +74,7 @@ class Approvals:
 
     async def recall(self, call: Call, verdict: Verdict) -> Settlement | None:
         """Return what people have already said about a call, if anything. Raises `Refused` if it is no."""
-        required = without_own_taint(call, await call.compute(required_grant, call, verdict))
+        required = without_own_taint(call, await self._required_grant(call, verdict))
         answer = await self._take_stored_answers(call, required)
         if answer in ("no", "once", "new_conversation"):
             return _recorded(call, answer)
@@ -90,7 +94,7 @@ class Approvals:
             settlement = await self.recall(call, verdict)
             if settlement:
                 return settlement
-            required = await call.compute(required_grant, call, verdict)
+            required = await self._required_grant(call, verdict)
             approval = await call.compute(approval_for, call, verdict, required)
             reply = await self._prompt(call, approval)
             if reply is None:
@@ -121,7 +125,7 @@ class Approvals:
         """Return the verdict on a call once grants are counted. It uses up no answer."""
         if verdict.effect != "ask":
             return verdict
-        required = await call.compute(required_grant, call, verdict)
+        required = await self._required_grant(call, verdict)
         grants = await self._describe_covering_grants(call, without_own_taint(call, required))
         if grants is None:
             return verdict
@@ -141,6 +145,9 @@ class Approvals:
     def client_key(self, conversation: Conversation) -> str:
         """Return the key that all conversations of one caller and one MCP client share."""
         return digest([self._server, conversation.caller.id, conversation.client_name])
+
+    async def _required_grant(self, call: Call, verdict: Verdict) -> Grant:
+        return await call.compute(required_grant, call, verdict, self._grant_server)
 
     async def _describe_covering_grants(self, call: Call, required: Grant) -> str | None:
         """Return a description of the grants that cover a call, or None if it is not covered."""

@@ -11,7 +11,7 @@ from ferrule.core.data import digest
 from ferrule.core.masking import mask
 from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
-from ferrule.core.verdict import Verdict
+from ferrule.core.verdict import Caller, Verdict
 from ferrule.policy.grants import CHANGES, OPEN_WORLD, Grant, Scope, taint_sources_of
 from ferrule.policy.taint import is_inner_data
 from ferrule.runtime.call import Call
@@ -27,8 +27,8 @@ _URL = re.compile(r"(://)(?:\S*@)?([^\s/?#]+)\S*")
 """Only a URL's scheme and host are shown, because its login, path or query may be secret."""
 
 
-def required_grant(call: Call, verdict: Verdict) -> Grant:
-    """Return the narrowest grant that would cover a call which has just been judged."""
+def required_grant(call: Call, verdict: Verdict, server: str) -> Grant:
+    """Return the narrowest grant that would cover a call which a server has just judged."""
     tool, skill = call.tool, call.skill
     read_only = tool.flag_value(tool.read_only, call.arguments)
     open_world = tool.flag_value(tool.open_world, call.arguments)
@@ -49,7 +49,13 @@ def required_grant(call: Call, verdict: Verdict) -> Grant:
         taint_sources=taint_sources_of(call.record.taint, skill.name, read_only, open_world),
         rule=verdict.rule if verdict.step == "rule" else "",
         origin=_origin(skill, call.context.root),
+        server=server_for(call.caller.id, server),
     )
+
+
+def server_for(caller_id: str, server: str) -> str:
+    """Return the server that a caller's grants are tied to. The local user is the same person on all."""
+    return "" if caller_id == Caller().id else server
 
 
 def source_digest(skill: Skill, root: Path) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from ferrule.core.approval import Answer
 from ferrule.core.context import LogLevel
+from ferrule.core.data import Json, digest
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import log
 from ferrule.core.names import legal_name
@@ -62,6 +63,9 @@ class BaseRuntime:
         self._middleware = tuple(middleware)
         self._open_skills = OpenSkills(self._share_workspace)
         self.tainted_files: TaintedFiles | None = None
+        self.config_files: list[str] = []
+        """These are the configs that the skills came from. They tell this server from the user's others."""
+        self._first_sources: Json | None = None
         self._dispatcher: Dispatcher | None = None
         self._loop_thread: LoopThread | None = None
         self._skill_checks: list[Callable[[Skill], None]] = []
@@ -101,6 +105,20 @@ class BaseRuntime:
     def approvals(self) -> ApprovalStore:
         """Return the store of waiting approvals and saved grants."""
         return self.dispatcher.pipeline.approvals.store
+
+    @property
+    def grant_server(self) -> str:
+        """Return the id that ties logged-in callers' saved grants to this server, also after a restart.
+
+        Shared state needs none: it belongs to one server, whose replicas may differ in their paths.
+        """
+        if self._shared_database:
+            return ""
+        # A config goes by its path, so that editing one table does not end the grants for the others.
+        return digest([str(self.root), sorted(self.config_files) or self._first_sources or self._sources()])
+
+    def _sources(self) -> Json:
+        return {name: skill.source for name, skill in self.skills.items()}
 
     def build_observers(self) -> list[Middleware]:
         """Return the middleware that sees every call. The dispatcher asks for it at the first call."""
@@ -282,9 +300,9 @@ class BaseRuntime:
             self._early_middleware,
             self._middleware,
         )
-        sources = {name: skill.source for name, skill in self.skills.items()}
+        self._first_sources = self._sources()
         self._dispatcher.pipeline.approvals.open(
-            self._shared_database, [str(self.root), sources], self.tainted_files
+            self._shared_database, self.grant_server, self._first_sources, self.tainted_files
         )
         try:
             await self._open_skills.open(list(self.skills.values()))

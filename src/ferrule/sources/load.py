@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
-from ferrule.core.data import Json
+from ferrule.core.data import Json, as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.core.verdict import Caller
@@ -41,6 +41,8 @@ class Loaded(Struct):
     """A function that returns the caller to whom the `[auth]` table gives a token, by their name."""
     token_lists: list[str] = field(default_factory=list)
     """The value of FERRULE_TOKEN in each `env_file` that sets it. Its variables are not yet expanded."""
+    configs: list[str] = field(default_factory=list)
+    """The paths of the sources that are a ferrule.toml or a host's config."""
 
 
 def load(*sources: str | Path) -> list[Skill]:
@@ -120,6 +122,8 @@ class Loader:
         self.policy: Policy | None = None
         self.variables = Variables()
         self.files: set[Path] = set()
+        self._configs: dict[Path, Json] = {}
+        """Each config's tables by name, as they are written."""
         self._folders: list[tuple[Source, Entry]] = []
         self._servers: dict[str, tuple[Path, Json]] = {}
         self._pins: dict[str, PinsFile] = {}
@@ -144,7 +148,10 @@ class Loader:
         skills = list(self.skills)
         if self._folders:
             skills += self._build_folders()
-        return Loaded(skills, self.policy, self.build_auth, self.files, self.find_caller, self.token_lists)
+        configs = list(map(str, self._configs))
+        return Loaded(
+            skills, self.policy, self.build_auth, self.files, self.find_caller, self.token_lists, configs
+        )
 
     def build(self, source: Source, entry: Entry) -> list[Skill]:
         if source.kind == "built-in":
@@ -173,7 +180,7 @@ class Loader:
         return self._run_builder(build_skills, entry)
 
     def build_server(self, entry: Entry, url: str | None = None) -> list[Skill]:
-        from ferrule.sources.servers.server import mcp_server
+        from ferrule.sources.servers.server import mcp_server, tie_grants_to_folder
 
         pins = None
         if entry.name and entry.config:
@@ -186,9 +193,21 @@ class Loader:
             # New pins mean that the server was upgraded, so a reload must not keep its old process.
             pins = self._pins_of(str(entry.config)).hashes(entry.name)
         fixed = {"url": url} if url and entry.name else {}
-        return self._run_builder(
+        skills = self._run_builder(
             self._reusing(mcp_server, pins), entry, entry.name or url, origin=url or "", **fixed
         )
+        if "command" in entry.table:
+            for skill in skills:
+                tie_grants_to_folder(skill.base, self._chosen_folder(entry))
+        return skills
+
+    def _chosen_folder(self, entry: Entry) -> str:
+        """Return the `cwd` that a server's table gives, in a form that is the same in every project."""
+        tables = self._configs.get(entry.config, {}) if entry.config else {}
+        written = str(as_table(tables.get(entry.name or "")).get("cwd") or "")
+        if not written or "${workspaceFolder" in written:
+            return written
+        return str(entry.table["cwd"])
 
     def _pins_of(self, origin: str) -> "PinsFile":
         """Return the pins of a source file or URL. All the skills of one config share them."""
@@ -240,6 +259,7 @@ class Loader:
             return self._build_openapi(str(path), document, entry)
         servers = hosts.servers_in(document, path)
         if servers is not None:
+            self._configs[path] = servers
             return self._run_builder(lambda: tables.host_skills(self, servers, document, path), entry)
         if "tools" in keys and isinstance(document["tools"], list):
             name = entry.name or path.stem
@@ -250,6 +270,7 @@ class Loader:
             raise SetupError(f"{path} is not a source: it has none of the keys {_KNOWN_KEYS}.")
         if entry.config:
             raise ConfigError("One ferrule.toml cannot load another. Name both on the command line.")
+        self._configs[path] = as_table(as_table(document).get("skills"))
         return tables.config_skills(self, document, path)
 
     def _build_folders(self) -> list[Skill]:

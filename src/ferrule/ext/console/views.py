@@ -18,6 +18,7 @@ from ferrule.ext.console.calls import RecentCalls
 from ferrule.ext.console.fields import arguments_from, fields_of
 from ferrule.ext.console.login import Viewer
 from ferrule.mcp.protocol.objects import estimated_tokens
+from ferrule.runtime.grants import source_digest
 from ferrule.runtime.runtime import BaseRuntime
 from ferrule.runtime.session import Session
 from ferrule.runtime.store.approvals import SavedGrant, WaitingApproval
@@ -119,12 +120,19 @@ class Views:
 
     async def _grants(self) -> list[SavedGrant]:
         viewer = self._viewer
-        skills = self._runtime.skills
         return [
             saved
             for saved in await self._runtime.approvals.grants()
-            if viewer.owns_machine or (viewer.sees(saved.caller) and saved.grant.skill in skills)
+            if viewer.owns_machine or (viewer.sees(saved.caller) and self._holds_here(saved))
         ]
+
+    def _holds_here(self, saved: SavedGrant) -> bool:
+        runtime, grant = self._runtime, saved.grant
+        skill = runtime.skills.get(grant.skill)
+        if skill is None or grant.server != runtime.grant_server:
+            return False
+        # One config can run several servers, whose sources differ by their environment.
+        return grant.source == source_digest(skill, runtime.root)
 
     def _source(self, skill: Skill) -> Json:
         tools = [tool for tool in skill.tools.values() if self._is_offered(tool)]

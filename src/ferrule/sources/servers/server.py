@@ -95,9 +95,18 @@ def mcp_server(
     settings = {key: value for key, value in env.items() if not is_secret_name(key)}
     program = [_absolute_if_path(folder, word) for word in words]
     gateway.source = url or [program, settings]
+    if cwd:
+        tie_grants_to_folder(gateway, folder)
     if isinstance(server, LocalServer) and server.sandbox:
         gateway.confinement = server.sandbox.describe()
     return gateway
+
+
+def tie_grants_to_folder(server: Skill, folder: str) -> None:
+    """Make a local server's grants lapse when the folder that was chosen for it changes. It may be empty."""
+    assert isinstance(server.source, list)
+    program, settings, *_ = server.source
+    server.source = [program, settings, {"cwd": folder}]
 
 
 def _sandbox(label: str, table: Sandbox | Mapping[str, Any]) -> Sandbox:
