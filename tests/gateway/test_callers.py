@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support import MODERN, meta, program, serving, until
 
 from ferrule import Caller, DefinitionError, mcp_server
-from ferrule.sources.servers.placeholders import fill_placeholders
+from ferrule.sources.servers.placeholders import fill_placeholders, placeholders_in, values_of
 
 TOKENS = {"ann": "a" * 24, "bo": "b" * 24}
 WITH_TOKENS = {"FERRULE_TOKEN": ",".join(f"{name}:{token}" for name, token in TOKENS.items())}
@@ -134,7 +134,7 @@ async def test_claims_stay_text_and_a_missing_one_is_named():
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_a_value_in_a_path_is_one_file_name_of_its_own(first, second):
-    paths = [fill_placeholders("/data/${caller.id}", {"id": value}) for value in (first, second)]
+    paths = [fill_placeholders("/data/${caller.id}", {"caller.id": value}) for value in (first, second)]
     assert os.path.dirname(os.path.normpath(paths[0])) == "/data"
     assert (paths[0] == paths[1]) == (first == second)
 
@@ -251,6 +251,10 @@ def test_each_caller_logs_in_for_themselves(tmp_path):
     ("options", "problem"),
     [
         ({"command": "x ${caller.name}"}, "is none of"),
+        ({"command": "x ${Caller.id}"}, "is none of"),
+        ({"command": "x", "env": {"WHO": "${ caller.id }"}}, "is none of"),
+        ({"url": "http://localhost/", "headers": {"X-User": "${user.id}"}}, "is none of"),
+        ({"command": "x ${caller.claims.team:-none}"}, "cannot have a default"),
         ({"command": "x ${caller.id}", "shared": True}, "runs once for all"),
         ({"command": ["sh", "-c", "x ${caller.id}"]}, "Pass it in env"),
         ({"url": "http://localhost/${caller.id}"}, "cannot be used in the url"),
@@ -261,3 +265,9 @@ def test_each_caller_logs_in_for_themselves(tmp_path):
 def test_bad_settings_are_refused_at_once(options, problem):
     with pytest.raises(DefinitionError, match=problem):
         mcp_server("up", **options)
+
+
+def test_only_a_placeholder_is_filled_in():
+    text = "$${user.home} ${file%.txt} ${NAME:-a.b} ${caller.claims.cognito:groups}"
+    values = values_of(Caller("bo", claims={"cognito:groups": "ops"}), placeholders_in([text]))
+    assert fill_placeholders(text, values) == "${user.home} ${file%.txt} ${NAME:-a.b} ops"

@@ -61,7 +61,7 @@ class CommonInstances:
     @property
     def is_only_for_listing(self) -> bool:
         """Return whether every call needs an instance of its caller's own."""
-        needs_claims = any(name != "id" for name in self._placeholders)
+        needs_claims = any(name != "caller.id" for name in self._placeholders)
         return needs_claims or (self.has_auth and not self._options.shared)
 
     @property

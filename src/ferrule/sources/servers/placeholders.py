@@ -11,24 +11,31 @@ LISTING_CALLER = "_listing"
 """Every placeholder has this value in the instance that runs only to be listed."""
 
 Values = Mapping[str, str]
-"""Values maps each placeholder's name (the part after `caller.`) to one caller's value."""
+"""Values maps each placeholder's name, such as `caller.id`, to one caller's value."""
 
-_PLACEHOLDER = re.compile(r"\$\{caller\.([^{}]*)\}")
-_NAME = re.compile(r"id|email|claims\..+")
+_PLACEHOLDER = re.compile(r"\$(?P<escape>\$?)\{(?P<name>\s*[\w-]+\.[^{}]*)\}")
+"""This matches any `${a.b}`. No variable's name has a dot, so it is taken to be meant as a placeholder."""
+_NAME = re.compile(r"caller\.(?:id|email|claims\.\S(?:.*\S)?)")
 _SEPARATORS = ("/", "\\")
 
 
 def placeholders_in(texts: Iterable[str]) -> list[str]:
-    return sorted({name for text in texts for name in _PLACEHOLDER.findall(text)})
+    matches = (match for text in texts for match in _PLACEHOLDER.finditer(text))
+    return sorted({match["name"] for match in matches if not match["escape"]})
 
 
 def unknown_placeholders(names: Iterable[str]) -> list[str]:
     """Return an error message for each name that is not a valid placeholder."""
-    return [
-        f"${{caller.{name}}} is none of ${{caller.id}}, ${{caller.email}} and ${{caller.claims.NAME}}"
-        for name in names
-        if not _NAME.fullmatch(name)
-    ]
+    problems = []
+    for name in names:
+        if name.startswith("caller.") and ":-" in name:
+            problems.append(f"${{{name}}} cannot have a default, which different callers would share")
+        elif not _NAME.fullmatch(name):
+            problems.append(
+                f"${{{name}}} is none of ${{caller.id}}, ${{caller.email}} and ${{caller.claims.NAME}}. "
+                f"To pass it on as text, write $${{{name}}}"
+            )
+    return problems
 
 
 def values_of(caller: Caller, names: Iterable[str]) -> Values:
@@ -36,14 +43,14 @@ def values_of(caller: Caller, names: Iterable[str]) -> Values:
     values = {}
     for name in names:
         value: object
-        if name == "id":
+        if name == "caller.id":
             value = caller.id
-        elif name in ("email", "claims.email"):
+        elif name in ("caller.email", "caller.claims.email"):
             value = caller.email  # Anyone can type another's address, so only a verified one counts.
         else:
-            value = caller.claims.get(name.removeprefix("claims."))
+            value = caller.claims.get(name.removeprefix("caller.claims."))
         if value is None or value == "":
-            raise ToolError(f"needs ${{caller.{name}}}, which the caller {caller.id!r} does not have.")
+            raise ToolError(f"needs ${{{name}}}, which the caller {caller.id!r} does not have.")
         values[name] = scalar_text(value)
     return values
 
@@ -52,7 +59,9 @@ def fill_placeholders(text: str, values: Values, *, is_path: bool = False) -> st
     """Fill in the placeholders, in one pass. Within a path, a value is always one file name."""
 
     def value_for(match: re.Match[str]) -> str:
-        value = values[match[1]]
+        if match["escape"]:
+            return match[0][1:]
+        value = values[match["name"]]
         # The rest of the placeholder's word shows whether it is part of a path.
         word = text[: match.start()].rpartition(" ")[2] + text[match.end() :].partition(" ")[0]
         if is_path or any(separator in _PLACEHOLDER.sub("", word) for separator in _SEPARATORS):

@@ -196,6 +196,8 @@ def _option_problems(options: Options) -> list[str]:
 
 def _placeholder_problems(server: LocalServer | RemoteServer, shared: bool) -> list[str]:
     problems = unknown_placeholders(server.placeholders())
+    if problems:
+        return problems
     if shared and server.placeholders():
         problems.append("a shared server runs once for all callers, so it cannot use ${caller...}")
     if isinstance(server, RemoteServer):
@@ -205,6 +207,6 @@ def _placeholder_problems(server: LocalServer | RemoteServer, shared: bool) -> l
         has_shell = any(Path(word).stem.lower() in _SHELLS for word in server.command)
         if has_shell and placeholders_in(server.command):
             problems.append("a shell would run ${caller...} in its arguments as code. Pass it in env")
-    if placeholders_in(fixed_texts):
-        problems.append("${caller...} cannot be used in the url, the program's name or cwd")
+    for name in placeholders_in(fixed_texts):
+        problems.append(f"${{{name}}} cannot be used in the url, the program's name or cwd")
     return problems
