@@ -215,3 +215,11 @@ def test_a_logged_in_callers_saved_grant_stays_on_its_server(notes, tmp_path, ot
     gateway_config(staging[0], notes, "[skills.memory]\n")
     with bo_at(*staging) as restarted:
         assert text(call(restarted, "up__add")) == "added"
+
+
+@pytest.mark.parametrize("command", [["grants"], ["install", "codex"]])
+def test_a_command_that_starts_no_server_does_not_judge_the_rules_on_its_tools(notes, tmp_path, command):
+    config = gateway_config(tmp_path / "ferrule.toml", notes)
+    own_file = ["--file", tmp_path / "config.toml"] if "install" in command else []
+    ran = ferrule(*command, config, *own_file, "--deny", "up__delete", "--deny", "*__add")
+    assert ran.returncode == 0 and "names no tool" not in ran.stderr

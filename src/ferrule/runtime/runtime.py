@@ -202,6 +202,8 @@ class BaseRuntime:
         other_names = {name for skill in skills for name in skill.follows_rules_of}
         other_names |= {name for tool in tools for name in tool.follows_rules_of}
         failed_prefixes = tuple(legal_name(f"{skill.name}__") for skill in skills if skill.failure)
+        if not self.is_open and any(skill.upstream for skill in skills):
+            failed_prefixes = ("",)  # A server that has not been started may have a tool of any name.
         return list(rule_problems(self.policy, tools, other_names, failed_prefixes, str(self.root)))
 
     def check_added_skills(self, check: Callable[[Skill], None]) -> None:
