@@ -252,3 +252,47 @@ def test_the_proposed_sandbox_loads(tmp_path):
     )
     sandbox = {"read": [str(UPSTREAM)], "write": [], "hosts": ["shop.example:8443"]}
     assert read_document(config)["skills"]["a"]["sandbox"] == sandbox and load(config)[0].failure is None
+
+
+def add_server(path, name):
+    document = read_document(path) if path.exists() else {"mcpServers": {}}
+    document["mcpServers"][name] = SERVER | {"env": {"TOKEN": f"token-of-{name}"}}
+    return write(path, document)
+
+
+def test_an_existing_env_file_is_made_private(tmp_path):
+    write(tmp_path / "ferrule.toml", 'env_file = ".env"\n')
+    env_file = write(tmp_path / ".env", "X=1\n")
+    env_file.chmod(0o644)
+    assert run("import", add_server(tmp_path / ".claude.json", "a")) == 0
+    assert read_env_file(env_file) == {"X": "1", "TOKEN": "token-of-a"}
+    assert env_file.stat().st_mode & 0o777 == 0o600
+
+
+def test_each_output_has_an_entry_of_its_own(tmp_path, capfd):
+    config = tmp_path / ".claude.json"
+    write(tmp_path / ".claude/settings.json", {"permissions": {"deny": ["mcp__d__grow"]}})
+    for name, output in ("aa", "bb", "cc", "dc"):
+        assert run("import", add_server(config, name), "--replace", "--output", f"{output}.toml") == 0
+    assert {name: entry["args"][4:] for name, entry in read_document(config)["mcpServers"].items()} == {
+        "ferrule": [str(tmp_path / "a.toml")],
+        "ferrule-gateway": [str(tmp_path / "b.toml")],
+        "ferrule-gateway-2": [str(tmp_path / "c.toml"), "--deny=d__grow"],
+    }
+    assert "That replaces" not in capfd.readouterr().err
+
+
+def test_an_entry_whose_table_is_switched_off_stays_with_its_host(tmp_path, capfd):
+    config, output = add_server(tmp_path / ".claude.json", "a"), tmp_path / "ferrule.toml"
+    assert run("import") == 0
+    write(output, output.read_text() + "enabled = false\n")
+    assert run("import", add_server(config, "b"), "--replace") == 0
+    assert read_document(config)["mcpServers"].keys() == {"a", "ferrule"}
+    assert "left out a: the table a has `enabled = false`" in capfd.readouterr().err
+
+
+def test_an_entry_that_was_written_by_hand_keeps_its_command(tmp_path):
+    entry = {"command": "uvx", "args": ["ferrule", "serve", str(tmp_path / "ferrule.toml")]}
+    config = write(tmp_path / ".claude.json", {"mcpServers": {"mine": entry, "a": SERVER}})
+    assert run("import", "--replace") == 0
+    assert read_document(config)["mcpServers"] == {"mine": entry}

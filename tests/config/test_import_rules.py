@@ -241,3 +241,63 @@ def test_a_rule_holds_for_the_same_server_under_another_hosts_name(tmp_path):
     run("import", "--replace")
     flags = [word for word in arguments_of("claude-code") if word.startswith("--deny")]
     assert flags == ["--deny=db__grow", "--deny=Postgres__grow"]
+
+
+@pytest.mark.parametrize("words", [["--replace"], []])
+def test_a_later_import_gives_an_earlier_host_its_rules_on_the_new_tables(tmp_path, monkeypatch, words):
+    write(tmp_path / ".claude/settings.json", {"permissions": {"deny": ["mcp__db__grow", "mcp__notes"]}})
+    write(tmp_path / "project/.claude/settings.json", {"permissions": {"ask": ["mcp__db__lookup"]}})
+    claude = config_for("claude-code", {"env": {"TOKEN": "first-token"}})
+    before = claude.read_bytes()
+    config_for("codex", {"env": {"A": "1"}}, name="other")
+    assert run("import", "--replace") == 0
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NOTES_KEY", "second-token")
+    servers = {"db": SERVER, "notes": SERVER | {"env": {"KEY": "${NOTES_KEY}"}}}
+    cursor = write(HOSTS["cursor"].file(), {"mcpServers": servers})
+    assert run("import", cursor, "--output", "project/ferrule.toml", *words) == 0
+    assert flags_of("claude-code") == {
+        *("--deny=db__grow", "--deny=db_cursor__grow", "--deny=notes__*"),
+        *("--ask=db__lookup", "--ask=db_cursor__lookup"),
+    }
+    assert read_document(HOSTS["codex"].file())["mcp_servers"]["ferrule"]["env_vars"] == ["NOTES_KEY"]
+    assert run("uninstall", "claude-code") == 0 and claude.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "token", "table"), [("db", "second-token", "db_cursor"), ("pg", "first-token", "pg")]
+)
+def test_a_copy_of_a_server_has_the_limits_on_its_first_table(tmp_path, name, token, table):
+    config_for("claude-code", {"env": {"TOKEN": "first-token"}})
+    assert run("import", "--replace") == 0
+    output = tmp_path / "project/ferrule.toml"
+    limits = """exclude = ["grow"]
+sandbox = { read = ["docs"] }
+
+[policy]  # Mine
+deny = ["db__lookup(a__b)", "*__drop", "notes__add"]
+require = ["d?__* by role:admin"]
+allow = ["db__*"]
+"""
+    write(output, output.read_text() + limits)
+    config_for("cursor", {"env": {"TOKEN": token}}, name=name)
+    assert run("import", "--replace") == 0
+    document = read_document(output)
+    assert document["policy"] == {
+        "deny": ["db__lookup(a__b)", "*__drop", "notes__add", f"{table}__lookup(a__b)"],
+        "require": ["d?__* by role:admin", f"{table}__* by role:admin"],
+        "allow": ["db__*"],
+    }
+    copy = document["skills"][table]
+    assert (copy["exclude"], copy["sandbox"]) == (["grow"], {"read": ["docs"]})
+    assert "# Mine" in output.read_text()
+
+
+@pytest.mark.parametrize("words", [[], ["--name", "imported"]])
+def test_an_install_keeps_the_rules_that_an_import_carried(tmp_path, words):
+    write(tmp_path / ".claude/settings.json", {"permissions": {"deny": ["mcp__db__grow"]}})
+    config_for("claude-code")
+    assert (
+        run("import", "--replace", *words) == run("install", "claude-code", "ferrule.toml", "--search") == 0
+    )
+    assert arguments_of("claude-code")[-2:] == ["--search", "--deny=db__grow"]

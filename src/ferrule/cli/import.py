@@ -2,24 +2,27 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 
-from ferrule.cli.hosts.edits import HostEdits
+from ferrule.cli.hosts.edits import HostEdits, recorded_files
 from ferrule.cli.hosts.entries import (
     add_entry,
     advice_on_variables,
+    arguments_of,
+    entries_serving,
     local_entry,
-    starts_ferrule,
     variables_of,
 )
 from ferrule.cli.hosts.known import HOSTS
+from ferrule.cli.hosts.limits import CARRIED_FLAGS, extended_flags
 from ferrule.cli.hosts.merged import MergedConfig
 from ferrule.cli.hosts.rules.flags import CarriedRules
 from ferrule.cli.hosts.servers import HostServers
 from ferrule.cli.options import DONE
 from ferrule.cli.output import print_text
 from ferrule.cli.terminal import confirm, is_attended
-from ferrule.core.data import as_table
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
 from ferrule.sources.source import Source
@@ -54,7 +57,9 @@ def run(options: Namespace) -> int:
         raise SetupError("There is no server to import. Name the config files that have some.")
     # The rules are read first, so that a malformed file of them stops the import before anything is written.
     replaced = [config for config in configs if options.replace and config.servers]
-    rules = {config: CarriedRules(config, servers, merged.tables) for config in replaced}
+    affected = _configs_serving(merged.path, configs) if options.replace or merged.relatives else []
+    rules = {config: CarriedRules(config, servers, merged.tables) for config in [*replaced, *affected]}
+    _say(*merged.notes())
     if options.dry_run:
         print_text(merged.text())
         return DONE
@@ -65,16 +70,20 @@ def run(options: Namespace) -> int:
     variables = variables_of([Source("document", str(merged.path))])
     if not options.replace:
         _say("The hosts still start these servers themselves. --replace puts Ferrule in their place.")
-        return DONE
     # Every edit is worked out before any is saved, so that a file which cannot be edited stops them all.
-    edited = [
-        _edits_to_replace(config, rules[config], merged.path, variables, options.name) for config in replaced
-    ]
-    for edits in edited:
-        edits.save()
+    edited = {}
+    for config in rules:
+        name = (options.name or _entry_name(config, merged.path)) if config in replaced else None
+        edited[config] = _edits_for(config, rules[config], merged, variables, name)
+    for config, edits in edited.items():
         host = edits.host.name
-        _say(f"{edits.file.path} now starts Ferrule. Restart {host}. To undo: ferrule uninstall {host}")
-        _say(*edits.notes)
+        if config in replaced:
+            edits.save()
+            _say(f"{config.path} now starts Ferrule. Restart {host}. To undo: ferrule uninstall {host}")
+            _say(*edits.notes)
+        elif edits.is_changed or merged.relatives:
+            edits.save()
+            _say(f"{config.path} serves {merged.path} too. Restart {host}.", *edits.notes)
     return DONE
 
 
@@ -106,10 +115,13 @@ def _offered_configs() -> list[HostServers]:
 
 
 def _merge(config: HostServers, merged: MergedConfig) -> None:
-    for server in config.servers:
+    for server in list(config.servers):
         name = server.keys[-1]
         server.table_name = merged.add(name, server.table, config.host.name)
-        if server.table_name == name:
+        if not merged.is_enabled(server.table_name):
+            config.servers.remove(server)
+            config.left_out.append(f"{name}: the table {server.table_name} has `enabled = false`.")
+        elif server.table_name == name:
             _say(f"{config.path}: {name}")
         else:
             _say(f"{config.path}: {name}, as {server.table_name}, since another server has its name")
@@ -117,34 +129,58 @@ def _merge(config: HostServers, merged: MergedConfig) -> None:
         _say(f"{config.path}: left out {line}")
 
 
-def _edits_to_replace(
-    config: HostServers, rules: CarriedRules, output: Path, variables: list[str], name: str | None
+def _configs_serving(output: Path, known: list[HostServers]) -> list[HostServers]:
+    """Return every host's config with an entry that serves the output, and so will offer its new tables."""
+    paths = [path for host in HOSTS.values() for path in (host.file(), *recorded_files(host))]
+    configs = {config.path.resolve(): config for config in known}
+    for path in filter(Path.is_file, paths):
+        if path.resolve() not in configs:
+            with suppress(SetupError):  # A host starts nothing from a file that cannot be read.
+                configs[path.resolve()] = HostServers(path)
+    return [config for config in configs.values() if entries_serving(config.entries, str(output))]
+
+
+def _edits_for(
+    config: HostServers, rules: CarriedRules, merged: MergedConfig, variables: list[str], name: str | None
 ) -> HostEdits:
-    host = config.host
+    """Return the edits that update the entries which serve the output.
+
+    Args:
+        name: The entry that takes the place of the config's servers, if any does.
+    """
+    host, output = config.host, str(merged.path)
     edits = HostEdits(host, config.path)
-    name = name or _free_name(edits, config, output)
-    words = [str(output)]
-    if not host.starts_in_project:
-        words += ["--root", str(Path.cwd())]
-    entry = local_entry(host, words, variables)
-    if config.inputs:
-        entry[host.env_key] = config.inputs
-    old = as_table(edits.file.get([*config.section, name]))
-    if starts_ferrule(old) and str(output) in old.get("args", ()):
-        entry["args"] = old["args"]  # The old arguments are kept, since they may hold the user's rules.
-    new_flags = [flag for flag in rules.flags if flag not in entry["args"]]
-    entry["args"] = [*entry["args"], *new_flags]
-    edits.notes += [rules.flags[flag] for flag in new_flags] + rules.warnings
-    add_entry(edits, config.section, name, entry)
-    edits.switch_off([server.keys for server in config.servers], name)
+    entries = {}
+    for old_name, old in entries_serving(config.entries, output).items():
+        # The old command is kept, since it may hold the user's rules.
+        entries[old_name] = {"args": arguments_of(old)} | (host.forward(variables) if variables else {})
+    carried = [word for entry in entries.values() for word in entry["args"] if word.startswith(CARRIED_FLAGS)]
+    if name and name not in entries:
+        root = [] if host.starts_in_project else ["--root", str(Path.cwd())]
+        entries[name] = local_entry(host, [output, *root, *dict.fromkeys(carried)], variables)
+    for entry_name, entry in entries.items():
+        flags = dict(rules.flags)
+        for flag in extended_flags(entry["args"], merged.relatives):
+            flags.setdefault(flag, f"Its entry has {flag}, to match its rule on an earlier table.")
+        new_flags = [flag for flag in flags if flag not in entry["args"]]
+        entry["args"] += new_flags
+        edits.notes += [flags[flag] for flag in new_flags]
+        if name and config.inputs:
+            entry[host.env_key] = config.inputs
+        add_entry(edits, config.section, entry_name, entry)
+    if name:
+        edits.notes += rules.warnings
+        edits.switch_off([server.keys for server in config.servers], name)
     edits.notes += advice_on_variables(host, [name for name in variables if name not in config.inputs])
     return edits
 
 
-def _free_name(edits: HostEdits, config: HostServers, output: Path) -> str:
-    """Return a name for Ferrule's entry that does not replace an entry which serves other sources."""
-    entry = as_table(edits.file.get([*config.section, "ferrule"]))
-    return "ferrule" if not entry or str(output) in entry.get("args", ()) else "ferrule-gateway"
+def _entry_name(config: HostServers, output: Path) -> str:
+    """Return the name of the entry that serves the output, or else a name that no entry has."""
+    for name in entries_serving(config.entries, str(output)):
+        return name
+    names = chain(["ferrule", "ferrule-gateway"], (f"ferrule-gateway-{number}" for number in count(2)))
+    return next(name for name in names if name not in config.entries)
 
 
 def _say(*lines: str) -> None:

@@ -7,9 +7,17 @@ from pathlib import Path
 from typing import get_args
 
 from ferrule.cli.hosts.edits import HostEdits
-from ferrule.cli.hosts.entries import add_entry, advice_on_variables, local_entry, variables_of
+from ferrule.cli.hosts.entries import (
+    add_entry,
+    advice_on_variables,
+    arguments_of,
+    entries_serving,
+    local_entry,
+    variables_of,
+)
 from ferrule.cli.hosts.file import ConfigFile
 from ferrule.cli.hosts.known import HOSTS, Host, host_named
+from ferrule.cli.hosts.limits import CARRIED_FLAGS
 from ferrule.cli.options import DONE, add_sources, build_runtime, parse_headers, stdout_reserved
 from ferrule.cli.output import print_text
 from ferrule.cli.terminal import report_problems
@@ -37,6 +45,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     host, name = host_named(options.host), options.name
     sources = [Source.parse(text, Path.cwd()) for text in options.sources]
+    path = options.file or host.file()
+    edits = HostEdits(host, path)
     if host.remote and _needs_no_ferrule(sources, options):
         entry = host.remote(sources[0].location, _headers(options))
         advice = [f"{host.name} connects to the URL itself. With --local, a Ferrule here would guard it."]
@@ -47,9 +57,10 @@ def run(options: Namespace) -> int:
         variables = variables_of(sources, [*options.header, options.base_url])
         entry = _local_entry(host, sources, variables, options)
         advice = advice_on_variables(host, variables)
+        if carried := _carried_flags(edits, sources):
+            entry["args"] += carried
+            advice.append(f"It keeps {' '.join(carried)}. To remove such a flag, edit the entry.")
 
-    path = options.file or host.file()
-    edits = HostEdits(host, path)
     add_entry(edits, [host.section], name, entry)
     if options.dry_run:
         preview = ConfigFile(path)
@@ -65,6 +76,16 @@ def run(options: Namespace) -> int:
         outcome = f"Wrote {name!r} to {path}. Restart {host.name} to use it."
     print(outcome, *edits.notes, *advice, sep="\n", file=sys.stderr)
     return DONE
+
+
+def _carried_flags(edits: HostEdits, sources: list[Source]) -> list[str]:
+    """Return the rules that an import has put in this host's entries for the same sources."""
+    section = edits.file.get([edits.host.section])
+    flags = []
+    for source in sources:
+        for entry in entries_serving(section, str(source)).values():
+            flags += [word for word in arguments_of(entry) if word.startswith(CARRIED_FLAGS)]
+    return list(dict.fromkeys(flags))
 
 
 def _needs_no_ferrule(sources: list[Source], options: Namespace) -> bool:

@@ -65,7 +65,7 @@ def add_entry(edits: HostEdits, section: Sequence[str], name: str, entry: Json) 
     was_remote = bool(_url_of(old)) and (name in edits.entry_names or _url_of(old) == _url_of(entry))
     if old and not (was_remote or starts_ferrule(old)):
         raise SetupError(f"{path} has another server called {name!r}. Choose a different --name.")
-    if old and _target_of(old) != _target_of(entry):
+    if old and (_url_of(old) != _url_of(entry) or not set(arguments_of(old)) <= set(arguments_of(entry))):
         replaced = mask(_target_of(old))
         edits.notes.append(f"That replaces `{replaced}`. To have both, install each with its own --name.")
     if _url_of(old) != _url_of(entry):  # One server's credentials must not go to another.
@@ -75,6 +75,19 @@ def add_entry(edits: HostEdits, section: Sequence[str], name: str, entry: Json) 
 
 def starts_ferrule(entry: object) -> bool:
     return runs_ferrule([as_table(entry).get(key) for key in ("command", "cmd", "args")])
+
+
+def entries_serving(section: object, source: str) -> Json:
+    """Return the entries in a host's section that run `ferrule serve` on a source, by name."""
+    return {
+        name: entry
+        for name, entry in as_table(section).items()
+        if source in arguments_of(entry) and starts_ferrule(entry)
+    }
+
+
+def arguments_of(entry: object) -> list[str]:
+    return list(map(str, as_sequence(as_table(entry).get("args") or [])))
 
 
 def _url_of(entry: object) -> str:
@@ -87,7 +100,7 @@ def _url_of(entry: object) -> str:
 
 def _target_of(entry: Json) -> str:
     """Return the URL or the command that an entry serves, to show to the user."""
-    line = shlex.join(map(str, as_sequence(entry.get("args") or [])))
+    line = shlex.join(arguments_of(entry))
     return _url_of(entry) or line.removeprefix("-P ").removeprefix("-m ferrule ")
 
 

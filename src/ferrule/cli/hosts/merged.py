@@ -1,4 +1,4 @@
-"""This module writes the ferrule.toml for `ferrule import`. Tables are only ever appended."""
+"""This module writes the ferrule.toml for `ferrule import`. It only ever adds tables and rules."""
 
 import json
 import os
@@ -9,13 +9,14 @@ from typing import Any
 
 import tomlkit
 
+from ferrule.cli.hosts.limits import LIMITING_RULES, extended_rules, inherited_settings
 from ferrule.cli.hosts.secrets import Secrets
-from ferrule.core.data import Json, as_table, digest
+from ferrule.core.data import Json, as_sequence, as_table, digest
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import may_hold_credential
 from ferrule.core.names import legal_name
 from ferrule.sources.config.settings import server_identity
-from ferrule.sources.config.variables import REFERENCE
+from ferrule.sources.config.variables import REFERENCE, substitute
 from ferrule.sources.documents import parse_document, read_text, write_document
 from ferrule.sources.source import path_from
 from ferrule.system.disk import user_folder
@@ -36,7 +37,11 @@ class MergedConfig:
         if document.keys() - {"skills", "policy", "auth", "env_file"}:
             raise SetupError(f"{path} is not a ferrule.toml. Choose another --output.")
         self.tables = dict(as_table(document.get("skills")))
-        self._earlier_names = set(self.tables)
+        self._earlier_names = list(self.tables)
+        self._policy = as_table(document.get("policy"))
+        self.relatives: dict[str, list[str]] = {}
+        """Each new table, with the earlier ones that have its server's name or settings."""
+        self._inherited: list[str] = []
         self._names_by_prefix = {legal_name(name): name for name in self.tables}
         """Two tables cannot give their tools the same prefix, even if their names differ."""
         self._new_texts: list[str] = []
@@ -57,20 +62,49 @@ class MergedConfig:
         public = self.secrets.take_from(name, table)
         chosen = name
         numbers = count(2)
+        namesakes = []
         while (taken := self._names_by_prefix.get(legal_name(chosen))) is not None:
             if self._is_same(taken, public):
                 return taken
+            namesakes.append(taken)
             chosen = f"{name}_{host_name}" if chosen == name else f"{name}_{next(numbers)}"
+        self.relatives[chosen] = [
+            earlier
+            for earlier in self._earlier_names
+            if earlier in namesakes or self._connection(self.tables[earlier]) == self._connection(public)
+        ]
+        for earlier in self.relatives[chosen]:
+            if settings := inherited_settings(public, as_table(self.tables[earlier])):
+                public |= settings
+                self._inherited.append(f"{chosen} takes its {' and '.join(settings)} from {earlier}.")
         self.tables[chosen] = public
         self._names_by_prefix[legal_name(chosen)] = chosen
         lines = [f"[skills.{tomlkit.key(chosen).as_string()}]", *_assignments(public)]
-        if "command" in table:
+        if "command" in table and "sandbox" not in public:
             lines.append(f"# sandbox = {_inline(_proposed_sandbox(table, public))}")
         self._new_texts.append("\n".join(lines))
         return chosen
 
+    def is_enabled(self, name: str) -> bool:
+        return as_table(self.tables[name]).get("enabled") is not False
+
+    def notes(self) -> list[str]:
+        """Return a line for each limit that a new table has been given."""
+        notes = list(self._inherited)
+        for kind, rules in self._new_rules().items():
+            notes += [f"The [policy] now has the {kind} rule {rule} too." for rule in rules]
+        return notes
+
     def text(self) -> str:
         text = self._text
+        if new_rules := self._new_rules():
+            document: Any = tomlkit.parse(text)
+            for kind, rules in new_rules.items():
+                if isinstance(self._policy[kind], list):
+                    document["policy"][kind].extend(rules)
+                else:
+                    document["policy"][kind] = [self._policy[kind], *rules]
+            text = document.as_string()
         if self._new_texts:
             text = "\n\n".join(filter(None, [text.rstrip(), *self._new_texts])) + "\n"
         if self._has_env_file or not self.secrets.values:
@@ -86,6 +120,18 @@ class MergedConfig:
         parse_document(data, str(self.path))
         self.secrets.save()
         write_document(self.path, data)
+
+    def _new_rules(self) -> dict[str, list[str]]:
+        new_rules = {}
+        for kind in LIMITING_RULES:
+            if rules := extended_rules(map(str, as_sequence(self._policy.get(kind, []))), self.relatives):
+                new_rules[kind] = rules
+        return new_rules
+
+    def _connection(self, table: Any) -> Any:
+        """Return the settings that say which server a table reaches, with its secrets in place."""
+        settings = [as_table(table).get(key) for key in ("command", "env", "url", "headers")]
+        return substitute(settings, self.secrets.values)
 
     def _is_same(self, name: str, table: Json) -> bool:
         known = as_table(self.tables[name])

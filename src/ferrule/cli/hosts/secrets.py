@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path, PureWindowsPath
 
 from ferrule.core.data import Json
+from ferrule.core.errors import SetupError
 from ferrule.core.masking import is_secret_name, may_hold_credential
 from ferrule.sources.config.variables import REFERENCE, read_env_file
 from ferrule.sources.documents import read_text, write_document
@@ -69,7 +70,13 @@ class Secrets:
     def save(self) -> None:
         if not self.new_names:
             return
-        text = read_text(self.file) if self.file.exists() else ""
+        text = ""
+        if self.file.exists():
+            text = read_text(self.file)
+            try:
+                self.file.chmod(0o600)  # The file that replaces it takes its mode.
+            except OSError as error:
+                raise SetupError(f"{self.file} cannot be made private: {error.strerror}.") from None
         for name in self.new_names:
             text += f'\n{name}="{self.values[name].translate(_ENV_FILE_ESCAPES)}"\n'
         write_document(self.file, text.encode())

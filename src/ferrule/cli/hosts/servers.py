@@ -60,6 +60,8 @@ class HostServers:
         started = servers_in(document, path) or {}
         sections = server_sections(document, path) if started else {}
         self.section = next((keys for keys in sections if keys[0] != "projects"), (self.host.section,))
+        self.entries = as_table(sections.get(self.section, document.get(self.host.section)))
+        """All the entries in the section that holds Ferrule's, by name."""
         for keys, entries in sections.items():
             if not isinstance(entries or {}, dict):
                 raise SetupError(f"The servers of {path} must be a mapping from each name to its entry.")

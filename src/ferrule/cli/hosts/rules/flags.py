@@ -121,7 +121,7 @@ def _table_names(config: HostServers, imported: list[Server], tables: Json) -> d
     for table_name in tables:
         pairs.append((table_name, table_name))
         name, _, suffix = table_name.rpartition("_")
-        if suffix in HOSTS:  # An earlier import may have renamed it to NAME_HOST.
+        if suffix in HOSTS or suffix.isdigit():  # An earlier import may have renamed it.
             pairs.append((name, table_name))
     table_names: dict[str, list[str]] = {}
     for name, table_name in dict.fromkeys(pairs):
