@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import MODERN, meta, program, serving, until
 
-from ferrule import Caller, DefinitionError, mcp_server
+from ferrule import Caller, DefinitionError, SetupError, load, mcp_server
 from ferrule.sources.servers.placeholders import fill_placeholders, placeholders_in, values_of
 
 TOKENS = {"ann": "a" * 24, "bo": "b" * 24}
@@ -271,3 +271,11 @@ def test_only_a_placeholder_is_filled_in():
     text = "$${user.home} ${file%.txt} ${NAME:-a.b} ${caller.claims.cognito:groups}"
     values = values_of(Caller("bo", claims={"cognito:groups": "ops"}), placeholders_in([text]))
     assert fill_placeholders(text, values) == "${user.home} ${file%.txt} ${NAME:-a.b} ops"
+
+
+def test_an_api_is_not_sent_a_placeholder_as_it_is(tmp_path):
+    config = tmp_path / "ferrule.toml"
+    (tmp_path / "api.json").write_text('{"openapi": "3.1.0", "paths": {}}')
+    config.write_text('[skills.api]\nopenapi = "api.json"\nheaders.X-User = "${caller.id}"\n')
+    with pytest.raises(SetupError, match=r"\[skills.api\] \$\{caller.id\} cannot be filled in"):
+        load(config)

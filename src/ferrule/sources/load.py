@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
-from ferrule.core.data import Json, as_table
+from ferrule.core.data import Json, as_table, map_strings
 from ferrule.core.errors import SetupError
 from ferrule.core.skill import Skill
 from ferrule.core.verdict import Caller
@@ -234,10 +234,15 @@ class Loader:
 
     def _build_openapi(self, spec: str, document: Any, entry: Entry) -> list[Skill]:
         from ferrule.sources.openapi import openapi
+        from ferrule.sources.servers.placeholders import without_placeholders
 
+        try:
+            table = map_strings(without_placeholders, entry.table)
+        except SetupError as error:
+            raise ConfigError(str(error)) from None
         return self._run_builder(
             openapi,
-            entry,
+            Entry(entry.name, table, entry.config),
             spec,
             origin=spec,
             name=entry.name,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from ferrule.core.data import scalar_text
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import SetupError, ToolError
 from ferrule.core.verdict import Caller
 
 LISTING_CALLER = "_listing"
@@ -69,6 +69,16 @@ def fill_placeholders(text: str, values: Values, *, is_path: bool = False) -> st
         return value
 
     return _PLACEHOLDER.sub(value_for, text)
+
+
+def without_placeholders(text: str) -> str:
+    """Return a setting that is the same for all callers. Raises `SetupError` if it has a placeholder."""
+    if names := placeholders_in([text]):
+        raise SetupError(
+            f"${{{names[0]}}} cannot be filled in: only an MCP server's table takes a caller's values. "
+            f"To send it as text, write $${{{names[0]}}}."
+        )
+    return fill_placeholders(text, {})
 
 
 def fill_argument(text: str, values: Values) -> str:
