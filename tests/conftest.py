@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ferrule.core import masking
+
 # All the tests of these files are slow. Some need packages that `make test` does not install, so it does not
 # import them. Elsewhere, a single test gets `@pytest.mark.slow`.
 SLOW_FILES = """
@@ -47,6 +49,15 @@ def private_folders(tmp_path_factory, monkeypatch):
     for kind in ("DATA", "CONFIG", "STATE"):
         monkeypatch.setenv(f"XDG_{kind}_HOME", str(base / kind.lower()))
     monkeypatch.delenv("FERRULE_TOKEN", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def process_state():
+    """A command that runs in this process filters the log and registers secrets. Both end with the file."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(masking.log, "filters", list(masking.log.filters))
+        patch.setattr(masking, "_registered", set(masking._registered))
+        yield
 
 
 @pytest.hookimpl(wrapper=True)
