@@ -1,13 +1,14 @@
 """What each answer covers, and that none covers more risk than was approved."""
 
 import asyncio
+import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask, load_all
+from ferrule import Context, Policy, Runtime, Skill, Tool, allow, ask, load, load_all
 from ferrule.core.data import digest
 from ferrule.core.taint import TaintLabel
 from ferrule.policy.grants import Grant, Scope, covering, grant_for, saved_grant_for, taint_sources_of
@@ -286,3 +287,13 @@ def test_a_grant_holds_in_another_project_unless_its_table_gives_another_cwd(fir
         return source_digest(skill, project)
 
     assert (source(tmp_path / "one", first) == source(tmp_path / "two", second)) == holds
+
+
+async def test_a_grant_holds_in_a_workspace_whose_name_is_not_utf8(tmp_path):
+    root = tmp_path / os.fsdecode(b"caf\xe9")
+    root.mkdir()
+    person = ScriptedApprover("tool")
+    async with Client(load("files"), root=root, approve=person) as client:
+        for name in "ab":
+            assert not (await client.call("write_file", path=name, content="text")).is_error
+    assert len(person.asked) == 1

@@ -99,9 +99,14 @@ def preview(data: Any, limit: int = 80) -> str:
 
 def digest(data: Any) -> str:
     """Return a hash that is equal for equal JSON data, whatever the order of its keys."""
+    import json
     from hashlib import sha256
 
-    return sha256(msgspec.json.encode(data, order="sorted")).hexdigest()
+    try:
+        encoded = msgspec.json.encode(data, order="sorted")
+    except UnicodeEncodeError:  # A path that is not UTF-8 has surrogates, which only this encoder escapes.
+        encoded = json.dumps(to_data(data), sort_keys=True).encode()
+    return sha256(encoded).hexdigest()
 
 
 def is_large(data: Any) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ferrule.core.data import digest
+from ferrule.core.data import digest, without_surrogates
 from ferrule.core.masking import mask
 from ferrule.core.skill import Skill
 from ferrule.core.subject import Subject
@@ -48,7 +48,7 @@ def required_grant(call: Call, verdict: Verdict, server: str) -> Grant:
         risks=frozenset(risks),
         taint_sources=taint_sources_of(call.record.taint, skill.name, read_only, open_world),
         rule=verdict.rule if verdict.step == "rule" else "",
-        origin=_origin(skill, call.context.root),
+        origin=without_surrogates(_origin(skill, call.context.root)),
         server=server_for(call.caller.id, server),
     )
 
