@@ -36,6 +36,7 @@ class Runtime(BaseRuntime):
         code: Show a model a way to search the tools and to call them from a script, in place of the tools.
         state: A SQLite file, or a PostgreSQL database's URL, in which processes share what they remember.
         audit: A file that gets a line of JSON for each call.
+        config_files: The configs that the skills came from. They tell this server from the user's others.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Runtime(BaseRuntime):
         code: bool | ScriptLimits = False,
         state: Store | str | os.PathLike[str] | None = None,
         audit: str | os.PathLike[str] | None = None,
+        config_files: Iterable[str] = (),
     ) -> None:
         if isinstance(skills, str | os.PathLike):
             problem = f"a runtime takes skills. To load a source, write ferrule.load({str(skills)!r})"
@@ -89,6 +91,7 @@ class Runtime(BaseRuntime):
             transforms=transforms,
             early_middleware=[before_hook(hook) for hook in before],
             middleware=[*after_middleware, *_checked(middleware)],
+            config_files=config_files,
         )
         self.tainted_files = _WorkspaceFiles()
 

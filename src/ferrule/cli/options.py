@@ -95,9 +95,8 @@ def build_runtime(options: Namespace, loaded: Loaded | None = None, **settings: 
     loaded = loaded or load_sources(options)
     policy = build_policy(options, loaded)
     settings |= {name: getattr(options, name, None) for name in ("state", "audit")}
-    runtime = Runtime(loaded.skills, policy=policy, root=options.root or ".", **settings)
-    runtime.config_files = loaded.configs
-    return runtime
+    root = options.root or "."
+    return Runtime(loaded.skills, policy=policy, root=root, config_files=loaded.configs, **settings)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -52,6 +52,7 @@ class BaseRuntime:
         transforms: Iterable[Transform] = (),
         early_middleware: Iterable[Middleware] = (),
         middleware: Iterable[Middleware] = (),
+        config_files: Iterable[str] = (),
     ) -> None:
         self.root = Path(root).expanduser().resolve()
         if not self.root.is_dir():
@@ -63,8 +64,7 @@ class BaseRuntime:
         self._middleware = tuple(middleware)
         self._open_skills = OpenSkills(self._share_workspace)
         self.tainted_files: TaintedFiles | None = None
-        self.config_files: list[str] = []
-        """These are the configs that the skills came from. They tell this server from the user's others."""
+        self._config_files = sorted(config_files)
         self._first_sources: Json | None = None
         self._dispatcher: Dispatcher | None = None
         self._loop_thread: LoopThread | None = None
@@ -115,7 +115,7 @@ class BaseRuntime:
         if self._shared_database:
             return ""
         # A config goes by its path, so that editing one table does not end the grants for the others.
-        return digest([str(self.root), sorted(self.config_files) or self._first_sources or self._sources()])
+        return digest([str(self.root), self._config_files or self._first_sources or self._sources()])
 
     def _sources(self) -> Json:
         return {name: skill.source for name, skill in self.skills.items()}
