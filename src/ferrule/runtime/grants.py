@@ -140,4 +140,4 @@ def _scope(subject: Subject) -> Scope:
         return Scope(subject.scope or subject.text)
     path = os.path.normpath(os.path.join(subject.root, subject.text))
     folder = path if os.path.isdir(path) else os.path.dirname(path)
-    return Scope(folder.replace(os.sep, "/"), is_folder=True)
+    return Scope(without_surrogates(folder.replace(os.sep, "/")), is_folder=True)
