@@ -64,7 +64,8 @@ def callers(data, folder):
 @target(["auth0|pat", {"team": "red"}], ["../a", {"team": ["~", 1]}], refusals=[ferrule.ToolError])
 def caller_values(data, folder):
     caller_id, claims = as_json(data, tuple[str, dict[str, Any]])
-    values = placeholders.values_of(ferrule.Caller(caller_id, claims=claims), ["id", "claims.team"])
+    caller = ferrule.Caller(caller_id, claims=claims)
+    values = placeholders.values_of(caller, ["caller.id", "caller.claims.team"])
     path = placeholders.fill_placeholders("/notes/${caller.claims.team}/${caller.id}", values, is_path=True)
     assert os.path.normpath(path) == path and path.count("/") == 3
     assert not placeholders.fill_argument("${caller.id}", values).startswith("-")
