@@ -423,7 +423,10 @@ def test_a_folder_is_found_by_its_sources_or_by_the_skills_that_they_last_had(tm
 
     first = folder(["jobs"], ["a.toml"])
     assert folder(["jobs", "more"], ["a.toml"]) == folder(["jobs", "more"], ["renamed.toml"]) == first
-    assert folder(["other"], ["b.toml"]) != first
+    assert first not in (folder(["other"], ["b.toml"]), folder(["jobs"], ["c.toml"]))
+    shared = folder(["mail"], ["d.toml"])
+    assert folder(["mail"], ["e.toml"]) == folder(["mail", "more"], ["e.toml"]) == shared
+    assert folder(["mail"], ["d.toml"]) != shared
 
 
 def test_a_worker_reloads_on_sighup_and_finishes_its_task(tmp_path):

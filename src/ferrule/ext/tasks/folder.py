@@ -1,7 +1,7 @@
 """Choose the folder in which a server without `--state` keeps its tasks, and finds them after a restart.
 
 A folder is named for the root and the skills of the server that made it. A config's skills can change, so
-each process also leaves labels in its folder, which are empty files named for its sources and its skills.
+a folder also has labels, which are empty files named for the sources and the skills of its latest server.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ class ServerFolders:
     def used(self) -> list[Path]:
         """Return the folders that exist: first those of the same sources, then those of the same skills."""
         folders = self._with_label(self._sources_label) if self._sources_label else []
-        folders += sorted(self._parent.glob(f"{self._prefix}-*"))
+        folders += filter(self._has_our_skills, sorted(self._parent.glob(f"{self._prefix}-*")))
         return folders + self._with_label(self._skills_label)
 
     def numbered(self) -> Iterator[Path]:
@@ -39,22 +39,35 @@ class ServerFolders:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             except OSError as error:
                 raise SetupError(f"Cannot make the folder {folder}: {error.strerror}") from None
-            yield folder
+            if self._has_our_skills(folder):
+                yield folder
 
     def join_first(self) -> Path:
         """Return the folder of the first server, whether or not it is running."""
         folder = next(chain(self.used(), self.numbered()))
-        self.label(folder)
+        if not any(folder.glob("skills-*")):  # A worker leaves the labels of the server that it joins.
+            self.label(folder)
         return folder
 
     def label(self, folder: Path) -> None:
-        for name in filter(None, (self._sources_label, self._skills_label)):
+        names = (self._sources_label, self._skills_label)
+        for name in filter(None, names):
             with suppress(FileExistsError):  # A label keeps the time at which it was first left.
                 (folder / name).touch(exist_ok=False)
+        for label in [*folder.glob("sources-*"), *folder.glob("skills-*")]:
+            if label.name not in names:  # Otherwise another server could still find this one's tasks.
+                label.unlink(missing_ok=True)
+
+    def _has_our_skills(self, folder: Path) -> bool:
+        """Return whether a folder that is named for these skills has not gone on to others."""
+        return (folder / self._skills_label).exists() or not any(folder.glob("skills-*"))
 
     def _with_label(self, name: str) -> list[Path]:
-        labels = sorted(self._parent.glob(f"*/{name}"), key=lambda file: (file.stat().st_mtime_ns, file))
-        return [file.parent for file in labels]
+        times = {}
+        for label in self._parent.glob(f"*/{name}"):
+            with suppress(FileNotFoundError):  # Another server has just replaced it.
+                times[label.parent] = label.stat().st_mtime_ns
+        return sorted(times, key=lambda folder: (times[folder], folder))
 
 
 class FolderClaim:
