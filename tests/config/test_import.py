@@ -293,6 +293,23 @@ def test_an_entry_whose_table_is_switched_off_stays_with_its_host(tmp_path, capf
 
 def test_an_entry_that_was_written_by_hand_keeps_its_command(tmp_path):
     entry = {"command": "uvx", "args": ["ferrule", "serve", str(tmp_path / "ferrule.toml")]}
-    config = write(tmp_path / ".claude.json", {"mcpServers": {"mine": entry, "a": SERVER}})
+    config = write(tmp_path / ".claude.json", {"mcpServers": {"My Tools": entry, "a": SERVER}})
     assert run("import", "--replace") == 0
-    assert read_document(config)["mcpServers"] == {"mine": entry}
+    assert read_document(config)["mcpServers"] == {"My Tools": entry}
+
+
+def test_an_entry_whose_python_has_gone_gets_this_one(tmp_path):
+    words = ["-P", "-m", "ferrule", "serve", str(tmp_path / "ferrule.toml"), "--search"]
+    entry = {"command": str(tmp_path / "gone/python"), "args": words}
+    config = write(tmp_path / ".claude.json", {"mcpServers": {"ferrule": entry, "a": SERVER}})
+    assert run("import", "--replace") == 0
+    [entry] = read_document(config)["mcpServers"].values()
+    assert (entry["command"], entry["args"]) == (sys.executable, words)
+
+
+def test_a_host_whose_rules_cannot_be_read_stops_an_import_into_the_config_that_it_serves(tmp_path):
+    assert run("import", add_server(tmp_path / ".mcp.json", "a"), "--replace") == 0
+    before = (tmp_path / "ferrule.toml").read_text()
+    write(tmp_path / ".claude/settings.json", "{broken")
+    assert run("import", add_server(tmp_path / ".cursor/mcp.json", "b")) == 2
+    assert (tmp_path / "ferrule.toml").read_text() == before

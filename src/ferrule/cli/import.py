@@ -1,8 +1,9 @@
 """Merge the servers of hosts' configs into one ferrule.toml. --replace puts Ferrule in their place."""
 
+import os
+import shutil
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from ferrule.cli.hosts.entries import (
     local_entry,
     variables_of,
 )
-from ferrule.cli.hosts.known import HOSTS
+from ferrule.cli.hosts.known import HOSTS, Host
 from ferrule.cli.hosts.limits import CARRIED_FLAGS, extended_flags
 from ferrule.cli.hosts.merged import MergedConfig
 from ferrule.cli.hosts.rules.flags import CarriedRules
@@ -23,6 +24,7 @@ from ferrule.cli.hosts.servers import HostServers
 from ferrule.cli.options import DONE
 from ferrule.cli.output import print_text
 from ferrule.cli.terminal import confirm, is_attended
+from ferrule.core.data import Json
 from ferrule.core.errors import SetupError
 from ferrule.core.masking import mask
 from ferrule.sources.source import Source
@@ -135,8 +137,13 @@ def _configs_serving(output: Path, known: list[HostServers]) -> list[HostServers
     configs = {config.path.resolve(): config for config in known}
     for path in filter(Path.is_file, paths):
         if path.resolve() not in configs:
-            with suppress(SetupError):  # A host starts nothing from a file that cannot be read.
+            try:
                 configs[path.resolve()] = HostServers(path)
+            except SetupError:
+                if (
+                    os.fsencode(output.name) in path.read_bytes()
+                ):  # It would miss its rules on the new tables.
+                    raise
     return [config for config in configs.values() if entries_serving(config.entries, str(output))]
 
 
@@ -152,8 +159,7 @@ def _edits_for(
     edits = HostEdits(host, config.path)
     entries = {}
     for old_name, old in entries_serving(config.entries, output).items():
-        # The old command is kept, since it may hold the user's rules.
-        entries[old_name] = {"args": arguments_of(old)} | (host.forward(variables) if variables else {})
+        entries[old_name] = _kept_entry(host, old, variables)
     carried = [word for entry in entries.values() for word in entry["args"] if word.startswith(CARRIED_FLAGS)]
     if name and name not in entries:
         root = [] if host.starts_in_project else ["--root", str(Path.cwd())]
@@ -169,10 +175,19 @@ def _edits_for(
             entry[host.env_key] = config.inputs
         add_entry(edits, config.section, entry_name, entry)
     if name:
-        edits.notes += rules.warnings
+        edits.notes += [f"Its servers are now behind its entry {name}.", *rules.warnings]
         edits.switch_off([server.keys for server in config.servers], name)
     edits.notes += advice_on_variables(host, [name for name in variables if name not in config.inputs])
     return edits
+
+
+def _kept_entry(host: Host, old: Json, variables: list[str]) -> Json:
+    """Return an entry with its old arguments, which may hold the user's rules, and a program that exists."""
+    words = arguments_of(old)
+    program = str(old.get(host.program_key, ""))
+    if os.path.isabs(program) and not shutil.which(program) and "serve" in words:
+        return local_entry(host, words[words.index("serve") + 1 :], variables)
+    return {"args": words} | (host.forward(variables) if variables else {})
 
 
 def _entry_name(config: HostServers, output: Path) -> str:

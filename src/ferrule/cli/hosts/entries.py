@@ -57,11 +57,11 @@ def advice_on_variables(host: Host, variables: list[str]) -> list[str]:
 def add_entry(edits: HostEdits, section: Sequence[str], name: str, entry: Json) -> None:
     """Add an entry, or update one of Ferrule's. The fields that the user added to it are kept."""
     path = edits.file.path
-    if not is_well_formed(name):
-        raise SetupError("A --name is letters, digits, _ and -, and starts with a letter or _.")
     if not isinstance(edits.file.get(section) or {}, dict):
         raise SetupError(f"{path} is not a config with a mapping of servers under {section[-1]!r}.")
     old = edits.file.get([*section, name]) or {}
+    if not (old or is_well_formed(name)):
+        raise SetupError("A --name is letters, digits, _ and -, and starts with a letter or _.")
     was_remote = bool(_url_of(old)) and (name in edits.entry_names or _url_of(old) == _url_of(entry))
     if old and not (was_remote or starts_ferrule(old)):
         raise SetupError(f"{path} has another server called {name!r}. Choose a different --name.")
