@@ -253,7 +253,7 @@ def test_each_caller_logs_in_for_themselves(tmp_path):
         ({"command": "x ${caller.name}"}, "is none of"),
         ({"command": "x ${Caller.id}"}, "is none of"),
         ({"command": "x", "env": {"WHO": "${ caller.id }"}}, "is none of"),
-        ({"url": "http://localhost/", "headers": {"X-User": "${user.id}"}}, "is none of"),
+        ({"url": "http://localhost/", "headers": {"X-User": "${caller.name}"}}, "is none of"),
         ({"command": "x ${caller.claims.team:-none}"}, "cannot have a default"),
         ({"command": "x ${caller.id}", "shared": True}, "runs once for all"),
         ({"command": ["sh", "-c", "x ${caller.id}"]}, "Pass it in env"),
@@ -268,7 +268,7 @@ def test_bad_settings_are_refused_at_once(options, problem):
 
 
 def test_only_a_placeholder_is_filled_in():
-    text = "$${user.home} ${file%.txt} ${NAME:-a.b} ${caller.claims.cognito:groups}"
+    text = "${user.home} ${file%.txt} ${NAME:-a.b} ${caller.claims.cognito:groups}"
     values = values_of(Caller("bo", claims={"cognito:groups": "ops"}), placeholders_in([text]))
     assert fill_placeholders(text, values) == "${user.home} ${file%.txt} ${NAME:-a.b} ops"
 

@@ -13,15 +13,15 @@ LISTING_CALLER = "_listing"
 Values = Mapping[str, str]
 """Values maps each placeholder's name, such as `caller.id`, to one caller's value."""
 
-_PLACEHOLDER = re.compile(r"\$(?P<escape>\$?)\{(?P<name>\s*[\w-]+\.[^{}]*)\}")
-"""This matches any `${a.b}`. No variable's name has a dot, so it is taken to be meant as a placeholder."""
+_PLACEHOLDER = re.compile(r"\$\{(?P<name>\s*caller\.[^{}]*)\}", re.IGNORECASE)
+"""This also matches the wrong case and stray spaces, so that such a slip is reported."""
 _NAME = re.compile(r"caller\.(?:id|email|claims\.\S(?:.*\S)?)")
 _SEPARATORS = ("/", "\\")
 
 
 def placeholders_in(texts: Iterable[str]) -> list[str]:
     matches = (match for text in texts for match in _PLACEHOLDER.finditer(text))
-    return sorted({match["name"] for match in matches if not match["escape"]})
+    return sorted({match["name"] for match in matches})
 
 
 def unknown_placeholders(names: Iterable[str]) -> list[str]:
@@ -32,8 +32,7 @@ def unknown_placeholders(names: Iterable[str]) -> list[str]:
             problems.append(f"${{{name}}} cannot have a default, which different callers would share")
         elif not _NAME.fullmatch(name):
             problems.append(
-                f"${{{name}}} is none of ${{caller.id}}, ${{caller.email}} and ${{caller.claims.NAME}}. "
-                f"To pass it on as text, write $${{{name}}}"
+                f"${{{name}}} is none of ${{caller.id}}, ${{caller.email}} and ${{caller.claims.NAME}}"
             )
     return problems
 
@@ -59,8 +58,6 @@ def fill_placeholders(text: str, values: Values, *, is_path: bool = False) -> st
     """Fill in the placeholders, in one pass. Within a path, a value is always one file name."""
 
     def value_for(match: re.Match[str]) -> str:
-        if match["escape"]:
-            return match[0][1:]
         value = values[match["name"]]
         # The rest of the placeholder's word shows whether it is part of a path.
         word = text[: match.start()].rpartition(" ")[2] + text[match.end() :].partition(" ")[0]
@@ -74,11 +71,8 @@ def fill_placeholders(text: str, values: Values, *, is_path: bool = False) -> st
 def without_placeholders(text: str) -> str:
     """Return a setting that is the same for all callers. Raises `SetupError` if it has a placeholder."""
     if names := placeholders_in([text]):
-        raise SetupError(
-            f"${{{names[0]}}} cannot be filled in: only an MCP server's table takes a caller's values. "
-            f"To send it as text, write $${{{names[0]}}}."
-        )
-    return fill_placeholders(text, {})
+        raise SetupError(f"${{{names[0]}}} cannot be filled in: only an MCP server takes a caller's values.")
+    return text
 
 
 def fill_argument(text: str, values: Values) -> str:
