@@ -127,6 +127,13 @@ async def test_numbers_that_are_read_as_text_are_not_replaced_by_a_count_unseen(
     assert values(result) == {"a": 6, "b": 6} and "Not drawn: revenue." in result.text
 
 
+async def test_rows_with_no_numbers_are_still_counted_over_time_and_as_flows(client):
+    times = [str(datetime(2024, 1, 1) + timedelta(minutes=5 * number)) for number in range(1200)]
+    events = await drawn(client, rows=table(time=times, message=times[:1] * 599 + ["up"] * 601), x="time")
+    assert sum(record["y"] for record in records(events)) == 1200
+    assert "Sankey" in (await drawn(client, rows=table(source="ab", target="cd", note="xy"))).text
+
+
 async def test_the_caller_can_overrule_the_reading(client):
     rows = table(film=["Alien", "Heat", "Total Recall"], takings=[10, 16, 26])
     assert "keep_totals=true" in (await client.call("visualise", rows=rows)).text

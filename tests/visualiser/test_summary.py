@@ -60,3 +60,4 @@ def test_numbers_that_are_labels_are_named_as_written(kind):
     with pytest.raises(ToolError, match=r"equal as numbers\. Put 'month' in labels"):
         values(unpadded, kind, "month", ["n"])
     assert values(unpadded, kind, "month", ["n"], labels=["month"]) == {"2024.1": 1, "2024.10": 2}
+    assert values(b"dose,n\n1,1\n1.0,2\n2,4\n", kind, "dose", ["n"], decimal=".") == {"1": 3, "2": 4}

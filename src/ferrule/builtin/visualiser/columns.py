@@ -30,6 +30,7 @@ class Column(Struct, eq=False):
     is_repeat: pl.Series
     kind: Literal["number", "date", "text"] = "text"
     unit: str = ""
+    has_stated_decimal: bool = False
     problem: str = ""
     """This says why the values cannot be trusted. It matters only if the column is drawn."""
 
@@ -57,11 +58,14 @@ class Column(Struct, eq=False):
 
     def require_one_spelling(self) -> None:
         """Refuse labels that differ as text but not as numbers, such as the months 2024.1 and 2024.10."""
-        if self.kind == "number":
+        if self.kind == "number" and not self.has_stated_decimal:
             spellings = self.values.is_not_null() & self.cells.is_first_distinct()
             same = self.cells.filter(spellings).filter(self.values.filter(spellings).is_duplicated())
             if len(same):
-                raise ToolError(f"Some of {quoted(same)} are equal as numbers. Put {self.name!r} in labels.")
+                raise ToolError(
+                    f"Some of {quoted(same)} are equal as numbers. Put {self.name!r} in labels, "
+                    "or pass decimal if they are numbers."
+                )
 
 
 def parse(table: Table, options: ReadOptions) -> list[Column]:
@@ -84,6 +88,7 @@ def parse(table: Table, options: ReadOptions) -> list[Column]:
     for column, by_decimal in readings.items():
         if by_decimal:
             _set_numbers(column, by_decimal, decimal)
+            column.has_stated_decimal = options.decimal is not None
         else:
             _set_dates(column, options.day_first)
         _check_every_cell(column, table.row_numbers)
@@ -148,7 +153,7 @@ def _set_numbers(column: Column, readings: dict[str, pl.Series], decimal: str | 
     if column.unit == "%" and column.values.filter(~column.cells.str.contains("%")).abs().sum():
         units.append(pl.Series(["none"]))  # Beside 25%, 0.35 could be 35% or 0.35%.
     if len(units) > 1:
-        column.problem = f"there are mixed units: {', '.join(units)}."
+        column.problem = f"there are mixed units: {', '.join(units)}. Put the odd rows in drop_rows."
     elif others and not decimal and (values != others[0]).any():
         column.problem = (
             f"{column.cells.filter(values != others[0])[0]!r} could be a fraction or thousands. "

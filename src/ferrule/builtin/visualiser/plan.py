@@ -84,7 +84,8 @@ def _fault(plan: Plan) -> str | None:
     has_several = len(plan.measures) > 1
     if any(column.kind != "number" for column in plan.measures) or (needs_measure and not plan.measures):
         return "needs numbers for y"
-    if plan.passed_over and not plan.measures and plan.x.distinct_count == len(plan.x.values):
+    is_one_row_each = plan.x.kind == "text" and plan.x.distinct_count == len(plan.x.values)
+    if plan.passed_over and is_one_row_each and not (plan.measures or plan.series):
         return 'needs numbers for y, or aggregate="count", which would give 1 for every label'
     if plan.kind == "histogram" and plan.x.kind != "number":
         return "needs numbers for x"
