@@ -27,6 +27,7 @@ async def test_templates_agree_with_python(connect):
         "import json, re\nvalue = re.sub(r'(a)', r'\\1_old', 'ab')",
         "é = 1; import re as regex, json\nvalue = regex.sub(r'(a)', r'\\1_old', 'Ab', flags=regex.I)",
         "from re import (\n  sub as replace,\n)\nvalue = replace(r'(a)', r'\\1_old', 'ab')",
+        "import re\np = re.compile('a')\nvalue = [p.sub('b', 'a'), p == re.compile('a'), str(p), {p: 1}[p]]",
         "from re import *\nvalue = sub(compile('(a)', I), r'\\1_old', 'Ab')",
         "import re\nvalue = re.compile('a').sub(lambda found: found.group().upper(), 'éaba', 1)",
         "import re\np = re.compile('(b)')\nvalue = [p.sub(r'\\1x', 'a'), p.split('abc'), p.findall('bb'),"

@@ -11,6 +11,8 @@ from typing import Any
 _PIECE = re.compile(r"(\\g<(\w+)>|\\([1-9]\d?)|\\.?|[^\\]+)", DOTALL)
 _ESCAPES = {r"\a": "\a", r"\b": "\b", r"\f": "\f", r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\v": "\v"}
 
+PatternError = error
+
 
 class Pattern:
     """A Pattern is a compiled pattern whose `sub` is the one in this module."""
@@ -19,6 +21,15 @@ class Pattern:
         self.compiled = compiled
         self.pattern = compiled.pattern
         self.flags = compiled.flags
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.compiled == _unwrapped(other))
+
+    def __hash__(self) -> int:
+        return hash(self.pattern)
+
+    def __repr__(self) -> str:
+        return repr(self.compiled)
 
     def search(self, string: str) -> Any:
         return self.compiled.search(string)
