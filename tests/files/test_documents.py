@@ -95,6 +95,8 @@ async def test_slanted_text_on_a_pdf_page_stays_whole(text_of, matrix):
         ("/F 7 Tf 3.5 Ts (1) Tj /F 10 Tf 0 Ts (20 people) Tj", "^1^20 people"),
         ("(H) Tj /F 7 Tf -2 Ts (2) Tj /F 10 Tf 0 Ts (O) Tj", "H~2~O"),
         ("(S) Tj /F 7 Tf (MALL) Tj", "SMALL"),
+        ("/F 20 Tf (T) Tj /F 10 Tf 12.3 9 Td (he quick brown fox) Tj", "The quick brown fox"),
+        ("1 .04 -.04 1 50 700 Tm (Total) Tj 1 .048 -.048 1 76 700 Tm (due) Tj", "Total due"),
     ],
 )
 async def test_raised_and_lowered_text_in_a_pdf_is_marked(text_of, operators, expected):

@@ -15,6 +15,9 @@ Char = dict[str, Any]
 LINE_TOLERANCE = 3
 POINTS_PER_SPACE = 5
 MAX_COLUMN = 250
+MAX_TILT_DEGREES = 7.5
+MAX_SCRIPT_CHARACTERS = 10
+"""Longer text beside a large character is a line that starts with a large initial."""
 
 
 def lines(chars: list[Char]) -> Iterator[tuple[float, str]]:
@@ -36,7 +39,9 @@ def angle(char: Char) -> int:
     across, up = char["matrix"][:2]
     if char["adv"] < 0:  # A font of negative size runs backwards.
         across, up = -across, -up
-    return round(math.degrees(math.atan2(up, across)) / 5) * 5 % 360
+    degrees = math.degrees(math.atan2(up, across))
+    step = 90 if abs(math.remainder(degrees, 90)) < MAX_TILT_DEGREES else 5
+    return round(degrees / step) * step % 360
 
 
 def _line(words: list[Char], margin: float) -> str:
@@ -97,7 +102,7 @@ def _script_mark(run: list[Char], base: Char) -> str:
     """Return ^ or ~ if a run is smaller than the character that it touches, and is raised or lowered."""
     first, size = run[0], base["size"]
     gap = min(abs(first["x0"] - base["x1"]), abs(base["x0"] - run[-1]["x1"]))
-    if not 0.45 * size < first["size"] < 0.9 * size or gap > 0.2 * size:
+    if not 0.45 * size < first["size"] < 0.9 * size or gap > 0.2 * size or len(run) > MAX_SCRIPT_CHARACTERS:
         return ""
     # A file moves the baseline, or else sets a rise, which shows only in the character's box.
     rise = first["matrix"][5] - base["matrix"][5]
