@@ -46,6 +46,16 @@ async def test_failed_servers_are_named_and_the_others_served(tmp_path):
         ]
 
 
+async def test_a_failed_servers_long_stderr_shows_where_it_was_cut():
+    script = "raise SystemExit('A long line of a traceback.\\n' * 200 + 'The cause.')"
+    wordy = mcp_server("wordy", command=[sys.executable, "-c", script])
+    async with opened(wordy, plain()):
+        summary, _, stderr = wordy.failure.partition("\n")
+    assert summary == "The server exited with status 1. The end of its stderr:"
+    assert stderr.startswith("…") and stderr.endswith("traceback.\nThe cause.")
+    assert len(stderr) == 2001
+
+
 async def test_a_silent_server_is_named_and_joins_when_it_is_ready(tmp_path):
     late, changes = plain("gated", name="late", state=tmp_path, wait=0.01), []
     pause = Skill("pause")

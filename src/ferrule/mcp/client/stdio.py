@@ -153,7 +153,9 @@ class StdioConnection(Connection):
     def recent_output(self) -> str:
         # The text is masked before it is cut, so that the cut cannot leave half a secret.
         text = mask(self.client.credentials.mask(self._output_tail.decode(errors="replace")))
-        text = text.strip()[-SHOWN_CHARACTERS:]
+        text = text.strip()
+        if len(text) > SHOWN_CHARACTERS:
+            text = f"…{text[-SHOWN_CHARACTERS:]}"
         confinement = self._program.confinement
         note = confinement.explain(text) if confinement else ""
         if note:
